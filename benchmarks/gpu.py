@@ -44,7 +44,8 @@ def run(words: list[object], limit: float) -> dict:
 def parity_tests(rehearsal: bool) -> list[object]:
     """Only the files that have such tests, since others import packages that a GPU machine may lack."""
     marked = re.compile(r"mark\.cuda|def \w+\([^)]*\bdevice\b")
-    files = [file for file in sorted(ROOT.glob("tests/test_*.py")) if marked.search(file.read_text())]
+    on_a_card = (file for file in sorted(ROOT.glob("tests/*/test_*.py")) if file.parent.name != "cuda_offline")
+    files = [file for file in on_a_card if marked.search(file.read_text())]
     workers = ["--collect-only"] if rehearsal else ["-n", min(8, os.cpu_count() or 1)]
     return ["-m", "pytest", "-q", "-m", "cuda", "--tb=short", "--continue-on-collection-errors", *workers, *files]
 
@@ -67,7 +68,7 @@ def main() -> None:
         for name, limit in {"tests": TESTS_LIMIT, **LIMITS}.items():
             if args.parts and name not in ("photos", *args.parts):
                 continue
-            script = [ROOT / "benchmarks/gpu_parts.py", name, args.device, folder]
+            script = ["-m", "benchmarks.speed.gpu_parts", name, args.device, folder]
             part = run(parity_tests(rehearsal) if name == "tests" else script, min(limit, deadline - time.monotonic()))
             if name != "tests" and "error" not in part:
                 part |= json.loads(part.pop("out"))

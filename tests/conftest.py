@@ -8,9 +8,9 @@ import pytest
 from hypothesis import settings
 
 import gpu_hcp
-from gpu_hcp.cli import main
-from gpu_hcp.images import batches
+from gpu_hcp.app.cli import main
 from gpu_hcp.index import writer
+from gpu_hcp.io.images import batches
 from needs import lacking
 from scenes import write_scenes
 

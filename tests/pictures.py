@@ -7,8 +7,8 @@ import pytest
 import torch
 from scipy import ndimage
 
-from gpu_hcp.regions.fused import has_kernels
-from gpu_hcp.regions.pictures import Pictures, Regions
+from gpu_hcp.methods.regions.fused import has_kernels
+from gpu_hcp.methods.regions.pictures import Pictures, Regions
 
 WHOLE = (0, 0, 256, 256)
 BOXES = [

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 import gpu_hcp
-from gpu_hcp.cli.entry import build_parser
+from gpu_hcp.app.cli.entry import build_parser
 from gpu_hcp.index.manifest import FORMAT_VERSION, read_manifest, write_manifest
 from scenes import write_scenes
 
@@ -80,7 +80,10 @@ def write_models(scenes):
     write_siglip(Path("backbone"))
     for method, (features, refine) in METHODS.items():
         # Few axes keep the files small.
-        with mock.patch("gpu_hcp.features.classic.AXES", 2), mock.patch("gpu_hcp.features.backbone.AXES", 8):
+        with (
+            mock.patch("gpu_hcp.methods.feng_bhanu.features.classic.AXES", 2),
+            mock.patch("gpu_hcp.methods.embedding.backbone.AXES", 8),
+        ):
             model = gpu_hcp.train(scenes / "train.json", method=method, features=features, refine=refine, device="cpu")
         if features == "hf:backbone":
             model.tree["extractor"]["name"] = "backbone"  # Relative, so that it is found in any checkout.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_hcp import metrics
+from gpu_hcp.core import metrics
 from gpu_hcp.evaluation.predictions import Predictions
 
 WORST_MISTAKES = 48

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpu_hcp.errors import InputError, UsageError
+from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.evaluation.annotation import judge_tags
 from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, judge_search
-from gpu_hcp.files import StrPath
-from gpu_hcp.index.distances import METRICS, check_embeddings
-from gpu_hcp.labels import Skipped, read_labels
-from gpu_hcp.labels.arff import is_arff
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.labels import Skipped, read_labels
+from gpu_hcp.io.labels.arff import is_arff
 from gpu_hcp.model.model import Model, check_choice, check_top
+from gpu_hcp.search.distances import METRICS, check_embeddings
 
 TASKS = ("annotation", "retrieval")
 

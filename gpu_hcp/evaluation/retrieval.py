@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpu_hcp import metrics
-from gpu_hcp.errors import InputError
+from gpu_hcp.core import metrics
+from gpu_hcp.core.errors import InputError
 from gpu_hcp.evaluation.predictions import Predictions
-from gpu_hcp.index.distances import Points, nearest_by
+from gpu_hcp.search.distances import Points, nearest_by
 
 RELEVANCES = ("auto", "tags", "category")
 PHOTOS_PER_CATEGORY = 5

@@ -6,8 +6,8 @@ import time
 from itertools import chain, islice
 from typing import Any
 
-from gpu_hcp.errors import InputError
-from gpu_hcp.images import Finder
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.io.images import Finder
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp_kernels.threads import thread_count
 

@@ -4,13 +4,13 @@ import os
 
 import numpy as np
 
-from gpu_hcp.errors import InputError
-from gpu_hcp.images import Finder, Source
-from gpu_hcp.images.photo import HASH_BYTES
-from gpu_hcp.images.shards import SEPARATOR
+from gpu_hcp.core.errors import InputError
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.shard import ABSENT, Shard
 from gpu_hcp.index.survey import Survey
+from gpu_hcp.io.images import Finder, Source
+from gpu_hcp.io.images.photo import HASH_BYTES
+from gpu_hcp.io.images.shards import SEPARATOR
 
 _RECORD = np.dtype([("hash", f"S{HASH_BYTES}"), ("number", "i8"), ("size", "i8"), ("expected", "?")])
 

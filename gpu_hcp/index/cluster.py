@@ -19,14 +19,14 @@ from typing import Any
 
 import numpy as np
 
-from gpu_hcp.errors import DeviceError, GpuHcpError, StorageError, UsageError
-from gpu_hcp.images import Source
-from gpu_hcp.images.shards import Member
+from gpu_hcp.core.errors import DeviceError, GpuHcpError, StorageError, UsageError
 from gpu_hcp.index.executor import Done, rows_of
 from gpu_hcp.index.folder import fetch
 from gpu_hcp.index.manifest import ShardEntry, read_manifest
 from gpu_hcp.index.shard import Stamp, write_shard
 from gpu_hcp.index.survey import Task
+from gpu_hcp.io.images import Source
+from gpu_hcp.io.images.shards import Member
 from gpu_hcp.model.model import Model
 
 ACTOR_CPUS = 4

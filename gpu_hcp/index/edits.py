@@ -7,19 +7,19 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from gpu_hcp import storage
-from gpu_hcp.errors import InputError, UsageError
-from gpu_hcp.files import StrPath
-from gpu_hcp.images.photo import HASH_BYTES
-from gpu_hcp.images.source import absolute
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index import writer
 from gpu_hcp.index.folder import store
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.manifest import Manifest, write_manifest
 from gpu_hcp.index.shard import NO_FILE, Row, Shard, contents_of, read_embeddings, sparse_scores
+from gpu_hcp.io import storage
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.images.photo import HASH_BYTES
+from gpu_hcp.io.images.source import absolute
 from gpu_hcp.model.annotation import ScoredBatch
 from gpu_hcp.model.model import Model
-from gpu_hcp.progress import progress_bar
 
 _SCORES_AT_ONCE = 1 << 22
 

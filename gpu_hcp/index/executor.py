@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from gpu_hcp.images import Source
 from gpu_hcp.index import writer
 from gpu_hcp.index.folder import marked_as_scoring
 from gpu_hcp.index.manifest import ShardEntry
 from gpu_hcp.index.shard import Row, contents_of
 from gpu_hcp.index.survey import Task
+from gpu_hcp.io.images import Source
 from gpu_hcp.model.model import Model
 
 READ_AHEAD = 4096

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
-from gpu_hcp.errors import IndexLockedError, StorageError
-from gpu_hcp.files import TEMPORARY_SUFFIX, replacing, sync_folder
+from gpu_hcp.core.errors import IndexLockedError, StorageError
 from gpu_hcp.index.manifest import MANIFEST_NAME, Manifest, StoredFile, read_manifest, write_manifest
+from gpu_hcp.io.files import TEMPORARY_SUFFIX, replacing, sync_folder
 from gpu_hcp_kernels.threads import thread_count
 
 LOCK_NAME = "lock"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpu_hcp.errors import StorageError
-from gpu_hcp.files import replacing
+from gpu_hcp.core.errors import StorageError
+from gpu_hcp.io.files import replacing
 
 FORMAT = "gpu-hcp-index"
 FORMAT_VERSION = 1

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp import storage
-from gpu_hcp.images.photo import HASH_BYTES
 from gpu_hcp.index.folder import fetch, store
 from gpu_hcp.index.manifest import ShardEntry
+from gpu_hcp.io import storage
+from gpu_hcp.io.images.photo import HASH_BYTES
+from gpu_hcp.io.storage import Tree
 from gpu_hcp.model.annotation import ScoredBatch
-from gpu_hcp.storage import Tree
 
 KEPT_SCORES = 16
 

@@ -10,11 +10,11 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from gpu_hcp.errors import InputError
-from gpu_hcp.images import Finder, Source
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.shard import ABSENT, UNREADABLE, Stamp
-from gpu_hcp.progress import progress_bar
+from gpu_hcp.io.images import Finder, Source
 
 _BLOCK = 4096
 # Tasks are spooled as plain tuples, which pickle many times faster than objects.

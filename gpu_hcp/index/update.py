@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from gpu_hcp.errors import StorageError
-from gpu_hcp.images import Finder, content_hash
+from gpu_hcp.core.errors import StorageError
+from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.absent import AbsentRows
 from gpu_hcp.index.executor import Executor
 from gpu_hcp.index.folder import DamagedFileError
@@ -21,7 +21,7 @@ from gpu_hcp.index.manifest import Manifest, ShardEntry
 from gpu_hcp.index.shard import Failure, Row
 from gpu_hcp.index.survey import Survey, Task
 from gpu_hcp.index.writer import Address, Writer
-from gpu_hcp.progress import progress_bar
+from gpu_hcp.io.images import Finder, content_hash
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
 _LONG_RUN = 10_000  # photos

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp.images import Photo
+from gpu_hcp.io.images import Photo
 
 
 class Tag(NamedTuple):

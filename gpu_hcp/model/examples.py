@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gpu_hcp.errors import InputError
-from gpu_hcp.features.extractor import Extractor, Features
-from gpu_hcp.images import Batch, Photo, Source
-from gpu_hcp.labels import LabelledImage, Labels, Skipped, upright_boxes
-from gpu_hcp.labels.arff import BlobTable
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.io.images import Batch, Photo, Source
+from gpu_hcp.io.labels import LabelledImage, Labels, Skipped, upright_boxes
+from gpu_hcp.io.labels.arff import BlobTable
+from gpu_hcp.methods.extractor import Extractor, Features
+from gpu_hcp.methods.regions.pictures import Pictures, Regions
+from gpu_hcp.methods.scorer import Boxes, Examples
 from gpu_hcp.model.pipeline import photo_batches
-from gpu_hcp.progress import progress_bar
-from gpu_hcp.regions.pictures import Pictures, Regions
-from gpu_hcp.scorers.scorer import Boxes, Examples
 
 MAX_BOXES = 32
 """Of one photo's boxes, the largest are used."""

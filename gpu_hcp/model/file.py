@@ -3,10 +3,10 @@
 import hashlib
 import json
 
-from gpu_hcp import storage
-from gpu_hcp.errors import StorageError
-from gpu_hcp.files import StrPath
-from gpu_hcp.storage import Tree
+from gpu_hcp.core.errors import StorageError
+from gpu_hcp.io import storage
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.storage import Tree
 
 FORMAT_VERSION = 1
 MAGIC = b"gpu-hcp model\n"

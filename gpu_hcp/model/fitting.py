@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gpu_hcp.context import Context, learned
-from gpu_hcp.context.calibration import Calibration
-from gpu_hcp.context.distance import scaled_pairs
-from gpu_hcp.features.extractor import Embedder
+from gpu_hcp.io.storage import Tree
+from gpu_hcp.methods.embedding.zero_shot import CONFIDENT_SHARE, ZeroShot
+from gpu_hcp.methods.extractor import Embedder
+from gpu_hcp.methods.feng_bhanu.context import Context, learned
+from gpu_hcp.methods.feng_bhanu.context.calibration import Calibration
+from gpu_hcp.methods.feng_bhanu.context.distance import scaled_pairs
+from gpu_hcp.methods.method_names import METHODS, scorer_class
+from gpu_hcp.methods.scorer import Examples, Options
 from gpu_hcp.model import validation
-from gpu_hcp.scorers.methods import METHODS, scorer_class
-from gpu_hcp.scorers.scorer import Examples, Options
-from gpu_hcp.scorers.zero_shot import CONFIDENT_SHARE, ZeroShot
-from gpu_hcp.storage import Tree
 
 FEW_EXAMPLES = 10
 MAX_MAP_LOSS = 0.005

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpu_hcp.devices import resolve_device
-from gpu_hcp.errors import InputError, UsageError
-from gpu_hcp.features.catalogue import READY_MADE
-from gpu_hcp.files import StrPath, replacing
-from gpu_hcp.images import Finder, ImageInput, Source
-from gpu_hcp.labels import Skipped
+from gpu_hcp.core.devices import resolve_device
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.io.files import StrPath, replacing
+from gpu_hcp.io.images import Finder, ImageInput, Source
+from gpu_hcp.io.labels import Skipped
+from gpu_hcp.io.storage import Tree
+from gpu_hcp.methods.feature_names import READY_MADE
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag
 from gpu_hcp.model.scores import checked_scores
-from gpu_hcp.progress import progress_bar
-from gpu_hcp.storage import Tree
 
 if TYPE_CHECKING:
-    from gpu_hcp.context import Context
-    from gpu_hcp.features.extractor import Extractor
+    from gpu_hcp.methods.extractor import Extractor
+    from gpu_hcp.methods.feng_bhanu.context import Context
     from gpu_hcp.model.pipeline import Pipeline
 
 Images = ImageInput | Iterable[ImageInput]
@@ -92,7 +92,7 @@ class Model:
 
     @cached_property
     def context(self) -> "Context":
-        from gpu_hcp.context import Context
+        from gpu_hcp.methods.feng_bhanu.context import Context
 
         return Context.from_state(self.concepts, self.tree["context"])
 
@@ -209,7 +209,7 @@ class Model:
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d] of length 1, in this model's ``embedding_space``."""
-        from gpu_hcp.features.extractor import Embedder
+        from gpu_hcp.methods.extractor import Embedder
 
         if self.embedding_space is None or not isinstance(extractor := self.pipeline.extractor, Embedder):
             raise UsageError(

@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 import torch
 
-from gpu_hcp.features.network import compute_dtype
-from gpu_hcp.regions.fused import has_kernels
+from gpu_hcp.methods.regions.fused import has_kernels
+from gpu_hcp.runtimes.network import compute_dtype
 
 _CUPY = ("mean shift", "edges", "GIST crops", "self-similarity", "SIFT", "pooling")
 _NUMBA = ("support counting", "EMD", "Sinkhorn", "search")

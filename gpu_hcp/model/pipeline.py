@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpu_hcp.context import Context
-from gpu_hcp.errors import DeviceError
-from gpu_hcp.features.catalogue import extractor_class
-from gpu_hcp.features.extractor import Extractor, Features
-from gpu_hcp.images import Batch, Source, read_batches
+from gpu_hcp.core.errors import DeviceError
+from gpu_hcp.io.images import Batch, Source, read_batches
+from gpu_hcp.io.storage import Tree
+from gpu_hcp.methods.extractor import Extractor, Features
+from gpu_hcp.methods.feature_names import extractor_class
+from gpu_hcp.methods.feng_bhanu.context import Context
+from gpu_hcp.methods.method_names import scorer_class
+from gpu_hcp.methods.regions.pictures import Pictures
 from gpu_hcp.model.annotation import ScoredBatch
-from gpu_hcp.regions.pictures import Pictures
-from gpu_hcp.scorers.methods import scorer_class
-from gpu_hcp.storage import Tree
 from gpu_hcp_kernels.threads import thread_count
 
 CPU_BATCH = 32

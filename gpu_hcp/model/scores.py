@@ -6,9 +6,9 @@ from difflib import get_close_matches
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpu_hcp.errors import InputError
-from gpu_hcp.labels import concept_name
-from gpu_hcp.transport.checks import as_array
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.transport.checks import as_array
+from gpu_hcp.io.labels import concept_name
 
 
 def concept_columns(names: Sequence[str], known: Sequence[str]) -> list[int]:

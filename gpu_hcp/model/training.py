@@ -5,12 +5,10 @@ from numbers import Integral
 
 import numpy as np
 
-from gpu_hcp.context import check_refinement
-from gpu_hcp.devices import resolve_device
-from gpu_hcp.errors import InputError, UsageError
-from gpu_hcp.features.catalogue import READY_MADE, extractor_class
-from gpu_hcp.files import StrPath
-from gpu_hcp.labels import (
+from gpu_hcp.core.devices import resolve_device
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.labels import (
     Labels,
     check_box_frame,
     read_labels,
@@ -18,11 +16,13 @@ from gpu_hcp.labels import (
     read_text_corpus,
     read_vocabulary,
 )
-from gpu_hcp.labels.arff import is_arff, read_arff
-from gpu_hcp.labels.everyday import EVERYDAY
-from gpu_hcp.labels.records import tag_matrix
+from gpu_hcp.io.labels.arff import is_arff, read_arff
+from gpu_hcp.io.labels.everyday import EVERYDAY
+from gpu_hcp.io.labels.records import tag_matrix
+from gpu_hcp.methods.feature_names import READY_MADE, extractor_class
+from gpu_hcp.methods.feng_bhanu.context import check_refinement
+from gpu_hcp.methods.method_names import METHODS, paired
 from gpu_hcp.model.model import Model
-from gpu_hcp.scorers.methods import METHODS, paired
 
 ZERO_SHOT_PHOTOS = 1000
 """Enough to calibrate a scorer that learns nothing from them."""
@@ -81,9 +81,9 @@ def train(
             raise InputError(f"no concept of {vocabulary} occurs in {labels}. Check their spelling")
     concepts = concepts or read.concepts
 
+    from gpu_hcp.methods.scorer import Options
     from gpu_hcp.model.examples import PhotoReader, ready_made_examples
     from gpu_hcp.model.fitting import fit_tree
-    from gpu_hcp.scorers.scorer import Options
 
     resolved, more_tags = resolve_device(device), None
     facts = {"unlisted": read.unlisted, "left_out": read.left_out}

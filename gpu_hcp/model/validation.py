@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gpu_hcp.metrics import annotation_metrics, f_measure
-from gpu_hcp.progress import progress_bar
-from gpu_hcp.scorers.scorer import Examples, Options, Scorer
+from gpu_hcp.core.metrics import annotation_metrics, f_measure
+from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.methods.scorer import Examples, Options, Scorer
 
 FOLDS = 5
 MIN_PHOTOS = 10

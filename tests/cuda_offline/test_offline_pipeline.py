@@ -6,11 +6,11 @@ import torch
 import gpu_hcp
 from cuda_offline.emulator import pretend_gpu
 from cuda_offline.stand_in import HostTensors
-from gpu_hcp.context import WalkSettings
-from gpu_hcp.heads import Priors, fit_heads
-from gpu_hcp.images.device import squares
+from gpu_hcp.core.heads import Priors, fit_heads
+from gpu_hcp.io.images.device import squares
+from gpu_hcp.methods.feng_bhanu.context import WalkSettings
+from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
 from gpu_hcp.model.pipeline import Pipeline
-from gpu_hcp.scorers.hinge import train_exemplars
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeyp
     model = gpu_hcp.train(
         tmp_path / "few.csv", images=scenes / "images", method=method, features=features, device="cpu"
     )
-    monkeypatch.setattr("gpu_hcp.regions.pictures.has_kernels", lambda device: True)
+    monkeypatch.setattr("gpu_hcp.methods.regions.pictures.has_kernels", lambda device: True)
     pipeline = Pipeline(model.tree, model.context.with_walk(WalkSettings()), "meta")
     decoded = torch.empty(4, 3, 480, 640, dtype=torch.uint8, device="meta")
 

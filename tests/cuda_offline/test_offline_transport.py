@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cuda_offline.harness import ARCHITECTURES, compile_for, simulate
-from gpu_hcp import transport
+from gpu_hcp.core import transport
 from gpu_hcp_kernels.bounds import cuda as bounds
 from gpu_hcp_kernels.emd import cuda as emd
 from gpu_hcp_kernels.sinkhorn import cuda as sinkhorn
@@ -15,7 +15,7 @@ from transport_problems import cost_of, dense, rows_of
 
 
 def on_gpu(function, *arguments, **options):
-    with mock.patch("gpu_hcp.transport.backend.resolve_device", return_value="cuda:0"):
+    with mock.patch("gpu_hcp.core.transport.backend.resolve_device", return_value="cuda:0"):
         return function(*arguments, device="cuda", **options)
 
 

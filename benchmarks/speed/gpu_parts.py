@@ -1,0 +1,147 @@
+"""The measurements of ``gpu.py``, one a process: ``gpu_parts.py PART DEVICE FOLDER``.
+
+Each checks its answers against the CPU's before it is timed, and prints its figures and targets as JSON.
+On the CPU they are a rehearsal, at a size that takes seconds.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import gpu_hcp
+from benchmarks.support import stand_ins
+from benchmarks.support.generated_signatures import dense, generate_ground, generate_signatures
+from benchmarks.support.harness import at_least, at_most, check, race, rounded
+from gpu_hcp.core.transport import nearest
+from gpu_hcp.core.transport.exact import solve_exactly
+from gpu_hcp.evaluation.speed import measure_speed
+from gpu_hcp.io.images.device import decode_jpegs
+from gpu_hcp.methods.feng_bhanu.exemplar import COSTS
+from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
+from gpu_hcp.methods.regions.pictures import Pictures
+
+PART, DEVICE, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+
+
+def size(full: int, rehearsed: int) -> int:
+    return rehearsed if DEVICE == "cpu" else full
+
+
+def seconds(run: Callable[[], object], rounds: int = 3) -> float:
+    """The median, after one round to warm up."""
+
+    def waited() -> None:
+        run()
+        if DEVICE != "cpu":
+            torch.cuda.synchronize(DEVICE)
+
+    waited()
+    return race({"run": waited}, size(rounds, 1))["run"]["median"]
+
+
+def photos() -> tuple[dict, list]:
+    written = stand_ins.write_photos(FOLDER / "photos", size(1024, 16))
+    stand_ins.write_links(FOLDER / "many", written, size(49_152, 32))
+    return {"distinct": len(written), "mean_bytes": np.mean([path.stat().st_size for path in written])}, []
+
+
+def indexing(method: str, features: str, concepts: int, least: int) -> tuple[dict, list]:
+    """JPEG files to a committed index, beside bare decoding and the bare forward pass."""
+    paths, classic = sorted((FOLDER / "photos").iterdir()), features == "classic"
+    labels = stand_ins.write_labels(FOLDER / "labels.csv", paths, concepts)
+    named = features if classic else stand_ins.write_backbone(FOLDER / features, features)
+    model = stand_ins.walking(gpu_hcp.train(labels, method=method, features=named, device=DEVICE))
+    on_cpu = gpu_hcp.Model.from_bytes(model.to_bytes(), "the model", "cpu")
+    ours, expected = (each.scores(paths[:8])[1] for each in (model, on_cpu))
+    check(np.abs(ours - expected).sum() < 0.2 * expected.sum(), "about the CPU's scores")
+
+    stages = measure_speed(model, paths, None, time.perf_counter())[0]
+    update = gpu_hcp.Index.create(FOLDER / f"{features}.idx", model).update(FOLDER / "many")
+    check(update.indexed == update.found > 0, "a row for each file")
+    batch = [path.read_bytes() for path in paths[: size(256, 8)]]
+    bare = {"decoding": len(batch) / seconds(partial(decode_jpegs, batch, torch.device(DEVICE)), rounds=7)}
+    rate = update.indexed / update.seconds
+    targets = [at_least(f"{features}, {method}: images a second", rate, least)]
+    if not classic:
+        network = model.pipeline.extractor.network
+        values = torch.randn(size(512, 8), 3, 224, 224, device=DEVICE, dtype=network.dtype)
+        bare["forward"] = len(values) / seconds(partial(network.see, values), rounds=7)
+        targets.append(at_least(f"{features}: share of the slower bare stage", rate / min(bare.values()), 0.85))
+    else:
+        pixels = torch.randint(256, (size(512, 8), 256, 256, 3), dtype=torch.uint8, device=DEVICE)
+        bare["features_of_noise"] = len(pixels) / seconds(
+            lambda: model.pipeline.extractor.extract(Pictures.on(DEVICE, pixels))
+        )
+    return {"images": update.indexed, "images_per_second": rate, "bare_per_second": bare, "bench": stages}, targets
+
+
+def exemplars() -> tuple[dict, list]:
+    """Features are 320 values of length 1 with falling variances, as the classic ones are."""
+    count, others = size(10_000, 8), size(100_000, 2000)
+    noise = torch.randn(count + others, 5, 64, generator=torch.Generator().manual_seed(0))
+    rows = torch.nn.functional.normalize((noise * torch.arange(1, 65) ** -0.5).flatten(1))
+    problem = rows, torch.arange(count), torch.zeros(count, dtype=int), torch.arange(len(rows))[None] >= count
+    placed = [part.to(DEVICE) for part in problem]
+
+    def objectives(weights: torch.Tensor) -> torch.Tensor:
+        margins = weights[:, :-1] @ rows.T + weights[:, -1:]
+        hinges = (1 - margins.diagonal()).relu(), (1 + margins[:, count:]).relu().sum(1)
+        return weights.square().sum(1) / 2 + COSTS[0] * hinges[0] + COSTS[1] * hinges[1]
+
+    few = [
+        train_exemplars(x, e[:4], g[:4], n, COSTS, fused).cpu()
+        for (x, e, g, n), fused in ((placed, False), (problem, True))
+    ]
+    check(torch.allclose(*map(objectives, few), rtol=0.01), "the objectives of the CPU's kernel")
+    taken = race({"all": lambda: train_exemplars(*placed, COSTS, fused=False).cpu()}, rounds=1)["all"]["median"]
+    return {"exemplars": count, "negatives": others, "seconds": taken}, [at_most("exemplar SVMs: seconds", taken, 10)]
+
+
+def kernels() -> tuple[dict, list]:
+    """Every time includes the copies to and from the card."""
+    ground, count, few = generate_ground(), size(1_000_000, 2000), size(50_000, 200)
+    a, b = (generate_signatures(count, seed) for seed in (1, 2))
+    problems = a.ids, a.mass.astype(float), b.ids, b.mass.astype(float), ground
+    rows = dense(a[:few]), dense(b[:few]), ground
+    exact = gpu_hcp.emd(*rows, device="cpu")
+    check(np.allclose(solve_exactly(problems, DEVICE)[:few], exact, atol=1e-6), "the CPU's distances")
+    check(np.allclose(gpu_hcp.sinkhorn(*rows, device=DEVICE).cost, exact, 0.02, 0.002), "Sinkhorn near them")
+    baskets = [np.flatnonzero(row).tolist() for row in np.random.default_rng(0).random((few, 40)) < 0.4]
+    mine = {on: partial(gpu_hcp.frequent_itemsets, baskets, few // 50, max_size=4, device=on) for on in (DEVICE, "cpu")}
+    check(mine[DEVICE]() == mine["cpu"](), "the CPU's itemsets")
+    rates = {
+        "emd": count / seconds(partial(solve_exactly, problems, DEVICE)),
+        "emd_of_dense_rows": few / seconds(partial(gpu_hcp.emd, *rows, device=DEVICE)),
+        "sinkhorn": few / seconds(partial(gpu_hcp.sinkhorn, *rows, device=DEVICE), rounds=1),
+    }
+    figures = {"pairs_per_second": rates, "itemsets_seconds": {on: seconds(run) for on, run in mine.items()}}
+    return figures, [at_least("exact EMD: pairs a second", rates["emd"], 1e7)]
+
+
+def search() -> tuple[dict, list]:
+    rows, queries = generate_signatures(size(10_000_000, 5000), 1), generate_signatures(size(100, 5), 2)
+    top_ten = partial(nearest, rows=rows, ground=generate_ground(), top=10)
+    check(np.array_equal(*(top_ten(queries[:2], device=on)[0] for on in (DEVICE, "cpu"))), "the CPU's top 10")
+    each = race({n: partial(top_ten, queries[n], device=DEVICE) for n in range(len(queries))}, rounds=1)
+    median, p95 = np.percentile([1e3 * times["median"] for times in each.values()], (50, 95))
+    return {"rows": len(rows), "median_ms": median, "p95_ms": p95}, [at_most("search: median ms", median, 10)]
+
+
+PARTS = {
+    "photos": photos,
+    "dinov2": partial(indexing, "linear", "dinov2", 260, 8000),
+    "siglip": partial(indexing, "zero-shot", "siglip", 260, 5000),
+    "classic": partial(indexing, "exemplar-svm", "classic", 33, 3000),
+    "exemplars": exemplars,
+    "kernels": kernels,
+    "search": search,
+}
+
+if __name__ == "__main__":
+    print(json.dumps(rounded(dict(zip(("figures", "targets"), PARTS[PART](), strict=True)))))

@@ -1,0 +1,63 @@
+"""The classic pipeline from JPEG files to tags, and its training, beside three of OpenCV's steps.
+
+OpenCV gets a thread on each core. Its time on the training photos is scaled from the test photos.
+"""
+
+import json
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+
+import gpu_hcp
+from benchmarks.support import corpus
+from benchmarks.support.harness import at_least, at_most, check, finish, race, run_command
+from gpu_hcp_kernels.threads import thread_count
+
+PHOTOS = 200
+
+
+def opencv(path: Path) -> int:
+    picture = cv2.imread(str(path))
+    grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
+    cv2.pyrMeanShiftFiltering(picture, 7, 16)
+    cv2.Canny(grey, 100, 200)
+    return len(cv2.SIFT_create().detectAndCompute(grey, None)[0])
+
+
+def main() -> None:
+    cv2.setNumThreads(1)
+    paths = [image.path for image in corpus.labels("osr", "test").images]
+    paths = paths[:: len(paths) // PHOTOS][:PHOTOS]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(thread_count()) as pool:
+        file, options = (
+            Path(folder, "osr.h5"),
+            ("--method", "exemplar-svm", "--features", "classic", "--refine", "walk"),
+        )
+        training = run_command("train", corpus.label_file("osr", "train"), *options, "--device", "cpu", "--out", file)
+        model = gpu_hcp.Model.load(file, "cpu")
+        accuracy = gpu_hcp.evaluate(corpus.label_file("osr", "test"), model).metrics
+        check(accuracy["f05"] > 0.6 and sum(pool.map(opencv, paths[:8])), "good tags, and SIFT points")
+        runners = {"ours": lambda: list(model.annotate(paths)), "opencv": lambda: list(pool.map(opencv, paths))}
+        seconds = race(runners, rounds=3)
+        stages = json.loads(run_command("bench", *paths, "--model", file, "--device", "cpu").out)["stage_seconds"]
+    rates = {name: PHOTOS / times["median"] for name, times in seconds.items()}
+    baseline = model.info()["training_images"] / rates["opencv"]
+    figures = {
+        "images_per_second": rates,
+        "seconds": seconds,
+        "stage_seconds": stages,
+        "training": {"seconds": training.seconds, "peak_bytes": training.peak_bytes, "opencv_seconds": baseline},
+        "accuracy": accuracy,
+    }
+    targets = [
+        at_least("speed over OpenCV's three steps", rates["ours"] / rates["opencv"], 2),
+        at_most("training's memory, GB", training.peak_bytes / 1e9, 4),
+        at_most("training's time over OpenCV's", training.seconds / baseline, 5),
+    ]
+    finish("pipeline", figures, targets, peers=("opencv-python-headless",))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""The two labelled collections, and their features, which are extracted once and kept in ``.cache``.
+
+Delete that folder after a change to a feature. Run this file to fill it: ``corpus.py siglip corel5k``.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.support.harness import CACHE, data_folder
+from gpu_hcp import Model
+from gpu_hcp.io.labels import Labels, read_labels
+from gpu_hcp.methods.extractor import Features
+from gpu_hcp.methods.feature_names import extractor_class
+from gpu_hcp.methods.method_names import METHODS, scorer_class
+from gpu_hcp.methods.scorer import Boxes, Examples, Options
+from gpu_hcp.model.examples import PhotoReader
+from gpu_hcp.model.fitting import fit_tree
+
+FILES = {"osr": "{}.json", "corel5k": "{}.csv"}
+
+
+def label_file(collection: str, split: str) -> Path:
+    return data_folder() / collection / FILES[collection].format(split)
+
+
+def labels(collection: str, split: str) -> Labels:
+    return read_labels(label_file(collection, split))
+
+
+def categories(collection: str, split: str) -> np.ndarray:
+    """OSR's eight kinds of scene, which start the files' names."""
+    return np.array([image.path.name.partition("_")[0] for image in labels(collection, split).images])
+
+
+def examples(collection: str, features: str, regional: bool = False) -> tuple[Examples, Examples]:
+    """Training and test photos, as ``train`` sees them. The extractor is fitted on the training ones."""
+    path = CACHE / f"{collection}-{features}-{'regions' if regional else 'whole'}.pt"
+    train = labels(collection, "train")
+    if not path.exists():
+        reader = PhotoReader(train, "cpu", progress=True)
+        extractor = extractor_class(features).fit(features, reader.sample, regional, "cpu", 0)
+        readers = reader, replace(reader, labels=labels(collection, "test"))
+        parts = [each.examples(train.concepts, extractor, regional)[0] for each in readers]
+        tensors = [(part.features.values, part.features.used, part.truth, *part.boxes) for part in parts]
+        CACHE.mkdir(exist_ok=True)
+        torch.save((extractor.state(), tensors), path)
+    state, tensors = torch.load(path, weights_only=False)
+    extractor = extractor_class(features).from_state(state, "cpu")
+    first, second = (
+        Examples(train.concepts, Features(values, used), truth, Boxes(*boxes), extractor)
+        for values, used, truth, *boxes in tensors
+    )
+    return first, second
+
+
+def fitted(train: Examples, method: str, features: str, refine: str | None = None, **options) -> Model:
+    """What ``gpu_hcp.train`` makes of these photos."""
+    tree = fit_tree(train, method, features, refine, Options(), **options)
+    return Model(tree | {"unlisted": "absent", "left_out": 0}, "cpu", extractor=train.extractor)
+
+
+def trained(collection: str, method: str, features: str) -> Model:
+    """On all training photos, with the refinement that validates best."""
+    path = CACHE / f"{collection}-{method}-{features}.h5"
+    if not path.exists():
+        fitted(examples(collection, features, METHODS[method].regional)[0], method, features).save(path)
+    return Model.load(path, "cpu")
+
+
+def raw_scores(model: Model, photos: Examples) -> np.ndarray:
+    """The scorer's, before any context."""
+    scorer = scorer_class(model.tree["method"]).from_state(model.tree["scorer"], "cpu")
+    return torch.cat([scorer.score(photos.features[part]) for part in torch.arange(len(photos)).split(256)]).numpy()
+
+
+def paper_features(split: str) -> np.ndarray:
+    """The 13,360 raw values of each whole OSR photo."""
+    path = CACHE / f"osr-raw-{split}.npy"
+    if not path.exists():
+        whole = replace(examples("osr", "classic", True)[0].extractor, regional=False)
+        photos = labels("osr", split)
+        batches = PhotoReader(photos, "cpu").sample(whole.side, len(photos.images))
+        rows = [torch.cat([whole.raw(part, p, whole.regions(p)[0]) for part in whole.parts], 1) for p in batches]
+        np.save(path, torch.cat(rows).numpy())
+    return np.load(path)
+
+
+def euclidean_neighbours(values: np.ndarray) -> np.ndarray:
+    points = torch.as_tensor(values)
+    return torch.cdist(points, points).fill_diagonal_(torch.inf).argsort(1)[:, :20].numpy()
+
+
+if __name__ == "__main__":
+    examples(sys.argv[2], sys.argv[1], regional=sys.argv[1] in ("classic", "blobs"))

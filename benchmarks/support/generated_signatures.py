@@ -1,0 +1,60 @@
+"""Signatures and a ground distance like those of a tagged collection, made with no data and no model.
+
+Tags come from scenes, and the ground distance from their co-occurrence, as in a trained model. A photo
+scores high on its own tags, and low but above zero on those that often occur with them.
+"""
+
+import numpy as np
+
+from gpu_hcp.core.transport import Signatures, signatures_of
+from gpu_hcp.methods.feng_bhanu.context.distance import pair_distances, square
+from gpu_hcp.methods.feng_bhanu.context.network import ala
+
+CONCEPTS, SCENES, TAGS_PER_PHOTO = 260, 50, 4
+DISTINCT_PHOTOS = 100_000
+
+
+def generate_tags(photos: int, random: np.random.Generator) -> np.ndarray:
+    """A tag comes from the photo's scene or from all concepts, each by Zipf's law."""
+    favourites = np.random.default_rng(0).integers(CONCEPTS, size=(SCENES, 12))
+    scene, shape = random.integers(SCENES, size=(photos, 1)), (photos, TAGS_PER_PHOTO)
+    typical = favourites[scene, (13 ** random.random(shape)).astype(int) - 1]
+    common = ((CONCEPTS + 1) ** random.random(shape)).astype(int) - 1
+    tags = np.zeros((photos, CONCEPTS), bool)
+    np.put_along_axis(tags, np.where(random.random(shape) < 0.7, typical, common), True, axis=1)
+    return tags
+
+
+def generate_ground() -> np.ndarray:
+    tags = generate_tags(4500, np.random.default_rng(0))
+    return square(pair_distances(ala(tags).weights), CONCEPTS).astype(np.float64)
+
+
+def generate_signatures(count: int, seed: int) -> Signatures:
+    """Past 100,000 rows, earlier ones come again with their masses changed by up to a half."""
+    random = np.random.default_rng(seed)
+    seen = generate_tags(4500, np.random.default_rng(0)).astype(np.float32)
+    together = seen.T @ seen + 0.1
+    tags = generate_tags(min(count, DISTINCT_PHOTOS), random).astype(np.float32)
+    odds = tags @ (together / together.diagonal()[:, None]) / TAGS_PER_PHOTO + 2 * tags
+    odds *= np.exp(random.standard_normal(odds.shape, np.float32))
+    distinct = signatures_of(odds / (1 + odds))
+    ids, mass = (np.resize(values, (count, values.shape[1])) for values in (distinct.ids, distinct.mass))
+    for start in range(len(distinct), count, len(distinct)):
+        block = mass[start : start + len(distinct)]
+        block *= 0.5 + random.random(block.shape, np.float32)
+        block /= np.einsum("nk->n", block)[:, None]
+    return Signatures(ids, mass)
+
+
+def dense(signatures: Signatures) -> np.ndarray:
+    """float32 [n, 260]."""
+    rows = np.zeros((len(signatures), CONCEPTS), np.float32)
+    np.put_along_axis(rows, signatures.ids, signatures.mass, axis=1)
+    return rows
+
+
+def on_support(a: Signatures, b: Signatures, ground: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What the peers take: float64 masses [n, 16] a side that sum to 1, and costs [n, 16, 16]."""
+    mass_a, mass_b = (s.mass / s.mass.sum(axis=1, keepdims=True, dtype=np.float64) for s in (a, b))
+    return mass_a, mass_b, ground[a.ids[:, :, None], b.ids[:, None, :]]

@@ -1,0 +1,110 @@
+"""What every benchmark shares: the data folder, timing side by side, targets, and the JSON record."""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpu_hcp.exports.terminal import table
+from gpu_hcp_kernels.threads import thread_count
+
+RESULTS = Path(__file__).parents[1] / "results"
+CACHE = Path(__file__).parents[1] / ".cache"
+
+
+def data_folder() -> Path:
+    if not os.environ.get("GPU_HCP_DATA"):
+        sys.exit("Set GPU_HCP_DATA to the data folder; docs/benchmarks.md describes it.")
+    return Path(os.environ["GPU_HCP_DATA"]).resolve()
+
+
+def race(runners: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, dict[str, float]]:
+    """Seconds of each runner. They take turns, so that a slow spell of the machine hits all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            start = time.perf_counter()
+            run()
+            seconds[name].append(time.perf_counter() - start)
+    return {n: {"median": statistics.median(s), "min": min(s), "max": max(s)} for n, s in seconds.items()}
+
+
+def at_least(what: str, measured: float, target: float) -> dict[str, Any]:
+    return {"what": what, "measured": measured, "target": f">= {target:g}", "met": bool(measured >= target)}
+
+
+def at_most(what: str, measured: float, target: float) -> dict[str, Any]:
+    return {"what": what, "measured": measured, "target": f"<= {target:g}", "met": bool(measured <= target)}
+
+
+def above(what: str, measured: float, other: float) -> dict[str, Any]:
+    return {"what": what, "measured": measured, "target": f"> {other:.4g}", "met": bool(measured > other)}
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    out: str
+
+
+def run_python(*words: object, codes: tuple[int, ...] = (0,)) -> Run:
+    """Runs a new interpreter, from start to exit."""
+    # A child's peak memory starts at its parent's, so a small process stands in between.
+    script = (
+        "import resource, subprocess, sys, time; start = time.perf_counter(); code = subprocess.call(sys.argv[1:]); "
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
+    )
+    command = [sys.executable, "-c", script, sys.executable, *map(str, words)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    check(done.returncode in codes, f"{words} to succeed")
+    out, _, last = done.stdout.rstrip().rpartition("\n")
+    return Run(float(last.split()[0]), 1024 * int(last.split()[1]), out)
+
+
+def run_command(*words: object) -> Run:
+    return run_python("-m", "gpu_hcp", *words, "--quiet")
+
+
+def check(holds: object, what: str) -> None:
+    """A speed means nothing beside a wrong answer."""
+    if not holds:
+        sys.exit(f"Wrong answer: expected {what}.")
+
+
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    print(f"\n{title}", *table(rows, header), sep="\n")
+
+
+def finish(
+    name: str, figures: dict[str, Any], targets: list[dict[str, Any]], peers: tuple[str, ...] = (), quiet: bool = False
+) -> None:
+    """Prints the figures, saves them with the hardware, and exits with 1 if a target was missed."""
+    packages = {package: version(package) for package in ("numpy", "numba", "torch", *peers)}
+    machine = {"cpu": _cpu_name(), "threads": thread_count(), "python": platform.python_version(), **packages}
+    record = json.dumps(rounded({"machine": machine, "figures": figures, "targets": targets}), indent=1)
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(record + "\n")
+    if not quiet:
+        print(json.dumps(rounded(figures), indent=1))
+    for row in targets:
+        print(f"{'met   ' if row['met'] else 'MISSED'} {row['what']}: {row['measured']:.4g} ({row['target']})")
+    sys.exit(0 if all(row["met"] for row in targets) else 1)
+
+
+def rounded(values: Any) -> Any:
+    """As plain JSON values, with five significant digits."""
+    text = json.dumps(values, default=lambda value: value.tolist())
+    return json.loads(text, parse_float=lambda number: float(f"{float(number):.5g}"))
+
+
+def _cpu_name() -> str:
+    from llvmlite.binding import get_host_cpu_name
+
+    return f"{platform.machine()} {get_host_cpu_name()}"

@@ -1,0 +1,80 @@
+"""Photos, labels and backbones that cost what real ones do, made with no data and no network.
+
+They serve speed alone: the tags are random, and so are the backbones' weights.
+"""
+
+import json
+import os
+import string
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from tokenizers import Tokenizer, models
+
+import gpu_hcp
+from benchmarks.support.altered_photos import name_of
+from benchmarks.support.generated_signatures import generate_tags
+
+SIZE = (640, 480)
+
+
+def write_photos(folder: Path, count: int) -> list[Path]:
+    """Patches of colour under noise of every scale, which give segments, edges and a camera's file size."""
+
+    def write(number: int) -> Path:
+        random = np.random.default_rng(number)
+
+        def layer(cells: int, resample: Image.Resampling) -> np.ndarray:
+            grid = random.integers(256, size=(cells * 3 // 4, cells, 3), dtype=np.uint8)
+            return np.asarray(Image.fromarray(grid).resize(SIZE, resample), np.float32) - 128
+
+        pixels = 128 + 0.5 * layer(4, Image.Resampling.NEAREST)
+        pixels += sum(layer(cells, Image.Resampling.BILINEAR) * cells**-0.3 for cells in (8, 32, 128, 512))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path := folder / f"{number}.jpg", quality=90)
+        return path
+
+    folder.mkdir()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(write, range(count)))
+
+
+def write_links(folder: Path, photos: list[Path], count: int) -> list[Path]:
+    """Hard links, each of which is read and decoded as a file of its own."""
+    paths = [folder / name_of(number) for number in range(count)]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.hardlink_to(photos[number % len(photos)])
+    return paths
+
+
+def write_labels(path: Path, photos: list[Path], concepts: int) -> Path:
+    tags = generate_tags(len(photos), np.random.default_rng(0))
+    names = (";".join(f"concept {number % concepts}" for number in np.flatnonzero(row)) for row in tags)
+    path.write_text("image,tags\n" + "".join(f"{photo},{row}\n" for photo, row in zip(photos, names, strict=True)))
+    return path
+
+
+def write_backbone(folder: Path, name: str) -> str:
+    """The value of ``--features`` for a network whose image tower has the shape of ``siglip`` or ``dinov2``."""
+    if name == "siglip":
+        text = {"num_hidden_layers": 1, "vocab_size": 128, "max_position_embeddings": 32}
+        config = transformers.SiglipConfig(text_config=text | {"bos_token_id": None, "eos_token_id": None})
+    else:
+        config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 224}))
+    vocabulary = {letter: number for number, letter in enumerate(["<pad>", *string.printable])}
+    letters = Tokenizer(models.BPE(vocabulary, []))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="<pad>").save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+def walking(model: gpu_hcp.Model) -> gpu_hcp.Model:
+    """With the walk on, which validation switches off where tags are random."""
+    changes = {"context": model.context.with_fixed_walk().state(), "refine": "walk"}
+    return gpu_hcp.Model(model.tree | changes, model.device, extractor=model.pipeline.extractor)

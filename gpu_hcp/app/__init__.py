@@ -1,0 +1,1 @@
+"""What people run and look at: the commands and the pages."""

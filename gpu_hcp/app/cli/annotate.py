@@ -1,0 +1,49 @@
+"""``gpu-hcp annotate``"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Generator
+from contextlib import closing
+
+from gpu_hcp.app.cli import options, output
+from gpu_hcp.exports.records import Record
+
+SUMMARY = "tag photos"
+EXAMPLES = """\
+examples:
+  gpu-hcp annotate photos/ --out tags.html
+  gpu-hcp annotate photos/ --vocabulary birds.txt --top 1
+  gpu-hcp annotate a.jpg shard.tar --model scenes.h5 --confident --out tags.csv
+  find photos -name '*.jpg' -mtime -1 | gpu-hcp annotate @-
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_images(parser)
+    options.add_model(parser)
+    options.add_tag_choice(parser)
+    options.add_out(parser)
+    options.add_computing(parser)
+
+
+def run(args: Namespace) -> int:
+    options.check_out(args.out, [args.model, args.vocabulary, *args.images])
+    options.check_images(args.images)
+    model = options.load_model(args, args.device)
+    output.note(args, f"device: {model.device}")
+    top, code = args.top or options.DEFAULT_TAGS, 0
+
+    def records() -> Generator[Record, None, None]:
+        nonlocal code
+        annotation = None
+        for annotation in model.annotate(args.images, top, confident=args.confident, **options.computing(args)):
+            if annotation.error is None:
+                yield output.tag_record(annotation.image, annotation.tags)
+            else:
+                code = output.report_problems("failed", [(annotation.image, annotation.error)])
+        if annotation is None:
+            raise options.no_photos(args.images)
+
+    # Closed here, so that after Ctrl-C the workers and the progress bar stop before the last message.
+    with closing(records()) as tagged:
+        output.show_tags(args, output.with_key(tagged), (*output.TAG_COLUMNS, "key"))
+    return code

@@ -1,0 +1,66 @@
+"""``gpu-hcp info``"""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+
+import gpu_hcp
+from gpu_hcp.app.cli import options, output
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.exports.records import Record
+
+SUMMARY = "describe a model, an index, or this installation"
+EXAMPLES = """\
+examples:
+  gpu-hcp info
+  gpu-hcp info scenes.h5
+  gpu-hcp info photos.idx --verify
+"""
+_PACKAGES = ("torch", "torchvision", "kornia", "numba", "numpy", "h5py", "pillow", "transformers")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "path", nargs="?", type=options.path, metavar="MODEL|INDEX", help="leave out for versions and devices"
+    )
+    parser.add_argument("--verify", action="store_true", help="name every damaged file, not just the first")
+    options.add_device(parser)
+
+
+def run(args: Namespace) -> int:
+    if args.path is None:
+        if args.verify:
+            raise UsageError("--verify needs a model or an index to check")
+        output.show_fields(args, _installation(args.device))
+        return 0
+    if os.path.isdir(args.path):
+        stored = gpu_hcp.Index.open(args.path, verify=not args.verify)
+        if args.verify and (problems := stored.verify()):
+            for problem in problems:
+                output.warn(f"error: {problem}")
+            return 1
+    else:
+        stored = gpu_hcp.Model.load(args.path)
+    output.show_fields(args, stored.info())
+    if args.verify:
+        output.note(args, "verified: every checksum is right")
+    return 0
+
+
+def _installation(device: str) -> Record:
+    from importlib.metadata import version
+
+    import torch
+
+    from gpu_hcp.core.devices import resolve_device
+    from gpu_hcp.model.paths import stage_paths
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return {
+        "version": version("gpu-hcp"),
+        "python": sys.version.split()[0],
+        "packages": {name: version(name) for name in _PACKAGES},
+        "device": (device := resolve_device(device)),
+        "stages": stage_paths(device),
+        "gpus": [{"device": f"cuda:{n}", "name": torch.cuda.get_device_name(n)} for n in range(count)],
+    }

@@ -1,0 +1,169 @@
+"""Arguments that several commands share, and the checks on them that come before any work."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gpu_hcp
+from gpu_hcp.core.devices import resolve_device
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.io.files import check_writable
+
+if TYPE_CHECKING:
+    from gpu_hcp.model.model import Model
+
+RECORD_SUFFIXES = (".jsonl", ".csv", ".parquet", ".html")
+DEFAULT_TAGS = 5
+REFINEMENTS = ("none", "walk", "learned")
+METRICS = ("emd", "sinkhorn", "cosine", "fused")
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < minimum:
+            raise ArgumentTypeError(f"{text!r} is not a whole number of {minimum} or more")
+        return int(text)
+
+    return parse
+
+
+def fraction(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number from 0 to 1, such as 0.5")
+
+
+def path(text: str) -> str:
+    """An unset shell variable gives an empty name, which would otherwise mean the current folder."""
+    if not text:
+        raise ArgumentTypeError("the name is empty")
+    # A shell leaves the ~ in --out=~/tags.csv, and in anything quoted.
+    return os.path.expanduser(text) if text.startswith("~/") else text
+
+
+def add_images(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "images",
+        nargs="+",
+        type=path,
+        metavar="IMAGES",
+        help="photos, folders, .tar shards, @LIST of paths, or @- for stdin",
+    )
+
+
+def check_images(images: Sequence[str]) -> None:
+    """Refuses a mistyped or empty folder before a model is loaded, which can mean a download."""
+    from gpu_hcp.io.images import Finder
+
+    # A list may be a pipe, which can be read only once.
+    if not any(name.startswith("@") for name in images) and next(iter(Finder(images)), None) is None:
+        raise no_photos(images)
+
+
+def no_photos(images: Sequence[str]) -> InputError:
+    return InputError(f"there are no photos in {', '.join(images)}. Give photos, or folders that hold some")
+
+
+def add_index(parser: ArgumentParser) -> None:
+    parser.add_argument("index", type=path, metavar="INDEX", help="an index's folder")
+
+
+def add_model(parser: ArgumentParser, required: bool = False) -> None:
+    group = parser.add_mutually_exclusive_group(required=required)
+    default = "" if required else " (default: zero-shot, with everyday words)"
+    group.add_argument("--model", type=path, help=f"a model made by train{default}")
+    group.add_argument("--vocabulary", type=path, metavar="FILE", help="zero-shot, with these concepts, one a line")
+
+
+def load_model(args: Namespace, device: str, backbone: str | None = None) -> "Model":
+    """The model that ``add_model``'s options name."""
+    if args.model:
+        return gpu_hcp.Model.load(args.model, device=device)
+    return gpu_hcp.train(
+        method="zero-shot",
+        features=backbone,
+        vocabulary=args.vocabulary,
+        device=device,
+        progress=not args.quiet,
+    )
+
+
+def add_labels(parser: ArgumentParser, required: bool = True) -> None:
+    add = parser.add_argument
+    add(
+        "labels",
+        nargs=None if required else "?",
+        type=path,
+        metavar="LABELS",
+        help="a file or folder: COCO, VOC, LabelMe, YOLO, CVAT, CSV, JSON Lines, XMP or ARFF",
+    )
+    add("--images", type=path, metavar="DIR", help="where the photos are, if not beside LABELS or in images/")
+    add(
+        "--unlisted",
+        choices=("absent", "unknown"),
+        help="what a concept missing from a photo's labels means (default absent; unknown for XMP)",
+    )
+    add("--strict", action="store_true", help="stop at a bad label or photo; do not skip it")
+
+
+def add_top(parser: _ActionsContainer, what: str) -> None:
+    """``--top`` is None unless given, or argparse would not see ``--top 5`` clash with another option."""
+    parser.add_argument("--top", type=at_least(1), metavar="N", help=what)
+
+
+def add_tag_choice(parser: ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    add_top(group, f"tags for each photo (default {DEFAULT_TAGS})")
+    group.add_argument("--confident", action="store_true", help="every tag that reaches its own threshold")
+
+
+def add_out(parser: _ActionsContainer, suffixes: Sequence[str] = RECORD_SUFFIXES, what: str = "write") -> None:
+    listed = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+
+    def parse(text: str) -> str:
+        if Path(text).suffix.lower() not in suffixes:
+            raise ArgumentTypeError(f"{text!r} does not end in {listed}")
+        return path(text)
+
+    parser.add_argument("--out", type=parse, metavar="FILE", help=f"{what} a {listed} file")
+
+
+def add_device(parser: _ActionsContainer) -> None:
+    parser.add_argument("--device", default="auto", help="auto (default: a GPU if any), cpu, cuda or cuda:N")
+
+
+def add_computing(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("computing")
+    add_device(group)
+    group.add_argument("--batch-size", type=at_least(1), metavar="N", help="photos computed at once")
+    group.add_argument("--workers", type=at_least(1), metavar="N", help="photos decoded at once")
+
+
+def computing(args: Namespace) -> dict[str, Any]:
+    """The keyword arguments that every library call that reads photos takes."""
+    return {"batch_size": args.batch_size, "workers": args.workers, "progress": not args.quiet}
+
+
+def check_device(name: str) -> None:
+    """A device that was named is checked now; ``auto`` waits until it is needed, as it must load torch."""
+    if name != "auto":
+        resolve_device(name)
+
+
+def check_out(out: str | None, inputs: Iterable[str | None]) -> None:
+    """Refuses an output that cannot be written, or that would replace one of the command's inputs."""
+    if out is None:
+        return
+    check_writable(out)
+    if not os.path.exists(out):
+        return
+    if not os.path.isfile(out):
+        raise UsageError(f"--out {out} is not a regular file. Give another name")
+    for name in filter(None, inputs):
+        files = {name, os.path.expanduser(name.removeprefix("@"))}
+        if any(os.path.exists(file) and os.path.samefile(file, out) for file in files):
+            raise UsageError(f"--out {out} would overwrite the input {name}. Give another name")

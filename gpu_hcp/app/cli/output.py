@@ -1,0 +1,117 @@
+"""Results go to standard output or a file; everything else goes to standard error."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TextIO
+
+from gpu_hcp.exports.records import Record, json_line, write_records
+from gpu_hcp.exports.terminal import cell, printable, summary, table
+
+DONE_WITH_PROBLEMS = 3
+TAG_COLUMNS = ("image", "rank", "concept", "score")
+PLACE_COLUMNS = ("root", "path", "content_hash", "key")
+
+
+def warn(message: str) -> None:
+    _write_line(f"gpu-hcp: {printable(message)}", sys.stderr)
+
+
+def note(args: Namespace, message: str) -> None:
+    if not args.quiet:
+        _write_line(printable(message), sys.stderr)
+
+
+def note_lines(args: Namespace, lines: Iterable[str]) -> None:
+    for line in lines:
+        note(args, line)
+
+
+def report_problems(verb: str, problems: Iterable[tuple[str, str]]) -> int:
+    """Names each item with its reason, and returns the command's exit code."""
+    code = 0
+    for item, reason in problems:
+        warn(f"{verb} {item}: {reason}")
+        code = DONE_WITH_PROBLEMS
+    return code
+
+
+def for_people(args: Namespace) -> bool:
+    return sys.stdout.isatty() and not args.json
+
+
+def show_fields(args: Namespace, fields: Record) -> None:
+    show_lines(summary(fields) if for_people(args) else [json_line(fields)])
+
+
+def show_records(
+    args: Namespace,
+    records: Iterable[Record],
+    tabulate: Callable[[Iterable[Record]], Iterable[str]],
+    columns: Sequence[str] = (),
+) -> None:
+    if args.out:
+        write_records(args.out, records, columns)
+        note_written(args)
+    else:
+        show_lines(tabulate(records) if for_people(args) else map(json_line, records))
+
+
+def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str]) -> None:
+    if wants(args, ".html"):
+        from gpu_hcp.app.pages.gallery import write_gallery
+
+        write_gallery(args.out, records)
+        note_written(args)
+    else:
+        show_records(args, records, _tag_table, columns)
+
+
+def wants(args: Namespace, suffix: str) -> bool:
+    return args.out is not None and args.out.lower().endswith(suffix)
+
+
+def note_written(args: Namespace) -> None:
+    note(args, f"wrote {args.out}")
+
+
+def note_partial_labels(args: Namespace, left_out: int) -> None:
+    note(
+        args,
+        f"the labels may be partial, so precision is a lower bound. Photos left out with none: {left_out}",
+    )
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    if sys.stdout.isatty():
+        for line in lines:
+            _write_line(line, sys.stdout)
+    else:
+        sys.stdout.writelines(line + "\n" for line in lines)
+
+
+def tag_record(image: str, tags: Iterable[tuple[str, float]]) -> Record:
+    return {"image": image, "tags": [{"concept": concept, "score": score} for concept, score in tags]}
+
+
+def with_key(records: Iterable[Record]) -> Iterator[Record]:
+    """Adds the WebDataset ``key`` to the records of tar members."""
+    from gpu_hcp.io.images import member_key
+
+    for record in records:
+        key = member_key(record["image"])
+        yield record if key is None else record | {"key": key}
+
+
+def _tag_table(records: Iterable[Record]) -> Iterable[str]:
+    rows = (
+        (record["image"], [f"{tag['concept']} {cell(tag['score'])}" for tag in record["tags"]]) for record in records
+    )
+    return table(rows, ("image", "tags"))
+
+
+def _write_line(line: str, stream: TextIO) -> None:
+    """Writes above any progress bar instead of through it."""
+    from tqdm import tqdm
+
+    tqdm.write(line, file=stream)

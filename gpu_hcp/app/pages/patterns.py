@@ -1,0 +1,30 @@
+"""The hierarchy of patterns, drawn as boxes within boxes."""
+
+from gpu_hcp.app.pages.render import write_page
+from gpu_hcp.exports.graphml import pattern_name
+from gpu_hcp.exports.records import Record
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.methods.feng_bhanu.context import Context
+from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
+
+
+def write_patterns(path: StrPath, context: Context, name: str) -> None:
+    rows = context.patterns()
+    nodes: dict[tuple[int, int], Record] = {
+        (r["level"], r["pattern"]): r | {"name": pattern_name(r["concepts"]), "children": []} for r in rows
+    }
+    tops: list[Record] = []
+    for node in nodes.values():
+        (tops if node["parent"] is None else nodes[node["level"] + 1, node["parent"]]["children"]).append(node)
+    grouped = [node for node in tops if len(node["concepts"]) > 1]
+    placed = {concept for node in grouped for concept in node["concepts"]}
+    frequency = context.frequency / max(float(context.frequency.max()), 1e-9)
+    write_page(
+        path,
+        "patterns.html",
+        name=name,
+        tops=grouped,
+        alone=[concept for concept in context.concepts if concept not in placed],
+        weights=dict(zip(context.concepts, (frequency**0.5).tolist(), strict=True)),
+        levels=list(enumerate((level.modularity for level in context.hierarchy.levels), FIRST_PATTERN_LEVEL)),
+    )

@@ -1,0 +1,1 @@
+"""Errors, devices, metrics, and the checked fronts of the kernels."""

@@ -1,0 +1,27 @@
+"""Turns ``--device`` into the one name that is passed down: ``cpu`` or ``cuda:N``."""
+
+import re
+
+from gpu_hcp.core.errors import DeviceError, UsageError
+
+
+def resolve_device(name: str) -> str:
+    """``auto`` is the first GPU if torch sees one, else the CPU. A GPU that is not there is an error."""
+    if name == "cpu":
+        return name
+    match = re.fullmatch(r"auto|cuda(?::([0-9]+))?", name)
+    if not match:
+        raise UsageError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
+
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto":
+        return "cuda:0" if count else "cpu"
+    number = int(match[1] or 0)
+    if number >= count:
+        raise DeviceError(
+            f"device {name} is not available: torch sees {count} GPUs. "
+            "Check the driver with nvidia-smi, or use --device cpu"
+        )
+    return f"cuda:{number}"

@@ -1,0 +1,58 @@
+"""The exact earth mover's distance."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpu_hcp.core.errors import GpuHcpError
+from gpu_hcp.core.transport.backend import kernel_device, load_kernel
+from gpu_hcp.core.transport.pairs import Pairs, Problems
+
+_POT_PIVOTS = 1 << 40  # its default of 100,000 stops short of the optimum at a few thousand concepts
+
+
+def emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, *, device: str = "auto") -> np.ndarray:
+    """The least cost of moving each row of ``a`` onto the same row of ``b``, as float64 [n].
+
+    ``a`` and ``b`` are [n, V]; each row is scaled to sum 1. ``cost[i, j]`` is the price of moving a unit
+    from concept i of ``a`` to concept j of ``b``: any finite, non-negative [V, V] matrix.
+    """
+    device, pairs = kernel_device(device), Pairs(a, b, cost)
+    # The kernels multiply costs up to whole numbers, which must not overflow. A power of two loses nothing.
+    unit = 2.0**256 if pairs.cost.max() > 1e200 else 1.0
+    pairs.cost /= unit
+    distances = np.empty(len(pairs))
+    for rows, problems in pairs.blocks(device):
+        distances[rows] = solve_exactly(problems, device)
+    return distances * unit
+
+
+def solve_exactly(problems: Problems, device: str) -> np.ndarray:
+    """Takes the fastest solver that the problems fit: the GPU's, the CPU's, or POT."""
+    from gpu_hcp_kernels.emd import CPU_SUPPORT, GPU_SUPPORT
+
+    ids_a, mass_a, ids_b, mass_b, cost = problems
+    width = ids_a.shape[1]
+    if width <= CPU_SUPPORT:
+        return load_kernel("emd", "solve", device if width <= GPU_SUPPORT else "cpu")(*problems)
+    return np.array(
+        [
+            _solve_with_pot(a[a > 0], b[b > 0], cost[np.ix_(rows[a > 0], columns[b > 0])])
+            for rows, a, columns, b in zip(ids_a, mass_a, ids_b, mass_b, strict=True)
+        ]
+    )
+
+
+def _solve_with_pot(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> float:
+    import ot
+
+    unit = cost.max() or 1.0  # POT's tolerances are absolute
+    with warnings.catch_warnings(action="ignore"):
+        distance, log = ot.emd2(a, b, cost / unit, numItermax=_POT_PIVOTS, log=True)
+    if log["warning"]:
+        raise GpuHcpError(
+            f"POT did not solve a problem of {len(a)} by {len(b)} concepts ({log['warning']}). "
+            "Keep fewer concepts a row"
+        )
+    return float(distance * unit)

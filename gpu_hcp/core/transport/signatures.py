@@ -1,0 +1,94 @@
+"""Signatures: the best scores of an image as a distribution, the form in which images are compared."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.transport.backend import load_kernel
+from gpu_hcp.core.transport.checks import as_array, refuse_bad_rows
+
+SIGNATURE_SIZE = 16
+_BLOCK_CELLS = 1 << 20
+_SUM_ERROR = 2e-6  # what float32 leaves; more would eat the margin that the lower bounds allow
+
+
+@dataclass(frozen=True, eq=False)
+class Signatures:
+    """``ids`` int32 [n, 16] and ``mass`` float32 [n, 16], best first. Rows sum to 1; padding has no mass.
+
+    Searches keep their checks, and the copy on a GPU, with this object: never change its arrays.
+    """
+
+    ids: np.ndarray
+    mass: np.ndarray
+    _placed: dict[str, tuple] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ids", np.ascontiguousarray(self.ids, np.int32))
+        object.__setattr__(self, "mass", np.ascontiguousarray(self.mass, np.float32))
+        if self.ids.shape != self.mass.shape or self.ids.shape[1:] != (SIGNATURE_SIZE,):
+            raise InputError(
+                f"signatures need ids and mass of shape [n, {SIGNATURE_SIZE}], "
+                f"not {self.ids.shape} and {self.mass.shape}"
+            )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> "Signatures":
+        return Signatures(np.atleast_2d(self.ids[rows]), np.atleast_2d(self.mass[rows]))
+
+    @cached_property
+    def concepts_needed(self) -> int:
+        """One more than the highest id. A negative id counts as a huge one, which no vocabulary covers."""
+        return int(self.ids.view(np.uint32).max(initial=0)) + 1
+
+    @cached_property
+    def unusable(self) -> np.ndarray:
+        """The numbers of the rows that are no distribution, such as empty ones."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            good = np.abs(np.einsum("nk->n", self.mass) - 1) < _SUM_ERROR
+        if not self.mass.min(initial=0) >= 0:
+            good &= self.mass.min(axis=1) >= 0
+        return np.flatnonzero(~good)
+
+    def placed_on(self, device: str) -> tuple:
+        """The arrays as the scan on ``device`` reads them. A GPU keeps its copy while this object lives."""
+        if device not in self._placed:
+            self._placed[device] = load_kernel("bounds", "place", device)(self.ids, self.mass)
+        return self._placed[device]
+
+
+def signatures_of(scores: ArrayLike) -> Signatures:
+    """The 16 best of each row of ``scores`` [n, V], scaled to sum 1. Ties go to the lower concept id."""
+    scores = as_array("scores", scores)
+    refuse_bad_rows("scores", scores)
+    kept, step = min(scores.shape[1], SIGNATURE_SIZE), max(1, _BLOCK_CELLS // scores.shape[1])
+    ids = np.empty((len(scores), kept), np.int32)
+    for start in range(0, len(scores), step):
+        ids[start : start + step] = _best_ids(scores[start : start + step], kept)
+    return signatures_of_best(ids, np.take_along_axis(scores, ids, axis=1))
+
+
+def signatures_of_best(ids: np.ndarray, scores: np.ndarray) -> Signatures:
+    """From up to 16 concepts a row and their scores, best first. A row of zeros stays one."""
+    values = scores / np.where(scores[:, :1] > 0, scores[:, :1], 1).astype(np.float64)  # no sum can overflow
+    values /= np.maximum(np.einsum("nk->n", values), 1)[:, None]
+    padding = (0, 0), (0, SIGNATURE_SIZE - ids.shape[1])
+    return Signatures(np.pad(ids, padding), np.pad(values.astype(np.float32), padding))
+
+
+def _best_ids(scores: np.ndarray, kept: int) -> np.ndarray:
+    """The first columns of a stable descending argsort, without sorting the rest."""
+    last = np.partition(scores, -kept, axis=1)[:, -kept, None]
+    chosen = scores >= last
+    crowded = np.flatnonzero(chosen.sum(axis=1) > kept)
+    better, tied = scores[crowded] > last[crowded], scores[crowded] == last[crowded]
+    room = kept - better.sum(axis=1, keepdims=True)
+    chosen[crowded] = better | (tied & (tied.cumsum(axis=1) <= room))
+    ids = (np.flatnonzero(chosen) % scores.shape[1]).reshape(-1, kept)
+    order = np.argsort(-np.take_along_axis(scores, ids, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(ids, order, axis=1)

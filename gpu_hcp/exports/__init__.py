@@ -1,0 +1,1 @@
+"""Tables, record files, XMP sidecars and GraphML."""

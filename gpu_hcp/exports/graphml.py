@@ -1,0 +1,34 @@
+"""The hierarchy of patterns as a directed graph, for Gephi, yEd, Cytoscape or networkx."""
+
+import networkx as nx
+
+from gpu_hcp.io.files import StrPath, replacing
+from gpu_hcp.methods.feng_bhanu.context import Context
+from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
+
+NAMING_CONCEPTS = 3
+
+
+def pattern_name(concepts: list[str]) -> str:
+    """A pattern is called after its commonest concepts, which come first."""
+    return ", ".join(concepts[:NAMING_CONCEPTS])
+
+
+def write_graphml(path: StrPath, context: Context) -> None:
+    """Edges lead from the root through the patterns to the concepts; a second parent's is ``shared``."""
+    graph = nx.DiGraph()
+    below = [f"concept:{concept}" for concept in context.concepts]
+    for node, concept, frequency in zip(below, context.concepts, context.frequency.tolist(), strict=True):
+        graph.add_node(node, kind="concept", label=concept, level=1, frequency=frequency)
+    for row in context.patterns():
+        node, label = f"pattern:{row['level']}:{row['pattern']}", pattern_name(row["concepts"])
+        graph.add_node(node, kind="pattern", label=label, level=row["level"], concepts=len(row["concepts"]))
+    for number, level in enumerate(context.hierarchy.levels, FIRST_PATTERN_LEVEL):
+        above = [f"pattern:{number}:{pattern}" for pattern in range(level.primary.max() + 1)]
+        graph.add_edges_from(((above[p], below[n]) for n, p in enumerate(level.primary)), shared=False)
+        graph.add_edges_from(((above[p], below[n]) for n, p in level.shared), shared=True)
+        below = above
+    graph.add_node("root", kind="root", label="all concepts", level=context.hierarchy.height)
+    graph.add_edges_from((("root", node) for node in below), shared=False)
+    with replacing(path) as stream:
+        nx.write_graphml(graph, stream)

@@ -1,1 +1,0 @@
-"""One file a feature, and the extractors that compose them."""

@@ -1,0 +1,1 @@
+"""Reading photos and labels, and writing files safely."""

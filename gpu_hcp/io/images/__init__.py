@@ -1,0 +1,19 @@
+"""Finds photos, and decodes them into batches of pixels while the caller computes."""
+
+from gpu_hcp.io.images.batches import Batch, read_ahead, read_batches
+from gpu_hcp.io.images.finder import Finder
+from gpu_hcp.io.images.photo import Photo, content_hash
+from gpu_hcp.io.images.shards import member_key
+from gpu_hcp.io.images.source import ImageInput, Source
+
+__all__ = [
+    "Batch",
+    "Finder",
+    "ImageInput",
+    "Photo",
+    "Source",
+    "content_hash",
+    "member_key",
+    "read_ahead",
+    "read_batches",
+]

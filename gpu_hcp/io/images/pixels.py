@@ -1,0 +1,105 @@
+"""Brings a decoded picture of any mode, size and orientation to one form: an upright 8-bit RGB square."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.io.images.source import Picture
+
+BACKGROUND = "white"
+# What turns each EXIF orientation upright. From 5 on, width and height change places.
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+Size = tuple[int, int]
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # uint8 [side, side, 3], upright.
+    size: Size  # The photo's (width, height), upright.
+    orientation: int  # The EXIF orientation that was undone.
+
+
+def upright_size(stored: Size, orientation: int) -> Size:
+    return (stored[1], stored[0]) if orientation >= 5 else stored
+
+
+def square(
+    picture: Picture, side: int, original: Size | None = None, extent: tuple[float, float] | None = None
+) -> Decoded:
+    """Squashes the picture to a square.
+
+    Where it is decoded at reduced size, ``original`` is its full size, and ``extent`` the width and height
+    that it fills of the reduced size, which is rounded up.
+    """
+    image = _from_array(picture) if isinstance(picture, np.ndarray) else picture
+    # Pillow turns a TIFF upright as it loads, and then removes the tag. libheif turns a HEIC likewise.
+    undone = exif_orientation(image) if image.format == "TIFF" else image.info.get("original_orientation")
+    image.load()
+    if 0 in image.size:
+        raise InputError("the image has no pixels")
+    orientation = exif_orientation(image)
+    size = upright_size(original or image.size, orientation)
+    if image.mode == "F" or image.mode.startswith("I"):
+        values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
+        small = _resized(Image.fromarray(values), side, extent)
+        image = _eight_bit(np.asarray(small), 1.0 if image.mode == "F" else 65535.0)
+    else:
+        image = _resized(_opaque(image), side, extent)
+    if orientation in UPRIGHT:
+        image = image.transpose(UPRIGHT[orientation])
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return Decoded(pixels, size, undone if undone in UPRIGHT else orientation)
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        raise InputError(f"an array must be uint8 and HxW, HxWx3 or HxWx4, but this is {array.dtype} {array.shape}")
+    return Image.fromarray(array)
+
+
+def exif_orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation, 1)
+        return int(value) if value in UPRIGHT else 1
+    except Exception:  # Damaged metadata raises errors of many types, and does not spoil the picture.
+        return 1
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """Returns mode L or RGB."""
+    if image.has_transparency_data:
+        layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+        image = Image.new("RGB", image.size, BACKGROUND)
+        image.paste(layer, mask=layer)
+    if image.mode == "1":
+        return image.convert("L")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _resized(image: Image.Image, side: int, extent: tuple[float, float] | None) -> Image.Image:
+    width, height = extent or image.size
+    box = (0, 0, width, height)
+    if box == (0, 0, side, side):
+        return image
+    # Pillow widens the filter with the scale, so this is antialiased.
+    return image.resize((side, side), Image.Resampling.BILINEAR, box, reducing_gap=3.0)
+
+
+def _eight_bit(values: np.ndarray, white: float) -> Image.Image:
+    """Scales deep grey from 0..white, or stretches it where it uses a quarter of that range or less."""
+    # Percentiles, so that a few hot pixels do not set the range.
+    low, high = np.percentile(values, (0.1, 99.9))
+    fits = low >= 0 and high <= white
+    if high == low or (fits and high - low > white / 4):
+        low, high = 0.0, white
+    return Image.fromarray(np.rint(np.clip((values - low) / (high - low), 0, 1) * 255).astype(np.uint8))

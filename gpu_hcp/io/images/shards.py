@@ -1,0 +1,110 @@
+"""Lists and reads the files inside WebDataset tar shards, which are never unpacked."""
+
+import os
+import re
+import tarfile
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpu_hcp.core.errors import InputError
+
+SEPARATOR = "::"
+_MEMBER_PATH = re.compile(rf"(.*?\.tar){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
+_END = bytes(tarfile.BLOCKSIZE)
+
+
+class Member(NamedTuple):
+    """Where a file lies in its shard: enough for any process to read it with one seek."""
+
+    shard: str  # Absolute.
+    name: str  # The second and later files of one name end in #2, #3, ...
+    offset: int
+    size: int
+    mtime_ns: int  # The shard's. Members' own times are often all zero.
+    checksum: int  # Of its header.
+
+    def read(self) -> bytes:
+        with open(self.shard, "rb") as stream:
+            stream.seek(self.offset - tarfile.BLOCKSIZE)
+            header, data = stream.read(tarfile.BLOCKSIZE), stream.read(self.size)
+        try:
+            same = tarfile.TarInfo.frombuf(header, "ascii", "replace").chksum == self.checksum
+        except tarfile.HeaderError:
+            same = False
+        if not same:
+            raise InputError("the shard was rewritten during the run")
+        if len(data) < self.size:
+            raise InputError("the file is truncated")
+        return data
+
+
+def is_shard(name: str) -> bool:
+    return name[-4:].lower() == ".tar"
+
+
+def members(shard: str) -> Iterator[tuple[str, Member]]:
+    """Yields each plain file with its name as stored. Raises InputError where the shard stops being one."""
+    repeats: Counter[str] = Counter()
+    try:
+        if not os.path.isfile(shard):
+            raise InputError("not a regular file" if os.path.exists(shard) else "no such file")
+        with open(shard, "rb") as stream, tarfile.TarFile(fileobj=stream) as archive:
+            mtime_ns = os.fstat(stream.fileno()).st_mtime_ns
+            while info := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+                if info.size < 0:
+                    raise tarfile.ReadError
+                if info.isreg() and not info.issparse():
+                    stored = info.name.removeprefix("./")
+                    repeats[stored] += 1
+                    name = stored if repeats[stored] == 1 else f"{stored}#{repeats[stored]}"
+                    yield stored, Member(shard, name, info.offset_data, info.size, mtime_ns, info.chksum)
+            # tarfile takes a damaged or missing header for the end.
+            stream.seek(archive.offset)
+            if stream.read(len(_END)) != _END:
+                raise tarfile.ReadError
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read the shard: {error.strerror or error}") from error
+    except (tarfile.TarError, ValueError, OverflowError, IndexError, MemoryError, RecursionError) as error:
+        if repeats:
+            raise InputError(f"the shard is cut short or damaged after {repeats.total()} files") from error
+        raise InputError("not a tar file; if it is compressed, decompress it first") from error
+
+
+def split_member_path(path: str) -> tuple[str, str] | None:
+    """The shard and the member of ``shard.tar::member.jpg``; None for any other path."""
+    match = _MEMBER_PATH.fullmatch(path) if SEPARATOR in path else None
+    return (match[1], match[2]) if match else None
+
+
+def member_key(path: str) -> str | None:
+    """The WebDataset key of ``shard.tar::folder/key.any.jpg``: the member up to its name's first dot."""
+    parts = split_member_path(path)
+    if parts is None:
+        return None
+    folder, slash, name = parts[1].rpartition("/")
+    return folder + slash + name.partition(".")[0]
+
+
+def find_member(shard: str, name: str) -> Member | None:
+    try:
+        status = os.stat(shard)
+    except (OSError, ValueError):
+        return None
+    return _listing(shard, status.st_size, status.st_mtime_ns).get(name)
+
+
+@lru_cache(maxsize=2)
+def _listing(shard: str, *version: int) -> dict[str, Member]:
+    """Kept, since a list of members names one shard many times in a row."""
+    listing = {}
+    try:
+        for _, member in members(shard):
+            listing[member.name] = member
+    except InputError:
+        pass  # What lies before the damage can still be read.
+    return listing

@@ -1,0 +1,70 @@
+"""Says where one photo comes from."""
+
+import os
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.images.shards import SEPARATOR, Member, find_member, member_key, split_member_path
+
+Picture = Image.Image | np.ndarray
+ImageInput = StrPath | Picture
+
+
+# Never changed once made. It is not frozen only because that would double the time of a folder walk.
+@dataclass(slots=True, unsafe_hash=True)
+class Source:
+    """A file or tar member (``root`` and ``path``), or an image in memory (``picture``). It pickles."""
+
+    name: str  # As the user spelled it.
+    root: str | None = None  # The absolute folder that was named, or a named file's parent.
+    path: str | None = None  # Relative to root; ``shard.tar::member.jpg`` for a member.
+    picture: Picture | None = field(default=None, compare=False, repr=False)
+    error: str | None = None  # Set for a folder or shard that could not be listed. It fails like a photo.
+    member: Member | None = None
+    isolated: bool = False  # Decode it in a child process, as it may have killed the decoder before.
+
+    @classmethod
+    def of_file(cls, path: StrPath) -> "Source":
+        """The source for a path as any output spells it, a member's included."""
+        name = os.fspath(path)
+        if (parts := split_member_path(name)) and not os.path.lexists(name):
+            shard = cls(parts[0], *os.path.split(absolute(parts[0])))
+            if member := find_member(shard.location, parts[1]):
+                return shard.inside(member)
+            return cls(name, shard.root, f"{shard.path}{SEPARATOR}{parts[1]}")
+        return cls(name, *os.path.split(absolute(name)))
+
+    def inside(self, member: Member) -> "Source":
+        """The source for one member of this shard."""
+        suffix = SEPARATOR + member.name
+        return Source(self.name + suffix, self.root, f"{self.path}{suffix}", member=member)
+
+    @property
+    def location(self) -> str:
+        """The absolute path. An image in memory has only its name."""
+        if self.root is None or self.path is None:
+            return self.name
+        return os.path.join(self.root, self.path) if self.path else self.root
+
+    @property
+    def key(self) -> str | None:
+        """A member's WebDataset key."""
+        return member_key(self.path or "") if self.member else None
+
+    def stat(self) -> tuple[int, int]:
+        """Size in bytes and modification time in nanoseconds, with nothing read. Raises OSError."""
+        if self.member:
+            return self.member.size, self.member.mtime_ns
+        status = os.stat(self.location)
+        return status.st_size, status.st_mtime_ns
+
+
+def absolute(path: str) -> str:
+    """Keeps links as they are spelled, except before a ``..``, which leads out of a link's target."""
+    before, up, after = f"/{path}/".rpartition("/../")
+    if up and "\0" not in path:
+        path = os.path.realpath(f"{before}/.."[1:]) + "/" + after
+    return os.path.abspath(path)

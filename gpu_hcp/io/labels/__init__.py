@@ -1,0 +1,31 @@
+"""Reads label files, predictions, vocabularies and corpora."""
+
+from gpu_hcp.io.labels.reading import read_labels
+from gpu_hcp.io.labels.records import Box, LabelledImage, Labels, Skipped
+from gpu_hcp.io.labels.scores import Scores, read_scores
+from gpu_hcp.io.labels.shapes import BOX_FRAMES, check_box_frame, upright_boxes
+from gpu_hcp.io.labels.words import (
+    MAX_CONCEPTS,
+    concept_name,
+    read_tag_corpus,
+    read_text_corpus,
+    read_vocabulary,
+)
+
+__all__ = [
+    "BOX_FRAMES",
+    "MAX_CONCEPTS",
+    "Box",
+    "LabelledImage",
+    "Labels",
+    "Scores",
+    "Skipped",
+    "check_box_frame",
+    "concept_name",
+    "read_labels",
+    "read_scores",
+    "read_tag_corpus",
+    "read_text_corpus",
+    "read_vocabulary",
+    "upright_boxes",
+]

@@ -1,0 +1,150 @@
+"""Reads labels of any format: finds their photos, and merges each photo's entries."""
+
+import gc
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.labels.formats import read_records
+from gpu_hcp.io.labels.locator import Names, Search
+from gpu_hcp.io.labels.records import Entry, LabelledImage, Labels, Skipped
+from gpu_hcp.io.labels.text import reading
+from gpu_hcp.io.labels.words import check_concept_count
+
+UNLISTED = ("absent", "unknown")
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The garbage collector would walk millions of live records again and again, which doubles the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_collection()
+def read_labels(
+    path: StrPath,
+    images: StrPath | None = None,
+    *,
+    strict: bool = False,
+    photos: bool = True,
+    unlisted: str | None = None,
+    split: str = "train",
+    limited: bool = True,
+) -> Labels:
+    """Reads a file or folder of labels. ``images`` is the photos' folder, if it is not in a usual place.
+
+    Malformed entries and missing photos are listed in ``skipped``; with ``strict`` they are errors.
+    Without ``photos``, none is looked for and each path is the name as written. If ``unlisted`` is
+    "unknown", as it is by default for XMP, photos with no concept are left out. ``split`` picks the part of
+    a YOLO data.yaml. Unless ``limited``, there may be any number of concepts, for a vocabulary to select from.
+    """
+    path = Path(path)
+    if unlisted not in (None, *UNLISTED):
+        raise UsageError(f"unknown value {unlisted!r} for --unlisted: use {' or '.join(UNLISTED)}")
+    if photos and images is not None and not os.path.isdir(images):
+        raise InputError(f"there is no folder {images}. Give --images the folder that holds the photos")
+    with reading(path):
+        stream, are_keywords = read_records(path, split)
+        records = list(stream)
+    entries = [record for record in records if isinstance(record, Entry)]
+    skipped = [record for record in records if isinstance(record, Skipped)]
+    if limited:
+        check_concept_count(len({concept for entry in entries for concept in entry.concepts}), path)
+    if photos:
+        groups = _located(path, None if images is None else Path(images), entries, skipped)
+    else:
+        groups = {}
+        for entry in entries:
+            groups.setdefault(entry.file or (entry.home or Path()) / entry.photo.strip(), []).append(entry)
+    labelled = [_merged(photo, group, skipped) for photo, group in groups.items()]
+    concepts = sorted({concept for image in labelled for concept in image.concepts})
+    if skipped and (strict or not concepts):
+        more = f" (and {len(skipped) - 1} more)" if len(skipped) > 1 else ""
+        advice = "Without --strict it is skipped" if concepts else "No usable label is left"
+        raise InputError(f"{skipped[0].item}: {skipped[0].reason}{more}. {advice}")
+    if not concepts and are_keywords:
+        raise InputError(f"{path} has no label file, and no XMP keyword that a person gave. Give the labels' file")
+    if not concepts:
+        raise InputError(f"{path} gives no photo a concept. Give a file with labelled photos")
+    unlisted = unlisted or ("unknown" if are_keywords else "absent")
+    kept = [image for image in labelled if image.concepts or unlisted == "absent"]
+    return Labels(kept, concepts, skipped, unlisted, len(labelled) - len(kept))
+
+
+def _located(path: Path, images: Path | None, entries: list[Entry], skipped: list[Skipped]) -> dict[Path, list[Entry]]:
+    """Groups the entries by their photo's file, and adds each missing photo to ``skipped``, once."""
+    photos: dict[Path, list[Entry]] = {}
+    missing, count = [], 0
+    for group, photo, folder in _search(path, images, entries):
+        count += 1
+        if photo := photo or _unpacked(group[0]):
+            photos.setdefault(photo, []).extend(group)
+        else:
+            missing.append(Skipped(group[0].item, f"there is no photo {group[0].photo!r} in {folder}"))
+    if 2 * len(missing) > count:
+        raise InputError(
+            f"{len(missing)} of {count} photos are missing ({missing[0].item}: {missing[0].reason}). "
+            "Give --images the folder that holds them"
+        )
+    skipped.extend(missing)
+    return photos
+
+
+def _search(path: Path, images: Path | None, entries: list[Entry]) -> Iterator[tuple[list[Entry], Path | None, Path]]:
+    """For each photo that is named: its entries, its file, and the folder that was searched."""
+    search = Search(images)
+    homes: dict[Path | None, dict[Names, list[Entry]]] = {}
+    owned = {(entry.home, Path(entry.item).stem) for entry in entries if entry.home}
+    for entry in entries:
+        if entry.file:
+            yield [entry], entry.file, entry.file.parent
+            continue
+        # A name that was copied from another photo's label file must not lead to that photo.
+        own = Path(entry.item).stem if entry.aliases else ""
+        aliases = (n for n in entry.aliases if (stem := Path(n).stem) == own or (entry.home, stem) not in owned)
+        homes.setdefault(entry.home, {}).setdefault((entry.photo, *aliases), []).append(entry)
+    for home, groups in homes.items():
+        # A single file that was found in a folder is searched around as if it had been named.
+        first = next(iter(groups.values()))[0]
+        labels = path if path.is_file() else Path(first.item.rpartition(", ")[0])
+        locator = search.for_folder(home, list(groups)) if home else search.for_file(labels, list(groups))
+        for names, group in groups.items():
+            yield group, locator.find(names), locator.folder
+
+
+def _unpacked(entry: Entry) -> Path | None:
+    """Saves a photo that exists only inside its label file, for as long as the process lives."""
+    if not entry.embedded or not (data := entry.embedded()):
+        return None
+    with reading(entry.item):
+        photo = Path(tempfile.mkdtemp(dir=_scratch().name), Path(entry.item).stem + ".jpg")
+        photo.write_bytes(data)
+    return photo
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="gpu-hcp-")
+
+
+def _merged(photo: Path, group: list[Entry], skipped: list[Skipped]) -> LabelledImage:
+    size = next((entry.size for entry in group if entry.size and entry.boxes), group[0].size)
+    boxes = []
+    for entry in group:
+        if entry.size in (size, None):
+            boxes += entry.boxes
+        elif entry.boxes:
+            skipped.append(Skipped(entry.item, "listed before with another size; these boxes are left out"))
+    concepts = dict.fromkeys(concept for entry in group for concept in entry.concepts)
+    return LabelledImage(photo, tuple(concepts), tuple(dict.fromkeys(boxes)), size)

@@ -1,0 +1,89 @@
+"""Concept names, and the plain text files that hold them: vocabularies and corpora."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.labels.text import read_lines
+
+MAX_CONCEPTS = 20_000
+
+# Soft hyphens, zero-width spaces, direction marks and byte order marks come along with pasted text.
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
+_SEPARATOR = re.compile(r"[;,|\t\n]")
+_QUOTED = re.compile(r"""(["'])(.*)\1""")
+
+
+@lru_cache(maxsize=1 << 16)
+def concept_name(text: str) -> str:
+    """The one spelling of a concept: Unicode NFKC, lower case, single spaces. Empty if there is no name."""
+    text = _UNPRINTABLE.sub(" ", _INVISIBLE.sub("", text))
+    # Normalised twice, because lower case can leave letters and accents that combine.
+    return " ".join(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).lower()).split())
+
+
+def name_in(value: object) -> str:
+    """The concept that a value in JSON or YAML names; empty unless it is text or a whole number."""
+    return concept_name(str(value)) if isinstance(value, str | int) and not isinstance(value, bool) else ""
+
+
+def check_concept_count(count: int, path: StrPath) -> None:
+    if count > MAX_CONCEPTS:
+        raise InputError(f"{path} has more concepts than the limit of {MAX_CONCEPTS:,}. Select fewer with --vocabulary")
+
+
+def split_tags(text: str) -> list[str]:
+    """The distinct concepts in ``sky;sea``, ``sky, sea``, ``sky|sea`` or ``['sky', 'sea']``, in order."""
+    text = text.strip().strip('"')
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    names = (concept_name(_unquoted(tag).strip('"')) for tag in _SEPARATOR.split(text))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    quoted = _QUOTED.fullmatch(text)
+    return quoted[2] if quoted else text
+
+
+def read_vocabulary(path: StrPath) -> list[str]:
+    """One concept a line. Returns each once, in the file's order."""
+    concepts: dict[str, None] = {}
+    for number, line in enumerate(read_lines(path), 1):
+        # A spreadsheet pads its rows with separators, and quotes a name that holds one.
+        cell = line.strip().strip(",;\t ")
+        name = _unquoted(cell)
+        if name == cell and _SEPARATOR.search(cell):
+            raise InputError(
+                f"{path}, line {number}: {cell[:60]!r} looks like several concepts or columns. "
+                "Put one concept on each line, in double quotes if the separator is part of its name"
+            )
+        if concept := concept_name(name):
+            concepts[concept] = None
+            check_concept_count(len(concepts), path)
+    if not concepts:
+        raise InputError(f"{path} holds no concept. Put one concept on each line")
+    return list(concepts)
+
+
+def read_tag_corpus(path: StrPath) -> list[tuple[str, ...]]:
+    """One photo's tags a line. Lines with no tag are left out."""
+    photos = [tuple(tags) for tags in map(split_tags, read_lines(path)) if tags]
+    if not photos:
+        raise InputError(f"{path} holds no tag. Put one photo's tags on each line, separated by commas")
+    return photos
+
+
+def read_text_corpus(path: StrPath) -> Iterator[str]:
+    """Streams the documents, one a line, with single spaces. Empty lines are left out."""
+    empty = True
+    for words in filter(None, map(str.split, read_lines(path))):
+        empty = False
+        yield " ".join(words)
+    if empty:
+        raise InputError(f"{path} holds no text. Put one document on each line")

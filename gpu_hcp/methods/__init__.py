@@ -1,0 +1,1 @@
+"""The ways to score concepts in photos: one package each, and what they share."""

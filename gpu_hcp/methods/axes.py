@@ -1,0 +1,18 @@
+"""Principal axes of a sample of features."""
+
+import torch
+from torch import Tensor
+
+
+def principal_axes(rows: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """The mean [d] and up to ``count`` leading axes [d, count] of ``rows`` [n, d], which it centres in place.
+
+    Found by subspace iteration from a seeded start (Halko, Martinsson and Tropp).
+    """
+    mean = rows.mean(0)
+    rows -= mean
+    basis = torch.randn(rows.shape[1], min(count + 32, *rows.shape), generator=generator).to(rows.device)
+    for _ in range(3):
+        basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q
+    rotation = torch.linalg.svd(rows @ basis, full_matrices=False).Vh
+    return mean, (basis @ rotation[:count].T).contiguous()

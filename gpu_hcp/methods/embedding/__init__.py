@@ -1,0 +1,1 @@
+"""Scoring by a pretrained backbone's embeddings: zero-shot and linear."""

@@ -1,0 +1,245 @@
+"""A model's context: the network, its patterns, the walk over them, and the calibration after it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.io.storage import Tree
+from gpu_hcp.methods.feng_bhanu.context.calibration import SMALLEST_SCORE, Calibration
+from gpu_hcp.methods.feng_bhanu.context.distance import pair_distances, square
+from gpu_hcp.methods.feng_bhanu.context.learned import Learned
+from gpu_hcp.methods.feng_bhanu.context.network import Eta, Network, ala, mix, ngd, ntd, pair_counts
+from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL, Hierarchy, find_hierarchy
+from gpu_hcp.methods.feng_bhanu.context.tuning import choose_walk, eta_candidates
+from gpu_hcp.methods.feng_bhanu.context.walk import WalkSettings, fold, transitions
+
+REFINEMENTS = ("none", "walk", "learned")
+FIXED_ALPHA = 0.6
+
+Scores = TypeVar("Scores")
+"""A NumPy array or a torch tensor [n, V], with values in [0, 1]. They are not checked here."""
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """``frequency`` [V] is the share of training photos that hold each concept.
+
+    ``distances`` is the upper triangle of ``ground_distance``. ``matrix`` [V, V] is the folded walk,
+    or None where it changes nothing. ``calibrations`` holds a map for ``none`` and ``walk``, if one was fitted.
+    """
+
+    concepts: list[str]
+    frequency: np.ndarray
+    eta: Eta
+    network: Network
+    hierarchy: Hierarchy
+    distances: np.ndarray
+    settings: WalkSettings = field(default_factory=lambda: WalkSettings(alpha=0.0))
+    matrix: np.ndarray | None = None
+    calibrations: dict[str, Calibration] = field(default_factory=dict)
+    learned: Learned | None = None
+    _device_matrices: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    _device_maps: dict[Any, Learned] = field(default_factory=dict, init=False, repr=False)
+    _walks: dict[WalkSettings, "Context"] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def fit(
+        cls,
+        concepts: list[str],
+        tags: np.ndarray,
+        held_out_scores: np.ndarray,
+        held_out_truth: np.ndarray,
+        *,
+        tuning_tags: np.ndarray | None = None,
+        tuning_photos: int | None = None,
+        tag_corpus: Iterable[Sequence[str]] | None = None,
+        text_corpus: Iterable[str] | None = None,
+        eta: Sequence[float] | None = None,
+        seed: int = 0,
+    ) -> "Context":
+        """``tags`` (bool [n, V]) are all training photos'. ``eta`` is (NGD, NTD, ALA), or chosen if None.
+
+        The held-out scores and bool truth [m, V] choose the settings and fit the calibration. Settings
+        are tried on the first ``tuning_photos`` of them, with a network of ``tuning_tags``, which lack
+        those photos. With no held-out tag, the walk is the fixed one and scores stay uncalibrated.
+        """
+        scores = np.asarray(held_out_scores, np.float32)
+        if not ((scores >= 0) & (scores <= 1)).all():
+            raise InputError("held-out scores must lie between 0 and 1: pass probabilities, not logits")
+        if eta is not None and not (len(eta) == 3 and min(eta) >= 0 and 0 < sum(eta) < np.inf):
+            raise InputError(f"eta is {eta}: give three shares (NGD, NTD, ALA) from 0 up, not all 0")
+        from_text = None if text_corpus is None else ngd(concepts, text_corpus)
+        from_tags = None if tag_corpus is None else ntd(concepts, tag_corpus)
+
+        def networks(photos: np.ndarray, etas: list[Eta]) -> dict[Eta, Network]:
+            local, counts = ala(photos), pair_counts(photos)
+            return {shares: Network(mix(from_text, from_tags, local, shares), counts) for shares in etas}
+
+        etas = eta_candidates(bool(from_text), bool(from_tags)) if eta is None else [Eta(*map(float, eta))]
+        validated = held_out_truth.any()
+        if validated:
+            trials = networks(tags if tuning_tags is None else tuning_tags, etas)
+            chosen, settings = choose_walk(trials, scores[:tuning_photos], held_out_truth[:tuning_photos], seed)
+        else:
+            chosen, settings = etas[0], None
+
+        network = networks(tags, [chosen])[chosen]
+        frequency = (tags.sum(0) / max(len(tags), 1)).astype(np.float32)
+        hierarchy, distances = find_hierarchy(network.similarity, seed), pair_distances(network.similarity)
+        context = cls(list(concepts), frequency, chosen, network, hierarchy, distances)
+        if settings is None:
+            return context.with_fixed_walk()
+        context = context.with_walk(settings)
+        maps = {how: Calibration.fit(context._uncalibrated(scores, how), held_out_truth) for how in context.refinements}
+        return replace(context, calibrations=maps)
+
+    def with_walk(self, settings: WalkSettings) -> "Context":
+        """The same network under another walk, which is uncalibrated."""
+        matrix = None
+        if settings.alpha and self.network.similarity.nnz:
+            steps = transitions(self.network, self.hierarchy, settings.weight, settings.exponent)
+            matrix = fold(steps, settings.alpha)
+        calibrations = {how: fitted for how, fitted in self.calibrations.items() if how != "walk"}
+        return replace(self, settings=settings, matrix=matrix, calibrations=calibrations)
+
+    def with_fixed_walk(self, alpha: float | None = None) -> "Context":
+        """The walk for scores that nothing has been validated on."""
+        fixed = WalkSettings(FIXED_ALPHA, "counts" if self.network.counts.nnz else "similarity")
+        settings = fixed if alpha is None else replace(fixed, alpha=alpha)
+        if settings not in self._walks:
+            self._walks.clear()
+            self._walks[settings] = self.with_walk(settings)
+        return self._walks[settings]
+
+    @property
+    def refinements(self) -> list[str]:
+        return [how for how in REFINEMENTS if how != "learned" or self.learned]
+
+    def checked(self, how: str) -> str:
+        check_refinement(how)
+        if how not in self.refinements:
+            raise UsageError("the learned context needs ten labelled photos or more in training. Use walk or none")
+        return how
+
+    @property
+    def calibrated(self) -> bool:
+        return "walk" in self.calibrations
+
+    @cached_property
+    def ground_distance(self) -> np.ndarray:
+        """A metric, float32 [V, V], whose mean between different concepts is 1."""
+        return square(self.distances, len(self.concepts))
+
+    def refine(self, scores: Scores, how: str, device: str = "cpu") -> Scores:
+        """Calibrated float32 scores in (0, 1]. An array is worked on ``device``, a tensor where it is."""
+        if isinstance(scores, np.ndarray) and device != "cpu":
+            import torch
+
+            tensor = torch.from_numpy(np.array(scores, np.float32, order="C")).to(device)
+            return self.refine(tensor, how).cpu().numpy()  # type: ignore[return-value]
+        refined, xp = self._uncalibrated(scores, how), _library(scores)
+        if how == "learned" and self.learned:
+            if xp is not np and refined.device not in self._device_maps:
+                self._device_maps[refined.device] = Learned(
+                    *(xp.tensor(a, device=refined.device) for a in self.learned)
+                )
+            return (self.learned if xp is np else self._device_maps[refined.device]).apply(refined, xp)
+        if how in self.calibrations:
+            return self.calibrations[how].apply(refined, xp)
+        return xp.clip(refined, SMALLEST_SCORE, 1)
+
+    def walk(self, scores: Scores) -> Scores:
+        """The uncalibrated walk, as float32 in [0, 1].
+
+        A well-linked concept can collect more than 1. One increasing map, which leaves small scores
+        almost as they are, brings the most that any concept could collect down to 1.
+        """
+        xp, walked = _library(scores), _float32(scores)
+        if self.matrix is None:
+            return xp.clip(walked, 0, 1)
+        if xp is not np and walked.device not in self._device_matrices:
+            self._device_matrices[walked.device] = xp.tensor(self.matrix, device=walked.device)
+        walked = walked @ (self.matrix if xp is np else self._device_matrices[walked.device])
+        walked = xp.asarray(walked, dtype=xp.float64)
+        return xp.clip(_float32(walked / (1 + walked * (1 - 1 / self._ceiling))), 0, 1)
+
+    @cached_property
+    def _ceiling(self) -> float:
+        return 1.0 if self.matrix is None else float(self.matrix.sum(0, dtype=np.float64).max())
+
+    def _uncalibrated(self, scores: Any, how: str) -> Any:
+        return self.walk(scores) if self.checked(how) == "walk" else _float32(scores)
+
+    def patterns(self) -> list[dict[str, Any]]:
+        """One JSON-ready record a pattern, from the finest level (2) up. The top level's parent is None.
+
+        ``shared`` names those of its concepts that are also in another pattern of the level.
+        """
+        levels, records = self.hierarchy.levels, []
+        by_frequency = np.argsort(-self.frequency, kind="stable")
+        names = np.array(self.concepts, object)[by_frequency]
+        for depth, members in enumerate(self.hierarchy.members):
+            ranked = members[by_frequency].tocsc().sorted_indices()
+            shared = ranked.sum(axis=1) > 1
+            for pattern, inside in enumerate(np.split(ranked.indices, ranked.indptr[1:-1])):
+                records.append(
+                    {
+                        "level": FIRST_PATTERN_LEVEL + depth,
+                        "pattern": pattern,
+                        "parent": int(levels[depth + 1].primary[pattern]) if depth + 1 < len(levels) else None,
+                        "concepts": names[inside].tolist(),
+                        "shared": names[inside[shared[inside]]].tolist(),
+                        "modularity": levels[depth].modularity,
+                    }
+                )
+        return records
+
+    def state(self) -> Tree:
+        """Everything but the concepts' names; docs/model-format.md lists the fields."""
+        return {
+            "frequency": self.frequency,
+            "eta": self.eta._asdict(),
+            "network": self.network.state(),
+            "hierarchy": self.hierarchy.state(),
+            "ground_distance": self.distances,
+            "walk": asdict(self.settings) | ({} if self.matrix is None else {"matrix": self.matrix}),
+            "calibration": {how: fitted._asdict() for how, fitted in self.calibrations.items()},
+        } | ({"learned": self.learned._asdict()} if self.learned else {})
+
+    @classmethod
+    def from_state(cls, concepts: list[str], tree: Tree) -> "Context":
+        walk = tree["walk"]
+        return cls(
+            list(concepts),
+            tree["frequency"],
+            Eta(*(tree["eta"][name] for name in Eta._fields)),
+            Network.from_state(len(concepts), tree["network"]),
+            Hierarchy.from_state(len(concepts), tree["hierarchy"]),
+            tree["ground_distance"],
+            WalkSettings(walk["alpha"], walk["weight"], walk["exponent"]),
+            walk.get("matrix"),
+            {how: Calibration(fitted["slope"], fitted["offset"]) for how, fitted in tree["calibration"].items()},
+            Learned(**tree["learned"]) if "learned" in tree else None,
+        )
+
+
+def check_refinement(how: str) -> None:
+    if how not in REFINEMENTS:
+        raise UsageError(f"unknown refinement {how!r}: use {', '.join(REFINEMENTS)}")
+
+
+def _library(scores: object) -> ModuleType:
+    if isinstance(scores, np.ndarray):
+        return np
+    import torch
+
+    return torch
+
+
+def _float32(scores: Any) -> Any:
+    return scores.astype(np.float32, copy=False) if isinstance(scores, np.ndarray) else scores.detach().float()

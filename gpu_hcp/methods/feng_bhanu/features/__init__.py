@@ -1,0 +1,1 @@
+"""The five classic features, one file each."""

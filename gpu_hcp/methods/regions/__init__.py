@@ -1,0 +1,1 @@
+"""Batches of pictures, and their mean-shift regions."""

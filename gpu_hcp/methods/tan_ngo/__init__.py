@@ -1,0 +1,1 @@
+"""Tan and Ngo: blobs, and Apriori over them."""

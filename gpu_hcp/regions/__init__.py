@@ -1,1 +1,0 @@
-"""Batches of working images on a device, and the regions in them."""

@@ -1,0 +1,1 @@
+"""Backbones: which one a model uses, and what runs it."""

@@ -1,1 +1,0 @@
-"""One file a method: features in, a score for each concept out."""

@@ -1,0 +1,1 @@
+"""Exact search over an index's rows."""

@@ -1,0 +1,111 @@
+"""The HTML pages, in headless Chromium."""
+
+import os
+
+import pytest
+
+import gpu_hcp
+from gpu_hcp.app.pages import gallery
+from needs import program
+
+HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield playwright.chromium.launch(executable_path=path, args=flags)
+
+
+@pytest.fixture
+def show(browser, run, tmp_path):
+    """Runs a command with ``--out`` a page, and opens it. The page must load nothing, and raise nothing."""
+    page, problems = browser.new_page(), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("data:", "file:")) or problems.append(request.url))
+
+    def show(*words):
+        run(*words, "--out", tmp_path / "page.html")
+        page.goto((tmp_path / "page.html").as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert problems == []
+
+
+@pytest.fixture(scope="module")
+def hostile_labels(scenes, tmp_path_factory):
+    path = tmp_path_factory.mktemp("hostile") / "labels.json"
+    path.write_text((scenes / "train.json").read_text().replace('"boat"', '"' + HOSTILE.replace('"', '\\"') + '"'))
+    gpu_hcp.train(path, images=scenes / "images", features="gist").save(path.with_suffix(".h5"))
+    return path
+
+
+def test_the_gallery_filters_by_concept(show, run, scenes, model_path):
+    command = "annotate", scenes / "images", "--model", model_path, "--confident"
+    scores = [tag["score"] for row in run(*command).records for tag in row["tags"] if tag["concept"] == "sea"]
+    page = show(*command)
+    assert page.locator("figure:visible").count() == 84
+    assert page.locator("img").first.evaluate("i => i.decode().then(() => [i.naturalWidth, i.naturalHeight])") == [
+        224,
+        168,
+    ]
+    page.select_option("#concept", "sea")
+    assert page.locator("figure:visible").count() == len(scores)
+    assert page.locator("figure:visible .chosen").first.get_attribute("data-score") == str(max(scores))
+    page.locator(".chosen").first.click()
+    assert page.inner_text("#shown") == "84 shown"
+
+
+def test_a_huge_collection_shows_the_best_of_each_concept(show, index, tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "MAX_PHOTOS", 20)
+    index.add_signatures([f"row {n}" for n in range(3000)], [[n / 3000 + 1e-9] for n in range(3000)], concepts=["sky"])
+    index.add_signatures(["the one boat"], [[1.0]], concepts=["boat"])
+    page = show("export", tmp_path / "photos.idx", "--top", 1)
+    assert page.locator("figure").count() == 20
+    assert all(text in page.inner_text("body") for text in ("20 of 3,007", "row 2999", "the one boat"))
+
+
+def test_matches_stand_beside_their_query(show, index, photos, tmp_path):
+    page = show("search", tmp_path / "photos.idx", "--like", photos / "1.jpg", "--like", photos / "2.jpg", "--top", 3)
+    assert (page.locator(".query img").count(), page.locator(".match img").count()) == (2, 6)
+    assert page.locator(".match .tag").all_inner_texts()[:3] == index.search(like=photos / "1.jpg")[0].concepts
+    query, match = (page.locator(name).first.bounding_box() for name in (".query", ".match"))
+    assert (query["y"], query["x"] < match["x"]) == (match["y"], True)
+    assert "No photo matches" in show("search", tmp_path / "photos.idx", "--with", "sky", "--without", "sky").content()
+
+
+def test_the_evaluation_shows_concepts_and_mistakes(show, scenes, model_path):
+    page = show("evaluate", scenes / "test.json", "--model", model_path)
+    assert page.locator("tbody tr").count() == 9
+    assert page.locator("tbody tr").first.locator("td").all_inner_texts()[:2] == ["sky", "24"]
+    assert page.locator("figure").first.locator(".wrong").count() > 0
+
+
+def test_the_patterns_are_boxes_of_concepts(show, model_path):
+    boxes = [set(text.split()) for text in show("patterns", model_path).locator(".pattern").all_inner_texts()]
+    assert any({"sea", "boat", "sand"} <= box and "car" not in box for box in boxes)
+
+
+def test_names_stay_text_on_every_page(show, run, hostile_labels, scenes, photos, tmp_path):
+    model = hostile_labels.with_suffix(".h5")
+    query = (photos / "0.jpg").rename(photos / f"{HOSTILE}.jpg")
+    (photos / "1.jpg").rename(photos / os.fsdecode(b"\xff<script>.jpg"))
+    run("index", photos, "--model", model, "--out", tmp_path / "i")
+    for command in [
+        ("search", tmp_path / "i", "--like", query, "--without", HOSTILE),
+        ("evaluate", hostile_labels, "--images", scenes / "images", "--model", model),
+        ("patterns", model),
+        ("export", tmp_path / "i", "--top", 9),
+    ]:
+        page = show(*command)
+        assert HOSTILE in page.inner_text("body")
+        assert page.locator("img[src=x]").count() == 0
+    page.select_option("#concept", HOSTILE)
+    assert page.locator(".chosen").count() == 6

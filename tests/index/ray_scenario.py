@@ -1,0 +1,83 @@
+"""What ``test_ray.py`` runs inside a network namespace of its own: ``ray_scenario.py PHOTOS MODEL FOLDER``."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+import psutil
+from ray.cluster_utils import Cluster
+
+PHOTOS, MODEL, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+# Small jobs, and a pause after each commit, so that there is a middle to be killed in.
+DRIVER = """
+import sys, time
+from gpu_hcp.app.cli import main
+from gpu_hcp.index import cluster, writer
+cluster.JOB_PHOTOS["cpu"], commit = 8, writer.Writer.commit
+writer.Writer.commit = lambda self: commit(self) or time.sleep(0.1)
+sys.exit(main())
+"""
+
+
+def start(name, *options):
+    command = ["index", PHOTOS, "--model", MODEL, "--out", FOLDER / name, "--executor", "ray", "--quiet", *options]
+    return subprocess.Popen([sys.executable, "-c", DRIVER, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def finish(driver):
+    out, err = driver.communicate(timeout=600)
+    return {"code": driver.returncode, "counts": json.loads(out or "{}"), "err": err.decode()}
+
+
+def wait_for_a_commit(driver, name):
+    manifest = FOLDER / name / "manifest.json"
+    while not (manifest.exists() and json.loads(manifest.read_text())["shards"]):
+        assert driver.poll() is None, finish(driver)
+        time.sleep(0.01)
+
+
+def workers():
+    """The actors of this script's own cluster, with the raylet that each belongs to."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        try:
+            if "MapWorker" in " ".join(process.cmdline()):
+                found.append((process.pid, process.ppid()))
+        except psutil.Error:
+            continue
+    return found
+
+
+def main():
+    results = {"local": finish(start("local"))}
+    node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 10**8}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        address = ("--ray-address", cluster.address)
+        driver = start("worker killed", *address)
+        wait_for_a_commit(driver, "worker killed")
+        while len(actors := workers()) < 2:
+            assert driver.poll() is None, finish(driver)
+            time.sleep(0.01)
+        os.kill(actors[0][0], signal.SIGKILL)
+        results["worker killed"] = finish(driver) | {"nodes": len({raylet for _, raylet in actors})}
+
+        driver = start("driver killed", *address)
+        wait_for_a_commit(driver, "driver killed")
+        driver.kill()
+        driver.wait()
+        results["driver killed"] = finish(start("driver killed", *address))
+        results["no gpu"] = finish(start("no gpu", *address, "--device", "cuda"))
+    finally:
+        cluster.shutdown()
+    (FOLDER / "results.json").write_text(json.dumps(results))
+
+
+main()
