@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,15 +15,18 @@ from gpu_hcp.index import edits
 from gpu_hcp.index.cluster import RayExecutor, check_ray
 from gpu_hcp.index.executor import Executor, LocalExecutor
 from gpu_hcp.index.folder import DamagedFileError, create_folder, fetch, locked, problems_with, sweep
-from gpu_hcp.index.manifest import FORMAT_VERSION, Manifest, read_manifest
+from gpu_hcp.index.manifest import Manifest, read_manifest
 from gpu_hcp.index.shard import KEPT_SCORES, Shard
 from gpu_hcp.index.update import Update, Updater
 from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.images import Finder
 from gpu_hcp.model.annotation import Tag
-from gpu_hcp.model.model import Images, Model, check_choice, check_top
+from gpu_hcp.model.model import Images, Model, check_choice
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.request import Hit, Request, unusable_query
+
+if TYPE_CHECKING:
+    from gpu_hcp.model.choice import TagChoice
 
 _Result = TypeVar("_Result")
 Words = str | Iterable[str]
@@ -38,6 +41,9 @@ class IndexedPhoto:
     root: str | None
     path: str
     content_hash: str | None
+    boxes: list[tuple[int, int, int, int]] | None = None
+    size: tuple[int, int] | None = None
+    """As an ``Annotation``'s."""
 
 
 class Index:
@@ -115,7 +121,7 @@ class Index:
             edits.add_named(self._folder, self._manifest, _listed(names), checked, self.model)
 
     def rescore(self, model: Model, *, progress: bool = False) -> None:
-        """Applies another model to the stored embeddings: to all rows at once, or to none."""
+        """Applies another model to all rows at once, or to none. It reads the photos only if the model needs them."""
         with self._writing():
             if model.fingerprint != self._manifest.model.sha256:
                 edits.rescore(self._folder, self._manifest, self.model, model, progress)
@@ -160,15 +166,17 @@ class Index:
 
         return self._consistently(attempt)
 
-    def annotations(self, top: int = 5, *, confident: bool = False) -> Iterator[IndexedPhoto]:
+    def annotations(self, top: int = 5, *, confident: bool = False, boxes: bool = False) -> Iterator[IndexedPhoto]:
         """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
-        check_top(top)
+        choice = self.model.tag_choice(top, confident)
+        if boxes:
+            self.model.check_finds_boxes()
         if min(top, len(self.model.concepts)) > KEPT_SCORES and not confident:
             raise UsageError(
                 f"{self._folder} keeps each photo's {KEPT_SCORES} best scores, so it cannot give {top}. "
                 "Ask for fewer, or use annotate"
             )
-        return self._annotations(self._shards(), self.model, top, confident)
+        return self._annotations(self._shards(), self.model, choice, boxes)
 
     def info(self) -> dict[str, Any]:
         failures = self._consistently(lambda: [row for shard in self._shards() for row in shard.failures()])
@@ -176,7 +184,7 @@ class Index:
         return {
             "images": len(self),
             "failed": [failure._asdict() for failure in sorted(failures)],
-            "format_version": FORMAT_VERSION,
+            "format_version": self._manifest.format_version,
             "calibrated": model["calibrated"],
             "shards": len(shards),
             "roots": sorted({root for entry in shards for root in entry.roots if root is not None}),
@@ -189,12 +197,25 @@ class Index:
         problems = list(map(str, problems_with(self._folder, self._manifest.files)))
         return self.verify() if problems and self._reload() else problems
 
-    def _annotations(self, shards: Iterator[Shard], model: Model, top: int, confident: bool) -> Iterator[IndexedPhoto]:
-        tags_of = partial(_tags, np.array(model.concepts, object), model.thresholds if confident else None, top)
+    def _annotations(
+        self, shards: Iterator[Shard], model: Model, choice: "TagChoice", boxes: bool
+    ) -> Iterator[IndexedPhoto]:
+        names = np.array(model.concepts, object)
         try:
             for shard in shards:
-                for (image, *place), tags in zip(shard.places(shard.live_images), tags_of(shard), strict=True):
-                    yield IndexedPhoto(image, tags, *place)  # type: ignore[arg-type]
+                rows, concepts = shard.live_images, shard.columns["concept"]
+                entries, counts = _chosen(shard, choice)
+                tags = map(Tag, names[concepts[entries]], shard.columns["score"][entries].tolist())
+                ends = counts.cumsum().tolist()
+                for row, (image, *place), count, end in zip(
+                    rows, shard.places(rows), counts.tolist(), ends, strict=True
+                ):
+                    photo = IndexedPhoto(image, list(islice(tags, count)), *place)  # type: ignore[arg-type]
+                    if boxes and shard.entry.regions is not None:
+                        code, size = shard.regions["code"][row], tuple(shard.regions["dimensions"][row].tolist())
+                        found = model.pipeline.boxes(code, concepts[entries[end - count : end]].tolist(), size)
+                        photo = replace(photo, boxes=found, size=size)
+                    yield photo
         except DamagedFileError:
             # Rows have been handed out already, so starting again is the caller's decision.
             if self._reload():
@@ -243,16 +264,16 @@ class Index:
         return True
 
 
-def _tags(names: np.ndarray, thresholds: np.ndarray | None, top: int, shard: Shard) -> Iterator[list[Tag]]:
-    """Each live row's ``top`` tags or, given thresholds, those that reach them."""
-    concepts, scores = shard.columns["concept"], shard.columns["score"]
-    words, values = names[concepts].tolist(), scores.tolist()
-    sure = None if thresholds is None else (scores >= thresholds[concepts]).tolist()
-    for span in map(shard.stored, shard.live_images.tolist()):
-        entries = range(span.start, span.stop)
-        yield [
-            Tag(words[at], values[at]) for at in (entries[:top] if sure is None else entries) if not sure or sure[at]
-        ]
+def _chosen(shard: Shard, choice: "TagChoice") -> tuple[np.ndarray, np.ndarray]:
+    """The live rows' tags as entries of the shard's scores, row after row, and each row's number of them."""
+    rows, concepts, scores = shard.live_images, shard.columns["concept"], shard.columns["score"]
+    if choice.confident:
+        owners = np.repeat(np.arange(shard.entry.images), shard.columns["score_count"])
+        entries = np.flatnonzero(choice.kept(concepts, scores) & np.isin(owners, rows))
+        return entries, np.bincount(owners[entries], minlength=shard.entry.images)[rows]
+    best = shard.best_entries(rows, choice.width)
+    kept = choice.kept(concepts[best], scores[best])
+    return best[kept], kept.sum(1)
 
 
 def _listed(words: Words) -> list[str]:

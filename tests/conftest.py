@@ -119,7 +119,7 @@ def index(model, photos, tmp_path):
 def decoded(monkeypatch):
     """Gets the bytes of each file that is decoded from now on, here or in a child process."""
     files, decode, isolated = [], batches.decode, batches.Children.decode
-    monkeypatch.setattr(batches, "decode", lambda data, side: files.append(data) or decode(data, side))
+    monkeypatch.setattr(batches, "decode", lambda *job: files.append(job[0]) or decode(*job))
     monkeypatch.setattr(batches.Children, "decode", lambda self, *job: files.append(job[0]) or isolated(self, *job))
     return files
 

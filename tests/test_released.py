@@ -39,8 +39,9 @@ def assert_holds(found, expected, error, where=""):
         assert found == (pytest.approx(expected, abs=error) if isinstance(expected, float) else expected), where
 
 
-def test_the_current_formats_have_stored_files():
-    for version in (file.FORMAT_VERSION, manifest.FORMAT_VERSION):
+def test_every_earlier_format_has_stored_files():
+    """The newest format gets its own when it is released, and may change until then."""
+    for version in range(1, max(file.FORMAT_VERSION, manifest.FORMAT_VERSION)):
         assert (RELEASED / f"format-{version}/expected.json").exists()
 
 

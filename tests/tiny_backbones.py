@@ -9,22 +9,23 @@ from tokenizers import Tokenizer, models
 
 SIDE = 32
 _LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-_VISION = _LAYERS | {"image_size": SIDE, "patch_size": 8}
+VISION = _LAYERS | {"image_size": SIDE, "patch_size": 8}
 _TEXT = _LAYERS | {"vocab_size": 128, "max_position_embeddings": 32, "pad_token_id": 0, "bos_token_id": 1}
 
 
-def write_siglip(folder, seed=0):
-    config = transformers.SiglipConfig(text_config=_TEXT | {"eos_token_id": 2}, vision_config=_VISION)
+def write_siglip(folder, seed=0, layers=1):
+    depth = {"num_hidden_layers": layers}
+    config = transformers.SiglipConfig(text_config=_TEXT | {"eos_token_id": 2} | depth, vision_config=VISION | depth)
     return _write(folder, config, seed)
 
 
 def write_clip(folder):
     text = _TEXT | {"eos_token_id": 0}
-    return _write(folder, transformers.CLIPConfig(text_config=text, vision_config=_VISION, projection_dim=24))
+    return _write(folder, transformers.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=24))
 
 
 def write_dinov2(folder):
-    return _write(folder, transformers.Dinov2Config(**_VISION))
+    return _write(folder, transformers.Dinov2Config(**VISION))
 
 
 def write_resnet(folder):

@@ -82,7 +82,7 @@ def write_models(scenes):
         # Few axes keep the files small.
         with (
             mock.patch("gpu_hcp.methods.feng_bhanu.features.classic.AXES", 2),
-            mock.patch("gpu_hcp.methods.embedding.backbone.AXES", 8),
+            mock.patch("gpu_hcp.methods.embedding.pooled.AXES", 8),
         ):
             model = gpu_hcp.train(scenes / "train.json", method=method, features=features, refine=refine, device="cpu")
         if features == "hf:backbone":

@@ -1,8 +1,15 @@
 """Turns ``--device`` into the one name that is passed down: ``cpu`` or ``cuda:N``."""
 
+import ctypes
+import os
 import re
+import sys
+from functools import cache
 
 from gpu_hcp.core.errors import DeviceError, UsageError
+
+_ROCM_DEVICE = "/dev/kfd"
+"""torch's builds for AMD's cards call them cuda too."""
 
 
 def resolve_device(name: str) -> str:
@@ -12,6 +19,8 @@ def resolve_device(name: str) -> str:
     match = re.fullmatch(r"auto|cuda(?::([0-9]+))?", name)
     if not match:
         raise UsageError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
+    if name == "auto" and "torch" not in sys.modules and not has_driver() and not os.path.exists(_ROCM_DEVICE):
+        return "cpu"
 
     import torch
 
@@ -25,3 +34,13 @@ def resolve_device(name: str) -> str:
             "Check the driver with nvidia-smi, or use --device cpu"
         )
     return f"cuda:{number}"
+
+
+@cache
+def has_driver() -> bool:
+    """Spares a machine with no GPU the seconds that torch takes to say so."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True

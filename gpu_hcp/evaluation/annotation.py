@@ -48,3 +48,13 @@ def judge_tags(
     overall = {"images": len(truth), "top": top} | metrics.annotation_metrics(scores, truth, top, words)
     by_concept.sort(key=lambda row: (-row["images"], row["concept"]))
     return overall | {"unknown_concepts": len(concepts) - len(predictions.concepts)}, by_concept, mistakes
+
+
+def judge_confident(predictions: Predictions, thresholds: np.ndarray) -> Record:
+    """Over all pairs of a photo and a concept. A true concept that the model lacks is a miss."""
+    _, scores, truth = predictions.aligned()
+    sure = scores[:, : len(thresholds)] >= thresholds
+    hits = int((sure & truth[:, : len(thresholds)]).sum())
+    precision, recall = hits / max(int(sure.sum()), 1), hits / max(int(truth.sum()), 1)
+    f1 = float(metrics.f_measure(precision, recall, beta=1))
+    return {"confident_precision": precision, "confident_recall": recall, "confident_f1": f1}

@@ -3,13 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.evaluation.annotation import judge_tags
+from gpu_hcp.evaluation.annotation import judge_confident, judge_tags
 from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, judge_search
 from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.labels import Skipped, read_labels
 from gpu_hcp.io.labels.arff import is_arff
+from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
+from gpu_hcp.io.labels.vocabulary import Vocabulary, with_parents
 from gpu_hcp.model.model import Model, check_choice, check_top
 from gpu_hcp.search.distances import METRICS, check_embeddings
 
@@ -27,13 +31,14 @@ class Evaluation:
 
 
 def evaluate(
-    labels: StrPath,
+    labels: LabelSource,
     model: Model | None = None,
     *,
     scores: StrPath | None = None,
     images: StrPath | None = None,
     task: str = "annotation",
     top: int = 5,
+    confident: bool = False,
     refine: str | None = None,
     metric: str = "emd",
     relevance: str = "auto",
@@ -52,15 +57,19 @@ def evaluate(
         raise UsageError("give --model. Without one, only the tags in --scores can be measured, as they are")
     if scores is not None and (refine not in (None, "none", "walk") or metric not in ("emd", "sinkhorn")):
         raise UsageError("--scores takes --refine none or walk, and --metric emd or sinkhorn")
+    if confident and (task == "retrieval" or scores is not None):
+        raise UsageError("--confident measures a model's own tags at its thresholds. Leave out --scores and --task")
     if model is not None:
         check_embeddings(metric, model.embedding_space)
 
     facts: dict[str, Any] = {}
-    if model is not None and scores is None and is_arff(labels):
+    if model is not None and scores is None and is_path(labels) and is_arff(labels):
         predictions = from_arff(labels, model, refine, strict)
     else:
         photos = scores is None or images is not None
         read = read_labels(labels, images, strict=strict, photos=photos, unlisted=unlisted, split="val", limited=False)
+        if model is not None and "label_kinds" in model.tree:  # As its training labels were.
+            read = with_parents(read, Vocabulary.from_state(model.tree["label_kinds"]))
         if read.unlisted == "unknown":
             facts = {"left_out": read.left_out, "precision_is_lower_bound": True}
         if scores is not None:
@@ -75,10 +84,15 @@ def evaluate(
         figures = judge_search(predictions, model.ground_distance, metric, relevance, model.device_name)
         return Evaluation(figures | facts, predictions.skipped)
     if not {tag for tags in predictions.tags for tag in tags} & set(predictions.concepts):
-        raise InputError(f"no concept in {labels} is one that is predicted. Give labels with the same concepts")
+        raise InputError(
+            f"no concept in {name_of(labels)} is one that is predicted. Give labels with the same concepts"
+        )
     trained = None
     if model is not None:
         # A word that training never saw is no failure of a method that needs examples.
-        trained = (model.context.frequency > 0) | (model.tree["method"] in ("zero-shot", "linear"))
+        by_name = model.tree["method"] in ("zero-shot", "linear")
+        trained = np.ones(len(model.concepts), bool) if by_name else model.context.frequency > 0
     figures, by_concept, mistakes = judge_tags(predictions, top, trained)
+    if confident and model is not None:
+        figures |= judge_confident(predictions, model.thresholds)
     return Evaluation(figures | facts, predictions.skipped, by_concept, mistakes)

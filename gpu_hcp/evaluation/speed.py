@@ -20,8 +20,6 @@ def measure_speed(
     model: Model, images: Images, limit: int | None, started: float, **computing: Any
 ) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """The figures, and the photos that failed. ``started`` is the ``perf_counter`` before the model was loaded."""
-    import torch
-
     sources = islice(Finder(images), limit)
     first = list(islice(sources, STAGED_PHOTOS))
     pipeline, on_cpu = model.pipeline, model.device == "cpu"
@@ -45,7 +43,7 @@ def measure_speed(
         staged = sum(len(batch.scores) for batch in model.score_batches(first, **quiet))
     stages, pipeline.stage_seconds = pipeline.stage_seconds or {}, None
 
-    network = getattr(pipeline.extractor, "network", None)
+    runtime = getattr(pipeline.extractor, "runtime", None)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "images": count,
@@ -55,9 +53,10 @@ def measure_speed(
         "startup_seconds": startup,
         "stage_seconds": {name: value * count / max(staged, 1) for name, value in stages.items()},
         "peak_memory_bytes": peak,
-        "peak_device_memory_bytes": None if on_cpu else torch.cuda.max_memory_allocated(model.device),
+        "peak_device_memory_bytes": None if on_cpu else sys.modules["torch"].cuda.max_memory_allocated(model.device),
         "device": model.device,
         "threads": thread_count(),
-        "dtype": str(network.dtype if network else torch.float32).removeprefix("torch."),
+        "runtime": runtime and runtime.name,
+        "dtype": runtime.dtype if runtime else "float32",
         "megapixels": pixels / count / 1e6,
     }, failures

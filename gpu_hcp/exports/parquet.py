@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 ROWS_A_GROUP = 65_536
 _NUMBERS = {
-    "rank": pa.int32(),
+    **dict.fromkeys(("rank", "width", "height", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
     **dict.fromkeys(("images", "predicted"), pa.int64()),
     **dict.fromkeys(("score", "distance", "precision", "recall", "average_precision"), pa.float64()),
 }

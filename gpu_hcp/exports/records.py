@@ -14,6 +14,8 @@ from gpu_hcp.io.files import StrPath, replacing
 Record = dict[str, Any]
 
 PATH_COLUMNS = ("image", "query", "root", "path")
+BOX_COLUMNS = ("box_x", "box_y", "box_width", "box_height")
+"""A tag's box in a table, where they come last."""
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 _CSV_ROWS_AT_ONCE = 1024
 
@@ -51,7 +53,8 @@ def _rows(records: Iterable[Record], columns: Sequence[str]) -> Iterator[list[An
             continue
         before, after = row[:start], row[start + 3 :]
         for rank, tag in enumerate(record["tags"], start=1):
-            yield [*before, rank, tag["concept"], tag["score"], *after]
+            rest = [*after[: -len(BOX_COLUMNS)], *tag["box"]] if "box" in tag else after
+            yield [*before, rank, tag["concept"], tag["score"], *rest]
 
 
 def _write_csv(stream: BinaryIO, rows: Iterator[list[Any]], columns: Sequence[str], paths: Sequence[str]) -> None:

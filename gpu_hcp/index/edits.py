@@ -1,4 +1,4 @@
-"""Changes to an index that read no photo. Whoever calls them holds the lock."""
+"""Changes to an index other than an update. Whoever calls them holds the lock."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index import writer
 from gpu_hcp.index.folder import store
 from gpu_hcp.index.known import UNKNOWN, KnownRows
-from gpu_hcp.index.manifest import Manifest, write_manifest
+from gpu_hcp.index.manifest import Manifest, ShardEntry, write_manifest
+from gpu_hcp.index.rereading import reread
 from gpu_hcp.index.shard import NO_FILE, Row, Shard, contents_of, read_embeddings, sparse_scores
 from gpu_hcp.io import storage
 from gpu_hcp.io.files import StrPath
@@ -61,31 +62,36 @@ def add_named(folder: Path, manifest: Manifest, names: Sequence[str], scores: np
 
 
 def rescore(folder: Path, manifest: Manifest, old: Model, new: Model, progress: bool) -> None:
-    """Writes every shard anew, and then one manifest. The files of embeddings stay as they are."""
-    if old.embedding_space is None or new.embedding_space != old.embedding_space:
-        have, need = (model.embedding_space or f"no embedding ({model.tree['method']})" for model in (old, new))
+    """Writes every shard anew, and then one manifest. The files of embeddings and regions stay as they are."""
+    if named := sum(_named_rows(folder, entry) for entry in manifest.shards):
         raise UsageError(
-            f"cannot rescore {folder}: it holds {have}, and the model takes {need}. "
+            f"cannot rescore {folder}: {named} rows came from add_signatures, and have no embedding and no photo. "
             "Index the photos again, into a new folder"
         )
-    if named := sum(entry.live_images for entry in manifest.shards if entry.embeddings is None):
-        raise UsageError(
-            f"cannot rescore {folder}: {named} rows came from add_signatures and have no embedding. "
-            "Index the photos again, into a new folder"
-        )
+    if old.embedding_space is None or new.embedding_space != old.embedding_space or new.has_cells > old.has_cells:
+        return reread(folder, manifest, new, progress)
     shards, step = [], max(1, _SCORES_AT_ONCE // len(new.concepts))
     with progress_bar("rescoring", sum(entry.images for entry in manifest.shards), progress) as bar:
         for entry in manifest.shards:
             if entry.embeddings is not None:
-                embeddings = read_embeddings(folder, entry)
-                blocks = (embeddings[start : start + step] for start in range(0, len(embeddings), step))
-                parts = [sparse_scores(new.score_embeddings(block), new.thresholds) for block in blocks]
+                shard, embeddings = Shard(folder, entry), read_embeddings(folder, entry)
+                codes, parts = shard.regions["code"] if new.has_cells else None, []
+                for rows in (slice(start, start + step) for start in range(0, len(embeddings), step)):
+                    scored = new.score_embeddings(embeddings[rows], codes=None if codes is None else codes[rows])
+                    parts.append(sparse_scores(scored, new.thresholds))
+                    bar.update(len(scored.scores))
                 columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-                content = storage.encode(Shard(folder, entry).columns | columns)
-                entry = replace(entry, file=store(folder, "shard", content))
+                file = store(folder, "shard", storage.encode(shard.columns | columns))
+                entry = replace(entry, file=file, regions=entry.regions if new.has_cells else None)
             shards.append(entry)
-            bar.update(entry.images)
     write_manifest(folder, Manifest(manifest.generation + 1, store(folder, "model", new.to_bytes()), tuple(shards)))
+
+
+def _named_rows(folder: Path, entry: ShardEntry) -> int:
+    if None not in entry.roots:
+        return 0
+    shard = Shard(folder, entry)
+    return shard.roots(shard.live_images).count(None)
 
 
 def _checked_names(names: Sequence[str], count: int) -> list[bytes]:

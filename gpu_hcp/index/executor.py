@@ -69,7 +69,8 @@ def rows_of(
             in_flight.append(task)
             yield replace(task.source, isolated=True) if number < suspects or task.retried else task.source
 
-    with closing(model.score_batches(sources(), batch_size=batch_size, workers=workers, hashes=True)) as batches:
+    batches = model.score_batches(sources(), batch_size=batch_size, workers=workers, hashes=True, codes=True)
+    with closing(batches):
         for batch in batches:
             hashes = [photo.content_hash for photo in batch.photos if photo.error is None]
             contents = contents_of(batch, hashes, model.thresholds)

@@ -19,7 +19,7 @@ from gpu_hcp_kernels.threads import thread_count
 LOCK_NAME = "lock"
 SCORING_MARK = "scoring"
 _OWN_FILE = re.compile(
-    r"(model|shard|embeddings)-[0-9a-f]{32}\.h5|work-[0-9a-f]{32}\.(json|begun)|\.[0-9a-f]{32}"
+    r"(model|shard|embeddings|regions)-[0-9a-f]{32}\.h5|work-[0-9a-f]{32}\.(json|begun)|\.[0-9a-f]{32}"
     + re.escape(TEMPORARY_SUFFIX)
 )
 _held_locks: set[int] = set()
@@ -88,7 +88,7 @@ def marked_as_scoring(folder: Path) -> Iterator[bool]:
     """Yields whether the last run died while it read photos, perhaps of one of them. Needs the lock."""
     mark = folder / SCORING_MARK
     died = mark.exists()
-    with _writing(folder):
+    with writing(folder):
         mark.touch()
     try:
         yield died
@@ -100,11 +100,11 @@ def marked_as_scoring(folder: Path) -> Iterator[bool]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Admits one writer. The system releases the lock when its holder dies, so none is ever stale."""
-    with _writing(folder):
+    with writing(folder):
         descriptor = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o666)
     _held_locks.add(descriptor)
     try:
-        with _writing(folder):
+        with writing(folder):
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -128,7 +128,7 @@ os.register_at_fork(after_in_child=_close_inherited_locks)
 
 def sweep(folder: Path, keep: list[StoredFile]) -> None:
     """Deletes replaced shards and what killed writers left, and nothing else. Needs the lock."""
-    with _writing(folder):
+    with writing(folder):
         sync_folder(folder)  # Or a power cut could bring back a manifest that needs these files.
         for name in set(os.listdir(folder)) - {file.name for file in keep}:
             if _OWN_FILE.fullmatch(name):
@@ -141,7 +141,7 @@ def is_index(folder: Path) -> bool:
 
 def create_folder(folder: Path, model: bytes) -> Manifest:
     """Makes an index with no rows, in a new or empty folder."""
-    with _writing(folder):
+    with writing(folder):
         check_vacant(folder)
         existed = folder.exists()
         folder.mkdir(exist_ok=True)
@@ -193,7 +193,7 @@ def check_vacant(folder: Path) -> None:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

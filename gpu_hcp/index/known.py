@@ -90,14 +90,14 @@ class KnownRows:
 
     def _sound(self, folder: Path, entries: Sequence[ShardEntry]) -> Iterator[Shard]:
         lost = {}
-        for problem in problems_with(folder, [entry.embeddings for entry in entries if entry.embeddings]):
+        for problem in problems_with(folder, [file for entry in entries for file in entry.files[1:]]):
             if not isinstance(problem, DamagedFileError):
                 raise problem
             lost[problem.file] = problem
         for entry in entries:
             try:
-                if entry.embeddings in lost:
-                    raise lost[entry.embeddings]
+                for file in filter(lost.__contains__, entry.files):
+                    raise lost[file]
                 yield Shard(folder, entry)
             except DamagedFileError as error:
                 self.damaged.append((entry, error))

@@ -11,7 +11,7 @@ from gpu_hcp.core.errors import StorageError
 from gpu_hcp.io.files import replacing
 
 FORMAT = "gpu-hcp-index"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 
 
@@ -37,6 +37,8 @@ class ShardEntry:
     dead: tuple[int, ...] = ()
     embeddings: StoredFile | None = None
     """One for each scored row. They have a file of their own, which most readers never open."""
+    regions: StoredFile | None = None
+    """Likewise, the codes of their cells, and the photos' sizes."""
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "ShardEntry":
@@ -48,14 +50,15 @@ class ShardEntry:
             tuple(fields["roots"]),
             tuple(fields["dead"]),
             embeddings,
+            _file(fields["regions"]) if fields.get("regions") else None,
         )
 
     def fields(self) -> dict[str, Any]:
-        return vars(self) | {"file": vars(self.file), "embeddings": self.embeddings and vars(self.embeddings)}
+        return vars(self) | {name: vars(file) for name, file in vars(self).items() if isinstance(file, StoredFile)}
 
     @property
     def files(self) -> list[StoredFile]:
-        return [self.file] if self.embeddings is None else [self.file, self.embeddings]
+        return [file for file in (self.file, self.embeddings, self.regions) if file is not None]
 
     @property
     def rows(self) -> int:
@@ -74,6 +77,8 @@ class Manifest:
     generation: int
     model: StoredFile
     shards: tuple[ShardEntry, ...] = ()
+    format_version: int = FORMAT_VERSION
+    """As it was read. The current one is always written."""
 
     @property
     def files(self) -> list[StoredFile]:
@@ -116,7 +121,8 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if fields.pop("checksum", None) != _checksum(fields):
         raise damaged
-    return Manifest(fields["generation"], _file(fields["model"]), tuple(map(ShardEntry.from_fields, fields["shards"])))
+    shards = tuple(map(ShardEntry.from_fields, fields["shards"]))
+    return Manifest(fields["generation"], _file(fields["model"]), shards, fields["format_version"])
 
 
 def _file(fields: dict[str, Any]) -> StoredFile:

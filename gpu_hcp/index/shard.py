@@ -37,6 +37,9 @@ class Content(NamedTuple):
     concepts: np.ndarray
     scores: np.ndarray
     embedding: np.ndarray | None = None
+    code: np.ndarray | None = None
+    size: Sequence[int] = (0, 0)
+    """Width and height, which are kept with a code."""
 
 
 class Row(NamedTuple):
@@ -82,15 +85,17 @@ def sparse_scores(batch: ScoredBatch, thresholds: np.ndarray) -> Tree:
 def contents_of(batch: ScoredBatch, hashes: Sequence[bytes], thresholds: np.ndarray) -> Iterator[Content]:
     sparse = sparse_scores(batch, thresholds)
     ends = sparse["score_count"].cumsum().tolist()
+    sizes = [photo.size for photo in batch.photos if photo.error is None]
     for row, (start, end) in enumerate(pairwise([0, *ends])):
         embedding = None if batch.embeddings is None else batch.embeddings[row]
-        yield Content(hashes[row], sparse["concept"][start:end], sparse["score"][start:end], embedding)
+        regions = () if batch.codes is None else (batch.codes[row], sizes[row])
+        yield Content(hashes[row], sparse["concept"][start:end], sparse["score"][start:end], embedding, *regions)
 
 
 def write_shard(folder: Path, rows: Sequence[Row]) -> ShardEntry:
     """Needs no lock: the shard has no effect until a manifest holds the entry that is returned.
 
-    Either all its photos have an embedding, or none has.
+    Either all its photos have an embedding, or none has; and likewise a code.
     """
     rows = sorted(rows, key=lambda row: isinstance(row.outcome, str))
     contents = [row.outcome for row in rows if isinstance(row.outcome, Content)]
@@ -113,7 +118,14 @@ def write_shard(folder: Path, rows: Sequence[Row]) -> ShardEntry:
     if not contents or contents[0].embedding is None:
         return entry
     embeddings = np.array([content.embedding for content in contents], np.float16)
-    return replace(entry, embeddings=store(folder, "embeddings", storage.encode({"embedding": embeddings})))
+    entry = replace(entry, embeddings=store(folder, "embeddings", storage.encode({"embedding": embeddings})))
+    if contents[0].code is None:
+        return entry
+    regions = {
+        "code": np.array([content.code for content in contents]),
+        "dimensions": np.array([content.size for content in contents], np.uint32),
+    }
+    return replace(entry, regions=store(folder, "regions", storage.encode(regions)))
 
 
 def read_embeddings(folder: Path, entry: ShardEntry, checked: bool = True) -> np.ndarray:
@@ -135,6 +147,12 @@ class Shard:
     @cached_property
     def _embeddings(self) -> np.ndarray:
         return read_embeddings(self.folder, self.entry)
+
+    @cached_property
+    def regions(self) -> Tree:
+        """``code`` uint8 [images, bytes] and ``dimensions`` uint32 [images, 2]."""
+        assert self.entry.regions is not None
+        return storage.decode(fetch(self.folder, self.entry.regions))
 
     @cached_property
     def _path_starts(self) -> np.ndarray:
@@ -170,18 +188,28 @@ class Shard:
         span = self.stored(row)
         concepts, scores = self.columns["concept"][span].copy(), self.columns["score"][span].copy()
         embedding = None if self.entry.embeddings is None else self._embeddings[row].copy()
-        return Content(self.content_hash(row), concepts, scores, embedding)
+        regions = [self.regions[name][row].copy() for name in ("code", "dimensions")] if self.entry.regions else []
+        return Content(self.content_hash(row), concepts, scores, embedding, *regions)
 
     def live_rows(self) -> Iterator[Row]:
-        rows, images = self.live, self.entry.images
+        return self._rows(self.live)
+
+    def failed_rows(self) -> Iterator[Row]:
+        return self._rows(self.live[self.live >= self.entry.images])
+
+    def _rows(self, rows: np.ndarray) -> Iterator[Row]:
+        images = self.entry.images
         stamps = map(Stamp, self.columns["size"][rows].tolist(), self.columns["mtime_ns"][rows].tolist())
         outcomes = (self.content(r) if r < images else self.columns["reasons"][r - images] for r in rows.tolist())
         return map(Row, self.roots(rows), map(os.fsencode, self.paths(rows)), stamps, outcomes)
 
     def best(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Concepts and scores, each [rows, count]. ``count`` is at most 16 and the model's concepts."""
-        places = self._starts[rows, None] + np.arange(count)
+        places = self.best_entries(rows, count)
         return self.columns["concept"][places], self.columns["score"][places]
+
+    def best_entries(self, rows: np.ndarray, count: int) -> np.ndarray:
+        return self._starts[rows, None] + np.arange(count)
 
     def stored(self, row: int) -> slice:
         """The row's part of the columns ``concept`` and ``score``."""

@@ -68,7 +68,7 @@ class Survey:
     def _sort(self, block: list[Source], retry_failed: bool) -> list[tuple]:
         prefix = self._known.real_prefix
         names = [prefix(source.root) + (source.path or "") for source in block]
-        stamps = list(map(_stamp, block, names))
+        stamps = list(map(stamp_of, block, names))
         size, mtime_ns = np.fromiter(chain.from_iterable(stamps), np.int64, 2 * len(block)).reshape(-1, 2).T
         old = self._known.look_up(names)
         numbers, failed = old["number"], old["failed"]
@@ -93,7 +93,7 @@ class Survey:
         return list(zip(sources, (stamps[row] for row in to_do), *facts, strict=True))
 
 
-def _stamp(source: Source, name: str) -> tuple[int, int]:
+def stamp_of(source: Source, name: str) -> tuple[int, int]:
     if source.picture is not None:
         raise InputError("an index holds files, not images in memory. Save the image and give its path")
     if "\0" in source.name:

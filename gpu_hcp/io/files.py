@@ -25,18 +25,20 @@ def check_writable(path: StrPath) -> None:
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """Yields a stream whose content replaces ``path``, durably, once the block ends without error."""
+def replacing(path: StrPath, durable: bool = True) -> Iterator[BinaryIO]:
+    """Yields a stream whose content replaces ``path`` once the block ends without error."""
     check_writable(path)
     target = Path(path)
     temporary = target.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
     try:
         with temporary.open("wb") as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
         os.replace(temporary, target)
-        sync_folder(target.parent)
+        if durable:
+            sync_folder(target.parent)
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
     finally:

@@ -2,44 +2,54 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, Self
 
-import torch
-from torch import Tensor
-
+from gpu_hcp.core.arrays import Array, library
 from gpu_hcp.io.storage import Tree
-from gpu_hcp.methods.regions.pictures import Pictures, Regions
 
-Sample = Callable[[int, int], Iterator[Pictures]]
+if TYPE_CHECKING:
+    from gpu_hcp.methods.regions.pictures import Pictures, Regions
+
+Sample = Callable[[int, int], Iterator["Pictures"]]
 """``sample(side, count)`` yields up to ``count`` training photos in batches, the same ones on every call."""
 
 
 @dataclass(frozen=True)
 class Features:
-    """The regions of some pictures. Each has the same number of slots, and slot 0 is the whole picture."""
+    """The regions of some pictures. Each has the same number of slots, and slot 0 is the whole picture.
 
-    values: Tensor
+    They are tensors, except that a backbone's are NumPy arrays while a CPU tags.
+    """
+
+    values: Array
     """float32 [n, slots, d]. Finite in unused slots too."""
-    used: Tensor
+    used: Array
     """bool [n, slots]."""
+    codes: Array | None = None
+    """uint8 [n, bytes]: a backbone's cells, as an index keeps them."""
+    cells: Array | None = None
+    """float32 [n, C, d]: the same in full, while the pictures are at hand."""
+    named: Array | None = None
+    """float32 [n, e, V]: the evidence for the concepts' names, which training works out once."""
 
     @classmethod
-    def of_whole(cls, values: Tensor) -> "Features":
-        """``values`` [n, d] as pictures with no other region."""
-        return cls(values[:, None], torch.ones_like(values[:, :1], dtype=torch.bool))
+    def of_whole(cls, values: Array, codes: Array | None = None, cells: Array | None = None) -> "Features":
+        """``values`` [n, d] as pictures with no other slot."""
+        return cls(values[:, None], library(values).ones_like(values[:, :1], dtype=bool), codes, cells)
 
     @classmethod
     def joined(cls, parts: Sequence["Features"]) -> "Features":
-        return cls(torch.cat([part.values for part in parts]), torch.cat([part.used for part in parts]))
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(None if each[0] is None else library(each[0]).concatenate(each) for each in columns))
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, pictures: Tensor | slice) -> "Features":
-        return Features(self.values[pictures], self.used[pictures])
+    def __getitem__(self, pictures: Array | slice) -> "Features":
+        return Features(*(None if part is None else part[pictures] for part in vars(self).values()))
 
     @property
-    def whole(self) -> Tensor:
+    def whole(self) -> Array:
         return self.values[:, 0]
 
 
@@ -51,28 +61,9 @@ class Extractor(Protocol):
         """Photos are squashed to this many pixels a side."""
 
     @classmethod
-    def fit(cls, name: str, sample: Sample, regional: bool, device: str, seed: int) -> Self:
-        """``name`` is the value of ``--features``. Unless ``regional``, only slot 0 is wanted."""
-
-    @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self: ...
 
     def state(self) -> Tree: ...
 
-    def extract(self, pictures: Pictures, marked: Regions | None = None) -> tuple[Features, Tensor]:
+    def extract(self, pictures: "Pictures", marked: "Regions | None" = None) -> tuple[Features, Array]:
         """The pictures' features, and those [b, d] of the boxes that training labels have ``marked``."""
-
-
-@runtime_checkable
-class Embedder(Protocol):
-    """An extractor whose slot 0 is a pretrained embedding of length 1, which an index can keep."""
-
-    @property
-    def space(self) -> str:
-        """Names the weights. Embeddings compare only within one space."""
-
-    @property
-    def reads_text(self) -> bool: ...
-
-    def embed_text(self, texts: Sequence[str]) -> Tensor:
-        """float32 [n, d], of length 1. A UsageError if the backbone does not read text."""

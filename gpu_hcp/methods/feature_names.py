@@ -1,23 +1,12 @@
-"""The values of ``--features``. Nothing here loads torch until an extractor is asked for."""
-
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+"""The values of ``--features`` and ``--preset``."""
 
 from gpu_hcp.core.errors import UsageError
 
-if TYPE_CHECKING:
-    from gpu_hcp.methods.extractor import Extractor
-
 CLASSIC = ("gist", "phog", "phog360", "self-similarity", "sift")
-BACKBONES = ("siglip", "dinov2")
+BACKBONES = ("siglip2", "siglip", "dinov2")
+PRESETS = ("balanced", "fast")
 READY_MADE = "ready-made blobs"
 """The features of a model trained on an ARFF file, which has no extractor."""
-
-_EXTRACTORS = {
-    "classic": "feng_bhanu.features.classic:Classic",
-    "blobs": "tan_ngo.blobs:Blobs",
-    "backbone": "embedding.backbone:Backbone",
-}
 
 
 def family(features: str) -> str:
@@ -39,7 +28,3 @@ def classic_parts(features: str) -> list[str]:
             f"or a comma list of {','.join(CLASSIC)}"
         )
     return [name for name in CLASSIC if names & {name, "classic"}]
-
-
-def extractor_class(features: str) -> "type[Extractor]":
-    return resolve_name(f"gpu_hcp.methods.{_EXTRACTORS[family(features)]}")

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.methods.feature_names import family
+from gpu_hcp.methods.feature_names import PRESETS, family
 
 if TYPE_CHECKING:
     from gpu_hcp.methods.scorer import Scorer
@@ -19,8 +19,8 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "linear": Method("embedding.linear:Linear", "siglip", regional=False),
-    "zero-shot": Method("embedding.zero_shot:ZeroShot", "siglip", regional=False),
+    "linear": Method("embedding.linear:Linear", "siglip2", regional=False),
+    "zero-shot": Method("embedding.zero_shot:ZeroShot", "siglip2", regional=False),
     "exemplar-svm": Method("feng_bhanu.exemplar:ExemplarEnsembles", "classic", regional=True),
     "generative": Method("feng_bhanu.generative:Generative", "classic", regional=True),
     "apriori-conf": Method("tan_ngo.apriori:AprioriConfidence", "blobs", regional=True),
@@ -29,14 +29,20 @@ METHODS = {
 _PARTNERS = {"backbone": "linear", "classic": "exemplar-svm", "blobs": "apriori-conf"}
 
 
-def paired(method: str | None, features: str | None) -> tuple[str, str]:
+def paired(method: str | None, features: str | None, preset: str | None = None) -> tuple[str, str]:
     """Checks both names, and fills in one that is missing with the other's natural partner."""
+    if preset is not None:
+        if preset not in PRESETS:
+            raise UsageError(f"unknown preset {preset!r}: use {', '.join(PRESETS)}")
+        if features not in (None, "siglip2"):
+            raise UsageError(f"a preset names its own backbone. Give either --preset {preset} or --features {features}")
+        features = "siglip2"
     kind = "backbone" if features is None else family(features)
     method = _PARTNERS[kind] if method is None else method
     if method not in METHODS:
         raise UsageError(f"unknown method {method!r}: use {', '.join(METHODS)}")
     if method == "zero-shot" and kind != "backbone":
-        raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip, not {features}")
+        raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip2, not {features}")
     return method, features or METHODS[method].features
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, Self
 import torch
 from torch import Tensor
 
+from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.extractor import Extractor, Features
 
@@ -59,6 +60,9 @@ class Options(NamedTuple):
     seed: int = 0
     levels: bool = True
     """Apriori's level-sensitive matching."""
+    vocabulary: Vocabulary | None = None
+    """The concepts with their kinds and synonyms, for a scorer that reads names."""
+    progress: bool = False
 
 
 class Scorer(Protocol):

@@ -10,12 +10,13 @@ import torch
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.io.images import Batch, Photo, Source
+from gpu_hcp.io.images.pixels import BILINEAR
 from gpu_hcp.io.labels import LabelledImage, Labels, Skipped, upright_boxes
 from gpu_hcp.io.labels.arff import BlobTable
 from gpu_hcp.methods.extractor import Extractor, Features
 from gpu_hcp.methods.regions.pictures import Pictures, Regions
 from gpu_hcp.methods.scorer import Boxes, Examples
-from gpu_hcp.model.pipeline import photo_batches
+from gpu_hcp.model.pipeline import filter_of, photo_batches
 
 MAX_BOXES = 32
 """Of one photo's boxes, the largest are used."""
@@ -40,7 +41,7 @@ class PhotoReader:
         parts, boxes, skipped = [], [], []
         kept: list[int] = []
         rows = iter(range(len(self.labels.images)))
-        for batch in self._batches(self.labels.images, extractor.side, "features"):
+        for batch in self._batches(self.labels.images, extractor.side, "features", filter_of(extractor)):
             first, readable = len(kept), []
             for photo in batch.photos:
                 row = next(rows)
@@ -67,9 +68,11 @@ class PhotoReader:
             if len(batch.pixels):
                 yield Pictures.on(self.device, batch.pixels)
 
-    def _batches(self, images: Sequence[LabelledImage], side: int, label: str) -> Iterator[Batch]:
+    def _batches(
+        self, images: Sequence[LabelledImage], side: int, label: str, resample: int = BILINEAR
+    ) -> Iterator[Batch]:
         sources = (Source.of_file(image.path) for image in images)
-        batches = photo_batches(sources, side, self.device, self.batch_size, self.workers, hashes=False)
+        batches = photo_batches(sources, side, self.device, self.batch_size, self.workers, False, resample)
         failures: list[Photo] = []
         with closing(batches), progress_bar(label, len(images), self.progress and bool(images)) as bar:
             for batch in batches:

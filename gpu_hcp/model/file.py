@@ -8,7 +8,7 @@ from gpu_hcp.io import storage
 from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.storage import Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAGIC = b"gpu-hcp model\n"
 HEADER_BYTES = 512
 
@@ -20,8 +20,6 @@ def to_bytes(tree: Tree) -> bytes:
 
 def from_bytes(content: bytes, name: str) -> Tree:
     _check_magic(content, name)
-    if content[:HEADER_BYTES] == _header(memoryview(content)[HEADER_BYTES:]):
-        return storage.decode(content)
     try:
         version = int(json.loads(content[len(MAGIC) : HEADER_BYTES].rstrip(b"\0"))["format_version"])
     except (ValueError, KeyError, TypeError):
@@ -30,6 +28,8 @@ def from_bytes(content: bytes, name: str) -> Tree:
         raise StorageError(
             f"{name} is a model of format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade gpu-hcp"
         )
+    if content[:HEADER_BYTES] == _header(memoryview(content)[HEADER_BYTES:], version):
+        return storage.decode(content)
     raise StorageError(f"{name} is damaged: its checksum is wrong. Restore it from a copy, or train it again")
 
 
@@ -51,6 +51,6 @@ def _check_magic(content: bytes, name: str) -> None:
         raise StorageError(f"{name} is not a gpu-hcp model, or is damaged. Give a file made by gpu-hcp train")
 
 
-def _header(body: bytes | memoryview) -> bytes:
-    fields = {"format_version": FORMAT_VERSION, "sha256": hashlib.sha256(body).hexdigest()}
+def _header(body: bytes | memoryview, version: int = FORMAT_VERSION) -> bytes:
+    fields = {"format_version": version, "sha256": hashlib.sha256(body).hexdigest()}
     return (MAGIC + json.dumps(fields).encode() + b"\n").ljust(HEADER_BYTES, b"\0")

@@ -1,9 +1,11 @@
 """A model as its users see it: a feature extractor, a scorer and a context."""
 
 import hashlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,10 +22,12 @@ from gpu_hcp.methods.feature_names import READY_MADE
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag
 from gpu_hcp.model.scores import checked_scores
+from gpu_hcp.runtimes.spec import ModelSpec
 
 if TYPE_CHECKING:
     from gpu_hcp.methods.extractor import Extractor
     from gpu_hcp.methods.feng_bhanu.context import Context
+    from gpu_hcp.model.choice import TagChoice
     from gpu_hcp.model.pipeline import Pipeline
 
 Images = ImageInput | Iterable[ImageInput]
@@ -41,7 +45,7 @@ _FACTS = (
 
 
 class Model:
-    """Get one from ``gpu_hcp.train`` or ``Model.load``. Torch loads when the first photo is scored."""
+    """Get one from ``gpu_hcp.train`` or ``Model.load``. Its backbone loads with the first photo."""
 
     def __init__(
         self,
@@ -52,13 +56,13 @@ class Model:
     ) -> None:
         self.tree, self._content, self._extractor = tree, content, extractor
         self.device_name = device
-        """The device as it was asked for. Resolving it loads torch."""
+        """The device as it was asked for. Resolving it can load torch."""
         self.concepts: list[str] = list(tree["concepts"])
         self.thresholds: np.ndarray = tree["thresholds"]
         """float32 [V]: the score from which each concept is confident."""
         self.validation: dict[str, Any] = tree["validation"]
         self.embedding_space: str | None = tree["embedding_space"]
-        """The backbone and revision, if the scorer sees nothing but one embedding of each photo."""
+        """The backbone and revision, if the scorer sees nothing but its embeddings."""
         self.skipped: list[Skipped] = []
         """The labels and photos that training could not use. Not saved."""
 
@@ -86,31 +90,55 @@ class Model:
         """The SHA-256 of the model's file."""
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
+    def is_made_of(self, other: "Model") -> bool:
+        """Whether it is ``other``, as it is or with words added."""
+        return other.fingerprint in (self.fingerprint, self.tree.get("extends"))
+
     @cached_property
     def device(self) -> str:
         return resolve_device(self.device_name)
 
     @cached_property
+    def spec(self) -> ModelSpec | None:
+        """The backbone, if the scorer sees nothing but its embeddings."""
+        return ModelSpec.from_state(self.tree["extractor"]) if self.embedding_space else None
+
+    @property
+    def has_cells(self) -> bool:
+        return bool(self.spec and self.spec.grid)
+
+    @cached_property
     def context(self) -> "Context":
+        """Of the concepts that it was trained on, which come before any that were added by name."""
         from gpu_hcp.methods.feng_bhanu.context import Context
 
-        return Context.from_state(self.concepts, self.tree["context"])
+        if (stored := self.tree.get("context")) is None:
+            return Context.of_unrelated(self.concepts)
+        return Context.from_state(self.concepts[: len(stored["frequency"])], stored)
 
     @cached_property
     def pipeline(self) -> "Pipeline":
         from gpu_hcp.model.pipeline import Pipeline
 
-        return Pipeline(self.tree, self.context, self.device, self._extractor)
+        return Pipeline(self.tree, self.context if "context" in self.tree else None, self.device, self._extractor)
 
-    @property
+    @cached_property
     def ground_distance(self) -> np.ndarray:
         """float32 [V, V]: a metric on the concepts, with mean 1."""
-        return self.context.ground_distance
+        if "context" in self.tree and "general" not in self.tree:
+            return self.context.ground_distance
+        from gpu_hcp.methods.embedding.lexicon import angles
+        from gpu_hcp.methods.feng_bhanu.context.distance import scaled_pairs, square
+
+        lexicon = self.tree["general" if "general" in self.tree else "scorer"]["lexicon"]
+        return square(scaled_pairs(angles(lexicon["texts"][lexicon["rows"]])), len(self.concepts))
 
     def info(self) -> dict[str, Any]:
         return {
             "format_version": self.tree.get("format_version", file.FORMAT_VERSION),
             **{name: self.tree[name] for name in _FACTS},
+            "preset": self.spec and self.spec.preset,
+            "regions": self.has_cells,
             "concepts": len(self.concepts),
             "calibrated": self.tree["calibrated"],
             "refinements": self.context.refinements,
@@ -134,15 +162,34 @@ class Model:
         top: int = 5,
         *,
         confident: bool = False,
+        boxes: bool = False,
         batch_size: int | None = None,
         workers: int | None = None,
         progress: bool = False,
-    ) -> Iterator[Annotation]:
+    ) -> Generator[Annotation, None, None]:
         """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
-        check_top(top)
+        choice = self.tag_choice(top, confident)
         self._check_sees_photos()
-        batches = self.score_batches(Finder(images), batch_size=batch_size, workers=workers, progress=progress)
-        return self._annotations(batches, top, confident)
+        if boxes:
+            self.check_finds_boxes()
+        batches = self.score_batches(
+            Finder(images), batch_size=batch_size, workers=workers, codes=boxes, progress=progress
+        )
+        return self._annotations(batches, choice, boxes)
+
+    def tag_choice(self, top: int, confident: bool) -> "TagChoice":
+        from gpu_hcp.model.choice import Repeats, TagChoice
+
+        check_top(top)
+        repeats = Repeats.from_state(self.tree["repeats"]) if "repeats" in self.tree else None
+        return TagChoice(top, confident, self.thresholds, repeats)
+
+    def check_finds_boxes(self) -> None:
+        if not self.has_cells:
+            raise UsageError(
+                f"this {self.tree['method']} model on {self.tree['features']} features has no regions, "
+                "so it cannot give boxes. Use a preset's model; gpu-hcp rescore gives one to an index"
+            )
 
     def scores(
         self,
@@ -176,7 +223,9 @@ class Model:
         with ``alpha`` (0 to below 1) as its strength if given. The columns come back in the order given.
         """
         checked, columns = checked_scores(scores, self.concepts, concepts)
-        return self.context.with_fixed_walk(alpha).walk(checked)[:, columns]
+        trained = len(self.context.concepts)
+        walked = self.context.with_fixed_walk(alpha).walk(checked[:, :trained])
+        return np.concatenate([walked, checked[:, trained:]], 1)[:, columns]
 
     def check_scores(self, scores: ArrayLike, concepts: Sequence[str] | None = None) -> np.ndarray:
         """float32 [n, V] in the model's order; a concept that ``concepts`` leaves out scores 0."""
@@ -190,11 +239,12 @@ class Model:
         batch_size: int | None = None,
         workers: int | None = None,
         hashes: bool = False,
+        codes: bool = False,
         progress: bool = False,
     ) -> Generator[ScoredBatch, None, None]:
         """Closing the generator stops the workers. ``refine`` overrides the model's refinement."""
         self._check_sees_photos()
-        batches = self.pipeline.run(sources, self._refinement(refine), batch_size, workers, hashes)
+        batches = self.pipeline.run(sources, self._refinement(refine), batch_size, workers, hashes, codes)
         total = None
         if progress and isinstance(sources, Finder | list):
             total = sources.count() if isinstance(sources, Finder) else len(sources)
@@ -203,20 +253,25 @@ class Model:
                 bar.update(len(batch.photos))
                 yield batch
 
-    def score_embeddings(self, embeddings: np.ndarray, refine: str | None = None) -> ScoredBatch:
-        """Scores [n, d] of this model's ``embedding_space``, or ready-made blobs. No backbone is loaded."""
-        return self.pipeline.score_whole(embeddings, self._refinement(refine))
+    def score_embeddings(
+        self, embeddings: np.ndarray, refine: str | None = None, codes: np.ndarray | None = None
+    ) -> ScoredBatch:
+        """Scores [n, d] of this model's ``embedding_space``, or ready-made blobs. No backbone is loaded.
+
+        A model that ``has_cells`` needs their ``codes`` too.
+        """
+        return self.pipeline.score_whole(embeddings, self._refinement(refine), codes)
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d] of length 1, in this model's ``embedding_space``."""
-        from gpu_hcp.methods.extractor import Embedder
+        from gpu_hcp.methods.embedding.backbone import Backbone
 
-        if self.embedding_space is None or not isinstance(extractor := self.pipeline.extractor, Embedder):
+        if self.embedding_space is None or not isinstance(extractor := self.pipeline.extractor, Backbone):
             raise UsageError(
                 f"a {self.tree['method']} model on {self.tree['features']} features cannot read text. "
-                "Use a linear or zero-shot model on siglip"
+                "Use a linear or zero-shot model on siglip2"
             )
-        return extractor.embed_text(texts).cpu().numpy()
+        return extractor.embed_text(texts)
 
     def _check_sees_photos(self) -> None:
         if self.tree["features"] == READY_MADE:
@@ -229,19 +284,26 @@ class Model:
         return self.tree["refine"] if refine is None else self.context.checked(refine)
 
     def _annotations(
-        self, batches: Generator[ScoredBatch, None, None], top: int, confident: bool
-    ) -> Iterator[Annotation]:
+        self, batches: Generator[ScoredBatch, None, None], choice: "TagChoice", boxes: bool
+    ) -> Generator[Annotation, None, None]:
         names = np.array(self.concepts, object)
         with closing(batches):
             for batch in batches:
-                ranking = batch.ranking if confident else batch.ranking[:, :top]
+                ranking = batch.ranking[:, : choice.width]
                 ranked = np.take_along_axis(batch.scores, ranking, 1)
-                kept = ranked >= (self.thresholds[ranking] if confident else 0)
+                kept = choice.kept(ranking, ranked)
                 tags = map(Tag, names[ranking[kept]], ranked[kept].tolist())
-                counts = iter(kept.sum(1).tolist())
+                counts = enumerate(kept.sum(1).tolist())
                 for photo in batch.photos:
-                    count = next(counts) if photo.error is None else 0
-                    yield Annotation(photo.source.name, [next(tags) for _ in range(count)], photo.error)
+                    if photo.error is not None:
+                        yield Annotation(photo.source.name, [], photo.error)
+                        continue
+                    row, count = next(counts)
+                    annotation = Annotation(photo.source.name, list(islice(tags, count)))
+                    if boxes and batch.codes is not None:
+                        found = self.pipeline.boxes(batch.codes[row], ranking[row, kept[row]].tolist(), photo.size)
+                        annotation = replace(annotation, boxes=found, size=photo.size)
+                    yield annotation
 
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> None:

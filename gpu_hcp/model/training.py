@@ -1,4 +1,4 @@
-"""``gpu_hcp.train``: from label files, or from words alone, to a model."""
+"""``gpu_hcp.train``: from labels, or from words alone, to a model."""
 
 from dataclasses import replace
 from numbers import Integral
@@ -10,33 +10,44 @@ from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.labels import (
     Labels,
+    Vocabulary,
+    Words,
+    as_vocabulary,
     check_box_frame,
     read_labels,
     read_tag_corpus,
     read_text_corpus,
-    read_vocabulary,
 )
 from gpu_hcp.io.labels.arff import is_arff, read_arff
-from gpu_hcp.io.labels.everyday import EVERYDAY
+from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.io.labels.records import tag_matrix
-from gpu_hcp.methods.feature_names import READY_MADE, extractor_class
+from gpu_hcp.io.labels.vocabulary import with_parents
+from gpu_hcp.io.storage import Tree
+from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.methods.feature_names import READY_MADE, family
 from gpu_hcp.methods.feng_bhanu.context import check_refinement
 from gpu_hcp.methods.method_names import METHODS, paired
+from gpu_hcp.model.extractors import fitted_extractor
 from gpu_hcp.model.model import Model
+from gpu_hcp.model.words import from_words, with_words
+from gpu_hcp.runtimes.spec import ModelSpec
 
 ZERO_SHOT_PHOTOS = 1000
 """Enough to calibrate a scorer that learns nothing from them."""
 
 
 def train(
-    labels: StrPath | None = None,
+    labels: LabelSource | None = None,
     *,
     images: StrPath | None = None,
     method: str | None = None,
     features: str | None = None,
+    preset: str | None = None,
     refine: str | None = None,
     levels: bool = True,
-    vocabulary: StrPath | None = None,
+    vocabulary: Words | None = None,
+    add: Words | None = None,
+    keep_general: bool = False,
     tag_corpus: StrPath | None = None,
     text_corpus: StrPath | None = None,
     unlisted: str | None = None,
@@ -49,10 +60,12 @@ def train(
     progress: bool = False,
 ) -> Model:
     """The arguments are the options of ``gpu-hcp train``. What could not be used is in ``model.skipped``."""
-    ready_made = labels is not None and is_arff(labels)
-    if ready_made and features not in (None, "blobs"):
-        raise UsageError(f"{labels} holds ready-made blobs and no photos. Leave out --features")
-    method, features = paired(method, "blobs" if ready_made else features)
+    ready_made = is_path(labels) and is_arff(labels)
+    if ready_made and (features not in (None, "blobs") or preset):
+        raise UsageError(f"{labels} holds ready-made blobs and no photos. Leave out --features and --preset")
+    method, features = paired(method, "blobs" if ready_made else features, preset)
+    if (keep_general or add is not None) and (METHODS[method].regional or family(features) != "backbone"):
+        raise UsageError("--keep-general and --add need a linear or zero-shot model on a backbone that reads text")
     check_box_frame(box_frame)
     if refine is not None:
         check_refinement(refine)
@@ -63,7 +76,7 @@ def train(
         raise UsageError("give LABELS to learn from, or --method zero-shot without --images to use words alone")
     if refine == "learned" and not needs_photos:
         raise UsageError("--refine learned needs labelled photos. Give LABELS and --images, or use walk")
-    if refine == "walk" and not (labels or tag_corpus or text_corpus):
+    if refine == "walk" and labels is None and not (tag_corpus or text_corpus):
         raise UsageError("--refine walk needs concepts that occur together. Give LABELS or --tag-corpus")
 
     # Every text file is read before the photos, so that a fault in one shows at once.
@@ -71,26 +84,41 @@ def train(
     if text_corpus is not None:
         for _ in read_text_corpus(text_corpus):
             pass
-    concepts = None if vocabulary is None or ready_made else read_vocabulary(vocabulary)
-    read = Labels([], list(EVERYDAY))
+    words = None if vocabulary is None or ready_made else as_vocabulary(vocabulary)
+    general = None if add is None else as_vocabulary(add)
+    if keep_general:
+        general = everyday().joined(general or Vocabulary())
+    spec = ModelSpec.named(features, preset) if family(features) == "backbone" else None
+    if spec and not spec.reads_text and (general or method == "zero-shot"):
+        raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip2, not {features}")
+    if labels is None and general:
+        words, general = (words or everyday()).joined(general), None
+    if spec and labels is None and tag_corpus is None and text_corpus is None:
+        return from_words(words or everyday(), features, spec, device, progress)
+
+    read = Labels([], [])
     if labels is not None and not ready_made:
-        read = read_labels(
-            labels, images, strict=strict, photos=needs_photos, unlisted=unlisted, limited=concepts is None
-        )
-        if concepts and not set(concepts) & set(read.concepts):
-            raise InputError(f"no concept of {vocabulary} occurs in {labels}. Check their spelling")
-    concepts = concepts or read.concepts
+        read = read_labels(labels, images, strict=strict, photos=needs_photos, unlisted=unlisted, limited=not words)
+        read = with_parents(read, words) if words else read
+        if words and not set(words.concepts) & set(read.concepts):
+            source = vocabulary if is_path(vocabulary) else "the vocabulary"
+            raise InputError(f"no concept of {source} occurs in {name_of(labels)}. Check their spelling")
+    words = words or (everyday() if labels is None else Vocabulary(read.concepts))
+    if general:
+        words.joined(general)  # Too many concepts are refused before any photo is read.
 
     from gpu_hcp.methods.scorer import Options
     from gpu_hcp.model.examples import PhotoReader, ready_made_examples
     from gpu_hcp.model.fitting import fit_tree
 
-    resolved, more_tags = resolve_device(device), None
-    facts = {"unlisted": read.unlisted, "left_out": read.left_out}
-    if labels is not None and ready_made:
+    resolved, more_tags, concepts = resolve_device(device), None, words.concepts
+    facts: Tree = {"unlisted": read.unlisted, "left_out": read.left_out}
+    if labels is not None and (words.kinds or words.synonyms):
+        facts["label_kinds"] = words.state()
+    if ready_made:
         table = read_arff(labels, vocabulary, strict=strict)
         examples, skipped, features = ready_made_examples(table, resolved), table.skipped, READY_MADE
-        facts["blob_names"] = table.blob_names
+        facts["blob_names"], words = table.blob_names, Vocabulary(table.concepts)
     else:
         if method == "zero-shot":
             read, more_tags = _split_off_tags(read, concepts, ZERO_SHOT_PHOTOS * needs_photos, int(seed))
@@ -98,9 +126,7 @@ def train(
                 more_tags, tag_lists = tag_matrix(tag_lists, concepts), None
         reader = PhotoReader(read, resolved, int(seed), strict, batch_size, workers, progress, box_frame)
         regional = METHODS[method].regional
-        extractor = extractor_class(features).fit(features, reader.sample, regional, resolved, int(seed))
-        if method == "zero-shot" and not getattr(extractor, "reads_text", False):
-            raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip, not {features}")
+        extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed))
         examples, unreadable = reader.examples(concepts, extractor, regional)
         skipped = read.skipped + unreadable
     tree = fit_tree(
@@ -108,7 +134,7 @@ def train(
         method,
         features,
         refine,
-        Options(int(seed), levels),
+        Options(int(seed), levels, words, progress),
         more_tags=more_tags,
         tag_corpus=tag_lists,
         text_corpus=None if text_corpus is None else read_text_corpus(text_corpus),
@@ -116,7 +142,7 @@ def train(
     )
     model = Model(tree | facts, device, extractor=examples.extractor)
     model.skipped = skipped
-    return model
+    return with_words(model, general, progress) if general else model
 
 
 def _split_off_tags(labels: Labels, concepts: list[str], photos: int, seed: int) -> tuple[Labels, np.ndarray]:

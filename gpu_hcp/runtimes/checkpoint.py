@@ -3,18 +3,23 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_hcp.core.errors import InputError
+import numpy as np
 
-BUILT_IN = {
-    "siglip": ("google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
-    "dinov2": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
-}
+from gpu_hcp.core.errors import GpuHcpError, InputError
+
+# The hub's client reads this as it is imported. It would tell the hub which programs are installed.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
 _OF_FOLDER = "sha256:"
+_UNUSED_WEIGHTS = ("pooler.", "mask_token", "num_batches_tracked")
+"""A classifier's checkpoint lacks them, and nothing here reads them."""
+_LEAST_TOKENS = 16
+"""Besides the special ones. With its files missing, transformers makes up a tokenizer that has next to none."""
 
 
 class Checkpoint(NamedTuple):
@@ -24,16 +29,13 @@ class Checkpoint(NamedTuple):
     revision: str
 
     @classmethod
-    def named(cls, features: str) -> "Checkpoint":
-        """``features`` is a built-in name or ``hf:NAME_OR_FOLDER``."""
-        if features in BUILT_IN:
-            return cls(*BUILT_IN[features])
-        name = os.path.expanduser(features.removeprefix("hf:"))
+    def named(cls, name: str) -> "Checkpoint":
+        name = os.path.expanduser(name)
         if os.path.isdir(name) or name.startswith((".", "/")):
             return cls(os.path.abspath(name), _checksum(name))
         from huggingface_hub import hf_hub_download
 
-        with _fetching(name):
+        with cls(name, "main").fetching():
             return cls(name, Path(hf_hub_download(name, "config.json")).parent.name)
 
     @property
@@ -45,64 +47,132 @@ class Checkpoint(NamedTuple):
         """The same for a copy of a folder."""
         return self.revision if self.is_folder else f"{self.name}@{self.revision}"
 
-    def settings(self, file: str) -> dict[str, Any]:
-        """One of its JSON files."""
+    @property
+    def text_space(self) -> str:
+        """A commit pins the tokenizer too, but a folder's checksum does not."""
+        if not self.is_folder:
+            return self.space
+        with self.fetching():
+            files = sorted(file for file in Path(self.name).iterdir() if file.suffix in (".json", ".model", ".txt"))
+            return f"{self.space}+{_digest(files)}"
+
+    def file(self, name: str) -> Path:
+        """Downloads it if need be."""
+        if self.is_folder:
+            return Path(self.name, name)
         from huggingface_hub import hf_hub_download
 
-        with _fetching(self.name):
-            if self.is_folder:
-                return json.loads(Path(self.name, file).read_bytes())
-            return json.loads(Path(hf_hub_download(self.name, file, revision=self.revision)).read_bytes())
+        return Path(hf_hub_download(self.name, name, revision=self.revision))
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """One of its JSON files."""
+        with self.fetching():
+            return json.loads(self.file(name).read_bytes())
+
+    def image_settings(self) -> dict[str, Any]:
+        """A processor that transformers 5 has saved holds them, and takes precedence."""
+        try:
+            return self.settings("processor_config.json")["image_processor"]
+        except (InputError, KeyError):
+            return self.settings("preprocessor_config.json")
+
+    def weight(self, name: str) -> np.ndarray:
+        with self._weights(name) as weights:
+            return weights.get_tensor(name).astype(np.float32, copy=False)
+
+    def rows(self, name: str, rows: Sequence[int]) -> np.ndarray:
+        with self._weights(name) as weights:
+            table = weights.get_slice(name)
+            return np.concatenate([table[row : row + 1] for row in rows], dtype=np.float32)
+
+    def check_unchanged(self) -> None:
+        if self.is_folder and _checksum(self.name) != self.revision:
+            raise InputError(
+                f"the weights in {self.name} are not those that this model was made with. "
+                "Restore them, or train the model again"
+            )
 
     def network(self) -> Any:
         """On the CPU, in float32. Pickled weights are refused, as they can run code."""
         import torch
         from transformers import AutoModel
 
-        if self.is_folder and _checksum(self.name) != self.revision:
-            raise InputError(
-                f"the weights in {self.name} are not those that this model was made with. "
-                "Restore them, or train the model again"
-            )
-        return self._load(AutoModel.from_pretrained, use_safetensors=True, dtype=torch.float32).eval()
+        self.check_unchanged()
+        options = {"use_safetensors": True, "dtype": torch.float32, "output_loading_info": True}
+        network, report = self._load(AutoModel.from_pretrained, **options)
+        # transformers fills what is missing with random values.
+        if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in _UNUSED_WEIGHTS)):
+            raise self._lacking(missing)
+        return network.eval()
 
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        return self._load(AutoTokenizer.from_pretrained)
+        def load(name: str, **options: Any) -> Any:
+            try:
+                tokenizer = AutoTokenizer.from_pretrained(name, **options)
+            except (OSError, ValueError, TypeError) as error:
+                raise ValueError(f"its tokenizer is missing or unreadable ({str(error)[:200]})") from error
+            if len(tokenizer) < len(tokenizer.all_special_ids) + _LEAST_TOKENS:
+                raise ValueError("its tokenizer's files are missing")
+            return tokenizer
+
+        return self._load(load)
+
+    @contextmanager
+    def fetching(self) -> Iterator[None]:
+        """Turns any failure inside the block into advice."""
+        try:
+            yield
+        except GpuHcpError:
+            raise
+        except Exception as error:  # The hub, its HTTP client and transformers share no base class.
+            cause = " ".join(str(error).split())[:300].rstrip(".")
+            advice = (
+                "Give a folder made by save_pretrained, with its processor's and its tokenizer's files"
+                if self.is_folder
+                else "Check the name, the network and the free space under HF_HOME, and run it again. To work "
+                f"offline, run `hf download {self.name} --revision {self.revision}` on a machine with a network, "
+                "and copy its Hugging Face cache (HF_HOME) over"
+            )
+            raise InputError(f"cannot load the backbone {self.name}: {cause}. {advice}") from error
+
+    @contextmanager
+    def _weights(self, name: str) -> Iterator[Any]:
+        """Opened anew each time, or all that has been read would count as the process's memory."""
+        from safetensors import safe_open
+
+        with self.fetching(), safe_open(self.file("model.safetensors"), "np") as weights:
+            if name not in weights.keys():  # noqa: SIM118
+                raise self._lacking([name])
+            yield weights
+
+    def _lacking(self, weights: Sequence[str]) -> InputError:
+        more = f" and {len(weights) - 1} more" if len(weights) > 1 else ""
+        return InputError(f"the backbone {self.name} lacks the weights {weights[0]}{more}. Give a complete checkpoint")
 
     def _load(self, load: Callable[..., Any], **options: Any) -> Any:
         options |= {"trust_remote_code": False, "revision": None if self.is_folder else self.revision}
-        with _fetching(self.name), _silenced():
+        with self.fetching(), _silenced():
             try:
                 return load(self.name, local_files_only=True, **options)
-            except (OSError, ValueError, TypeError):  # A missing tokenizer file raises any of these.
+            except (OSError, ValueError, TypeError):  # A file that is not downloaded yet raises any of these.
                 return load(self.name, **options)
 
 
 def _checksum(folder: str) -> str:
-    files, digest = sorted(Path(folder).glob("*.safetensors")), hashlib.sha256()
-    if not files:
+    if not (files := sorted(Path(folder).glob("*.safetensors"))):
         raise InputError(f"there is no .safetensors file in {folder}. Give a folder made by save_pretrained")
+    with Checkpoint(folder, _OF_FOLDER).fetching():
+        return _OF_FOLDER + _digest(files)
+
+
+def _digest(files: Sequence[Path]) -> str:
+    digest = hashlib.sha256()
     for file in files:
-        with _fetching(folder), file.open("rb") as stream:
+        with file.open("rb") as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return _OF_FOLDER + digest.hexdigest()
-
-
-@contextmanager
-def _fetching(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub, its HTTP client and transformers share no base class.
-        cause = " ".join(str(error).split())[:300].rstrip(".")
-        advice = (
-            "Give a folder made by save_pretrained, with its preprocessor_config.json"
-            if os.path.isdir(name)
-            else "Check the name and the network. To work offline, run once with a network, and copy the "
-            "Hugging Face cache (HF_HOME) over"
-        )
-        raise InputError(f"cannot load the backbone {name}: {cause}. {advice}") from error
+    return digest.hexdigest()
 
 
 @contextmanager

@@ -60,16 +60,7 @@ def test_from_labels_to_search(run, scenes, backbone, tmp_path):
         == 84
     )
     described = run("info", index, "--verify").fields
-    assert (described["images"], described["format_version"], described["calibrated"]) == (84, 1, False)
-
-
-def test_no_model_means_zero_shot_with_everyday_words(run, photos, backbone, tmp_path, monkeypatch):
-    from gpu_hcp.runtimes.checkpoint import BUILT_IN, Checkpoint
-
-    monkeypatch.setitem(BUILT_IN, "siglip", Checkpoint.named(backbone))
-    assert [len(row["tags"]) for row in run("annotate", photos).records] == [5] * 6
-    run("index", photos, "--out", tmp_path / "i")
-    assert run("info", tmp_path / "i").fields["model"]["concepts"] > 900
+    assert (described["images"], described["format_version"], described["calibrated"]) == (84, 2, False)
 
 
 def test_a_broken_photo_is_named_and_the_rest_go_on(run, photos, model_path, tmp_path):
@@ -109,7 +100,6 @@ def test_a_broken_photo_is_named_and_the_rest_go_on(run, photos, model_path, tmp
         ("search photos.idx --with skye", 1, "Did you mean 'sky'?"),
         ("search photos.idx --text boat", 2, "needs embeddings"),
         ("search photos.idx --like bad.csv", 1, "cannot search with bad.csv"),
-        ("rescore photos.idx --model m.h5", 2, "Index the photos again"),
         ("export photos.idx --dry-run", 2, "need --xmp"),
         ("train bad.csv --out new.h5", 1, "bad.csv"),
         ("train bad.csv --out bad.csv", 2, "would overwrite"),

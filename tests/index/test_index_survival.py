@@ -39,10 +39,10 @@ POISON = """
 import os, signal
 from gpu_hcp.io.images import decoder
 
-def crash_or_decode(data, side, decode=decoder._decode):
+def crash_or_decode(data, *how, decode=decoder._decode):
     if b"poison" in data:
         os.kill(os.getpid(), signal.SIGSEGV)
-    return decode(data, side)
+    return decode(data, *how)
 
 decoder._decode = crash_or_decode
 """
@@ -239,7 +239,7 @@ def test_a_damaged_model_can_be_replaced_as_advised(index, model_path, tmp_path)
     [
         ('"dead":[]', '"dead":[1]', "is damaged"),
         ("]}\n", "", "is damaged"),
-        ('"format_version":1', '"format_version":2', "newer format version 2.*Upgrade"),
+        ('"format_version":2', '"format_version":3', "newer format version 3.*Upgrade"),
         ("gpu-hcp-index", "web-app", "not an index"),
     ],
 )

@@ -15,7 +15,7 @@ from gpu_hcp.io.images import Finder, batches, isolation, read_batches
 HANG = """
 import time
 from gpu_hcp.io.images import decoder
-decoder._decode = lambda data, side, decode=decoder._decode: time.sleep(600) if b"hang" in data else decode(data, side)
+decoder._decode = lambda data, *how, decode=decoder._decode: time.sleep(600) if b"hang" in data else decode(data, *how)
 """
 
 
@@ -25,7 +25,7 @@ def test_a_photo_that_hangs_the_decoder_fails_alone(photos, tmp_path, monkeypatc
     released, decode = threading.Event(), batches.decode
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(
-        batches, "decode", lambda data, side: released.wait() if b"hang" in data else decode(data, side)
+        batches, "decode", lambda data, *how: released.wait() if b"hang" in data else decode(data, *how)
     )
     monkeypatch.setattr(batches, "_WAITS_UNTIL_STUCK", 1)
     monkeypatch.setattr(isolation, "TIME_LIMIT_SECONDS", 1.0)

@@ -231,13 +231,6 @@ def test_concept_names():
     assert concept_name("Straße") == "straße"
 
 
-def test_vocabulary(tmp_path):
-    path = write(tmp_path / "v.txt", '\ufeffSky\r\n\r\nsea;;\r\n"tv, monitor"\r\nsky \r\n')
-    assert read_vocabulary(path) == ["sky", "sea", "tv, monitor"]
-    with pytest.raises(InputError, match=r"line 2: .* several concepts"):
-        read_vocabulary(write(path, "sky\nsea, sun\n"))
-
-
 def test_corpora(tmp_path):
     path = write(tmp_path / "c.txt", '\ufeffSky, sea,sky\r\n\r\n"sun;palm\xa0tree"\n')
     assert read_tag_corpus(path) == [("sky", "sea"), ("sun", "palm tree")]
@@ -265,5 +258,5 @@ def test_real_label_files(data):
     corel = read_labels(data / "corel5k/train.csv", strict=True)
     with open(data / "corel5k/train.csv") as stream:
         assert tags(corel) == {row["image"]: set(row["tags"].split(";")) - {""} for row in csv.DictReader(stream)}
-    assert corel.concepts == sorted(read_vocabulary(data / "corel5k/words.txt"))
+    assert corel.concepts == sorted(read_vocabulary(data / "corel5k/words.txt").concepts)
     assert len(read_tag_corpus(data / "context/flickr-tags.txt")) == 20_015

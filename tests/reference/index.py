@@ -13,7 +13,7 @@ def read_rows(folder):
     checksum = manifest.pop("checksum")
     text = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
     assert hashlib.sha256(text.encode()).hexdigest() == checksum
-    assert (manifest["format"], manifest["format_version"]) == ("gpu-hcp-index", 1)
+    assert (manifest["format"], manifest["format_version"]) == ("gpu-hcp-index", 2)
     rows = []
     for entry in manifest["shards"]:
         file = folder / entry["file"]["name"]

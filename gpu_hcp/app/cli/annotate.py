@@ -12,6 +12,7 @@ EXAMPLES = """\
 examples:
   gpu-hcp annotate photos/ --out tags.html
   gpu-hcp annotate photos/ --vocabulary birds.txt --top 1
+  gpu-hcp annotate photos/ --add our-words.txt --preset fast --boxes
   gpu-hcp annotate a.jpg shard.tar --model scenes.h5 --confident --out tags.csv
   find photos -name '*.jpg' -mtime -1 | gpu-hcp annotate @-
 """
@@ -26,24 +27,28 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    options.check_out(args.out, [args.model, args.vocabulary, *args.images])
+    options.check_out(args.out, [args.model, args.vocabulary, args.add, *args.images])
     options.check_images(args.images)
     model = options.load_model(args, args.device)
     output.note(args, f"device: {model.device}")
     top, code = args.top or options.DEFAULT_TAGS, 0
 
+    annotations = model.annotate(
+        args.images, top, confident=args.confident, boxes=args.boxes, **options.computing(args)
+    )
+
     def records() -> Generator[Record, None, None]:
         nonlocal code
         annotation = None
-        for annotation in model.annotate(args.images, top, confident=args.confident, **options.computing(args)):
+        for annotation in annotations:
             if annotation.error is None:
-                yield output.tag_record(annotation.image, annotation.tags)
+                yield output.tag_record(annotation)
             else:
                 code = output.report_problems("failed", [(annotation.image, annotation.error)])
         if annotation is None:
             raise options.no_photos(args.images)
 
     # Closed here, so that after Ctrl-C the workers and the progress bar stop before the last message.
-    with closing(records()) as tagged:
+    with closing(annotations), closing(records()) as tagged:
         output.show_tags(args, output.with_key(tagged), (*output.TAG_COLUMNS, "key"))
     return code

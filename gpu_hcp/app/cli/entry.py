@@ -138,7 +138,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warn("error: out of memory. Give a smaller --batch-size or fewer --workers")
         code = 1
     except KeyboardInterrupt as interrupt:
-        warn("interrupted" + ("; the same command resumes" if args.run is index.run else ""))
+        warn("interrupted" + ("; the same command resumes" if args.run in (index.run, rescore.run) else ""))
         code = 143 if isinstance(interrupt, _Terminated) else 130
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--scores", type=options.path, metavar="FILE", help="predictions, in a shape that annotate writes")
     add("--task", choices=("annotation", "retrieval"), default="annotation", help="default annotation")
     options.add_top(parser, f"tags for each photo (default {options.DEFAULT_TAGS})")
+    add("--confident", action="store_true", help="also measure the tags that reach their thresholds")
     add("--refine", choices=options.REFINEMENTS, help="in place of the model's own, to see what context adds")
     add("--metric", choices=options.METRICS, default="emd", help="for retrieval, the distance (default emd)")
     add(
@@ -53,6 +54,7 @@ def run(args: Namespace) -> int:
         images=args.images,
         task=args.task,
         top=args.top or options.DEFAULT_TAGS,
+        confident=args.confident,
         refine=args.refine,
         metric=args.metric,
         relevance=args.relevance,

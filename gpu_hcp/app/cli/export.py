@@ -18,6 +18,7 @@ examples:
   gpu-hcp export photos.idx --top 3 | head
   gpu-hcp export photos.idx --xmp --dry-run
 """
+_PLACE = ("root", "path", "content_hash")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,15 +40,17 @@ def run(args: Namespace) -> int:
 
     if (args.sidecar or args.dry_run) and not args.xmp:
         raise UsageError("--sidecar and --dry-run need --xmp")
+    if args.boxes and args.xmp:
+        raise UsageError("sidecars hold keywords, and no boxes. Leave out --boxes, or use --out")
     options.check_out(args.out, [])
     index = gpu_hcp.Index.open(args.index, verify=False)
     confident = args.confident or (args.xmp and args.top is None)
-    photos = index.annotations(args.top or options.DEFAULT_TAGS, confident=confident)
+    photos = index.annotations(args.top or options.DEFAULT_TAGS, confident=confident, boxes=args.boxes)
     with progress_bar("exporting", len(index), not args.quiet and bool(args.out or args.xmp)) as bar:
         counted = (photo for photo in photos if bar.update() or True)
         if args.xmp:
             return _write_sidecars(args, counted)
-        records = (vars(photo) | output.tag_record(photo.image, photo.tags) for photo in counted)
+        records = (output.tag_record(photo) | {name: getattr(photo, name) for name in _PLACE} for photo in counted)
         output.show_tags(args, output.with_key(records), output.TAG_COLUMNS + output.PLACE_COLUMNS)
     return 0
 

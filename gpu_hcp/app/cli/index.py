@@ -1,9 +1,10 @@
 """``gpu-hcp index``"""
 
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ examples:
   gpu-hcp index /mnt/new --out photos.idx --relocate /mnt/old /mnt/new
   gpu-hcp index shards/ --model scenes.h5 --out big.idx --executor ray
 """
+_ADVISED = "advised"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -78,6 +80,7 @@ def _opened(args: Namespace) -> Iterator["Index"]:
     if is_index(folder):
         index = gpu_hcp.Index.open(folder, args.device, verify=False)
         _refuse_other_model(args, index)
+        _advise_once(args, index)
         yield index
         return
     check_vacant(folder)
@@ -94,18 +97,46 @@ def _opened(args: Namespace) -> Iterator["Index"]:
 
 
 def _refuse_other_model(args: Namespace, index: "Index") -> None:
-    if args.model:
-        same = gpu_hcp.Model.load(args.model).fingerprint == index.model.fingerprint
-    elif args.vocabulary:
-        from gpu_hcp.io.labels import read_vocabulary
-
-        words = read_vocabulary(args.vocabulary)
-        same = index.model.tree["method"] == "zero-shot" and set(words) == set(index.model.concepts)
-    else:
-        return
-    if not same:
-        what = "model" if args.model else "vocabulary"
+    if what := _differing(args, index):
         raise StorageError(
             f"{args.out} was made with another {what}, and scores of two models cannot be compared. "
-            f"Leave out --{what} to go on with the index's own, or change it with gpu-hcp rescore"
+            f"Leave out --{what.replace('list of added words', 'add')} to go on with the index's own, "
+            "or change it with gpu-hcp rescore"
         )
+
+
+def _differing(args: Namespace, index: "Index") -> str | None:
+    options.check_model(args)
+    if not (args.model or args.vocabulary or args.add or args.preset):
+        return None
+    from gpu_hcp.io.labels import Vocabulary, read_vocabulary
+
+    own, added = index.model, read_vocabulary(args.add) if args.add else Vocabulary()
+    if args.preset and args.preset != (own.spec and own.spec.preset):
+        return "preset"
+    if not set(added.concepts) <= set(own.concepts):
+        return "list of added words"
+    if args.model and not own.is_made_of(gpu_hcp.Model.load(args.model)):
+        return "model"
+    if args.vocabulary:
+        words = read_vocabulary(args.vocabulary).joined(added)
+        stored = Vocabulary.from_state(own.tree["vocabulary"]) if "vocabulary" in own.tree else None
+        if own.tree["method"] != "zero-shot" or set(words.concepts) != set(own.concepts):
+            return "vocabulary"
+        if stored and (words.kinds, words.synonyms) != (stored.kinds, stored.synonyms):
+            return "vocabulary"
+    return None
+
+
+def _advise_once(args: Namespace, index: "Index") -> None:
+    """An index of the first SigLIP goes on with it, but its owner should hear that there is better."""
+    mark = Path(args.out, _ADVISED)
+    if args.quiet or mark.exists():
+        return
+    tree = index.model.tree
+    if (tree["format_version"], tree["method"], tree["features"]) == (1, "zero-shot", "siglip"):
+        words = " --vocabulary FILE" * bool(index.model.context.frequency.any())
+        command = f"gpu-hcp rescore {shlex.quote(args.out)} --preset balanced{words}"
+        output.note(args, f"this index keeps its own, older model. For better tags, run: {command}")
+        with suppress(OSError):
+            mark.touch()

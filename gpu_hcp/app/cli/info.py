@@ -16,7 +16,7 @@ examples:
   gpu-hcp info scenes.h5
   gpu-hcp info photos.idx --verify
 """
-_PACKAGES = ("torch", "torchvision", "kornia", "numba", "numpy", "h5py", "pillow", "transformers")
+_PACKAGES = ("torch", "torchvision", "kornia", "numba", "numpy", "h5py", "pillow", "transformers", "openvino")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,19 +48,20 @@ def run(args: Namespace) -> int:
 
 
 def _installation(device: str) -> Record:
-    from importlib.metadata import version
+    from importlib.metadata import distributions, version
 
     import torch
 
     from gpu_hcp.core.devices import resolve_device
-    from gpu_hcp.model.paths import stage_paths
+    from gpu_hcp.model.paths import preset_runtime, stage_paths
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return {
         "version": version("gpu-hcp"),
         "python": sys.version.split()[0],
-        "packages": {name: version(name) for name in _PACKAGES},
+        "packages": {name: next((each.version for each in distributions(name=name)), None) for name in _PACKAGES},
         "device": (device := resolve_device(device)),
+        "runtime": preset_runtime(device),
         "stages": stage_paths(device),
         "gpus": [{"device": f"cuda:{n}", "name": torch.cuda.get_device_name(n)} for n in range(count)],
     }

@@ -11,6 +11,7 @@ import gpu_hcp
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.files import check_writable
+from gpu_hcp.methods.feature_names import PRESETS
 
 if TYPE_CHECKING:
     from gpu_hcp.model.model import Model
@@ -72,24 +73,54 @@ def add_index(parser: ArgumentParser) -> None:
     parser.add_argument("index", type=path, metavar="INDEX", help="an index's folder")
 
 
-def add_model(parser: ArgumentParser, required: bool = False) -> None:
-    group = parser.add_mutually_exclusive_group(required=required)
-    default = "" if required else " (default: zero-shot, with everyday words)"
-    group.add_argument("--model", type=path, help=f"a model made by train{default}")
-    group.add_argument("--vocabulary", type=path, metavar="FILE", help="zero-shot, with these concepts, one a line")
+def add_model(parser: ArgumentParser, default: str = "zero-shot, with everyday words") -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--model", type=path, help=f"a model made by train (default: {default})")
+    group.add_argument(
+        "--vocabulary",
+        type=path,
+        metavar="FILE",
+        help="zero-shot, with these concepts: a list, or Lightroom's keywords",
+    )
+    add_words_and_preset(parser)
 
 
-def load_model(args: Namespace, device: str, backbone: str | None = None) -> "Model":
+def add_words_and_preset(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--add", type=path, metavar="FILE", help="more concepts, found by name; written as a vocabulary"
+    )
+    parser.add_argument(
+        "--preset", choices=PRESETS, help="balanced (default), or fast: twice the speed, fewer small things"
+    )
+
+
+def check_model(args: Namespace) -> None:
+    if args.model and args.preset:
+        raise UsageError("a model has its own backbone. Give --model or --preset, not both")
+
+
+def load_model(args: Namespace, device: str) -> "Model":
     """The model that ``add_model``'s options name."""
+    check_model(args)
     if args.model:
-        return gpu_hcp.Model.load(args.model, device=device)
+        return with_added(args, gpu_hcp.Model.load(args.model, device=device))
     return gpu_hcp.train(
         method="zero-shot",
-        features=backbone,
+        preset=args.preset,
         vocabulary=args.vocabulary,
+        add=args.add,
         device=device,
         progress=not args.quiet,
     )
+
+
+def with_added(args: Namespace, model: "Model") -> "Model":
+    if not args.add:
+        return model
+    from gpu_hcp.io.labels import read_vocabulary
+    from gpu_hcp.model.words import with_words
+
+    return with_words(model, read_vocabulary(args.add), not args.quiet)
 
 
 def add_labels(parser: ArgumentParser, required: bool = True) -> None:
@@ -119,6 +150,7 @@ def add_tag_choice(parser: ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     add_top(group, f"tags for each photo (default {DEFAULT_TAGS})")
     group.add_argument("--confident", action="store_true", help="every tag that reaches its own threshold")
+    parser.add_argument("--boxes", action="store_true", help="give each tag the box where its concept shows most")
 
 
 def add_out(parser: _ActionsContainer, suffixes: Sequence[str] = RECORD_SUFFIXES, what: str = "write") -> None:

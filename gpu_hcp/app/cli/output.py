@@ -3,10 +3,14 @@
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from gpu_hcp.exports.records import Record, json_line, write_records
+from gpu_hcp.exports.records import BOX_COLUMNS, Record, json_line, write_records
 from gpu_hcp.exports.terminal import cell, printable, summary, table
+
+if TYPE_CHECKING:
+    from gpu_hcp.collection import IndexedPhoto
+    from gpu_hcp.model.annotation import Annotation
 
 DONE_WITH_PROBLEMS = 3
 TAG_COLUMNS = ("image", "rank", "concept", "score")
@@ -64,7 +68,7 @@ def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str]
         write_gallery(args.out, records)
         note_written(args)
     else:
-        show_records(args, records, _tag_table, columns)
+        show_records(args, records, _tag_table, [*columns, *("width", "height", *BOX_COLUMNS) * args.boxes])
 
 
 def wants(args: Namespace, suffix: str) -> bool:
@@ -90,8 +94,12 @@ def show_lines(lines: Iterable[str]) -> None:
         sys.stdout.writelines(line + "\n" for line in lines)
 
 
-def tag_record(image: str, tags: Iterable[tuple[str, float]]) -> Record:
-    return {"image": image, "tags": [{"concept": concept, "score": score} for concept, score in tags]}
+def tag_record(photo: "Annotation | IndexedPhoto") -> Record:
+    tags = [{"concept": concept, "score": score} for concept, score in photo.tags]
+    if photo.boxes is None or photo.size is None:
+        return {"image": photo.image, "tags": tags}
+    boxed = [tag | {"box": list(box)} for tag, box in zip(tags, photo.boxes, strict=True)]
+    return {"image": photo.image, "tags": boxed, "width": photo.size[0], "height": photo.size[1]}
 
 
 def with_key(records: Iterable[Record]) -> Iterator[Record]:
@@ -104,10 +112,12 @@ def with_key(records: Iterable[Record]) -> Iterator[Record]:
 
 
 def _tag_table(records: Iterable[Record]) -> Iterable[str]:
-    rows = (
-        (record["image"], [f"{tag['concept']} {cell(tag['score'])}" for tag in record["tags"]]) for record in records
-    )
-    return table(rows, ("image", "tags"))
+    return table(((record["image"], list(map(_tag_cell, record["tags"]))) for record in records), ("image", "tags"))
+
+
+def _tag_cell(tag: Record) -> str:
+    box = " [{} {} {} {}]".format(*tag["box"]) if "box" in tag else ""
+    return f"{tag['concept']} {cell(tag['score'])}{box}"
 
 
 def _write_line(line: str, stream: TextIO) -> None:

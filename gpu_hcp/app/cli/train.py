@@ -15,6 +15,7 @@ SUMMARY = "learn a model from labelled photos, or from words alone"
 EXAMPLES = """\
 examples:
   gpu-hcp train labels.json --out scenes.h5
+  gpu-hcp train labels.json --keep-general --out scenes.h5
   gpu-hcp train tags.csv --images photos/ --method exemplar-svm --features gist,phog --out scenes.h5
   gpu-hcp train --method zero-shot --vocabulary words.txt --tag-corpus tags.txt --out words.h5
 """
@@ -46,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--features",
         metavar="F",
-        help="siglip, dinov2, hf:NAME_OR_FOLDER, blobs, classic, or a comma list of "
+        help="siglip2, siglip, dinov2, hf:NAME_OR_FOLDER, blobs, classic, or a comma list of "
         "gist,phog,phog360,self-similarity,sift (default: the method's partner)",
     )
     add(
@@ -56,6 +57,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--no-levels", action="store_true", help="switch off Apriori's level-sensitive matching")
     add("--vocabulary", type=path, metavar="FILE", help="the concepts to learn, one a line")
+    add("--keep-general", action="store_true", help="keep the built-in concepts beside the trained ones")
+    options.add_words_and_preset(parser)
     add("--tag-corpus", type=path, metavar="FILE", help="more context: one photo's tags a line, with commas")
     add("--text-corpus", type=path, metavar="FILE", help="more context: one document a line")
     add("--seed", type=options.at_least(0), default=0, metavar="N", help="for random choices (default 0)")
@@ -63,7 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    options.check_out(args.out, [args.labels, args.vocabulary, args.tag_corpus, args.text_corpus])
+    options.check_out(args.out, [args.labels, args.vocabulary, args.add, args.tag_corpus, args.text_corpus])
     _refuse_photo_name(args.out)
     device = resolve_device(args.device)
     output.note(args, f"device: {device}")
@@ -75,6 +78,9 @@ def run(args: Namespace) -> int:
         refine=args.refine,
         levels=not args.no_levels,
         vocabulary=args.vocabulary,
+        preset=args.preset,
+        add=args.add,
+        keep_general=args.keep_general,
         tag_corpus=args.tag_corpus,
         text_corpus=args.text_corpus,
         unlisted=args.unlisted,
@@ -95,7 +101,7 @@ def run(args: Namespace) -> int:
         "by_concept": model.concept_report(),
     }
     if output.for_people(args):
-        output.show_lines(chain(_concept_lines(facts), _closing_lines(facts)))
+        output.show_lines(chain(_concept_lines(facts, len(model.context.concepts)), _closing_lines(facts)))
     else:
         output.note_lines(args, _closing_lines(facts))
         output.show_fields(args, facts)
@@ -110,9 +116,9 @@ def _refuse_photo_name(out: str) -> None:
         raise UsageError(f"--out {out} is the name of a photo. Give a name such as model.h5")
 
 
-def _concept_lines(facts: Record) -> Iterator[str]:
+def _concept_lines(facts: Record, trained: int) -> Iterator[str]:
     if facts["validation"]:
-        rows = facts["by_concept"]
+        rows = facts["by_concept"][:trained]
         yield from table((list(row.values()) for row in rows), list(rows[0]))
         yield ""
 

@@ -1,20 +1,18 @@
 """Chooses between a kernel's CPU and CUDA forms."""
 
-import ctypes
-import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from gpu_hcp.core.devices import resolve_device
+from gpu_hcp.core.devices import has_driver, resolve_device
 from gpu_hcp.core.errors import DeviceError
 
 
 def kernel_device(name: str) -> str:
     """``cpu`` or ``cuda:N``. Without numba-cuda, ``auto`` is the CPU and a named GPU is an error."""
-    if name == "auto" and not (_has_driver() and find_spec("numba_cuda")):
+    if name == "auto" and not (has_driver() and find_spec("numba_cuda")):
         return "cpu"
     device = resolve_device(name)
     if device != "cpu" and not find_spec("numba_cuda"):
@@ -31,13 +29,3 @@ def load_kernel(package: str, function: str, device: str) -> Callable[..., Any]:
         return getattr(import_module(f"gpu_hcp_kernels.{package}.cpu"), function)
     kernel = getattr(import_module(f"gpu_hcp_kernels.{package}.cuda"), function)
     return partial(kernel, gpu=int(device.removeprefix("cuda:")))
-
-
-@cache
-def _has_driver() -> bool:
-    """Spares a machine with no GPU the seconds that torch takes to say so."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True

@@ -14,7 +14,7 @@ from gpu_hcp.core.errors import GpuHcpError, InputError, UsageError
 from gpu_hcp.io.images.decoder import DeviceJpeg, decode, for_device
 from gpu_hcp.io.images.isolation import Children
 from gpu_hcp.io.images.photo import Photo
-from gpu_hcp.io.images.pixels import Decoded, square
+from gpu_hcp.io.images.pixels import BILINEAR, Decoded, square
 from gpu_hcp.io.images.quiet import quietly
 from gpu_hcp.io.images.source import Source
 from gpu_hcp.io.images.workers import Workers
@@ -65,6 +65,7 @@ def read_batches(
     workers: int,
     hashes: bool = False,
     device: str | None = None,
+    resample: int = BILINEAR,
 ) -> Generator[Batch, None, None]:
     """Yields batches of ``batch_size`` sources, the last one shorter. Closing it stops the workers.
 
@@ -82,8 +83,8 @@ def read_batches(
         if device is not None:
             from gpu_hcp.io.images.device import DeviceDecoder
 
-            decoder = stack.enter_context(closing(DeviceDecoder(device)))
-        reader = stack.enter_context(closing(_Reader(side, workers, hashes, decoder)))
+            decoder = stack.enter_context(closing(DeviceDecoder(device, resample)))
+        reader = stack.enter_context(closing(_Reader(side, resample, workers, hashes, decoder)))
         remaining = iter(sources)
         while result := reader.start(remaining, batch_size):
             queue.append(result)
@@ -99,8 +100,8 @@ def read_ahead(batch_size: int, workers: int) -> int:
 
 
 class _Reader:
-    def __init__(self, side: int, workers: int, hashes: bool, decoder: "DeviceDecoder | None") -> None:
-        self._side, self._hashes, self._decoder = side, hashes, decoder
+    def __init__(self, side: int, resample: int, workers: int, hashes: bool, decoder: "DeviceDecoder | None") -> None:
+        self._side, self._resample, self._hashes, self._decoder = side, resample, hashes, decoder
         self._workers, self._children = Workers(workers), Children()
         self._lock = threading.Lock()
         self._closed = False
@@ -121,7 +122,7 @@ class _Reader:
             if source.picture is not None:
                 # At once: the caller's generator may close or overwrite it on its next step.
                 with quietly:
-                    self._settle(pending, job, partial(square, source.picture, self._side))
+                    self._settle(pending, job, partial(square, source.picture, self._side, self._resample))
             elif source.error is None:
                 files.append(job)
         if not pending.jobs:
@@ -143,13 +144,13 @@ class _Reader:
     def _read(self, pending: _Pending, job: _Job) -> Decoded | None:
         data = job.photo.read(self._hashes)
         if job.photo.source.isolated:
-            return self._children.decode(data, self._side)
+            return self._children.decode(data, self._side, self._resample)
         job.decoding = threading.current_thread(), data
         try:
             if self._decoder and self._decoder.decodes_jpegs and pending.device_bytes < _DEVICE_BYTES:
                 job.jpeg = for_device(data, self._side)
             if job.jpeg is None:
-                return decode(data, self._side)
+                return decode(data, self._side, self._resample)
             pending.device_bytes += len(data)
             job.photo.size, job.photo.orientation = job.jpeg.size, job.jpeg.orientation
             return None
@@ -181,7 +182,9 @@ class _Reader:
                     job.waits += 1
                     if job.waits >= _WAITS_UNTIL_STUCK:
                         self._workers.replace(decoding[0])
-                        self._settle(pending, job, partial(self._children.decode, decoding[1], self._side))
+                        self._settle(
+                            pending, job, partial(self._children.decode, decoding[1], self._side, self._resample)
+                        )
                         self._finish(pending, job)
         if self._closed:
             raise GpuHcpError("reading was stopped")
@@ -203,7 +206,7 @@ class _Reader:
         for row in refused:
             job = pending.jobs[row]
             job.jpeg, job.finished = None, False
-            self._settle(pending, job, partial(decode, jpegs[row].data, self._side))
+            self._settle(pending, job, partial(decode, jpegs[row].data, self._side, self._resample))
         good = [row for row, job in enumerate(pending.jobs) if job.photo.error is None]
         on_host = [row for row in good if pending.jobs[row].jpeg is None]
         return decoder.complete(pixels, on_host, pending.pixels[on_host], good)

@@ -23,7 +23,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images import jpeg
-from gpu_hcp.io.images.pixels import Decoded, Size, square, upright_size
+from gpu_hcp.io.images.pixels import BILINEAR, Decoded, Size, square, upright_size
 from gpu_hcp.io.images.quiet import quietly
 
 MAX_PIXELS = 300_000_000
@@ -64,12 +64,12 @@ _FORMATS: dict[bytes, Callable[[IO[bytes]], ImageFile.ImageFile]] = {
 _SIGNATURES = [(re.compile(signature, re.DOTALL), reader) for signature, reader in _FORMATS.items()]
 
 
-def decode(data: bytes, side: int) -> Decoded:
+def decode(data: bytes, side: int, resample: int = BILINEAR) -> Decoded:
     """Raises InputError with the reason for a file that is refused; a damaged one can raise anything."""
     with quietly:
         if not data.startswith(jpeg.START) or data.endswith(jpeg.END):
-            return _decode(data, side)
-        return _decode_unended_jpeg(data, side)
+            return _decode(data, side, resample)
+        return _decode_unended_jpeg(data, side, resample)
 
 
 def for_device(data: bytes, side: int) -> DeviceJpeg | None:
@@ -97,22 +97,22 @@ def failure_reason(error: Exception) -> str:
     return f"damaged or unsupported image: {detail}"
 
 
-def _decode_unended_jpeg(data: bytes, side: int) -> Decoded:
+def _decode_unended_jpeg(data: bytes, side: int, resample: int) -> Decoded:
     # An interrupted download can leave zeros, which would decode as picture. A few are put back
     # because libjpeg reads a little ahead; a sequential JPEG needs no more to do without its end marker.
     data = data.rstrip(b"\0")
     try:
-        return _decode(data + bytes(16), side)
+        return _decode(data + bytes(16), side, resample)
     except OSError:
         header = open_header(io.BytesIO(data))
         if not header.info.get("progressive") or not jpeg.has_all_scans(data, len(header.getbands())):
             raise
         # libjpeg skips whatever follows a complete scan, but takes it as the rest of an incomplete one.
         large = min(max(header.size), _CHECK_SIDE)
-        ended, padded = (_decode(data + junk + jpeg.END, large)[0] for junk in (b"", _JUNK))
+        ended, padded = (_decode(data + junk + jpeg.END, large, resample)[0] for junk in (b"", _JUNK))
         if not np.array_equal(ended, padded):
             raise
-        return _decode(data + jpeg.END, side)
+        return _decode(data + jpeg.END, side, resample)
 
 
 def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
@@ -130,7 +130,7 @@ def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
     return image
 
 
-def _decode(data: bytes, side: int) -> Decoded:
+def _decode(data: bytes, side: int, resample: int) -> Decoded:
     image = open_header(_UnforgivingStream(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
     original = image.size
     reduced = image.draft(None, (side, side))
@@ -138,7 +138,7 @@ def _decode(data: bytes, side: int) -> Decoded:
         if isinstance(image, TiffImageFile):
             # Pillow applies its own pixel limit to a TIFF whose memory it has to allocate.
             image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
-        decoded = square(image, side, original, reduced[1][2:]) if reduced else square(image, side)
+        decoded = square(image, side, resample, original, reduced[1][2:]) if reduced else square(image, side, resample)
         image.close()
     return decoded
 

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+from PIL.Image import Resampling
 from torch.nn import functional
 
 from gpu_hcp.io.images.decoder import DeviceJpeg
+from gpu_hcp.io.images.pixels import BILINEAR
 from gpu_hcp.io.images.quiet import quietly
 
 # The kinds of device that decode JPEGs here. On the CPU, Pillow's reduced decoding is faster.
@@ -45,7 +47,14 @@ def decode_jpegs(files: list[bytes], device: torch.device) -> list[torch.Tensor]
         return decode_jpeg(encoded, ImageReadMode.RGB, device, apply_exif_orientation=False)
 
 
-def squares(pictures: torch.Tensor, side: int, reduction: int, orientation: int) -> torch.Tensor:
+def torch_filter(resample: int) -> str:
+    """The nearest to Pillow's, of the two that torch can antialias."""
+    return "bicubic" if resample in (Resampling.BICUBIC, Resampling.LANCZOS) else "bilinear"
+
+
+def squares(
+    pictures: torch.Tensor, side: int, reduction: int, orientation: int, resample: int = BILINEAR
+) -> torch.Tensor:
     """uint8 [n, 3, height, width] to upright uint8 [n, side, side, 3], by the steps of the CPU's path."""
     height, width = pictures.shape[2:]
     if (height, width) != (side, side):
@@ -54,8 +63,8 @@ def squares(pictures: torch.Tensor, side: int, reduction: int, orientation: int)
             values = functional.avg_pool2d(values, reduction, ceil_mode=True)
         # Scales, not a size, since the photo may fill only a part of the last row and column.
         scales = [side * reduction / length * (1 + 1e-9) for length in (height, width)]
-        values = functional.interpolate(values, scale_factor=scales, mode="bilinear", antialias=True)
-        pictures = values[:, :, :side, :side].round().to(torch.uint8)
+        values = functional.interpolate(values, scale_factor=scales, mode=torch_filter(resample), antialias=True)
+        pictures = values[:, :, :side, :side].round().clamp(0, 255).to(torch.uint8)
     pixels = pictures.permute(0, 2, 3, 1)
     swapped, flipped = _UPRIGHT.get(orientation, (False, []))
     pixels = pixels.transpose(_ROWS, _COLUMNS) if swapped else pixels
@@ -65,8 +74,8 @@ def squares(pictures: torch.Tensor, side: int, reduction: int, orientation: int)
 class DeviceDecoder:
     """Works on a thread and a CUDA stream of its own, so the next batch is decoded while one is scored."""
 
-    def __init__(self, device: str) -> None:
-        self._device = torch.device(device)
+    def __init__(self, device: str, resample: int = BILINEAR) -> None:
+        self._device, self._resample = torch.device(device), resample
         self.decodes_jpegs = self._device.type in DECODING_DEVICES
         self._stream = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-decode")
@@ -128,7 +137,13 @@ class DeviceDecoder:
         for row, jpeg in jpegs.items():
             alike[pictures[row].shape, jpeg.reduction, jpeg.orientation].append(row)
         made = [
-            squares(torch.stack([pictures.pop(row) for row in rows]), pixels.shape[1], reduction, orientation)
+            squares(
+                torch.stack([pictures.pop(row) for row in rows]),
+                pixels.shape[1],
+                reduction,
+                orientation,
+                self._resample,
+            )
             for (_, reduction, orientation), rows in alike.items()
         ]
         pixels[[row for rows in alike.values() for row in rows]] = torch.cat(made)

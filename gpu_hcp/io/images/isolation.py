@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
 from gpu_hcp.io.images.decoder import decode, failure_reason
-from gpu_hcp.io.images.pixels import Decoded
+from gpu_hcp.io.images.pixels import BILINEAR, Decoded
 
 TIME_LIMIT_SECONDS = 120.0
 _READY = b"\0decoder ready\n"
@@ -23,7 +23,7 @@ class Children:
         self._all: list[subprocess.Popen[bytes]] = []
         self._closed = False
 
-    def decode(self, data: bytes, side: int) -> Decoded:
+    def decode(self, data: bytes, side: int, resample: int = BILINEAR) -> Decoded:
         """As ``decoder.decode``, but every fault of the file is an InputError."""
         try:
             child = self._idle.pop()
@@ -32,7 +32,7 @@ class Children:
         assert child.stdin
         assert child.stdout
         try:
-            pickle.dump((data, side, TIME_LIMIT_SECONDS), child.stdin)
+            pickle.dump((data, side, resample, TIME_LIMIT_SECONDS), child.stdin)
             child.stdin.flush()
             outcome = pickle.load(child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -98,11 +98,11 @@ def serve() -> None:
     replies.flush()
     with suppress(EOFError):
         while True:
-            data, side, seconds = pickle.load(sys.stdin.buffer)
+            data, side, resample, seconds = pickle.load(sys.stdin.buffer)
             signal.setitimer(signal.ITIMER_REAL, seconds)
             outcome: Decoded | str
             try:
-                outcome = decode(data, side)
+                outcome = decode(data, side, resample)
             except Exception as error:
                 outcome = failure_reason(error)
             signal.setitimer(signal.ITIMER_REAL, 0)

@@ -21,6 +21,7 @@ UPRIGHT = {
 }
 
 Size = tuple[int, int]
+BILINEAR = int(Image.Resampling.BILINEAR)
 
 
 class Decoded(NamedTuple):
@@ -34,9 +35,13 @@ def upright_size(stored: Size, orientation: int) -> Size:
 
 
 def square(
-    picture: Picture, side: int, original: Size | None = None, extent: tuple[float, float] | None = None
+    picture: Picture,
+    side: int,
+    resample: int = BILINEAR,
+    original: Size | None = None,
+    extent: tuple[float, float] | None = None,
 ) -> Decoded:
-    """Squashes the picture to a square.
+    """Squashes the picture to a square, with Pillow's filter ``resample``.
 
     Where it is decoded at reduced size, ``original`` is its full size, and ``extent`` the width and height
     that it fills of the reduced size, which is rounded up.
@@ -51,10 +56,10 @@ def square(
     size = upright_size(original or image.size, orientation)
     if image.mode == "F" or image.mode.startswith("I"):
         values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
-        small = _resized(Image.fromarray(values), side, extent)
+        small = _resized(Image.fromarray(values), side, resample, extent)
         image = _eight_bit(np.asarray(small), 1.0 if image.mode == "F" else 65535.0)
     else:
-        image = _resized(_opaque(image), side, extent)
+        image = _resized(_opaque(image), side, resample, extent)
     if orientation in UPRIGHT:
         image = image.transpose(UPRIGHT[orientation])
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -86,13 +91,13 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _resized(image: Image.Image, side: int, extent: tuple[float, float] | None) -> Image.Image:
+def _resized(image: Image.Image, side: int, resample: int, extent: tuple[float, float] | None) -> Image.Image:
     width, height = extent or image.size
     box = (0, 0, width, height)
     if box == (0, 0, side, side):
         return image
     # Pillow widens the filter with the scale, so this is antialiased.
-    return image.resize((side, side), Image.Resampling.BILINEAR, box, reducing_gap=3.0)
+    return image.resize((side, side), resample, box, reducing_gap=3.0)
 
 
 def _eight_bit(values: np.ndarray, white: float) -> Image.Image:

@@ -4,12 +4,12 @@ from gpu_hcp.io.labels.reading import read_labels
 from gpu_hcp.io.labels.records import Box, LabelledImage, Labels, Skipped
 from gpu_hcp.io.labels.scores import Scores, read_scores
 from gpu_hcp.io.labels.shapes import BOX_FRAMES, check_box_frame, upright_boxes
+from gpu_hcp.io.labels.vocabulary import Vocabulary, Words, as_vocabulary, read_vocabulary
 from gpu_hcp.io.labels.words import (
     MAX_CONCEPTS,
     concept_name,
     read_tag_corpus,
     read_text_corpus,
-    read_vocabulary,
 )
 
 __all__ = [
@@ -20,6 +20,9 @@ __all__ = [
     "Labels",
     "Scores",
     "Skipped",
+    "Vocabulary",
+    "Words",
+    "as_vocabulary",
     "check_box_frame",
     "concept_name",
     "read_labels",

@@ -12,7 +12,8 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.labels.records import Skipped
 from gpu_hcp.io.labels.text import read_lines, reading
-from gpu_hcp.io.labels.words import concept_name, read_vocabulary
+from gpu_hcp.io.labels.vocabulary import Words, as_vocabulary
+from gpu_hcp.io.labels.words import concept_name
 
 MAX_CELLS = 1 << 29
 """Rows times attributes."""
@@ -53,7 +54,7 @@ def is_arff(path: StrPath) -> bool:
 
 
 def read_arff(
-    path: StrPath, words: StrPath | None = None, blobs: Sequence[str] | None = None, strict: bool = False
+    path: StrPath, words: Words | None = None, blobs: Sequence[str] | None = None, strict: bool = False
 ) -> BlobTable:
     """``words`` is a word list or Mulan's label XML; ``blobs`` are a trained model's. Either tells the other.
 
@@ -115,7 +116,7 @@ def _read_header(path: StrPath, lines: _Lines) -> dict[str, bool]:
 
 
 def _roles(
-    path: StrPath, names: list[str], words: StrPath | None, blobs: Sequence[str] | None
+    path: StrPath, names: list[str], words: Words | None, blobs: Sequence[str] | None
 ) -> tuple[list[str], list[str]]:
     """The concepts, and the names of the blobs."""
     declared = set(names)
@@ -128,12 +129,13 @@ def _roles(
     offered = dict.fromkeys(concept_name(name) for name in names if name not in taken)
     if words is None:
         return list(offered), list(blobs or ())
-    complete = _start(words).lstrip().startswith("<")
-    concepts = _read_label_xml(words) if complete else read_vocabulary(words)
+    file = words if isinstance(words, str | os.PathLike) else None
+    complete = file is not None and _start(file).lstrip().startswith("<")
+    concepts = _read_label_xml(file) if file and complete else as_vocabulary(words).concepts
     if missing := [concept for concept in concepts if concept not in offered]:
         raise InputError(
-            f"{path} has no attribute for {len(missing)} of the words in {words}, such as {missing[0]!r}. "
-            "Correct or remove them"
+            f"{path} has no attribute for {len(missing)} of the words in {file or 'the vocabulary'}, "
+            f"such as {missing[0]!r}. Correct or remove them"
         )
     if blobs is None:
         chosen = set(concepts)

@@ -48,7 +48,10 @@ def photo_name(fields: dict[str, Any]) -> str | None:
 
 
 def read(path: Path) -> Iterator[Entry | Skipped]:
-    rows = list(objects(path))
+    return entries(list(objects(path)))
+
+
+def entries(rows: list[tuple[str, dict[str, Any]] | Skipped]) -> Iterator[Entry | Skipped]:
     tagged = any(heading(key) in TAG_HEADINGS for row in rows if not isinstance(row, Skipped) for key in row[1])
     for record in rows:
         if isinstance(record, Skipped):

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.labels import in_memory
 from gpu_hcp.io.labels.formats import read_records
+from gpu_hcp.io.labels.in_memory import LabelSource
 from gpu_hcp.io.labels.locator import Names, Search
 from gpu_hcp.io.labels.records import Entry, LabelledImage, Labels, Skipped
 from gpu_hcp.io.labels.text import reading
@@ -33,7 +35,7 @@ def _no_collection() -> Iterator[None]:
 
 @_no_collection()
 def read_labels(
-    path: StrPath,
+    labels: LabelSource,
     images: StrPath | None = None,
     *,
     strict: bool = False,
@@ -42,20 +44,22 @@ def read_labels(
     split: str = "train",
     limited: bool = True,
 ) -> Labels:
-    """Reads a file or folder of labels. ``images`` is the photos' folder, if it is not in a usual place.
+    """Reads a file, folder, dict or table of labels. ``images`` is the photos' folder, if it is not in a usual place.
 
     Malformed entries and missing photos are listed in ``skipped``; with ``strict`` they are errors.
     Without ``photos``, none is looked for and each path is the name as written. If ``unlisted`` is
     "unknown", as it is by default for XMP, photos with no concept are left out. ``split`` picks the part of
     a YOLO data.yaml. Unless ``limited``, there may be any number of concepts, for a vocabulary to select from.
     """
-    path = Path(path)
+    path = Path(in_memory.name_of(labels))
     if unlisted not in (None, *UNLISTED):
         raise UsageError(f"unknown value {unlisted!r} for --unlisted: use {' or '.join(UNLISTED)}")
     if photos and images is not None and not os.path.isdir(images):
         raise InputError(f"there is no folder {images}. Give --images the folder that holds the photos")
     with reading(path):
-        stream, are_keywords = read_records(path, split)
+        stream, are_keywords = (
+            read_records(path, split) if in_memory.is_path(labels) else (in_memory.read(labels, images), False)
+        )
         records = list(stream)
     entries = [record for record in records if isinstance(record, Entry)]
     skipped = [record for record in records if isinstance(record, Skipped)]
@@ -76,7 +80,7 @@ def read_labels(
     if not concepts and are_keywords:
         raise InputError(f"{path} has no label file, and no XMP keyword that a person gave. Give the labels' file")
     if not concepts:
-        raise InputError(f"{path} gives no photo a concept. Give a file with labelled photos")
+        raise InputError(f"{path} gives no photo a concept. Give labelled photos")
     unlisted = unlisted or ("unknown" if are_keywords else "absent")
     kept = [image for image in labelled if image.concepts or unlisted == "absent"]
     return Labels(kept, concepts, skipped, unlisted, len(labelled) - len(kept))

@@ -1,4 +1,4 @@
-"""Concept names, and the plain text files that hold them: vocabularies and corpora."""
+"""Concept names, and the corpora that hold them."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ MAX_CONCEPTS = 20_000
 # Soft hyphens, zero-width spaces, direction marks and byte order marks come along with pasted text.
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
-_SEPARATOR = re.compile(r"[;,|\t\n]")
+SEPARATOR = re.compile(r"[;,|\t\n]")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
 
 
@@ -41,34 +41,14 @@ def split_tags(text: str) -> list[str]:
     text = text.strip().strip('"')
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1]
-    names = (concept_name(_unquoted(tag).strip('"')) for tag in _SEPARATOR.split(text))
+    names = (concept_name(unquoted(tag).strip('"')) for tag in SEPARATOR.split(text))
     return list(dict.fromkeys(filter(None, names)))
 
 
-def _unquoted(text: str) -> str:
+def unquoted(text: str) -> str:
     text = text.strip()
     quoted = _QUOTED.fullmatch(text)
     return quoted[2] if quoted else text
-
-
-def read_vocabulary(path: StrPath) -> list[str]:
-    """One concept a line. Returns each once, in the file's order."""
-    concepts: dict[str, None] = {}
-    for number, line in enumerate(read_lines(path), 1):
-        # A spreadsheet pads its rows with separators, and quotes a name that holds one.
-        cell = line.strip().strip(",;\t ")
-        name = _unquoted(cell)
-        if name == cell and _SEPARATOR.search(cell):
-            raise InputError(
-                f"{path}, line {number}: {cell[:60]!r} looks like several concepts or columns. "
-                "Put one concept on each line, in double quotes if the separator is part of its name"
-            )
-        if concept := concept_name(name):
-            concepts[concept] = None
-            check_concept_count(len(concepts), path)
-    if not concepts:
-        raise InputError(f"{path} holds no concept. Put one concept on each line")
-    return list(concepts)
 
 
 def read_tag_corpus(path: StrPath) -> list[tuple[str, ...]]:

@@ -1,16 +1,21 @@
-"""A logistic head for each concept, on top of the zero-shot logit and the tags of similar training photos."""
+"""A logistic head for each concept, on top of its name's evidence and the tags of similar training photos."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpu_hcp.core.arrays import on_host
 from gpu_hcp.core.heads import Priors, fit_heads
 from gpu_hcp.io.storage import Tree
+from gpu_hcp.methods.embedding.backbone import Backbone
+from gpu_hcp.methods.embedding.cells import Cells
+from gpu_hcp.methods.embedding.shares import Shares
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
-from gpu_hcp.methods.extractor import Embedder, Features
+from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.scorer import Examples, Options
 
 NEIGHBOURS = 10_000
@@ -18,7 +23,10 @@ NEIGHBOURS = 10_000
 NEIGHBOUR_SHARPNESS = 25.0
 VOTE_FLOOR = 3e-3
 PRIORS = Priors(weight=5.0, bias=3.0, trust=0.05)
+PRIORS_WITH_CELLS = Priors(weight=3.0, bias=3.0, trust=0.01)
 AT_ONCE = 2048
+NAME_HEAT = 0.5
+"""In a concept's map over the cells: the weight of its name's log-share beside its head's logit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,20 +45,27 @@ class Linear:
     """[d, V]."""
     biases: Tensor
     trust: Tensor
-    """[e, 1, V]: in the neighbours' vote and, with ``names``, in the two zero-shot logits."""
-    names: ZeroShot | None
+    """[e, 1, V]: in the neighbours' vote and, with ``names``, in the name's logit and in each of its log-shares."""
+    names: ZeroShot | Shares | None
+
+    @classmethod
+    def prepared(cls, examples: Examples, options: Options) -> Examples:
+        """With the names' evidence, which is slow to find and the same in every fold."""
+        if (names := _names(examples, options)) is None or not len(examples):
+            return examples
+        return replace(examples, features=replace(examples.features, named=names.evidence(examples.features)))
 
     @classmethod
     def fit(cls, examples: Examples, options: Options) -> Self:
-        values, truth, extractor = examples.features.whole, examples.truth, examples.extractor
-        names = ZeroShot.fit(examples, options) if isinstance(extractor, Embedder) and extractor.reads_text else None
-        order = torch.randperm(len(values), generator=torch.Generator().manual_seed(options.seed))
-        values, truth, mean = values[order], truth[order], values.mean(0)
-        centred = F.normalize(values - mean)
+        names = _names(examples, options)
+        order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(options.seed))
+        features, truth, mean = examples.features[order], examples.truth[order], examples.features.whole.mean(0)
+        centred = F.normalize(features.whole - mean)
         unfitted = cls(mean, centred[:NEIGHBOURS].half(), truth[:NEIGHBOURS], mean, mean, mean, names)
-        starts = range(0, len(values), AT_ONCE)
-        evidence = torch.cat([unfitted._evidence(values[at : at + AT_ONCE], first_own=at) for at in starts], 1)
-        return replace(unfitted, **fit_heads(centred, evidence, truth, PRIORS)._asdict())
+        starts = range(0, len(features), AT_ONCE)
+        evidence = torch.cat([unfitted._evidence(features[at : at + AT_ONCE], first_own=at) for at in starts], 1)
+        priors = PRIORS if features.codes is None else PRIORS_WITH_CELLS
+        return replace(unfitted, **fit_heads(centred, evidence, truth, priors)._asdict())
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:
@@ -62,15 +77,30 @@ class Linear:
         return arrays if self.names is None else arrays | {"names": self.names.state()}
 
     def score(self, features: Features) -> Tensor:
+        """From the cells' codes, as in training, so that ``rescore`` gives what the photos would."""
+        codes = None if features.codes is None else torch.as_tensor(features.codes)
+        features = replace(Features.of_whole(torch.as_tensor(features.whole), codes), named=features.named)
         own = torch.addmm(self.biases, F.normalize(features.whole - self.mean), self.weights)
-        return (own + (self.trust * self._evidence(features.whole)).sum(0)).sigmoid()
+        return (own + (self.trust * self._evidence(features)).sum(0)).sigmoid()
 
-    def _evidence(self, values: Tensor, first_own: int | None = None) -> Tensor:
-        """[e, n, V]. In training the values are the neighbours from ``first_own`` on, and none votes for itself."""
-        similarity = NEIGHBOUR_SHARPNESS * F.normalize(values - self.mean) @ self.neighbours.float().T
+    def heat(self, cells: Cells, concepts: list[int]) -> np.ndarray:
+        """As ``ZeroShot.heat``. Cells lie in the photo's own space, so a head can judge each."""
+        assert isinstance(self.names, ZeroShot)
+        return cells.along(on_host(self.weights[:, concepts]).T)[0] + NAME_HEAT * self.names.heat(cells, concepts)
+
+    def _evidence(self, features: Features, first_own: int | None = None) -> Tensor:
+        """[e, n, V]. In training the photos are the neighbours from ``first_own`` on, and none votes for itself."""
+        centred = features.whole - self.mean
+        similarity = NEIGHBOUR_SHARPNESS * F.normalize(centred) @ self.neighbours.float().T
         if first_own is not None:
             similarity.diagonal(first_own).fill_(-2 * NEIGHBOUR_SHARPNESS)
         vote = (similarity.softmax(1) @ self.neighbour_tags.float() + VOTE_FLOOR).log()
         if self.names is None:
             return vote[None]
-        return torch.stack([vote, self.names.logits(values - self.mean), self.names.log_shares(values)])
+        named = self.names.evidence(features) if features.named is None else features.named
+        return torch.stack([vote, self.names.logits(centred), *named.unbind(1)])
+
+
+def _names(examples: Examples, options: Options) -> ZeroShot | None:
+    reads = isinstance(examples.extractor, Backbone) and examples.extractor.spec.reads_text
+    return ZeroShot.fit(examples, options) if reads else None

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from gpu_hcp.core.arrays import library
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.feng_bhanu.context.calibration import SMALLEST_SCORE, Calibration
@@ -98,6 +99,13 @@ class Context:
         maps = {how: Calibration.fit(context._uncalibrated(scores, how), held_out_truth) for how in context.refinements}
         return replace(context, calibrations=maps)
 
+    @classmethod
+    def of_unrelated(cls, concepts: list[str]) -> "Context":
+        """For a model that has seen no two concepts together. It changes no score, and has no ``distances``."""
+        nothing, frequency = csr_array((len(concepts),) * 2, dtype=np.float32), np.zeros(len(concepts), np.float32)
+        parts = Network(nothing, nothing), Hierarchy.from_state(len(concepts), {}), frequency[:0]
+        return cls(list(concepts), frequency, Eta(0.0, 0.0, 1.0), *parts).with_fixed_walk()
+
     def with_walk(self, settings: WalkSettings) -> "Context":
         """The same network under another walk, which is uncalibrated."""
         matrix = None
@@ -142,7 +150,7 @@ class Context:
 
             tensor = torch.from_numpy(np.array(scores, np.float32, order="C")).to(device)
             return self.refine(tensor, how).cpu().numpy()  # type: ignore[return-value]
-        refined, xp = self._uncalibrated(scores, how), _library(scores)
+        refined, xp = self._uncalibrated(scores, how), library(scores)
         if how == "learned" and self.learned:
             if xp is not np and refined.device not in self._device_maps:
                 self._device_maps[refined.device] = Learned(
@@ -159,7 +167,7 @@ class Context:
         A well-linked concept can collect more than 1. One increasing map, which leaves small scores
         almost as they are, brings the most that any concept could collect down to 1.
         """
-        xp, walked = _library(scores), _float32(scores)
+        xp, walked = library(scores), _float32(scores)
         if self.matrix is None:
             return xp.clip(walked, 0, 1)
         if xp is not np and walked.device not in self._device_matrices:
@@ -231,14 +239,6 @@ class Context:
 def check_refinement(how: str) -> None:
     if how not in REFINEMENTS:
         raise UsageError(f"unknown refinement {how!r}: use {', '.join(REFINEMENTS)}")
-
-
-def _library(scores: object) -> ModuleType:
-    if isinstance(scores, np.ndarray):
-        return np
-    import torch
-
-    return torch
 
 
 def _float32(scores: Any) -> Any:

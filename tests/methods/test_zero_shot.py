@@ -1,0 +1,199 @@
+"""Scoring by names: kinds, thresholds, distinct tags, the cells' code and boxes."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpu_hcp
+from gpu_hcp.core.arrays import unit
+from gpu_hcp.io.labels import Vocabulary, concept_name
+from gpu_hcp.methods.embedding import prompts
+from gpu_hcp.methods.embedding.backbone import Backbone
+from gpu_hcp.methods.embedding.boxes import boxes_of
+from gpu_hcp.methods.embedding.cells import Coding
+from gpu_hcp.methods.embedding.everyday import BROAD, COMMON, PLAIN, everyday
+from gpu_hcp.methods.embedding.lexicon import Lexicon
+from gpu_hcp.methods.embedding.pooled import PooledTokens
+from gpu_hcp.methods.embedding.repeats import zero_shot_thresholds
+from gpu_hcp.methods.embedding.zero_shot import Weights, ZeroShot
+from gpu_hcp.methods.extractor import Features
+from gpu_hcp.methods.regions.pictures import Pictures, Regions
+from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
+from reference import zero_shot as reference
+
+
+def zero_shot(backbone, *concepts):
+    return gpu_hcp.train(method="zero-shot", features=backbone, vocabulary=concepts)
+
+
+def random_units(seed, *shape):
+    return unit(np.random.default_rng(seed).standard_normal(shape, np.float32))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_are_the_plain_formulas(seed, device):
+    texts, common, members = (
+        random_units(seed, 12, 256).astype("f2"),
+        np.arange(12) % 3 == 0,
+        [[0], [10, 1, 2], [11, 0]],
+    )
+    lexicon = Lexicon(texts, 10, common, np.array([0, 10, 11]), np.concatenate(members), np.array([0, 1, 1, 1, 2, 2]))
+    scorer, seen = ZeroShot(lexicon, Weights(), 60.0, Coding(9, 256, 4)), random_units(seed + 9, 4, 10, 256)
+    seen[0, 2] = seen[0, 1]  # Two cells that tie are the best two.
+    expected = [
+        reference.scores(each[0], each[1:], texts.astype(float), 10, common, members, Weights()) for each in seen
+    ]
+    np.testing.assert_allclose(scorer.score(Features.of_whole(seen[:, 0], None, seen[:, 1:])), expected, rtol=1e-3)
+    there = torch.tensor(seen, device=device)
+    found = scorer.score(Features.of_whole(there[:, 0], None, there[:, 1:]))
+    np.testing.assert_allclose(found.cpu(), expected, rtol=1e-2)
+
+
+def test_a_score_does_not_depend_on_the_other_words(backbone, photos):
+    model = zero_shot(backbone, "sea", "zorb", "dog")
+    assert (model.info()["calibrated"], model.info()["refine"]) == (False, "none")
+    both = model.scores(photos)[1]
+    assert ((both > 0) & (both < 1)).all()
+    np.testing.assert_allclose(zero_shot(backbone, "sea").scores(photos)[1], both[:, :1], rtol=1e-3)
+    np.testing.assert_allclose(zero_shot(backbone, "zorb", "other").scores(photos)[1][:, 0], both[:, 1], rtol=1e-3)
+
+
+def test_a_known_word_brings_its_kinds_unless_the_list_has_its_own(backbone):
+    names = np.array([*everyday().concepts, "<own>", "<own>", "<own>", "<own>"])
+    words = Vocabulary(
+        ["people", "dogs", "animal", "bird", "heron", "pets", "cat"], {"bird": ["heron"], "pets": ["cat"]}
+    )
+    lexicon = Lexicon.of(words, Backbone(ModelSpec.named(backbone), "cpu"))
+    people, dogs, animal, bird, _, pets, _ = (set(names[lexicon.members_of(concept)]) for concept in range(7))
+    assert {"person", "man", "baby"} < people
+    assert {"<own>", "puppy"} < dogs
+    assert {"dog", "eagle", "shark"} < animal
+    assert (bird, pets) == ({"bird", "heron"}, {"<own>", "cat", "kitten", "tabby cat", "siamese cat"})
+
+
+def test_a_synonym_joins_its_concepts_embedding(backbone):
+    extractor = Backbone(ModelSpec.named(backbone), "cpu")
+    lexicon = Lexicon.of(Vocabulary(["zorb"], {}, {"zorb": ["quux"]}), extractor)
+    texts = [prompt.format(name) for name in ("zorb", "quux") for prompt in prompts.PROMPTS]
+    np.testing.assert_allclose(lexicon.texts[lexicon.rows[0]], unit(extractor.embed_text(texts).sum(0)), atol=0.01)
+
+
+def test_look_alikes_raise_each_others_thresholds():
+    texts = random_units(0, 2200, 256)
+    texts[2000:] = unit(texts[2000:] + 1.5 * texts[1999])
+    rows = np.array([0, 1500, 1501, *range(2000, 2200)])
+    thresholds = zero_shot_thresholds(Lexicon(texts, 1500, np.zeros(2200, bool), rows, rows, np.arange(len(rows))))
+    assert (thresholds[:3] == 0.5).all()
+    assert ((thresholds[3:] > 0.9) & (thresholds[3:] < 1)).all()
+
+
+@pytest.fixture(scope="module")
+def built_in():
+    """It needs no download."""
+    return gpu_hcp.train(method="zero-shot", device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("scores", "top", "tags"),
+    [
+        ("person .95, man .94, face .9, dog .8, puppy .6, grass .6", 3, "person, dog, grass"),
+        ("bird .951, eagle .95, hawk .8, sky .7", 2, "eagle, sky"),
+        ("cat .951, kitten .95, rug .7", 2, "cat, rug"),
+        ("bird .95, duck .9, swan .9, lake .7", 2, "bird, lake"),
+        ("food .97, pizza .95, salad .9, table .8", 3, "pizza, salad, table"),
+        ("food .6, pizza .4, table .3", 2, "food, table"),
+        ("skiing .96, person .951, athlete .95, skier .95, snow .7", 3, "skiing, person, snow"),
+        ("sunset .9, sunrise .85, cat .8, dog .7", 3, "sunset, cat, dog"),
+        ("dog .9, puppy .8, terrier .7, grass .1", 3, "dog, puppy, grass"),
+    ],
+)
+def test_the_best_tags_are_different_things(built_in, scores, top, tags):
+    names, values = zip(*(entry.split() for entry in scores.split(", ")), strict=True)
+    concepts = np.array([[built_in.concepts.index(name) for name in names]])
+    kept = built_in.tag_choice(top, confident=False).kept(concepts, np.array([values], np.float32))
+    assert ", ".join(np.array(names)[kept[0]]) == tags
+
+
+def test_the_everyday_words_are_distinct_concept_names(built_in):
+    words = everyday()
+    names = [*words.concepts, *(name for listed in words.synonyms.values() for name in listed)]
+    assert list(map(concept_name, names)) == list(dict.fromkeys(names))
+    assert set(words.concepts) > COMMON | BROAD | PLAIN
+    assert built_in.concepts == words.concepts
+    assert set(np.array(words.concepts)[built_in.thresholds != 0.5]) == {"man", "woman"}
+    assert built_in.spec == BUILT_IN["siglip2"]
+
+
+@given(st.integers(0, 999), st.sampled_from([9, 100, 196]), st.integers(1, 4))
+def test_a_code_keeps_the_cells_of_a_few_things(seed, count, things):
+    owners = np.random.default_rng(seed).integers(things, size=count)
+    cells = unit(random_units(seed, 2, things, 64)[:, owners] + 0.05 * random_units(seed + 1, 2, count, 64))
+    coding, axes = Coding(count, 64, 4), np.eye(64, dtype=np.float32)
+    codes = coding.encode(cells, axes)
+    decoded = coding.decode(codes)
+    assert ((decoded.shares @ decoded.vectors) * cells).sum(2).min() > 0.93
+    again = coding.decode(torch.tensor(codes))
+    np.testing.assert_allclose(again.shares @ again.vectors, decoded.shares @ decoded.vectors, atol=1e-4)
+
+
+def test_a_code_is_the_same_kind_on_any_device(device):
+    cells, coding = random_units(0, 3, 9, 20), Coding(9, 20, 4)
+    cells[2] = cells[2, 0]  # A blank photo.
+    codes = coding.encode(torch.tensor(cells, device=device), torch.eye(20, device=device)).cpu().numpy()
+    found, expected = (coding.decode(each) for each in (codes, coding.encode(cells, np.eye(20, dtype=np.float32))))
+    assert ((found.shares @ found.vectors) * (expected.shares @ expected.vectors)).sum(2).min() > 0.95
+
+
+def test_a_box_is_around_the_hottest_blob():
+    heat = np.full((2, 10, 10), -9.0)
+    heat[0, 2:6, 4:9], heat[0, 9, 0], heat[1] = -1, -0.5, -3
+    assert boxes_of(heat.reshape(2, -1), (200, 100))[0] == (80, 20, 100, 40)
+    assert boxes_of(heat.reshape(2, -1), (1, 7))[1] == (0, 0, 1, 7)
+
+
+def test_a_region_pools_the_tokens_that_it_touches(backbone):
+    pixels = torch.randint(256, (2, 256, 256, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    pictures = Pictures.on("cpu", pixels)
+    extractor = PooledTokens.fit(ModelSpec.named(backbone), lambda side, count: iter([pictures]), "cpu", 0)
+    tokens = extractor.runtime.tokens(pixels).float()
+    pooled = extractor._pooled(pictures, Regions(torch.tensor([[60, 0, 130, 64]]), torch.tensor([1])))
+    torch.testing.assert_close(pooled[0], torch.nn.functional.normalize(tokens[1, :1, :3].mean((0, 1)), dim=0))
+
+
+def test_without_tag_lists_the_ground_distance_is_the_angle_between_texts(backbone):
+    model = zero_shot(backbone, "quux", "zorb", "tennis", "a red boat")
+    texts = [model.embed_text([prompt.format(name) for prompt in prompts.PROMPTS]).sum(0) for name in model.concepts]
+    texts = unit(np.array(texts, float))
+    angles = np.arccos((texts @ texts.T).clip(-1, 1)) * (1 - np.eye(4))
+    np.testing.assert_allclose(model.ground_distance, angles / (angles.sum() / 12), atol=0.05)
+
+
+def test_zero_shot_takes_context_from_tag_lists_and_needs_no_photo(backbone, scenes, tmp_path):
+    labels = shutil.copy(scenes / "train.csv", tmp_path)
+    corpus = tmp_path / "corpus.txt"
+    corpus.write_text("".join(line.partition(",")[2] for line in open(labels).readlines()[1:]).replace(";", ","))  # noqa: SIM115
+    from_labels = gpu_hcp.train(labels, method="zero-shot", features=backbone)
+    from_corpus = gpu_hcp.train(
+        method="zero-shot", features=backbone, vocabulary=from_labels.concepts, tag_corpus=corpus
+    )
+    assert from_labels.info()["refine"] == from_corpus.info()["refine"] == "walk"
+    np.testing.assert_array_equal(from_labels.ground_distance, from_corpus.ground_distance)
+    assert not from_labels.info()["calibrated"]
+    assert gpu_hcp.train(labels, images=scenes / "images", method="zero-shot", features=backbone).info()["calibrated"]
+
+
+def test_only_new_or_damaged_words_are_embedded_again(backbone, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    first, asked, embedded = zero_shot(backbone, "zorb"), [], prompts.embedded
+    monkeypatch.setattr(prompts, "embedded", lambda backbone, names: asked.extend(names) or embedded(backbone, names))
+    zero_shot(backbone, "zorb", "dog", "quux")
+    assert asked == [("quux",)]
+    for cached in list((tmp_path / "gpu-hcp/texts").iterdir())[:3]:
+        cached.write_bytes(cached.read_bytes()[:-2] + b"\xff\xff")
+    again = zero_shot(backbone, "zorb", "dog", "quux").tree["scorer"]["lexicon"]["texts"]
+    np.testing.assert_allclose(again[:-1], first.tree["scorer"]["lexicon"]["texts"], atol=0.02)
+    assert len(asked) == 4

@@ -1,0 +1,127 @@
+"""The built-in backbones, with their real weights."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+import gpu_hcp
+from gpu_hcp import InputError
+from gpu_hcp.methods.embedding import prompts
+from gpu_hcp.methods.embedding.backbone import Backbone
+from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
+from needs import lacking
+
+SAMPLES = {"chelsea.png": "cat", "coffee.png": "coffee", "rocket.jpg": "rocket", "astronaut.png": "astronaut"}
+PHOTOS = [files("skimage") / "data" / name for name in SAMPLES]
+WATCHED = """
+import sys, gpu_hcp.app.cli
+seen = []
+sys.addaudithook(lambda event, _: seen.append(event) if event.startswith(("socket.", "subprocess.", "os.fork")) else 0)
+code = gpu_hcp.app.cli.main()
+print([event for event in seen if event != "socket.__new__" and event != "socket.bind"], *sys.modules, file=sys.stderr)
+sys.exit(code)
+"""
+
+
+def downloaded(name):
+    spec = BUILT_IN[name]
+    try:
+        with spec.checkpoint.fetching():
+            spec.checkpoint.file("model.safetensors")
+    except InputError as error:
+        lacking(str(error))
+    return spec
+
+
+@pytest.fixture(scope="module")
+def default():
+    downloaded("siglip2")
+    return gpu_hcp.train(method="zero-shot", device="cpu")
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_built_in_specs_are_what_their_checkpoints_state(name):
+    assert ModelSpec.read(downloaded(name).checkpoint) == BUILT_IN[name]
+
+
+@pytest.mark.parametrize(("name", "runtime"), [("siglip2", "openvino"), ("siglip", "torch")])
+def test_siglip_agrees_with_the_stock_script(name, runtime):
+    spec, texts = downloaded(name), [f"A photo of a {word}." for word in SAMPLES.values()]
+    backbone, photos = Backbone(spec, "cpu"), list(map(Image.open, PHOTOS))
+    seen = backbone.runtime.see(np.stack([photo.resize((224, 224), spec.resample) for photo in photos])).whole
+    read = backbone.embed_text(texts)
+    assert (backbone.runtime.name, (seen @ read.T).argmax(1).tolist()) == (runtime, [0, 1, 2, 3])
+    inputs = transformers.AutoProcessor.from_pretrained(spec.name, revision=spec.revision)(
+        text=[text.lower() for text in texts], images=photos, padding="max_length", max_length=64, return_tensors="pt"
+    )
+    with torch.no_grad():
+        stock = transformers.AutoModel.from_pretrained(spec.name, revision=spec.revision)(**inputs)
+    assert (seen * stock.image_embeds.numpy()).sum(1).min() > 0.99
+    assert (read * stock.text_embeds.numpy()).sum(1).min() > 0.998
+
+
+def test_the_shipped_embeddings_are_those_of_the_words():
+    backbone, names = Backbone(downloaded("siglip2"), "cpu"), prompts.everyday_names()
+    with np.load(prompts.SHIPPED) as shipped:
+        assert shipped["made_of"] == prompts.everyday_digest(backbone.spec), "run scripts/embed_everyday_words.py"
+        stored = shipped["embeddings"][::150].astype(float)
+    assert (stored * prompts.embedded(backbone, names[::150])).sum(1).min() > 0.999
+
+
+def test_the_default_tags_what_is_in_a_photo(default):
+    for annotation, word in zip(default.annotate(PHOTOS, confident=True), SAMPLES.values(), strict=True):
+        assert word in dict(annotation.tags)
+        assert ("person" in dict(annotation.tags)) == (word == "astronaut")
+    confident, best = (dict(next(default.annotate(PHOTOS[3], confident=sure)).tags) for sure in (True, False))
+    assert {"person", "astronaut", "flag"} <= set(confident)
+    assert len({"person", "astronaut", "woman", "face", "portrait"} & set(best)) == 1
+
+
+def test_a_small_thing_is_found_where_it_is(default):
+    scene = Image.open(files("skimage") / "data/grass.png").convert("RGB").resize((900, 600))
+    scene.paste(Image.open(PHOTOS[0]).resize((240, 160)), (600, 380))
+    (annotation,) = default.annotate(scene, confident=True, boxes=True)
+    x, y, width, height = dict(zip(dict(annotation.tags), annotation.boxes, strict=True))["cat"]
+    np.testing.assert_allclose([x, y, x + width, y + height], [600, 380, 840, 540], atol=90)
+
+
+def test_a_photo_with_none_of_the_words_gets_no_confident_tag(default):
+    noise = np.random.default_rng(0).integers(256, size=(300, 300, 3), dtype=np.uint8)
+    photos = [*PHOTOS, noise, *(Image.new("RGB", (99, 66), colour) for colour in ("white", "black", "red"))]
+    model = gpu_hcp.train(method="zero-shot", vocabulary=["heron", "tractor", "beach", "bicycle"], device="cpu")
+    assert [annotation.tags for annotation in model.annotate(photos, confident=True)] == [[]] * 8
+
+
+@pytest.mark.parametrize(("preset", "least"), [("balanced", 0.73), ("fast", 0.68)])
+def test_accuracy_on_everyday_photos(preset, least, data, default):
+    words = data / "everyday/words.txt"
+    model = gpu_hcp.train(method="zero-shot", vocabulary=words, preset=preset, device="cpu")
+    metrics = gpu_hcp.evaluate(data / "everyday/train.json", model, confident=True).metrics
+    assert metrics["map"] > least
+    assert metrics["confident_f1"] > least - 0.1
+
+
+def test_a_first_run_embeds_no_text_opens_no_connection_and_imports_no_torch(default, tmp_path):
+    command = [sys.executable, "-c", WATCHED, "annotate", PHOTOS[0], "--quiet", "--device", "cpu"]
+    fresh = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    for unwanted in ("torch transformers tokenizers openvino_telemetry", "torch numba scipy huggingface_hub"):
+        done = subprocess.run(command, env=fresh, capture_output=True, text=True, check=True)
+        assert "cat" in [tag["concept"] for tag in json.loads(done.stdout)["tags"]]
+        assert done.stderr.startswith("[] ")
+        assert not set(unwanted.split()) & set(done.stderr.split())
+    assert os.listdir(tmp_path / "gpu-hcp") == ["towers"]
+
+
+def test_the_real_dinov2_learns_the_scenes(scenes):
+    spec = downloaded("dinov2")
+    model = gpu_hcp.train(scenes / "train.csv", features="dinov2", device="cpu")
+    assert model.embedding_space == f"{spec.name}@{spec.revision}/bicubic"
+    assert gpu_hcp.evaluate(scenes / "test.csv", model).metrics["map"] > 0.9
