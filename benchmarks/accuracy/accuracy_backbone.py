@@ -1,4 +1,4 @@
-"""SigLIP on the test splits: the default model, few labels, zero-shot tags, and the search metrics."""
+"""SigLIP 2 on the test splits: the default model, few labels, zero-shot tags, and the search metrics."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ FEW_PHOTOS, DRAWS = 100, 3
 
 
 def measure(model: gpu_hcp.Model, test, refine: str | None = None) -> dict[str, float]:
-    return annotation_metrics(model.score_embeddings(embeddings(test), refine).scores, test.truth.numpy())
+    return annotation_metrics(corpus.scores(model, test, refine), test.truth.numpy())
 
 
 def embeddings(photos) -> np.ndarray:
@@ -24,12 +24,12 @@ def embeddings(photos) -> np.ndarray:
 def main() -> None:
     figures = {}
     for collection in ("osr", "corel5k"):
-        train, test = corpus.examples(collection, "siglip")
-        model = corpus.trained(collection, "linear", "siglip")
+        train, test = corpus.examples(collection, "siglip2")
+        model = corpus.trained(collection, "linear", "siglip2")
         zero_shot = gpu_hcp.train(corpus.label_file(collection, "train"), method="zero-shot", device="cpu")
         draws = (torch.randperm(len(train), generator=torch.Generator().manual_seed(seed)) for seed in range(DRAWS))
-        few = [measure(corpus.fitted(train[draw[:FEW_PHOTOS]], "linear", "siglip"), test) for draw in draws]
-        points = Points(model.score_embeddings(embeddings(test)).scores, embeddings(test))
+        few = [measure(corpus.fitted(train[draw[:FEW_PHOTOS]], "linear", "siglip2"), test) for draw in draws]
+        points = Points(corpus.scores(model, test), embeddings(test))
         relevance = tag_overlap(test.truth.numpy())
         figures[collection] = {
             "default": measure(model, test) | {"refine": model.tree["refine"]},
@@ -45,15 +45,15 @@ def main() -> None:
     ndcg = corel["ndcg_at_10"]
     targets = [
         at_least("default, Corel5k, F0.5", corel["default"]["f05"], 0.60),
-        at_least("default, Corel5k, word F1", corel["default"]["word_f1"], 0.56),
-        at_least("default, OSR, mAP", osr["default"]["map"], 0.77),
+        at_least("default, Corel5k, word F1", corel["default"]["word_f1"], 0.59),
+        at_least("default, OSR, mAP", osr["default"]["map"], 0.80),
         at_least("default, OSR, F0.5", osr["default"]["f05"], 0.73),
         at_least("100 Corel5k photos, F0.5", corel["100_photos"]["f05"], 0.49),
         at_least("zero-shot with the walk, Corel5k, F0.5", walk, 0.46),
         at_least("its gain over no context", walk - none, 0.10),
         above("fused nDCG@10, over EMD and cosine", ndcg["fused"], max(ndcg["emd"], ndcg["cosine"])),
     ]
-    finish("accuracy_backbone", figures, targets, peers=("transformers",))
+    finish("accuracy_backbone", figures, targets, peers=("openvino",))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from gpu_hcp.methods.method_names import METHODS, scorer_class
 from gpu_hcp.methods.scorer import Options
 from gpu_hcp.model.validation import cross_validate
 
-SCORERS = {"zero-shot": "siglip", "linear": "siglip", "apriori-conf": "blobs", "generative": "blobs"}
+SCORERS = {"zero-shot": "siglip2", "linear": "siglip2", "apriori-conf": "blobs", "generative": "blobs"}
 WITHOUT = ("none", "frequency", "pairwise walk", "learned, pairwise")
 WITH = ("hierarchical walk", "learned, with patterns")
 
@@ -31,7 +31,8 @@ def f05(scores: np.ndarray, truth: np.ndarray) -> float:
 def contexts(collection: str, method: str) -> dict[str, tuple[float, float]]:
     """Each context's F0.5 on held-out training photos, and on the test photos."""
     train, test = corpus.examples(collection, SCORERS[method], METHODS[method].regional)
-    scorer, held = cross_validate(scorer_class(method), train, Options())
+    kind = scorer_class(method)
+    scorer, held = cross_validate(kind, kind.prepared(train, Options()) if method == "linear" else train, Options())
     tags, scores = train.truth.numpy(), scorer.score(test.features).numpy()
     truth, half = tags[held.rows], len(tags) // 2
     # Settings are tried on one half, with the other half's network, and then used with the whole network.

@@ -86,10 +86,8 @@ def measure(folder: Path, rows: Signatures, queries: np.ndarray) -> dict:
 
 def main() -> None:
     faiss.omp_set_num_threads(thread_count())
-    model = corpus.trained("corel5k", "linear", "siglip")
-    real, queries = (
-        model.score_embeddings(part.features.whole.numpy()).scores for part in corpus.examples("corel5k", "siglip")
-    )
+    model = corpus.trained("corel5k", "linear", "siglip2")
+    real, queries = (corpus.scores(model, part) for part in corpus.examples("corel5k", "siglip2"))
     queries, parts, figures = queries[:: len(queries) // QUERIES][:QUERIES], [], {}
     with tempfile.TemporaryDirectory() as folder:
         index = gpu_hcp.Index.create(Path(folder, "rows"), model)

@@ -1,78 +1,116 @@
-"""Folder to tags with SigLIP on the CPU, beside its bare forward pass and a stock transformers script.
+"""Folder to tags on the CPU, from start to exit: both presets, the first release's default, and a stock script.
 
-The bare pass is transformers' own, on ready-made tensors, in our number format and at its best batch size.
-The stock script is the documented one: open with Pillow, run the processor, and the model in float32.
+With the argument ``avx2``, oneDNN, MKL, torch, OpenBLAS and NumPy are all held to AVX2. It needs a git checkout.
 """
 
+import json
+import os
+import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import torch
+import numpy as np
 from PIL import Image
-from transformers import AutoModel, AutoProcessor
 
-import gpu_hcp
-from benchmarks.support.altered_photos import write_copies
-from benchmarks.support.harness import at_least, check, finish, race
-from gpu_hcp.io.labels.everyday import EVERYDAY
-from gpu_hcp.methods.embedding.prompts import concept_embeddings
-from gpu_hcp.runtimes.checkpoint import BUILT_IN
-from gpu_hcp.runtimes.network import compute_dtype
+from benchmarks.support.harness import CACHE, Run, at_least, at_most, check, data_folder, finish, race, run_python
+from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.methods.embedding.prompts import SHIPPED
+from gpu_hcp.runtimes.spec import PRESETS
 
-PHOTOS, LARGE_PHOTOS, BATCH = 64, 32, 16
+FIRST_RELEASE = "897cff7"
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
+LARGE_PHOTOS = 48
 
 
-@torch.inference_mode()
+def write_photos(folder: Path, count: int, size: tuple[int, int]) -> Path:
+    """Everyday photos, enlarged, with a camera's noise."""
+    folder.mkdir()
+    noise = np.random.default_rng(0).normal(0, 4, (size[1], size[0], 1)).astype(np.int16)
+    for path in sorted((data_folder() / "everyday/images").iterdir())[:count]:
+        pixels = np.asarray(Image.open(path).convert("RGB").resize(size, Image.Resampling.BILINEAR)) + noise
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / path.name, quality=90)
+    return folder
+
+
+def first_release(dtype: str) -> str:
+    """A script that runs that commit's command line, in the number format that it would choose on this processor."""
+    if not (folder := CACHE / FIRST_RELEASE).exists():
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "gpu_hcp", "kernels"], cwd=CACHE.parents[1])
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    start = f"import os, sys; sys.path[:0] = {[str(folder), str(folder / 'kernels')]}"
+    return f"{start}; os.environ['GPU_HCP_DTYPE'] = {dtype!r}; import gpu_hcp.cli as c; sys.exit(c.main())"
+
+
+def check_tags(ours: Run, stock: Run, count: int) -> None:
+    """The script says what a photo is about, which should be among the things that we find in it."""
+    words, tagged = everyday().concepts, list(map(json.loads, ours.out.splitlines()))
+    best = [{words[row] for row in json.loads(line)} for line in stock.out.splitlines()]
+    check(len(tagged) == len(best) == count, "tags for every photo")
+    shared = [bool(theirs & {tag["concept"] for tag in row["tags"]}) for row, theirs in zip(tagged, best, strict=True)]
+    check(np.mean(shared) > 0.8, "some of the stock script's tags in most photos")
+
+
 def main() -> None:
-    (name, revision), dtype = BUILT_IN["siglip"], compute_dtype("cpu")
-    model = gpu_hcp.train(method="zero-shot", device="cpu")
-    texts = concept_embeddings(model.pipeline.extractor, EVERYDAY).float()
-    processor = AutoProcessor.from_pretrained(name, revision=revision)
-    stock, bare = (AutoModel.from_pretrained(name, revision=revision, dtype=kind) for kind in (torch.float32, dtype))
-    values = torch.randn(PHOTOS, 3, 224, 224).to(dtype)
+    held = sys.argv[1:] == ["avx2"]
+    os.environ.update(AVX2 if held else {})
+    flags = set() if held else set(Path("/proc/cpuinfo").read_text().split())
+    vnni, bfloat16 = bool(flags & {"avx512_vnni", "avx_vnni"}), "avx512_bf16" in flags
+    count, spec = 256 if vnni else 96, PRESETS["balanced"]
+    dtypes = ("float32", "bfloat16") if bfloat16 else ("float32",)
+    with tempfile.TemporaryDirectory() as name:
+        np.save(texts := Path(name, "texts.npy"), np.load(SHIPPED)["embeddings"])
 
-    def script(folder: Path, network: torch.nn.Module) -> list[list[str]]:
-        paths, tags = sorted(folder.rglob("*.jpg")), []
-        for start in range(0, len(paths), BATCH):
-            inputs = processor(
-                images=[Image.open(p).convert("RGB") for p in paths[start : start + BATCH]], return_tensors="pt"
-            )
-            best = (
-                (network.get_image_features(**inputs.to(network.dtype)).pooler_output.float() @ texts.T).topk(5).indices
-            )
-            tags += [[EVERYDAY[concept] for concept in row] for row in best]
-        return tags
+        def stock(dtype: str, folder: Path) -> Run:
+            return run_python("-m", "benchmarks.speed.stock_tagger", folder, dtype, *spec.checkpoint, texts)
 
-    def forward(size: int):
-        return lambda: [bare.get_image_features(part).pooler_output for part in values.split(size)]
+        def annotate(start: list[str], options: list[str], folder: Path) -> Run:
+            return run_python(*start, "annotate", folder, *options, "--device", "cpu", "--quiet")
 
-    with tempfile.TemporaryDirectory() as folder:
-        small = write_copies(Path(folder, "small"), PHOTOS, (640, 480), grain=4)
-        large = write_copies(Path(folder, "large"), LARGE_PHOTOS, (4000, 3000), grain=4)
-        pairs = zip(model.annotate(large), script(large, stock), strict=True)
-        agreement = sum(len(dict(ours.tags).keys() & theirs) for ours, theirs in pairs) / (5 * LARGE_PHOTOS)
-        check(agreement > 0.8, "mostly the stock script's tags")
-        runners = {"ours": lambda: list(model.annotate(small))} | {
-            f"bare, {n} at once": forward(n) for n in (8, 16, 32)
+        taggers: dict[str, Callable[[Path], Run]] = {
+            **{preset: partial(annotate, ["-m", "gpu_hcp"], ["--preset", preset]) for preset in PRESETS},
+            "first release": partial(annotate, ["-c", first_release(dtypes[-1])], []),
+            **{f"stock, {dtype}": partial(stock, dtype) for dtype in dtypes},
         }
-        rates = {key: PHOTOS / times["median"] for key, times in race(runners, rounds=3).items()}
-        runners = {
-            "ours": lambda: list(model.annotate(large)),
-            "stock": lambda: script(large, stock),
-            "stock in our format": lambda: script(large, bare),
-        }
-        on_large = {key: LARGE_PHOTOS / times["median"] for key, times in race(runners, rounds=3).items()}
-    figures = {
-        "dtype": str(dtype),
-        "640x480_per_second": rates,
-        "12_megapixel_per_second": on_large,
-        "agreement": agreement,
-    }
+        last: dict[str, Run] = {}
+
+        def timed(folder: Path, names: list[str], rounds: int) -> dict[str, dict[str, float]]:
+            return race({each: lambda each=each: last.update({each: taggers[each](folder)}) for each in names}, rounds)
+
+        one = write_photos(Path(name, "one"), 1, (640, 480))
+        timed(one, list(taggers), 1)  # Fills every cache.
+        seconds = {"one_photo": timed(one, ["balanced", *(f"stock, {dtype}" for dtype in dtypes)], 3)}
+        small = write_photos(Path(name, "small"), count, (640, 480))
+        # The slow peers are far from any target, so they run once.
+        close = [*PRESETS, "first release"] if vnni else list(PRESETS)
+        seconds["640x480"] = timed(small, close, 3) | timed(small, [each for each in taggers if each not in close], 1)
+        check_tags(last["balanced"], last["stock, float32"], count)
+        check(all(len(run.out.splitlines()) == count for run in last.values()), "every tagger to finish")
+        peaks = {each: run.peak_bytes for each, run in last.items()}
+        if not held:
+            large = write_photos(Path(name, "large"), LARGE_PHOTOS, (4000, 3000))
+            seconds["12_megapixels"] = timed(large, ["balanced", f"stock, {dtypes[-1]}"], 1)
+    rates = {each: count / times["median"] for each, times in seconds["640x480"].items()}
+    ours, least = rates["balanced"], 1.5 if vnni else 1.15
+    alone = {each: times["median"] for each, times in seconds["one_photo"].items()}
     targets = [
-        at_least("share of the bare pass's rate", rates["ours"] / max(v for k, v in rates.items() if k != "ours"), 0.9),
-        at_least("speed over the stock script", on_large["ours"] / on_large["stock"], 2.5),
+        at_least("beside the first release", ours / rates["first release"], least),
+        at_least("beside the faster stock script", ours / max(rates[f"stock, {dtype}"] for dtype in dtypes), least),
+        at_least("fast beside balanced", rates["fast"] / ours, 1.8),
+        at_most("one photo's time beside the script's", alone.pop("balanced") / min(alone.values()), 0.5),
+        at_most("peak GB", peaks["balanced"] / 1e9, 1.5),
     ]
-    finish("backbone_speed", figures, targets, peers=("transformers",))
+    figures = {"photos": count, "640x480_per_second": rates, "seconds": seconds, "peak_bytes": peaks}
+    finish("backbone_speed" + "_avx2" * held, figures, targets, peers=("transformers", "openvino"))
 
 
 if __name__ == "__main__":

@@ -69,9 +69,8 @@ def indexing(method: str, features: str, concepts: int, least: int) -> tuple[dic
     rate = update.indexed / update.seconds
     targets = [at_least(f"{features}, {method}: images a second", rate, least)]
     if not classic:
-        network = model.pipeline.extractor.network
-        values = torch.randn(size(512, 8), 3, 224, 224, device=DEVICE, dtype=network.dtype)
-        bare["forward"] = len(values) / seconds(partial(network.see, values), rounds=7)
+        pixels = torch.randint(256, (size(512, 8), 224, 224, 3), dtype=torch.uint8, device=DEVICE)
+        bare["forward"] = len(pixels) / seconds(partial(model.pipeline.extractor.runtime.see, pixels), rounds=7)
         targets.append(at_least(f"{features}: share of the slower bare stage", rate / min(bare.values()), 0.85))
     else:
         pixels = torch.randint(256, (size(512, 8), 256, 256, 3), dtype=torch.uint8, device=DEVICE)

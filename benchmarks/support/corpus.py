@@ -1,6 +1,6 @@
 """The two labelled collections, and their features, which are extracted once and kept in ``.cache``.
 
-Delete that folder after a change to a feature. Run this file to fill it: ``corpus.py siglip corel5k``.
+Delete that folder after a change to a feature. Run this file to fill it: ``corpus siglip2 corel5k``.
 """
 
 import sys
@@ -14,11 +14,13 @@ from benchmarks.support.harness import CACHE, data_folder
 from gpu_hcp import Model
 from gpu_hcp.io.labels import Labels, read_labels
 from gpu_hcp.methods.extractor import Features
-from gpu_hcp.methods.feature_names import extractor_class
+from gpu_hcp.methods.feature_names import family
 from gpu_hcp.methods.method_names import METHODS, scorer_class
 from gpu_hcp.methods.scorer import Boxes, Examples, Options
 from gpu_hcp.model.examples import PhotoReader
+from gpu_hcp.model.extractors import fitted_extractor, stored_extractor
 from gpu_hcp.model.fitting import fit_tree
+from gpu_hcp.runtimes.spec import ModelSpec
 
 FILES = {"osr": "{}.json", "corel5k": "{}.csv"}
 
@@ -42,17 +44,20 @@ def examples(collection: str, features: str, regional: bool = False) -> tuple[Ex
     train = labels(collection, "train")
     if not path.exists():
         reader = PhotoReader(train, "cpu", progress=True)
-        extractor = extractor_class(features).fit(features, reader.sample, regional, "cpu", 0)
+        spec = ModelSpec.named(features) if family(features) == "backbone" else None
+        extractor = fitted_extractor(features, spec, reader.sample, regional, "cpu", 0)
         readers = reader, replace(reader, labels=labels(collection, "test"))
         parts = [each.examples(train.concepts, extractor, regional)[0] for each in readers]
-        tensors = [(part.features.values, part.features.used, part.truth, *part.boxes) for part in parts]
+        tensors = [
+            (part.features.values, part.features.used, part.features.codes, part.truth, *part.boxes) for part in parts
+        ]
         CACHE.mkdir(exist_ok=True)
         torch.save((extractor.state(), tensors), path)
     state, tensors = torch.load(path, weights_only=False)
-    extractor = extractor_class(features).from_state(state, "cpu")
+    extractor = stored_extractor(features, state, "cpu")
     first, second = (
-        Examples(train.concepts, Features(values, used), truth, Boxes(*boxes), extractor)
-        for values, used, truth, *boxes in tensors
+        Examples(train.concepts, Features(values, used, codes), truth, Boxes(*boxes), extractor)
+        for values, used, codes, truth, *boxes in tensors
     )
     return first, second
 
@@ -69,6 +74,11 @@ def trained(collection: str, method: str, features: str) -> Model:
     if not path.exists():
         fitted(examples(collection, features, METHODS[method].regional)[0], method, features).save(path)
     return Model.load(path, "cpu")
+
+
+def scores(model: Model, photos: Examples, refine: str | None = None) -> np.ndarray:
+    """As ``rescore`` gives them, from a backbone's features."""
+    return model.score_embeddings(photos.features.whole.numpy(), refine, photos.features.codes.numpy()).scores
 
 
 def raw_scores(model: Model, photos: Examples) -> np.ndarray:

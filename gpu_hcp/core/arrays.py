@@ -42,7 +42,7 @@ def cast(values: Array, kind: str) -> Array:
 
 def unit(values: Array) -> Array:
     """Scaled to length 1 along the last axis."""
-    return values / ((values * values).sum(-1)[..., None] ** 0.5 + 1e-12)
+    return values / (library(values).einsum("...i,...i->...", values, values)[..., None] ** 0.5 + 1e-12)
 
 
 def ranking(scores: Array) -> Array:

@@ -25,7 +25,6 @@ from gpu_hcp.io.labels.vocabulary import with_parents
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.methods.feature_names import READY_MADE, family
-from gpu_hcp.methods.feng_bhanu.context import check_refinement
 from gpu_hcp.methods.method_names import METHODS, paired
 from gpu_hcp.model.extractors import fitted_extractor
 from gpu_hcp.model.model import Model
@@ -68,6 +67,8 @@ def train(
         raise UsageError("--keep-general and --add need a linear or zero-shot model on a backbone that reads text")
     check_box_frame(box_frame)
     if refine is not None:
+        from gpu_hcp.methods.feng_bhanu.context import check_refinement
+
         check_refinement(refine)
     if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
         raise UsageError(f"the seed must be a whole number from 0 to 2^63 - 1, not {seed!r}")

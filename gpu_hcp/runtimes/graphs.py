@@ -53,22 +53,22 @@ class Tower:
         self._op = openvino().opset13
         self._width, self._heads = self.config.get("hidden_size", 768), self.config.get("num_attention_heads", 12)
 
-    def seeing(self, spec: ModelSpec) -> Any:
-        """uint8 [1, side, side, 3] to [1, 1 + grid², d]: the whole photo's embedding, then each cell's."""
+    def seeing(self, spec: ModelSpec, count: int) -> Any:
+        """uint8 [count, side, side, 3] to [count, 1 + grid², d]: the whole photo's embedding, then each cell's."""
         op, kernel = self._op, self.weights("embeddings.patch_embedding.weight")
         patch = kernel.shape[-1]
         grid = spec.input_side // patch
-        pixels = op.parameter([1, spec.input_side, spec.input_side, 3], np.uint8)
-        patches = op.transpose(self._shaped(pixels, grid, patch, grid, 3 * patch), np.array([0, 2, 1, 3]))
+        pixels = op.parameter([count, spec.input_side, spec.input_side, 3], np.uint8)
+        patches = op.transpose(self._shaped(pixels, count * grid, patch, grid, 3 * patch), np.array([0, 2, 1, 3]))
         # Pixels less 128 are exact in bfloat16.
-        patches = op.subtract(op.convert(self._shaped(patches, 1, grid * grid, -1), "f32"), self._constant(128))
+        patches = op.subtract(op.convert(self._shaped(patches, count, grid * grid, -1), "f32"), self._constant(128))
         mean, deviation = (255 * np.tile(np.float32(part), patch * patch) for part in (spec.image_mean, spec.image_std))  # type: ignore[arg-type]
         kernel = kernel.transpose(0, 2, 3, 1).reshape(self._width, -1) / deviation
         embed = Affine(kernel, self.weights("embeddings.patch_embedding.bias") + kernel @ (128 - mean))
         positions = resized_positions(self.weights("embeddings.position_embedding.weight"), grid)
         stream = op.add(self._exact(patches, embed.then(self._turn)), self._constant(positions @ self._turn.weight.T))
-        tokens = self._normalised(self._encoded(stream, 1, grid * grid))
-        return openvino().Model([self._pooled(tokens)], [pixels])
+        tokens = self._normalised(self._encoded(stream, count, grid * grid))
+        return openvino().Model([self._pooled(tokens, count)], [pixels])
 
     def reading(self, count: int) -> Any:
         """The tokens' embeddings, float32 [count, length, c], to the texts' [count, d]."""
@@ -105,7 +105,7 @@ class Tower:
             stream, self._by_token(hidden, self._affine(f"{name}.fc2").then(self._turn), step, GELU_ZERO, exact)
         )
 
-    def _pooled(self, tokens: Node) -> Node:
+    def _pooled(self, tokens: Node, count: int) -> Node:
         """The attention-pooling head on all tokens, and on each alone, where its attention has nothing to choose."""
         op, heads, width = self._op, self._heads, self._width
         stacked = (np.split(self.weights(f"head.attention.in_proj_{part}"), 3) for part in Affine._fields)
@@ -116,8 +116,8 @@ class Tower:
         asking = (probe[:, None] * key.weight).reshape(heads, -1, width).sum(1) / (width // heads) ** 0.5
         attention = op.softmax(op.matmul(tokens, self._constant(asking), False, True), 1)
         values = self._exact(tokens, value)
-        weighted = op.multiply(self._shaped(values, 1, -1, heads, width // heads), op.unsqueeze(attention, 3))
-        whole = self._shaped(op.reduce_sum(weighted, np.array([1])), 1, 1, width)
+        weighted = op.multiply(self._shaped(values, count, -1, heads, width // heads), op.unsqueeze(attention, 3))
+        whole = self._shaped(op.reduce_sum(weighted, np.array([1])), count, 1, width)
         out = self._affine("head.attention.out_proj").then(self._turn)
         stream = self._exact(op.concat([whole, values], 1), out)
         stream = self._with_perceptron(stream, "head.layernorm", "head.mlp", exact=False)

@@ -21,10 +21,10 @@ from gpu_hcp.runtimes import graphs
 from gpu_hcp.runtimes.quiet_openvino import openvino
 from gpu_hcp.runtimes.runtime import Embeddings
 from gpu_hcp.runtimes.spec import ModelSpec
-from gpu_hcp_kernels.threads import run_sliced, thread_count
+from gpu_hcp_kernels.threads import thread_count
 
-TEXTS_AT_ONCE = 3
-"""About as many tokens as a photo has."""
+TOKENS_AT_ONCE = 200
+"""In a request. Fewer leave the matrix products small, and more gain nothing."""
 LEAST_COSINE = 0.97
 """Between a converted tower's output and its twin's in floating point, or the conversion is not used."""
 
@@ -53,7 +53,11 @@ class TunedRuntime:
             raise ValueError(f"it runs only SigLIP with regions, which this model on {spec.name} is not")
         blots = np.random.default_rng(0).integers(256, size=(1, 7, 7, 3), dtype=np.uint8)
         places = np.arange(spec.input_side) * 7 // spec.input_side
-        self._eyes = self._started("vision", lambda tower: tower.seeing(spec), lambda: blots[:, places][:, :, places])
+        count = max(1, TOKENS_AT_ONCE // spec.grid**2)
+        shape = count, spec.input_side, spec.image_mean, spec.image_std
+        self._eyes = self._started(
+            "vision", shape, lambda tower: tower.seeing(spec, count), blots[:, places][:, :, places]
+        )
 
     def start_reading(self) -> None:
         from tokenizers import Tokenizer
@@ -65,22 +69,19 @@ class TunedRuntime:
         # SigLIP pools the last position, so a text must be padded as it was in training.
         self._tokenizer.enable_truncation(length)
         self._tokenizer.enable_padding(length=length, pad_id=self._tokenizer.token_to_id("<pad>"))
-        self._reader = self._started(
-            "text", lambda tower: tower.reading(TEXTS_AT_ONCE), lambda: self._tokens(["a red boat"] * TEXTS_AT_ONCE)
-        )
+        count = max(1, TOKENS_AT_ONCE // length)
+        self._reader = self._started("text", count, lambda tower: tower.reading(count), self._tokens(["a red boat"]))
 
     def stop_reading(self) -> None:
         for name in ("_tokenizer", "_reader"):
             vars(self).pop(name, None)
 
     def see(self, pixels: Array) -> Embeddings:
-        found = beside(self._eyes.each(on_host(pixels)[:, None])[:, 0], pixels)
+        found = beside(self._eyes.each(on_host(pixels)), pixels)
         return Embeddings(found[:, 0], found[:, 1:])
 
     def read(self, texts: Sequence[str]) -> np.ndarray:
-        tokens = self._tokens([*texts, *[""] * (-len(texts) % TEXTS_AT_ONCE)])
-        found = self._reader.each(tokens.reshape(-1, TEXTS_AT_ONCE, *tokens.shape[1:]))
-        return found.reshape(len(tokens), -1)[: len(texts)]
+        return self._reader.each(self._tokens(list(texts)))
 
     def _tokens(self, texts: list[str]) -> np.ndarray:
         """float32 [n, length, c]. The table takes 0.8 GB, so only these rows of it are read."""
@@ -89,14 +90,14 @@ class TunedRuntime:
         return self._spec.checkpoint.rows("text_model.embeddings.token_embedding.weight", rows.tolist())[places]
 
     def _started(
-        self, part: str, build: Callable[[graphs.Tower], Any], sample: Callable[[], np.ndarray]
+        self, part: str, shape: object, build: Callable[[graphs.Tower], Any], sample: np.ndarray
     ) -> "_Requests":
+        """``shape`` is all that ``build`` depends on besides the weights."""
         ov, spec = openvino(), self._spec
         core, threads = ov.Core(), thread_count()
         # A request a core is faster than all cores on one request.
         settings = {"NUM_STREAMS": str(threads), "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         settings |= {"INFERENCE_PRECISION_HINT": float_type(), "ENABLE_HYPER_THREADING": True}
-        shape = (spec.input_side, spec.image_mean, spec.image_std) if part == "vision" else TEXTS_AT_ONCE
         path = cache_file("towers", graphs.VERSION, ov.__version__, _processor(), spec.checkpoint.space, part, shape)
         if content := recall(path):
             with suppress(RuntimeError):
@@ -108,9 +109,9 @@ class TunedRuntime:
             return core.compile_model(build(tower), "CPU", settings)
 
         spec.checkpoint.check_unchanged()
-        expected = _Requests(compiled(False)).each(sample()[None])
+        expected = _Requests(compiled(False)).each(sample)
         requests = _Requests(model := compiled(True))
-        cosine = (requests.each(sample()[None]) * expected).sum(-1).mean()
+        cosine = (requests.each(sample) * expected).sum(-1).mean()
         if not cosine >= LEAST_COSINE:
             raise ValueError(f"on this processor its 8-bit results are wrong, at a cosine of {cosine:.3f}")
         keep(path, model.export_model().getbuffer())
@@ -118,22 +119,32 @@ class TunedRuntime:
 
 
 class _Requests:
-    """A compiled graph, which any thread may run."""
+    """A compiled graph, with two requests for each core, so that a core never waits for Python."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._own = model, threading.local()
+        self._model, self._lock = model, threading.Lock()
+        self._requests: list[Any] = []
 
     def each(self, inputs: np.ndarray) -> np.ndarray:
         """The output for each input, with its last axis at length 1."""
-        outputs = np.empty((len(inputs), *self._model.output().shape), np.float32)
-        run_sliced(self._run, len(inputs), inputs, outputs)
-        return outputs
-
-    def _run(self, start: int, stop: int, inputs: np.ndarray, outputs: np.ndarray) -> None:
-        if not hasattr(self._own, "request"):
-            self._own.request = self._model.create_infer_request()
-        for row in range(start, stop):
-            outputs[row] = unit(self._own.request.infer(np.ascontiguousarray(inputs[row]), share_outputs=True)[0])
+        shape = tuple(self._model.output().shape)
+        # A graph takes a fixed number of inputs, so the last is repeated to fill it.
+        groups = np.arange(len(inputs) + -len(inputs) % shape[0]).clip(max=len(inputs) - 1).reshape(-1, shape[0])
+        outputs, count = np.empty((len(groups), *shape), np.float32), min(len(groups), 2 * thread_count())
+        with self._lock:
+            self._requests += [self._model.create_infer_request() for _ in range(count - len(self._requests))]
+            try:
+                for row in range(len(groups) + count):
+                    request = self._requests[row % count]
+                    if row >= count:
+                        request.wait()
+                        outputs[row - count] = unit(request.get_output_tensor().data)
+                    if row < len(groups):
+                        request.start_async(inputs[groups[row]])
+            except BaseException:
+                self._requests.clear()  # Some may still be running.
+                raise
+        return outputs.reshape(-1, *shape[1:])[: len(inputs)]
 
 
 def _processor() -> list[str]:

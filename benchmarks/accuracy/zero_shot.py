@@ -1,0 +1,85 @@
+"""Tags with no labels, on the test splits: both presets, the runtime's cost in accuracy, boxes, and ``rescore``."""
+
+import os
+from unittest import mock
+
+import numpy as np
+
+import gpu_hcp
+from benchmarks.support.harness import at_least, at_most, data_folder, finish
+from gpu_hcp.core.metrics import mean_average_precision
+from gpu_hcp.io.images import Source
+from gpu_hcp.io.labels import Labels, Words, read_labels
+
+
+def zero_shot(words: Words | None, preset: str = "balanced") -> gpu_hcp.Model:
+    return gpu_hcp.train(method="zero-shot", vocabulary=words, preset=preset, device="cpu")
+
+
+def judged(model: gpu_hcp.Model, scores: np.ndarray, labels: Labels) -> dict[str, float]:
+    """What ``evaluate --confident`` gives."""
+    truth, sure = labels.matrix(model.concepts), scores >= model.thresholds
+    hits = (sure & truth).sum()
+    rates = {"precision": hits / sure.sum(), "recall": hits / truth.sum(), "f1": 2 * hits / (sure.sum() + truth.sum())}
+    return {"map": mean_average_precision(scores, truth), **rates}
+
+
+def measure(model: gpu_hcp.Model, labels: Labels) -> dict[str, dict[str, float]]:
+    batches = list(model.score_batches([Source.of_file(image.path) for image in labels.images], codes=True))
+    scores, embeddings, codes = (
+        np.concatenate([getattr(batch, name) for batch in batches]) for name in ("scores", "embeddings", "codes")
+    )
+    rescored = model.score_embeddings(embeddings, codes=codes).scores
+    return {"photos": judged(model, scores, labels), "rescored": judged(model, rescored, labels)}
+
+
+def default_tags(labels: Labels) -> dict[str, float]:
+    """``person`` among the built-in words' confident tags, and the boxes of the tags that the labels have."""
+    annotations = list(zero_shot(None).annotate([image.path for image in labels.images], confident=True, boxes=True))
+    said, truth = np.array(["person" in dict(each.tags) for each in annotations]), labels.matrix(["person"])[:, 0]
+    overlaps = [
+        max(overlap(box, true[1:]) for true in image.boxes if true.concept == tag.concept)
+        for image, annotation in zip(labels.images, annotations, strict=True)
+        for tag, box in zip(annotation.tags, annotation.boxes, strict=True)
+        if tag.concept in {true.concept for true in image.boxes}
+    ]
+    return {
+        "person_precision": (said & truth).sum() / said.sum(),
+        "person_recall": (said & truth).sum() / truth.sum(),
+        "confident_tags_a_photo": np.mean([len(each.tags) for each in annotations]),
+        "box_mean_iou": np.mean(overlaps),
+        "box_iou_over_half": np.mean(np.greater(overlaps, 0.5)),
+    }
+
+
+def overlap(box: tuple[int, ...], corners: tuple[float, ...]) -> float:
+    near, far = np.array([box[:2], corners[:2]]), np.array([np.add(box[:2], box[2:]), corners[2:]])
+    shared = (far.min(0) - near.max(0)).clip(0).prod()
+    return shared / ((far - near).prod(1).sum() - shared)
+
+
+def main() -> None:
+    data, figures = data_folder(), {}
+    for name, file in (("everyday", "everyday/test.json"), ("osr", "osr/test.json"), ("corel5k", "corel5k/test.csv")):
+        labels = read_labels(data / file)
+        words = data / "everyday/words.txt" if name == "everyday" else labels.concepts
+        figures[name] = {preset: measure(zero_shot(words, preset), labels) for preset in ("balanced", "fast")}
+        if name == "everyday":
+            figures["built_in_words"] = default_tags(labels)
+            with mock.patch.dict(os.environ, GPU_HCP_DTYPE="float32"):
+                figures[name]["float32"] = measure(zero_shot(words), labels)
+    everyday = {name: each["photos"] for name, each in figures["everyday"].items()}
+    targets = [
+        at_least("everyday, mAP", everyday["balanced"]["map"], 0.78),
+        at_least("everyday, fast, mAP", everyday["fast"]["map"], 0.70),
+        at_least("everyday, F1 of the confident tags", everyday["balanced"]["f1"], 0.65),
+        at_least("person, precision", figures["built_in_words"]["person_precision"], 0.85),
+        at_least("person, recall", figures["built_in_words"]["person_recall"], 0.90),
+        at_least("OSR, mAP", figures["osr"]["balanced"]["photos"]["map"], 0.70),
+        at_most("mAP from float32's", abs(everyday["balanced"]["map"] - everyday["float32"]["map"]), 0.005),
+    ]
+    finish("zero_shot", figures, targets, peers=("openvino",))
+
+
+if __name__ == "__main__":
+    main()
