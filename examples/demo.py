@@ -44,7 +44,8 @@ def main() -> None:
     # An index for each folder, so that a second run resumes and other photos do not mix in.
     index = OUT / f"{photos.name}-{hashlib.sha256(os.fsencode(photos)).hexdigest()[:6]}.idx"
     run("index", photos, "--out", index)
-    run("export", index, "--out", OUT / "tags.html")
+    boxes = ["--boxes"] * gpu_hcp.Index.open(index).model.info()["regions"]  # An index of an older model has none.
+    run("export", index, *boxes, "--out", OUT / "tags.html")
     run("search", index, "--text", "an animal", "--top", 3)
     first = next(gpu_hcp.Index.open(index).annotations(), None)
     if first is None:

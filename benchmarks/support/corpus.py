@@ -45,7 +45,7 @@ def examples(collection: str, features: str, regional: bool = False) -> tuple[Ex
     if not path.exists():
         reader = PhotoReader(train, "cpu", progress=True)
         spec = ModelSpec.named(features) if family(features) == "backbone" else None
-        extractor = fitted_extractor(features, spec, reader.sample, regional, "cpu", 0)
+        extractor = fitted_extractor(features, spec, reader.sample, regional, "cpu", 0, progress=True)
         readers = reader, replace(reader, labels=labels(collection, "test"))
         parts = [each.examples(train.concepts, extractor, regional)[0] for each in readers]
         tensors = [

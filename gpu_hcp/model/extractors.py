@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from gpu_hcp.io.storage import Tree
+from gpu_hcp.methods.embedding.prompts import everyday_embeddings
 from gpu_hcp.methods.extractor import Extractor, Sample
 from gpu_hcp.methods.feature_names import family
 from gpu_hcp.runtimes.spec import ModelSpec
@@ -17,13 +18,18 @@ _HOMES = {
 
 
 def fitted_extractor(
-    features: str, spec: ModelSpec | None, sample: Sample, regional: bool, device: str, seed: int
+    features: str, spec: ModelSpec | None, sample: Sample, regional: bool, device: str, seed: int, progress: bool
 ) -> Extractor:
     """``spec`` is for a backbone. Unless ``regional``, only the whole picture's slot is wanted."""
     kind = _class(features, regional)
     if spec is None:
         return kind.fit(features, sample, regional, device, seed)
-    return kind.fit(spec, sample, device, seed) if regional else kind(spec, device)
+    if regional:
+        return kind.fit(spec, sample, device, seed)
+    backbone = kind(spec, device)
+    if spec.grid:
+        backbone.aim_codes(everyday_embeddings(backbone, progress))
+    return backbone
 
 
 def stored_extractor(features: str, tree: Tree, device: str) -> Extractor:

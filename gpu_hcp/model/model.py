@@ -92,7 +92,7 @@ class Model:
 
     def is_made_of(self, other: "Model") -> bool:
         """Whether it is ``other``, as it is or with words added."""
-        return other.fingerprint in (self.fingerprint, self.tree.get("extends"))
+        return other.fingerprint in (self.fingerprint, *self.tree.get("extends", ()))
 
     @cached_property
     def device(self) -> str:

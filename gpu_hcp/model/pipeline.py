@@ -66,8 +66,7 @@ class Pipeline:
 
     def __init__(self, tree: Tree, context: "Context | None", device: str, extractor: Extractor | None = None) -> None:
         self.device = device
-        if extractor is not None:
-            self.extractor = extractor  # Training's, whose backbone may be loaded already.
+        self._given = extractor  # Training's, whose backbone may be loaded already.
         self.stage_seconds: dict[str, float] | None = None
         self._tree, self._context = tree, context
         self._scorer: Any = scorer_class(tree["method"]).from_state(tree["scorer"], device)
@@ -76,7 +75,15 @@ class Pipeline:
 
     @cached_property
     def extractor(self) -> Extractor:
-        return stored_extractor(self._tree["features"], self._tree["extractor"], self.device)
+        extractor = self._given or stored_extractor(self._tree["features"], self._tree["extractor"], self.device)
+        if isinstance(extractor, Backbone) and extractor.spec.grid:
+            extractor.aim_codes(self._names.lexicon.texts[: self._names.lexicon.background])
+        return extractor
+
+    @property
+    def _names(self) -> Any:
+        """The ``ZeroShot`` of a model that has cells."""
+        return getattr(self._scorer, "names", self._scorer)
 
     def run(
         self,
@@ -120,7 +127,7 @@ class Pipeline:
         if not concepts:
             return []
         trained = len(self._context.concepts) if self._general and self._context else sys.maxsize
-        cells = getattr(self._scorer, "names", self._scorer).coding.decode(code[None])
+        cells = self._names.coding.decode(code[None])
         heat = np.empty((len(concepts), cells.shares.shape[1]))
         with one_blas_thread():
             for scorer, own in (

@@ -127,7 +127,7 @@ def train(
                 more_tags, tag_lists = tag_matrix(tag_lists, concepts), None
         reader = PhotoReader(read, resolved, int(seed), strict, batch_size, workers, progress, box_frame)
         regional = METHODS[method].regional
-        extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed))
+        extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
         examples, unreadable = reader.examples(concepts, extractor, regional)
         skipped = read.skipped + unreadable
     tree = fit_tree(

@@ -50,7 +50,7 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
             "Use a linear or zero-shot model on siglip2"
         )
     vocabulary = vocabulary_of(model).joined(added)
-    origin = {"extends": tree.get("extends", model.fingerprint)}
+    origin = {"extends": [*tree.get("extends", ()), model.fingerprint]}
     if is_from_words(model):
         remade = from_words(vocabulary, tree["features"], spec, model.device_name, progress)
         remade.tree |= origin

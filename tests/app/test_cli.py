@@ -189,6 +189,7 @@ def test_patterns(run, model_path, tmp_path):
 def test_bench(run, photos, model_path):
     figures = run("bench", photos, "--model", model_path, "--device", "cpu", "--limit", 4).fields
     assert (figures["images"], figures["device"], figures["dtype"]) == (4, "cpu", "float32")
+    assert figures["runtime"] is None
     assert figures["megapixels"] == pytest.approx(128 * 96 / 1e6)
     assert figures["images_per_second"] == pytest.approx(4 / figures["seconds"])
     assert list(figures["stage_seconds"]) == ["decode", "features", "scorer", "context"]
@@ -207,6 +208,16 @@ def test_info_tells_each_stages_path_and_what_to_install(run, installed, monkeyp
     stages = paths.stage_paths("cuda:0")
     for stage, path in (("mean shift", "CuPy on cuda:0"), ("EMD", "numba on cuda:0")):
         assert (stages[stage] == path) == installed != ("install gpu-hcp[cuda1" in stages[stage])
+
+
+def test_info_names_the_presets_runtime_or_why_it_cannot_start(run, monkeypatch):
+    from gpu_hcp.model import paths
+
+    fields = run("info", "--device", "cpu").fields
+    assert (fields["runtime"], fields["stages"]["presets"][:16]) == ("openvino", "OpenVINO in int8")
+    monkeypatch.setattr(paths, "float_type", lambda: __import__("openvino_that_is_gone"))
+    fields = run("info", "--device", "cpu").fields
+    assert (fields["runtime"], "cannot start: No module" in fields["stages"]["presets"]) == ("torch", True)
 
 
 def test_every_public_name_loads():

@@ -63,6 +63,19 @@ def test_the_gallery_filters_by_concept(show, run, scenes, model_path):
     assert page.inner_text("#shown") == "84 shown"
 
 
+def test_the_gallery_outlines_where_a_tag_shows(show, run, photos, linear_path):
+    command = "annotate", photos / "0.jpg", "--model", linear_path, "--boxes"
+    x, y, width, height = run(*command).fields["tags"][1]["box"]
+    page = show(*command)
+    assert page.locator(".box").count() == 0
+    page.locator(".tag").nth(1).focus()
+    frame, box = (page.locator(part).bounding_box() for part in ("img", ".box"))
+    scale = min(frame["width"] / 128, frame["height"] / 96)
+    left, top = frame["x"] + (frame["width"] - 128 * scale) / 2, frame["y"] + (frame["height"] - 96 * scale) / 2
+    expected = {"x": left + x * scale, "y": top + y * scale, "width": width * scale, "height": height * scale}
+    assert box == pytest.approx(expected, abs=1.5)
+
+
 def test_a_huge_collection_shows_the_best_of_each_concept(show, index, tmp_path, monkeypatch):
     monkeypatch.setattr(gallery, "MAX_PHOTOS", 20)
     index.add_signatures([f"row {n}" for n in range(3000)], [[n / 3000 + 1e-9] for n in range(3000)], concepts=["sky"])

@@ -87,7 +87,11 @@ def test_keep_general_leaves_the_trained_concepts_as_they_are(run, scenes, photo
     np.testing.assert_array_equal(both.thresholds[:9], trained.thresholds)
     np.testing.assert_array_equal(both.refine(scores)[:, 9:], scores[:, 9:])
     assert run("evaluate", scenes / "test.csv", "--model", "both.h5").fields["map"] > 0.8
-    run("index", photos, "--model", "both.h5", "--out", "i")
+    for unchanged in (0, 6):
+        assert (
+            run("index", photos, "--model", "both.h5", "--add", "more.txt", "--out", "i").fields["unchanged"]
+            == unchanged
+        )
     assert run("search", "i", "--like", photos / "3.jpg").records[0]["path"] == "3.jpg"
     assert all("box" in tag for row in run("export", "i", "--confident", "--boxes").records for tag in row["tags"])
 

@@ -124,7 +124,7 @@ def test_the_everyday_words_are_distinct_concept_names(built_in):
     assert list(map(concept_name, names)) == list(dict.fromkeys(names))
     assert set(words.concepts) > COMMON | BROAD | PLAIN
     assert built_in.concepts == words.concepts
-    assert set(np.array(words.concepts)[built_in.thresholds != 0.5]) == {"man", "woman"}
+    assert set(np.array(words.concepts)[built_in.thresholds != 0.5]) == {"person", "man", "woman"}
     assert built_in.spec == BUILT_IN["siglip2"]
 
 

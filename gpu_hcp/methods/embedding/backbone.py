@@ -1,7 +1,6 @@
 """Embeddings from a pretrained network, of the whole photo and of its cells, in one forward pass."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -23,6 +22,7 @@ class Backbone:
     def __init__(self, spec: ModelSpec, device: str) -> None:
         self.spec, self.device = spec, device
         self.runtime = ChosenRuntime(spec, device)
+        self._axes: Copies | None = None
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:
@@ -38,8 +38,13 @@ class Backbone:
     def coding(self, width: int) -> Coding:
         return Coding(self.spec.grid**2, width, min(REGIONS, width // 2, self.spec.grid**2 // 2))
 
+    def aim_codes(self, background: np.ndarray) -> None:
+        """Codes are to keep what the text embeddings ``background`` tell apart. It comes before ``encode``."""
+        self._background, self._axes = background, None
+
     def encode(self, cells: Array) -> Array:
         """The codes, uint8 [n, bytes], of ``cells`` [n, C, d]."""
+        self._axes = self._axes or Copies(text_axes(self._background))
         coding, (axes,) = self.coding(cells.shape[2]), self._axes.beside(cells)
         size = 2 if isinstance(cells, np.ndarray) else len(cells)
         return in_parts(lambda rows: coding.encode(cells[rows], axes), cells, size)
@@ -56,9 +61,3 @@ class Backbone:
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d], of length 1. A UsageError if the backbone does not read text."""
         return self.runtime.read(texts)
-
-    @cached_property
-    def _axes(self) -> Copies:
-        from gpu_hcp.methods.embedding.prompts import everyday_embeddings
-
-        return Copies(text_axes(everyday_embeddings(self)))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from gpu_hcp.io.storage import Tree
-from gpu_hcp.methods.embedding.everyday import BROAD, GUARDED, PLAIN, built_in_name, everyday
+from gpu_hcp.methods.embedding.everyday import BROAD, PLAIN, THRESHOLDS, built_in_name, everyday
 from gpu_hcp.methods.embedding.lexicon import Lexicon
 
 CANDIDATES = 16
@@ -18,7 +18,6 @@ DOMINANCE = 0.2
 """A kind whose log-odds are this close to its concept's holds two thirds of the evidence."""
 RIVAL_SHARPNESS = 7.0
 """Gives a word about the share, in a photo of a similar word, that the cosine between them suggests."""
-GUARDED_ODDS = 4.0
 _AT_ONCE = 1024
 
 HIDES, NARROWS, DIVIDES = 1, 2, 3
@@ -79,7 +78,7 @@ class Repeats:
 
 
 def zero_shot_thresholds(lexicon: Lexicon) -> np.ndarray:
-    """float32 [V]: 0.5, or more for a word with many look-alikes in the list.
+    """float32 [V]: as a rule 0.5, and more for a word with many look-alikes in the list.
 
     Built-in words compete for a share. Others do not, so without this one heron would be twenty species of heron.
     """
@@ -88,8 +87,10 @@ def zero_shot_thresholds(lexicon: Lexicon) -> np.ndarray:
     crowds, meanings = np.ones(len(rows), np.float32), lexicon.meanings[first[added]]
     for start, cosines in _cosines(meanings, meanings):
         crowds[added[start : start + _AT_ONCE]] = np.exp(RIVAL_SHARPNESS * (cosines - 1)).sum(1).clip(1)
-    crowds[np.isin(rows, list(map(everyday().concepts.index, GUARDED)))] = GUARDED_ODDS
-    return (crowds / (1 + crowds))[inverse]
+    thresholds = crowds / (1 + crowds)
+    for word, threshold in THRESHOLDS.items():
+        thresholds[rows == everyday().concepts.index(word)] = threshold
+    return thresholds[inverse]
 
 
 def _cosines(some: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -29,8 +29,8 @@ COMMON = _words(
     smartphone, monitor, television, wood"""
 )
 """What turns up in many photos without being their subject. It takes less evidence to believe in these."""
-GUARDED = _words("man, woman")
-"""Any person gives both a share, and the wrong one offends: these have a higher threshold."""
+THRESHOLDS = {"person": 0.45, "man": 0.8, "woman": 0.8}
+"""In place of 0.5. People are often small, and a missed one matters. Any person gives man and woman a share each."""
 BROAD = _words("food, fruit, vegetables, meat, seafood, dessert, tools, toy, insect, water, plant")
 """People name the kind: a pizza, not food."""
 PLAIN = _words("person, dog, cat, horse, cow, sheep, car, bus, train, airplane, motorcycle, table, chair, bed, cup")
