@@ -13,6 +13,7 @@ from gpu_hcp.io.images import Batch, Photo, Source
 from gpu_hcp.io.images.pixels import BILINEAR
 from gpu_hcp.io.labels import LabelledImage, Labels, Skipped, upright_boxes
 from gpu_hcp.io.labels.arff import BlobTable
+from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.extractor import Extractor, Features
 from gpu_hcp.methods.regions.pictures import Pictures, Regions
 from gpu_hcp.methods.scorer import Boxes, Examples
@@ -37,7 +38,8 @@ class PhotoReader:
 
     def examples(self, concepts: list[str], extractor: Extractor, regional: bool) -> tuple[Examples, list[Skipped]]:
         """The photos that could not be read are left out, and listed."""
-        columns = {concept: column for column, concept in enumerate(concepts)} if regional else {}
+        boxed = regional or (isinstance(extractor, Backbone) and extractor.spec.grid)
+        columns = {concept: column for column, concept in enumerate(concepts)} if boxed else {}
         parts, boxes, skipped = [], [], []
         kept: list[int] = []
         rows = iter(range(len(self.labels.images)))

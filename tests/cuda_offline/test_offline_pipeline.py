@@ -24,11 +24,11 @@ from gpu_hcp.model.pipeline import Pipeline
     ],
 )
 def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeypatch, tmp_path):
-    (tmp_path / "few.csv").write_text("".join((scenes / "train.csv").read_text().splitlines(True)[:13]))
+    labels = tmp_path / "few.csv"
+    labels.write_text("".join((scenes / "train.csv").read_text().splitlines(True)[:13]))
+    labels = scenes / "train.json" if method == "linear" else labels  # With boxes, for its detectors.
     features = backbone if features == "backbone" else features
-    model = gpu_hcp.train(
-        tmp_path / "few.csv", images=scenes / "images", method=method, features=features, device="cpu"
-    )
+    model = gpu_hcp.train(labels, images=scenes / "images", method=method, features=features, device="cpu")
     monkeypatch.setattr("gpu_hcp.methods.regions.pictures.has_kernels", lambda device: True)
     pipeline = Pipeline(model.tree, model.context.with_walk(WalkSettings()), "meta")
     decoded = torch.empty(4, 3, 480, 640, dtype=torch.uint8, device="meta")

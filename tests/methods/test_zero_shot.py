@@ -15,6 +15,7 @@ from gpu_hcp.methods.embedding import prompts
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.boxes import boxes_of
 from gpu_hcp.methods.embedding.cells import Coding
+from gpu_hcp.methods.embedding.detectors import fit_detectors
 from gpu_hcp.methods.embedding.everyday import BROAD, COMMON, PLAIN, everyday
 from gpu_hcp.methods.embedding.lexicon import Lexicon
 from gpu_hcp.methods.embedding.pooled import PooledTokens
@@ -22,6 +23,7 @@ from gpu_hcp.methods.embedding.repeats import zero_shot_thresholds
 from gpu_hcp.methods.embedding.zero_shot import Weights, ZeroShot
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.regions.pictures import Pictures, Regions
+from gpu_hcp.methods.scorer import Boxes
 from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
 from reference import zero_shot as reference
 
@@ -146,6 +148,30 @@ def test_a_code_is_the_same_kind_on_any_device(device):
     codes = coding.encode(torch.tensor(cells, device=device), torch.eye(20, device=device)).cpu().numpy()
     found, expected = (coding.decode(each) for each in (codes, coding.encode(cells, np.eye(20, dtype=np.float32))))
     assert ((found.shares @ found.vectors) * (expected.shares @ expected.vectors)).sum(2).min() > 0.95
+
+
+def test_a_box_gives_the_mean_of_the_cells_that_it_covers(backbone, device):
+    extractor = Backbone(ModelSpec.named(backbone), device)
+    extractor.aim_codes(random_units(0, 50, 32))
+    pixels = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(
+        device
+    )
+    marked = Regions(*(torch.tensor(part, device=device) for part in ([[9, 17, 10, 18], [0, 0, 12, 8]], [0, 2])))
+    cells = extractor.runtime.see(pixels).cells
+    expected = torch.stack([cells[0, 9], (2 * cells[2, 0] + cells[2, 1]) / 3])
+    torch.testing.assert_close(extractor.extract(Pictures.on(device, pixels), marked)[1], expected, atol=1e-3, rtol=0)
+
+
+def test_a_detector_finds_a_small_thing_and_does_not_reward_memory(device):
+    """Concept 0 is one look in two cells of 20 photos. Concept 1's boxes have nothing in common."""
+    cells, coding = random_units(0, 200, 16, 64), Coding(16, 64, 8)
+    cells[:20, :2], cells[20:25, 1] = random_units(1, 64), cells[20:25, 0]
+    cells, names, owner = (torch.tensor(part, device=device) for part in (cells, random_units(2, 2, 64), range(25)))
+    codes, boxes = coding.encode(cells, torch.eye(64, device=device)), Boxes(cells[:25, 0], owner, (owner >= 20).long())
+    detectors, held_out = fit_detectors(codes, coding, boxes, names)
+    assert held_out[:20, 0].min() > held_out[20:, 0].max()
+    assert abs(held_out[20:25, 1].mean() - held_out[25:, 1].mean()) < 0.5
+    assert detectors.evidence(codes, coding)[20:25, 1].mean() > held_out[20:25, 1].mean() + 0.7
 
 
 def test_a_box_is_around_the_hottest_blob():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from gpu_hcp.core.arrays import Array, Copies, beside, cast, in_parts, on_host
+from gpu_hcp.core.arrays import Array, Copies, beside, cast, in_parts, library, on_host
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.cells import REGIONS, Coding, text_axes
 from gpu_hcp.methods.extractor import Features
@@ -50,14 +50,26 @@ class Backbone:
         return in_parts(lambda rows: coding.encode(cells[rows], axes), cells, size)
 
     def extract(self, pictures: "Pictures", marked: "Regions | None" = None) -> tuple[Features, Array]:
-        """For training, which keeps what an index would."""
+        """For training, which keeps what an index would, and the mean cell of each box."""
         pixels = pictures.pixels
         whole, cells = self.runtime.see(on_host(pixels) if pixels.is_cpu else pixels)
         whole, codes = cast(cast(whole, "float16"), "float32"), None if cells is None else self.encode(cells)
         if pixels.is_cpu:
             whole, codes = beside(whole, pixels), None if codes is None else beside(codes, pixels)
-        return Features.of_whole(whole, codes), whole[:0]
+        if cells is None or not marked:
+            return Features.of_whole(whole, codes), whole[:0]
+        return Features.of_whole(whole, codes), self._box_means(library(pixels).as_tensor(cells), marked)
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d], of length 1. A UsageError if the backbone does not read text."""
         return self.runtime.read(texts)
+
+    def _box_means(self, cells: Array, marked: "Regions") -> Array:
+        """[b, d], with each cell weighed by how much of it the box covers."""
+        xp, grid = library(cells), self.spec.grid
+        starts = xp.arange(grid, device=cells.device)
+        near, far = (marked.boxes[..., None] * grid / self.side).split(2, 1)
+        across, down = (xp.minimum(far, starts + 1) - xp.maximum(near, starts)).clamp(min=0).unbind(1)
+        covered = (down[:, :, None] * across[:, None]).flatten(1)
+        covered /= covered.sum(1, keepdim=True)
+        return xp.cat([covered[marked.owner == photo] @ cells[photo] for photo in range(len(cells))])

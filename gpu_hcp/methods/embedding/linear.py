@@ -1,18 +1,19 @@
 """A logistic head for each concept, on top of its name's evidence and the tags of similar training photos."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpu_hcp.core.arrays import on_host
+from gpu_hcp.core.arrays import beside, on_host
 from gpu_hcp.core.heads import Priors, fit_heads
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.cells import Cells
+from gpu_hcp.methods.embedding.detectors import Detectors, fit_detectors
 from gpu_hcp.methods.embedding.shares import Shares
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.methods.extractor import Features
@@ -25,8 +26,9 @@ VOTE_FLOOR = 3e-3
 PRIORS = Priors(weight=5.0, bias=3.0, trust=0.05)
 PRIORS_WITH_CELLS = Priors(weight=3.0, bias=3.0, trust=0.01)
 AT_ONCE = 2048
+_PARTS = ("names", "detectors")
 NAME_HEAT = 0.5
-"""In a concept's map over the cells: the weight of its name's log-share beside its head's logit."""
+"""In a concept's map over the cells: the weight of its name's log-share beside what it has learned."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,8 @@ class Linear:
     trust: Tensor
     """[e, 1, V]: in the neighbours' vote and, with ``names``, in the name's logit and in each of its log-shares."""
     names: ZeroShot | Shares | None
+    detectors: Detectors | None = None
+    """If the labels had boxes. Their evidence comes last."""
 
     @classmethod
     def prepared(cls, examples: Examples, options: Options) -> Examples:
@@ -64,17 +68,29 @@ class Linear:
         unfitted = cls(mean, centred[:NEIGHBOURS].half(), truth[:NEIGHBOURS], mean, mean, mean, names)
         starts = range(0, len(features), AT_ONCE)
         evidence = torch.cat([unfitted._evidence(features[at : at + AT_ONCE], first_own=at) for at in starts], 1)
+        if names is not None and names.coding and examples.features.codes is not None and len(examples.boxes.owner):
+            meanings = beside(names.lexicon.meanings, mean)
+            detectors, detected = fit_detectors(examples.features.codes, names.coding, examples.boxes, meanings)
+            unfitted, evidence = replace(unfitted, detectors=detectors), torch.cat([evidence, detected[order][None]])
         priors = PRIORS if features.codes is None else PRIORS_WITH_CELLS
         return replace(unfitted, **fit_heads(centred, evidence, truth, priors)._asdict())
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:
-        tensors = {name: torch.from_numpy(array).to(device) for name, array in tree.items() if name != "names"}
-        return cls(**tensors, names=ZeroShot.from_state(tree["names"], device) if "names" in tree else None)
+        def tensors(arrays: Tree) -> dict[str, Any]:
+            return {name: torch.from_numpy(array).to(device) for name, array in arrays.items() if name not in _PARTS}
+
+        names = ZeroShot.from_state(tree["names"], device) if "names" in tree else None
+        detectors = Detectors(**tensors(tree["detectors"])) if "detectors" in tree else None
+        return cls(**tensors(tree), names=names, detectors=detectors)
 
     def state(self) -> Tree:
-        arrays = {name: value.cpu().numpy() for name, value in vars(self).items() if name != "names"}
-        return arrays if self.names is None else arrays | {"names": self.names.state()}
+        tree: Tree = {name: on_host(value) for name, value in vars(self).items() if name not in _PARTS}
+        if self.names is not None:
+            tree["names"] = self.names.state()
+        if self.detectors is not None:
+            tree["detectors"] = {name: on_host(value) for name, value in self.detectors._asdict().items()}
+        return tree
 
     def score(self, features: Features) -> Tensor:
         """From the cells' codes, as in training, so that ``rescore`` gives what the photos would."""
@@ -86,7 +102,8 @@ class Linear:
     def heat(self, cells: Cells, concepts: list[int]) -> np.ndarray:
         """As ``ZeroShot.heat``. Cells lie in the photo's own space, so a head can judge each."""
         assert isinstance(self.names, ZeroShot)
-        return cells.along(on_host(self.weights[:, concepts]).T)[0] + NAME_HEAT * self.names.heat(cells, concepts)
+        learned = self.weights.T if self.detectors is None else self.detectors.directions
+        return cells.along(on_host(learned[concepts]))[0] + NAME_HEAT * self.names.heat(cells, concepts)
 
     def _evidence(self, features: Features, first_own: int | None = None) -> Tensor:
         """[e, n, V]. In training the photos are the neighbours from ``first_own`` on, and none votes for itself."""
@@ -98,7 +115,11 @@ class Linear:
         if self.names is None:
             return vote[None]
         named = self.names.evidence(features) if features.named is None else features.named
-        return torch.stack([vote, self.names.logits(centred), *named.unbind(1)])
+        found = [vote, self.names.logits(centred), *named.unbind(1)]
+        if self.detectors is not None:
+            assert isinstance(self.names, ZeroShot)
+            found.append(self.detectors.evidence(features.codes, self.names.coding))  # type: ignore[arg-type]
+        return torch.stack(found)
 
 
 def _names(examples: Examples, options: Options) -> ZeroShot | None:
