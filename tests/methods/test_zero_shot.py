@@ -26,6 +26,7 @@ from gpu_hcp.methods.regions.pictures import Pictures, Regions
 from gpu_hcp.methods.scorer import Boxes
 from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
 from reference import zero_shot as reference
+from reference.index import read_code
 
 
 def zero_shot(backbone, *concepts):
@@ -138,6 +139,7 @@ def test_a_code_keeps_the_cells_of_a_few_things(seed, count, things):
     codes = coding.encode(cells, axes)
     decoded = coding.decode(codes)
     assert ((decoded.shares @ decoded.vectors) * cells).sum(2).min() > 0.93
+    np.testing.assert_allclose(read_code(codes[1], 4, count, 64), decoded.shares[1] @ decoded.vectors[1], atol=1e-4)
     again = coding.decode(torch.tensor(codes))
     np.testing.assert_allclose(again.shares @ again.vectors, decoded.shares @ decoded.vectors, atol=1e-4)
 

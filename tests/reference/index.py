@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+from itertools import islice
 
 import h5py
+import numpy as np
 
 
 def read_rows(folder):
@@ -47,3 +49,20 @@ def read_rows(folder):
             if number not in entry["dead"]:
                 rows.append(row)
     return rows
+
+
+def read_code(code, regions, cells, width):
+    """[cells, width], from a photo's code."""
+    scales, rest = np.frombuffer(code, "<f4", 1 + 2 * regions), iter(code[4 * (1 + 2 * regions) :].tolist())
+
+    def levels(planes, rows, columns):
+        total = np.zeros(rows * columns)
+        for plane in range(planes):
+            bits = [byte >> bit & 1 for byte in islice(rest, -(-len(total) // 8)) for bit in range(8)]
+            total += 2**plane * np.array(bits[: len(total)])
+        return total.reshape(rows, columns)
+
+    mean, vectors = scales[0] * (levels(6, 1, width) - 31.5), levels(3, regions, width) - 3.5
+    shares = scales[1 : 1 + regions, None] + scales[1 + regions :, None] * levels(3, regions, cells)
+    found = mean + shares.T @ vectors
+    return found / np.linalg.norm(found, axis=1, keepdims=True)

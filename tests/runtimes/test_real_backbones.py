@@ -24,7 +24,7 @@ PHOTOS = [files("skimage") / "data" / name for name in SAMPLES]
 WATCHED = """
 import sys, gpu_hcp.app.cli
 seen = []
-sys.addaudithook(lambda event, _: seen.append(event) if event.startswith(("socket.", "subprocess.", "os.fork")) else 0)
+sys.addaudithook(lambda event, _: seen.append(event) if event.startswith(("socket.", "urllib.", "os.fork")) else 0)
 code = gpu_hcp.app.cli.main()
 print([event for event in seen if event != "socket.__new__" and event != "socket.bind"], *sys.modules, file=sys.stderr)
 sys.exit(code)

@@ -142,16 +142,22 @@ def test_search_by_text(embedded, tmp_path):
     assert {hit.query for hit in hits} == {"a boat"}
 
 
-def test_rescoring_equals_indexing_afresh_and_decodes_nothing(embedded, wide, scenes, tmp_path, decoded):
+def test_rescoring_decodes_nothing_and_is_close_to_indexing_afresh(embedded, wide, scenes, tmp_path, decoded):
     reader, folder = Index.open(tmp_path / "embedded.idx", "cpu"), tmp_path / "embedded.idx"
-    assert len(reader.model.concepts) == 9
+    linear, before = reader.model, read_rows(folder)
     embedded.rescore(wide)
     assert (embedded.update(scenes / "images").unchanged, decoded) == (84, [])
-    Index.create(tmp_path / "fresh", wide).update(scenes / "images")
-    for row, fresh in zip(read_rows(folder), read_rows(tmp_path / "fresh"), strict=True):
-        assert row == fresh | {"scores": pytest.approx(fresh["scores"], rel=1e-3)}
+    # Zero-shot scores from the photos have the cells in full, and these their codes.
+    exact = np.log(wide.scores(scenes / "images")[1])
+    pairs = [
+        (np.log(row["scores"]), fresh[row["concepts"]]) for row, fresh in zip(read_rows(folder), exact, strict=True)
+    ]
+    assert np.corrcoef(np.concatenate(pairs, 1))[0, 1] > 0.95
     # Its shards have been swept by now.
     assert reader.search(like=scenes / "images/coast_000.jpg")[0].concepts[0].startswith("word")
+    embedded.rescore(linear)  # It reads the codes either way.
+    for row, fresh in zip(read_rows(folder), before, strict=True):
+        assert row == fresh | {"scores": pytest.approx(fresh["scores"], rel=1e-3)}
 
 
 def test_scores_for_the_old_concepts_are_refused_after_a_rescore(embedded, wide, tmp_path):
@@ -162,10 +168,7 @@ def test_scores_for_the_old_concepts_are_refused_after_a_rescore(embedded, wide,
         other.add_signatures(["a"], np.ones((1, 9)))
 
 
-def test_what_cannot_be_rescored(embedded, index, model, wide):
-    for stored, new in [(embedded, model), (index, wide)]:
-        with pytest.raises(UsageError, match="Index the photos again"):
-            stored.rescore(new)
+def test_rows_with_no_photo_cannot_be_rescored(embedded, wide):
     embedded.add_signatures(["a"], np.ones((1, 9)))
     with pytest.raises(UsageError, match="add_signatures"):
         embedded.rescore(wide)
