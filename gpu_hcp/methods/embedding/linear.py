@@ -27,8 +27,6 @@ PRIORS = Priors(weight=5.0, bias=3.0, trust=0.05)
 PRIORS_WITH_CELLS = Priors(weight=3.0, bias=3.0, trust=0.01)
 AT_ONCE = 2048
 _PARTS = ("names", "detectors")
-NAME_HEAT = 0.5
-"""In a concept's map over the cells: the weight of its name's log-share beside what it has learned."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +100,7 @@ class Linear:
     def heat(self, cells: Cells, concepts: list[int]) -> np.ndarray:
         """As ``ZeroShot.heat``. Cells lie in the photo's own space, so a head can judge each."""
         assert isinstance(self.names, ZeroShot)
-        learned = self.weights.T if self.detectors is None else self.detectors.directions
-        return cells.along(on_host(learned[concepts]))[0] + NAME_HEAT * self.names.heat(cells, concepts)
+        return cells.along(on_host(self.weights[:, concepts]).T)[0] + self.names.heat(cells, concepts)
 
     def _evidence(self, features: Features, first_own: int | None = None) -> Tensor:
         """[e, n, V]. In training the photos are the neighbours from ``first_own`` on, and none votes for itself."""
