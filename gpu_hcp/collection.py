@@ -20,6 +20,7 @@ from gpu_hcp.index.shard import KEPT_SCORES, Shard
 from gpu_hcp.index.update import Update, Updater
 from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.images import Finder
+from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.model.annotation import Tag
 from gpu_hcp.model.model import Images, Model, check_choice
 from gpu_hcp.search.catalogue import Catalogue
@@ -41,7 +42,7 @@ class IndexedPhoto:
     root: str | None
     path: str
     content_hash: str | None
-    boxes: list[tuple[int, int, int, int]] | None = None
+    boxes: list[Box] | None = None
     size: tuple[int, int] | None = None
     """As an ``Annotation``'s."""
 

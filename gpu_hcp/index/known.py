@@ -69,6 +69,10 @@ class KnownRows:
             waiting, at = waiting[first & ~second], at[first & ~second] - 1
         return self._records[found]
 
+    def lost(self) -> list[Address]:
+        """Every row of the ``damaged`` shards."""
+        return [(entry.file.name, row) for entry, _ in self.damaged for row in range(entry.rows)]
+
     def address(self, number: int) -> Address:
         position, row = self._place(number)
         return self._entries[position].file.name, row

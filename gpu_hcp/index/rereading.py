@@ -47,7 +47,7 @@ def reread(folder: Path, manifest: Manifest, model: Model, progress: bool) -> No
                     yield Task(source, Stamp(*stamp_of(source, place.image)), UNKNOWN, False, False)
 
         try:
-            if lost := [(entry.file.name, row) for entry, _ in known.damaged for row in range(entry.rows)]:
+            if lost := known.lost():
                 rows.change(None, lost)
             with closing(LocalExecutor(staging, model, None, None).run(tasks())) as finished:
                 for row, ((task, reason),) in finished:

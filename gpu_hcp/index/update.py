@@ -93,7 +93,7 @@ class Updater:
         return result
 
     def _drop_what_is_lost(self, relocated: bool) -> None:
-        lost = [(entry.file.name, row) for entry, _ in self._known.damaged for row in range(entry.rows)]
+        lost = self._known.lost()
         lost += self._addresses(*self._known.doubles)
         # With nothing found, the drive is more likely unmounted than the failures mended.
         lost += self._addresses(*self._absent.stale_failures) if self._result.found else []

@@ -28,7 +28,7 @@ from gpu_hcp.methods.feature_names import READY_MADE, family
 from gpu_hcp.methods.method_names import METHODS, paired
 from gpu_hcp.model.extractors import fitted_extractor
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.words import from_words, with_words
+from gpu_hcp.model.words import check_reads_text, from_words, with_words
 from gpu_hcp.runtimes.spec import ModelSpec
 
 ZERO_SHOT_PHOTOS = 1000
@@ -90,8 +90,8 @@ def train(
     if keep_general:
         general = everyday().joined(general or Vocabulary())
     spec = ModelSpec.named(features, preset) if family(features) == "backbone" else None
-    if spec and not spec.reads_text and (general or method == "zero-shot"):
-        raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip2, not {features}")
+    if spec and (general or method == "zero-shot"):
+        check_reads_text(features, spec)
     if labels is None and general:
         words, general = (words or everyday()).joined(general), None
     if spec and labels is None and tag_corpus is None and text_corpus is None:

@@ -92,7 +92,11 @@ def vocabulary_of(model: Model) -> Vocabulary:
     return everyday() if built_in else Vocabulary(model.concepts)
 
 
-def _reading_backbone(features: str, spec: ModelSpec, device: str) -> Backbone:
+def check_reads_text(features: str, spec: ModelSpec) -> None:
     if not spec.reads_text:
         raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip2, not {features}")
+
+
+def _reading_backbone(features: str, spec: ModelSpec, device: str) -> Backbone:
+    check_reads_text(features, spec)
     return Backbone(spec, resolve_device(device))

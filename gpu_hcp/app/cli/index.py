@@ -97,15 +97,17 @@ def _opened(args: Namespace) -> Iterator["Index"]:
 
 
 def _refuse_other_model(args: Namespace, index: "Index") -> None:
-    if what := _differing(args, index):
+    if option := _differing(args, index):
+        what = "list of added words" if option == "add" else option
         raise StorageError(
             f"{args.out} was made with another {what}, and scores of two models cannot be compared. "
-            f"Leave out --{what.replace('list of added words', 'add')} to go on with the index's own, "
+            f"Leave out --{option} to go on with the index's own, "
             "or change it with gpu-hcp rescore"
         )
 
 
 def _differing(args: Namespace, index: "Index") -> str | None:
+    """The option, if any, that names something else than the index has."""
     options.check_model(args)
     if not (args.model or args.vocabulary or args.add or args.preset):
         return None
@@ -115,7 +117,7 @@ def _differing(args: Namespace, index: "Index") -> str | None:
     if args.preset and args.preset != (own.spec and own.spec.preset):
         return "preset"
     if not set(added.concepts) <= set(own.concepts):
-        return "list of added words"
+        return "add"
     if args.model and not own.is_made_of(gpu_hcp.Model.load(args.model)):
         return "model"
     if args.vocabulary:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpu_hcp.core.arrays import library
+from gpu_hcp.core.arrays import Copies, library
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.feng_bhanu.context.calibration import SMALLEST_SCORE, Calibration
@@ -44,8 +44,6 @@ class Context:
     matrix: np.ndarray | None = None
     calibrations: dict[str, Calibration] = field(default_factory=dict)
     learned: Learned | None = None
-    _device_matrices: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-    _device_maps: dict[Any, Learned] = field(default_factory=dict, init=False, repr=False)
     _walks: dict[WalkSettings, "Context"] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -152,11 +150,7 @@ class Context:
             return self.refine(tensor, how).cpu().numpy()  # type: ignore[return-value]
         refined, xp = self._uncalibrated(scores, how), library(scores)
         if how == "learned" and self.learned:
-            if xp is not np and refined.device not in self._device_maps:
-                self._device_maps[refined.device] = Learned(
-                    *(xp.tensor(a, device=refined.device) for a in self.learned)
-                )
-            return (self.learned if xp is np else self._device_maps[refined.device]).apply(refined, xp)
+            return Learned(*self._learned_copies.beside(refined)).apply(refined, xp)
         if how in self.calibrations:
             return self.calibrations[how].apply(refined, xp)
         return xp.clip(refined, SMALLEST_SCORE, 1)
@@ -170,11 +164,19 @@ class Context:
         xp, walked = library(scores), _float32(scores)
         if self.matrix is None:
             return xp.clip(walked, 0, 1)
-        if xp is not np and walked.device not in self._device_matrices:
-            self._device_matrices[walked.device] = xp.tensor(self.matrix, device=walked.device)
-        walked = walked @ (self.matrix if xp is np else self._device_matrices[walked.device])
+        walked = walked @ self._matrix_copies.beside(walked)[0]
         walked = xp.asarray(walked, dtype=xp.float64)
         return xp.clip(_float32(walked / (1 + walked * (1 - 1 / self._ceiling))), 0, 1)
+
+    @cached_property
+    def _matrix_copies(self) -> Copies:
+        assert self.matrix is not None
+        return Copies(self.matrix)
+
+    @cached_property
+    def _learned_copies(self) -> Copies:
+        assert self.learned is not None
+        return Copies(*self.learned)
 
     @cached_property
     def _ceiling(self) -> float:
