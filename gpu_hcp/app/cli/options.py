@@ -89,9 +89,7 @@ def add_words_and_preset(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--add", type=path, metavar="FILE", help="more concepts, found by name; written as a vocabulary"
     )
-    parser.add_argument(
-        "--preset", choices=PRESETS, help="balanced (default), or fast: twice the speed, fewer small things"
-    )
+    parser.add_argument("--preset", choices=PRESETS, help="balanced (default), or fast, which misses more small things")
 
 
 def check_model(args: Namespace) -> None:
