@@ -1,10 +1,8 @@
 """Says how each stage runs on a device, and what to install where there is a faster way."""
 
-from importlib.util import find_spec
-
 import torch
 
-from gpu_hcp.methods.regions.fused import has_kernels
+from gpu_hcp.core.kernels import Toolkit, has_kernels
 from gpu_hcp.runtimes.choice import cause_of, is_tuned
 from gpu_hcp.runtimes.spec import PRESETS
 from gpu_hcp.runtimes.torch_runtime import compute_dtype
@@ -49,6 +47,6 @@ def stage_paths(device: str) -> dict[str, str]:
     paths["decoding"] = f"nvJPEG on {device}; other formats with Pillow on cpu"
     paths |= dict.fromkeys(_NUMBA_ON_CPU_ONLY, f"torch on {device}")
     slow = f"torch on {device}; for the fused kernel install {extra}"
-    paths |= dict.fromkeys(_CUPY, f"CuPy on {device}" if has_kernels(device) else slow)
+    paths |= dict.fromkeys(_CUPY, f"CuPy on {device}" if has_kernels(Toolkit.CUPY, device) else slow)
     slow = f"numba on cpu; for the GPU install {extra}"
-    return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if find_spec("numba_cuda") else slow)
+    return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if has_kernels(Toolkit.NUMBA, device) else slow)

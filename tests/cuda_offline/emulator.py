@@ -59,7 +59,7 @@ def pretend_gpu(raw_kernel=emulated_kernel):
     with (
         _module("cupy", cupy),
         mock.patch("torch.cuda.current_stream"),
-        mock.patch("gpu_hcp.methods.regions.fused._is_on_gpu", return_value=True),
+        mock.patch("gpu_hcp.methods.regions.fused._device_of", return_value="cuda:0"),
         ExitStack() as stack,
     ):
         for program in PROGRAMS.values():

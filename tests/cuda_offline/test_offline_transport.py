@@ -15,7 +15,7 @@ from transport_problems import cost_of, dense, rows_of
 
 
 def on_gpu(function, *arguments, **options):
-    with mock.patch("gpu_hcp.core.transport.backend.resolve_device", return_value="cuda:0"):
+    with mock.patch("gpu_hcp.core.kernels.resolve_device", return_value="cuda:0"):
         return function(*arguments, device="cuda", **options)
 
 

@@ -19,11 +19,7 @@ from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
 from gpu_hcp.methods.regions.fused import run_fused
 from gpu_hcp.methods.regions.meanshift import lab_colours
 from gpu_hcp.methods.regions.planes import half_grey
-from gpu_hcp_kernels.meanshift import cpu as modes_cpu
-from gpu_hcp_kernels.meanshift import cpu_segments
 from gpu_hcp_kernels.meanshift import cuda as meanshift_cuda
-from gpu_hcp_kernels.sift import cpu as sift_cpu
-from gpu_hcp_kernels.sift import cuda as sift_cuda
 from pictures import BOXES, batch, faint_spiral, flat, leaves, noise, regions, winding_modes
 
 
@@ -75,10 +71,10 @@ def test_grey_and_colours(both):
 def test_modes_and_segments_are_identical(both):
     hard = torch.tensor(winding_modes().transpose(0, 3, 1, 2), dtype=torch.float32)
     colours = torch.cat([lab_colours(pictures()), hard])
-    found, modes = both(lambda: run_fused(modes_cpu.modes, meanshift_cuda.modes, colours))
+    found, modes = both(lambda: run_fused("meanshift", "modes", colours))
     assert_array_equal(found, modes)
     modes = torch.cat([modes, hard])
-    for part in zip(*both(lambda: run_fused(cpu_segments.segments, meanshift_cuda.segments, modes)), strict=True):
+    for part in zip(*both(lambda: run_fused("meanshift", "segments", modes)), strict=True):
         assert_array_equal(*part)
 
 
@@ -124,7 +120,7 @@ def test_self_similarity(both):
 
 def test_sift(both):
     halves = half_grey(pictures(leaves(0), flat(9), noise(0)))
-    results = both(lambda: run_fused(sift_cpu.describe, sift_cuda.describe, halves))
+    results = both(lambda: run_fused("sift", "describe", halves))
     assert_allclose(results[0][2], results[1][2], atol=1)
     for frames, values, used, cpu_frames, cpu_values, cpu_used in zip(*results[0], *results[1], strict=True):
         spots = [list(map(tuple, part[:, :3].tolist())) for part in (frames[:used], cpu_frames[:cpu_used])]
@@ -141,7 +137,7 @@ def test_of_equally_strong_points_the_first_are_kept(both):
     dots = np.hypot(y % 6 - 3, x % 6 - 3) < 2
     dots[:4] = dots[-10:] = False
     halves = torch.tensor(np.float32(dots)[None])
-    for frames, _, used in both(lambda: run_fused(sift_cpu.describe, sift_cuda.describe, halves)):
+    for frames, _, used in both(lambda: run_fused("sift", "describe", halves)):
         # Away from the border, every gap between four dots has the very same response.
         inner = [(y, x) for x, y in frames[0, :, :2].tolist() if min(x, y) > 20 and max(x, y) < 100]
         assert used.tolist() == [256]

@@ -11,7 +11,6 @@ from gpu_hcp.methods.feng_bhanu.features import sift
 from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
 from gpu_hcp.methods.regions.fused import run_fused
 from gpu_hcp.methods.regions.planes import half_grey
-from gpu_hcp_kernels.sift import cpu, cuda
 from pictures import batch, either_form, flat, host, in_grey, leaves, noise, stripes
 from reference import local_features as reference
 from reference.box_features import grey
@@ -26,7 +25,7 @@ def halved(picture):
 def described(device, fused, picture):
     """The real points' frames and descriptors."""
     halves = half_grey(batch(device, fused, picture))
-    found = run_fused(cpu.describe, cuda.describe, halves) if fused else sift.describe(halves)
+    found = run_fused("sift", "describe", halves) if fused else sift.describe(halves)
     frames, values, used = (host(part[0]) for part in found)
     return frames[:used], values[:used]
 

@@ -8,13 +8,13 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
+from gpu_hcp.core.kernels import Toolkit, has_kernels
 from gpu_hcp.methods.feng_bhanu.features.gist import gist
 from gpu_hcp.methods.feng_bhanu.features.phog import phog, phog360
 from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
 from gpu_hcp.methods.feng_bhanu.features.sift import sift
 from gpu_hcp.methods.feng_bhanu.features.words import BagOfWords
 from gpu_hcp.methods.kmeans import kmeans, nearest_centres
-from gpu_hcp.methods.regions.fused import has_kernels
 from gpu_hcp.methods.regions.meanshift import salient_regions
 from pictures import BOXES, WHOLE, batch, either_form, flat, host, leaves, noise, regions
 from reference.box_features import pyramid
@@ -69,7 +69,7 @@ def test_any_form_on_any_device_agrees_with_the_cpu_kernels_on_real_photos(devic
     boxes, _ = salient_regions(batch("cpu", True, *photos))
     expected = host(feature(batch("cpu", True, *photos), boxes))
     boxes = regions(device, boxes.boxes.tolist(), boxes.owner.tolist())
-    for fused in {False, has_kernels(device) and device != "cpu"}:
+    for fused in {False, has_kernels(Toolkit.CUPY, device) and device != "cpu"}:
         found = host(feature(batch(device, fused, *photos), boxes))
         assert np.abs(found**2 - expected**2).sum() < 0.005 * (expected**2).sum()
 

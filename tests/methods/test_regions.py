@@ -7,7 +7,6 @@ from skimage.color import rgb2lab
 from gpu_hcp.methods.regions import meanshift
 from gpu_hcp.methods.regions.fused import run_fused
 from gpu_hcp.methods.regions.pictures import Pictures
-from gpu_hcp_kernels.meanshift import cpu, cpu_segments, cuda
 from pictures import WHOLE, batch, either_form, flat, host, leaves, noise, winding_modes
 from reference import segments as reference
 
@@ -18,7 +17,7 @@ def whole_numbers(planes):
 
 def modes_of(pictures):
     colours = meanshift.lab_colours(pictures)
-    return run_fused(cpu.modes, cuda.modes, colours) if pictures.fused else meanshift.seek_modes(colours)
+    return run_fused("meanshift", "modes", colours) if pictures.fused else meanshift.seek_modes(colours)
 
 
 @either_form
@@ -44,7 +43,7 @@ def test_modes_equal_the_reference(device, fused):
 def test_segments_equal_the_reference(device, fused):
     modes = np.concatenate([whole_numbers(modes_of(batch(device, fused, leaves(0), flat(9)))), winding_modes()])
     planes = torch.tensor(modes.transpose(0, 3, 1, 2), dtype=torch.float32, device=device)
-    found = run_fused(cpu_segments.segments, cuda.segments, planes) if fused else meanshift.group(planes)
+    found = run_fused("meanshift", "segments", planes) if fused else meanshift.group(planes)
     for image, mask, boxes in zip(modes, *map(host, found), strict=True):
         expected_mask, expected_boxes = reference.segments(image)
         np.testing.assert_array_equal(mask, expected_mask)

@@ -33,6 +33,7 @@ def run(args: Namespace) -> int:
             raise UsageError("--verify needs a model or an index to check")
         output.show_fields(args, _installation(args.device))
         return 0
+    stored: gpu_hcp.Index | gpu_hcp.Model
     if os.path.isdir(args.path):
         stored = gpu_hcp.Index.open(args.path, verify=not args.verify)
         if args.verify and (problems := stored.verify()):

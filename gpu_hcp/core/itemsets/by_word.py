@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.itemsets.lattice import Lattice
-from gpu_hcp.core.transport.backend import kernel_device, load_kernel
+from gpu_hcp.core.kernels import kernel_device, load_kernel
 from gpu_hcp_kernels.support import pack
 
 MAX_BLOBSETS = 5_000_000

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.itemsets.lattice import Lattice, Level
-from gpu_hcp.core.transport.backend import kernel_device, load_kernel
+from gpu_hcp.core.kernels import kernel_device, load_kernel
 from gpu_hcp_kernels.support import WORD_BITS
 from gpu_hcp_kernels.support.transactions import frequent_pairs, set_bits
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
-from gpu_hcp.core.transport.backend import kernel_device, load_kernel
+from gpu_hcp.core.kernels import kernel_device, load_kernel
 from gpu_hcp.core.transport.pairs import Pairs, Problems
 
 EPSILON = 0.005

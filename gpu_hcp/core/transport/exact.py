@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import GpuHcpError
-from gpu_hcp.core.transport.backend import kernel_device, load_kernel
+from gpu_hcp.core.kernels import kernel_device, load_kernel
 from gpu_hcp.core.transport.pairs import Pairs, Problems
 
 _POT_PIVOTS = 1 << 40  # its default of 100,000 stops short of the optimum at a few thousand concepts

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.core.transport.backend import kernel_device, load_kernel
+from gpu_hcp.core.kernels import kernel_device, load_kernel
 from gpu_hcp.core.transport.entropic import TOLERANCE, solve_or_refuse
 from gpu_hcp.core.transport.exact import solve_exactly
 from gpu_hcp.core.transport.signatures import Signatures

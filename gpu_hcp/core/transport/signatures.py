@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.core.transport.backend import load_kernel
+from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.core.transport.checks import as_array, refuse_bad_rows
 
 SIGNATURE_SIZE = 16

@@ -1,32 +1,22 @@
-"""Calls the form of a fused kernel that suits the device of its arguments."""
+"""Calls a fused image kernel on tensors."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-
-@cache
-def has_kernels(device: str) -> bool:
-    """The CPU always has fused kernels, and a GPU has them if CuPy can be imported."""
-    if not device.startswith("cuda"):
-        return device == "cpu"
-    try:
-        import cupy  # noqa: F401
-    except ImportError:
-        return False
-    return True
+from gpu_hcp.core.kernels import load_kernel
 
 
-def run_fused(on_cpu: Callable[..., Any], on_gpu: Callable[..., Any], *arguments: Any) -> Any:
+def run_fused(package: str, function: str, *arguments: Any) -> Any:
     """Tensors in and out, alone or in tuples. The CPU form works on NumPy views of them."""
     arguments = _each(Tensor.contiguous, Tensor, arguments)
-    if _is_on_gpu(arguments):
-        return on_gpu(*arguments)
-    return _each(torch.from_numpy, np.ndarray, on_cpu(*_each(Tensor.numpy, Tensor, arguments)))
+    kernel = load_kernel(package, function, device := _device_of(arguments))
+    if device != "cpu":
+        return kernel(*arguments)
+    return _each(torch.from_numpy, np.ndarray, kernel(*_each(Tensor.numpy, Tensor, arguments)))
 
 
 def exact_convolutions() -> Any:
@@ -34,8 +24,8 @@ def exact_convolutions() -> Any:
     return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
-def _is_on_gpu(value: Any) -> bool:
-    return not value.is_cpu if isinstance(value, Tensor) else _is_on_gpu(value[0])
+def _device_of(value: Any) -> str:
+    return str(value.device) if isinstance(value, Tensor) else _device_of(value[0])
 
 
 def _each(convert: Callable[[Any], Any], kind: type, value: Any) -> Any:

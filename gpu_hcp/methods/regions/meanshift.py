@@ -17,9 +17,6 @@ from gpu_hcp_kernels.meanshift import (
     MIN_AREA,
     SPATIAL_RADIUS,
     STEPS,
-    cpu,
-    cpu_segments,
-    cuda,
 )
 from gpu_hcp_kernels.planes import SIDE
 
@@ -49,15 +46,15 @@ def salient_regions(pictures: Pictures) -> tuple[Regions, Tensor]:
 def segment(pictures: Pictures) -> Segments:
     colours = pictures.shared(lab_colours)
     if pictures.fused:
-        modes = run_fused(cpu.modes, cuda.modes, colours)
-        return Segments(*run_fused(cpu_segments.segments, cuda.segments, modes))
+        modes = run_fused("meanshift", "modes", colours)
+        return Segments(*run_fused("meanshift", "segments", modes))
     return group(seek_modes(colours))
 
 
 def lab_colours(pictures: Pictures) -> Tensor:
     """float32 [n, 3, GRID, GRID], whole numbers."""
     if pictures.fused:
-        return run_fused(cpu.colours, cuda.colours, pictures.pixels)
+        return run_fused("meanshift", "colours", pictures.pixels)
     from kornia.color import rgb_to_lab
 
     blocks = F.avg_pool2d(pictures.pixels.permute(0, 3, 1, 2).float(), BLOCK)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gpu_hcp.methods.regions.fused import has_kernels
+from gpu_hcp.core.kernels import Toolkit, has_kernels
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Pictures:
 
     @classmethod
     def on(cls, device: str, pixels: Any) -> "Pictures":
-        return cls(torch.as_tensor(pixels).to(device).contiguous(), fused=has_kernels(device))
+        return cls(torch.as_tensor(pixels).to(device).contiguous(), fused=has_kernels(Toolkit.CUPY, device))
 
     def __len__(self) -> int:
         return len(self.pixels)

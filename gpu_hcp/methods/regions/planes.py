@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gpu_hcp.methods.regions.fused import run_fused
 from gpu_hcp.methods.regions.pictures import Pictures
-from gpu_hcp_kernels.planes import LUMA, cpu, cuda
+from gpu_hcp_kernels.planes import LUMA
 
 
 def grey(pictures: Pictures) -> Tensor:
@@ -17,5 +17,5 @@ def grey(pictures: Pictures) -> Tensor:
 def half_grey(pictures: Pictures) -> Tensor:
     """float32 [n, SIDE / 2, SIDE / 2]."""
     if pictures.fused:
-        return run_fused(cpu.half_grey, cuda.half_grey, pictures.pixels)
+        return run_fused("planes", "half_grey", pictures.pixels)
     return F.avg_pool2d(pictures.shared(grey), 2)[:, 0]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpu_hcp_kernels.meanshift import BLOCK, COLOUR_RADIUS, GRID, SPATIAL_RADIUS, STEPS, XYZ
+from gpu_hcp_kernels.meanshift.cpu_segments import segments as segments
 from gpu_hcp_kernels.planes import SIDE
 from gpu_hcp_kernels.simd import LANES, iota, kernel, load, splat, store, total, vfloor, vsqrt, where
 from gpu_hcp_kernels.threads import run_sliced

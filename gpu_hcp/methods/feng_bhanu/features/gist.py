@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpu_hcp.methods.regions.fused import run_fused
 from gpu_hcp.methods.regions.pictures import Pictures, Regions
-from gpu_hcp_kernels.gist import CELLS, CROP, cpu, cuda
+from gpu_hcp_kernels.gist import CELLS, CROP, cpu
 
 ORIENTATIONS = (8, 8, 4)
 """At each scale, finest first."""
@@ -32,7 +32,7 @@ def gist(pictures: Pictures, regions: Regions) -> Tensor:
 def crops(pictures: Pictures, regions: Regions) -> Tensor:
     """float32 [r, 3, CROP, CROP], between 0 and 1."""
     if pictures.fused:
-        return run_fused(cpu.crops, cuda.crops, pictures.pixels, regions.boxes, regions.owner)
+        return run_fused("gist", "crops", pictures.pixels, regions.boxes, regions.owner)
     summed = F.pad(pictures.pixels.cumsum(1, dtype=torch.int32).cumsum(2, dtype=torch.int32), (0, 0, 1, 0, 1, 0))
     corner = regions.boxes[:, :2, None]
     extent = regions.boxes[:, 2:, None] - corner

@@ -9,7 +9,7 @@ from gpu_hcp.methods.feng_bhanu.features.pooling import Points, pyramids
 from gpu_hcp.methods.regions.fused import exact_convolutions, run_fused
 from gpu_hcp.methods.regions.pictures import Pictures, Regions
 from gpu_hcp.methods.regions.planes import grey
-from gpu_hcp_kernels.canny import DIRECTIONS, HIGH, LOW, RADIUS, SIGMA, cpu, cuda
+from gpu_hcp_kernels.canny import DIRECTIONS, HIGH, LOW, RADIUS, SIGMA
 from gpu_hcp_kernels.planes import SIDE
 
 LEVELS = 4
@@ -27,7 +27,7 @@ def phog360(pictures: Pictures, regions: Regions) -> Tensor:
 
 def edges(pictures: Pictures) -> Points:
     if pictures.fused:
-        return Points(*run_fused(cpu.edges, cuda.edges, pictures.pixels))
+        return Points(*run_fused("canny", "edges", pictures.pixels))
     from kornia.filters import canny, gaussian_blur2d, spatial_gradient
 
     with exact_convolutions():

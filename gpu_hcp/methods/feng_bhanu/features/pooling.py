@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gpu_hcp.methods.regions.fused import run_fused
 from gpu_hcp.methods.regions.pictures import Regions
-from gpu_hcp_kernels.pooling import cpu, cuda
 
 POINTS_AT_ONCE = 1 << 24
 
@@ -26,7 +25,7 @@ def pyramids(points: Points, regions: Regions, levels: int, words: int, fused: b
     if fused:
         kinds = torch.uint8, torch.uint8, torch.int16, torch.float32, torch.int64
         packed = tuple(part.to(kind) for part, kind in zip(points, kinds, strict=True))
-        return run_fused(cpu.pyramids, cuda.pyramids, packed, regions.boxes, regions.owner, levels, words)
+        return run_fused("pooling", "pyramids", packed, regions.boxes, regions.owner, levels, words)
     step, grid = max(1, POINTS_AT_ONCE // points.x.shape[1]), 2 ** (levels - 1)
     parts = zip(regions.boxes.split(step), regions.owner.split(step), strict=True)
     finest = torch.cat([_histograms(points, boxes, owner, grid, words) for boxes, owner in parts])

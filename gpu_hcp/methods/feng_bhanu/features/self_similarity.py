@@ -10,7 +10,7 @@ from gpu_hcp.methods.feng_bhanu.features.words import Descriptors
 from gpu_hcp.methods.regions.fused import run_fused
 from gpu_hcp.methods.regions.pictures import Pictures
 from gpu_hcp.methods.regions.planes import half_grey
-from gpu_hcp_kernels.selfsim import BINS, CORNER, GRID, GROUPS, OFFSETS, PATCH, REACH, cpu, cuda
+from gpu_hcp_kernels.selfsim import BINS, CORNER, GRID, GROUPS, OFFSETS, PATCH, REACH
 
 NOISE = PATCH * PATCH * (3 / 255) ** 2
 """The difference between two tiles that noise of three grey levels explains."""
@@ -19,7 +19,7 @@ NOISE = PATCH * PATCH * (3 / 255) ** 2
 def self_similarity(pictures: Pictures) -> Descriptors:
     """30 values between 0 and 1 for each tile; its most similar bin has 1."""
     halves = pictures.shared(half_grey)
-    found = run_fused(cpu.differences, cuda.differences, halves) if pictures.fused else differences(halves)
+    found = run_fused("selfsim", "differences", halves) if pictures.fused else differences(halves)
     least, contrast = found.flatten(1, 2).split(BINS, 2)
     values = (least.amin(2, keepdim=True) - least).div_(contrast.clamp(min=NOISE)).clamp_(min=-20).exp_()
     tile = torch.arange(GRID * GRID, device=halves.device).expand(len(halves), -1)

@@ -22,14 +22,12 @@ from gpu_hcp_kernels.sift import (
     SPACING,
     STEPS,
     THRESHOLD,
-    cpu,
-    cuda,
 )
 
 
 def sift(pictures: Pictures) -> Descriptors:
     halves = pictures.shared(half_grey)
-    frames, values, used = run_fused(cpu.describe, cuda.describe, halves) if pictures.fused else describe(halves)
+    frames, values, used = run_fused("sift", "describe", halves) if pictures.fused else describe(halves)
     return Descriptors(2 * frames[..., 0].long() + 1, 2 * frames[..., 1].long() + 1, values, used)
 
 

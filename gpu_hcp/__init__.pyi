@@ -1,0 +1,16 @@
+from .collection import Index as Index
+from .core.errors import DeviceError as DeviceError
+from .core.errors import GpuHcpError as GpuHcpError
+from .core.errors import IndexLockedError as IndexLockedError
+from .core.errors import InputError as InputError
+from .core.errors import StorageError as StorageError
+from .core.errors import UsageError as UsageError
+from .core.itemsets import frequent_itemsets as frequent_itemsets
+from .core.transport import emd as emd
+from .core.transport import sinkhorn as sinkhorn
+from .evaluation import evaluate as evaluate
+from .model.annotation import Annotation as Annotation
+from .model.annotation import Tag as Tag
+from .model.model import Model as Model
+from .model.training import train as train
+from .search.request import Hit as Hit
