@@ -86,7 +86,7 @@ def write_models(scenes):
         ):
             model = gpu_hcp.train(scenes / "train.json", method=method, features=features, refine=refine, device="cpu")
         if features == "hf:backbone":
-            model.tree["extractor"]["name"] = "backbone"  # Relative, so that it is found in any checkout.
+            model.record.extractor["name"] = "backbone"  # Relative, so that it is found in any checkout.
         model.save(f"{method}.h5")
 
 

@@ -32,11 +32,11 @@ def main() -> None:
         points = Points(corpus.scores(model, test), embeddings(test))
         relevance = tag_overlap(test.truth.numpy())
         figures[collection] = {
-            "default": measure(model, test) | {"refine": model.tree["refine"]},
+            "default": measure(model, test) | {"refine": model.record.refine},
             "100_photos": {name: np.mean([draw[name] for draw in few]) for name in ("f05", "map", "word_f1")},
             "zero_shot": {how: measure(zero_shot, test, how) for how in ("none", "walk")},
             "ndcg_at_10": {
-                metric: retrieval_metrics(neighbours(metric, points, model.ground_distance), relevance)["ndcg_at_10"]
+                metric: retrieval_metrics(neighbours(metric, points, model.ground), relevance)["ndcg_at_10"]
                 for metric in ("emd", "cosine", "fused")
             },
         }

@@ -17,14 +17,14 @@ def main() -> None:
         model = corpus.trained("osr", method, "classic")
         raw, context = corpus.raw_scores(model, test), model.context
         figures[method] = {how: annotation_metrics(context.refine(raw, how), truth) for how in context.refinements}
-        figures[method] |= {"kept": model.tree["refine"], "validated_alpha": context.settings.alpha}
+        figures[method] |= {"kept": model.record.refine, "validated_alpha": context.settings.alpha}
         for weight in ("counts", "similarity"):
             walked = context.with_walk(WalkSettings(0.5, weight)).walk(raw)
             figures[method][f"gain_and_interval_at_alpha_0.5_by_{weight}"] = f05_gain(walked, raw, truth)
     figures["prior"] = annotation_metrics(np.broadcast_to(context.frequency, truth.shape), truth)
 
     found = {
-        "emd": neighbours("emd", Points(context.refine(raw, "walk")), model.ground_distance),
+        "emd": neighbours("emd", Points(context.refine(raw, "walk")), model.ground),
         "euclidean_raw": corpus.euclidean_neighbours(corpus.paper_features("test")),
         "euclidean_projected": corpus.euclidean_neighbours(test.features.whole),
     }

@@ -13,6 +13,7 @@ from benchmarks.papers.comparators import graphs, grounds
 from benchmarks.support import corpus
 from benchmarks.support.harness import RESULTS, data_folder, finish, show_table
 from gpu_hcp.core import metrics
+from gpu_hcp.core.transport import Ground
 from gpu_hcp.evaluation.retrieval import neighbours
 from gpu_hcp.io.labels import read_tag_corpus, read_text_corpus
 from gpu_hcp.methods.extractor import Features
@@ -68,13 +69,13 @@ class Study:
             figures = metrics.retrieval_metrics(found, metrics.same_category(self.categories[others]))
             return [figures[f"map_at_{depth}"] for depth in metrics.MAP_DEPTHS]
 
-        def search(values: np.ndarray, ground: np.ndarray) -> list[float]:
-            return average_precisions(neighbours("emd", Points(values), ground))
+        def search(values: np.ndarray, ground: Ground | np.ndarray) -> list[float]:
+            return average_precisions(neighbours("emd", Points(values), Ground.of(ground)))
 
         def at_each_length(values: np.ndarray) -> np.ndarray:
             return np.array([np.mean(metrics.image_precision_recall(values, truth, top), 1) for top in LENGTHS]).T
 
-        by_measure = {name: search(network.walk(own), network.ground_distance) for name, network in networks.items()}
+        by_measure = {name: search(network.walk(own), network.ground) for name, network in networks.items()}
         return {
             "precision": {
                 name: at_each_length(network.walk(own))[0, [0, 2, 4, 9]] for name, network in networks.items()
@@ -88,7 +89,7 @@ class Study:
                 "SSG": search(own, grounds.latent_tree(tags)),
                 "HSI": search(own, self.wordnet),
                 "HCP-IR": by_measure["Combined"],
-                "HCP-IR, no walk": search(own, networks["Combined"].ground_distance),
+                "HCP-IR, no walk": search(own, networks["Combined"].ground),
             },
         }
 

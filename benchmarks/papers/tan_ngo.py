@@ -77,7 +77,7 @@ def main() -> None:
             model = gpu_hcp.train(files[0], vocabulary=names, method=method, refine="none", levels=levels, device="cpu")
             found = scores[name + ", no levels" * (not levels)] = model.score_embeddings(test.blobs).scores
             if levels:
-                lattice, height = model.tree["scorer"], np.ones(len(counted), int)
+                lattice, height = model.record.scorer, np.ones(len(counted), int)
                 np.maximum.at(height, lattice["word"], blobset_levels(lattice["blobsets"]))
                 precision, recall = concept_precision_recall(found, test.truth)
                 groups = [counted & (height == level) for level in range(1, 6)]

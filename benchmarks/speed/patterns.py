@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from benchmarks.support.harness import at_least, at_most, finish, race
-from gpu_hcp.methods.feng_bhanu.context.distance import pair_distances
+from gpu_hcp.methods.feng_bhanu.context.distance import path_distances
 from gpu_hcp.methods.feng_bhanu.context.network import Network, ala, pair_counts
 from gpu_hcp.methods.feng_bhanu.context.patterns import find_hierarchy
 from gpu_hcp.methods.feng_bhanu.context.walk import fold, transitions
@@ -56,7 +56,7 @@ def main() -> None:
     )
     seconds |= race(
         {
-            "ground_distance": lambda: pair_distances(network.similarity),
+            "ground_distance": lambda: path_distances(network.similarity),
             "fold_walk": lambda: fold(transitions(network, hierarchy, "counts", 1), 0.5),
         },
         rounds=1,

@@ -12,6 +12,7 @@ import torch
 
 from benchmarks.support.harness import CACHE, data_folder
 from gpu_hcp import Model
+from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import Labels, read_labels
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.feature_names import family
@@ -19,7 +20,8 @@ from gpu_hcp.methods.method_names import METHODS, scorer_class
 from gpu_hcp.methods.scorer import Boxes, Examples, Options
 from gpu_hcp.model.examples import PhotoReader
 from gpu_hcp.model.extractors import fitted_extractor, stored_extractor
-from gpu_hcp.model.fitting import fit_tree
+from gpu_hcp.model.fitting import Corpora, fit_record
+from gpu_hcp.model.recipe import Recipe
 from gpu_hcp.runtimes.spec import ModelSpec
 
 FILES = {"osr": "{}.json", "corel5k": "{}.csv"}
@@ -43,7 +45,7 @@ def examples(collection: str, features: str, regional: bool = False) -> tuple[Ex
     path = CACHE / f"{collection}-{features}-{'regions' if regional else 'whole'}.pt"
     train = labels(collection, "train")
     if not path.exists():
-        reader = PhotoReader(train, "cpu", progress=True)
+        reader = PhotoReader(train, "cpu", reading=Reading(progress=True))
         spec = ModelSpec.named(features) if family(features) == "backbone" else None
         extractor = fitted_extractor(features, spec, reader.sample, regional, "cpu", 0, progress=True)
         readers = reader, replace(reader, labels=labels(collection, "test"))
@@ -62,10 +64,10 @@ def examples(collection: str, features: str, regional: bool = False) -> tuple[Ex
     return first, second
 
 
-def fitted(train: Examples, method: str, features: str, refine: str | None = None, **options) -> Model:
+def fitted(train: Examples, method: str, features: str, refine: str | None = None, **corpora) -> Model:
     """What ``gpu_hcp.train`` makes of these photos."""
-    tree = fit_tree(train, method, features, refine, Options(), **options)
-    return Model(tree | {"unlisted": "absent", "left_out": 0}, "cpu", extractor=train.extractor)
+    record = fit_record(train, Recipe(method, features, refine), Options(), Corpora(**corpora))
+    return Model(record, "cpu", extractor=train.extractor)
 
 
 def trained(collection: str, method: str, features: str) -> Model:
@@ -83,7 +85,7 @@ def scores(model: Model, photos: Examples, refine: str | None = None) -> np.ndar
 
 def raw_scores(model: Model, photos: Examples) -> np.ndarray:
     """The scorer's, before any context."""
-    scorer = scorer_class(model.tree["method"]).from_state(model.tree["scorer"], "cpu")
+    scorer = scorer_class(model.record.method).from_state(model.record.scorer, "cpu")
     return torch.cat([scorer.score(photos.features[part]) for part in torch.arange(len(photos)).split(256)]).numpy()
 
 

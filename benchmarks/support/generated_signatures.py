@@ -7,7 +7,7 @@ scores high on its own tags, and low but above zero on those that often occur wi
 import numpy as np
 
 from gpu_hcp.core.transport import Signatures, signatures_of
-from gpu_hcp.methods.feng_bhanu.context.distance import pair_distances, square
+from gpu_hcp.methods.feng_bhanu.context.distance import path_distances
 from gpu_hcp.methods.feng_bhanu.context.network import ala
 
 CONCEPTS, SCENES, TAGS_PER_PHOTO = 260, 50, 4
@@ -27,7 +27,7 @@ def generate_tags(photos: int, random: np.random.Generator) -> np.ndarray:
 
 def generate_ground() -> np.ndarray:
     tags = generate_tags(4500, np.random.default_rng(0))
-    return square(pair_distances(ala(tags).weights), CONCEPTS).astype(np.float64)
+    return path_distances(ala(tags).weights).matrix().astype(np.float64)
 
 
 def generate_signatures(count: int, seed: int) -> Signatures:

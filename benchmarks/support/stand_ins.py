@@ -7,6 +7,7 @@ import json
 import os
 import string
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -76,5 +77,5 @@ def write_backbone(folder: Path, name: str) -> str:
 
 def walking(model: gpu_hcp.Model) -> gpu_hcp.Model:
     """With the walk on, which validation switches off where tags are random."""
-    changes = {"context": model.context.with_fixed_walk().state(), "refine": "walk"}
-    return gpu_hcp.Model(model.tree | changes, model.device, extractor=model.pipeline.extractor)
+    record = replace(model.record, context=model.context.with_fixed_walk().state(), refine="walk")
+    return gpu_hcp.Model(record, model.device, extractor=model.pipeline.extractor)

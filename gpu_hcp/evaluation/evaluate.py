@@ -10,10 +10,11 @@ from gpu_hcp.evaluation.annotation import judge_confident, judge_tags
 from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, judge_search
 from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import Skipped, read_labels
 from gpu_hcp.io.labels.arff import is_arff
 from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
-from gpu_hcp.io.labels.vocabulary import Vocabulary, with_parents
+from gpu_hcp.io.labels.vocabulary import with_parents
 from gpu_hcp.model.model import Model, check_choice, check_top
 from gpu_hcp.search.distances import METRICS, check_embeddings
 
@@ -68,20 +69,19 @@ def evaluate(
     else:
         photos = scores is None or images is not None
         read = read_labels(labels, images, strict=strict, photos=photos, unlisted=unlisted, split="val", limited=False)
-        if model is not None and "label_kinds" in model.tree:  # As its training labels were.
-            read = with_parents(read, Vocabulary.from_state(model.tree["label_kinds"]))
+        if model is not None and model.record.label_kinds:  # As its training labels were.
+            read = with_parents(read, model.record.label_kinds)
         if read.unlisted == "unknown":
             facts = {"left_out": read.left_out, "precision_is_lower_bound": True}
         if scores is not None:
             refine = refine or ("none" if model is None else "walk")
             predictions = from_file(read, scores, model, refine == "walk", strict)
         elif model is not None:
-            computing = {"batch_size": batch_size, "workers": workers, "progress": progress}
-            predictions = from_photos(read, model, refine, strict, **computing)
-    facts |= {"refine": refine or (model and model.tree["refine"]), "skipped": len(predictions.skipped)}
+            predictions = from_photos(read, model, refine, strict, Reading(batch_size, workers, progress))
+    facts |= {"refine": refine or (model and model.record.refine), "skipped": len(predictions.skipped)}
 
     if model is not None and task == "retrieval":
-        figures = judge_search(predictions, model.ground_distance, metric, relevance, model.device_name)
+        figures = judge_search(predictions, model.ground, metric, relevance, model.device_name)
         return Evaluation(figures | facts, predictions.skipped)
     if not {tag for tags in predictions.tags for tag in tags} & set(predictions.concepts):
         raise InputError(
@@ -90,7 +90,7 @@ def evaluate(
     trained = None
     if model is not None:
         # A word that training never saw is no failure of a method that needs examples.
-        by_name = model.tree["method"] in ("zero-shot", "linear")
+        by_name = model.record.method in ("zero-shot", "linear")
         trained = np.ones(len(model.concepts), bool) if by_name else model.context.frequency > 0
     figures, by_concept, mistakes = judge_tags(predictions, top, trained)
     if confident and model is not None:

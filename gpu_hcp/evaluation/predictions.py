@@ -1,13 +1,13 @@
 """Pairs true tags with predicted scores, from photos, an ARFF file or a file of scores."""
 
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.files import StrPath
-from gpu_hcp.io.images import Source
+from gpu_hcp.io.images import Reading, Source
 from gpu_hcp.io.labels import Labels, Skipped, read_scores
 from gpu_hcp.io.labels.arff import read_arff
 from gpu_hcp.io.labels.records import tag_matrix
@@ -31,11 +31,11 @@ class Predictions(NamedTuple):
         return self.concepts + unknown, scores, tag_matrix(self.tags, self.concepts + unknown)
 
 
-def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, **computing: Any) -> Predictions:
+def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, reading: Reading) -> Predictions:
     sources = [Source.of_file(image.path) for image in labels.images]
     truth, skipped = iter(labels.images), list(labels.skipped)
     kept, scores, embeddings = [], [], []
-    with closing(model.score_batches(sources, refine=refine, **computing)) as batches:
+    with closing(model.score_batches(sources, reading, refine=refine)) as batches:
         for batch in batches:
             for photo, image in zip(batch.photos, truth, strict=False):
                 if photo.error is None:
@@ -54,9 +54,9 @@ def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, 
 
 
 def from_arff(path: StrPath, model: Model, refine: str | None, strict: bool) -> Predictions:
-    if "blob_names" not in model.tree:
+    if model.record.blob_names is None:
         raise InputError(f"{path} holds ready-made blobs, but the model was trained on photos. Give photos")
-    table = read_arff(path, blobs=model.tree["blob_names"], strict=strict)
+    table = read_arff(path, blobs=model.record.blob_names, strict=strict)
     names = np.array(table.concepts, object)
     return Predictions(
         [f"row {number + 1}" for number in range(len(table.truth))],

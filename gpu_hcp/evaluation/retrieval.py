@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu_hcp.core import metrics
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.transport import Ground
 from gpu_hcp.evaluation.predictions import Predictions
 from gpu_hcp.search.distances import Points, nearest_by
 
@@ -19,9 +20,7 @@ _NO_CATEGORIES = {"", "img", "dsc", "dji", "pxl", "image", "photo", "screenshot"
 _PREFIX = re.compile(r"[^\W\d_]+(?=[_\- ])")
 
 
-def judge_search(
-    predictions: Predictions, ground: np.ndarray, metric: str, relevance: str, device: str
-) -> dict[str, Any]:
+def judge_search(predictions: Predictions, ground: Ground, metric: str, relevance: str, device: str) -> dict[str, Any]:
     if len(predictions.images) < 2:
         raise InputError("retrieval needs two labelled photos or more, as each one queries the others")
     categories = None if relevance == "tags" else _categories(predictions.images, relevance == "category")
@@ -32,7 +31,7 @@ def judge_search(
     return {"queries": len(predictions.images), **figures, "metric": metric, "relevance": chosen}
 
 
-def neighbours(metric: str, points: Points, ground: np.ndarray, device: str = "cpu") -> np.ndarray:
+def neighbours(metric: str, points: Points, ground: Ground, device: str = "cpu") -> np.ndarray:
     """[n, k]: each point's nearest others."""
     found, _ = nearest_by(metric, points, points, ground, max(metrics.MAP_DEPTHS) + 1, None, device)
     itself = found == np.arange(len(found))[:, None]

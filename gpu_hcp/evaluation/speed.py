@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import Finder
+from gpu_hcp.io.images import QUIETLY, Finder, Reading
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp_kernels.threads import thread_count
 
@@ -17,19 +17,19 @@ STAGED_PHOTOS = 2048
 
 
 def measure_speed(
-    model: Model, images: Images, limit: int | None, started: float, **computing: Any
+    model: Model, images: Images, limit: int | None, started: float, reading: Reading = QUIETLY
 ) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """The figures, and the photos that failed. ``started`` is the ``perf_counter`` before the model was loaded."""
     sources = islice(Finder(images), limit)
     first = list(islice(sources, STAGED_PHOTOS))
     pipeline, on_cpu = model.pipeline, model.device == "cpu"
-    quiet: dict[str, Any] = computing | {"progress": False}
-    list(model.score_batches(first[: WARM_UP_PHOTOS if on_cpu else None], **quiet))
+    quiet = reading._replace(progress=False)
+    list(model.score_batches(first[: WARM_UP_PHOTOS if on_cpu else None], quiet))
     startup = time.perf_counter() - started
 
     pipeline.stage_seconds = {} if on_cpu else None
     count, pixels, failures = 0, 0, []
-    for batch in model.score_batches(chain(first, sources), **computing):
+    for batch in model.score_batches(chain(first, sources), reading):
         count += len(batch.scores)
         pixels += sum(photo.size[0] * photo.size[1] for photo in batch.photos if photo.error is None)
         failures += [(photo.source.name, photo.error) for photo in batch.photos if photo.error]
@@ -40,7 +40,7 @@ def measure_speed(
     staged = count
     if not on_cpu:
         pipeline.stage_seconds = {}
-        staged = sum(len(batch.scores) for batch in model.score_batches(first, **quiet))
+        staged = sum(len(batch.scores) for batch in model.score_batches(first, quiet))
     stages, pipeline.stage_seconds = pipeline.stage_seconds or {}, None
 
     runtime = getattr(pipeline.extractor, "runtime", None)

@@ -59,7 +59,7 @@ class RayExecutor:
         with _connected(self.address) as ray:
             actors, cpus, gpus = self._actors([node["Resources"] for node in ray.nodes() if node["Alive"]])
             self.device = "cuda" if gpus else "cpu"
-            kind = "gpu" if gpus else "cpu backbone" if "revision" in self.model.tree["extractor"] else "cpu"
+            kind = "gpu" if gpus else "cpu backbone" if self.model.record.has_backbone else "cpu"
             size = min(JOB_PHOTOS[kind], max(MIN_JOB_PHOTOS, -(-self.total // actors)))
             jobs = set(self._write_jobs(tasks, size))
             results = ray.data.from_items([{"job": job} for job in jobs], override_num_blocks=len(jobs)).map_batches(

@@ -13,7 +13,7 @@ from gpu_hcp.index.folder import marked_as_scoring
 from gpu_hcp.index.manifest import ShardEntry
 from gpu_hcp.index.shard import Row, contents_of
 from gpu_hcp.index.survey import Task
-from gpu_hcp.io.images import Source
+from gpu_hcp.io.images import Reading, Source
 from gpu_hcp.model.model import Model
 
 READ_AHEAD = 4096
@@ -69,7 +69,7 @@ def rows_of(
             in_flight.append(task)
             yield replace(task.source, isolated=True) if number < suspects or task.retried else task.source
 
-    batches = model.score_batches(sources(), batch_size=batch_size, workers=workers, hashes=True, codes=True)
+    batches = model.score_batches(sources(), Reading(batch_size, workers), hashes=True, codes=True)
     with closing(batches):
         for batch in batches:
             hashes = [photo.content_hash for photo in batch.photos if photo.error is None]

@@ -9,7 +9,7 @@ import torch
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.progress import progress_bar
-from gpu_hcp.io.images import Batch, Photo, Source
+from gpu_hcp.io.images import QUIETLY, Batch, Photo, Reading, Source
 from gpu_hcp.io.images.pixels import BILINEAR
 from gpu_hcp.io.labels import LabelledImage, Labels, Skipped, upright_boxes
 from gpu_hcp.io.labels.arff import BlobTable
@@ -31,9 +31,7 @@ class PhotoReader:
     device: str
     seed: int = 0
     strict: bool = False
-    batch_size: int | None = None
-    workers: int | None = None
-    progress: bool = False
+    reading: Reading = QUIETLY
     box_frame: str = "upright"
 
     def examples(self, concepts: list[str], extractor: Extractor, regional: bool) -> tuple[Examples, list[Skipped]]:
@@ -74,9 +72,9 @@ class PhotoReader:
         self, images: Sequence[LabelledImage], side: int, label: str, resample: int = BILINEAR
     ) -> Iterator[Batch]:
         sources = (Source.of_file(image.path) for image in images)
-        batches = photo_batches(sources, side, self.device, self.batch_size, self.workers, False, resample)
+        batches = photo_batches(sources, side, self.device, self.reading, False, resample)
         failures: list[Photo] = []
-        with closing(batches), progress_bar(label, len(images), self.progress and bool(images)) as bar:
+        with closing(batches), progress_bar(label, len(images), self.reading.progress and bool(images)) as bar:
             for batch in batches:
                 failures += [photo for photo in batch.photos if photo.error is not None]
                 if failures and (self.strict or len(failures) == len(images)):

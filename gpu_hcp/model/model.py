@@ -14,20 +14,20 @@ from numpy.typing import ArrayLike
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.core.transport import Ground
 from gpu_hcp.io.files import StrPath, replacing
-from gpu_hcp.io.images import Finder, ImageInput, Source
+from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Source
 from gpu_hcp.io.labels import Skipped
-from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.feature_names import READY_MADE
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag
+from gpu_hcp.model.choice import TagChoice
+from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.scores import checked_scores
-from gpu_hcp.runtimes.spec import ModelSpec
 
 if TYPE_CHECKING:
     from gpu_hcp.methods.extractor import Extractor
     from gpu_hcp.methods.feng_bhanu.context import Context
-    from gpu_hcp.model.choice import TagChoice
     from gpu_hcp.model.pipeline import Pipeline
 
 Images = ImageInput | Iterable[ImageInput]
@@ -49,20 +49,20 @@ class Model:
 
     def __init__(
         self,
-        tree: Tree,
+        record: ModelRecord,
         device: str = "auto",
         content: bytes | None = None,
         extractor: "Extractor | None" = None,
     ) -> None:
-        self.tree, self._content, self._extractor = tree, content, extractor
+        self.record, self._content, self._extractor = record, content, extractor
         self.device_name = device
         """The device as it was asked for. Resolving it can load torch."""
-        self.concepts: list[str] = list(tree["concepts"])
-        self.thresholds: np.ndarray = tree["thresholds"]
+        self.concepts: list[str] = list(record.concepts)
+        self.thresholds = record.thresholds
         """float32 [V]: the score from which each concept is confident."""
-        self.validation: dict[str, Any] = tree["validation"]
-        self.embedding_space: str | None = tree["embedding_space"]
-        """The backbone and revision, if the scorer sees nothing but its embeddings."""
+        self.validation = record.validation
+        self.embedding_space, self.spec = record.embedding_space, record.spec
+        """Both None, unless the scorer sees nothing but a backbone's embeddings."""
         self.skipped: list[Skipped] = []
         """The labels and photos that training could not use. Not saved."""
 
@@ -74,7 +74,7 @@ class Model:
 
     @classmethod
     def from_bytes(cls, content: bytes, name: str, device: str = "auto") -> "Model":
-        return cls(file.from_bytes(content, name), device, content)
+        return cls(ModelRecord.from_state(file.from_bytes(content, name)), device, content)
 
     def save(self, path: StrPath) -> None:
         with replacing(path) as stream:
@@ -82,7 +82,7 @@ class Model:
 
     def to_bytes(self) -> bytes:
         if self._content is None:
-            self._content = file.to_bytes(self.tree)
+            self._content = file.to_bytes(self.record.state())
         return self._content
 
     @cached_property
@@ -92,16 +92,11 @@ class Model:
 
     def is_made_of(self, other: "Model") -> bool:
         """Whether it is ``other``, as it is or with words added."""
-        return other.fingerprint in (self.fingerprint, *self.tree.get("extends", ()))
+        return other.fingerprint in (self.fingerprint, *self.record.extends)
 
     @cached_property
     def device(self) -> str:
         return resolve_device(self.device_name)
-
-    @cached_property
-    def spec(self) -> ModelSpec | None:
-        """The backbone, if the scorer sees nothing but its embeddings."""
-        return ModelSpec.from_state(self.tree["extractor"]) if self.embedding_space else None
 
     @property
     def has_cells(self) -> bool:
@@ -112,35 +107,37 @@ class Model:
         """Of the concepts that it was trained on, which come before any that were added by name."""
         from gpu_hcp.methods.feng_bhanu.context import Context
 
-        if (stored := self.tree.get("context")) is None:
+        if self.record.context is None:
             return Context.of_unrelated(self.concepts)
-        return Context.from_state(self.concepts[: len(stored["frequency"])], stored)
+        return Context.from_state(self.concepts, self.record.context)
 
     @cached_property
     def pipeline(self) -> "Pipeline":
         from gpu_hcp.model.pipeline import Pipeline
 
-        return Pipeline(self.tree, self.context if "context" in self.tree else None, self.device, self._extractor)
+        return Pipeline(self.record, self.context if self.record.context else None, self.device, self._extractor)
+
+    @cached_property
+    def ground(self) -> Ground:
+        """Paths in the network or, if that says nothing of some concepts, the angles between their names."""
+        record, lexicon = self.record, self.record.lexicon
+        if lexicon is None or (record.context and not record.general and self.context.has_edges):
+            return self.context.ground
+        return lexicon.angles()
 
     @cached_property
     def ground_distance(self) -> np.ndarray:
         """float32 [V, V]: a metric on the concepts, with mean 1."""
-        if "context" in self.tree and "general" not in self.tree:
-            return self.context.ground_distance
-        from gpu_hcp.methods.embedding.lexicon import angles
-        from gpu_hcp.methods.feng_bhanu.context.distance import scaled_pairs, square
-
-        lexicon = self.tree["general" if "general" in self.tree else "scorer"]["lexicon"]
-        return square(scaled_pairs(angles(lexicon["texts"][lexicon["rows"]])), len(self.concepts))
+        return self.ground.matrix()
 
     def info(self) -> dict[str, Any]:
         return {
-            "format_version": self.tree.get("format_version", file.FORMAT_VERSION),
-            **{name: self.tree[name] for name in _FACTS},
+            "format_version": self.record.format_version,
+            **{name: getattr(self.record, name) for name in _FACTS},
             "preset": self.spec and self.spec.preset,
             "regions": self.has_cells,
             "concepts": len(self.concepts),
-            "calibrated": self.tree["calibrated"],
+            "calibrated": self.record.calibrated,
             "refinements": self.context.refinements,
             "walk_alpha": self.context.settings.alpha,
             "fingerprint": self.fingerprint,
@@ -152,7 +149,7 @@ class Model:
     def concept_report(self) -> list[dict[str, Any]]:
         """For each concept: its training examples, its threshold, and held-out precision and recall there."""
         columns = {"concept": self.concepts, "threshold": self.thresholds.tolist()}
-        for name, values in self.tree["by_concept"].items():
+        for name, values in vars(self.record.by_concept).items():
             columns[name] = [None if np.isnan(value) else value for value in values.tolist()]
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -172,22 +169,17 @@ class Model:
         self._check_sees_photos()
         if boxes:
             self.check_finds_boxes()
-        batches = self.score_batches(
-            Finder(images), batch_size=batch_size, workers=workers, codes=boxes, progress=progress
-        )
+        batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress), codes=boxes)
         return self._annotations(batches, choice, boxes)
 
-    def tag_choice(self, top: int, confident: bool) -> "TagChoice":
-        from gpu_hcp.model.choice import Repeats, TagChoice
-
+    def tag_choice(self, top: int, confident: bool) -> TagChoice:
         check_top(top)
-        repeats = Repeats.from_state(self.tree["repeats"]) if "repeats" in self.tree else None
-        return TagChoice(top, confident, self.thresholds, repeats)
+        return TagChoice(top, confident, self.thresholds, self.record.repeats)
 
     def check_finds_boxes(self) -> None:
         if not self.has_cells:
             raise UsageError(
-                f"this {self.tree['method']} model on {self.tree['features']} features has no regions, "
+                f"this {self.record.method} model on {self.record.features} features has no regions, "
                 "so it cannot give boxes. Use a preset's model; gpu-hcp rescore gives one to an index"
             )
 
@@ -201,7 +193,7 @@ class Model:
     ) -> tuple[list[str], np.ndarray]:
         """The photos' names and their scores, float32 [n, V]. A photo that cannot be read is an error."""
         names, scores = [], [np.empty((0, len(self.concepts)), np.float32)]
-        batches = self.score_batches(Finder(images), batch_size=batch_size, workers=workers, progress=progress)
+        batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress))
         with closing(batches):
             for batch in batches:
                 for photo in batch.photos:
@@ -234,21 +226,19 @@ class Model:
     def score_batches(
         self,
         sources: Iterable[Source],
+        reading: Reading = QUIETLY,
         *,
         refine: str | None = None,
-        batch_size: int | None = None,
-        workers: int | None = None,
         hashes: bool = False,
         codes: bool = False,
-        progress: bool = False,
     ) -> Generator[ScoredBatch, None, None]:
         """Closing the generator stops the workers. ``refine`` overrides the model's refinement."""
         self._check_sees_photos()
-        batches = self.pipeline.run(sources, self._refinement(refine), batch_size, workers, hashes, codes)
+        batches = self.pipeline.run(sources, self._refinement(refine), reading, hashes, codes)
         total = None
-        if progress and isinstance(sources, Finder | list):
+        if reading.progress and isinstance(sources, Finder | list):
             total = sources.count() if isinstance(sources, Finder) else len(sources)
-        with closing(batches), progress_bar("tagging", total, progress) as bar:
+        with closing(batches), progress_bar("tagging", total, reading.progress) as bar:
             for batch in batches:
                 bar.update(len(batch.photos))
                 yield batch
@@ -268,23 +258,23 @@ class Model:
 
         if self.embedding_space is None or not isinstance(extractor := self.pipeline.extractor, Backbone):
             raise UsageError(
-                f"a {self.tree['method']} model on {self.tree['features']} features cannot read text. "
+                f"a {self.record.method} model on {self.record.features} features cannot read text. "
                 "Use a linear or zero-shot model on siglip2"
             )
         return extractor.embed_text(texts)
 
     def _check_sees_photos(self) -> None:
-        if self.tree["features"] == READY_MADE:
+        if self.record.features == READY_MADE:
             raise InputError(
                 "this model was trained on ready-made blobs, so it cannot look at photos. "
                 "Evaluate it on an ARFF file, or train on photos with --features blobs"
             )
 
     def _refinement(self, refine: str | None) -> str:
-        return self.tree["refine"] if refine is None else self.context.checked(refine)
+        return self.record.refine if refine is None else self.context.checked(refine)
 
     def _annotations(
-        self, batches: Generator[ScoredBatch, None, None], choice: "TagChoice", boxes: bool
+        self, batches: Generator[ScoredBatch, None, None], choice: TagChoice, boxes: bool
     ) -> Generator[Annotation, None, None]:
         names = np.array(self.concepts, object)
         with closing(batches):

@@ -14,9 +14,8 @@ import numpy as np
 
 from gpu_hcp.core.arrays import Array, cast, library, on_host, one_blas_thread, ranking
 from gpu_hcp.core.errors import DeviceError
-from gpu_hcp.io.images import Batch, Source, read_batches
+from gpu_hcp.io.images import Batch, Reading, Source, read_batches
 from gpu_hcp.io.images.pixels import BILINEAR
-from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.boxes import Box, boxes_of
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
@@ -24,6 +23,7 @@ from gpu_hcp.methods.extractor import Extractor, Features
 from gpu_hcp.methods.method_names import scorer_class
 from gpu_hcp.model.annotation import ScoredBatch
 from gpu_hcp.model.extractors import stored_extractor
+from gpu_hcp.model.record import ModelRecord
 from gpu_hcp_kernels.threads import thread_count
 
 if TYPE_CHECKING:
@@ -38,15 +38,10 @@ GPU_BYTES_PER_PHOTO = 64 << 20
 
 
 def photo_batches(
-    sources: Iterable[Source],
-    side: int,
-    device: str,
-    size: int | None,
-    workers: int | None,
-    hashes: bool,
-    resample: int = BILINEAR,
+    sources: Iterable[Source], side: int, device: str, reading: Reading, hashes: bool, resample: int = BILINEAR
 ) -> Generator[Batch, None, None]:
     """``read_batches`` with the batch size and the workers defaulting to what suits ``device``."""
+    size, workers = reading.batch_size, reading.workers
     if size is None and device != "cpu":
         import torch
 
@@ -64,18 +59,20 @@ def filter_of(extractor: Extractor) -> int:
 class Pipeline:
     """``stage_seconds``, if set to a dict, collects each stage's time; on a GPU that stops their overlap."""
 
-    def __init__(self, tree: Tree, context: "Context | None", device: str, extractor: Extractor | None = None) -> None:
+    def __init__(
+        self, record: ModelRecord, context: "Context | None", device: str, extractor: Extractor | None = None
+    ) -> None:
         self.device = device
         self._given = extractor  # Training's, whose backbone may be loaded already.
         self.stage_seconds: dict[str, float] | None = None
-        self._tree, self._context = tree, context
-        self._scorer: Any = scorer_class(tree["method"]).from_state(tree["scorer"], device)
-        self._general: Any = ZeroShot.from_state(tree["general"], device) if "general" in tree else None
+        self._record, self._context = record, context
+        self._scorer: Any = scorer_class(record.method).from_state(record.scorer, device)
+        self._general: Any = ZeroShot.from_state(record.general, device) if record.general else None
         self._most: int | None = None  # The photos that fit in memory at once, when that is known.
 
     @cached_property
     def extractor(self) -> Extractor:
-        extractor = self._given or stored_extractor(self._tree["features"], self._tree["extractor"], self.device)
+        extractor = self._given or stored_extractor(self._record.features, self._record.extractor, self.device)
         if isinstance(extractor, Backbone) and extractor.spec.grid:
             extractor.aim_codes(self._names.lexicon.texts[: self._names.lexicon.background])
         return extractor
@@ -86,17 +83,11 @@ class Pipeline:
         return getattr(self._scorer, "names", self._scorer)
 
     def run(
-        self,
-        sources: Iterable[Source],
-        refine: str,
-        batch_size: int | None,
-        workers: int | None,
-        hashes: bool,
-        codes: bool = False,
+        self, sources: Iterable[Source], refine: str, reading: Reading, hashes: bool, codes: bool = False
     ) -> Generator[ScoredBatch, None, None]:
         """A GPU gets the next batch before the host waits for the last one's results."""
         side, resample = self.extractor.side, filter_of(self.extractor)
-        batches = photo_batches(sources, side, self.device, batch_size, workers, hashes, resample)
+        batches = photo_batches(sources, side, self.device, reading, hashes, resample)
         waiting: list[Callable[[], ScoredBatch]] = []
         with closing(batches):
             while True:
@@ -147,7 +138,7 @@ class Pipeline:
 
     def _start(self, batch: Batch, refine: str, codes: bool) -> Callable[[], ScoredBatch]:
         if not len(batch.pixels):
-            scores = np.empty((0, len(self._tree["concepts"])), np.float32)
+            scores = np.empty((0, len(self._record.concepts)), np.float32)
             return lambda: ScoredBatch(batch.photos, scores, scores.astype(np.int32))
         results, copied = self._within_memory(batch.pixels, refine, codes), None
         if self.device != "cpu":
@@ -190,9 +181,7 @@ class Pipeline:
                 return self._judge(features, refine)
         with self._stage("features"):
             whole, cells = backbone.runtime.see(pixels)
-            coded = (
-                [backbone.encode(cells)] if cells is not None and (codes or self._tree["method"] == "linear") else []
-            )
+            coded = [backbone.encode(cells)] if cells is not None and (codes or self._record.method == "linear") else []
         # Scoring the rounded embedding makes a later rescore agree with indexing afresh.
         embeddings = cast(whole, "float16")
         features = Features.of_whole(cast(embeddings, "float32"), coded[0] if coded else None, cells)
@@ -211,7 +200,7 @@ class Pipeline:
 
     @property
     def _embeds(self) -> bool:
-        return self._tree["embedding_space"] is not None
+        return self._record.embedding_space is not None
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:

@@ -8,6 +8,7 @@ import numpy as np
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import (
     Labels,
     Vocabulary,
@@ -22,12 +23,12 @@ from gpu_hcp.io.labels.arff import is_arff, read_arff
 from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.io.labels.records import tag_matrix
 from gpu_hcp.io.labels.vocabulary import with_parents
-from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.methods.feature_names import READY_MADE, family
 from gpu_hcp.methods.method_names import METHODS, paired
 from gpu_hcp.model.extractors import fitted_extractor
 from gpu_hcp.model.model import Model
+from gpu_hcp.model.recipe import Recipe
 from gpu_hcp.model.words import check_reads_text, from_words, with_words
 from gpu_hcp.runtimes.spec import ModelSpec
 
@@ -110,38 +111,30 @@ def train(
 
     from gpu_hcp.methods.scorer import Options
     from gpu_hcp.model.examples import PhotoReader, ready_made_examples
-    from gpu_hcp.model.fitting import fit_tree
+    from gpu_hcp.model.fitting import Corpora, fit_record
 
     resolved, more_tags, concepts = resolve_device(device), None, words.concepts
-    facts: Tree = {"unlisted": read.unlisted, "left_out": read.left_out}
-    if labels is not None and (words.kinds or words.synonyms):
-        facts["label_kinds"] = words.state()
+    kinds, blob_names = words if labels is not None and (words.kinds or words.synonyms) else None, None
     if ready_made:
         table = read_arff(labels, vocabulary, strict=strict)
         examples, skipped, features = ready_made_examples(table, resolved), table.skipped, READY_MADE
-        facts["blob_names"], words = table.blob_names, Vocabulary(table.concepts)
+        blob_names, words = table.blob_names, Vocabulary(table.concepts)
     else:
         if method == "zero-shot":
             read, more_tags = _split_off_tags(read, concepts, ZERO_SHOT_PHOTOS * needs_photos, int(seed))
             if labels is None and tag_lists:
                 more_tags, tag_lists = tag_matrix(tag_lists, concepts), None
-        reader = PhotoReader(read, resolved, int(seed), strict, batch_size, workers, progress, box_frame)
+        reader = PhotoReader(read, resolved, int(seed), strict, Reading(batch_size, workers, progress), box_frame)
         regional = METHODS[method].regional
         extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
         examples, unreadable = reader.examples(concepts, extractor, regional)
         skipped = read.skipped + unreadable
-    tree = fit_tree(
-        examples,
-        method,
-        features,
-        refine,
-        Options(int(seed), levels, words, progress),
-        more_tags=more_tags,
-        tag_corpus=tag_lists,
-        text_corpus=None if text_corpus is None else read_text_corpus(text_corpus),
-        progress=progress,
+    corpora = Corpora(more_tags, tag_lists, None if text_corpus is None else read_text_corpus(text_corpus))
+    record = fit_record(
+        examples, Recipe(method, features, refine), Options(int(seed), levels, words, progress), corpora
     )
-    model = Model(tree | facts, device, extractor=examples.extractor)
+    record = replace(record, unlisted=read.unlisted, left_out=read.left_out, label_kinds=kinds, blob_names=blob_names)
+    model = Model(record, device, extractor=examples.extractor)
     model.skipped = skipped
     return with_words(model, general, progress) if general else model
 

@@ -66,11 +66,11 @@ def thresholds(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.maximum(trust * own + (1 - trust) * shared, MIN_THRESHOLD).astype(np.float32)
 
 
-def precision_recall(confident: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
+def precision_recall(confident: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of each concept; NaN where it was never predicted, or never true."""
     with np.errstate(invalid="ignore"):
         hits = (confident & truth).sum(0)
-        return {"precision": hits / confident.sum(0), "recall": hits / truth.sum(0)}
+        return hits / confident.sum(0), hits / truth.sum(0)
 
 
 def _best_threshold(scores: np.ndarray, truth: np.ndarray) -> float:

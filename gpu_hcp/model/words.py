@@ -1,93 +1,86 @@
 """Models from words alone, and more words for a model. No photo is read, and torch is not needed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.io.labels import Vocabulary
-from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.methods.embedding.repeats import Repeats, zero_shot_thresholds
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
+from gpu_hcp.model.file import FORMAT_VERSION
 from gpu_hcp.model.model import Model
+from gpu_hcp.model.record import ByConcept, ModelRecord
 from gpu_hcp.runtimes.spec import ModelSpec
 
 
 def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: str, progress: bool) -> Model:
     """A zero-shot model with no context."""
     backbone = _reading_backbone(features, spec, device)
-    scorer, count = ZeroShot.of(vocabulary, backbone, progress), len(vocabulary.concepts)
-    tree = {
-        "concepts": vocabulary.concepts,
-        "method": "zero-shot",
-        "features": features,
-        "refine": "none",
-        "extractor": backbone.state(),
-        "scorer": scorer.state(),
-        "vocabulary": vocabulary.state(),
-        "repeats": Repeats.of(vocabulary.concepts, scorer.lexicon).state(),
-        "embedding_space": spec.space,
-        "calibrated": False,
-        "thresholds": zero_shot_thresholds(scorer.lexicon),
-        "training_images": 0,
-        "few_examples": [],
-        "validation": {},
-        "by_concept": {"examples": np.zeros(count, int)}
-        | dict.fromkeys(("precision", "recall"), np.full(count, np.nan)),
-        "unlisted": "absent",
-        "left_out": 0,
-    }
-    return Model(tree, device, extractor=backbone)
+    scorer = ZeroShot.of(vocabulary, backbone, progress)
+    record = ModelRecord(
+        concepts=vocabulary.concepts,
+        method="zero-shot",
+        features=features,
+        extractor=backbone.state(),
+        scorer=scorer.state(),
+        embedding_space=spec.space,
+        thresholds=zero_shot_thresholds(scorer.lexicon),
+        by_concept=ByConcept.untrained(len(vocabulary.concepts)),
+        vocabulary=vocabulary,
+        repeats=Repeats.of(vocabulary.concepts, scorer.lexicon),
+    )
+    return Model(record, device, extractor=backbone)
 
 
 def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
     """Concepts that the model was trained on stay as they are, and the others are scored by their names."""
-    tree, spec = model.tree, model.spec
+    record, spec = model.record, model.spec
     if spec is None:
         raise UsageError(
-            f"words cannot be added to a {tree['method']} model on {tree['features']} features. "
+            f"words cannot be added to a {record.method} model on {record.features} features. "
             "Use a linear or zero-shot model on siglip2"
         )
     vocabulary = vocabulary_of(model).joined(added)
-    origin = {"extends": [*tree.get("extends", ()), model.fingerprint]}
+    extends = [*record.extends, model.fingerprint]
     if is_from_words(model):
-        remade = from_words(vocabulary, tree["features"], spec, model.device_name, progress)
-        remade.tree |= origin
+        remade = from_words(vocabulary, record.features, spec, model.device_name, progress)
+        remade.record = replace(remade.record, extends=extends)
         return remade
-    backbone = _reading_backbone(tree["features"], spec, model.device_name)
+    backbone = _reading_backbone(record.features, spec, model.device_name)
     general, trained = ZeroShot.of(vocabulary, backbone, progress), len(model.context.concepts)
-    more = len(vocabulary.concepts) - trained
-    changes: Tree = {
-        "concepts": vocabulary.concepts,
-        "general": general.state(),
-        "vocabulary": vocabulary.state(),
-        "repeats": Repeats.of(vocabulary.concepts, general.lexicon, protected=trained).state(),
-        "thresholds": np.append(model.thresholds[:trained], zero_shot_thresholds(general.lexicon)[trained:]),
-        "by_concept": {
-            name: np.append(values[:trained], np.full(more, 0 if name == "examples" else np.nan))
-            for name, values in tree["by_concept"].items()
-        },
-    }
-    kept = {name: value for name, value in tree.items() if name != "format_version"}
-    extended = Model(kept | changes | origin, model.device_name, extractor=backbone)
+    record = replace(
+        record,
+        concepts=vocabulary.concepts,
+        general=general.state(),
+        vocabulary=vocabulary,
+        repeats=Repeats.of(vocabulary.concepts, general.lexicon, protected=trained),
+        thresholds=np.append(model.thresholds[:trained], zero_shot_thresholds(general.lexicon)[trained:]),
+        by_concept=record.by_concept.with_untrained(trained, len(vocabulary.concepts)),
+        extends=extends,
+        format_version=FORMAT_VERSION,
+    )
+    extended = Model(record, model.device_name, extractor=backbone)
     extended.skipped = model.skipped
     return extended
 
 
 def is_from_words(model: Model) -> bool:
     """Whether it has learned nothing that a model made anew from its words would lack."""
-    if "context" not in model.tree:
+    if model.record.context is None:
         return True
     context = model.context
-    return model.tree["method"] == "zero-shot" and not (context.frequency.any() or context.network.similarity.nnz)
+    return model.record.method == "zero-shot" and not (context.frequency.any() or context.has_edges)
 
 
 def vocabulary_of(model: Model) -> Vocabulary:
     """For a format 1 model of the built-in words, today's built-in words, which include those."""
-    if "vocabulary" in model.tree:
-        return Vocabulary.from_state(model.tree["vocabulary"])
-    scorer = model.tree["scorer"]
+    if model.record.vocabulary is not None:
+        return model.record.vocabulary
+    scorer = model.record.scorer
     built_in = is_from_words(model) and np.array_equal(scorer["rows"], np.flatnonzero(scorer["background"]))
     return everyday() if built_in else Vocabulary(model.concepts)
 

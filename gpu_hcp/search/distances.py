@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.core.transport import Signatures, nearest, signatures_of
+from gpu_hcp.core.transport import Ground, Signatures, nearest, signatures_of
 
 METRICS = ("emd", "sinkhorn", "cosine", "fused")
 COSINE_WEIGHT = 0.25
@@ -69,7 +69,7 @@ def nearest_by(
     metric: str,
     queries: Points,
     rows: Rows,
-    ground: np.ndarray,
+    ground: Ground,
     top: int,
     allowed: np.ndarray | None,
     device: str,

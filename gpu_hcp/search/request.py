@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.index.shard import Failure
-from gpu_hcp.io.images import Source
+from gpu_hcp.io.images import QUIETLY, Reading, Source
 from gpu_hcp.model.model import Model, check_choice, check_top
 from gpu_hcp.model.scores import concept_columns
 from gpu_hcp.search.catalogue import Catalogue
@@ -52,8 +52,7 @@ class Request:
     min_score: float | None = None
     top: int | None = 10
     metric: str | None = None
-    batch_size: int | None = None
-    workers: int | None = None
+    reading: Reading = QUIETLY
     failures: list[Failure] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -89,7 +88,7 @@ class Request:
         hits = []
         for queries in groups:
             usable = _usable(catalogue, queries.metric, allowed)
-            ground = model.ground_distance
+            ground = model.ground
             found = nearest_by(queries.metric, queries.points, catalogue, ground, top, usable, model.device_name)
             for name, scores, rows, distances in zip(queries.names, queries.points.scores, *found, strict=True):
                 hits += _hits(name, rows, distances, catalogue, names, weakest, scores if len(scores) else None)
@@ -107,7 +106,7 @@ class Request:
     def _photo_queries(self, sources: list[Source], model: Model, metric: str) -> Iterator[Queries]:
         if not sources:
             raise InputError("the query holds no photo. Give a photo to compare with")
-        batches = list(model.score_batches(sources, batch_size=self.batch_size, workers=self.workers))
+        batches = list(model.score_batches(sources, self.reading))
         photos = [photo for batch in batches for photo in batch.photos]
         self.failures = [Failure(photo.source.name, photo.error) for photo in photos if photo.error]
         if names := [photo.source.name for photo in photos if photo.error is None]:

@@ -1,6 +1,7 @@
 """Presets, added words, kinds and boxes, through the commands."""
 
 import csv
+import dataclasses
 import json
 import shutil
 from dataclasses import replace
@@ -172,7 +173,7 @@ def test_an_old_index_takes_a_newly_trained_model(run, old, linear_path):
 
 def test_an_old_default_index_is_told_once_of_better_tags(run, old, monkeypatch):
     model = Model.load("zero-shot.h5")
-    model.tree["features"] = "siglip"
+    model.record = dataclasses.replace(model.record, features="siglip")
     monkeypatch.setattr(Index, "model", model)
     said = [run("index", "photos", "--out", old, *quiet).err for quiet in (["--quiet"], [], [])]
     assert [each.count("rescore old.idx --preset balanced") for each in said] == [0, 1, 0]

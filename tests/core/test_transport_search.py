@@ -146,7 +146,7 @@ def test_a_row_that_is_no_signature_is_an_error(damage):
         ({"ground": GROUND * np.nan}, InputError, "finite and not negative"),
         ({"allowed": np.ones(8, bool)}, InputError, r"allowed must be bool \[9\]"),
         ({"allowed": np.arange(9)}, InputError, r"allowed must be bool \[9\]"),
-        ({"rows": Signatures(-np.ones((1, 16)), np.eye(1, 16))}, InputError, "must be square and cover"),
+        ({"rows": Signatures(-np.ones((1, 16)), np.eye(1, 16))}, InputError, "must cover"),
     ],
 )
 def test_bad_arguments_are_named(change, error, message):

@@ -30,7 +30,7 @@ def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeyp
     features = backbone if features == "backbone" else features
     model = gpu_hcp.train(labels, images=scenes / "images", method=method, features=features, device="cpu")
     monkeypatch.setattr("gpu_hcp.methods.regions.pictures.has_kernels", lambda *_: True)
-    pipeline = Pipeline(model.tree, model.context.with_walk(WalkSettings()), "meta")
+    pipeline = Pipeline(model.record, model.context.with_walk(WalkSettings()), "meta")
     decoded = torch.empty(4, 3, 480, 640, dtype=torch.uint8, device="meta")
 
     def batch(refine):

@@ -51,6 +51,19 @@ def test_folded_and_tuning_walks_match_plain_iteration(context, alpha, weight, e
     np.testing.assert_allclose(series[alpha], expected, rtol=0.02)
 
 
+@pytest.mark.parametrize("alpha", [0.05, 0.85])
+def test_many_concepts_walk_and_measure_alike_with_no_matrix(alpha, monkeypatch):
+    tags, scores = scenes(300, 0)
+    dense = Context.fit(NAMES, tags, NOTHING, NOTHING).with_fixed_walk(alpha)
+    for module in ("core.transport.ground", "methods.feng_bhanu.context.context"):
+        monkeypatch.setattr(f"gpu_hcp.{module}.DENSE_CONCEPTS", 10)
+    state = Context.fit(NAMES, tags, NOTHING, NOTHING).with_fixed_walk(alpha).state()
+    assert ("ground_distance" in state, "matrix" in state["walk"]) == (False, False)
+    sparse = Context.from_state(NAMES, storage.decode(storage.encode(state)))
+    np.testing.assert_allclose(sparse.walk(scores), dense.walk(scores), rtol=1e-3)
+    np.testing.assert_allclose(sparse.ground.rows(np.array([7, 2])), dense.ground.matrix()[[7, 2]], rtol=0.02)
+
+
 def test_a_hub_stays_within_one_and_keeps_its_order_across_images():
     star = np.eye(25, dtype=bool)
     star[:, 0] = True
@@ -185,7 +198,7 @@ def test_any_small_context_works_and_survives_storage(seed, concepts, photos, he
     loaded = Context.from_state(NAMES[:concepts], storage.decode(content))
     assert storage.encode(loaded.state()) == content
     assert loaded.patterns() == fitted.patterns()
-    np.testing.assert_array_equal(loaded.ground_distance, fitted.ground_distance)
+    np.testing.assert_array_equal(loaded.ground.matrix(), fitted.ground.matrix())
     scores = random.choice([0, 0.3, 1], (4, concepts))
     for how in ("none", "walk"):
         refined = loaded.refine(scores, how)
@@ -207,7 +220,7 @@ import sys, numpy, pathlib
 from gpu_hcp.methods.feng_bhanu import context
 from gpu_hcp.io import storage
 loaded = context.Context.from_state({NAMES}, storage.decode(pathlib.Path("context.h5").read_bytes()))
-loaded.patterns(), loaded.ground_distance, loaded.refine(numpy.ones((1, 25)), "walk")
+loaded.patterns(), loaded.ground.matrix(), loaded.refine(numpy.ones((1, 25)), "walk")
 print(sorted({{"torch", "numba", "networkx"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "[]"

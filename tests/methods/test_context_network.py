@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 from gpu_hcp.methods.feng_bhanu.context.corpora import find_in_texts
-from gpu_hcp.methods.feng_bhanu.context.distance import pair_distances, square
+from gpu_hcp.methods.feng_bhanu.context.distance import as_pairs, from_pairs, path_distances
 from gpu_hcp.methods.feng_bhanu.context.network import Eta, Measure, ala, mix, ngd, ntd, pair_counts
 from gpu_hcp.methods.feng_bhanu.context.patterns import find_hierarchy
 from reference import context as reference
@@ -77,7 +77,7 @@ def test_mix_maps_by_quantile_and_shares_eta_among_sources_that_know_the_pair():
 
 @given(tag_matrices())
 def test_ground_distance_is_the_metric_of_shortest_paths(tags):
-    distance = square(pair_distances(ala(tags).weights), tags.shape[1])
+    distance = from_pairs(as_pairs(path_distances(ala(tags).weights)), tags.shape[1]).matrix()
     np.testing.assert_allclose(distance, reference.ground_distance(reference.jaccard(tags)), rtol=1e-5)
     assert (distance == distance.T).all()
     assert (distance[:, None] <= (distance[:, :, None] + distance) * (1 + 1e-6)).all()

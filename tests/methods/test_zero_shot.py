@@ -222,6 +222,6 @@ def test_only_new_or_damaged_words_are_embedded_again(backbone, tmp_path, monkey
     assert asked == [("quux",)]
     for cached in list((tmp_path / "gpu-hcp/texts").iterdir())[:3]:
         cached.write_bytes(cached.read_bytes()[:-2] + b"\xff\xff")
-    again = zero_shot(backbone, "zorb", "dog", "quux").tree["scorer"]["lexicon"]["texts"]
-    np.testing.assert_allclose(again[:-1], first.tree["scorer"]["lexicon"]["texts"], atol=0.02)
+    again = zero_shot(backbone, "zorb", "dog", "quux").record.lexicon.texts
+    np.testing.assert_allclose(again[:-1], first.record.lexicon.texts, atol=0.02)
     assert len(asked) == 4

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import ot
@@ -17,8 +18,8 @@ def wide(backbone, tmp_path_factory):
     """A model of 40 concepts, each with the threshold 0.5."""
     path = tmp_path_factory.mktemp("wide") / "words.txt"
     path.write_text("\n".join(f"word {n}" for n in range(40)))
-    tree = gpu_hcp.train(method="zero-shot", features=backbone, vocabulary=path).tree
-    return Model(tree | {"thresholds": np.full(40, 0.5, np.float32)}, "cpu")
+    record = gpu_hcp.train(method="zero-shot", features=backbone, vocabulary=path).record
+    return Model(replace(record, thresholds=np.full(40, 0.5, np.float32)), "cpu")
 
 
 @pytest.fixture

@@ -122,8 +122,8 @@ def _differing(args: Namespace, index: "Index") -> str | None:
         return "model"
     if args.vocabulary:
         words = read_vocabulary(args.vocabulary).joined(added)
-        stored = Vocabulary.from_state(own.tree["vocabulary"]) if "vocabulary" in own.tree else None
-        if own.tree["method"] != "zero-shot" or set(words.concepts) != set(own.concepts):
+        stored = own.record.vocabulary
+        if own.record.method != "zero-shot" or set(words.concepts) != set(own.concepts):
             return "vocabulary"
         if stored and (words.kinds, words.synonyms) != (stored.kinds, stored.synonyms):
             return "vocabulary"
@@ -135,8 +135,8 @@ def _advise_once(args: Namespace, index: "Index") -> None:
     mark = Path(args.out, _ADVISED)
     if args.quiet or mark.exists():
         return
-    tree = index.model.tree
-    if (tree["format_version"], tree["method"], tree["features"]) == (1, "zero-shot", "siglip"):
+    record = index.model.record
+    if (record.format_version, record.method, record.features) == (1, "zero-shot", "siglip"):
         words = " --vocabulary FILE" * bool(index.model.context.frequency.any())
         command = f"gpu-hcp rescore {shlex.quote(args.out)} --preset balanced{words}"
         output.note(args, f"this index keeps its own, older model. For better tags, run: {command}")

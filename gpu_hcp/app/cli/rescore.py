@@ -60,4 +60,4 @@ def _changed(args: Namespace, own: "Model") -> "Model":
     words = words.joined(read_vocabulary(args.add) if args.add else Vocabulary())
     if args.preset or own.spec is None or not own.spec.reads_text:
         return from_words(words, "siglip2", PRESETS[args.preset or "balanced"], args.device, not args.quiet)
-    return from_words(words, own.tree["features"], own.spec, args.device, not args.quiet)
+    return from_words(words, own.record.features, own.spec, args.device, not args.quiet)

@@ -39,14 +39,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from gpu_hcp.io.images import Finder
+    from gpu_hcp.io.images import Finder, Reading
     from gpu_hcp.search.request import Request, unusable_query
 
     options.check_out(args.out, args.like)
     options.check_device(args.device)
     photos, top = list(Finder(args.like)) if args.like else None, None if args.all else args.top or 10
     filters = args.wanted, args.unwanted, args.min_score
-    request = Request(photos, None, args.text, *filters, top, args.metric, args.batch_size, args.workers)
+    request = Request(photos, None, args.text, *filters, top, args.metric, Reading(args.batch_size, args.workers))
     # The search checks each file as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     if args.like or args.text:

@@ -92,8 +92,8 @@ def run(args: Namespace) -> int:
     )
     model.save(args.out)
     code = output.report_problems("skipped", model.skipped)
-    if model.tree["unlisted"] == "unknown":
-        output.note_partial_labels(args, model.tree["left_out"])
+    if model.record.unlisted == "unknown":
+        output.note_partial_labels(args, model.record.left_out)
     output.note_written(args)
     facts = model.info() | {
         "model": args.out,

@@ -9,6 +9,7 @@ from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.kernels import kernel_device, load_kernel
 from gpu_hcp.core.transport.entropic import TOLERANCE, solve_or_refuse
 from gpu_hcp.core.transport.exact import solve_exactly
+from gpu_hcp.core.transport.ground import Ground
 from gpu_hcp.core.transport.signatures import Signatures
 
 # Each metric's solver, and how far below the exact distance it can come, as a share of the largest cost.
@@ -22,7 +23,7 @@ _MOST_SOLVED = 1 << 18  # pairs in one wave
 def nearest(
     queries: Signatures,
     rows: Signatures,
-    ground: ArrayLike,
+    ground: Ground | ArrayLike,
     top: int,
     *,
     metric: str = "emd",
@@ -41,10 +42,10 @@ def nearest(
         raise UsageError(f"unknown metric {metric!r}: use {' or '.join(_METRICS)}")
     if not (isinstance(top, Integral) and top >= 1):
         raise UsageError(f"top must be a whole number, at least 1, not {top!r}")
-    device, ground = kernel_device(device), np.asarray(ground)
+    device, ground = kernel_device(device), Ground.of(ground)
     concepts = max(queries.concepts_needed, rows.concepts_needed)
-    if ground.ndim != 2 or not concepts <= len(ground) == ground.shape[1]:
-        raise InputError(f"ground must be square and cover {concepts} concepts, not {list(ground.shape)}")
+    if concepts > ground.concepts:
+        raise InputError(f"ground must cover {concepts} concepts, not {ground.concepts}")
     if allowed is not None:
         allowed = np.ascontiguousarray(allowed)
         if allowed.dtype != np.bool_ or allowed.shape != (len(rows),):
@@ -75,17 +76,17 @@ class _Search:
         self,
         queries: Signatures,
         rows: Signatures,
-        ground: np.ndarray,
+        ground: Ground,
         top: int,
         metric: str,
         extra: np.ndarray | None,
     ) -> None:
         self.queries, self.rows, self.extra = queries, rows, extra
         self.solve, self.shortfall = _METRICS[metric]
-        # Only the queries' own rows of the ground are read, or checked: the whole can be 100s of MB.
+        # Only the queries' own rows of the ground are read, or checked.
         used, positions = np.unique(queries.ids, return_inverse=True)
         self.positions = positions.reshape(queries.ids.shape).astype(np.int32)
-        cost = np.ascontiguousarray(ground[used], np.float64)
+        cost = np.ascontiguousarray(ground.rows(used), np.float64)
         if not (cost.min() >= 0 and cost.max() < np.inf):
             raise InputError("ground must hold distances that are finite and not negative")
         self.cost, self.unit = np.abs(cost), cost.max() or 1.0  # no -0.0 for the kernel

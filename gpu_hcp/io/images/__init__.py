@@ -3,14 +3,17 @@
 from gpu_hcp.io.images.batches import Batch, read_ahead, read_batches
 from gpu_hcp.io.images.finder import Finder
 from gpu_hcp.io.images.photo import Photo, content_hash
+from gpu_hcp.io.images.reading import QUIETLY, Reading
 from gpu_hcp.io.images.shards import member_key
 from gpu_hcp.io.images.source import ImageInput, Source
 
 __all__ = [
+    "QUIETLY",
     "Batch",
     "Finder",
     "ImageInput",
     "Photo",
+    "Reading",
     "Source",
     "content_hash",
     "member_key",

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from gpu_hcp.core.arrays import unit
+from gpu_hcp.core.transport.ground import Ground
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
@@ -72,9 +73,13 @@ class Lexicon:
         """float32 [V, d] of length 1: the concepts' embeddings without what all words share."""
         return unit(self.texts[self.rows] - self.texts[: self.background].mean(0, dtype=np.float32))
 
+    def angles(self) -> Ground:
+        """Between the concepts' embeddings: a metric."""
+        directions = unit(self.texts[self.rows].astype(np.float64))
 
-def angles(texts: np.ndarray) -> np.ndarray:
-    """[V, V] between embeddings [V, d]: a metric."""
-    directions = unit(texts.astype(np.float64))
-    cosines = directions @ directions.T
-    return np.arccos(cosines.clip(-1, 1, out=cosines), out=cosines)
+        def rows(chosen: np.ndarray) -> np.ndarray:
+            cosines = directions[chosen] @ directions.T
+            cosines[np.arange(len(chosen)), chosen] = 1
+            return np.arccos(cosines.clip(-1, 1, out=cosines), out=cosines)
+
+        return Ground.scaled(len(directions), rows)

@@ -102,11 +102,6 @@ class ZeroShot:
         shares = (logits - self._log_total(logits[None])[0]).astype(np.float64)
         return np.array([np.log(np.exp(shares[self.lexicon.members_of(each)]).sum(0)) for each in concepts])
 
-    @property
-    def texts(self) -> np.ndarray:
-        """The concepts' own embeddings."""
-        return self.lexicon.texts[self.lexicon.rows]
-
     def _log_shares(self, features: Features) -> Array:
         """[n, 1 or 2, t]: of each row in the whole photo, and the mean of its two best cells."""
         whole, cells, codes = features.whole, features.cells, features.codes

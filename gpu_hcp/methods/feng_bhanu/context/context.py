@@ -8,16 +8,17 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpu_hcp.core.arrays import Copies, library
+from gpu_hcp.core.arrays import Copies, beside, library, on_host
 from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.core.transport.ground import DENSE_CONCEPTS, Ground
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.feng_bhanu.context.calibration import SMALLEST_SCORE, Calibration
-from gpu_hcp.methods.feng_bhanu.context.distance import pair_distances, square
+from gpu_hcp.methods.feng_bhanu.context.distance import as_pairs, from_pairs, path_distances
 from gpu_hcp.methods.feng_bhanu.context.learned import Learned
 from gpu_hcp.methods.feng_bhanu.context.network import Eta, Network, ala, mix, ngd, ntd, pair_counts
 from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL, Hierarchy, find_hierarchy
 from gpu_hcp.methods.feng_bhanu.context.tuning import choose_walk, eta_candidates
-from gpu_hcp.methods.feng_bhanu.context.walk import WalkSettings, fold, transitions
+from gpu_hcp.methods.feng_bhanu.context.walk import WalkSettings, fold, take_steps, transitions
 
 REFINEMENTS = ("none", "walk", "learned")
 FIXED_ALPHA = 0.6
@@ -30,8 +31,8 @@ Scores = TypeVar("Scores")
 class Context:
     """``frequency`` [V] is the share of training photos that hold each concept.
 
-    ``distances`` is the upper triangle of ``ground_distance``. ``matrix`` [V, V] is the folded walk,
-    or None where it changes nothing. ``calibrations`` holds a map for ``none`` and ``walk``, if one was fitted.
+    ``distances`` is the upper triangle of ``ground``, and ``matrix`` [V, V] the folded walk. Both only save time, and
+    are None with many concepts or no edge. ``calibrations`` holds a map for ``none`` and ``walk``, if one was fitted.
     """
 
     concepts: list[str]
@@ -39,7 +40,7 @@ class Context:
     eta: Eta
     network: Network
     hierarchy: Hierarchy
-    distances: np.ndarray
+    distances: np.ndarray | None = None
     settings: WalkSettings = field(default_factory=lambda: WalkSettings(alpha=0.0))
     matrix: np.ndarray | None = None
     calibrations: dict[str, Calibration] = field(default_factory=dict)
@@ -89,8 +90,9 @@ class Context:
 
         network = networks(tags, [chosen])[chosen]
         frequency = (tags.sum(0) / max(len(tags), 1)).astype(np.float32)
-        hierarchy, distances = find_hierarchy(network.similarity, seed), pair_distances(network.similarity)
-        context = cls(list(concepts), frequency, chosen, network, hierarchy, distances)
+        context = cls(list(concepts), frequency, chosen, network, find_hierarchy(network.similarity, seed))
+        if context.has_edges and len(concepts) <= DENSE_CONCEPTS:
+            context = replace(context, distances=as_pairs(context.ground))
         if settings is None:
             return context.with_fixed_walk()
         context = context.with_walk(settings)
@@ -99,19 +101,18 @@ class Context:
 
     @classmethod
     def of_unrelated(cls, concepts: list[str]) -> "Context":
-        """For a model that has seen no two concepts together. It changes no score, and has no ``distances``."""
+        """For a model that has seen no two concepts together. It changes no score."""
         nothing, frequency = csr_array((len(concepts),) * 2, dtype=np.float32), np.zeros(len(concepts), np.float32)
-        parts = Network(nothing, nothing), Hierarchy.from_state(len(concepts), {}), frequency[:0]
+        parts = Network(nothing, nothing), Hierarchy.from_state(len(concepts), {})
         return cls(list(concepts), frequency, Eta(0.0, 0.0, 1.0), *parts).with_fixed_walk()
 
     def with_walk(self, settings: WalkSettings) -> "Context":
         """The same network under another walk, which is uncalibrated."""
-        matrix = None
-        if settings.alpha and self.network.similarity.nnz:
-            steps = transitions(self.network, self.hierarchy, settings.weight, settings.exponent)
-            matrix = fold(steps, settings.alpha)
         calibrations = {how: fitted for how, fitted in self.calibrations.items() if how != "walk"}
-        return replace(self, settings=settings, matrix=matrix, calibrations=calibrations)
+        context = replace(self, settings=settings, matrix=None, calibrations=calibrations)
+        if context.walks and len(self.concepts) <= DENSE_CONCEPTS:
+            return replace(context, matrix=fold(context._backward.T, settings.alpha))
+        return context
 
     def with_fixed_walk(self, alpha: float | None = None) -> "Context":
         """The walk for scores that nothing has been validated on."""
@@ -137,9 +138,20 @@ class Context:
         return "walk" in self.calibrations
 
     @cached_property
-    def ground_distance(self) -> np.ndarray:
-        """A metric, float32 [V, V], whose mean between different concepts is 1."""
-        return square(self.distances, len(self.concepts))
+    def ground(self) -> Ground:
+        """A metric whose mean between different concepts is 1."""
+        if self.distances is None:
+            return path_distances(self.network.similarity)
+        return from_pairs(self.distances, len(self.concepts))
+
+    @property
+    def has_edges(self) -> bool:
+        return bool(self.network.similarity.nnz)
+
+    @property
+    def walks(self) -> bool:
+        """Whether the walk changes any score."""
+        return bool(self.settings.alpha) and self.has_edges
 
     def refine(self, scores: Scores, how: str, device: str = "cpu") -> Scores:
         """Calibrated float32 scores in (0, 1]. An array is worked on ``device``, a tensor where it is."""
@@ -162,11 +174,20 @@ class Context:
         almost as they are, brings the most that any concept could collect down to 1.
         """
         xp, walked = library(scores), _float32(scores)
-        if self.matrix is None:
+        if not self.walks:
             return xp.clip(walked, 0, 1)
-        walked = walked @ self._matrix_copies.beside(walked)[0]
-        walked = xp.asarray(walked, dtype=xp.float64)
+        walked = xp.asarray(self._limit(walked), dtype=xp.float64)
         return xp.clip(_float32(walked / (1 + walked * (1 - 1 / self._ceiling))), 0, 1)
+
+    def _limit(self, scores: Any) -> Any:
+        if self.matrix is None:
+            return beside(take_steps(on_host(scores), self._backward, self.settings.alpha), scores)
+        return scores @ self._matrix_copies.beside(scores)[0]
+
+    @cached_property
+    def _backward(self) -> csr_array:
+        steps = transitions(self.network, self.hierarchy, self.settings.weight, self.settings.exponent)
+        return steps.T.tocsr().astype(np.float32)
 
     @cached_property
     def _matrix_copies(self) -> Copies:
@@ -180,7 +201,9 @@ class Context:
 
     @cached_property
     def _ceiling(self) -> float:
-        return 1.0 if self.matrix is None else float(self.matrix.sum(0, dtype=np.float64).max())
+        if self.matrix is None:
+            return float(self._limit(np.ones((1, len(self.concepts)), np.float32)).max())
+        return float(self.matrix.sum(0, dtype=np.float64).max())
 
     def _uncalibrated(self, scores: Any, how: str) -> Any:
         return self.walk(scores) if self.checked(how) == "walk" else _float32(scores)
@@ -216,21 +239,22 @@ class Context:
             "eta": self.eta._asdict(),
             "network": self.network.state(),
             "hierarchy": self.hierarchy.state(),
-            "ground_distance": self.distances,
+            **({} if self.distances is None else {"ground_distance": self.distances}),
             "walk": asdict(self.settings) | ({} if self.matrix is None else {"matrix": self.matrix}),
             "calibration": {how: fitted._asdict() for how, fitted in self.calibrations.items()},
         } | ({"learned": self.learned._asdict()} if self.learned else {})
 
     @classmethod
     def from_state(cls, concepts: list[str], tree: Tree) -> "Context":
-        walk = tree["walk"]
+        """It covers the first of ``concepts``; any others were added by name."""
+        walk, concepts = tree["walk"], concepts[: len(tree["frequency"])]
         return cls(
             list(concepts),
             tree["frequency"],
             Eta(*(tree["eta"][name] for name in Eta._fields)),
             Network.from_state(len(concepts), tree["network"]),
             Hierarchy.from_state(len(concepts), tree["hierarchy"]),
-            tree["ground_distance"],
+            tree.get("ground_distance"),
             WalkSettings(walk["alpha"], walk["weight"], walk["exponent"]),
             walk.get("matrix"),
             {how: Calibration(fitted["slope"], fitted["offset"]) for how, fitted in tree["calibration"].items()},

@@ -3,35 +3,37 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from gpu_hcp.core.transport.ground import Ground
+
 WEIGHT_FLOOR = 0.02
 
 
-def pair_distances(similarity: csr_array) -> np.ndarray:
-    """Shortest paths over lengths ``1 / (w + 0.02)``, scaled to mean 1: the upper triangle, row by row.
+def path_distances(similarity: csr_array) -> Ground:
+    """Shortest paths over lengths ``1 / (w + 0.02)``, scaled to mean 1.
 
     Concepts with no edge have w = 0, so no path is longer than 50 and the search can stop there.
     The result is a metric on any graph.
     """
     from scipy.sparse.csgraph import dijkstra
 
-    lengths = similarity.astype(np.float64)
+    lengths, longest = similarity.astype(np.float64), 1 / WEIGHT_FLOOR
     lengths.data = 1 / (lengths.data + WEIGHT_FLOOR)
-    longest = 1 / WEIGHT_FLOOR
-    return scaled_pairs(np.minimum(dijkstra(lengths, limit=longest), longest))
+    return Ground.scaled(
+        lengths.shape[0], lambda chosen: np.minimum(dijkstra(lengths, indices=chosen, limit=longest), longest)
+    )
 
 
-def scaled_pairs(distances: np.ndarray) -> np.ndarray:
-    """Any metric [V, V] in the form that ``pair_distances`` gives."""
-    pairs = distances[_upper(len(distances))]
-    return (pairs / (pairs.mean() or 1) if len(pairs) else pairs).astype(np.float32)
+def as_pairs(ground: Ground) -> np.ndarray:
+    """The upper triangle, row by row."""
+    return ground.matrix()[~np.tri(ground.concepts, dtype=bool)]
 
 
-def square(pairs: np.ndarray, concepts: int) -> np.ndarray:
-    """The symmetric [V, V] matrix of an upper triangle."""
-    upper = np.zeros((concepts, concepts), pairs.dtype)
-    upper[_upper(concepts)] = pairs
-    return upper + upper.T
+def from_pairs(pairs: np.ndarray, concepts: int) -> Ground:
+    def rows(chosen: np.ndarray) -> np.ndarray:
+        own, other = chosen.astype(np.int64)[:, None], np.arange(concepts)
+        low, high = np.minimum(own, other), np.maximum(own, other)
+        found, differ = np.zeros(low.shape, np.float32), low != high
+        found[differ] = pairs[(low * (2 * concepts - low - 3) // 2 + high - 1)[differ]]
+        return found
 
-
-def _upper(concepts: int) -> np.ndarray:
-    return ~np.tri(concepts, dtype=bool)
+    return Ground(concepts, rows)

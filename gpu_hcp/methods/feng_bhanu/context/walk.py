@@ -1,5 +1,6 @@
 """The random walk with restart, ``s = a·s·P + (1 - a)·s0``, in place of Feng and Bhanu's equation 5."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from gpu_hcp.methods.feng_bhanu.context.patterns import Hierarchy
 WEIGHTS = ("counts", "similarity")
 # Products of smaller entries are subnormal in float32, which makes a matrix product many times slower.
 NEGLIGIBLE = 1e-15
+UNWALKED = 1e-5
+"""Steps are taken until all further ones could move no more than this share of a photo's total."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +52,15 @@ def fold(steps: csr_array, alpha: float) -> np.ndarray:
     matrix *= 1 - alpha
     matrix[matrix < NEGLIGIBLE] = 0
     return matrix
+
+
+def take_steps(scores: np.ndarray, backward: csr_array, alpha: float) -> np.ndarray:
+    """``scores @ fold(steps, alpha)`` with no [V, V] matrix. ``backward`` is the transpose of ``steps``."""
+    walked = np.ascontiguousarray(scores.T)
+    restart = np.float32(1 - alpha) * walked
+    for _ in range(math.ceil(math.log(UNWALKED) / math.log(alpha))):
+        walked = backward @ walked
+        walked *= alpha
+        walked += restart
+        walked[walked < NEGLIGIBLE] = 0
+    return np.ascontiguousarray(walked.T)
