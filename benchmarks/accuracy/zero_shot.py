@@ -10,6 +10,7 @@ from benchmarks.support.harness import at_least, at_most, data_folder, finish
 from gpu_hcp.core.metrics import mean_average_precision
 from gpu_hcp.io.images import Source
 from gpu_hcp.io.labels import Labels, Words, read_labels
+from gpu_hcp.methods.embedding.cells import REGIONS
 
 
 def zero_shot(words: Words | None, preset: str = "balanced") -> gpu_hcp.Model:
@@ -25,7 +26,7 @@ def judged(model: gpu_hcp.Model, scores: np.ndarray, labels: Labels) -> dict[str
 
 
 def measure(model: gpu_hcp.Model, labels: Labels) -> dict[str, dict[str, float]]:
-    batches = list(model.score_batches([Source.of_file(image.path) for image in labels.images], codes=True))
+    batches = list(model.score_batches([Source.of_file(image.path) for image in labels.images], regions=REGIONS))
     scores, embeddings, codes = (
         np.concatenate([getattr(batch, name) for batch in batches]) for name in ("scores", "embeddings", "codes")
     )

@@ -69,7 +69,7 @@ def rows_of(
             in_flight.append(task)
             yield replace(task.source, isolated=True) if number < suspects or task.retried else task.source
 
-    batches = model.score_batches(sources(), Reading(batch_size, workers), hashes=True, codes=True)
+    batches = model.score_batches(sources(), Reading(batch_size, workers), hashes=True, regions=22)
     with closing(batches):
         for batch in batches:
             hashes = [photo.content_hash for photo in batch.photos if photo.error is None]

@@ -18,6 +18,7 @@ from gpu_hcp.core.transport import Ground
 from gpu_hcp.io.files import StrPath, replacing
 from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Source
 from gpu_hcp.io.labels import Skipped
+from gpu_hcp.methods.embedding.cells import REGIONS
 from gpu_hcp.methods.feature_names import READY_MADE
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag
@@ -169,7 +170,7 @@ class Model:
         self._check_sees_photos()
         if boxes:
             self.check_finds_boxes()
-        batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress), codes=boxes)
+        batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress), regions=REGIONS * boxes)
         return self._annotations(batches, choice, boxes)
 
     def tag_choice(self, top: int, confident: bool) -> TagChoice:
@@ -230,11 +231,14 @@ class Model:
         *,
         refine: str | None = None,
         hashes: bool = False,
-        codes: bool = False,
+        regions: int = 0,
     ) -> Generator[ScoredBatch, None, None]:
-        """Closing the generator stops the workers. ``refine`` overrides the model's refinement."""
+        """Closing the generator stops the workers. ``refine`` overrides the model's refinement.
+
+        With ``regions``, a model that ``has_cells`` also gives their codes.
+        """
         self._check_sees_photos()
-        batches = self.pipeline.run(sources, self._refinement(refine), reading, hashes, codes)
+        batches = self.pipeline.run(sources, self._refinement(refine), reading, hashes, regions)
         total = None
         if reading.progress and isinstance(sources, Finder | list):
             total = sources.count() if isinstance(sources, Finder) else len(sources)

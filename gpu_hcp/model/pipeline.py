@@ -83,7 +83,7 @@ class Pipeline:
         return getattr(self._scorer, "names", self._scorer)
 
     def run(
-        self, sources: Iterable[Source], refine: str, reading: Reading, hashes: bool, codes: bool = False
+        self, sources: Iterable[Source], refine: str, reading: Reading, hashes: bool, regions: int = 0
     ) -> Generator[ScoredBatch, None, None]:
         """A GPU gets the next batch before the host waits for the last one's results."""
         side, resample = self.extractor.side, filter_of(self.extractor)
@@ -95,7 +95,7 @@ class Pipeline:
                     batch = next(batches, None)
                 if batch is None:
                     break
-                waiting.append(self._start(batch, refine, codes))
+                waiting.append(self._start(batch, refine, regions))
                 if self.device == "cpu" or len(waiting) > 1:
                     yield waiting.pop(0)()
         yield from (finish() for finish in waiting)
@@ -136,11 +136,11 @@ class Pipeline:
 
         return torch.tensor(values, device=self.device)
 
-    def _start(self, batch: Batch, refine: str, codes: bool) -> Callable[[], ScoredBatch]:
+    def _start(self, batch: Batch, refine: str, regions: int) -> Callable[[], ScoredBatch]:
         if not len(batch.pixels):
             scores = np.empty((0, len(self._record.concepts)), np.float32)
             return lambda: ScoredBatch(batch.photos, scores, scores.astype(np.int32))
-        results, copied = self._within_memory(batch.pixels, refine, codes), None
+        results, copied = self._within_memory(batch.pixels, refine, regions), None
         if self.device != "cpu":
             results = [part.to("cpu", non_blocking=True) for part in results]
             copied = library(results[0]).cuda.current_stream(self.device).record_event()
@@ -152,11 +152,11 @@ class Pipeline:
 
         return finish
 
-    def _within_memory(self, pixels: Array, refine: str, codes: bool) -> list[Array]:
+    def _within_memory(self, pixels: Array, refine: str, regions: int) -> list[Array]:
         while True:
             step = min(self._most or len(pixels), len(pixels))
             try:
-                parts = [self._compute(pixels[at : at + step], refine, codes) for at in range(0, len(pixels), step)]
+                parts = [self._compute(pixels[at : at + step], refine, regions) for at in range(0, len(pixels), step)]
                 columns = zip(*parts, strict=True)
                 return parts[0] if len(parts) == 1 else [library(column[0]).concatenate(column) for column in columns]
             # CuPy's is a MemoryError, and torch's exists only once torch is imported.
@@ -170,7 +170,7 @@ class Pipeline:
             if self.device != "cpu":
                 library(pixels).cuda.empty_cache()
 
-    def _compute(self, pixels: Array, refine: str, codes: bool = False) -> list[Array]:
+    def _compute(self, pixels: Array, refine: str, regions: int = 0) -> list[Array]:
         if not isinstance(backbone := self.extractor, Backbone):
             from gpu_hcp.methods.regions.pictures import Pictures
 
@@ -181,11 +181,12 @@ class Pipeline:
                 return self._judge(features, refine)
         with self._stage("features"):
             whole, cells = backbone.runtime.see(pixels)
-            coded = [backbone.encode(cells)] if cells is not None and (codes or self._record.method == "linear") else []
+            scored = self._names.coding.regions if cells is not None and self._record.method == "linear" else 0
+            codes = {count: backbone.encode(cells, count) for count in {scored, regions} if count and cells is not None}
         # Scoring the rounded embedding makes a later rescore agree with indexing afresh.
         embeddings = cast(whole, "float16")
-        features = Features.of_whole(cast(embeddings, "float32"), coded[0] if coded else None, cells)
-        return [*self._judge(features, refine), embeddings, *coded * codes]
+        features = Features.of_whole(cast(embeddings, "float32"), codes.get(scored), cells)
+        return [*self._judge(features, refine), embeddings, *([codes[regions]] if regions in codes else [])]
 
     def _judge(self, features: Features, refine: str) -> list[Array]:
         with self._stage("scorer"):

@@ -34,7 +34,7 @@ def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeyp
     decoded = torch.empty(4, 3, 480, 640, dtype=torch.uint8, device="meta")
 
     def batch(refine):
-        return pipeline._compute(squares(decoded, pipeline.extractor.side, 2, 6), refine, codes=True)
+        return pipeline._compute(squares(decoded, pipeline.extractor.side, 2, 6), refine, regions=4)
 
     with pretend_gpu(lambda source, name: lambda *arguments: None):
         for refine in ("none", "walk", "learned"):

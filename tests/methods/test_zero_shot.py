@@ -14,7 +14,7 @@ from gpu_hcp.io.labels import Vocabulary, concept_name
 from gpu_hcp.methods.embedding import prompts
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.boxes import boxes_of
-from gpu_hcp.methods.embedding.cells import Coding
+from gpu_hcp.methods.embedding.cells import Aim, Coding
 from gpu_hcp.methods.embedding.detectors import fit_detectors
 from gpu_hcp.methods.embedding.everyday import BROAD, COMMON, PLAIN, everyday
 from gpu_hcp.methods.embedding.lexicon import Lexicon
@@ -35,6 +35,11 @@ def zero_shot(backbone, *concepts):
 
 def random_units(seed, *shape):
     return unit(np.random.default_rng(seed).standard_normal(shape, np.float32))
+
+
+def aim_at(width, device=None):
+    aim = Aim.at(random_units(7, 500, width))
+    return aim if device is None else Aim(*(torch.tensor(part, device=device) for part in aim))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -135,21 +140,32 @@ def test_the_everyday_words_are_distinct_concept_names(built_in):
 def test_a_code_keeps_the_cells_of_a_few_things(seed, count, things):
     owners = np.random.default_rng(seed).integers(things, size=count)
     cells = unit(random_units(seed, 2, things, 64)[:, owners] + 0.05 * random_units(seed + 1, 2, count, 64))
-    coding, axes = Coding(count, 64, 4), np.eye(64, dtype=np.float32)
-    codes = coding.encode(cells, axes)
-    decoded = coding.decode(codes)
-    assert ((decoded.shares @ decoded.vectors) * cells).sum(2).min() > 0.93
-    np.testing.assert_allclose(read_code(codes[1], 4, count, 64), decoded.shares[1] @ decoded.vectors[1], atol=1e-4)
+    coding, aim = Coding(count, 64, 4), aim_at(64)
+    codes = coding.encode(cells, aim)
+    decoded = Coding(count, 64).decode(codes)
+    assert (unit(decoded.shares @ decoded.vectors) * cells).sum(2).min() > 0.8
+    embeddings, totals = read_code(codes[1], 4, count, 64)
+    np.testing.assert_allclose(embeddings, decoded.shares[1] @ decoded.vectors[1], atol=1e-4)
+    np.testing.assert_allclose(totals, decoded.totals[1, 0], atol=1e-4)
+    lost = np.linalg.norm((cells[1] - embeddings) @ aim.axes, axis=1)
+    np.testing.assert_allclose(totals, np.logaddexp.reduce(embeddings @ aim.texts.T, 1) - lost, atol=0.1)
     again = coding.decode(torch.tensor(codes))
     np.testing.assert_allclose(again.shares @ again.vectors, decoded.shares @ decoded.vectors, atol=1e-4)
+
+
+def test_a_code_rounds_where_no_word_looks():
+    aim = Aim.at(np.pad(random_units(0, 300, 64), ((0, 0), (0, 320))))
+    cells = np.repeat(random_units(1, 5, 1, 384), 16, 1)
+    errors = Coding(16, 384).decode(Coding(16, 384, 4).encode(cells, aim)).vectors[:, 0] - cells[:, 0]
+    assert errors[:, :64].std() < 0.7 * errors[:, 64:].std()
 
 
 def test_a_code_is_the_same_kind_on_any_device(device):
     cells, coding = random_units(0, 3, 9, 20), Coding(9, 20, 4)
     cells[2] = cells[2, 0]  # A blank photo.
-    codes = coding.encode(torch.tensor(cells, device=device), torch.eye(20, device=device)).cpu().numpy()
-    found, expected = (coding.decode(each) for each in (codes, coding.encode(cells, np.eye(20, dtype=np.float32))))
-    assert ((found.shares @ found.vectors) * (expected.shares @ expected.vectors)).sum(2).min() > 0.95
+    codes = coding.encode(torch.tensor(cells, device=device), aim_at(20, device)).cpu().numpy()
+    found, expected = (coding.decode(each) for each in (codes, coding.encode(cells, aim_at(20))))
+    assert (unit(found.shares @ found.vectors) * unit(expected.shares @ expected.vectors)).sum(2).min() > 0.85
 
 
 def test_a_box_gives_the_mean_of_the_cells_that_it_covers(backbone, device):
@@ -169,7 +185,7 @@ def test_a_detector_finds_a_small_thing_and_does_not_reward_memory(device):
     cells, coding = random_units(0, 200, 16, 64), Coding(16, 64, 8)
     cells[:20, :2], cells[20:25, 1] = random_units(1, 64), cells[20:25, 0]
     cells, names, owner = (torch.tensor(part, device=device) for part in (cells, random_units(2, 2, 64), range(25)))
-    codes, boxes = coding.encode(cells, torch.eye(64, device=device)), Boxes(cells[:25, 0], owner, (owner >= 20).long())
+    codes, boxes = coding.encode(cells, aim_at(64, device)), Boxes(cells[:25, 0], owner, (owner >= 20).long())
     detectors, held_out = fit_detectors(codes, coding, boxes, names)
     assert held_out[:20, 0].min() > held_out[20:, 0].max()
     assert abs(held_out[20:25, 1].mean() - held_out[25:, 1].mean()) < 0.5

@@ -52,8 +52,8 @@ def read_rows(folder):
 
 
 def read_code(code, regions, cells, width):
-    """[cells, width], from a photo's code."""
-    scales, rest = np.frombuffer(code, "<f4", 1 + 2 * regions), iter(code[4 * (1 + 2 * regions) :].tolist())
+    """Embeddings [cells, width] and totals [cells], from a photo's code."""
+    scales, rest = np.frombuffer(code, "<f2", 3 + 2 * regions), iter(code[2 * (3 + 2 * regions) :].tolist())
 
     def levels(planes, rows, columns):
         total = np.zeros(rows * columns)
@@ -62,7 +62,6 @@ def read_code(code, regions, cells, width):
             total += 2**plane * np.array(bits[: len(total)])
         return total.reshape(rows, columns)
 
-    mean, vectors = scales[0] * (levels(6, 1, width) - 31.5), levels(3, regions, width) - 3.5
-    shares = scales[1 : 1 + regions, None] + scales[1 + regions :, None] * levels(3, regions, cells)
-    found = mean + shares.T @ vectors
-    return found / np.linalg.norm(found, axis=1, keepdims=True)
+    mean, vectors = scales[0] * (levels(4, 1, width) - 7.5), (levels(2, regions, width) - 1.5) / width
+    shares = scales[3 : 3 + regions, None] + scales[3 + regions :, None] * levels(3, regions, cells)
+    return mean + shares.T @ vectors, scales[1] + scales[2] * levels(8, 1, cells)[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_hcp.core.arrays import Array, Copies, beside, cast, in_parts, library, on_host
 from gpu_hcp.io.storage import Tree
-from gpu_hcp.methods.embedding.cells import REGIONS, Coding, text_axes
+from gpu_hcp.methods.embedding.cells import REGIONS, Aim, Coding
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.runtimes.choice import ChosenRuntime
 from gpu_hcp.runtimes.spec import ModelSpec
@@ -22,7 +22,7 @@ class Backbone:
     def __init__(self, spec: ModelSpec, device: str) -> None:
         self.spec, self.device = spec, device
         self.runtime = ChosenRuntime(spec, device)
-        self._axes: Copies | None = None
+        self._aim: Copies | None = None
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:
@@ -35,19 +35,19 @@ class Backbone:
     def side(self) -> int:
         return self.spec.input_side
 
-    def coding(self, width: int) -> Coding:
-        return Coding(self.spec.grid**2, width, min(REGIONS, width // 2, self.spec.grid**2 // 2))
+    def coding(self, width: int, regions: int = REGIONS) -> Coding:
+        return Coding(self.spec.grid**2, width).keeping(regions)
 
     def aim_codes(self, background: np.ndarray) -> None:
         """Codes are to keep what the text embeddings ``background`` tell apart. It comes before ``encode``."""
-        self._background, self._axes = background, None
+        self._background, self._aim = background, None
 
-    def encode(self, cells: Array) -> Array:
+    def encode(self, cells: Array, regions: int = REGIONS) -> Array:
         """The codes, uint8 [n, bytes], of ``cells`` [n, C, d]."""
-        self._axes = self._axes or Copies(text_axes(self._background))
-        coding, (axes,) = self.coding(cells.shape[2]), self._axes.beside(cells)
-        size = 2 if isinstance(cells, np.ndarray) else len(cells)
-        return in_parts(lambda rows: coding.encode(cells[rows], axes), cells, size)
+        self._aim = self._aim or Copies(*Aim.at(self._background))
+        coding, aim = self.coding(cells.shape[2], regions), Aim(*self._aim.beside(cells))
+        size = 4 if isinstance(cells, np.ndarray) else len(cells)
+        return in_parts(lambda rows: coding.encode(cells[rows], aim), cells, size)
 
     def extract(self, pictures: "Pictures", marked: "Regions | None" = None) -> tuple[Features, Array]:
         """For training, which keeps what an index would, and the mean cell of each box."""

@@ -10,7 +10,7 @@ from gpu_hcp.core.arrays import Array, Copies, beside, cast, group_sums, in_part
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.methods.embedding.cells import Cells, Coding
+from gpu_hcp.methods.embedding.cells import SHARPNESS, Cells, Coding, log_totals
 from gpu_hcp.methods.embedding.lexicon import Lexicon
 from gpu_hcp.methods.extractor import Features
 
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from gpu_hcp.methods.embedding.shares import Shares
     from gpu_hcp.methods.scorer import Examples, Options
 
-SHARPNESS = 60.0
-"""What cosines are multiplied by: less than the backbones train with, as a photo has several concepts."""
-_CPU_CELLS, _GPU_CELLS = 1 << 19, 1 << 28
+_CPU_CELLS, _GPU_CELLS = 1 << 20, 1 << 28
 """Pairs of a cell and a word at once: what fits the cache, and a gigabyte."""
+_FEW_WORDS = 128
+"""With fewer, unpacking a code takes more memory than its logits."""
 _SMALLEST = float(np.finfo(np.float32).tiny)
 
 
@@ -40,6 +40,18 @@ class Weights(NamedTuple):
 _COARSE = Weights(offset=5.4)
 """For under 14 cells a side, each of which holds more things."""
 _WHOLE_ONLY = Weights(whole=1.3, cells=0.0, offset=5.6)
+
+
+class _Arrays(NamedTuple):
+    """The lexicon on a device. ``used`` [u] are the rows that show some concept; the fields after it go by those."""
+
+    texts: Array
+    rows: Array
+    used: Array
+    used_texts: Array
+    common: Array
+    members: Array
+    owners: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +92,8 @@ class ZeroShot:
         }
 
     def score(self, features: Features) -> Array:
-        shares = self._log_shares(features)
-        *_, common, _, _ = self._arrays.beside(shares)
-        weights = self.weights
+        shares, weights = self._log_shares(features), self.weights
+        common = self._arrays(shares).common
         logits = weights.whole * shares[:, 0] + weights.cells * shares[:, -1] + weights.common * common + weights.offset
         return cast(1 / (1 + library(logits).exp(-self._by_concept(logits))), "float32").clip(_SMALLEST, 1)
 
@@ -93,49 +104,59 @@ class ZeroShot:
 
     def logits(self, values: Array) -> Array:
         """[n, V], from embeddings [n, d]."""
-        scaled, rows, *_ = self._arrays.beside(values)
-        return values @ scaled[rows].T
+        own = self._arrays(values)
+        return (values @ own.texts.T)[:, own.rows]
 
     def heat(self, cells: Cells, concepts: list[int]) -> np.ndarray:
         """[len(concepts), C]: each one's log-share in each cell of one photo."""
-        logits = cells.along(self._arrays.beside(cells.vectors)[0])[0]
-        shares = (logits - self._log_total(logits[None])[0]).astype(np.float64)
-        return np.array([np.log(np.exp(shares[self.lexicon.members_of(each)]).sum(0)) for each in concepts])
+        texts = self._arrays(cells.vectors).texts
+        shares = ((cells.along(texts[self.lexicon.members_of(each)]) - cells.totals)[0] for each in concepts)
+        return np.array([np.logaddexp.reduce(each) for each in shares])
 
     def _log_shares(self, features: Features) -> Array:
-        """[n, 1 or 2, t]: of each row in the whole photo, and the mean of its two best cells."""
+        """[n, 1 or 2, u]: of each used row in the whole photo, and the mean of its two best cells."""
         whole, cells, codes = features.whole, features.cells, features.codes
         if not isinstance(whole, np.ndarray) and whole.is_cpu:
             arrays = (None if part is None else on_host(part) for part in (codes, cells))
             return beside(self._log_shares(Features.of_whole(on_host(whole), *arrays)), whole)
-        xp, scaled = library(whole), self._arrays.beside(whole)[0]
+        xp, own, coding = library(whole), self._arrays(whole), self.coding
+        budget = _CPU_CELLS if xp is np else _GPU_CELLS
 
-        def compute(rows: slice) -> Array:
-            logits = (whole[rows] @ scaled.T)[..., None]
-            found = [(logits - self._log_total(logits))[..., 0]]
-            if self.coding:
-                assert cells is not None or codes is not None
-                logits = (self.coding.decode(codes[rows]) if cells is None else Cells(cells[rows])).along(scaled)  # type: ignore[index]
-                logits -= self._log_total(logits)
-                found.append(mean_of_best_two(logits))
-            return xp.stack(found, 1)
+        def shares(logits: Array) -> Array:
+            logits -= log_totals(logits[:, : self.lexicon.background])
+            return logits
 
-        pairs = len(scaled) * (self.coding.cells if self.coding else 1)
-        return in_parts(compute, whole, max(1, (_CPU_CELLS if xp is np else _GPU_CELLS) // pairs))
+        def in_best_cells(rows: slice) -> Array:
+            if cells is not None:
+                return mean_of_best_two(shares(own.texts @ cells[rows].mT))[:, own.used]
+            assert coding is not None
+            assert codes is not None
+            decoded = coding.decode(codes[rows])
+            logits = decoded.along(own.used_texts)
+            logits -= decoded.totals
+            return mean_of_best_two(logits)
 
-    def _log_total(self, logits: Array) -> Array:
-        """[n, 1, C] from [n, t, C]. A cosine is at most 1, so float32 holds the exponentials."""
-        xp = library(logits)
-        return xp.log(xp.exp(logits[:, : self.lexicon.background]).sum(1))[:, None]
+        def in_whole(rows: slice) -> Array:
+            return shares((whole[rows] @ own.texts.T)[..., None])[:, own.used, 0]
+
+        found = [in_parts(in_whole, whole, max(1, budget // len(own.texts) // 4))]
+        if coding:
+            words = len(own.used if cells is None else own.texts)
+            found.append(in_parts(in_best_cells, whole, max(1, budget // (max(words, _FEW_WORDS) * coding.cells))))
+        return xp.stack(found, 1)
 
     def _by_concept(self, logits: Array) -> Array:
-        """float64 [n, V] from [n, t]. Odds add as squares, so that many unlikely kinds do not make a likely concept."""
-        xp, (*_, members, owners) = library(logits), self._arrays.beside(logits)
-        squares = xp.exp(2 * cast(logits, "float64"))[:, members]
-        return xp.log(group_sums(squares, owners, len(self.lexicon.rows))) / 2
+        """float64 [n, V] from [n, u]. Odds add as squares, so that many unlikely kinds do not make a likely concept."""
+        xp, own = library(logits), self._arrays(logits)
+        squares = xp.exp(2 * cast(logits, "float64"))[:, own.members]
+        return xp.log(group_sums(squares, own.owners, len(self.lexicon.rows))) / 2
+
+    def _arrays(self, like: Array) -> _Arrays:
+        return _Arrays(*self._copies.beside(like))
 
     @cached_property
-    def _arrays(self) -> Copies:
+    def _copies(self) -> Copies:
         words = self.lexicon
-        scaled, common = self.sharpness * words.texts.astype(np.float32), words.common.astype(np.float32)
-        return Copies(scaled, words.rows, common, words.members, words.owners)
+        texts, (used, members) = self.sharpness * words.texts.astype(np.float32), np.unique_inverse(words.members)
+        common = words.common[used].astype(np.float32)
+        return Copies(*_Arrays(texts, words.rows, used, texts[used], common, members, words.owners))
