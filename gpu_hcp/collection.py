@@ -1,50 +1,41 @@
 """The index as its users see it."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import islice
+from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import StorageError, UsageError
-from gpu_hcp.index import edits
 from gpu_hcp.index.cluster import RayExecutor, check_ray
+from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
-from gpu_hcp.index.folder import DamagedFileError, create_folder, fetch, locked, problems_with, sweep
-from gpu_hcp.index.manifest import Manifest, read_manifest
-from gpu_hcp.index.shard import KEPT_SCORES, Shard
+from gpu_hcp.index.folder import create_folder
+from gpu_hcp.index.locks import ReaderMark, locked
+from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.migration import up_to_date
+from gpu_hcp.index.named import add_named, check_named
+from gpu_hcp.index.photos import IndexedPhoto, photos_in
+from gpu_hcp.index.plan import Choices
+from gpu_hcp.index.rescoring import rescore
+from gpu_hcp.index.segment import DamageError
+from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.index.update import Update, Updater
+from gpu_hcp.index.writer import ready_to_write
 from gpu_hcp.io.files import StrPath
-from gpu_hcp.io.images import Finder
-from gpu_hcp.methods.embedding.boxes import Box
-from gpu_hcp.model.annotation import Tag
+from gpu_hcp.io.images import Failure, Finder, Reading
+from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
+from gpu_hcp.model.file import version_of
 from gpu_hcp.model.model import Images, Model, check_choice
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.request import Hit, Request, unusable_query
 
-if TYPE_CHECKING:
-    from gpu_hcp.model.choice import TagChoice
-
 _Result = TypeVar("_Result")
 Words = str | Iterable[str]
-
-
-@dataclass(frozen=True)
-class IndexedPhoto:
-    """``image`` is absolute: ``path`` joined to ``root``. Tags are best first."""
-
-    image: str
-    tags: list[Tag]
-    root: str | None
-    path: str
-    content_hash: str | None
-    boxes: list[Box] | None = None
-    size: tuple[int, int] | None = None
-    """As an ``Annotation``'s."""
 
 
 class Index:
@@ -53,42 +44,71 @@ class Index:
     It shows the rows as they were when it was opened or last changed, whatever other processes write.
     """
 
-    def __init__(self, folder: Path, manifest: Manifest, device: str, model: Model | None = None) -> None:
-        self._folder, self._manifest, self._device, self._model = folder, manifest, device, model
+    def __init__(self, folder: Path, device: str, snapshot: Snapshot | None = None, model: Model | None = None) -> None:
+        self._folder, self._device, self._model, self._mark = folder, device, model, ReaderMark(folder)
+        self._snapshot = snapshot or Snapshot.latest(folder)
         self._catalogue: Catalogue | None = None
+        self._reported: set[str] = set()
 
     @classmethod
-    def create(cls, path: StrPath, model: Model) -> "Index":
+    def create(cls, path: StrPath, model: Model, *, regions: int | None = None) -> "Index":
         """Makes an empty index, which keeps its own copy of ``model``, in a new or empty folder."""
         folder = Path(path).absolute()
-        return cls(folder, create_folder(folder, model.to_bytes()), model.device_name, model)
+        manifest = create_folder(folder, model.to_bytes(), _checked_regions(regions, REGIONS))
+        return cls(folder, model.device_name, Snapshot(folder, manifest), model)
 
     @classmethod
-    def open(cls, path: StrPath, device: str = "auto", *, verify: bool = True) -> "Index":
-        """With ``verify=False`` a file is checked only when it is used, and ``update`` can repair shards."""
-        folder = Path(path).absolute()
-        index = cls(folder, read_manifest(folder), device)
-        if verify:
-            index._consistently(index._check_files)
+    def open(cls, path: StrPath, device: str = "auto", *, verify: bool | None = None) -> "Index":
+        """Damage is an error if ``verify`` finds it: in any file, or by default in one changed since the commit.
+
+        With ``verify=False``, a damaged block costs only its own rows, and ``update`` repairs it.
+        """
+        index = cls(Path(path).absolute(), device)
+        if verify is not False:
+            for problem in index._check(every_file=bool(verify)):
+                raise StorageError(problem)
         return index
+
+    @classmethod
+    def unwritten(cls, path: StrPath) -> "Index":
+        """What a dry run compares with where there is no index yet."""
+        return cls(Path(path).absolute(), "auto", Snapshot.unwritten(Path(path).absolute()))
 
     @property
     def model(self) -> Model:
         if self._model is None:
-            content = self._consistently(lambda: fetch(self._folder, self._manifest.model))
-            self._model = Model.from_bytes(content, str(self._folder / self._manifest.model.name), self._device)
+            content = self._consistently(lambda: self._snapshot.model_bytes())
+            self._model = Model.from_bytes(content, str(self._model_file), self._device)
         return self._model
 
+    @property
+    def model_format(self) -> int | None:
+        """With no more than the model's first bytes read."""
+        return version_of(self._model_file)
+
+    @property
+    def regions(self) -> int:
+        return self._snapshot.manifest.regions
+
+    @property
+    def damage(self) -> list[str]:
+        """A message for each damaged file that has been met so far."""
+        return self._snapshot.problems()
+
     def __len__(self) -> int:
-        return sum(entry.live_images for entry in self._manifest.shards)
+        return self._snapshot.manifest.count(Kind.PHOTOS)
 
     def update(
         self,
         images: StrPath | Iterable[StrPath],
         *,
         prune: bool = False,
+        max_prune: float = 1.0,
         retry_failed: bool = False,
         relocate: tuple[StrPath, StrPath] | None = None,
+        exclude: Words = (),
+        on_ignored: Callable[[str, str], object] | None = None,
+        dry_run: bool = False,
         executor: str = "local",
         ray_address: str | None = None,
         batch_size: int | None = None,
@@ -101,31 +121,37 @@ class Index:
             check_ray(self._device)
         elif ray_address is not None:
             raise UsageError("a Ray address needs --executor ray")
+        if not (isinstance(max_prune, Real) and 0 <= max_prune <= 1):
+            raise UsageError(f"max_prune must be a share from 0 to 1, not {max_prune!r}")
+        finder = Finder(images, self._folder, _listed(exclude), on_ignored)
+        choices, reading = Choices(prune, max_prune, retry_failed, progress), Reading(batch_size, workers)
 
         def scoring(total: int) -> Executor:
             if executor == "ray":
-                return RayExecutor(self._folder, self.model, self._device, batch_size, workers, ray_address, total)
-            return LocalExecutor(self._folder, self.model, batch_size, workers)
+                return RayExecutor(self._folder, self.model, self._device, reading, ray_address, total)
+            return LocalExecutor(self._folder, self.model, self.regions, reading)
 
-        finder = Finder(images, exclude=[self._folder])
+        if dry_run:
+            if self._snapshot.manifest.model.name:
+                self._reload()
+            return Updater(self._snapshot, finder, choices, relocate).preview()
         with self._writing():
-            manifest = self._manifest if relocate is None else edits.relocated(self._manifest, *relocate)
-            updater = Updater(self._folder, manifest, scoring)
-            return updater.run(finder, prune, retry_failed, manifest != self._manifest, progress)
+            return Updater(self._snapshot, finder, choices, relocate).run(scoring)
 
     def add_signatures(self, names: Iterable[str], scores: ArrayLike, *, concepts: Sequence[str] | None = None) -> None:
         """Indexes scores [n, V] made elsewhere, as they are. A known name's row is replaced."""
-        model = self.model
-        checked = model.check_scores(scores, concepts)
+        model, listed = self.model, _listed(names)
+        check_named(listed, checked := model.check_scores(scores, concepts))
         with self._writing():
             self._check_concepts(model)
-            edits.add_named(self._folder, self._manifest, _listed(names), checked, self.model)
+            add_named(up_to_date(self._snapshot, False), listed, checked, self.model.thresholds)
 
-    def rescore(self, model: Model, *, progress: bool = False) -> None:
+    def rescore(self, model: Model, *, regions: int | None = None, progress: bool = False) -> None:
         """Applies another model to all rows at once, or to none. It reads the photos only if the model needs them."""
         with self._writing():
-            if model.fingerprint != self._manifest.model.sha256:
-                edits.rescore(self._folder, self._manifest, self.model, model, progress)
+            regions, manifest = _checked_regions(regions, self.regions), self._snapshot.manifest
+            if (model.fingerprint, regions) != (manifest.model.checksum, manifest.regions):
+                rescore(self._snapshot, self.model, model, regions, progress)
 
     def search(
         self,
@@ -162,73 +188,70 @@ class Index:
             if request.scores is not None:
                 self._check_concepts(first_model)
             if self._catalogue is None:
-                self._catalogue = Catalogue(self._shards(), len(model.concepts))
+                self._catalogue = Catalogue(self._snapshot, len(model.concepts))
             return request.answer(self._catalogue, model)
 
-        return self._consistently(attempt)
+        while True:
+            lost = len(self._snapshot.lost())
+            try:
+                hits = self._consistently(attempt)
+            except DamageError:
+                if len(self._snapshot.lost()) == lost:
+                    raise
+                continue
+            # What was found damaged on the way may have been ranked already.
+            if len(self._snapshot.lost()) == lost:
+                self._report_damage()
+                return hits
 
     def annotations(self, top: int = 5, *, confident: bool = False, boxes: bool = False) -> Iterator[IndexedPhoto]:
         """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
-        choice = self.model.tag_choice(top, confident)
-        if boxes:
-            self.model.check_finds_boxes()
-        if min(top, len(self.model.concepts)) > KEPT_SCORES and not confident:
-            raise UsageError(
-                f"{self._folder} keeps each photo's {KEPT_SCORES} best scores, so it cannot give {top}. "
-                "Ask for fewer, or use annotate"
-            )
-        return self._annotations(self._shards(), self.model, choice, boxes)
+        model = self.model
+        photos = photos_in(self._snapshot, model, model.tag_choice(top, confident), boxes)
+
+        def reported() -> Iterator[IndexedPhoto]:
+            yield from photos
+            self._report_damage()
+
+        return reported()
 
     def info(self) -> dict[str, Any]:
-        failures = self._consistently(lambda: [row for shard in self._shards() for row in shard.failures()])
-        model, shards = self.model.info(), self._manifest.shards
+        failures, model, manifest = self._consistently(self._failures), self.model.info(), self._snapshot.manifest
+        self._report_damage()
+        segments = manifest.of_kind(Kind.PHOTOS) + manifest.of_kind(Kind.FAILURES)
         return {
             "images": len(self),
             "failed": [failure._asdict() for failure in sorted(failures)],
-            "format_version": self._manifest.format_version,
+            "format_version": manifest.format_version,
+            "generation": manifest.generation,
+            "regions": manifest.regions * model["regions"],
             "calibrated": model["calibrated"],
-            "shards": len(shards),
-            "roots": sorted({root for entry in shards for root in entry.roots if root is not None}),
+            "shards": len({entry.files["rows"] for entry in segments}),
+            "roots": sorted({root for entry in segments for root in entry.roots if root is not None}),
             "model": model,
         }
 
     def verify(self) -> list[str]:
         """Reads every file of the latest generation; one message for each that is damaged or missing."""
-        self._reload()
-        problems = list(map(str, problems_with(self._folder, self._manifest.files)))
-        return self.verify() if problems and self._reload() else problems
+        self._reload(afresh=True)
+        return self._check(every_file=True)
 
-    def _annotations(
-        self, shards: Iterator[Shard], model: Model, choice: "TagChoice", boxes: bool
-    ) -> Iterator[IndexedPhoto]:
-        names = np.array(model.concepts, object)
-        try:
-            for shard in shards:
-                rows, concepts = shard.live_images, shard.columns["concept"]
-                entries, counts = _chosen(shard, choice)
-                tags = map(Tag, names[concepts[entries]], shard.columns["score"][entries].tolist())
-                ends = counts.cumsum().tolist()
-                for row, (image, *place), count, end in zip(
-                    rows, shard.places(rows), counts.tolist(), ends, strict=True
-                ):
-                    photo = IndexedPhoto(image, list(islice(tags, count)), *place)  # type: ignore[arg-type]
-                    if boxes and shard.entry.regions is not None:
-                        code, size = shard.regions["code"][row], tuple(shard.regions["dimensions"][row].tolist())
-                        found = model.pipeline.boxes(code, concepts[entries[end - count : end]].tolist(), size)
-                        photo = replace(photo, boxes=found, size=size)
-                    yield photo
-        except DamagedFileError:
-            # Rows have been handed out already, so starting again is the caller's decision.
-            if self._reload():
-                raise StorageError(f"{self._folder} was rewritten while it was read. Try again") from None
-            raise
+    @property
+    def _model_file(self) -> Path:
+        return self._folder / self._snapshot.manifest.model.name
 
-    def _shards(self) -> Iterator[Shard]:
-        return (Shard(self._folder, entry) for entry in self._manifest.shards)
+    def _failures(self) -> list[Failure]:
+        found = self._snapshot.scan([*PLACE, "reason"], Kind.FAILURES)
+        return [each for _, rows in found for each in map(Failure, rows.images(), rows.reason.texts())]
 
-    def _check_files(self) -> None:
-        for problem in problems_with(self._folder, self._manifest.files):
-            raise problem
+    def _check(self, every_file: bool) -> list[str]:
+        return self._consistently(lambda: self._snapshot.verified(every_file))
+
+    def _report_damage(self) -> None:
+        for problem in self.damage:
+            if problem not in self._reported:
+                self._reported.add(problem)
+                logging.getLogger("gpu_hcp").warning("gpu-hcp: %s", problem)
 
     def _check_concepts(self, earlier: Model) -> None:
         if earlier.concepts != self.model.concepts:
@@ -236,45 +259,35 @@ class Index:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with locked(self._folder):
-            self._reload()
-            # Shards replaced in this run stay until the next one, for readers that began before it.
-            sweep(self._folder, keep=self._manifest.files)
+        with locked(self._folder), self._mark.lifted():
+            self._reload(afresh=True)
+            ready_to_write(self._snapshot)
             try:
                 yield
             finally:
-                self._reload()
+                self._reload(afresh=True)
 
     def _consistently(self, read: Callable[[], _Result]) -> _Result:
-        """Readers take no lock. One that misses a replaced file starts again from the newer manifest."""
+        """Readers wait for no writer. One that misses a replaced file starts again from the newer manifest."""
         while True:
             try:
                 return read()
-            except DamagedFileError:
-                if not self._reload():
-                    raise
+            except ReplacedError:
+                self._reload()
 
-    def _reload(self) -> bool:
-        """Moves to the latest generation; False if that is the one already shown."""
-        manifest = read_manifest(self._folder)
-        if manifest == self._manifest:
-            return False
-        if manifest.model != self._manifest.model:
+    def _reload(self, afresh: bool = False) -> None:
+        """Moves to the latest generation. If ``afresh``, all checks are forgotten even if that is the same."""
+        latest = Snapshot.latest(self._folder)
+        if latest.manifest.model.checksum != self._snapshot.manifest.model.checksum:
             self._model = None
-        self._manifest, self._catalogue = manifest, None
-        return True
+        if afresh or latest.manifest != self._snapshot.manifest:
+            self._snapshot, self._catalogue = latest, None
 
 
-def _chosen(shard: Shard, choice: "TagChoice") -> tuple[np.ndarray, np.ndarray]:
-    """The live rows' tags as entries of the shard's scores, row after row, and each row's number of them."""
-    rows, concepts, scores = shard.live_images, shard.columns["concept"], shard.columns["score"]
-    if choice.confident:
-        owners = np.repeat(np.arange(shard.entry.images), shard.columns["score_count"])
-        entries = np.flatnonzero(choice.kept(concepts, scores) & np.isin(owners, rows))
-        return entries, np.bincount(owners[entries], minlength=shard.entry.images)[rows]
-    best = shard.best_entries(rows, choice.width)
-    kept = choice.kept(concepts[best], scores[best])
-    return best[kept], kept.sum(1)
+def _checked_regions(regions: int | None, default: int) -> int:
+    if regions is not None and not (isinstance(regions, Integral) and 0 <= regions <= MAX_REGIONS):
+        raise UsageError(f"the regions must be a whole number from 0 to {MAX_REGIONS}, not {regions!r}")
+    return default if regions is None else int(regions)
 
 
 def _listed(words: Words) -> list[str]:

@@ -9,8 +9,9 @@ from hypothesis import settings
 
 import gpu_hcp
 from gpu_hcp.app.cli import main
-from gpu_hcp.index import writer
+from gpu_hcp.index import compaction, writer
 from gpu_hcp.io.images import batches
+from gpu_hcp.model import pipeline
 from needs import lacking
 from scenes import write_scenes
 
@@ -43,9 +44,21 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _shards_close_by_rows():
-    """A first batch that compiles its kernels can outlast a shard's time, which would change what tests count."""
-    writer.SHARD_SECONDS = float("inf")
+def _segments_close_by_rows():
+    """A first batch that compiles its kernels can outlast a commit's time, which would change what tests count."""
+    writer.COMMIT_SECONDS = float("inf")
+
+
+@pytest.fixture
+def segments_of(monkeypatch):
+    """Makes batches and segments of that many rows."""
+
+    def choose(rows):
+        monkeypatch.setattr(compaction, "SEGMENT_ROWS", rows)
+        monkeypatch.setattr(pipeline, "CPU_BATCH", rows)
+        monkeypatch.setattr(pipeline, "CPU_PHOTOS_A_THREAD", 0)
+
+    return choose
 
 
 @pytest.fixture(scope="session")

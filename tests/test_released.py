@@ -1,7 +1,9 @@
 """What earlier releases stored, and the names that they offered, still work."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from gpu_hcp.index import manifest
 from gpu_hcp.model import file
 from write_released import RELEASED, ROOT, index_facts, model_facts, surface
 
-MAY_CHANGE = ("format_version", "fingerprint", "shards")
+MAY_CHANGE = ("format_version", "fingerprint", "shards", "generation")
 """By a migration."""
 
 
@@ -61,6 +63,34 @@ def test_an_index_opens_whole_and_can_be_updated(stored, expected, decoded):
     update = index.update("photos", relocate=(ROOT, "photos"))
     assert (update.unchanged, update.indexed, update.missing, len(decoded)) == (5, 1, 0, 1)
     assert (len(index), index.verify()) == (7, [])
+
+
+def contents(folder):
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path(folder).iterdir()}
+
+
+@each("*.idx")
+def test_reading_an_index_and_a_dry_run_write_nothing(stored, expected, run):
+    Path(stored.name, "lock").unlink()
+    before = contents(stored.name), os.stat(stored.name).st_mtime_ns
+    for command in (["search", "--like", "photos/0.png"], ["export", "--confident"], ["info", "--verify"]):
+        assert run(command[0], stored.name, *command[1:]).records
+    dry = run("index", "photos", "--out", stored.name, "--relocate", ROOT, "photos", "--dry-run").fields
+    assert (dry["unchanged"], dry["indexed"]) == (5, 0)
+    assert (contents(stored.name), os.stat(stored.name).st_mtime_ns) == before
+
+
+@each("*.idx")
+def test_an_index_is_whole_after_its_migration(stored, expected, monkeypatch):
+    index = Index.open(stored.name, "cpu")
+    confident = list(index.annotations(confident=True))
+    with monkeypatch.context() as patch:
+        patch.setattr("gpu_hcp.io.images.Photo.read", None)
+        index.update([])
+    assert index.info()["format_version"] == manifest.FORMAT_VERSION
+    assert_holds(index_facts(Index.open(stored.name, "cpu", verify=True)), expected, 3e-3)
+    assert list(index.annotations(confident=True)) == confident
+    assert not list(Path(stored.name).glob("shard-*"))
 
 
 @each("expected.json")

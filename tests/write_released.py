@@ -10,7 +10,6 @@ import os
 import tarfile
 import tempfile
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -19,7 +18,10 @@ from PIL import Image
 
 import gpu_hcp
 from gpu_hcp.app.cli.entry import build_parser
-from gpu_hcp.index.manifest import FORMAT_VERSION, read_manifest, write_manifest
+from gpu_hcp.index.manifest import FORMAT_VERSION
+from gpu_hcp.index.relocation import Relocation
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.io.store import Entry, Store
 from scenes import write_scenes
 
 RELEASED = Path(__file__).with_name("released")
@@ -99,9 +101,9 @@ def write_index(method):
     index.update("photos")
     index.add_signatures(["made elsewhere"], np.linspace(0.9, 0.1, len(index.model.concepts))[None])
     Path("photos/bad.jpg").unlink()
-    manifest = read_manifest(folder)
-    shards = (replace(entry, roots=tuple(root and ROOT for root in entry.roots)) for entry in manifest.shards)
-    write_manifest(folder, replace(manifest, shards=tuple(shards)))
+    del index  # Or its mark would keep the replaced files.
+    with mock.patch.object(Store, "entry", return_value=Entry.FOLDER):
+        Relocation(Snapshot.latest(folder), "photos", ROOT).commit()
 
 
 def main():

@@ -23,8 +23,8 @@ from gpu_hcp_kernels.threads import thread_count
 PHOTOS, BATCH, CONCEPTS, EMBEDDING = 49_152, 512, 260, 384
 
 
-def batches(sources, side, _device, _size, _workers, hashes, resample):
-    return read_batches(sources, side, BATCH, thread_count(), hashes, "cpu", resample)
+def batches(sources, side, _device, _reading, described, resample):
+    return read_batches(sources, side, BATCH, thread_count(), described, "cpu", resample)
 
 
 def decode(decoder, jpegs, count, side):

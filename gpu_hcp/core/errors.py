@@ -11,6 +11,10 @@ class InputError(GpuHcpError, ValueError):
     """Labels, photos or arrays that cannot be used."""
 
 
+class PassingError(InputError):
+    """A photo that cannot be read just now, through no fault of its content."""
+
+
 class UsageError(InputError):
     """An option with an unknown value, or options that do not go together."""
 

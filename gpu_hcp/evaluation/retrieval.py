@@ -11,7 +11,7 @@ from gpu_hcp.core import metrics
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.transport import Ground
 from gpu_hcp.evaluation.predictions import Predictions
-from gpu_hcp.search.distances import Points, nearest_by
+from gpu_hcp.search.distances import Points, Scope, nearest_by
 
 RELEVANCES = ("auto", "tags", "category")
 PHOTOS_PER_CATEGORY = 5
@@ -33,7 +33,7 @@ def judge_search(predictions: Predictions, ground: Ground, metric: str, relevanc
 
 def neighbours(metric: str, points: Points, ground: Ground, device: str = "cpu") -> np.ndarray:
     """[n, k]: each point's nearest others."""
-    found, _ = nearest_by(metric, points, points, ground, max(metrics.MAP_DEPTHS) + 1, None, device)
+    found, _ = nearest_by(metric, points, points, lambda: ground, Scope(max(metrics.MAP_DEPTHS) + 1, device))
     itself = found == np.arange(len(found))[:, None]
     return np.take_along_axis(found, np.argsort(itself, axis=1, kind="stable"), 1)[:, :-1]
 

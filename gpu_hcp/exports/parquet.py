@@ -11,7 +11,9 @@ ROWS_A_GROUP = 65_536
 _NUMBERS = {
     **dict.fromkeys(("rank", "width", "height", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
     **dict.fromkeys(("images", "predicted"), pa.int64()),
-    **dict.fromkeys(("score", "distance", "precision", "recall", "average_precision"), pa.float64()),
+    **dict.fromkeys(
+        ("score", "distance", "latitude", "longitude", "precision", "recall", "average_precision"), pa.float64()
+    ),
 }
 
 

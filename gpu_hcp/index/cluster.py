@@ -1,4 +1,4 @@
-"""Scores photos on Ray Data: one model an actor, one shard a job. Only the driver commits.
+"""Scores photos on Ray Data: one model an actor, one segment a job. Only the driver commits.
 
 Jobs wait as files in the index's folder, which every node can reach, so the driver's memory stays flat.
 """
@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -19,14 +20,17 @@ from typing import Any
 
 import numpy as np
 
+from gpu_hcp.core.budget import hold_libraries_to_budget
 from gpu_hcp.core.errors import DeviceError, GpuHcpError, StorageError, UsageError
-from gpu_hcp.index.executor import Done, rows_of
-from gpu_hcp.index.folder import fetch
-from gpu_hcp.index.manifest import ShardEntry, read_manifest
-from gpu_hcp.index.shard import Stamp, write_shard
-from gpu_hcp.index.survey import Task
-from gpu_hcp.io.images import Source
+from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.executor import Done, LocalExecutor, Problem
+from gpu_hcp.index.manifest import Manifest, SegmentEntry
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.survey import Had, Task
+from gpu_hcp.index.writer import write_rows
+from gpu_hcp.io.images import Reading, Source
 from gpu_hcp.io.images.shards import Member
+from gpu_hcp.io.store import Entry, Stamp, Store
 from gpu_hcp.model.model import Model
 
 ACTOR_CPUS = 4
@@ -49,8 +53,7 @@ class RayExecutor:
     model: Model
     device: str
     """As it was asked for, until the cluster's resources settle it."""
-    batch_size: int | None
-    workers: int | None
+    reading: Reading
     address: str | None
     total: int
     """About how many tasks there will be, so that few are still spread over all actors."""
@@ -66,7 +69,7 @@ class RayExecutor:
                 _Worker,
                 batch_size=1,
                 compute=ray.data.ActorPoolStrategy(size=min(actors, len(jobs))),
-                fn_constructor_args=(str(self.folder), self.device, cpus, self.batch_size, self.workers),
+                fn_constructor_args=(str(self.folder), self.device, cpus, self.reading),
                 num_cpus=cpus,
                 num_gpus=gpus,
             )
@@ -104,20 +107,18 @@ class RayExecutor:
     def _finished(self, job: Path, result: dict[str, Any]) -> Done:
         if "error" in result:
             raise GpuHcpError(f"a Ray worker stopped: {result['error']}")
-        outcomes = list(zip(_read_job(job), result["reasons"], strict=True))
+        problems = (problem and Problem(*problem) for problem in result["problems"])
+        outcomes = list(zip(_read_job(job), problems, strict=True))
         job.unlink()
         job.with_suffix(".begun").unlink(missing_ok=True)
-        return Done(ShardEntry.from_fields(result["entry"]), outcomes)
+        return Done(list(map(SegmentEntry.from_fields, result["entries"])), outcomes)
 
 
 class _Worker:
-    def __init__(self, folder: str, device: str, cpus: int, batch_size: int | None, workers: int | None) -> None:
+    def __init__(self, folder: str, device: str, cpus: int, reading: Reading) -> None:
         os.environ["GPU_HCP_THREADS"] = str(max(1, cpus))
-        import torch
-
-        torch.set_num_threads(max(1, cpus))
-        self._folder, self._device, self._settings = Path(folder), device, (batch_size, workers)
-        self._model: Model | None = None
+        hold_libraries_to_budget()
+        self._folder, self._device, self._reading = Path(folder), device, reading
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
@@ -132,26 +133,33 @@ class _Worker:
             return {"error": f"{error}. Every node needs the index and the photos under the driver's paths"}
 
     def _do(self, job: Path) -> dict[str, Any]:
-        if self._model is None:
-            file = read_manifest(self._folder).model
-            self._model = Model.from_bytes(fetch(self._folder, file), file.name, self._device)
+        executor, manifest = self._loaded
         tasks, begun = _read_job(job), job.with_suffix(".begun")
         # A node that lacks the mount would record every photo as failed.
         present = [task.source for task in tasks if task.stamp.size > 0]
-        if present and not any(os.path.exists(s.member.shard if s.member else s.location) for s in present):
+        if present and not any(Store.entry(s.member.shard if s.member else s.location) is Entry.FILE for s in present):
             raise StorageError(f"this node has no {present[0].location}")
         # Ray gives a dead actor's job to another, which one of its files might kill too.
         suspects = len(tasks) * begun.exists()
         begun.touch()
-        rows = [row for _, row in rows_of(tasks, self._model, suspects, *self._settings)]
-        reasons = [row.outcome if isinstance(row.outcome, str) else None for row in rows]
-        return {"entry": write_shard(self._folder, rows).fields(), "reasons": reasons}
+        done = list(executor.score(tasks, suspects))
+        entries = write_rows(
+            self._folder, [rows for each in done for rows in each.new if isinstance(rows, Rows)], manifest
+        )
+        problems = [problem for each in done for _, problem in each.outcomes]
+        return {"entries": [entry.fields() for entry in entries], "problems": problems}
+
+    @cached_property
+    def _loaded(self) -> tuple[LocalExecutor, Manifest]:
+        snapshot = Snapshot.latest(self._folder)
+        model = Model.from_bytes(snapshot.model_bytes(), snapshot.manifest.model.name, self._device)
+        return LocalExecutor(self._folder, model, snapshot.manifest.regions, self._reading), snapshot.manifest
 
 
 def _read_job(job: Path) -> list[Task]:
     return [
-        Task(Source(name, root, path, None, error, member and Member(*member)), Stamp(*stamp), *rest)
-        for (name, root, path, error, member), stamp, *rest in json.loads(job.read_text())
+        Task(Source(name, root, path, None, error, member and Member(*member)), Stamp(*stamp), old, Had(had))
+        for (name, root, path, error, member), stamp, old, had in json.loads(job.read_text())
     ]
 
 

@@ -1,30 +1,51 @@
 """What turns files into rows: this process, or the workers of a Ray cluster."""
 
-import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from gpu_hcp.index import writer
+import numpy as np
+
+from gpu_hcp.index import compaction
+from gpu_hcp.index.columns import Ragged, Rows
+from gpu_hcp.index.facts import facts_of
 from gpu_hcp.index.folder import marked_as_scoring
-from gpu_hcp.index.manifest import ShardEntry
-from gpu_hcp.index.shard import Row, contents_of
-from gpu_hcp.index.survey import Task
+from gpu_hcp.index.known import UNKNOWN
+from gpu_hcp.index.manifest import SegmentEntry
+from gpu_hcp.index.survey import Had, Task
+from gpu_hcp.index.tags import tags_of
 from gpu_hcp.io.images import Reading, Source
-from gpu_hcp.model.model import Model
+from gpu_hcp.io.store import UNREADABLE
+from gpu_hcp.model.annotation import ScoredBatch
+
+if TYPE_CHECKING:
+    from gpu_hcp.model.model import Model
 
 READ_AHEAD = 4096
 """More photos than any default setting has in flight."""
 
 
-class Done(NamedTuple):
-    """A row, or a shard of rows; and for each of them its task and the reason why it failed, if it did."""
+class Problem(NamedTuple):
+    reason: str
+    passing: bool
 
-    new: Row | ShardEntry
-    outcomes: list[tuple[Task, str | None]]
+    def spares(self, task: Task) -> bool:
+        """Whether the row that the file had stays as it is."""
+        return self.passing and task.had in (Had.PHOTO, Had.SAME_SIZE)
+
+
+class Done(NamedTuple):
+    """Rows, or segments of them; and each task, with its problem if it failed."""
+
+    new: Sequence[Rows | SegmentEntry]
+    outcomes: list[tuple[Task, Problem | None]]
+
+    def replaced(self) -> np.ndarray:
+        old = (task.old for task, problem in self.outcomes if not (problem and problem.spares(task)))
+        return np.array([number for number in old if number != UNKNOWN], np.int64)
 
 
 class Executor(Protocol):
@@ -38,9 +59,9 @@ class Executor(Protocol):
 @dataclass
 class LocalExecutor:
     folder: Path
-    model: Model
-    batch_size: int | None
-    workers: int | None
+    model: "Model"
+    regions: int
+    reading: Reading
 
     @property
     def device(self) -> str:
@@ -52,29 +73,44 @@ class LocalExecutor:
         Those files come first in this run. They are decoded in child processes, where one fails alone.
         """
         with marked_as_scoring(self.folder) as died:
-            suspects = died * (writer.SHARD_ROWS + max(READ_AHEAD, 4 * (self.batch_size or 0)))
-            with closing(rows_of(tasks, self.model, suspects, self.batch_size, self.workers)) as rows:
-                for task, row in rows:
-                    yield Done(row, [(task, row.outcome if isinstance(row.outcome, str) else None)])
+            suspects = compaction.SEGMENT_ROWS + max(READ_AHEAD, 4 * (self.reading.batch_size or 0))
+            yield from self.score(tasks, suspects * died)
+
+    def score(self, tasks: Iterable[Task], suspects: int) -> Generator[Done, None, None]:
+        """A batch at a time. The first ``suspects`` files are decoded in isolation, as are those that failed before."""
+        in_flight: deque[Task] = deque()
+
+        def sources() -> Iterator[Source]:
+            for number, task in enumerate(tasks):
+                in_flight.append(task)
+                suspect = number < suspects or task.had is Had.SAME_FAILURE
+                yield replace(task.source, isolated=True) if suspect else task.source
+
+        reading = self.reading._replace(progress=False)
+        with closing(self.model.score_batches(sources(), reading, described=True, regions=self.regions)) as batches:
+            for batch in batches:
+                yield self._done([in_flight.popleft() for _ in batch.photos], batch)
+
+    def _done(self, tasks: list[Task], batch: ScoredBatch) -> Done:
+        problems = [None if photo.error is None else Problem(photo.error, photo.passing) for photo in batch.photos]
+        outcomes, new = list(zip(tasks, problems, strict=True)), []
+        if len(batch.scores):
+            seen = {"embedding": batch.embeddings, "code": batch.codes}
+            new.append(
+                places_of([task for task, problem in outcomes if problem is None])
+                | facts_of([photo for photo in batch.photos if photo.error is None])
+                | tags_of(batch, self.model.thresholds)
+                # Copies, as a GPU's results lie in pinned memory, which is scarce.
+                | Rows({name: values.copy() for name, values in seen.items() if values is not None})
+            )
+        if failed := [(task, problem) for task, problem in outcomes if problem and not problem.spares(task)]:
+            # No file has that stamp, so the next run tries again.
+            noted = [t._replace(stamp=UNREADABLE) if p.passing and t.stamp.size >= 0 else t for t, p in failed]
+            reasons = Ragged.of_texts([problem.reason.replace("\0", " ") for _, problem in failed])
+            new.append(places_of(noted) | Rows({"reason": reasons}))
+        return Done(new, outcomes)
 
 
-def rows_of(
-    tasks: Iterable[Task], model: Model, suspects: int, batch_size: int | None, workers: int | None
-) -> Generator[tuple[Task, Row], None, None]:
-    """The first ``suspects`` files are decoded in isolation, as are those that failed before."""
-    in_flight: deque[Task] = deque()
-
-    def sources() -> Iterator[Source]:
-        for number, task in enumerate(tasks):
-            in_flight.append(task)
-            yield replace(task.source, isolated=True) if number < suspects or task.retried else task.source
-
-    batches = model.score_batches(sources(), Reading(batch_size, workers), hashes=True, regions=22)
-    with closing(batches):
-        for batch in batches:
-            hashes = [photo.content_hash for photo in batch.photos if photo.error is None]
-            contents = contents_of(batch, hashes, model.thresholds)
-            for photo in batch.photos:
-                task = in_flight.popleft()
-                outcome = next(contents) if photo.error is None else photo.error
-                yield task, Row(task.source.root, os.fsencode(task.source.path or ""), task.stamp, outcome)
+def places_of(tasks: Sequence[Task]) -> Rows:
+    roots, paths = [task.source.root for task in tasks], [task.source.path or "" for task in tasks]
+    return Rows.at(roots, paths, stamp=np.array([task.stamp for task in tasks], np.int64))

@@ -1,86 +1,76 @@
-"""The files of an index's folder: checksummed reads and writes, the writer's lock, and clearing up."""
+"""The files of an index's folder: making it, writing and checking whole files, and clearing up."""
 
-import fcntl
 import hashlib
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from io import BufferedReader
 from pathlib import Path
+from typing import Any
 
-from gpu_hcp.core.errors import IndexLockedError, StorageError
-from gpu_hcp.index.manifest import MANIFEST_NAME, Manifest, StoredFile, read_manifest, write_manifest
-from gpu_hcp.io.files import TEMPORARY_SUFFIX, replacing, sync_folder
-from gpu_hcp_kernels.threads import thread_count
+from xxhash import xxh3_64
 
-LOCK_NAME = "lock"
-SCORING_MARK = "scoring"
-_OWN_FILE = re.compile(
-    r"(model|shard|embeddings|regions)-[0-9a-f]{32}\.h5|work-[0-9a-f]{32}\.(json|begun)|\.[0-9a-f]{32}"
-    + re.escape(TEMPORARY_SUFFIX)
+from gpu_hcp.core.errors import StorageError
+from gpu_hcp.index.column_file import write_columns
+from gpu_hcp.index.columns import GROUPS, Column
+from gpu_hcp.index.locks import LOCK_NAME, locked
+from gpu_hcp.index.manifest import (
+    COPY_NAME,
+    FORMAT_VERSION,
+    MANIFEST_NAME,
+    Manifest,
+    StoredFile,
+    read_manifest,
+    write_manifest,
 )
-_held_locks: set[int] = set()
+from gpu_hcp.io.files import TEMPORARY_SUFFIX, replacing, sync_folder
+
+COLUMNS_SUFFIX = ".columns"
+SCORING_MARK = "scoring"
+_ID = "[0-9a-f]{32}"
+MODEL_FILE = re.compile(rf"model-{_ID}\.h5")
+COLUMN_FILE = re.compile(rf"({'|'.join(GROUPS)})-{_ID}\{COLUMNS_SUFFIX}")
+_FORMAT_1_FILE = re.compile(rf"(shard|embeddings|regions)-{_ID}\.h5")
+_TEMPORARY_FILE = re.compile(rf"work-{_ID}\.(json|begun)|\.{_ID}\{TEMPORARY_SUFFIX}")
+_OWN_FILE = re.compile("|".join(each.pattern for each in (MODEL_FILE, COLUMN_FILE, _FORMAT_1_FILE, _TEMPORARY_FILE)))
+_READ_BYTES = 1 << 20
 
 
-class DamagedFileError(StorageError):
-    """A file that the manifest names is gone or has changed, as opposed to being unreadable just now."""
-
-    def __init__(self, folder: Path, file: StoredFile, fault: str) -> None:
-        advice = "Run gpu-hcp index on the same photos to rebuild its rows"
-        if file.name.startswith("model"):
-            advice = "Copy the model that the index was made with to that name"
-        super().__init__(f"{folder / file.name} {fault}. {advice}")
-        self.file = file
-
-
-def store(folder: Path, kind: str, content: bytes) -> StoredFile:
-    """Writes a model or a shard under a name never used before. It counts once a manifest names it."""
-    file = StoredFile(f"{kind}-{uuid.uuid4().hex}.h5", hashlib.sha256(content).hexdigest())
+def store_model(folder: Path, content: bytes) -> StoredFile:
+    """As every file, under a name never used before. It counts once a manifest names it."""
+    file = StoredFile(f"model-{uuid.uuid4().hex}.h5", hashlib.sha256(content).hexdigest(), len(content))
     with replacing(folder / file.name) as stream:
         stream.write(content)
     return file
 
 
-def fetch(folder: Path, file: StoredFile, checked: bool = True) -> bytes:
-    with _reading(folder, file) as stream:
-        content = stream.read()
-    if checked:
-        _compare(folder, file, hashlib.sha256(content).hexdigest())
-    return content
+def store_columns(folder: Path, group: str, columns: Mapping[str, Column], about: dict[str, Any]) -> StoredFile:
+    name = f"{group}-{uuid.uuid4().hex}{COLUMNS_SUFFIX}"
+    with replacing(folder / name) as stream:
+        checksum = write_columns(stream, columns, about | {"format_version": FORMAT_VERSION, "group": group})
+        return StoredFile(name, checksum, stream.tell())
 
 
-def problems_with(folder: Path, files: Sequence[StoredFile]) -> list[StorageError]:
-    """Checks the files side by side, without holding any in memory."""
-
-    def check(file: StoredFile) -> StorageError | None:
-        try:
-            with _reading(folder, file) as stream:
-                _compare(folder, file, hashlib.file_digest(stream, "sha256").hexdigest())
-        except StorageError as error:
-            return error
-        return None
-
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return list(filter(None, pool.map(check, files)))
+def as_found(path: Path) -> StoredFile:
+    """With the checksum that it has now. It is read, not mapped, so that a failing disk is an OSError."""
+    digest: Any = xxh3_64() if path.suffix == COLUMNS_SUFFIX else hashlib.sha256()
+    with open(path, "rb", buffering=0) as stream:
+        buffer = memoryview(bytearray(min(_READ_BYTES, 1 + os.fstat(stream.fileno()).st_size)))
+        while size := stream.readinto(buffer):
+            digest.update(buffer[:size])
+        return StoredFile(path.name, digest.hexdigest(), stream.tell())
 
 
-@contextmanager
-def _reading(folder: Path, file: StoredFile) -> Iterator[BufferedReader]:
-    try:
-        with open(folder / file.name, "rb") as stream:
-            yield stream
-    except FileNotFoundError:
-        raise DamagedFileError(folder, file, "is missing") from None
-    except OSError as error:
-        raise StorageError(f"cannot read {folder / file.name}: {error.strerror}") from error
-
-
-def _compare(folder: Path, file: StoredFile, sha256: str) -> None:
-    if sha256 != file.sha256:
-        raise DamagedFileError(folder, file, "is damaged: its checksum is wrong")
+def adopt(folder: Path, staging: Path, names: Iterable[str]) -> None:
+    """Brings files in from a folder inside, which keeps them too if it can."""
+    with writing(folder):
+        for name in names:
+            try:
+                os.link(staging / name, folder / name)
+            except OSError:  # Not every file system has links.
+                os.replace(staging / name, folder / name)
+        sync_folder(folder)
 
 
 @contextmanager
@@ -97,49 +87,23 @@ def marked_as_scoring(folder: Path) -> Iterator[bool]:
             mark.unlink()
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Admits one writer. The system releases the lock when its holder dies, so none is ever stale."""
-    with writing(folder):
-        descriptor = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o666)
-    _held_locks.add(descriptor)
-    try:
-        with writing(folder):
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise IndexLockedError(
-                    f"{folder} is locked by another writer. Run this again when that one has finished"
-                ) from None
-        yield
-    finally:
-        _held_locks.discard(descriptor)
-        os.close(descriptor)
-
-
-def _close_inherited_locks() -> None:
-    """A forked child would otherwise keep the index locked after the writer has gone."""
-    while _held_locks:
-        os.close(_held_locks.pop())
-
-
-os.register_at_fork(after_in_child=_close_inherited_locks)
-
-
-def sweep(folder: Path, keep: list[StoredFile]) -> None:
-    """Deletes replaced shards and what killed writers left, and nothing else. Needs the lock."""
+def sweep(folder: Path, keep: Collection[str]) -> None:
+    """Deletes replaced files and what killed writers left, and nothing else. Needs the lock."""
     with writing(folder):
         sync_folder(folder)  # Or a power cut could bring back a manifest that needs these files.
-        for name in set(os.listdir(folder)) - {file.name for file in keep}:
+        for name in set(os.listdir(folder)) - set(keep):
             if _OWN_FILE.fullmatch(name):
                 (folder / name).unlink()
 
 
 def is_index(folder: Path) -> bool:
-    return os.path.exists(folder / MANIFEST_NAME)
+    """Also one that has lost its manifests."""
+    if any(os.path.exists(folder / name) for name in (MANIFEST_NAME, COPY_NAME)):
+        return True
+    return folder.is_dir() and any(map(COLUMN_FILE.fullmatch, os.listdir(folder)))
 
 
-def create_folder(folder: Path, model: bytes) -> Manifest:
+def create_folder(folder: Path, model: bytes, regions: int) -> Manifest:
     """Makes an index with no rows, in a new or empty folder."""
     with writing(folder):
         check_vacant(folder)
@@ -149,7 +113,7 @@ def create_folder(folder: Path, model: bytes) -> Manifest:
             check_vacant(folder)  # Another writer may have been faster.
             try:
                 sync_folder(folder.parent)
-                manifest = Manifest(0, store(folder, "model", model))
+                manifest = Manifest(0, store_model(folder, model), regions=regions)
                 write_manifest(folder, manifest)
             except BaseException:
                 _erase(folder, keep_folder=existed)
@@ -160,14 +124,15 @@ def create_folder(folder: Path, model: bytes) -> Manifest:
 def erase_if_empty(folder: Path, keep_folder: bool) -> None:
     """Takes back the creation of an index that never got a row."""
     with suppress(StorageError), locked(folder):
-        if not read_manifest(folder).shards:
+        if not read_manifest(folder).segments:
             _erase(folder, keep_folder)
 
 
 def _erase(folder: Path, keep_folder: bool) -> None:
     # This runs while another error is on its way to the user, and must not hide it.
     with suppress(OSError, StorageError):
-        (folder / MANIFEST_NAME).unlink(missing_ok=True)
+        for name in (COPY_NAME, MANIFEST_NAME):
+            (folder / name).unlink(missing_ok=True)
         sweep(folder, keep=[])
         (folder / LOCK_NAME).unlink()
         if not keep_folder:
@@ -175,7 +140,7 @@ def _erase(folder: Path, keep_folder: bool) -> None:
 
 
 def check_vacant(folder: Path) -> None:
-    """What a killed creation leaves behind does not count as content. Shards do: they are somebody's work."""
+    """What a killed creation leaves behind does not count as content. Rows do: they are somebody's work."""
     if not folder.parent.is_dir():
         raise StorageError(f"cannot create {folder}: there is no folder {folder.parent}. Create it first")
     if not folder.exists():
@@ -185,7 +150,7 @@ def check_vacant(folder: Path) -> None:
     if is_index(folder):
         raise StorageError(f"{folder} is an index already. Open it, or give a new folder")
     for name in os.listdir(folder):
-        if name.startswith("shard") or not (name == LOCK_NAME or _OWN_FILE.fullmatch(name)):
+        if not (name == LOCK_NAME or MODEL_FILE.fullmatch(name) or _TEMPORARY_FILE.fullmatch(name)):
             raise StorageError(
                 f"cannot create the index {folder}: it holds other files, such as {name}, and no "
                 f"{MANIFEST_NAME}. Give a new or empty folder"

@@ -1,132 +1,166 @@
-"""The manifest: the one file that says which model, which shards and which of their rows count."""
+"""The manifest: the one file that says which model, which segments and which of their rows count."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.io.files import replacing
+from gpu_hcp.methods.feature_names import REGIONS
 
 FORMAT = "gpu-hcp-index"
 FORMAT_VERSION = 2
-MANIFEST_NAME = "manifest.json"
+MANIFEST_NAME, COPY_NAME = "manifest.json", "manifest-copy.json"
 
 
-@dataclass(frozen=True)
-class StoredFile:
+class Kind(StrEnum):
+    PHOTOS = "photos"
+    FAILURES = "failures"
+    REMOVALS = "removals"
+
+
+class StoredFile(NamedTuple):
     """An immutable file in the index's folder."""
 
     name: str
-    sha256: str
+    checksum: str
+    """XXH3 for columns, and SHA-256 for all others."""
+    size: int | None = None
+    """Format 1 does not say."""
 
 
 @dataclass(frozen=True)
-class ShardEntry:
-    """A shard holds ``images`` scored rows, then ``failures`` failed ones. ``dead`` rows no longer count.
+class SegmentEntry:
+    """Rows of one kind, which keep their numbers as long as the segment keeps its ``name``."""
 
-    Rows refer to ``roots`` by number, so that a collection can move without a shard being rewritten.
-    """
-
-    file: StoredFile
-    images: int
-    failures: int
+    name: str
+    kind: Kind
+    rows: int
     roots: tuple[str | None, ...]
-    dead: tuple[int, ...] = ()
-    embeddings: StoredFile | None = None
-    """One for each scored row. They have a file of their own, which most readers never open."""
-    regions: StoredFile | None = None
-    """Likewise, the codes of their cells, and the photos' sizes."""
+    files: Mapping[str, StoredFile]
+    """By group of columns."""
+    generation: int = 0
+    """Of the commit that added the newest of its rows."""
+    dead: int = 0
+    """A bit for each row that no longer counts."""
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "ShardEntry":
-        file, embeddings = _file(fields["file"]), fields["embeddings"] and _file(fields["embeddings"])
-        return cls(
-            file,
-            fields["images"],
-            fields["failures"],
-            tuple(fields["roots"]),
-            tuple(fields["dead"]),
-            embeddings,
-            _file(fields["regions"]) if fields.get("regions") else None,
-        )
+    def from_fields(cls, fields: dict[str, Any]) -> "SegmentEntry":
+        files = {group: StoredFile(**file) for group, file in fields["files"].items()}
+        known = fields["name"], Kind(fields["kind"]), fields["rows"], tuple(fields["roots"]), files
+        return cls(*known, fields["generation"], int(fields["dead"], 16))
 
     def fields(self) -> dict[str, Any]:
-        return vars(self) | {name: vars(file) for name, file in vars(self).items() if isinstance(file, StoredFile)}
+        files = {group: file._asdict() for group, file in self.files.items()}
+        return vars(self) | {"files": files, "dead": f"{self.dead:x}"}
 
     @property
-    def files(self) -> list[StoredFile]:
-        return [file for file in (self.file, self.embeddings, self.regions) if file is not None]
+    def live(self) -> int:
+        return self.rows - self.dead.bit_count()
 
-    @property
-    def rows(self) -> int:
-        return self.images + self.failures
+    def alive(self) -> np.ndarray:
+        """bool [rows]."""
+        packed = np.frombuffer(self.dead.to_bytes(-(-self.rows // 8), "little"), np.uint8)
+        return np.unpackbits(packed, count=self.rows, bitorder="little") == 0
 
-    @property
-    def live_images(self) -> int:
-        return self.images - sum(row < self.images for row in self.dead)
-
-    def without(self, rows: Iterable[int]) -> "ShardEntry":
-        return replace(self, dead=tuple(sorted({*self.dead, *rows})))
+    def without(self, rows: np.ndarray) -> "SegmentEntry":
+        alive = self.alive()
+        alive[rows] = False
+        return replace(self, dead=int.from_bytes(np.packbits(~alive, bitorder="little").tobytes(), "little"))
 
 
 @dataclass(frozen=True)
 class Manifest:
     generation: int
     model: StoredFile
-    shards: tuple[ShardEntry, ...] = ()
+    segments: tuple[SegmentEntry, ...] = ()
+    regions: int = REGIONS
+    """How many a new row keeps, if the model has cells."""
+    oldest_generation: int = 0
+    """Every removal since this one is on record."""
+    rescored: int = 0
+    """The generation in which all rows' tags last changed."""
     format_version: int = FORMAT_VERSION
-    """As it was read. The current one is always written."""
 
     @property
-    def files(self) -> list[StoredFile]:
-        return [self.model, *(file for entry in self.shards for file in entry.files)]
+    def file_names(self) -> set[str]:
+        return {self.model.name, *(file.name for entry in self.segments for file in entry.files.values())}
+
+    def of_kind(self, kind: Kind) -> list[SegmentEntry]:
+        return [entry for entry in self.segments if entry.kind is kind]
+
+    def count(self, kind: Kind) -> int:
+        return sum(entry.live for entry in self.of_kind(kind))
+
+
+class DamagedManifestError(StorageError):
+    """It is missing, or is not what was written."""
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """The commit point: every change to an index takes effect with this one rename."""
-    fields = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "generation": manifest.generation,
-        "model": vars(manifest.model),
-        "shards": [entry.fields() for entry in manifest.shards],
-    }
-    with replacing(folder / MANIFEST_NAME) as stream:
-        stream.write(_canonical(fields | {"checksum": _checksum(fields)}) + b"\n")
+    """The commit point: every change to an index takes effect with the first of these renames."""
+    fields = vars(manifest) | {"format": FORMAT, "model": manifest.model._asdict()}
+    fields["segments"] = [entry.fields() for entry in manifest.segments]
+    content = _canonical(fields | {"checksum": _checksum(fields)}) + b"\n"
+    for name in (MANIFEST_NAME, COPY_NAME):
+        with replacing(folder / name) as stream:
+            stream.write(content)
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST_NAME
-    damaged = StorageError(f"{path} is damaged. Restore it from a backup, or index into a new folder")
+def read_manifest(folder: Path, name: str = MANIFEST_NAME) -> Manifest:
+    path = folder / name
     try:
         fields = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
-        cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else "there is no such folder"
-        raise StorageError(f"{folder} is not an index: {cause}. Make one with gpu-hcp index") from None
+        raise DamagedManifestError(f"{path} is missing") from None
     except OSError as error:
         raise StorageError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError:
-        raise damaged from None
+    except (ValueError, RecursionError):
+        raise DamagedManifestError(f"{path} is damaged") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        raise StorageError(f"{folder} is not an index: its {MANIFEST_NAME} is damaged or another program's")
+        raise DamagedManifestError(f"{path} is damaged, or is another program's")
     # The version comes first, because a later format may compute its checksum another way.
-    version = fields.get("format_version")
+    check_version(folder, fields.get("format_version"))
+    if fields.pop("checksum", None) != _checksum(fields):
+        raise DamagedManifestError(f"{path} is damaged")
+    if "shards" in fields:
+        return _of_format_1(fields)
+    segments = tuple(map(SegmentEntry.from_fields, fields["segments"]))
+    settings = fields["regions"], fields["oldest_generation"], fields["rescored"]
+    return Manifest(fields["generation"], StoredFile(**fields["model"]), segments, *settings)
+
+
+def check_version(folder: Path, version: object) -> None:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise StorageError(
             f"{folder} has the newer format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade gpu-hcp"
         )
-    if fields.pop("checksum", None) != _checksum(fields):
-        raise damaged
-    shards = tuple(map(ShardEntry.from_fields, fields["shards"]))
-    return Manifest(fields["generation"], _file(fields["model"]), shards, fields["format_version"])
 
 
-def _file(fields: dict[str, Any]) -> StoredFile:
-    return StoredFile(fields["name"], fields["sha256"])
+def _of_format_1(fields: dict[str, Any]) -> Manifest:
+    """A shard's photos and its failures are a segment each, in the same file."""
+    segments, generation = [], fields["generation"]
+    for shard in fields["shards"]:
+        file, photos = StoredFile(shard["file"]["name"], shard["file"]["sha256"]), shard["images"]
+        files, dead = {"rows": file, "tags": file}, sum(1 << row for row in shard["dead"])
+        if embeddings := shard["embeddings"]:
+            files["embeddings"] = StoredFile(embeddings["name"], embeddings["sha256"])
+        for kind, rows, own, bits in (
+            (Kind.PHOTOS, photos, files, dead % (1 << photos)),
+            (Kind.FAILURES, shard["failures"], {"rows": file}, dead >> photos),
+        ):
+            segments.append(
+                SegmentEntry(f"{file.name} {kind}", kind, rows, tuple(shard["roots"]), own, generation, bits)
+            )
+    model, live = StoredFile(fields["model"]["name"], fields["model"]["sha256"]), (e for e in segments if e.live)
+    return Manifest(generation, model, tuple(live), oldest_generation=generation, format_version=1)
 
 
 def _canonical(fields: dict[str, Any]) -> bytes:

@@ -4,8 +4,8 @@ The new rows collect in an index of their own inside the folder, so a run that s
 old rows until one manifest swaps them all. Whoever calls it holds the lock.
 """
 
-import os
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -15,81 +15,79 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.index.executor import LocalExecutor
-from gpu_hcp.index.folder import create_folder, problems_with, sweep, writing
-from gpu_hcp.index.known import UNKNOWN, KnownRows
-from gpu_hcp.index.manifest import Manifest, read_manifest, write_manifest
-from gpu_hcp.index.shard import Failure, Shard, Stamp, write_shard
-from gpu_hcp.index.survey import Task, stamp_of
-from gpu_hcp.index.writer import Writer
-from gpu_hcp.io.files import sync_folder
-from gpu_hcp.io.images import Source
+from gpu_hcp.index.folder import adopt, create_folder
+from gpu_hcp.index.known import KnownRows
+from gpu_hcp.index.manifest import Kind, Manifest
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.survey import Task, task_for
+from gpu_hcp.index.writer import Change, Writer, discard, publish, ready_to_write
+from gpu_hcp.io.images import QUIETLY, Failure
+from gpu_hcp.io.store import Store
 from gpu_hcp.model.model import Model
 
 STAGING = "rescoring"
 _NAMED_FAILURES = 3
 
 
-def reread(folder: Path, manifest: Manifest, model: Model, progress: bool) -> None:
-    staging = folder / STAGING
-    staged = _resumed(staging, model)
-    known, rows = KnownRows(staging, staged.shards), Writer(staging, staged)
+def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool) -> None:
+    staged = _resumed(snapshot.folder / STAGING, model, regions)
+    known, writer = KnownRows(staged, Store()), Writer(staged)
+    # A row keeps its generation, which also tells whether the index has taken its photo in anew since it was staged.
+    born, in_flight = np.zeros(known.size + 1, np.int64), deque[int]()
+    for numbers, rows in staged.scan(["generation"], Kind.PHOTOS):
+        born[numbers] = rows.generation
+    born[staged.lost()] = 0
     wanted, failures = np.zeros(known.size, bool), []
-    with progress_bar("reading photos again", sum(entry.live_images for entry in manifest.shards), progress) as bar:
+    with progress_bar("reading photos again", snapshot.manifest.count(Kind.PHOTOS), progress) as bar:
 
         def tasks() -> Iterator[Task]:
-            for shard in (Shard(folder, entry) for entry in manifest.shards):
-                numbers = known.look_up(shard.images(shard.live_images, known.real_prefix))["number"]
-                wanted[numbers[numbers != UNKNOWN]] = True
-                bar.update(int((numbers != UNKNOWN).sum()))
-                for place in shard.places(shard.live_images[numbers == UNKNOWN]):
-                    source = replace(Source.of_file(place.image), root=place.root, path=place.path)
-                    yield Task(source, Stamp(*stamp_of(source, place.image)), UNKNOWN, False, False)
+            for segment, _ in snapshot.of_kind(Kind.PHOTOS):
+                rows = segment.read([*PLACE, "generation"], segment.live())
+                numbers = known.look_up_rows(rows)
+                there = born[numbers] == rows.generation
+                wanted[numbers[there]] = True
+                bar.update(int(there.sum()))
+                rest = rows[~there]
+                in_flight.extend(rest.generation.tolist())
+                yield from map(task_for, map(str, rest.row_roots()), rest.path.texts())
 
-        try:
-            if lost := known.lost():
-                rows.change(None, lost)
-            with closing(LocalExecutor(staging, model, None, None).run(tasks())) as finished:
-                for row, ((task, reason),) in finished:
-                    if reason is None:
-                        rows.change(row, [])
-                    else:
-                        failures.append(Failure(task.source.location, reason))
-                    bar.update()
-        except BaseException:
-            with suppress(StorageError):
-                rows.commit()
-            raise
-    # Rows that the index has lost since an earlier run staged them.
-    rows.change(None, [known.address(number) for number in np.flatnonzero(~wanted).tolist()])
-    rows.compact()
+        executor = LocalExecutor(staged.folder, model, regions, QUIETLY)
+        with writer.committing(), closing(executor.run(tasks())) as finished:
+            for done in finished:
+                generations = np.array([in_flight.popleft() for _ in done.outcomes], np.uint32)
+                kept = Rows({"generation": generations[[why is None for _, why in done.outcomes]]})
+                writer.change(Change([rows | kept for rows in done.new if isinstance(rows, Rows) and "score" in rows]))
+                failures += [Failure(task.source.location, why.reason) for task, why in done.outcomes if why]
+                bar.update(len(done.outcomes))
+    # Rows that the index has lost or changed since an earlier run staged them, and damaged ones.
+    writer.change(Change(removed=np.append(np.flatnonzero(known.present & ~wanted), staged.lost())))
+    writer.compact()
     if failures:
-        raise _unreadable(folder, failures)
-    _swap(folder, manifest, staging)
+        raise _unreadable(snapshot.folder, failures)
+    _swap(snapshot, staged.folder, writer.manifest)
 
 
-def _resumed(staging: Path, model: Model) -> Manifest:
+def _resumed(staging: Path, model: Model, regions: int) -> Snapshot:
     with suppress(StorageError):
-        staged = read_manifest(staging)
-        if staged.model.sha256 == model.fingerprint and not problems_with(staging, [staged.model]):
-            sweep(staging, keep=staged.files)
+        staged = Snapshot.latest(staging)
+        if staged.manifest.regions == regions and staged.model_bytes() == model.to_bytes():
+            ready_to_write(staged)
+            staged.check()
             return staged
     shutil.rmtree(staging, ignore_errors=True)
-    return create_folder(staging, model.to_bytes())
+    return Snapshot(staging, create_folder(staging, model.to_bytes(), regions))
 
 
-def _swap(folder: Path, manifest: Manifest, staging: Path) -> None:
-    staged = read_manifest(staging)
-    failed = [row for entry in manifest.shards if entry.failures for row in Shard(folder, entry).failed_rows()]
-    shards = staged.shards + ((write_shard(folder, failed),) if failed else ())
-    with writing(folder):
-        for file in staged.files:
-            try:
-                os.link(staging / file.name, folder / file.name)
-            except OSError:  # Not every file system has links.
-                os.replace(staging / file.name, folder / file.name)
-        sync_folder(folder)
-    write_manifest(folder, Manifest(manifest.generation + 1, staged.model, shards))
+def _swap(snapshot: Snapshot, staging: Path, staged: Manifest) -> None:
+    folder, old = snapshot.folder, snapshot.manifest
+    generation = old.generation + 1
+    photos = [replace(entry, generation=generation) for entry in staged.of_kind(Kind.PHOTOS)]
+    adopt(folder, staging, replace(staged, segments=tuple(photos)).file_names)
+    kept = [entry for entry in old.segments if entry.kind is not Kind.PHOTOS]
+    new = replace(old, model=staged.model, segments=(*photos, *kept), regions=staged.regions, rescored=generation)
+    discard(folder, old, publish(folder, old, new))
     shutil.rmtree(staging, ignore_errors=True)
 
 

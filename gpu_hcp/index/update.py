@@ -1,30 +1,35 @@
-"""Brings an index up to date with folders of photos, decoding only content that it does not know."""
+"""Brings an index up to date: makes a plan, carries it out, and commits. A dry run only counts the plan."""
 
 import gc
-import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from gpu_hcp.core.errors import StorageError
+import numpy as np
+
 from gpu_hcp.core.progress import progress_bar
-from gpu_hcp.index.absent import AbsentRows
-from gpu_hcp.index.executor import Executor
-from gpu_hcp.index.folder import DamagedFileError
-from gpu_hcp.index.known import UNKNOWN, KnownRows
-from gpu_hcp.index.manifest import Manifest, ShardEntry
-from gpu_hcp.index.shard import Failure, Row
-from gpu_hcp.index.survey import Survey, Task
-from gpu_hcp.index.writer import Address, Writer
-from gpu_hcp.io.images import Finder, content_hash
+from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.executor import Executor, Problem, places_of
+from gpu_hcp.index.known import UNKNOWN
+from gpu_hcp.index.manifest import FORMAT_VERSION, Kind
+from gpu_hcp.index.migration import migrate
+from gpu_hcp.index.plan import Carry, Choices, Plan
+from gpu_hcp.index.pruning import Pruning
+from gpu_hcp.index.relocation import Relocation
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.survey import Had, Task
+from gpu_hcp.index.writer import Change, Writer
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.images import Failure, Finder
+from gpu_hcp.io.store import ABSENT
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
 _LONG_RUN = 10_000  # photos
+_CARRIED_AT_ONCE = 256
 
 
 @dataclass
@@ -42,6 +47,9 @@ class Update:
     ignored: int = 0
     seconds: float = 0.0
     device: str = "cpu"
+    generation: int = 0
+    dry_run: bool = False
+    removed_by_folder: dict[str, int] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -50,111 +58,149 @@ class Update:
 
 
 class Updater:
-    """One run of an update. Its caller holds the lock. ``executor`` is told how many files need work."""
+    """One run. Its caller holds the lock for ``run``, whose ``executor`` is told how many files need work."""
 
-    def __init__(self, folder: Path, manifest: Manifest, executor: Callable[[int], Executor]) -> None:
-        self._started = time.monotonic()
-        self._executor = executor
-        self._known = KnownRows(folder, manifest.shards)
-        self._writer = Writer(folder, manifest)
-        self._result = Update(warnings=[_loss_warning(folder, *loss) for loss in self._known.damaged])
+    def __init__(
+        self, snapshot: Snapshot, finder: Finder, choices: Choices, relocate: Sequence[StrPath] | None = None
+    ) -> None:
+        self._snapshot, self._finder, self._choices, self._relocate = snapshot, finder, choices, relocate
+        self._started, self._result = time.monotonic(), Update()
 
-    def run(self, finder: Finder, prune: bool, retry_failed: bool, relocated: bool, progress: bool) -> Update:
-        result = self._result
+    def preview(self) -> Update:
+        self._result.dry_run, self._result.generation = True, self._snapshot.manifest.generation
         with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
-            survey = Survey(self._known, spool)
-            survey.walk(finder, retry_failed, progress)
-            result.unchanged, result.failed = survey.unchanged, survey.known_failed
-            result.found = survey.unchanged + survey.known_failed + survey.task_count
-            self._absent = AbsentRows(self._known, survey, finder)
-            if prune:
-                self._absent.prunable()  # Its refusal comes before any change.
-            try:
-                self._drop_what_is_lost(relocated)
-                with progress_bar("indexing", survey.task_count, progress and survey.task_count > 0) as bar:
+            moved = Relocation(self._snapshot, *self._relocate).moved if self._relocate else _in_place
+            plan = Plan(self._snapshot, self._finder, self._choices, spool, moved)
+            self._result.warnings += self._snapshot.problems()
+            with progress_bar("comparing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
+                for step in plan.steps():
+                    if isinstance(step, Carry):
+                        self._count_carried(step)
+                    else:
+                        self._count(step, _foreseen(step))
+                    bar.update()
+            return self._finished(plan, plan.pruning())
+
+    def run(self, executor: Callable[[int], Executor]) -> Update:
+        snapshot, result = self._snapshot, self._result
+        result.warnings += [f"{snapshot.fault}; it has been restored"] if snapshot.fault else []
+        if snapshot.manifest.format_version < FORMAT_VERSION:
+            snapshot = migrate(self._snapshot, self._choices.progress)
+            result.warnings += _loss_warnings(self._snapshot)
+        self._snapshot = snapshot = Relocation(snapshot, *self._relocate).commit() if self._relocate else snapshot
+        self._writer = writer = Writer(snapshot)
+        with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
+            plan = Plan(snapshot, self._finder, self._choices, spool, _in_place)
+            result.warnings += _loss_warnings(snapshot)
+            with writer.committing():
+                writer.change(Change(removed=plan.dropped))
+                with progress_bar("indexing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
                     self._bar = bar
-                    self._score(self._new_content(survey.tasks()), survey.task_count)
-                # Last, when every row that has only moved is claimed.
-                if prune and (removed := self._absent.prunable()):
-                    self._writer.change(None, self._addresses(*removed))
-                    result.removed = len(removed)
-                self._writer.commit()
-            except BaseException:
-                # Whatever stopped the run, finished work is kept, and the first cause is the one reported.
-                with suppress(StorageError):
-                    self._writer.commit()
-                raise
-        self._writer.compact()
-        result.new_failed, result.missing = len(result.failures), self._absent.missing
-        result.ignored, result.seconds = finder.ignored, round(time.monotonic() - self._started, 3)
+                    self._score(self._new_content(plan.steps()), plan.step_count, executor)
+                pruning = plan.pruning()
+                writer.change(Change(removed=np.array(pruning.numbers, int)))
+        writer.compact()
+        result.generation = writer.manifest.generation
+        return self._finished(plan, pruning)
+
+    def _new_content(self, steps: Iterator[Task | Carry]) -> Iterator[Task]:
+        """Records touched and moved photos with the rows that they had, and yields the other steps."""
+        carried: list[Carry] = []
+        for step in steps:
+            if isinstance(step, Task):
+                yield step
+                continue
+            carried.append(step)
+            if len(carried) == _CARRIED_AT_ONCE:
+                self._carry_over(carried)
+                carried = []
+        self._carry_over(carried)
+
+    def _carry_over(self, carried: list[Carry]) -> None:
+        for segment, rows, places in self._snapshot.by_segment(np.array([each.origin for each in carried], int)):
+            own, stored = [carried[place] for place in places], segment.read(None, rows).copy()
+            old, origins = np.array([(each.task.old, each.origin) for each in own]).T
+            stayed, now = old == origins, places_of([each.task for each in own])
+            # Through another spelling of its root, a row that stays is a new one to whoever exports it.
+            stayed &= np.equal(now.images(), stored.images())
+            now.generation[stayed] = stored.generation[stayed]
+            gone = np.concatenate([old[~stayed & (old != UNKNOWN)], origins[~stayed]])
+            self._writer.change(Change([stored | now], gone, origins[stayed]))
+            for each in own:
+                self._count_carried(each)
+        self._bar.update(len(carried))
+
+    def _score(self, tasks: Iterator[Task], total: int, make_executor: Callable[[int], Executor]) -> None:
+        first = next(tasks, None)
+        if first is None:
+            return  # Before the model is loaded.
+        executor = make_executor(total)
+        with closing(executor.run(chain([first], tasks))) as finished, ExitStack() as afterwards:
+            for number, done in enumerate(finished):
+                self._writer.change(Change(done.new, done.replaced()))
+                for task, problem in done.outcomes:
+                    self._count(task, problem)
+                if not number:
+                    self._result.device = executor.device
+                    self._bar.set_description(f"indexing on {executor.device}")
+                    if total >= _LONG_RUN and not gc.get_freeze_count():
+                        # Else the photos in flight make the collector walk all of torch again and again.
+                        gc.freeze()
+                        afterwards.callback(gc.unfreeze)
+                self._bar.update(len(done.outcomes))
+
+    def _count(self, task: Task, problem: Problem | None) -> None:
+        if problem is None:
+            self._result.indexed += 1
+            return
+        self._result.failed += 1
+        if task.had is not Had.SAME_FAILURE and not (task.had is Had.PASSING_FAILURE and problem.passing):
+            kept = ". Its row stays, and the next run tries again" * problem.spares(task)
+            self._result.failures.append(Failure(task.source.location, problem.reason + kept))
+
+    def _count_carried(self, carry: Carry) -> None:
+        self._result.unchanged += carry.origin == carry.task.old
+        self._result.moved += carry.origin != carry.task.old
+
+    def _finished(self, plan: Plan, pruning: Pruning) -> Update:
+        result = self._result
+        result.found, result.missing, result.ignored = plan.found, plan.missing, self._finder.ignored
+        result.unchanged, result.failed = result.unchanged + plan.unchanged, result.failed + plan.known_failed
+        result.new_failed, result.removed = len(result.failures), len(pruning.numbers)
+        result.removed_by_folder = dict(sorted(pruning.removed.items()))
+        result.seconds = round(time.monotonic() - self._started, 3)
+        for folder, count in sorted(pruning.spared.items()):
+            result.warnings.append(
+                f"{folder} is empty, as if its drive were not mounted, so the rows under it stay: {count}. "
+                "If those photos are really gone, remove it"
+            )
         if kept := result.missing - result.removed:
-            advice = "" if prune else "; --prune removes them"
+            advice = "" if self._choices.prune else "; --prune removes them"
             result.warnings.append(f"photos that are no longer there: {kept}. Their rows are kept{advice}")
         return result
 
-    def _drop_what_is_lost(self, relocated: bool) -> None:
-        lost = self._known.lost()
-        lost += self._addresses(*self._known.doubles)
-        # With nothing found, the drive is more likely unmounted than the failures mended.
-        lost += self._addresses(*self._absent.stale_failures) if self._result.found else []
-        if lost or relocated:
-            self._writer.change(None, lost)
 
-    def _new_content(self, tasks: Iterator[Task]) -> Iterator[Task]:
-        """Records touched and moved photos with the scores that they had, and yields the other tasks."""
-        for task in tasks:
-            worth_hashing = task.maybe_touched or task.stamp.size in self._absent.sizes
-            found = content_hash(task.source) if worth_hashing else None
-            if found is None:
-                yield task
-            elif task.maybe_touched and self._hash_of(task.old) == found:
-                self._carry_over(task, task.old)
-                self._result.unchanged += 1
-            elif (origin := self._absent.claim(found)) != UNKNOWN:
-                self._carry_over(task, origin)
-                self._result.moved += 1
+def _in_place(rows: Rows) -> Rows:
+    return rows
+
+
+def _foreseen(task: Task) -> Problem | None:
+    """The failure that is sure with nothing decoded."""
+    if task.had is Had.SAME_FAILURE:
+        return Problem("it failed before", False)
+    reason = task.source.error or {ABSENT.size: "no such file", 0: "the file is empty"}.get(task.stamp.size)
+    return None if reason is None else Problem(reason, False)
+
+
+def _loss_warnings(snapshot: Snapshot) -> Iterator[str]:
+    for segment in snapshot.segments:
+        lost = int((segment.lost & segment.entry.alive()).sum()) if segment.is_damaged else 0
+        roots = ", ".join(root or "add_signatures" for root in segment.entry.roots)
+        for fault in segment.faults():
+            if lost and segment.entry.kind is not Kind.REMOVALS:
+                yield (
+                    f"{fault}. Rows to rebuild from their photos: {lost}. They came from {roots}; "
+                    "if this run did not include all of that, index the rest again"
+                )
             else:
-                yield task
-
-    def _score(self, tasks: Iterator[Task], total: int) -> None:
-        first = next(tasks, None)
-        if first is None:
-            return  # Before the model is loaded, and torch with it.
-        executor, result = self._executor(total), self._result
-        with closing(executor.run(chain([first], tasks))) as finished, ExitStack() as afterwards:
-            for number, (new, outcomes) in enumerate(finished):
-                self._writer.change(new, self._addresses(*(task.old for task, _ in outcomes)))
-                for task, reason in outcomes:
-                    result.indexed += reason is None
-                    result.failed += reason is not None
-                    if reason is not None and not task.retried:
-                        result.failures.append(Failure(task.source.location, reason))
-                if not number:
-                    result.device = executor.device
-                    self._bar.set_description(f"indexing on {result.device}")
-                    if total >= _LONG_RUN and not gc.get_freeze_count():
-                        # Else the rows that await a commit make the collector walk all of torch again and again.
-                        gc.freeze()
-                        afterwards.callback(gc.unfreeze)
-                self._bar.update(len(outcomes))
-
-    def _hash_of(self, number: int) -> bytes:
-        shard, row = self._known.row(number)
-        return shard.content_hash(row)
-
-    def _carry_over(self, task: Task, origin: int) -> None:
-        shard, row = self._known.row(origin)
-        new = Row(task.source.root, os.fsencode(task.source.path or ""), task.stamp, shard.content(row))
-        self._writer.change(new, self._addresses(task.old, origin))
-        self._bar.update()
-
-    def _addresses(self, *numbers: int) -> list[Address]:
-        return [self._known.address(number) for number in numbers if number != UNKNOWN]
-
-
-def _loss_warning(folder: Path, entry: ShardEntry, fault: DamagedFileError) -> str:
-    roots = ", ".join(root or "add_signatures" for root in entry.roots)
-    return (
-        f"{folder / fault.file.name} was damaged or missing, so its rows ({entry.live_images}) were dropped. "
-        f"They came from {roots}; if this run did not include all of that, index the rest again"
-    )
+                yield f"{fault}. No photo's row was in it"

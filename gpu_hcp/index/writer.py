@@ -1,88 +1,163 @@
-"""Collects rows and commits them, a shard at a time. Whoever uses it holds the index's lock."""
+"""Collects changes and commits them. Whoever uses it holds the index's lock."""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from gpu_hcp.index.manifest import Manifest, ShardEntry, write_manifest
-from gpu_hcp.index.shard import Row, Shard, write_shard
+import numpy as np
 
-SHARD_ROWS = 16_384
-SHARD_SECONDS = 20.0
-SMALL_SHARDS = 8
-"""Shards under half full are merged once there are this many."""
-DEAD_SHARE = 0.25
-"""A shard with more dead rows than this is rewritten."""
+from gpu_hcp.core.errors import StorageError
+from gpu_hcp.index import compaction
+from gpu_hcp.index.columns import PLACE, Rows
+from gpu_hcp.index.folder import sweep
+from gpu_hcp.index.locks import has_readers
+from gpu_hcp.index.manifest import (
+    COPY_NAME,
+    FORMAT_VERSION,
+    DamagedManifestError,
+    Kind,
+    Manifest,
+    SegmentEntry,
+    read_manifest,
+    write_manifest,
+)
+from gpu_hcp.index.segment import write_segment
+from gpu_hcp.index.snapshot import Snapshot
 
-Address = tuple[str, int]
-"""A shard's file name, and a row's number in it."""
+COMMIT_SECONDS = 20.0
+OWN_SEGMENTS = 64
+"""A run merges its own small segments whenever it has this many."""
+NO_ROWS = np.empty(0, np.int64)
+
+
+class Change(NamedTuple):
+    """Rows are named by their numbers in the writer's first snapshot."""
+
+    new: Sequence[Rows | SegmentEntry] = ()
+    """Rows, or segments that are written already."""
+    removed: np.ndarray = NO_ROWS
+    restated: np.ndarray = NO_ROWS
+    """Rows that are among the new ones too, at the same path. They go without being recorded as removed."""
+
+
+def ready_to_write(snapshot: Snapshot) -> None:
+    """Makes both manifests those of ``snapshot``, and deletes what they do not name."""
+    folder, manifest, copy = snapshot.folder, snapshot.manifest, None
+    with suppress(DamagedManifestError):
+        copy = read_manifest(folder, COPY_NAME)
+    if manifest.format_version == FORMAT_VERSION and (snapshot.fault or copy != manifest):
+        write_manifest(folder, manifest)
+    sweep(folder, keep=manifest.file_names)
+
+
+def publish(folder: Path, old: Manifest, new: Manifest) -> Manifest:
+    """Commits ``new`` as the generation after ``old``."""
+    new = replace(new, generation=old.generation + 1, format_version=FORMAT_VERSION)
+    write_manifest(folder, new)
+    return new
+
+
+def discard(folder: Path, old: Manifest, new: Manifest) -> None:
+    """Deletes the files that a commit has replaced. If anybody is reading, they stay until the next writer starts."""
+    if (replaced := old.file_names - new.file_names) and not has_readers(folder):
+        for name in replaced:
+            with suppress(OSError):
+                (folder / name).unlink()
+
+
+def removals_of(snapshot: Snapshot, numbers: np.ndarray, generation: int) -> Iterator[Rows | None]:
+    """The record that those rows' photos went in ``generation``; None for some whose paths are lost."""
+    names = *PLACE, "generation"
+    for segment, rows, _ in snapshot.by_segment(numbers):
+        if segment.entry.kind is Kind.FAILURES:
+            continue
+        if segment.entry.kind is Kind.REMOVALS or len(segment.sound(names, rows)) < len(rows):
+            yield None
+        else:
+            yield segment.read(names, rows).copy() | Rows({"removed": np.full(len(rows), generation, np.uint32)})
 
 
 class Writer:
-    """A new row and the retirement of the rows that it replaces are always in the same commit."""
+    """A new row and the removal of those that it replaces are always in the same commit."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder = folder
-        self._manifest = manifest
-        self._changes: list[tuple[Row | ShardEntry | None, list[Address]]] = []
-        self._last_commit = time.monotonic()
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._first, self._folder, self.manifest = snapshot, snapshot.folder, snapshot.manifest
+        self._inherited = {entry.name for entry in snapshot.manifest.segments}
+        self._changes: list[Change] = []
+        self._waiting_rows, self._last_commit = 0, time.monotonic()
 
-    def change(self, new: Row | ShardEntry | None, old: list[Address]) -> None:
-        """``new`` is a row, or a shard that is written already, which is committed at once."""
-        self._changes.append((new, old))
-        due = len(self._changes) >= SHARD_ROWS or time.monotonic() - self._last_commit >= SHARD_SECONDS
-        if due or isinstance(new, ShardEntry):
+    def change(self, change: Change) -> None:
+        if change.new or len(change.removed):
+            self._changes.append(change)
+        self._waiting_rows += sum(
+            compaction.SEGMENT_ROWS if isinstance(e, SegmentEntry) else len(e) for e in change.new
+        )
+        if self._waiting_rows >= compaction.SEGMENT_ROWS or time.monotonic() - self._last_commit >= COMMIT_SECONDS:
             self.commit()
+            own = [entry for entry in self.manifest.segments if entry.name not in self._inherited]
+            if sum(map(compaction.is_small, own)) >= OWN_SEGMENTS:
+                self._compact(own)
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """Whatever stops the block, finished work is kept, and the first cause is the one reported."""
+        try:
+            yield
+            self.commit()
+        except BaseException:
+            with suppress(StorageError):
+                self.commit()
+            raise
 
     def commit(self) -> None:
         """Safe to call again after an interruption at any point.
 
         The writer's own state moves last. Until then, a second call builds on the same old manifest,
-        so its shard takes the place of the first call's instead of joining it.
+        so its segments take the place of the first call's instead of joining them.
         """
         if not self._changes:
             return
-        dead = defaultdict(list)
-        for _, addresses in self._changes:
-            for name, row in addresses:
-                dead[name].append(row)
-        shards = [
-            entry.without(dead[entry.file.name]) if entry.file.name in dead else entry
-            for entry in self._manifest.shards
-        ]
-        shards = [entry for entry in shards if len(entry.dead) < entry.rows]
-        shards += [new for new, _ in self._changes if isinstance(new, ShardEntry)]
-        if rows := [new for new, _ in self._changes if isinstance(new, Row)]:
-            shards.append(write_shard(self._folder, rows))
-        manifest = replace(self._manifest, generation=self._manifest.generation + 1, shards=tuple(shards))
-        write_manifest(self._folder, manifest)
-        self._manifest, self._changes = manifest, []
-        self._last_commit = time.monotonic()
+        old, generation = self.manifest, self.manifest.generation + 1
+        removed = np.unique(np.concatenate([change.removed for change in self._changes]))
+        gone = np.concatenate([removed, *(change.restated for change in self._changes)])
+        dead = {segment.entry.name: rows for segment, rows, _ in self._first.by_segment(gone)}
+        kept = (entry.without(dead[entry.name]) if entry.name in dead else entry for entry in old.segments)
+        records = list(removals_of(self._first, removed, generation))
+        new = [each for change in self._changes for each in change.new]
+        added = write_rows(self._folder, [each for each in (*new, *records) if isinstance(each, Rows)], old)
+        added += [each for each in new if isinstance(each, SegmentEntry)]
+        segments = *(entry for entry in kept if entry.live), *(replace(each, generation=generation) for each in added)
+        oldest = generation if None in records else old.oldest_generation
+        manifest = publish(self._folder, old, replace(old, segments=segments, oldest_generation=oldest))
+        self.manifest, self._changes, self._waiting_rows, self._last_commit = manifest, [], 0, time.monotonic()
+        discard(self._folder, old, manifest)
 
     def compact(self) -> None:
-        """Merges small shards and drops dead rows, a commit for each new shard. Addresses are void after it."""
+        """Rows' numbers are void after it."""
         self.commit()
-        for embedded in (False, True):
-            alike = [entry for entry in self._manifest.shards if (entry.embeddings is not None) == embedded]
-            crowded = sum(2 * entry.rows < SHARD_ROWS for entry in alike) >= SMALL_SHARDS
-            chosen = (e for e in alike if (crowded and 2 * e.rows < SHARD_ROWS) or len(e.dead) > DEAD_SHARE * e.rows)
-            for group in _fitting_together(chosen):
-                if len(group) > 1 or group[0].dead:
-                    rows = [row for entry in group for row in Shard(self._folder, entry).live_rows()]
-                    old = [(entry.file.name, row) for entry in group for row in range(entry.rows)]
-                    self.change(write_shard(self._folder, rows), old)
+        self._compact(self.manifest.segments)
+        if (trimmed := compaction.with_bounded_history(self.manifest)) != self.manifest:
+            self._advance(trimmed)
+
+    def _compact(self, entries: Sequence[SegmentEntry]) -> None:
+        damaged = {segment.entry.name for segment in self._first.segments if segment.is_damaged}
+        snapshot = Snapshot(self._folder, replace(self.manifest, segments=tuple(entries)))
+        for group in compaction.groups_to_merge(snapshot.segments, damaged):
+            if merged := compaction.merged(self.manifest, group):
+                self._advance(merged)
+
+    def _advance(self, manifest: Manifest) -> None:
+        old, self.manifest = self.manifest, publish(self._folder, self.manifest, manifest)
+        discard(self._folder, old, self.manifest)
 
 
-def _fitting_together(entries: Iterable[ShardEntry]) -> list[list[ShardEntry]]:
-    groups: list[list[ShardEntry]] = []
-    room = 0
-    for entry in entries:
-        live = entry.rows - len(entry.dead)
-        if live > room:
-            groups.append([])
-            room = SHARD_ROWS
-        groups[-1].append(entry)
-        room -= live
-    return groups
+def write_rows(folder: Path, parts: Sequence[Rows], manifest: Manifest) -> list[SegmentEntry]:
+    """Parts with the same columns share segments."""
+    alike: dict[object, list[Rows]] = {}
+    for rows in parts:
+        alike.setdefault(rows.schema, []).append(rows)
+    groups = (group for each in alike.values() for group in compaction.fitting_together(each, len))
+    return [write_segment(folder, Rows.joined(group), manifest) for group in groups]

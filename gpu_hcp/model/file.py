@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.io import storage
@@ -20,10 +21,7 @@ def to_bytes(tree: Tree) -> bytes:
 
 def from_bytes(content: bytes, name: str) -> Tree:
     _check_magic(content, name)
-    try:
-        version = int(json.loads(content[len(MAGIC) : HEADER_BYTES].rstrip(b"\0"))["format_version"])
-    except (ValueError, KeyError, TypeError):
-        version = FORMAT_VERSION
+    version = _version(content)
     if version > FORMAT_VERSION:
         raise StorageError(
             f"{name} is a model of format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade gpu-hcp"
@@ -44,6 +42,19 @@ def read(path: StrPath) -> bytes:
         raise StorageError(
             f"cannot read the model {path}: {error.strerror}. Give a file made by gpu-hcp train"
         ) from error
+
+
+def version_of(path: StrPath) -> int | None:
+    with suppress(OSError), open(path, "rb") as stream:
+        return _version(stream.read(HEADER_BYTES))
+    return None
+
+
+def _version(content: bytes) -> int:
+    try:
+        return int(json.loads(content[len(MAGIC) : HEADER_BYTES].rstrip(b"\0"))["format_version"])
+    except (ValueError, KeyError, TypeError):
+        return FORMAT_VERSION
 
 
 def _check_magic(content: bytes, name: str) -> None:

@@ -18,8 +18,7 @@ from gpu_hcp.core.transport import Ground
 from gpu_hcp.io.files import StrPath, replacing
 from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Source
 from gpu_hcp.io.labels import Skipped
-from gpu_hcp.methods.embedding.cells import REGIONS
-from gpu_hcp.methods.feature_names import READY_MADE
+from gpu_hcp.methods.feature_names import READY_MADE, REGIONS
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag
 from gpu_hcp.model.choice import TagChoice
@@ -230,7 +229,7 @@ class Model:
         reading: Reading = QUIETLY,
         *,
         refine: str | None = None,
-        hashes: bool = False,
+        described: bool = False,
         regions: int = 0,
     ) -> Generator[ScoredBatch, None, None]:
         """Closing the generator stops the workers. ``refine`` overrides the model's refinement.
@@ -238,7 +237,7 @@ class Model:
         With ``regions``, a model that ``has_cells`` also gives their codes.
         """
         self._check_sees_photos()
-        batches = self.pipeline.run(sources, self._refinement(refine), reading, hashes, regions)
+        batches = self.pipeline.run(sources, self._refinement(refine), reading, described, regions)
         total = None
         if reading.progress and isinstance(sources, Finder | list):
             total = sources.count() if isinstance(sources, Finder) else len(sources)

@@ -38,7 +38,7 @@ GPU_BYTES_PER_PHOTO = 64 << 20
 
 
 def photo_batches(
-    sources: Iterable[Source], side: int, device: str, reading: Reading, hashes: bool, resample: int = BILINEAR
+    sources: Iterable[Source], side: int, device: str, reading: Reading, described: bool, resample: int = BILINEAR
 ) -> Generator[Batch, None, None]:
     """``read_batches`` with the batch size and the workers defaulting to what suits ``device``."""
     size, workers = reading.batch_size, reading.workers
@@ -49,7 +49,7 @@ def photo_batches(
         size = int(np.clip(fitting // 16 * 16, *GPU_BATCHES))
     size = max(CPU_BATCH, CPU_PHOTOS_A_THREAD * thread_count()) if size is None else size
     workers = thread_count() if workers is None else workers
-    return read_batches(sources, side, size, workers, hashes, None if device == "cpu" else device, resample)
+    return read_batches(sources, side, size, workers, described, None if device == "cpu" else device, resample)
 
 
 def filter_of(extractor: Extractor) -> int:
@@ -83,11 +83,11 @@ class Pipeline:
         return getattr(self._scorer, "names", self._scorer)
 
     def run(
-        self, sources: Iterable[Source], refine: str, reading: Reading, hashes: bool, regions: int = 0
+        self, sources: Iterable[Source], refine: str, reading: Reading, described: bool, regions: int = 0
     ) -> Generator[ScoredBatch, None, None]:
         """A GPU gets the next batch before the host waits for the last one's results."""
         side, resample = self.extractor.side, filter_of(self.extractor)
-        batches = photo_batches(sources, side, self.device, reading, hashes, resample)
+        batches = photo_batches(sources, side, self.device, reading, described, resample)
         waiting: list[Callable[[], ScoredBatch]] = []
         with closing(batches):
             while True:

@@ -1,80 +1,115 @@
-"""The live rows of one generation in memory, in the order of their names, which is how ties are broken."""
+"""The photos of one commit as a search sees them: numbered as the snapshot's are, and read a column at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
 
+from gpu_hcp.core.arrays import one_blas_thread
 from gpu_hcp.core.transport import Signatures
 from gpu_hcp.core.transport.signatures import signatures_of_best
-from gpu_hcp.index.shard import KEPT_SCORES, Place, Shard, read_embeddings
+from gpu_hcp.index.column_file import as_slice
+from gpu_hcp.index.columns import EMBEDDINGS, PLACE, Rows
+from gpu_hcp.index.facts import FACT_COLUMNS, Facts, facts_in
+from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS, scores_for
 from gpu_hcp.search.distances import cosine_distances
+from gpu_hcp_kernels.threads import run_sliced
+
+_ROWS_AT_ONCE = 4096
 
 
 class Catalogue:
-    """Embeddings are not kept: each search by them streams their files."""
+    """Only the signatures are kept in memory. Rows that are dead, or found damaged, are not ``usable``."""
 
-    def __init__(self, shards: Iterable[Shard], concepts: int) -> None:
-        self._shards = [shard for shard in shards if len(shard.live_images)]
+    def __init__(self, snapshot: Snapshot, concepts: int) -> None:
+        self._snapshot = snapshot.of_photos()
         self.width = min(KEPT_SCORES, concepts)
         """How many of its best scores every row has."""
-        names = [name for shard in self._shards for name in shard.images(shard.live_images)]
-        self._order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
-        self._starts = np.cumsum([0, *(len(shard.live_images) for shard in self._shards)])
-        # For each shard, its live rows' positions in the catalogue.
-        self._positions = np.split(np.argsort(self._order), self._starts[1:])[:-1]
-        self._embeddings_checked = False
+        self._alive = np.concatenate([np.empty(0, bool), *(each.entry.alive() for each in self._snapshot.segments)])
 
     def __len__(self) -> int:
-        return len(self._order)
+        return self._snapshot.size
+
+    @property
+    def usable(self) -> np.ndarray:
+        """bool [rows]."""
+        self._alive[self._snapshot.lost()] = False
+        return self._alive
+
+    def comparable(self, metric: str, allowed: np.ndarray | None) -> np.ndarray | None:
+        """Of the rows allowed, the usable ones that have what the metric compares; None if that is all."""
+        empty = self.signatures.unusable if metric != "cosine" else np.empty(0, int)
+        chosen = self.usable.copy() if allowed is None else allowed & self.usable
+        chosen[empty] = False
+        for segment, start in self._snapshot.of_kind(Kind.PHOTOS) if metric in ("cosine", "fused") else ():
+            chosen[start : start + segment.entry.rows] &= EMBEDDINGS in segment.entry.files
+        return None if chosen.all() else chosen
 
     @cached_property
     def signatures(self) -> Signatures:
-        ids, mass = (
-            np.zeros((len(self), KEPT_SCORES), np.int32),
-            np.zeros((len(self), KEPT_SCORES), np.float32),
-        )
-        for shard, positions in zip(self._shards, self._positions, strict=True):
-            part = signatures_of_best(*shard.best(shard.live_images, self.width))
-            ids[positions], mass[positions] = part.ids, part.mass
-        return Signatures(ids, mass)
+        ids, mass = (np.zeros((len(self), KEPT_SCORES), kind) for kind in (np.int32, np.float32))
 
-    @cached_property
-    def embedded(self) -> np.ndarray:
-        """bool [rows]."""
-        return self._joined(np.full(len(s.live_images), s.entry.embeddings is not None) for s in self._shards)
+        def fill(at: np.ndarray | slice, rows: Rows) -> None:
+            part = signatures_of_best(rows.concept, rows.score)
+            ids[at], mass[at] = part.ids, part.mass
+
+        self._read_all(BEST_COLUMNS, fill)
+        return Signatures(ids, mass)
 
     @cached_property
     def floors(self) -> np.ndarray:
         """float32 [rows]: no score that is left out of a row is higher."""
-        return self._joined(shard.best(shard.live_images, self.width)[1][:, -1] for shard in self._shards)
+        floors = np.zeros(len(self), np.float32)
+        self._read_all(["score"], lambda at, rows: floors.__setitem__(at, rows.score[:, -1]))
+        return floors
 
     def scores_for(self, concept: int) -> np.ndarray:
         """float32 [rows]; -1 where the score is not stored."""
-        return self._joined(shard.scores_for(concept)[shard.live_images] for shard in self._shards)
+        scores = np.full(len(self), -1, np.float32)
+        self._read_all(TAG_COLUMNS, lambda at, rows: scores.__setitem__(at, scores_for(rows, concept)), None)
+        return scores
 
     def cosine_distances(self, queries: np.ndarray, device: str) -> np.ndarray:
         """float32 [queries, rows]; 2 for a row with no embedding."""
         distances = np.full((len(queries), len(self)), 2, np.float32)
-        for shard, positions in zip(self._shards, self._positions, strict=True):
-            if shard.entry.embeddings is not None:
-                embeddings = read_embeddings(shard.folder, shard.entry, checked=not self._embeddings_checked)
-                distances[:, positions] = cosine_distances(queries, embeddings, device)[:, shard.live_images]
-        self._embeddings_checked = True
+
+        def fill(at: np.ndarray | slice, rows: Rows) -> None:
+            distances[:, at] = cosine_distances(queries, rows.embedding, device)
+
+        with one_blas_thread():
+            self._read_all(["embedding"], fill)
         return distances
 
-    def describe(self, positions: np.ndarray) -> tuple[list[Place], np.ndarray, np.ndarray]:
-        """The rows' places, and their best concepts and scores [rows, width]."""
-        numbers = self._order[positions]
-        owners = np.searchsorted(self._starts, numbers, side="right") - 1
-        places: dict[int, Place] = {}
-        concepts, scores = (np.empty((len(numbers), self.width), kind) for kind in (np.intp, np.float32))
-        for owner in np.unique(owners):
-            own, shard = np.flatnonzero(owners == owner), self._shards[owner]
-            rows = shard.live_images[numbers[own] - self._starts[owner]]
-            places.update(zip(own.tolist(), shard.places(rows), strict=True))
-            concepts[own], scores[own] = shard.best(rows, self.width)
-        return [places[at] for at in range(len(numbers))], concepts, scores
+    def name_ranks(self, numbers: np.ndarray) -> np.ndarray:
+        """Puts rows in the order of their absolute paths."""
+        names = np.empty(len(numbers), object)
+        for segment, rows, places in self._snapshot.by_segment(numbers):
+            names[places] = segment.read(PLACE, rows).images()
+        return np.argsort(sorted(range(len(names)), key=names.tolist().__getitem__))
 
-    def _joined(self, parts: Iterable[np.ndarray]) -> np.ndarray:
-        return np.concatenate(list(parts))[self._order]
+    def describe(self, numbers: np.ndarray) -> tuple[list[Facts], np.ndarray, np.ndarray]:
+        """The rows' facts, and their best concepts and scores [rows, width]."""
+        facts: dict[int, Facts] = {}
+        concepts, scores = (np.empty((len(numbers), self.width), kind) for kind in (np.intp, np.float32))
+        for segment, own, places in self._snapshot.by_segment(numbers):
+            rows = segment.read([*FACT_COLUMNS, *BEST_COLUMNS], own)
+            facts.update(zip(places.tolist(), facts_in(rows), strict=True))
+            concepts[places], scores[places] = rows.concept, rows.score
+        return [facts[place] for place in range(len(numbers))], concepts, scores
+
+    def _read_all(
+        self, names: Iterable[str], use: Callable[[np.ndarray | slice, Rows], None], step: int | None = _ROWS_AT_ONCE
+    ) -> None:
+        """Calls ``use`` on all cores with every sound row. Dead ones come too, as skipping them takes a copy."""
+        segments = [pair for pair in self._snapshot.of_kind(Kind.PHOTOS) if pair[0].has(names)]
+
+        def read(first: int, end: int) -> None:
+            for segment, start in segments[first:end]:
+                every = np.arange(segment.entry.rows)
+                for part in np.split(every, every[step::step]) if step else [every]:
+                    if len(rows := segment.sound(names, part)):
+                        use(as_slice(start + rows), segment.read(names, rows))
+
+        run_sliced(read, len(segments))

@@ -1,20 +1,32 @@
 """The distances that search offers, between queries and rows of any kind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gpu_hcp.core.arrays import beside, on_host, unit
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.ties import TieRanks, least
 from gpu_hcp.core.transport import Ground, Signatures, nearest, signatures_of
 
 METRICS = ("emd", "sinkhorn", "cosine", "fused")
 COSINE_WEIGHT = 0.25
 """The fused distance is the EMD plus this times the cosine distance. Chosen on both sets' held-out training photos."""
 _CELLS_AT_ONCE = 1 << 25
-_CPU_EMBEDDINGS_AT_ONCE = 512  # as float32 they stay in the cache
+_CACHED_ROWS = 128  # as float32 they stay in a core's own cache
+
+
+class Scope(NamedTuple):
+    """How many rows are wanted, among which, and where they are looked for."""
+
+    top: int
+    device: str = "cpu"
+    allowed: np.ndarray | None = None
+    tie_ranks: TieRanks | None = None
 
 
 class Rows(Protocol):
@@ -56,46 +68,50 @@ def check_embeddings(metric: str, space: str | None) -> None:
 
 def cosine_distances(queries: np.ndarray, rows: np.ndarray, device: str) -> np.ndarray:
     """One less the cosine. Stored embeddings are rounded, so they are scaled to length 1 again."""
-    import torch
+    first = unit(queries.astype(np.float32))
+    if device == "cpu":
+        cosines, room = np.empty((len(first), len(rows)), np.float32), np.empty((_CACHED_ROWS, rows.shape[1]), np.int32)
+        for start in range(0, len(rows), _CACHED_ROWS):
+            block = _widened(rows[start : start + _CACHED_ROWS], room)
+            cosines[:, start : start + _CACHED_ROWS] = first @ block.T / np.sqrt(np.vecdot(block, block))
+    else:
+        import torch
 
-    first, second = (torch.from_numpy(part).to(resolve_device(device)) for part in (queries, rows))
-    first = torch.nn.functional.normalize(first.float())
-    blocks = (block.float() for block in second.split(_CPU_EMBEDDINGS_AT_ONCE if second.is_cpu else len(second)))
-    cosines = torch.cat([first @ block.T / block.norm(dim=1) for block in blocks], 1)
-    return (1 - cosines).clamp_(min=0).cpu().numpy()
+        second = torch.tensor(rows, device=device).float()
+        cosines = on_host(beside(first, second) @ second.T / second.norm(dim=1))
+    return np.maximum(1 - cosines, 0, out=cosines)
+
+
+def _widened(values: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """As float32. Moving a finite float16's bits is exact, and many times faster than NumPy's own cast."""
+    if values.dtype != np.float16:
+        return values.astype(np.float32, copy=False)
+    bits = room[: len(values)]
+    bits[...] = values.view(np.int16)
+    bits <<= 13
+    bits &= ~0x70000000
+    return np.multiply(bits.view(np.float32), np.float32(2.0**112), out=bits.view(np.float32))
 
 
 def nearest_by(
-    metric: str,
-    queries: Points,
-    rows: Rows,
-    ground: Ground,
-    top: int,
-    allowed: np.ndarray | None,
-    device: str,
+    metric: str, queries: Points, rows: Rows, ground: Callable[[], Ground], scope: Scope
 ) -> tuple[np.ndarray, np.ndarray]:
     """As ``transport.nearest``, for every metric. All are exact."""
+    top, device, allowed, tie_ranks = scope
+    by_transport = partial(nearest, top=top, device=device, allowed=allowed, tie_ranks=tie_ranks)
     if metric in ("emd", "sinkhorn"):
-        return nearest(queries.signatures, rows.signatures, ground, top, metric=metric, device=device, allowed=allowed)
+        return by_transport(queries.signatures, rows.signatures, ground(), metric=metric)
     assert queries.embeddings is not None
     step, parts = max(1, _CELLS_AT_ONCE // len(rows)), []
     for start in range(0, len(queries), step):
-        distances = rows.cosine_distances(queries.embeddings[start : start + step], device)
+        distances = rows.cosine_distances(queries.embeddings[start : start + step], resolve_device(device))
         if metric == "cosine":
-            parts.append(_smallest(distances, top, allowed))
+            chosen = np.arange(len(rows)) if allowed is None else np.flatnonzero(allowed)
+            found = np.array([least(each[chosen], chosen, top, tie_ranks) for each in distances])
+            parts.append((found, np.take_along_axis(distances, found, 1).astype(np.float64)))
         else:
             distances *= COSINE_WEIGHT
             some = queries.signatures[start : start + step]
-            parts.append(nearest(some, rows.signatures, ground, top, device=device, allowed=allowed, extra=distances))
+            parts.append(by_transport(some, rows.signatures, ground(), extra=distances))
     found, distances = map(np.concatenate, zip(*parts, strict=True))
     return found, distances
-
-
-def _smallest(distances: np.ndarray, top: int, allowed: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Ties go to the lower row."""
-    rows = np.arange(distances.shape[1]) if allowed is None else np.flatnonzero(allowed)
-    found = np.empty((len(distances), min(top, len(rows))), np.int64)
-    for best, values in zip(found, distances[:, rows] if len(rows) else [], strict=False):
-        close = np.flatnonzero(values <= np.partition(values, len(best) - 1)[len(best) - 1])
-        best[:] = rows[close[np.argsort(values[close], kind="stable")[: len(best)]]]
-    return found, np.take_along_axis(distances, found, 1).astype(np.float64)

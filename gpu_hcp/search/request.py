@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.index.shard import Failure
-from gpu_hcp.io.images import QUIETLY, Reading, Source
+from gpu_hcp.core.ties import least
+from gpu_hcp.io.images import QUIETLY, Failure, Reading, Source
 from gpu_hcp.model.model import Model, check_choice, check_top
 from gpu_hcp.model.scores import concept_columns
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.distances import METRICS, Points, check_embeddings, nearest_by
+from gpu_hcp.search.distances import METRICS, Points, Scope, check_embeddings, nearest_by
 
 EXPLAINING_CONCEPTS = 3
 
@@ -32,6 +32,11 @@ class Hit:
     """The weakest score among the concepts that were asked for, if any were."""
     concepts: list[str]
     """What explains the match: those that it shares most with the query photo, or else its own best."""
+    width: int | None = None
+    height: int | None = None
+    taken: str | None = None
+    latitude: float | None = None
+    longitude: float | None = None
 
 
 class Queries(NamedTuple):
@@ -76,20 +81,20 @@ class Request:
         wanted, unwanted = (concept_columns(c, model.concepts) for c in (self.with_concepts, self.without_concepts))
         check_embeddings("cosine" if self.texts else self.metric or "emd", model.embedding_space)
         groups = list(self._queries(model))
-        if not len(catalogue):
+        if not catalogue.usable.any():
             return []
         top, names = self.top or len(catalogue), np.array(model.concepts, object)
         allowed, weakest = self._filter(catalogue, model, wanted, unwanted)
         if self.photos is None and not groups:
             assert allowed is not None
-            rows = np.flatnonzero(allowed)
-            rows = rows if weakest is None else rows[np.argsort(-weakest[rows], kind="stable")]
-            return _hits(None, rows[:top], None, catalogue, names, weakest, None)
+            rows = np.flatnonzero(allowed & catalogue.usable)
+            rows = least(np.zeros(len(rows)) if weakest is None else -weakest[rows], rows, top, catalogue.name_ranks)
+            return _hits(None, rows, None, catalogue, names, weakest, None)
         hits = []
         for queries in groups:
-            usable = _usable(catalogue, queries.metric, allowed)
-            ground = model.ground
-            found = nearest_by(queries.metric, queries.points, catalogue, ground, top, usable, model.device_name)
+            usable = catalogue.comparable(queries.metric, allowed)
+            scope = Scope(top, model.device_name, usable, catalogue.name_ranks)
+            found = nearest_by(queries.metric, queries.points, catalogue, lambda: model.ground, scope)
             for name, scores, rows, distances in zip(queries.names, queries.points.scores, *found, strict=True):
                 hits += _hits(name, rows, distances, catalogue, names, weakest, scores if len(scores) else None)
         return hits
@@ -124,7 +129,7 @@ class Request:
         for concept, is_wanted in [*((c, True) for c in wanted), *((c, False) for c in unwanted)]:
             scores, threshold = catalogue.scores_for(concept), model.thresholds[concept]
             limit = threshold if self.min_score is None else np.float32(self.min_score)
-            if limit < threshold and (catalogue.floors[scores < 0] >= limit).any():
+            if limit < threshold and (catalogue.floors[(scores < 0) & catalogue.usable] >= limit).any():
                 raise UsageError(
                     f"the index keeps a photo's {catalogue.width} best scores and those above their thresholds, "
                     f"so it cannot tell which photos reach {limit:g} for {model.concepts[concept]!r}. "
@@ -137,16 +142,6 @@ class Request:
 
 def unusable_query(failure: Failure) -> InputError:
     return InputError(f"cannot search with {failure.image}: {failure.reason}. Give another photo")
-
-
-def _usable(catalogue: Catalogue, metric: str, allowed: np.ndarray | None) -> np.ndarray | None:
-    """Leaves out the rows that lack what the metric compares. A row of zeros is like no other."""
-    if metric in ("cosine", "fused"):
-        allowed = catalogue.embedded if allowed is None else allowed & catalogue.embedded
-    if metric != "cosine" and len(catalogue.signatures.unusable):
-        allowed = np.ones(len(catalogue), bool) if allowed is None else allowed.copy()
-        allowed[catalogue.signatures.unusable] = False
-    return allowed
 
 
 def _hits(
@@ -168,8 +163,6 @@ def _hits(
         nothing if weakest is None else weakest[rows].tolist(),
     )
     return [
-        Hit(query, rank, image, distance, root, path, content_hash, score, best)
-        for rank, ((image, root, path, content_hash), distance, score, best) in enumerate(
-            zip(places, *columns, explaining, strict=True), start=1
-        )
+        Hit(query, rank, distance=distance, score=score, concepts=best, **facts._asdict())
+        for rank, (facts, distance, score, best) in enumerate(zip(places, *columns, explaining, strict=True), start=1)
     ]

@@ -37,7 +37,7 @@ def finish(driver):
 
 def wait_for_a_commit(driver, name):
     manifest = FOLDER / name / "manifest.json"
-    while not (manifest.exists() and json.loads(manifest.read_text())["shards"]):
+    while not (manifest.exists() and json.loads(manifest.read_text())["segments"]):
         assert driver.poll() is None, finish(driver)
         time.sleep(0.01)
 

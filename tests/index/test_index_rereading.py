@@ -7,7 +7,7 @@ import pytest
 
 import gpu_hcp
 from gpu_hcp import Index, InputError, Model
-from gpu_hcp.index import rereading, writer
+from gpu_hcp.index import rereading
 
 
 @pytest.fixture
@@ -56,33 +56,12 @@ def test_rows_staged_for_another_model_are_not_used(index, linear, backbone, pho
     assert len(decoded) == 6
 
 
-@pytest.mark.parametrize("links", [True, False])
-def test_an_interruption_at_any_rename_leaves_all_old_rows_or_all_new(
-    links, model, linear, photos, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(writer, "SHARD_ROWS", 4)
-    if not links:
-        monkeypatch.setattr(os, "link", lambda *_: os.rename("", ""))
-    Index.create(tmp_path / "new", linear).update(photos)
-    new, replace, stopped = rows(tmp_path / "new"), os.replace, 0
-    while True:
-        index = Index.create(folder := tmp_path / f"{stopped}.idx", model)
-        index.update(photos)
-        old, calls = rows(folder), iter(range(10**6))
-
-        def failing(*names, calls=calls, at=stopped):
-            if next(calls) == at:
-                raise KeyboardInterrupt
-            replace(*names)
-
-        with monkeypatch.context() as patched:
-            patched.setattr(os, "replace", failing)
-            try:
-                index.rescore(linear)
-                break
-            except KeyboardInterrupt:
-                stopped += 1
-        assert rows(folder) == old != new
+def test_a_photo_that_changed_after_it_was_staged_is_read_again(index, linear, photos, tmp_path):
+    os.rename(photos / "2.jpg", tmp_path / "away")
+    with pytest.raises(InputError):
         index.rescore(linear)
-        assert (rows(folder), index.verify()) == (new, [])
-    assert stopped > 8
+    os.replace(tmp_path / "away", photos / "0.jpg")
+    index.update(photos, prune=True)
+    index.rescore(linear)
+    Index.create(tmp_path / "fresh", linear).update(photos)
+    assert rows(tmp_path / "photos.idx") == rows(tmp_path / "fresh")

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from gpu_hcp import Index, InputError, StorageError
 from gpu_hcp.index import survey, writer
 from gpu_hcp.index import update as updating
-from gpu_hcp.index.manifest import Manifest, StoredFile, write_manifest
-from gpu_hcp.index.shard import Row, Stamp, contents_of, write_shard
+from gpu_hcp.index.tags import all_tags, scores_for, tags_of
 from gpu_hcp.model.annotation import ScoredBatch
 from reference.index import read_rows
 
@@ -22,10 +21,6 @@ COUNTS = ("indexed", "unchanged", "moved", "failed", "new_failed", "missing", "i
 def counts(update):
     assert update.found == update.indexed + update.unchanged + update.moved + update.failed
     return {name: getattr(update, name) for name in COUNTS if getattr(update, name)}
-
-
-def sparse_contents(hashes, scores, thresholds):
-    return contents_of(ScoredBatch([], scores, np.argsort(-scores, kind="stable")), hashes, thresholds)
 
 
 def by_path(index):
@@ -39,7 +34,7 @@ def test_rows_hold_what_the_model_and_the_files_say(index, model, photos, tmp_pa
     for row, annotation in zip(read_rows(tmp_path / "photos.idx"), expected, strict=True):
         file = photos / os.path.basename(annotation.image)
         assert row["image"] == str(file)
-        assert (row["size"], row["mtime_ns"]) == (file.stat().st_size, file.stat().st_mtime_ns)
+        assert row["stamp"] == [file.stat().st_size, file.stat().st_mtime_ns]
         assert row["content_hash"] == hashlib.sha256(file.read_bytes()).hexdigest()[:32]
         assert [model.concepts[c] for c in row["concepts"][:16]] == [tag.concept for tag in annotation.tags]
         assert row["scores"][:16] == pytest.approx([tag.score for tag in annotation.tags])
@@ -51,19 +46,13 @@ def test_a_row_keeps_the_16_best_and_all_that_reach_their_threshold(seed, concep
     rng = np.random.default_rng(seed)
     scores = rng.integers(0, 9, (4, concepts)).astype(np.float32) / 8
     thresholds = rng.integers(3, 9, concepts) / 8
-    for row, content in zip(scores, sparse_contents([b""] * 4, scores, thresholds), strict=True):
+    rows = tags_of(ScoredBatch([], scores, np.argsort(-scores, kind="stable")), thresholds)
+    owners, stored, values = all_tags(rows)
+    for number, row in enumerate(scores):
         ranked = sorted(range(concepts), key=lambda c: (-row[c], c))
         kept = ranked[:16] + [c for c in ranked[16:] if row[c] >= thresholds[c]]
-        assert (content.concepts.tolist(), content.scores.tolist()) == (kept, row[kept].tolist())
-
-
-def test_a_row_of_260_concepts_takes_137_bytes_and_its_path(tmp_path):
-    scores = np.random.default_rng(0).random((2000, 260), np.float32)
-    contents = sparse_contents([bytes(16)] * 2000, scores, np.full(260, 2.0))
-    entry = write_shard(tmp_path, [Row("/r", b"%04d" % n, Stamp(n, n), c) for n, c in enumerate(contents)])
-    assert (tmp_path / entry.file.name).stat().st_size / 2000 - 4 == pytest.approx(137, abs=5)
-    write_manifest(tmp_path, Manifest(1, StoredFile("model", ""), (entry,)))
-    assert [row["concepts"][0] for row in read_rows(tmp_path)] == scores.argmax(axis=1).tolist()
+        assert (stored[owners == number].tolist(), values[owners == number].tolist()) == (kept, row[kept].tolist())
+        assert [scores_for(rows, c)[number] for c in ranked] == [row[c] if c in kept else -1 for c in ranked]
 
 
 def test_a_rerun_decodes_and_writes_nothing(index, photos, tmp_path, decoded):
@@ -73,9 +62,9 @@ def test_a_rerun_decodes_and_writes_nothing(index, photos, tmp_path, decoded):
     assert (tmp_path / "photos.idx/manifest.json").read_bytes() == before
 
 
-def test_only_new_content_is_decoded(index, photos, scenes, decoded, monkeypatch):
+def test_only_new_content_is_decoded(index, photos, scenes, decoded, monkeypatch, segments_of):
     monkeypatch.setattr(survey, "_BLOCK", 3)
-    monkeypatch.setattr(writer, "SHARD_ROWS", 2)
+    segments_of(2)
     before = by_path(index)
     added, edited = (file.read_bytes() for file in sorted((scenes / "images").iterdir())[6:8])
     (photos / "added.jpg").write_bytes(added)
@@ -112,13 +101,13 @@ def test_a_photo_moved_over_another_leaves_one_row(index, photos, decoded):
     assert (by_path(index)["1.jpg"].tags, len(index), decoded) == (before["0.jpg"].tags, 5, [])
 
 
-def test_a_renamed_root_is_followed_and_its_old_shard_is_swept(index, photos, tmp_path, decoded):
+def test_a_renamed_root_is_followed_and_its_old_segment_is_swept(index, photos, tmp_path, decoded):
     renamed = photos.rename(tmp_path / "renamed")
     assert counts(index.update([renamed])) == {"moved": 6}
     assert counts(index.update([renamed])) == {"unchanged": 6}
     assert not decoded
     assert index.info()["roots"] == [str(renamed)]
-    assert len(list((tmp_path / "photos.idx").glob("shard-*"))) == 1
+    assert len(list((tmp_path / "photos.idx").glob("tags-*"))) == 1
 
 
 def test_other_spellings_of_a_photo_find_its_row(index, photos, tmp_path, monkeypatch):
@@ -189,8 +178,9 @@ def test_create_never_takes_over_existing_files(index, model, photos, tmp_path):
         with pytest.raises(StorageError, match=cause):
             Index.create(path, model)
     assert len(os.listdir(photos)) == 6
-    (tmp_path / "photos.idx/manifest.json").unlink()
-    with pytest.raises(StorageError, match="such as shard-"):
+    for manifest in (tmp_path / "photos.idx").glob("manifest*"):
+        manifest.unlink()
+    with pytest.raises(StorageError, match="is an index already"):
         Index.create(tmp_path / "photos.idx", model)
 
 
@@ -199,12 +189,14 @@ def test_images_in_memory_are_refused(index):
         index.update([np.zeros((8, 8, 3), np.uint8)])
 
 
-def test_a_long_run_spares_the_collector_and_then_leaves_it_as_it_was(model, photos, tmp_path, monkeypatch):
+def test_a_long_run_spares_the_collector_and_then_leaves_it_as_it_was(
+    model, photos, tmp_path, monkeypatch, segments_of
+):
     frozen, commit = [], writer.Writer.commit
     monkeypatch.setattr(updating, "_LONG_RUN", 6)
-    monkeypatch.setattr(writer, "SHARD_ROWS", 4)
+    segments_of(2)
     monkeypatch.setattr(writer.Writer, "commit", lambda self: frozen.append(gc.get_freeze_count()) or commit(self))
     before = gc.get_freeze_count()
     Index.create(tmp_path / "i", model).update(photos)
-    assert frozen[0] > 0
+    assert max(frozen) > 0
     assert (gc.get_freeze_count() > 0) == (before > 0)

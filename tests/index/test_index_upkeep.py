@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from gpu_hcp import Index, InputError, Model
-from gpu_hcp.index import known, writer
-from reference.index import read_rows
+from gpu_hcp.index import compaction, known, writer
+from reference.index import read_manifest, read_rows
 
 
 def images(index):
@@ -72,7 +72,7 @@ def test_relocation_reads_nothing_and_can_be_repeated(index, photos, tmp_path, m
     for _ in range(2):
         assert index.update(moved, relocate=(tmp_path, tmp_path / "mnt")).unchanged == 6
         assert images(index) == [f"{moved}/{n}.jpg" for n in range(6)]
-    for old, new, cause in [("/nowhere", photos, "no root of the index"), (moved, "/nowhere", "no such folder")]:
+    for old, new, cause in [("/nowhere", photos, "no photo of the index"), (moved, "/nowhere", "no such folder")]:
         with pytest.raises(InputError, match=cause):
             index.update(moved, relocate=(old, new))
 
@@ -85,10 +85,10 @@ def test_relocating_onto_indexed_copies_leaves_each_row_once(index, photos, tmp_
 
 
 def test_compaction_keeps_every_row(linear_path, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_SECONDS", 0)
+    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0)
     (photos / "bad.jpg").write_text("no photo")
     index = Index.create(tmp_path / "i", Model.load(linear_path, "cpu"))
-    index.update(photos)
+    index.update(photos, batch_size=1)
     before = read_rows(tmp_path / "i")
     assert index.info()["shards"] == 7
     index.add_signatures(["named"], np.ones((1, 9)))
@@ -102,8 +102,35 @@ def test_compaction_keeps_every_row(linear_path, photos, tmp_path, monkeypatch):
     for number in range(4):
         (photos / f"{number}.jpg").unlink()
     index.update(photos, prune=True)
-    assert b'"dead":[0' not in (tmp_path / "i/manifest.json").read_bytes()
+    assert {entry["dead"] for entry in read_manifest(tmp_path / "i")["segments"]} == {"0"}
     assert len(index) == 5
+
+
+def test_a_long_run_merges_its_own_segments_as_it_goes(model, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0)
+    monkeypatch.setattr(writer, "OWN_SEGMENTS", 3)
+    monkeypatch.setattr(compaction, "SMALL_SEGMENTS", 3)
+    monkeypatch.setattr(writer.Writer, "compact", writer.Writer.commit)
+    Index.create(tmp_path / "i", model).update(photos, batch_size=1)
+    assert [entry["rows"] for entry in read_manifest(tmp_path / "i")["segments"]] == [5, 1]
+    assert [row["image"] for row in read_rows(tmp_path / "i")] == [f"{photos}/{n}.jpg" for n in range(6)]
+    assert len(list((tmp_path / "i").glob("tags-*"))) == 2
+
+
+@pytest.mark.parametrize("target", ["photos/2024/trip", "elsewhere"])
+def test_a_subfolder_is_relocated(target, index, photos, tmp_path, monkeypatch):
+    old, new = photos / "trip", tmp_path / target
+    for folder in (old, photos / "trip 2"):
+        shutil.copy(photos / "0.jpg", os.makedirs(folder / "day") or folder / "day")
+    index.update(photos)
+    new.parent.mkdir(exist_ok=True)
+    old.rename(new)
+    monkeypatch.setattr("gpu_hcp.io.images.Photo.read", None)
+    for dry_run in (True, False, False):
+        update = index.update([photos, new], relocate=(old, new), dry_run=dry_run)
+        assert (update.unchanged, update.found, update.missing) == (8, 8, 0)
+        assert (f"{old}/day/0.jpg" in images(index), f"{new}/day/0.jpg" in images(index)) == (dry_run, not dry_run)
+    assert index.info()["roots"] == sorted({str(photos), str(new if target == "elsewhere" else photos)})
 
 
 def test_tar_members_are_rows_of_their_own(model, photos, tmp_path, decoded):

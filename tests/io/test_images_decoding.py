@@ -264,7 +264,7 @@ def test_batches_keep_the_input_order(tmp_path_factory, greys, batch_size, worke
 def test_the_hash_is_of_the_files_own_bytes(tmp_path):
     path, data = tmp_path / "a.jpg", encoded(scene(), "JPEG")[:-2]
     path.write_bytes(data)
-    (photo,) = next(read_batches(Finder(path), SIDE, 1, 1, hashes=True)).photos
+    (photo,) = next(read_batches(Finder(path), SIDE, 1, 1, described=True)).photos
     assert photo.content_hash == hashlib.sha256(data).digest()[:16]
     assert read_one(path)[0].content_hash == b""
 
@@ -272,7 +272,7 @@ def test_the_hash_is_of_the_files_own_bytes(tmp_path):
 def test_a_file_that_comes_in_parts_is_read_whole(tmp_path, monkeypatch):
     (tmp_path / "a.jpg").write_bytes(data := encoded(scene(), "JPEG"))
     monkeypatch.setattr(os, "read", lambda descriptor, size, read=os.read: read(descriptor, min(size, 100)))
-    (photo,) = next(read_batches(Finder(tmp_path), SIDE, 1, 1, hashes=True)).photos
+    (photo,) = next(read_batches(Finder(tmp_path), SIDE, 1, 1, described=True)).photos
     assert (photo.error, photo.content_hash) == (None, hashlib.sha256(data).digest()[:16])
 
 

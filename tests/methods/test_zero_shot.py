@@ -154,10 +154,11 @@ def test_a_code_keeps_the_cells_of_a_few_things(seed, count, things):
 
 
 def test_a_code_rounds_where_no_word_looks():
-    aim = Aim.at(np.pad(random_units(0, 300, 64), ((0, 0), (0, 320))))
+    looked, others = np.split(np.linalg.qr(random_units(2, 384, 384))[0], [64])
+    aim = Aim.at(random_units(0, 300, 64) @ looked)
     cells = np.repeat(random_units(1, 5, 1, 384), 16, 1)
     errors = Coding(16, 384).decode(Coding(16, 384, 4).encode(cells, aim)).vectors[:, 0] - cells[:, 0]
-    assert errors[:, :64].std() < 0.7 * errors[:, 64:].std()
+    assert (errors @ looked.T).std() < 0.7 * (errors @ others.T).std()
 
 
 def test_a_code_is_the_same_kind_on_any_device(device):

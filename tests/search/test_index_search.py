@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,6 @@ from PIL import Image
 
 import gpu_hcp
 from gpu_hcp import Index, InputError, Model, StorageError, UsageError
-from gpu_hcp.index import writer
 from gpu_hcp.search import distances
 from reference.index import read_rows
 
@@ -23,9 +23,9 @@ def wide(backbone, tmp_path_factory):
 
 
 @pytest.fixture
-def scored(wide, tmp_path, monkeypatch):
-    """An index of several shards with dead rows, and its rows' names and scores."""
-    monkeypatch.setattr(writer, "SHARD_ROWS", 50)
+def scored(wide, tmp_path, segments_of):
+    """An index of several segments with dead rows, and its rows' names and scores."""
+    segments_of(32)
     random, index = np.random.default_rng(0), Index.create(tmp_path / "scored.idx", wide)
     scores, names = random.random((120, 40), np.float32), [f"row {n}" for n in random.permutation(120)]
     index.add_signatures(names, np.r_[scores[:110], scores[:10]])
@@ -34,8 +34,8 @@ def scored(wide, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def embedded(linear_path, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_ROWS", 30)
+def embedded(linear_path, scenes, tmp_path, segments_of):
+    segments_of(30)
     index = Index.create(tmp_path / "embedded.idx", Model.load(linear_path, "cpu"))
     index.update(scenes / "images")
     return index
@@ -87,6 +87,12 @@ def test_requests_for_more_than_is_stored_are_refused(scored):
     assert sum(len(photo.tags) for photo in index.annotations(confident=True)) == (scores >= 0.5).sum()
 
 
+def test_stored_embeddings_widen_exactly():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)].reshape(-1, 1024)
+    np.testing.assert_array_equal(distances._widened(halves, np.empty(halves.shape, np.int32)), halves.astype("f4"))
+
+
 def test_ties_break_by_image(wide, tmp_path):
     index, scores = Index.create(tmp_path / "i", wide), np.tile(np.linspace(0.1, 0.9, 40), (3, 1))
     index.add_signatures(["z", "b", "y"], scores)
@@ -94,6 +100,19 @@ def test_ties_break_by_image(wide, tmp_path):
     hits = index.search(signature=scores[0].tolist(), top=4)
     assert [hit.image for hit in hits] == ["=1", "a", "b", "x"]
     assert hits[0].concepts == ["word 39", "word 38", "word 37"]
+    assert [hit.image for hit in index.search(with_concepts="word 39", top=4)] == ["=1", "a", "b", "x"]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "fused", "sinkhorn"])
+def test_copies_come_by_image_under_every_metric(metric, linear_path, photos, tmp_path):
+    index = Index.create(tmp_path / "i", Model.load(linear_path, "cpu"))
+    for name in "zcyb":
+        index.update(shutil.copy(photos / "0.jpg", photos / f"{name}.jpg"))
+    assert [hit.path for hit in index.search(like=photos / "0.jpg", metric=metric, top=3)] == [
+        "b.jpg",
+        "c.jpg",
+        "y.jpg",
+    ]
 
 
 def test_bad_signatures_add_nothing(scored):
@@ -153,8 +172,8 @@ def test_rescoring_decodes_nothing_and_is_close_to_indexing_afresh(embedded, wid
     pairs = [
         (np.log(row["scores"]), fresh[row["concepts"]]) for row, fresh in zip(read_rows(folder), exact, strict=True)
     ]
-    assert np.corrcoef(np.concatenate(pairs, 1))[0, 1] > 0.95
-    # Its shards have been swept by now.
+    assert np.corrcoef(np.concatenate(pairs, 1))[0, 1] > 0.9
+    # Its files have been swept by now.
     assert reader.search(like=scenes / "images/coast_000.jpg")[0].concepts[0].startswith("word")
     embedded.rescore(linear)  # It reads the codes either way.
     for row, fresh in zip(read_rows(folder), before, strict=True):

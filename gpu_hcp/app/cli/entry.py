@@ -26,6 +26,8 @@ from gpu_hcp.app.cli import (
     train,
 )
 from gpu_hcp.app.cli.output import warn
+from gpu_hcp.app.cli.streams import usable_streams
+from gpu_hcp.core.budget import hold_libraries_to_budget
 from gpu_hcp.core.errors import GpuHcpError
 from gpu_hcp.exports.terminal import printable
 
@@ -39,7 +41,7 @@ examples:
   gpu-hcp COMMAND --help                           a command's options and examples
 
 exit codes:
-  0 done    1 not done    2 wrong usage    3 done, but photos failed or labels were skipped
+  0 done    1 not done    2 wrong usage    3 done, but photos failed, labels were skipped or rows are damaged
   4 the index is locked by another writer    130, 143 interrupted
 """
 
@@ -116,7 +118,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code, except that argparse exits by itself after ``--help`` or a wrong option."""
-    parser, words = build_parser(), sys.argv[1:] if argv is None else argv
+    if argv is None:
+        hold_libraries_to_budget()
+    with usable_streams():
+        return _run(sys.argv[1:] if argv is None else argv)
+
+
+def _run(words: Sequence[str]) -> int:
+    parser = build_parser()
     if not words:
         parser.exit(2, parser.format_help())
     args = parser.parse_args(words)

@@ -9,7 +9,7 @@ from gpu_hcp.app.cli import options, output
 from gpu_hcp.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpu_hcp.collection import IndexedPhoto
+    from gpu_hcp.index.photos import IndexedPhoto
 
 SUMMARY = "write out the tags that an index holds"
 EXAMPLES = """\
@@ -18,7 +18,7 @@ examples:
   gpu-hcp export photos.idx --top 3 | head
   gpu-hcp export photos.idx --xmp --dry-run
 """
-_PLACE = ("root", "path", "content_hash")
+_PLACE = [name for name in output.PLACE_COLUMNS if name != "key"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -49,10 +49,10 @@ def run(args: Namespace) -> int:
     with progress_bar("exporting", len(index), not args.quiet and bool(args.out or args.xmp)) as bar:
         counted = (photo for photo in photos if bar.update() or True)
         if args.xmp:
-            return _write_sidecars(args, counted)
+            return _write_sidecars(args, counted) or output.code_after_reading(index)
         records = (output.tag_record(photo) | {name: getattr(photo, name) for name in _PLACE} for photo in counted)
         output.show_tags(args, output.with_key(records), output.TAG_COLUMNS + output.PLACE_COLUMNS)
-    return 0
+    return output.code_after_reading(index)
 
 
 def _write_sidecars(args: Namespace, photos: Iterable["IndexedPhoto"]) -> int:

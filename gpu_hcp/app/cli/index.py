@@ -1,16 +1,20 @@
 """``gpu-hcp index``"""
 
+import json
 import shlex
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import TemporaryFile
+from typing import IO, TYPE_CHECKING
 
 import gpu_hcp
 from gpu_hcp.app.cli import options, output
-from gpu_hcp.core.errors import StorageError
+from gpu_hcp.core.errors import GpuHcpError, StorageError, UsageError
+from gpu_hcp.exports.records import json_line, write_records
+from gpu_hcp.methods.feature_names import REGIONS
 
 if TYPE_CHECKING:
     from gpu_hcp.collection import Index
@@ -21,7 +25,8 @@ Run it again to resume after an interruption, or to take in new, edited and move
 
 examples:
   gpu-hcp index photos/ --out photos.idx
-  gpu-hcp index photos/ --out photos.idx --prune --quiet
+  gpu-hcp index photos/ --out photos.idx --prune --max-prune 0.1 --quiet
+  gpu-hcp index photos/ --out photos.idx --exclude thumbnails --exclude '*.gif' --dry-run --ignored ignored.csv
   gpu-hcp index /mnt/new --out photos.idx --relocate /mnt/old /mnt/new
   gpu-hcp index shards/ --model scenes.h5 --out big.idx --executor ray
 """
@@ -33,7 +38,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_images(parser)
     add("--out", required=True, type=options.path, metavar="INDEX", help="the index's folder")
     options.add_model(parser)
+    options.add_regions(parser, str(REGIONS))
     add("--prune", action="store_true", help="remove the rows of photos that have gone from IMAGES")
+    add(
+        "--max-prune", type=options.fraction, metavar="SHARE", help="refuse to remove more of a root's rows (default 1)"
+    )
+    add("--exclude", action="append", default=[], metavar="GLOB", help="skip such files and folders; repeatable")
+    add(
+        "--ignored",
+        type=_list_file,
+        metavar="FILE",
+        help="list every ignored file with the reason: .csv, or JSON Lines",
+    )
+    add("--dry-run", action="store_true", help="count what would be done; decode and change nothing")
     add("--retry-failed", action="store_true", help="try photos that failed before again")
     add(
         "--relocate",
@@ -47,28 +64,69 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_computing(parser)
 
 
+def _list_file(text: str) -> str:
+    from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
+
+    if text.lower().endswith((*PHOTO_EXTENSIONS, ".tar")):
+        raise ArgumentTypeError(f"{text!r} is the name of a photo, and the list would replace it")
+    return options.path(text)
+
+
 def run(args: Namespace) -> int:
     options.check_device(args.device if args.executor == "local" else "auto")
+    if args.max_prune is not None and not args.prune:
+        raise UsageError("--max-prune limits --prune. Give both")
+    options.check_out(args.ignored, [args.model, args.vocabulary, args.add, *args.images])
     # Ray prints its notices of dead workers, and standard output is for the counts.
-    with _opened(args) as index, redirect_stdout(sys.stderr):
+    with _listing_ignored(args) as on_ignored, _opened(args) as index, redirect_stdout(sys.stderr):
         update = index.update(
             args.images,
             prune=args.prune,
+            max_prune=1.0 if args.max_prune is None else args.max_prune,
             retry_failed=args.retry_failed,
             relocate=args.relocate,
+            exclude=args.exclude,
+            on_ignored=on_ignored,
+            dry_run=args.dry_run,
             executor=args.executor,
             ray_address=args.ray_address,
             **options.computing(args),
         )
         if not update.found and not len(index):
             raise options.no_photos(args.images)
+    for folder, count in update.removed_by_folder.items():
+        output.warn(f"rows {'to remove' if args.dry_run else 'removed'} from {folder}: {count}")
     for warning in update.warnings:
         output.warn(warning)
-    code = output.report_problems("failed", update.failures)
+    code = output.report_problems("would fail" if args.dry_run else "failed", update.failures)
     if known := update.failed - update.new_failed:
         output.note(args, f"failures known from earlier runs: {known}. gpu-hcp info lists them")
-    output.show_fields(args, update.counts())
+    counts = update.counts()
+    if output.for_people(args):
+        del counts["removed_by_folder"]
+    output.show_fields(args, counts)
     return code
+
+
+@contextmanager
+def _listing_ignored(args: Namespace) -> Iterator[Callable[[str, str], object] | None]:
+    """The list is written also if the run is refused, as when every file is ignored."""
+    if not args.ignored:
+        yield None
+        return
+    with TemporaryFile("w+") as spool:
+        try:
+            yield lambda path, reason: spool.write(json_line({"path": path, "reason": reason}) + "\n")
+        except GpuHcpError:
+            if spool.tell():
+                _write_ignored(args, spool)
+            raise
+        _write_ignored(args, spool)
+
+
+def _write_ignored(args: Namespace, spool: IO[str]) -> None:
+    spool.seek(0)
+    write_records(args.ignored, map(json.loads, spool), ("path", "reason"))
 
 
 @contextmanager
@@ -84,19 +142,34 @@ def _opened(args: Namespace) -> Iterator["Index"]:
         yield index
         return
     check_vacant(folder)
-    options.check_images(args.images)
+    if not args.ignored:  # The list would say why there are none.
+        options.check_images(args.images)
+    if args.dry_run:
+        options.check_model(args)
+        yield gpu_hcp.Index.unwritten(folder)
+        return
     existed = folder.exists()
     # A Ray driver need not have the device that its workers use.
     here = args.device if args.executor == "local" else "auto"
-    index = gpu_hcp.Index.create(folder, options.load_model(args, here))
+    model = options.load_model(args, here)
+    if args.regions and not model.has_cells:
+        output.warn(f"this {model.record.method} model on {model.record.features} features has no regions to keep")
+    index = gpu_hcp.Index.create(folder, model, regions=args.regions)
+    if here != args.device:
+        index = gpu_hcp.Index.open(folder, args.device)
     try:
-        yield index if here == args.device else gpu_hcp.Index.open(folder, args.device)
+        yield index
     except Exception:
         erase_if_empty(folder, keep_folder=existed)
         raise
 
 
 def _refuse_other_model(args: Namespace, index: "Index") -> None:
+    if args.regions not in (None, index.regions):
+        raise StorageError(
+            f"{args.out} keeps {index.regions} regions a photo, not {args.regions}. Leave out --regions, "
+            f"or change it with gpu-hcp rescore --regions {args.regions}"
+        )
     if option := _differing(args, index):
         what = "list of added words" if option == "add" else option
         raise StorageError(
@@ -133,10 +206,10 @@ def _differing(args: Namespace, index: "Index") -> str | None:
 def _advise_once(args: Namespace, index: "Index") -> None:
     """An index of the first SigLIP goes on with it, but its owner should hear that there is better."""
     mark = Path(args.out, _ADVISED)
-    if args.quiet or mark.exists():
+    if args.quiet or args.dry_run or index.model_format != 1 or mark.exists():
         return
     record = index.model.record
-    if (record.format_version, record.method, record.features) == (1, "zero-shot", "siglip"):
+    if (record.method, record.features) == ("zero-shot", "siglip"):
         words = " --vocabulary FILE" * bool(index.model.context.frequency.any())
         command = f"gpu-hcp rescore {shlex.quote(args.out)} --preset balanced{words}"
         output.note(args, f"this index keeps its own, older model. For better tags, run: {command}")

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 import gpu_hcp
 from gpu_hcp.app.cli import options, output
-from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.errors import StorageError, UsageError
 from gpu_hcp.exports.records import Record
 
 SUMMARY = "describe a model, an index, or this installation"
@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "path", nargs="?", type=options.path, metavar="MODEL|INDEX", help="leave out for versions and devices"
     )
-    parser.add_argument("--verify", action="store_true", help="name every damaged file, not just the first")
+    parser.add_argument("--verify", action="store_true", help="read every byte, and name all that is damaged")
     options.add_device(parser)
 
 
@@ -34,8 +34,10 @@ def run(args: Namespace) -> int:
         output.show_fields(args, _installation(args.device))
         return 0
     stored: gpu_hcp.Index | gpu_hcp.Model
+    if not os.path.exists(args.path):
+        raise StorageError(f"{args.path} does not exist. Give a model's file or an index's folder")
     if os.path.isdir(args.path):
-        stored = gpu_hcp.Index.open(args.path, verify=not args.verify)
+        stored = gpu_hcp.Index.open(args.path, verify=False if args.verify else None)
         if args.verify and (problems := stored.verify()):
             for problem in problems:
                 output.warn(f"error: {problem}")

@@ -11,7 +11,7 @@ import gpu_hcp
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.files import check_writable
-from gpu_hcp.methods.feature_names import PRESETS
+from gpu_hcp.methods.feature_names import MAX_REGIONS, PRESETS
 
 if TYPE_CHECKING:
     from gpu_hcp.model.model import Model
@@ -90,6 +90,16 @@ def add_words_and_preset(parser: ArgumentParser) -> None:
         "--add", type=path, metavar="FILE", help="more concepts, found by name; written as a vocabulary"
     )
     parser.add_argument("--preset", choices=PRESETS, help="balanced (default), or fast, which misses more small things")
+
+
+def add_regions(parser: ArgumentParser, default: str) -> None:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) > MAX_REGIONS:
+            raise ArgumentTypeError(f"{text!r} is not a whole number from 0 to {MAX_REGIONS}")
+        return int(text)
+
+    what = f"region embeddings kept for each photo (default {default}); 0 keeps the whole photo's alone"
+    parser.add_argument("--regions", type=parse, metavar="N", help=what)
 
 
 def check_model(args: Namespace) -> None:

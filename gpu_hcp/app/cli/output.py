@@ -9,12 +9,13 @@ from gpu_hcp.exports.records import BOX_COLUMNS, Record, json_line, write_record
 from gpu_hcp.exports.terminal import cell, printable, summary, table
 
 if TYPE_CHECKING:
-    from gpu_hcp.collection import IndexedPhoto
+    from gpu_hcp.collection import Index
+    from gpu_hcp.index.photos import IndexedPhoto
     from gpu_hcp.model.annotation import Annotation
 
 DONE_WITH_PROBLEMS = 3
 TAG_COLUMNS = ("image", "rank", "concept", "score")
-PLACE_COLUMNS = ("root", "path", "content_hash", "key")
+PLACE_COLUMNS = ("root", "path", "content_hash", "key", "width", "height", "taken", "latitude", "longitude")
 
 
 def warn(message: str) -> None:
@@ -38,6 +39,11 @@ def report_problems(verb: str, problems: Iterable[tuple[str, str]]) -> int:
         warn(f"{verb} {item}: {reason}")
         code = DONE_WITH_PROBLEMS
     return code
+
+
+def code_after_reading(index: "Index") -> int:
+    """The index has named its damage itself."""
+    return DONE_WITH_PROBLEMS if index.damage else 0
 
 
 def for_people(args: Namespace) -> bool:
@@ -68,7 +74,8 @@ def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str]
         write_gallery(args.out, records)
         note_written(args)
     else:
-        show_records(args, records, _tag_table, [*columns, *("width", "height", *BOX_COLUMNS) * args.boxes])
+        boxed = list(dict.fromkeys([*columns, *("width", "height", *BOX_COLUMNS) * args.boxes]))
+        show_records(args, records, _tag_table, boxed)
 
 
 def wants(args: Namespace, suffix: str) -> bool:

@@ -21,23 +21,25 @@ examples:
   gpu-hcp rescore photos.idx --add our-words.txt
   gpu-hcp rescore photos.idx --model scenes.h5
   gpu-hcp rescore old.idx --preset balanced
+  gpu-hcp rescore photos.idx --regions 0
 """
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_index(parser)
     options.add_model(parser, default="the index's own")
+    options.add_regions(parser, "as many as now")
     options.add_device(parser)
 
 
 def run(args: Namespace) -> int:
     started = time.monotonic()
-    if not (args.model or args.vocabulary or args.add or args.preset):
-        raise UsageError("give --model, --vocabulary, --add or --preset to rescore with")
+    if not (args.model or args.vocabulary or args.add or args.preset or args.regions is not None):
+        raise UsageError("give --model, --vocabulary, --add, --preset or --regions to rescore with")
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     model = options.load_model(args, args.device) if args.model else _changed(args, index.model)
     output.note(args, f"device: {model.device}")
-    index.rescore(model, progress=not args.quiet)
+    index.rescore(model, regions=args.regions, progress=not args.quiet)
     seconds = round(time.monotonic() - started, 3)
     output.show_fields(args, {"images": len(index), "concepts": len(model.concepts), "seconds": seconds})
     return 0

@@ -47,7 +47,7 @@ def run(args: Namespace) -> int:
     photos, top = list(Finder(args.like)) if args.like else None, None if args.all else args.top or 10
     filters = args.wanted, args.unwanted, args.min_score
     request = Request(photos, None, args.text, *filters, top, args.metric, Reading(args.batch_size, args.workers))
-    # The search checks each file as it reads it.
+    # The search checks each block as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     if args.like or args.text:
         output.note(args, f"device: {index.model.device}")
@@ -66,7 +66,7 @@ def run(args: Namespace) -> int:
         output.show_records(args, records, _table, _COLUMNS + output.PLACE_COLUMNS)
     if not hits:
         output.note(args, "no photo matches")
-    return code
+    return code or output.code_after_reading(index)
 
 
 def _table(records: Iterable[Record]) -> Iterable[str]:

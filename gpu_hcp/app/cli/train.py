@@ -110,7 +110,7 @@ def run(args: Namespace) -> int:
 
 def _refuse_photo_name(out: str) -> None:
     """The photos are inputs too, but which they are is known only once the labels are read."""
-    from gpu_hcp.io.images.finder import PHOTO_EXTENSIONS
+    from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
 
     if out.lower().endswith(PHOTO_EXTENSIONS):
         raise UsageError(f"--out {out} is the name of a photo. Give a name such as model.h5")

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.kernels import kernel_device, load_kernel
+from gpu_hcp.core.ties import TieRanks, ordered
 from gpu_hcp.core.transport.entropic import TOLERANCE, solve_or_refuse
 from gpu_hcp.core.transport.exact import solve_exactly
 from gpu_hcp.core.transport.ground import Ground
@@ -30,10 +31,12 @@ def nearest(
     device: str = "cpu",
     allowed: np.ndarray | None = None,
     extra: np.ndarray | None = None,
+    tie_ranks: TieRanks | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers int64 and distances float64, both [queries, min(top, allowed rows)], nearest first.
 
-    The result is that of solving every pair, with ties going to the lower row. ``ground`` [V, V] is the
+    The result is that of solving every pair, with ties going to the lower row, or by ``tie_ranks``.
+    ``ground`` [V, V] is the
     distance between concepts; ``metric`` is ``emd`` or ``sinkhorn``. ``allowed``, bool [rows], leaves out the
     rows where it is false, and those may be empty. ``extra``, finite and >= 0 [queries, rows], is added to the
     distances.
@@ -57,7 +60,7 @@ def nearest(
     indices, distances = np.empty((len(queries), top), np.int64), np.empty((len(queries), top))
     for start in range(0, len(queries) if top else 0, _QUERIES_AT_ONCE):
         block = slice(start, start + _QUERIES_AT_ONCE)
-        search = _Search(queries[block], rows, ground, top, metric, None if extra is None else extra[block])
+        search = _Search(queries[block], rows, ground, top, metric, None if extra is None else extra[block], tie_ranks)
         indices[block], distances[block] = search.run(device, allowed)
     return indices, distances
 
@@ -80,8 +83,9 @@ class _Search:
         top: int,
         metric: str,
         extra: np.ndarray | None,
+        tie_ranks: TieRanks | None,
     ) -> None:
-        self.queries, self.rows, self.extra = queries, rows, extra
+        self.queries, self.rows, self.extra, self.tie_ranks = queries, rows, extra, tie_ranks
         self.solve, self.shortfall = _METRICS[metric]
         # Only the queries' own rows of the ground are read, or checked.
         used, positions = np.unique(queries.ids, return_inverse=True)
@@ -138,7 +142,7 @@ class _Search:
         query = np.concatenate([np.repeat(np.arange(count), top), query[close]])
         row = np.concatenate([self.indices.ravel(), row[close]])
         found = np.concatenate([self.distances.ravel(), found[close]])
-        order = np.lexsort((row, found, query))
+        order = ordered(row, [found, query], self.tie_ranks)
         best = order[_ranks(query[order]) < top].reshape(count, top)
         self.indices, self.distances = row[best], found[best]
 

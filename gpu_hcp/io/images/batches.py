@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpu_hcp.core.errors import GpuHcpError, InputError, UsageError
-from gpu_hcp.io.images.decoder import DeviceJpeg, decode, for_device
+from gpu_hcp.io.images.decoder import DeviceJpeg, decode, for_device, jpeg_capture
 from gpu_hcp.io.images.isolation import Children
 from gpu_hcp.io.images.photo import Photo
 from gpu_hcp.io.images.pixels import BILINEAR, Decoded, square
@@ -63,7 +63,7 @@ def read_batches(
     side: int,
     batch_size: int,
     workers: int,
-    hashes: bool = False,
+    described: bool = False,
     device: str | None = None,
     resample: int = BILINEAR,
 ) -> Generator[Batch, None, None]:
@@ -71,6 +71,7 @@ def read_batches(
 
     Pixels are a NumPy array, or with ``device`` a tensor on it; a GPU then decodes the JPEGs itself.
     ``sources`` is advanced on the consumer's thread only, ``read_ahead`` sources early at most.
+    If ``described``, each photo gets its ``content_hash`` and ``capture``.
     """
     if min(side, batch_size, workers) < 1:
         raise UsageError(
@@ -84,7 +85,7 @@ def read_batches(
             from gpu_hcp.io.images.device import DeviceDecoder
 
             decoder = stack.enter_context(closing(DeviceDecoder(device, resample)))
-        reader = stack.enter_context(closing(_Reader(side, resample, workers, hashes, decoder)))
+        reader = stack.enter_context(closing(_Reader(side, resample, workers, described, decoder)))
         remaining = iter(sources)
         while result := reader.start(remaining, batch_size):
             queue.append(result)
@@ -100,8 +101,11 @@ def read_ahead(batch_size: int, workers: int) -> int:
 
 
 class _Reader:
-    def __init__(self, side: int, resample: int, workers: int, hashes: bool, decoder: "DeviceDecoder | None") -> None:
-        self._side, self._resample, self._hashes, self._decoder = side, resample, hashes, decoder
+    def __init__(
+        self, side: int, resample: int, workers: int, described: bool, decoder: "DeviceDecoder | None"
+    ) -> None:
+        self._side, self._resample, self._described, self._decoder = side, resample, described, decoder
+        self._how = side, resample, described
         self._workers, self._children = Workers(workers), Children()
         self._lock = threading.Lock()
         self._closed = False
@@ -142,17 +146,19 @@ class _Reader:
         self._finish(pending, job)
 
     def _read(self, pending: _Pending, job: _Job) -> Decoded | None:
-        data = job.photo.read(self._hashes)
+        data = job.photo.read(self._described)
         if job.photo.source.isolated:
-            return self._children.decode(data, self._side, self._resample)
+            return self._children.decode(data, *self._how)
         job.decoding = threading.current_thread(), data
         try:
             if self._decoder and self._decoder.decodes_jpegs and pending.device_bytes < _DEVICE_BYTES:
                 job.jpeg = for_device(data, self._side)
             if job.jpeg is None:
-                return decode(data, self._side, self._resample)
+                return decode(data, *self._how)
             pending.device_bytes += len(data)
             job.photo.size, job.photo.orientation = job.jpeg.size, job.jpeg.orientation
+            if self._described:
+                job.photo.capture = jpeg_capture(data)
             return None
         finally:
             job.decoding = None
@@ -161,7 +167,7 @@ class _Reader:
         """Puts the pixels in the job's row, and all else, or the failure, in its photo."""
         try:
             if (decoded := produce()) and not job.finished:
-                job.row[...], job.photo.size, job.photo.orientation = decoded
+                job.row[...], job.photo.size, job.photo.orientation, job.photo.capture = decoded
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
             if isinstance(error, GpuHcpError) and not isinstance(error, InputError):
                 pending.fault = error
@@ -182,9 +188,7 @@ class _Reader:
                     job.waits += 1
                     if job.waits >= _WAITS_UNTIL_STUCK:
                         self._workers.replace(decoding[0])
-                        self._settle(
-                            pending, job, partial(self._children.decode, decoding[1], self._side, self._resample)
-                        )
+                        self._settle(pending, job, partial(self._children.decode, decoding[1], *self._how))
                         self._finish(pending, job)
         if self._closed:
             raise GpuHcpError("reading was stopped")
@@ -206,7 +210,7 @@ class _Reader:
         for row in refused:
             job = pending.jobs[row]
             job.jpeg, job.finished = None, False
-            self._settle(pending, job, partial(decode, jpegs[row].data, self._side, self._resample))
+            self._settle(pending, job, partial(decode, jpegs[row].data, *self._how))
         good = [row for row, job in enumerate(pending.jobs) if job.photo.error is None]
         on_host = [row for row in good if pending.jobs[row].jpeg is None]
         return decoder.complete(pixels, on_host, pending.pixels[on_host], good)

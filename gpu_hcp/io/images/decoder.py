@@ -21,14 +21,14 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.errors import InputError, PassingError
 from gpu_hcp.io.images import jpeg
-from gpu_hcp.io.images.pixels import BILINEAR, Decoded, Size, square, upright_size
+from gpu_hcp.io.images.metadata import UNKNOWN, Capture, capture_of
+from gpu_hcp.io.images.pixels import BILINEAR, LARGE_PIXELS, Decoded, Size, square, upright_size
 from gpu_hcp.io.images.quiet import quietly
 
 MAX_PIXELS = 300_000_000
 # Larger pictures are decoded one at a time, so that memory does not grow with the number of workers.
-_LARGE_PIXELS = 64_000_000
 _one_large_picture = threading.Lock()
 _LARGE_WAIT_SECONDS = 120
 # A JPEG's last scan holds fine detail, so whether it is complete shows only at a large size.
@@ -64,12 +64,22 @@ _FORMATS: dict[bytes, Callable[[IO[bytes]], ImageFile.ImageFile]] = {
 _SIGNATURES = [(re.compile(signature, re.DOTALL), reader) for signature, reader in _FORMATS.items()]
 
 
-def decode(data: bytes, side: int, resample: int = BILINEAR) -> Decoded:
-    """Raises InputError with the reason for a file that is refused; a damaged one can raise anything."""
+def decode(data: bytes, side: int, resample: int = BILINEAR, described: bool = False) -> Decoded:
+    """Raises InputError with the reason for a file that is refused; a damaged one can raise anything.
+
+    Only if ``described`` is the ``capture`` read.
+    """
     with quietly:
         if not data.startswith(jpeg.START) or data.endswith(jpeg.END):
-            return _decode(data, side, resample)
-        return _decode_unended_jpeg(data, side, resample)
+            return _decode(data, side, resample, described)
+        decoded = _decode_unended_jpeg(data, side, resample)
+    return decoded._replace(capture=jpeg_capture(data)) if described else decoded
+
+
+def jpeg_capture(data: bytes) -> Capture:
+    """With nothing decoded."""
+    with quietly:
+        return capture_of(open_header(io.BytesIO(data))) if jpeg.has_metadata(data) else UNKNOWN
 
 
 def for_device(data: bytes, side: int) -> DeviceJpeg | None:
@@ -77,11 +87,16 @@ def for_device(data: bytes, side: int) -> DeviceJpeg | None:
     if not (data.startswith(jpeg.START) and data.endswith(jpeg.END) and (header := jpeg.plain_header(data))):
         return None
     width, height, orientation = header
-    if width * height > _LARGE_PIXELS:
+    if width * height > LARGE_PIXELS:
         return None
     spare = min(width, height) // side
     reduction = 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
     return DeviceJpeg(data, upright_size((width, height), orientation), orientation, reduction)
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether the same file might be read another time. Of all OSErrors, only the system's have a number."""
+    return isinstance(error, PassingError | MemoryError) or (isinstance(error, OSError) and error.errno is not None)
 
 
 def failure_reason(error: Exception) -> str:
@@ -130,7 +145,7 @@ def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
     return image
 
 
-def _decode(data: bytes, side: int, resample: int) -> Decoded:
+def _decode(data: bytes, side: int, resample: int, described: bool = False) -> Decoded:
     image = open_header(_UnforgivingStream(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
     original = image.size
     reduced = image.draft(None, (side, side))
@@ -139,6 +154,7 @@ def _decode(data: bytes, side: int, resample: int) -> Decoded:
             # Pillow applies its own pixel limit to a TIFF whose memory it has to allocate.
             image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
         decoded = square(image, side, resample, original, reduced[1][2:]) if reduced else square(image, side, resample)
+        decoded = decoded._replace(capture=capture_of(image)) if described else decoded
         image.close()
     return decoded
 
@@ -146,7 +162,7 @@ def _decode(data: bytes, side: int, resample: int) -> Decoded:
 @contextmanager
 def _memory_for(pixels: int) -> Iterator[None]:
     # With a time limit, because a decoder that hangs never gives the lock back.
-    locked = pixels > _LARGE_PIXELS and _one_large_picture.acquire(timeout=_LARGE_WAIT_SECONDS)
+    locked = pixels > LARGE_PIXELS and _one_large_picture.acquire(timeout=_LARGE_WAIT_SECONDS)
     try:
         yield
     finally:

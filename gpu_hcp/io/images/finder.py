@@ -1,30 +1,37 @@
 """Turns files, folders, shards, lists and images in memory into a stream of sources, each file once."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
-from operator import attrgetter
 from pathlib import PurePath
+from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, OWN_FOLDER, PHOTO_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.io.images.lists import can_reread, is_list, listed_paths
 from gpu_hcp.io.images.seen import SeenPaths
 from gpu_hcp.io.images.shards import SEPARATOR, is_shard, members
 from gpu_hcp.io.images.source import ImageInput, Picture, Source, absolute
+from gpu_hcp.io.store import Entry, Listing, Store
 
-PHOTO_EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff"),
-    *(".bmp", ".gif", ".avif", ".avifs", ".heic", ".heif", ".hif"),
-)
-# Where file servers and operating systems keep thumbnails and deleted files.
-SYSTEM_FOLDERS = frozenset(
-    {"@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin", "__macosx", "lost+found"}
-    | {"system volume information"}
-)
 _PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, ".tar")
 _COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MISSING_HELD_BACK = 10_000
+
+
+class Files(NamedTuple):
+    """Photos that follow each other in one folder. A run that finds most of them unchanged makes no ``Source``."""
+
+    spelled: str
+    """The root as the user spelled it. Like ``folder``, it is empty or ends in a slash."""
+    root: str
+    folder: str
+    names: list[str]
+
+    def source(self, name: str) -> Source:
+        return Source(self.spelled + self.folder + name, self.root, self.folder + name)
 
 
 class Finder:
@@ -34,10 +41,18 @@ class Finder:
     but not the files that it met in folders. The attributes describe the latest pass.
     """
 
-    def __init__(self, inputs: ImageInput | Iterable[ImageInput], exclude: Sequence[StrPath] = ()) -> None:
+    def __init__(
+        self,
+        inputs: ImageInput | Iterable[ImageInput],
+        own_folder: StrPath | None = None,
+        exclude: Sequence[str] = (),
+        on_ignored: Callable[[str, str], object] | None = None,
+    ) -> None:
+        """``exclude`` are globs. ``on_ignored`` is called with each path that is passed over, and the reason."""
         single = isinstance(inputs, str | bytes | os.PathLike | Picture) or not isinstance(inputs, Iterable)
         self._inputs: Iterable[object] = [inputs] if single else inputs  # type: ignore[assignment]
-        self._exclude = [os.path.realpath(path) for path in exclude]
+        self.store, self.globs, self._on_ignored = Store(), Globs(exclude), on_ignored
+        self._own_folder = own_folder and self.store.real(os.fspath(own_folder))
         self._reset()
 
     def _reset(self) -> None:
@@ -56,12 +71,19 @@ class Finder:
             return None
         if any(is_list(item) and not can_reread(item) for item in self._inputs):
             return None
-        return sum(1 for _ in Finder(self._inputs, self._exclude))
+        return sum(len(found.names) if isinstance(found, Files) else 1 for found in copy(self).groups())
 
     def __iter__(self) -> Iterator[Source]:
+        for found in self.groups():
+            if isinstance(found, Files):
+                yield from map(found.source, found.names)
+            else:
+                yield found
+
+    def groups(self) -> Iterator[Files | Source]:
         self._reset()
         # Missing files are held back until something exists, as all missing is one mistake, not many.
-        missing: list[Source] = []
+        missing: list[Files | Source] = []
         first_missing, any_exists, position = "", False, 0
         for position, item in enumerate(self._items(), 1):
             if isinstance(item, str) and not any_exists and not _exists(item):
@@ -98,20 +120,22 @@ class Finder:
             else:
                 yield os.fsdecode(item)
 
-    def _named(self, name: str) -> Iterator[Source]:
-        if os.path.isdir(name):
+    def _named(self, name: str) -> Iterator[Files | Source]:
+        if (entry := self.store.entry(name)) is Entry.FOLDER:
             yield from self._walk(name)
             return
         source = Source.of_file(name)
-        if source.member:
-            real = os.path.realpath(source.member.shard)
+        if reason := self.globs.reason(source.root or "", source.path or ""):
+            self._ignore(name, reason)
+        elif source.member:
+            real = self.store.real(source.member.shard)
             if not self._is_found(real) and self._taken.add(real + SEPARATOR + source.member.name):
                 self._taken_from.add(real)
                 yield source
-        elif not os.path.exists(name):
+        elif entry in (Entry.NOTHING, Entry.DANGLING):
             if self._taken.add(source.location):
                 yield source
-        elif self._take(os.path.realpath(name)):
+        elif self._take(self.store.real(name)):
             if is_shard(name) or name.lower().endswith(_COMPRESSED_SHARDS):
                 self.shards.append(source.location)
                 yield from self._unpacked(source)
@@ -119,14 +143,19 @@ class Finder:
                 yield source
 
     def _unpacked(self, shard: Source) -> Iterator[Source]:
-        real = os.path.realpath(shard.location)
+        real = self.store.real(shard.location)
         some_taken = real in self._taken_from
         try:
             for stored, member in members(shard.location):
-                if not stored.lower().endswith(PHOTO_EXTENSIONS) or any(map(is_hidden, stored.split("/"))):
-                    self.ignored += 1
+                source = shard.inside(member)
+                if any(map(is_hidden, stored.split("/"))):
+                    self._ignore(source.name, HIDDEN)
+                elif not stored.lower().endswith(PHOTO_EXTENSIONS):
+                    self._ignore(source.name, NO_PHOTO)
+                elif reason := self.globs.reason(source.root or "", source.path or ""):
+                    self._ignore(source.name, reason)
                 elif not (some_taken and real + SEPARATOR + member.name in self._taken):
-                    yield shard.inside(member)
+                    yield source
         except InputError as error:
             self.unreadable.append((shard.location, str(error)))
             yield replace(shard, error=str(error))
@@ -143,22 +172,19 @@ class Finder:
         self._taken_from.add(folder)
         return self._taken.add(real)
 
-    def _walk(self, spelled: str) -> Iterator[Source]:
-        root, real_root = absolute(spelled), os.path.realpath(spelled)
+    def _walk(self, spelled: str) -> Iterator[Files | Source]:
+        root, real_root = absolute(spelled), self.store.real(spelled)
         if root not in self.roots:
             self.roots.append(root)
         prefix = os.path.join(spelled, "")
         # An explicit stack, because folders can nest deeper than Python can recurse.
-        stack: list[tuple[str, str, Iterator[os.DirEntry[str]]]] = []
+        stack: list[tuple[str, str, Listing, Iterator[list[str] | str]]] = []
 
         def enter(relative: str, real: str) -> Iterator[Source]:
             if real in self._entered:
                 return
             try:
-                with os.scandir(real) as listing:
-                    entries = sorted(listing, key=attrgetter("name"))
-                # A folder can allow listing but forbid entering, which would fail every entry.
-                os.stat(os.path.join(real, "."))
+                listing = self.store.listing(real)
             except OSError as error:
                 reason = f"cannot list the folder: {error.strerror}"
                 source = Source(prefix + relative if relative else spelled, root, relative, error=reason)
@@ -167,45 +193,72 @@ class Finder:
                     yield source
                 return
             self._entered.add(real)
-            stack.append((os.path.join(relative, ""), real, iter(entries)))
+            folder = os.path.join(relative, "")
+            stack.append((folder, real, listing, self._runs(listing, root, folder, real)))
 
         yield from enter("", real_root)
         while stack:
-            folder, real_folder, entries = stack[-1]
-            some_taken = real_folder in self._taken_from
-            for entry in entries:
-                name, linked = entry.name, entry.is_symlink()
-                real = os.path.realpath(entry.path) if linked else entry.path
-                if os.path.isdir(real) if linked else entry.is_dir():
-                    if is_hidden(name) or real in self._exclude:
-                        self.ignored += 1
-                    elif not linked or _leads_elsewhere(real, real_root, real_folder):
+            folder, real_folder, listing, runs = stack[-1]
+            for name in runs:
+                if isinstance(name, list):
+                    yield Files(prefix, root, folder, name)
+                    continue
+                real, linked = os.path.join(real_folder, name), name in listing.links
+                real = self.store.real(real) if linked else real
+                is_folder = self.store.entry(real) is Entry.FOLDER if linked else name in listing.folders
+                if reason := self._passed_over(name, real, is_folder) or self.globs.reason(root, folder + name):
+                    self._ignore(prefix + folder + name, reason)
+                elif is_folder:
+                    if not linked or _leads_elsewhere(real, real_root, real_folder):
                         yield from enter(folder + name, real)
                         break
-                elif not _is_picked(name):
-                    self.ignored += 1
-                elif self._follows(real, real_root) if linked else not (some_taken and real in self._taken):
+                elif self._follows(real, real_root) if linked else real not in self._taken:
                     source = Source(prefix + folder + name, root, folder + name)
-                    if is_shard(name):
-                        yield from self._unpacked(source)
-                    else:
-                        yield source
+                    yield from self._unpacked(source) if is_shard(name) else [source]
             else:
                 stack.pop()
 
+    def _runs(self, listing: Listing, root: str, folder: str, real: str) -> Iterator[list[str] | str]:
+        """A folder's names in order: lists of those that are plainly photos, and each other one alone."""
+        others = listing.folders | listing.links
+        if real in self._taken_from:
+            others |= {name for name in listing.names if os.path.join(real, name) in self._taken}
+        if self.globs:
+            others |= {name for name in listing.names if self.globs.reason(root, folder + name)}
+        run: list[str] = []
+        for name in listing.names:
+            if name not in others and name[0] != "." and name.lower().endswith(PHOTO_EXTENSIONS):
+                run.append(name)
+                continue
+            # What is only counted need not end a run, or each photo with a sidecar would be one.
+            if run and (name in others or is_shard(name)):
+                yield run
+                run = []
+            yield name
+        if run:
+            yield run
+
+    def _passed_over(self, name: str, real: str, is_folder: bool) -> str | None:
+        if is_hidden(name):
+            return HIDDEN
+        if is_folder:
+            return OWN_FOLDER if real == self._own_folder else None
+        return None if _is_picked(name) else NO_PHOTO
+
+    def _ignore(self, name: str, reason: str) -> None:
+        self.ignored += 1
+        if self._on_ignored:
+            self._on_ignored(name, reason)
+
     def _follows(self, real: str, real_root: str) -> bool:
         """Whether a link to a file is yielded. A dangling one is, so that it fails by name."""
-        if not os.path.isfile(real):
+        if self.store.entry(real) is not Entry.FILE:
             return True
         return not (_is_reached(real, real_root) and _is_picked(os.path.basename(real))) and self._take(real)
 
 
-def is_hidden(name: str) -> bool:
-    return (name.startswith(".") and name not in (".", "..")) or name.lower() in SYSTEM_FOLDERS
-
-
 def _exists(name: str) -> bool:
-    return os.path.lexists(name) or Source.of_file(name).member is not None
+    return Store.entry(name) is not Entry.NOTHING or Source.of_file(name).member is not None
 
 
 def _is_picked(name: str) -> bool:

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from gpu_hcp.core.errors import GpuHcpError, InputError
-from gpu_hcp.io.images.decoder import decode, failure_reason
+from gpu_hcp.core.errors import GpuHcpError, InputError, PassingError
+from gpu_hcp.io.images.decoder import decode, failure_reason, is_passing
 from gpu_hcp.io.images.pixels import BILINEAR, Decoded
 
 TIME_LIMIT_SECONDS = 120.0
@@ -23,7 +23,7 @@ class Children:
         self._all: list[subprocess.Popen[bytes]] = []
         self._closed = False
 
-    def decode(self, data: bytes, side: int, resample: int = BILINEAR) -> Decoded:
+    def decode(self, data: bytes, side: int, resample: int = BILINEAR, described: bool = False) -> Decoded:
         """As ``decoder.decode``, but every fault of the file is an InputError."""
         try:
             child = self._idle.pop()
@@ -32,14 +32,16 @@ class Children:
         assert child.stdin
         assert child.stdout
         try:
-            pickle.dump((data, side, resample, TIME_LIMIT_SECONDS), child.stdin)
+            pickle.dump(((data, side, resample, described), TIME_LIMIT_SECONDS), child.stdin)
             child.stdin.flush()
             outcome = pickle.load(child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            raise InputError(_cause_of_death(_end(child))) from None
+            code = _end(child)
+            # That signal comes from outside, as when memory runs out.
+            raise (PassingError if code == -signal.SIGKILL else InputError)(_cause_of_death(code)) from None
         self._idle.append(child)
-        if isinstance(outcome, str):
-            raise InputError(outcome)
+        if isinstance(outcome, InputError):
+            raise outcome
         return outcome
 
     def interrupt(self) -> None:
@@ -98,13 +100,13 @@ def serve() -> None:
     replies.flush()
     with suppress(EOFError):
         while True:
-            data, side, resample, seconds = pickle.load(sys.stdin.buffer)
+            job, seconds = pickle.load(sys.stdin.buffer)
             signal.setitimer(signal.ITIMER_REAL, seconds)
-            outcome: Decoded | str
+            outcome: Decoded | InputError
             try:
-                outcome = decode(data, side, resample)
+                outcome = decode(*job)
             except Exception as error:
-                outcome = failure_reason(error)
+                outcome = (PassingError if is_passing(error) else InputError)(failure_reason(error))
             signal.setitimer(signal.ITIMER_REAL, 0)
             pickle.dump(outcome, replies)
             replies.flush()

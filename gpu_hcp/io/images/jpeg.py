@@ -6,7 +6,7 @@ START, END = b"\xff\xd8\xff", b"\xff\xd9"
 _SCAN = 0xDA
 _COEFFICIENTS = 64
 _FRAMES = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive, all with Huffman codes.
-_METADATA, _ADOBE = 0xE1, 0xEE
+_METADATA, _PHOTOSHOP, _ADOBE = 0xE1, 0xED, 0xEE
 _SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {_METADATA, _ADOBE}
 _SEGMENT, _FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
 _ORIENTATION, _SHORT = 0x0112, 3
@@ -45,6 +45,17 @@ def plain_header(data: bytes) -> tuple[int, int, int] | None:
     if not width * height or (orientation is None and in_xmp):
         return None
     return width, height, orientation if orientation and orientation <= 8 else 1
+
+
+def has_metadata(data: bytes) -> bool:
+    """False only if the header is plain, and has no segment of the kinds that hold EXIF, XMP and IPTC."""
+    at = 2
+    while at + _SEGMENT.size <= len(data):
+        lead, marker, length = _SEGMENT.unpack_from(data, at)
+        if lead != 0xFF or marker in (_METADATA, _PHOTOSHOP, 0xFF, _SCAN):
+            return marker != _SCAN
+        at += 2 + length
+    return True
 
 
 def _orientation(exif: bytes) -> int | None:

@@ -1,21 +1,26 @@
 """One photo's file: its bytes, what is known about it, and why it failed."""
 
 import hashlib
-import io
-import os
-import stat
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images.decoder import failure_reason, open_header
+from gpu_hcp.io.images.decoder import failure_reason, is_passing, open_header
+from gpu_hcp.io.images.metadata import UNKNOWN, Capture
 from gpu_hcp.io.images.pixels import Size
 from gpu_hcp.io.images.quiet import quietly
 from gpu_hcp.io.images.source import Source
+from gpu_hcp.io.store import Entry, Store
 
 MAX_FILE_BYTES = 1 << 30
 HASH_BYTES = 16
 # A larger file shows its header before it is read whole.
 _LARGE_FILE_BYTES = 1 << 25
+
+
+class Failure(NamedTuple):
+    image: str
+    reason: str
 
 
 @dataclass(slots=True)
@@ -27,6 +32,8 @@ class Photo:
     size: Size = (0, 0)  # (width, height), upright, in the original's pixels.
     content_hash: bytes = b""
     orientation: int = 1  # The EXIF orientation that was undone, 1 to 8.
+    capture: Capture = UNKNOWN
+    passing: bool = False  # Whether the error may be gone another time.
 
     def read(self, hashed: bool) -> bytes:
         """The file's bytes. Notes their hash if ``hashed``."""
@@ -40,8 +47,9 @@ class Photo:
         return data
 
     def fail(self, error: Exception) -> None:
+        self.passing = is_passing(error)
         if isinstance(error, FileNotFoundError):
-            dangling = os.path.islink(self.source.location)
+            dangling = Store.entry(self.source.location) is Entry.DANGLING
             self.error = "a link to a file that does not exist" if dangling else "no such file"
         else:
             self.error = failure_reason(error)
@@ -50,15 +58,13 @@ class Photo:
         location = self.source.location
         if "\0" in location:
             raise InputError("no such file")
-        status = os.stat(location)
-        # Checked before opening, which blocks on a pipe.
-        if not stat.S_ISREG(status.st_mode):
+        if (size := Store.size(location)) is None:
             raise InputError("not a regular file")
-        _check_size(status.st_size)
-        if status.st_size > _LARGE_FILE_BYTES and not self.source.isolated:
+        _check_size(size)
+        if size > _LARGE_FILE_BYTES and not self.source.isolated:
             with open(location, "rb") as stream, quietly:
                 open_header(stream)
-        return _read_whole(location, status.st_size)
+        return Store.read(location, size)
 
 
 def content_hash(source: Source) -> bytes | None:
@@ -69,18 +75,6 @@ def content_hash(source: Source) -> bytes | None:
     except (OSError, InputError):
         return None
     return photo.content_hash
-
-
-def _read_whole(path: str, size: int) -> bytes:
-    """In three system calls, where ``open`` and ``read`` make seven. Each hands Python's lock to another thread."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        data = os.read(descriptor, size + 1)
-        if len(data) != size:  # It has changed, or its file system gives it in parts.
-            data += io.FileIO(descriptor, closefd=False).readall()
-        return data
-    finally:
-        os.close(descriptor)
 
 
 def _check_size(size: int) -> None:

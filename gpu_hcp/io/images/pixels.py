@@ -6,6 +6,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.io.images.bands import bands_of
+from gpu_hcp.io.images.metadata import UNKNOWN, Capture
 from gpu_hcp.io.images.source import Picture
 
 BACKGROUND = "white"
@@ -22,12 +24,16 @@ UPRIGHT = {
 
 Size = tuple[int, int]
 BILINEAR = int(Image.Resampling.BILINEAR)
+LARGE_PIXELS = 64_000_000
+_BAND_PIXELS = 2_000_000
+_REDUCING_GAP = 3.0
 
 
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 [side, side, 3], upright.
     size: Size  # The photo's (width, height), upright.
     orientation: int  # The EXIF orientation that was undone.
+    capture: Capture = UNKNOWN
 
 
 def upright_size(stored: Size, orientation: int) -> Size:
@@ -49,17 +55,21 @@ def square(
     image = _from_array(picture) if isinstance(picture, np.ndarray) else picture
     # Pillow turns a TIFF upright as it loads, and then removes the tag. libheif turns a HEIC likewise.
     undone = exif_orientation(image) if image.format == "TIFF" else image.info.get("original_orientation")
-    image.load()
+    deep, reduced = image.mode == "F" or image.mode.startswith("I"), None
+    if image.width * image.height > LARGE_PIXELS and not deep and extent is None:
+        reduced, extent = _reduced(image, side)
+    else:
+        image.load()
     if 0 in image.size:
         raise InputError("the image has no pixels")
     orientation = exif_orientation(image)
     size = upright_size(original or image.size, orientation)
-    if image.mode == "F" or image.mode.startswith("I"):
+    if deep:
         values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
         small = _resized(Image.fromarray(values), side, resample, extent)
         image = _eight_bit(np.asarray(small), 1.0 if image.mode == "F" else 65535.0)
     else:
-        image = _resized(_opaque(image), side, resample, extent)
+        image = _resized(reduced or _opaque(image), side, resample, extent)
     if orientation in UPRIGHT:
         image = image.transpose(UPRIGHT[orientation])
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -91,13 +101,23 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
+def _reduced(image: Image.Image, side: int) -> tuple[Image.Image, tuple[float, float]]:
+    """The first of ``_resized``'s two steps, a band at a time: the result, and the extent that the picture fills."""
+    if image.format == "TIFF":
+        image.load()  # Which may turn it.
+    across, down = (int(length / side / _REDUCING_GAP) or 1 for length in image.size)
+    rows = down * max(1, _BAND_PIXELS // (image.width * down))
+    parts = [np.asarray(_opaque(band).reduce((across, down))) for band in bands_of(image, rows)]
+    return Image.fromarray(np.concatenate(parts)), (image.width / across, image.height / down)
+
+
 def _resized(image: Image.Image, side: int, resample: int, extent: tuple[float, float] | None) -> Image.Image:
     width, height = extent or image.size
     box = (0, 0, width, height)
     if box == (0, 0, side, side):
         return image
     # Pillow widens the filter with the scale, so this is antialiased.
-    return image.resize((side, side), resample, box, reducing_gap=3.0)
+    return image.resize((side, side), resample, box, reducing_gap=_REDUCING_GAP)
 
 
 def _eight_bit(values: np.ndarray, white: float) -> Image.Image:

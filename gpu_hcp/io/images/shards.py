@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.errors import InputError, PassingError
 
 SEPARATOR = "::"
 _MEMBER_PATH = re.compile(rf"(.*?\.tar){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
@@ -34,7 +34,7 @@ class Member(NamedTuple):
         except tarfile.HeaderError:
             same = False
         if not same:
-            raise InputError("the shard was rewritten during the run")
+            raise PassingError("the shard was rewritten during the run")
         if len(data) < self.size:
             raise InputError("the file is truncated")
         return data

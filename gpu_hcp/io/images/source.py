@@ -8,6 +8,7 @@ from PIL import Image
 
 from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.images.shards import SEPARATOR, Member, find_member, member_key, split_member_path
+from gpu_hcp.io.store import Entry, Stamp, Store
 
 Picture = Image.Image | np.ndarray
 ImageInput = StrPath | Picture
@@ -30,7 +31,7 @@ class Source:
     def of_file(cls, path: StrPath) -> "Source":
         """The source for a path as any output spells it, a member's included."""
         name = os.fspath(path)
-        if (parts := split_member_path(name)) and not os.path.lexists(name):
+        if (parts := split_member_path(name)) and Store.entry(name) is Entry.NOTHING:
             shard = cls(parts[0], *os.path.split(absolute(parts[0])))
             if member := find_member(shard.location, parts[1]):
                 return shard.inside(member)
@@ -54,12 +55,8 @@ class Source:
         """A member's WebDataset key."""
         return member_key(self.path or "") if self.member else None
 
-    def stat(self) -> tuple[int, int]:
-        """Size in bytes and modification time in nanoseconds, with nothing read. Raises OSError."""
-        if self.member:
-            return self.member.size, self.member.mtime_ns
-        status = os.stat(self.location)
-        return status.st_size, status.st_mtime_ns
+    def stamp(self) -> Stamp:
+        return Stamp(self.member.size, self.member.mtime_ns) if self.member else Store.stamp(self.location)
 
 
 def absolute(path: str) -> str:

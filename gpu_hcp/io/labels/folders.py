@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images.finder import is_hidden
+from gpu_hcp.io.images.exclusion import is_hidden
 from gpu_hcp.io.labels.records import Entry, Skipped
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from gpu_hcp.io.images.finder import PHOTO_EXTENSIONS
+from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
 
 USUAL_FOLDERS = ("images", "Images", "JPEGImages")
 _SAMPLE = 200

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gpu_hcp.io.images.finder import PHOTO_EXTENSIONS
+from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
 
 
 def best_matches(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images.decoder import open_header
-from gpu_hcp.io.images.finder import PHOTO_EXTENSIONS
+from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
 from gpu_hcp.io.images.quiet import quietly
 from gpu_hcp.io.labels.documents import load_xml, root_tag
 from gpu_hcp.io.labels.folders import skipped_for

@@ -7,8 +7,9 @@ import numpy as np
 
 from gpu_hcp.core.arrays import Array, Copies, beside, cast, in_parts, library, on_host
 from gpu_hcp.io.storage import Tree
-from gpu_hcp.methods.embedding.cells import REGIONS, Aim, Coding
+from gpu_hcp.methods.embedding.cells import Aim, Coding
 from gpu_hcp.methods.extractor import Features
+from gpu_hcp.methods.feature_names import REGIONS
 from gpu_hcp.runtimes.choice import ChosenRuntime
 from gpu_hcp.runtimes.spec import ModelSpec
 

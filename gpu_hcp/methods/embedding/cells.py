@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.arrays import Array, Copies, cast, library
+from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 
-REGIONS, MAX_REGIONS = 22, 48
 MEAN_BITS, REGION_BITS, SHARE_BITS, TOTAL_BITS = 4, 2, 3, 8
 SHARPNESS = 60.0
 """What cosines are multiplied by: less than the backbones train with, as a photo has several concepts."""

@@ -1,0 +1,196 @@
+"""An immutable file of named columns, which is mapped into memory and has a checksum for each block of rows.
+
+Its directory stands at both ends, so that no one spot can cost more than its own blocks.
+"""
+
+import json
+import mmap
+import os
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from gpu_hcp.index.columns import Column, Ragged, joined
+
+MAGIC = b"gpu-hcp columns\n"
+BLOCK_ROWS, BLOCK_BYTES = 256, 1 << 17
+"""A block has that many rows, or half as many, and so on, until it fits."""
+_FRAME = struct.Struct("<16sQQ")
+_ALIGNMENT = 64
+
+
+class UnreadableDirectoryError(Exception):
+    pass
+
+
+@dataclass
+class Layout:
+    """Where a column lies, from the start of the data."""
+
+    dtype: str
+    shape: list[int]
+    block_rows: int
+    offset: int
+    checksums: str = ""
+    lengths_offset: int | None = None
+    ends: list[int] = field(default_factory=list)
+    """With ``lengths_offset``, for a ragged column: the values up to the end of each block."""
+
+
+class Directory(NamedTuple):
+    rows: int
+    columns: dict[str, Layout]
+    about: dict[str, Any]
+    """What the file belongs to."""
+    start: int
+
+
+def write_columns(stream: BinaryIO, columns: Mapping[str, Column], about: dict[str, Any]) -> str:
+    """Returns the checksum of all that it wrote."""
+    layouts, pieces, size, rows = {}, [], 0, len(next(iter(columns.values())))
+
+    def place(values: np.ndarray) -> int:
+        nonlocal size
+        pieces.extend([_bytes_of(values), bytes(-values.nbytes % _ALIGNMENT)])
+        start, size = size, size + _aligned(values.nbytes)
+        return start
+
+    for name, column in columns.items():
+        values = column.values if isinstance(column, Ragged) else column
+        step = BLOCK_ROWS
+        while step > 1 and step * values.nbytes > BLOCK_BYTES * rows:
+            step //= 2
+        layout = Layout(values.dtype.str, list(values.shape[1:]), step, place(values))
+        if isinstance(column, Ragged):
+            layout.lengths_offset = place(column.lengths)
+            layout.ends = column.starts[[*range(step, rows, step), rows]].tolist()
+        blocks = (column[start : start + step] for start in range(0, rows, step))
+        layout.checksums = np.array(list(map(_checksum, blocks)), "<u8").tobytes().hex()
+        layouts[name] = vars(layout)
+    directory = json.dumps({"rows": rows, "columns": layouts, "about": about}, separators=(",", ":")).encode()
+    frame, whole = _FRAME.pack(MAGIC, len(directory), xxh3_64_intdigest(directory)), xxh3_64()
+    for piece in (frame, directory, bytes(-(len(frame) + len(directory)) % _ALIGNMENT), *pieces, directory, frame):
+        stream.write(piece)
+        whole.update(piece)
+    return whole.hexdigest()
+
+
+def read_directory(path: Path) -> Directory:
+    """Raises OSError, or UnreadableDirectoryError if both copies are damaged."""
+    with open(path, "rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        for at in (0, size - _FRAME.size) if size >= _FRAME.size else ():
+            magic, length, checksum = _FRAME.unpack(os.pread(stream.fileno(), _FRAME.size, at))
+            if magic == MAGIC and length <= size - _FRAME.size:
+                text = os.pread(stream.fileno(), length, at - length if at else _FRAME.size)
+                if xxh3_64_intdigest(text) == checksum:
+                    fields = json.loads(text)
+                    columns = {name: Layout(**layout) for name, layout in fields["columns"].items()}
+                    return Directory(fields["rows"], columns, fields["about"], _aligned(_FRAME.size + length))
+    raise UnreadableDirectoryError
+
+
+def mapped(path: Path) -> np.ndarray:
+    """uint8. The mapping, and the descriptor that it holds, last as long as any view of it."""
+    with open(path, "rb", buffering=0) as stream:
+        return np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+class ColumnFile:
+    """It holds no descriptor between calls, as an index can have more files than a process may open."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._unchecked: dict[str, np.ndarray] = {}
+        self._damaged: dict[str, list[int]] = {}
+
+    @cached_property
+    def _directory(self) -> Directory:
+        return read_directory(self.path)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._directory.columns)
+
+    def damage(self, names: list[str], rows: np.ndarray) -> Iterator[tuple[str, range]]:
+        """The damaged blocks of those columns that are known, once those that hold ``rows`` have been checked."""
+        data = None
+        for name in names:
+            layout, count = self._directory.columns[name], self._directory.rows
+            if name not in self._unchecked:
+                self._unchecked[name], self._damaged[name] = np.ones(-(-count // layout.block_rows), bool), []
+            unchecked, blocks = self._unchecked[name], rows // layout.block_rows
+            if (waiting := unchecked[blocks]).any():
+                data, blocks = self._data() if data is None else data, np.unique(blocks[waiting])
+                expected = np.frombuffer(bytes.fromhex(layout.checksums), "<u8")[blocks].tolist()
+                found = map(_checksum, self._blocks(data, layout, blocks))
+                self._damaged[name] += blocks[[a != b for a, b in zip(found, expected, strict=True)]].tolist()
+                unchecked[blocks] = False
+            for block in self._damaged[name]:
+                yield f"block {block} of {name}", range(count)[block * layout.block_rows :][: layout.block_rows]
+
+    def read(self, names: list[str], rows: np.ndarray) -> dict[str, Column]:
+        """For rows in order with no gap, views of the file. Ask for ``damage`` first."""
+        data, found = self._data(), {}
+        chosen = as_slice(rows)
+        for name in names:
+            layout = self._directory.columns[name]
+            if layout.lengths_offset is None:
+                found[name] = self._values(data, layout, self._directory.rows)[chosen]
+            elif isinstance(chosen, slice) and len(rows) == self._directory.rows:
+                found[name] = Ragged(self._lengths(data, layout), self._values(data, layout, layout.ends[-1]))  # type: ignore[assignment]
+            else:
+                # Only the blocks' own lengths are trusted, as others may be damaged.
+                blocks, places = np.unique_inverse(rows // layout.block_rows)
+                held = joined(list(self._blocks(data, layout, blocks)))
+                found[name] = held[places * layout.block_rows + rows % layout.block_rows]  # type: ignore[assignment]
+        return found  # type: ignore[return-value]
+
+    def _data(self) -> np.ndarray:
+        return mapped(self.path)[self._directory.start :]
+
+    def _blocks(self, data: np.ndarray, layout: Layout, blocks: np.ndarray) -> Iterator[Column]:
+        step = layout.block_rows
+        if layout.lengths_offset is None:
+            values = self._values(data, layout, self._directory.rows)
+            return (values[block * step : (block + 1) * step] for block in blocks.tolist())
+        lengths, values = self._lengths(data, layout), self._values(data, layout, layout.ends[-1])
+        ends = [0, *layout.ends]
+        return (Ragged(lengths[b * step : (b + 1) * step], values[ends[b] : ends[b + 1]]) for b in blocks.tolist())
+
+    def _lengths(self, data: np.ndarray, layout: Layout) -> np.ndarray:
+        return _view(data, layout.lengths_offset or 0, np.dtype("<u4"), self._directory.rows)
+
+    def _values(self, data: np.ndarray, layout: Layout, count: int) -> np.ndarray:
+        return _view(data, layout.offset, np.dtype((layout.dtype, tuple(layout.shape))), count)
+
+
+def as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    adjacent = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    return slice(rows[0], rows[-1] + 1) if adjacent else rows
+
+
+def _view(data: np.ndarray, offset: int, row: np.dtype, count: int) -> np.ndarray:
+    """Of a file that was cut short, the rows that are left."""
+    rest = data[offset:]
+    return np.frombuffer(rest, row, min(count, len(rest) // row.itemsize))
+
+
+def _checksum(block: Column) -> int:
+    if isinstance(block, Ragged):
+        return xxh3_64_intdigest(_bytes_of(block.values), _checksum(block.lengths))
+    return xxh3_64_intdigest(_bytes_of(block))
+
+
+def _bytes_of(values: np.ndarray) -> Any:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT

@@ -1,0 +1,117 @@
+"""Compares the inputs with the index, and says what is to be done. It writes nothing, and decodes nothing."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from gpu_hcp.index.absent import AbsentRows
+from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.known import UNKNOWN, KnownRows
+from gpu_hcp.index.pruning import Pruner, Pruning
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.survey import Had, Survey, Task, task_for
+from gpu_hcp.io.images import Finder, content_hash
+from gpu_hcp.io.store import ABSENT
+from gpu_hcp_kernels.threads import thread_count
+
+
+class Choices(NamedTuple):
+    """As the options of ``index``."""
+
+    prune: bool = False
+    max_prune: float = 1.0
+    retry_failed: bool = False
+    progress: bool = False
+
+
+class Carry(NamedTuple):
+    """A file whose content the row ``origin`` has already: its own if only its time has changed, or one that moved."""
+
+    task: Task
+    origin: int
+
+
+class Plan:
+    """``dropped`` rows go at once; then come the ``steps``; and last the ``pruning``, of what no step has claimed.
+
+    ``unchanged`` and ``known_failed`` count the files that need no step.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, finder: Finder, choices: Choices, spool: IO[bytes], moved: Callable[[Rows], Rows]
+    ) -> None:
+        self._snapshot, self._choices = snapshot, choices
+        self._known = known = KnownRows(snapshot, finder.store, moved)
+        self._survey = survey = Survey(known, finder, spool, choices.retry_failed)
+        _while_checking(snapshot, lambda: survey.walk(choices.progress))
+        self._lost = np.zeros(snapshot.size, bool)
+        self._lost[snapshot.lost()] = True
+        self._absent = AbsentRows(known, survey, finder)
+        # A lost row is replaced from its own photo, whether or not this run named that.
+        self._repairs = self._lost & known.present & (survey.settled | ~survey.seen & ~known.failed[:-1])
+        self._repairs[known.doubles] = False
+        possible = np.fromiter((task.old for task in self._repair_tasks()), np.int64)
+        self._repairs[:], self._repairs[possible] = False, True
+        redone = self._lost & survey.settled
+        self.unchanged = survey.unchanged - int((redone & ~known.failed[:-1]).sum())
+        self.known_failed = survey.known_failed - int((redone & known.failed[:-1]).sum())
+        self.step_count = survey.task_count + len(possible)
+        # With nothing found, the drive is more likely unmounted than the failures mended.
+        stale = self._absent.stale_failures[: None if self.found else 0]
+        beyond_repair = np.flatnonzero(self._lost & ~self._repairs & ~(survey.seen & ~survey.settled))
+        self.dropped = np.concatenate([known.doubles, stale, beyond_repair])
+        self._pruner = Pruner(known, self._absent, choices.max_prune) if choices.prune else None
+        if self._pruner:  # What is sure to be refused is refused before any work.
+            self._pruner.check_roots()
+            self._pruner.pruning(but_for_sizes=survey.task_sizes)
+
+    @property
+    def found(self) -> int:
+        return self.unchanged + self.known_failed + self.step_count
+
+    @property
+    def missing(self) -> int:
+        return len(self._absent.missing())
+
+    def steps(self) -> Iterator[Task | Carry]:
+        """Files are hashed as they come, so that a stop costs no more of that work than of any other."""
+        yield from self._repair_tasks()
+        for task in self._survey.tasks():
+            touched = task.had is Had.SAME_SIZE and not self._lost[task.old]
+            found = content_hash(task.source) if touched or task.stamp.size in self._absent.sizes else None
+            if found is None:
+                yield task
+            elif touched and self._hash_of(task.old) == found:
+                yield Carry(task, task.old)
+            else:
+                yield task if (origin := self._absent.claim(found)) == UNKNOWN else Carry(task, origin)
+
+    def pruning(self) -> Pruning:
+        return self._pruner.pruning() if self._pruner else Pruning()
+
+    def _repair_tasks(self) -> Iterator[Task]:
+        for numbers, rows in self._known.read([], np.flatnonzero(self._repairs)):
+            for number, root, path in zip(numbers.tolist(), rows.row_roots(), rows.path.texts(), strict=True):
+                failed = self._known.failed[number]
+                task = root and task_for(root, path, number, Had.SAME_FAILURE if failed else Had.PHOTO)
+                if task and (failed or task.stamp != ABSENT):
+                    yield task
+
+    def _hash_of(self, number: int) -> bytes:
+        ((segment, row, _),) = self._snapshot.by_segment(np.array([number]))
+        return segment.read(["content_hash"], row).content_hash.tobytes()
+
+
+def _while_checking(snapshot: Snapshot, walk: Callable[[], None]) -> None:
+    """The walk keeps one core busy, and checking every stored byte the others."""
+    stopped = Event()
+    with ThreadPoolExecutor(1) as background:
+        try:
+            checked = background.submit(snapshot.check, lambda _: not stopped.is_set(), max(1, thread_count() - 1))
+            walk()
+            checked.result()
+        finally:
+            stopped.set()

@@ -1,0 +1,86 @@
+"""``--relocate``: the photos in one folder are now in another. Only the rows' places change."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.index.columns import GROUP_OF, PLACE, ROWS, UNCOMMITTED, Rows, prefix_of
+from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.segment import with_columns
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.writer import discard, publish, removals_of, write_rows
+from gpu_hcp.io.files import StrPath
+from gpu_hcp.io.images.source import absolute
+from gpu_hcp.io.store import Entry, Store
+
+
+class Relocation:
+    """``old`` is a root, a folder above some, or one below. Doing it twice is the same as doing it once."""
+
+    def __init__(self, snapshot: Snapshot, old: StrPath, new: StrPath) -> None:
+        self._snapshot = snapshot
+        self._source, self._target = (prefix_of(absolute(os.fspath(path))) for path in (old, new))
+        if Store.entry(self._target) is not Entry.FOLDER:
+            raise InputError(f"cannot relocate to {new}: there is no such folder")
+        if not any(image.startswith((self._source, self._target)) for image in self._images()):
+            roots = sorted({root for entry in snapshot.manifest.segments for root in entry.roots if root is not None})
+            known = ", ".join(roots[:5]) or "none"
+            raise InputError(f"cannot relocate {old}: no photo of the index is in it. Its roots: {known}")
+
+    def moved(self, rows: Rows) -> Rows:
+        """With their new places."""
+        return self._moved(rows)[0]
+
+    def commit(self) -> Snapshot:
+        """Needs the lock."""
+        folder, old = self._snapshot.folder, self._snapshot.manifest
+        changed, added, generation = {}, [], old.generation + 1
+        for segment, start in self._snapshot.of_kind(Kind.PHOTOS, Kind.FAILURES):
+            if not any(self._may_hold(root) for root in segment.entry.roots):
+                continue
+            names = [name for name, group in GROUP_OF.items() if group == ROWS]
+            rows, left = self._moved(segment.read(names, np.arange(segment.entry.rows)))
+            if len(left := left[segment.entry.alive()[left]]):
+                entry = with_columns(folder, segment.entry, Rows.joined([rows]), old)
+                changed[entry.name] = replace(entry, generation=generation)
+                records = [each for each in removals_of(self._snapshot, start + left, generation) if each is not None]
+                added += [replace(each, generation=generation) for each in write_rows(folder, records, old)]
+        if not changed:
+            return self._snapshot
+        new = publish(folder, old, replace(old, segments=(*(changed.get(e.name, e) for e in old.segments), *added)))
+        discard(folder, old, new)
+        return Snapshot(folder, new)
+
+    def _moved(self, rows: Rows) -> tuple[Rows, np.ndarray]:
+        """Also those that have moved."""
+        roots, paths, left = rows.row_roots(), rows.path.texts(), []
+        inwards = self._target.startswith(self._source)
+        for row, (root, image) in enumerate(zip(roots, rows.images(), strict=True)):
+            if root is not None and image.startswith(self._source) and not (inwards and image.startswith(self._target)):
+                roots[row] = self._new_root(prefix_of(root))
+                paths[row] = (self._target + image[len(self._source) :])[len(prefix_of(roots[row])) :]
+                left.append(row)
+        places = Rows.at(roots, paths)
+        if "generation" in rows:
+            places.generation[:] = rows.generation
+            places.generation[left] = UNCOMMITTED
+        return rows | places, np.array(left, int)
+
+    def _new_root(self, root: str) -> str:
+        if root.startswith(self._source):
+            root = self._target + root[len(self._source) :]
+        elif not self._target.startswith(root):
+            root = self._target
+        return os.path.dirname(root)
+
+    def _may_hold(self, root: str | None) -> bool:
+        return root is not None and (
+            prefix_of(root).startswith(self._source) or self._source.startswith(prefix_of(root))
+        )
+
+    def _images(self) -> Iterator[str]:
+        for _, rows in self._snapshot.scan(PLACE, Kind.PHOTOS, Kind.FAILURES):
+            yield from (image for image, root in zip(rows.images(), rows.row_roots(), strict=True) if root is not None)

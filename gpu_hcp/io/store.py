@@ -1,0 +1,149 @@
+"""Lists, stats and reads the files that photos are in. Finding and indexing reach them through nothing else."""
+
+import io
+import os
+import stat
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from functools import cache, lru_cache
+from itertools import chain
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Stamp(NamedTuple):
+    """A file's version. One with the same stamp as before is not read again."""
+
+    size: int
+    mtime_ns: int
+
+
+ABSENT, UNREADABLE, NO_FILE = Stamp(-1, 0), Stamp(-2, 0), Stamp(-3, 0)
+_stamp_fields = attrgetter("st_size", "st_mtime_ns")
+
+
+class Entry(Enum):
+    """What is at a path, after any links."""
+
+    FILE = auto()
+    FOLDER = auto()
+    OTHER = auto()
+    """A pipe, a device, or what cannot be examined."""
+    DANGLING = auto()
+    NOTHING = auto()
+
+
+class Listing(NamedTuple):
+    names: list[str]
+    """All of a folder's, sorted."""
+    folders: set[str]
+    links: set[str]
+
+
+class Store:
+    """The local file system. It remembers how folders are spelled, so it serves one run."""
+
+    def __init__(self) -> None:
+        self._spelled_folder = cache(self.spelled)
+        self._spellings = lru_cache(64)(_spellings)
+
+    @staticmethod
+    def listing(folder: str) -> Listing:
+        """Raises OSError."""
+        with os.scandir(folder) as found:
+            entries = list(found)
+        # A folder can allow listing but forbid entering, which would fail every entry.
+        os.stat(os.path.join(folder, "."))
+        others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
+        return Listing(
+            sorted(map(attrgetter("name"), entries)),
+            {entry.name for entry in others if entry.is_dir(follow_symlinks=False)},
+            {entry.name for entry in others if entry.is_symlink()},
+        )
+
+    @staticmethod
+    def entry(path: str) -> Entry:
+        try:
+            mode = os.stat(path).st_mode
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return Entry.DANGLING if os.path.lexists(path) else Entry.NOTHING
+        except OSError:
+            return Entry.OTHER
+        return Entry.FILE if stat.S_ISREG(mode) else Entry.FOLDER if stat.S_ISDIR(mode) else Entry.OTHER
+
+    @staticmethod
+    def is_empty(folder: str) -> bool:
+        with suppress(OSError), os.scandir(folder) as found:
+            return next(found, None) is None
+        return False
+
+    @staticmethod
+    def stamp(path: str) -> Stamp:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return ABSENT
+        except OSError:
+            return UNREADABLE
+        # 64 bits of nanoseconds end in 2262, and a camera with a wrong clock can pass that.
+        return Stamp(status.st_size, status.st_mtime_ns if abs(status.st_mtime) < 9e9 else status.st_mtime_ns % 2**63)
+
+    def stamps(self, folder: str, names: Sequence[str]) -> np.ndarray:
+        """int64 [n, 2]. The folder's path is resolved once, and not for each file."""
+        with suppress(OSError, OverflowError):
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                found = [_stamp_fields(os.stat(name, dir_fd=descriptor)) for name in names]
+            finally:
+                os.close(descriptor)
+            return np.fromiter(chain.from_iterable(found), np.int64, 2 * len(names)).reshape(-1, 2)
+        return np.array([self.stamp(os.path.join(folder, name)) for name in names], np.int64)
+
+    @staticmethod
+    def size(path: str) -> int | None:
+        """None for what is no regular file, and might block when opened. Raises OSError."""
+        status = os.stat(path)
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    @staticmethod
+    def read(path: str, size: int) -> bytes:
+        """In three system calls, where ``open`` and ``read`` make seven. Each hands Python's lock to another thread."""
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, size + 1)
+            if len(data) != size:  # It has changed, or its file system gives it in parts.
+                data += io.FileIO(descriptor, closefd=False).readall()
+            return data
+        finally:
+            os.close(descriptor)
+
+    def real(self, path: str) -> str:
+        """The one name of a place, through whichever link, and in whichever letter case, it was given."""
+        return self.spelled(os.path.realpath(path))
+
+    def spelled(self, path: str) -> str:
+        """An absolute path as its folders list it. On a disk that ignores letter case, other spellings open it too."""
+        folder, name = os.path.split(path)
+        if not name:
+            return path
+        folder, twin = self._spelled_folder(folder), name.swapcase()
+        if twin != name and os.path.lexists(os.path.join(folder, twin)):
+            alike = self._spellings(folder).get(_folded(name), [name])
+            name = name if name in alike else alike[0]
+        return os.path.join(folder, name)
+
+
+def _spellings(folder: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            found.setdefault(_folded(name), []).append(name)
+    return found
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

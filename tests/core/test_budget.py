@@ -1,0 +1,44 @@
+"""One budget of threads, from the real limit."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from gpu_hcp_kernels import threads
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, (2,)),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, (1,)),
+        ("0::/not/mounted", {"cpu.max": "400000 100000"}, (4,)),
+        (
+            "3:cpuset:/\n2:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "3", "cpu,cpuacct/cpu.cfs_period_us": "1"},
+            (3,),
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, ()),
+        ("", {}, ()),
+    ],
+)
+def test_a_containers_limit_is_found(groups, files, quotas, tmp_path):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n" * bool(text))
+    assert threads.cpu_quotas(str(tmp_path)) == quotas
+
+
+def test_every_pool_of_a_command_keeps_to_it():
+    script = """
+import sys, gpu_hcp_kernels.threads as threads
+threads.cpu_quotas, sys.argv = lambda: (1,), ["gpu-hcp", "info", "--device", "cpu"]
+from gpu_hcp.app.cli import main
+main()
+import threadpoolctl, torch
+print({threads.thread_count(), torch.get_num_threads(), *(p["num_threads"] for p in threadpoolctl.threadpool_info())})
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment).splitlines()[-1] == b"{1}"
