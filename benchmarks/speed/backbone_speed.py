@@ -5,7 +5,6 @@ With the argument ``avx2``, oneDNN, MKL, torch, OpenBLAS and NumPy are all held 
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -15,12 +14,21 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.support.harness import CACHE, Run, at_least, at_most, check, data_folder, finish, race, run_python
+from benchmarks.support.harness import (
+    Run,
+    at_least,
+    at_most,
+    check,
+    data_folder,
+    finish,
+    first_release,
+    race,
+    run_python,
+)
 from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.methods.embedding.prompts import SHIPPED
 from gpu_hcp.runtimes.spec import PRESETS
 
-FIRST_RELEASE = "897cff7"
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -41,14 +49,9 @@ def write_photos(folder: Path, count: int, size: tuple[int, int]) -> Path:
     return folder
 
 
-def first_release(dtype: str) -> str:
+def first_command(dtype: str) -> str:
     """A script that runs that commit's command line, in the number format that it would choose on this processor."""
-    if not (folder := CACHE / FIRST_RELEASE).exists():
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "gpu_hcp", "kernels"], cwd=CACHE.parents[1])
-        folder.mkdir(parents=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    start = f"import os, sys; sys.path[:0] = {[str(folder), str(folder / 'kernels')]}"
-    return f"{start}; os.environ['GPU_HCP_DTYPE'] = {dtype!r}; import gpu_hcp.cli as c; sys.exit(c.main())"
+    return f"{first_release()}; os.environ['GPU_HCP_DTYPE'] = {dtype!r}; import gpu_hcp.cli as c; sys.exit(c.main())"
 
 
 def check_tags(ours: Run, stock: Run, count: int) -> None:
@@ -78,7 +81,7 @@ def main() -> None:
 
         taggers: dict[str, Callable[[Path], Run]] = {
             **{preset: partial(annotate, ["-m", "gpu_hcp"], ["--preset", preset]) for preset in PRESETS},
-            "first release": partial(annotate, ["-c", first_release(dtypes[-1])], []),
+            "first release": partial(annotate, ["-c", first_command(dtypes[-1])], []),
             **{f"stock, {dtype}": partial(stock, dtype) for dtype in dtypes},
         }
         last: dict[str, Run] = {}

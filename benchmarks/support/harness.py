@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from gpu_hcp_kernels.threads import thread_count
 
 RESULTS = Path(__file__).parents[1] / "results"
 CACHE = Path(__file__).parents[1] / ".cache"
+FIRST_RELEASE = "897cff7"
 
 
 def data_folder() -> Path:
@@ -66,6 +68,26 @@ def run_python(*words: object, codes: tuple[int, ...] = (0,)) -> Run:
     check(done.returncode in codes, f"{words} to succeed")
     out, _, last = done.stdout.rstrip().rpartition("\n")
     return Run(float(last.split()[0]), 1024 * int(last.split()[1]), out)
+
+
+def private_peak(*words: object) -> int:
+    """The most memory, in bytes, that a new interpreter holds besides the pages of files. It is sampled."""
+    with subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL) as process:
+        peak, status = 0, Path(f"/proc/{process.pid}/status")
+        while process.poll() is None:
+            peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status.read_text()))])
+            time.sleep(0.002)
+    check(process.returncode == 0, f"{words} to succeed")
+    return 1024 * peak
+
+
+def first_release() -> str:
+    """What makes a script import that commit's package. It needs a git checkout."""
+    if not (folder := CACHE / FIRST_RELEASE).exists():
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "gpu_hcp", "kernels"], cwd=CACHE.parents[1])
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return f"import os, sys; sys.path[:0] = {[str(folder), str(folder / 'kernels')]}"
 
 
 def run_command(*words: object) -> Run:

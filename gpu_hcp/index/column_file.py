@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
 
 from gpu_hcp.index.columns import Column, Ragged, joined
 
@@ -105,8 +105,9 @@ def mapped(path: Path) -> np.ndarray:
 class ColumnFile:
     """It holds no descriptor between calls, as an index can have more files than a process may open."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, checksum: str) -> None:
+        self.path, self._checksum = path, checksum
+        self._intact: bool | None = None
         self._unchecked: dict[str, np.ndarray] = {}
         self._damaged: dict[str, list[int]] = {}
 
@@ -120,9 +121,12 @@ class ColumnFile:
 
     def damage(self, names: list[str], rows: np.ndarray) -> Iterator[tuple[str, range]]:
         """The damaged blocks of those columns that are known, once those that hold ``rows`` have been checked."""
-        data = None
-        for name in names:
-            layout, count = self._directory.columns[name], self._directory.rows
+        data, count = None, self._directory.rows
+        # One call with Python's lock free, where most blocks would be checked anyway.
+        if self._intact is None and len(rows) == count and 2 * len(names) >= len(self._directory.columns):
+            self._intact = xxh3_64_hexdigest(mapped(self.path).data) == self._checksum
+        for name in () if self._intact else names:
+            layout = self._directory.columns[name]
             if name not in self._unchecked:
                 self._unchecked[name], self._damaged[name] = np.ones(-(-count // layout.block_rows), bool), []
             unchecked, blocks = self._unchecked[name], rows // layout.block_rows

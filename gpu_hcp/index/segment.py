@@ -53,7 +53,7 @@ class Segment:
         self.lost = np.zeros(entry.rows, bool)
         self._faults: dict[str, dict[str, None]] = {}
         self._files = {
-            group: ColumnFile(folder / file.name)
+            group: ColumnFile(folder / file.name, file.checksum)
             if file.name.endswith(COLUMNS_SUFFIX)
             else ShardFile(folder, entry, group)
             for group, file in entry.files.items()

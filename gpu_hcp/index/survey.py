@@ -17,7 +17,7 @@ from gpu_hcp.index.known import UNKNOWN, KnownRows, joined_to
 from gpu_hcp.io.images import Files, Finder, Source
 from gpu_hcp.io.store import ABSENT, UNREADABLE, Stamp
 
-_BLOCK = 4096
+_BLOCK = 16_384
 # Tasks are spooled as plain tuples, which pickle many times faster than objects.
 _source_fields = attrgetter(*(field.name for field in fields(Source)))
 

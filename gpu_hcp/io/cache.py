@@ -2,16 +2,17 @@
 
 import hashlib
 import json
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from platformdirs import user_cache_path
+from xxhash import xxh3_64_digest
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.io.files import replacing
 
-_CHECKSUM_BYTES = 4
+_CHECKSUM_BYTES = 8
 
 
 def cache_file(kind: str, *key: object) -> Path:
@@ -19,11 +20,12 @@ def cache_file(kind: str, *key: object) -> Path:
     return user_cache_path("gpu-hcp") / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
 
-def recall(path: Path) -> bytes | None:
-    """None if it is not there, or is damaged."""
-    with suppress(OSError), path.open("rb") as stream:
-        checksum, content = stream.read(_CHECKSUM_BYTES), stream.read()
-        if content and checksum == _checksum(content):
+def recall(path: Path) -> np.ndarray | None:
+    """uint8, mapped, so that processes share it. None if it is not there, or is damaged."""
+    with suppress(OSError, ValueError):
+        stored = np.memmap(path, np.uint8, "c")
+        content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
+        if len(content) and checksum == xxh3_64_digest(content.data):
             return content
     return None
 
@@ -33,9 +35,5 @@ def keep(path: Path, content: bytes | memoryview) -> None:
     with suppress(OSError, StorageError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, durable=False) as stream:
-            stream.write(_checksum(content))
             stream.write(content)
-
-
-def _checksum(content: bytes | memoryview) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+            stream.write(xxh3_64_digest(content))

@@ -3,7 +3,6 @@
 A tower is converted once for each kind of processor, and then loads from the cache.
 """
 
-import io
 import os
 import re
 import threading
@@ -60,15 +59,13 @@ class TunedRuntime:
         )
 
     def start_reading(self) -> None:
-        from tokenizers import Tokenizer
+        from sentencepiece import SentencePieceProcessor
 
         checkpoint = self._spec.checkpoint
-        length = checkpoint.settings("config.json")["text_config"].get("max_position_embeddings", 64)
+        self._length = length = checkpoint.settings("config.json")["text_config"].get("max_position_embeddings", 64)
+        # It gives the tokens that tokenizer.json does, which takes twenty times as long to load.
         with checkpoint.fetching():
-            self._tokenizer = Tokenizer.from_file(str(checkpoint.file("tokenizer.json")))
-        # SigLIP pools the last position, so a text must be padded as it was in training.
-        self._tokenizer.enable_truncation(length)
-        self._tokenizer.enable_padding(length=length, pad_id=self._tokenizer.token_to_id("<pad>"))
+            self._tokenizer = SentencePieceProcessor(model_proto=checkpoint.file("tokenizer.model").read_bytes())
         count = max(1, TOKENS_AT_ONCE // length)
         self._reader = self._started("text", count, lambda tower: tower.reading(count), self._tokens(["a red boat"]))
 
@@ -85,7 +82,14 @@ class TunedRuntime:
 
     def _tokens(self, texts: list[str]) -> np.ndarray:
         """float32 [n, length, c]. The table takes 0.8 GB, so only these rows of it are read."""
-        numbers = np.array([each.ids for each in self._tokenizer.encode_batch(texts)])
+        # SigLIP pools the last position, so a text must be padded as it was in training.
+        numbers = np.full((len(texts), self._length), self._tokenizer.pad_id())
+        for row, text in zip(numbers, texts, strict=True):
+            pieces = [
+                *self._tokenizer.encode(text.encode(errors="replace"))[: self._length - 1],
+                self._tokenizer.eos_id(),
+            ]
+            row[: len(pieces)] = pieces
         rows, places = np.unique(numbers, return_inverse=True)
         return self._spec.checkpoint.rows("text_model.embeddings.token_embedding.weight", rows.tolist())[places]
 
@@ -99,9 +103,9 @@ class TunedRuntime:
         settings = {"NUM_STREAMS": str(threads), "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         settings |= {"INFERENCE_PRECISION_HINT": float_type(), "ENABLE_HYPER_THREADING": True}
         path = cache_file("towers", graphs.VERSION, ov.__version__, _processor(), spec.checkpoint.space, part, shape)
-        if content := recall(path):
+        if (content := recall(path)) is not None:
             with suppress(RuntimeError):
-                return _Requests(core.import_model(io.BytesIO(content), "CPU", settings))
+                return _Requests(core.import_model(ov.Tensor(content, shared_memory=True), "CPU", settings), content)
 
         def compiled(quantised: bool) -> Any:
             config = spec.checkpoint.settings("config.json")[f"{part}_config"]
@@ -121,9 +125,11 @@ class TunedRuntime:
 class _Requests:
     """A compiled graph, with two requests for each core, so that a core never waits for Python."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, weights: np.ndarray | None = None) -> None:
+        """``weights`` is the memory that ``model`` reads, which must last as long."""
         self._model, self._lock = model, threading.Lock()
         self._requests: list[Any] = []
+        self._weights = weights
 
     def each(self, inputs: np.ndarray) -> np.ndarray:
         """The output for each input, with its last axis at length 1."""

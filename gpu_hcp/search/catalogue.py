@@ -17,8 +17,6 @@ from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS, scores_fo
 from gpu_hcp.search.distances import cosine_distances
 from gpu_hcp_kernels.threads import run_sliced
 
-_ROWS_AT_ONCE = 4096
-
 
 class Catalogue:
     """Only the signatures are kept in memory. Rows that are dead, or found damaged, are not ``usable``."""
@@ -68,7 +66,7 @@ class Catalogue:
     def scores_for(self, concept: int) -> np.ndarray:
         """float32 [rows]; -1 where the score is not stored."""
         scores = np.full(len(self), -1, np.float32)
-        self._read_all(TAG_COLUMNS, lambda at, rows: scores.__setitem__(at, scores_for(rows, concept)), None)
+        self._read_all(TAG_COLUMNS, lambda at, rows: scores.__setitem__(at, scores_for(rows, concept)))
         return scores
 
     def cosine_distances(self, queries: np.ndarray, device: str) -> np.ndarray:
@@ -99,17 +97,13 @@ class Catalogue:
             concepts[places], scores[places] = rows.concept, rows.score
         return [facts[place] for place in range(len(numbers))], concepts, scores
 
-    def _read_all(
-        self, names: Iterable[str], use: Callable[[np.ndarray | slice, Rows], None], step: int | None = _ROWS_AT_ONCE
-    ) -> None:
+    def _read_all(self, names: Iterable[str], use: Callable[[np.ndarray | slice, Rows], None]) -> None:
         """Calls ``use`` on all cores with every sound row. Dead ones come too, as skipping them takes a copy."""
         segments = [pair for pair in self._snapshot.of_kind(Kind.PHOTOS) if pair[0].has(names)]
 
         def read(first: int, end: int) -> None:
             for segment, start in segments[first:end]:
-                every = np.arange(segment.entry.rows)
-                for part in np.split(every, every[step::step]) if step else [every]:
-                    if len(rows := segment.sound(names, part)):
-                        use(as_slice(start + rows), segment.read(names, rows))
+                if len(rows := segment.sound(names, np.arange(segment.entry.rows))):
+                    use(as_slice(start + rows), segment.read(names, rows))
 
         run_sliced(read, len(segments))

@@ -17,7 +17,7 @@ METRICS = ("emd", "sinkhorn", "cosine", "fused")
 COSINE_WEIGHT = 0.25
 """The fused distance is the EMD plus this times the cosine distance. Chosen on both sets' held-out training photos."""
 _CELLS_AT_ONCE = 1 << 25
-_CACHED_ROWS = 128  # as float32 they stay in a core's own cache
+_CACHED_ROWS = 1024  # as float32 they stay in the cache, and threads seldom wait for Python's lock
 
 
 class Scope(NamedTuple):

@@ -33,10 +33,10 @@ def test_any_rows_come_back_as_they_were_written(seed, count, block_rows, longes
     expected = {name: as_lists(column) for name, column in columns.items()}
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(column_file, "BLOCK_ROWS", block_rows):
         with open(path := Path(folder, "file"), "wb") as stream:
-            write_columns(stream, columns, {})
+            checksum = write_columns(stream, columns, {})
         assert {name: [row.tolist() for row in rows] for name, rows in read_columns(path).items()} == expected
-        file = ColumnFile(path)
-        for rows in (np.arange(count), np.arange(count // 2, count), random.integers(count, size=9)):
+        file = ColumnFile(path, checksum)
+        for rows in (random.integers(count, size=9), np.arange(count // 2, count), np.arange(count)):
             assert not list(file.damage(file.names, rows))
             found = {name: as_lists(column) for name, column in file.read(file.names, rows).items()}
             assert found == {name: [values[row] for row in rows] for name, values in expected.items()}

@@ -112,7 +112,7 @@ def test_accuracy_on_everyday_photos(preset, least, data, default):
 def test_a_first_run_embeds_no_text_opens_no_connection_and_imports_no_torch(default, tmp_path):
     command = [sys.executable, "-c", WATCHED, "annotate", PHOTOS[0], "--quiet", "--device", "cpu"]
     fresh = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-    for unwanted in ("torch transformers tokenizers openvino_telemetry", "torch numba scipy huggingface_hub"):
+    for unwanted in ("torch transformers sentencepiece openvino_telemetry", "torch numba scipy huggingface_hub"):
         done = subprocess.run(command, env=fresh, capture_output=True, text=True, check=True)
         assert "cat" in [tag["concept"] for tag in json.loads(done.stdout)["tags"]]
         assert done.stderr.startswith("[] ")

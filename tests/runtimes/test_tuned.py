@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import sentencepiece
+import torch
 import transformers
 
 import tiny_backbones
 from gpu_hcp import DeviceError, UsageError
+from gpu_hcp.core.arrays import unit
 from gpu_hcp.runtimes import choice, graphs, tuned
 from gpu_hcp.runtimes.choice import ChosenRuntime
 from gpu_hcp.runtimes.spec import ModelSpec
@@ -26,6 +29,9 @@ def spec(tmp_path_factory):
         if "norm" in name or name.endswith("bias"):
             values.data.normal_(float(name.endswith("weight")), 0.2)
     network.save_pretrained(folder)
+    letters = {"model_type": "char", "vocab_size": 30, "pad_id": 0, "eos_id": 1, "bos_id": -1, "unk_id": 2}
+    words = iter(["the quick brown fox jumps over the lazy dog"])
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=words, model_prefix=folder / "tokenizer", **letters)
     return ModelSpec.named(f"hf:{folder}")
 
 
@@ -50,11 +56,13 @@ def test_it_sees_what_torch_sees(spec, side, monkeypatch):
     np.testing.assert_array_equal(runtime.see(pixels[3:]).cells, found.cells[3:])
 
 
-def test_it_reads_what_torch_reads(spec, monkeypatch):
+def test_it_reads_what_torch_reads(spec):
     texts = ["a dog", "sea", "x" * 500, "a red boat"]
     found = ChosenRuntime(spec, "cpu").read(texts)
-    monkeypatch.setenv("GPU_HCP_DTYPE", "float32")
-    expected = TorchRuntime(replace(spec, text_masks=False), "cpu").read(texts)
+    pieces = sentencepiece.SentencePieceProcessor(f"{spec.name}/tokenizer.model").encode(texts)
+    tokens = torch.tensor([[*each[:31], 1, *[0] * 32][:32] for each in pieces])
+    with torch.no_grad():
+        expected = unit(transformers.AutoModel.from_pretrained(spec.name).text_model(tokens).pooler_output.numpy())
     assert np.linalg.norm(found - expected) < 0.15 * np.linalg.norm(expected - expected.mean(0))
 
 

@@ -75,10 +75,13 @@ def signatures_of(scores: ArrayLike) -> Signatures:
 
 def signatures_of_best(ids: np.ndarray, scores: np.ndarray) -> Signatures:
     """From up to 16 concepts a row and their scores, best first. A row of zeros stays one."""
-    values = scores / np.where(scores[:, :1] > 0, scores[:, :1], 1).astype(np.float64)  # no sum can overflow
-    values /= np.maximum(np.einsum("nk->n", values), 1)[:, None]
-    padding = (0, 0), (0, SIGNATURE_SIZE - ids.shape[1])
-    return Signatures(np.pad(ids, padding), np.pad(values.astype(np.float32), padding))
+    if scores.dtype != np.float32:  # No sum must overflow.
+        scores = scores / np.where(scores[:, :1] > 0, scores[:, :1], 1)
+    totals = np.einsum("nk->n", scores, dtype=np.float64)[:, None]
+    full, mass = (np.zeros((len(ids), SIGNATURE_SIZE), kind) for kind in (np.int32, np.float32))
+    full[:, : ids.shape[1]] = ids
+    np.divide(scores, np.where(totals > 0, totals, 1), out=mass[:, : ids.shape[1]], casting="same_kind")
+    return Signatures(full, mass)
 
 
 def _best_ids(scores: np.ndarray, kept: int) -> np.ndarray:

@@ -1,0 +1,81 @@
+"""Indexes of the default model with any number of rows, made from those of 1,000 real photos and kept in ``.cache``.
+
+A row is a random photo's, with noise on its scores, a few of another's concepts, and some of that one's embedding.
+Its file is there, but empty.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+import gpu_hcp
+from benchmarks.support.altered_photos import PER_FOLDER, name_of, originals
+from benchmarks.support.harness import CACHE, data_folder
+from gpu_hcp.core.arrays import unit
+from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.writer import Change, Writer
+
+REAL_PHOTOS, STEP, SWAPPED = 1000, 2048, 5
+
+
+def real_photos() -> list[Path]:
+    everyday = sorted((data_folder() / "everyday/images").iterdir())
+    return everyday + originals()[: REAL_PHOTOS - len(everyday)]
+
+
+def real_index() -> Path:
+    if not (folder := CACHE / "real.idx").exists():
+        CACHE.mkdir(exist_ok=True)
+        gpu_hcp.Index.create(folder, gpu_hcp.train(method="zero-shot"))
+    gpu_hcp.Index.open(folder).update(real_photos())
+    return folder
+
+
+def large_index(count: int) -> tuple[Path, Path]:
+    """The index and the folder of its files."""
+    home, partial = CACHE / f"{count}-rows", CACHE / f"{count}-rows/partial"
+    if not (home / "index").exists():
+        shutil.rmtree(home, ignore_errors=True)
+        real = Snapshot.latest(source := real_index())
+        rows = Rows.joined([segment.read(None, segment.live()) for segment, _ in real.of_kind(Kind.PHOTOS)])
+        home.mkdir()
+        gpu_hcp.Index.create(partial, gpu_hcp.Index.open(source).model)
+        writer = Writer(Snapshot.latest(partial))
+        for start in range(0, count, STEP):
+            numbers = range(start, min(start + STEP, count))
+            writer.change(Change([_varied(rows, len(numbers), start) | _files(home / "photos", numbers)]))
+        writer.compact()
+        partial.rename(home / "index")
+    return home / "index", home / "photos"
+
+
+def _varied(real: Rows, count: int, seed: int) -> Rows:
+    random = np.random.default_rng(seed)
+    picks = random.integers(len(real), size=(2, count))
+    own, concepts = real[picks[0]], real.concept[picks[1]]
+    new = (concepts[:, :, None] != own.concept[:, None]).all(2) & (random.random(concepts.shape) < SWAPPED / 16)
+    odds = own.score / (1.0001 - own.score) * np.exp(random.standard_normal(concepts.shape, np.float32))
+    order, embeddings = np.argsort(-odds, 1), real.embedding.astype(np.float32)
+    mixed = embeddings[picks[0]] + random.random((count, 1), np.float32) * embeddings[picks[1]]
+    return own | Rows(
+        {
+            "concept": np.take_along_axis(np.where(new, concepts, own.concept), order, 1),
+            "score": np.take_along_axis(odds / (1 + odds), order, 1),
+            "embedding": unit(mixed).astype(np.float16),
+        }
+    )
+
+
+def _files(photos: Path, numbers: range) -> Rows:
+    stamps = []
+    for number in numbers:
+        path = f"{photos}/{name_of(number)}"
+        if not number % PER_FOLDER:
+            os.makedirs(os.path.dirname(path))
+        os.mknod(path)
+        stamps.append((0, os.stat(path).st_mtime_ns))
+    return Rows.at([str(photos)] * len(numbers), list(map(name_of, numbers)), stamp=np.array(stamps))
