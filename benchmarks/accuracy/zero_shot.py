@@ -79,6 +79,9 @@ def main() -> None:
         at_least("OSR, mAP", figures["osr"]["balanced"]["photos"]["map"], 0.70),
         at_most("mAP from float32's", abs(everyday["balanced"]["map"] - everyday["float32"]["map"]), 0.005),
     ]
+    for name in ("everyday", "osr", "corel5k"):
+        fresh, rescored = (figures[name]["balanced"][how]["map"] for how in ("photos", "rescored"))
+        targets.append(at_most(f"{name}, mAP after a rescore from the photos'", abs(fresh - rescored), 0.01))
     finish("zero_shot", figures, targets, peers=("openvino",))
 
 

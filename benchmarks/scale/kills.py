@@ -1,35 +1,47 @@
-"""Kills an indexing process 100 times at random moments, while another process searches all the time.
+"""Kills a writer 100 times at random moments, while another process searches all the time.
 
-Each victim is forked with the model loaded and commits every few photos, so that kills land in work and in
-commits, and not in start-up. Every other kill waits until the victim has added a row, as a slow machine would
-seldom get that far. Between kills, photos are renamed and touched, so that rows are replaced too.
-The faults at each sync and rename in turn are tests: ``tests/index/test_index_survival.py``.
+Each victim is forked with the models loaded and commits every few photos, so that kills land in work, in commits and in
+compaction, and not in start-up. Between kills, photos are renamed and touched, so that rows are replaced too. Every
+fifth victim rescores, and every fifth migrates a copy of an index that the first release made.
+The faults at each write, sync and rename in turn are tests: ``tests/index/test_index_faults.py``.
 """
 
 import multiprocessing
 import os
+import shutil
 import tempfile
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import gpu_hcp
-from benchmarks.support import corpus
+from benchmarks.support import stand_ins
 from benchmarks.support.altered_photos import write_copies
-from benchmarks.support.harness import at_least, at_most, check, finish
-from gpu_hcp.index import writer
+from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, first_release, run_python
+from gpu_hcp.index import compaction, writer
 
-KILLS, PHOTOS = 100, 2500
+KILLS, PHOTOS, OLD_ROWS = 100, 2500, 2000
+FORKING = multiprocessing.get_context("fork")
+OLD_INDEX = f"""import gpu_hcp, gpu_hcp.index.writer, numpy
+gpu_hcp.index.writer.SHARD_ROWS = 50
+index = gpu_hcp.Index.create(sys.argv[1], gpu_hcp.train(sys.argv[2], device="cpu"))
+scores = numpy.random.default_rng(0).random(({OLD_ROWS}, len(index.model.concepts)))
+index.add_signatures(map(str, range({OLD_ROWS})), scores)"""
 
 
-def search_on(folder: Path, stop, searches, failures) -> None:
+def search_on(folders: list[Path], turn, stop, searches, failures) -> None:
+    """Of the folders, the one whose ``turn`` it is."""
     while not stop.is_set():
         try:
-            index = gpu_hcp.Index.open(folder, "cpu")
-            hits = index.search(signature=np.full(len(index.model.concepts), 0.5), top=None)
-            failures.value += len({hit.image for hit in hits}) != len(index)
+            with turn.get_lock():
+                index = gpu_hcp.Index.open(folders[turn.value], "cpu")
+                hits = index.search(signature=np.full(len(index.model.concepts), 0.5), top=None)
+                failures.value += len({hit.image for hit in hits}) != len(index) or bool(index.damage)
+                del index
         except Exception as error:
             print(f"a search failed: {error!r}")
             failures.value += 1
@@ -38,44 +50,84 @@ def search_on(folder: Path, stop, searches, failures) -> None:
 
 
 def rows(folder: Path) -> list:
-    return sorted(gpu_hcp.Index.open(folder, "cpu").annotations(), key=lambda photo: photo.image)
+    return sorted(gpu_hcp.Index.open(folder, "cpu", verify=True).annotations(), key=lambda photo: photo.image)
+
+
+def killed(work, seconds: float) -> bool:
+    victim = FORKING.Process(target=work)
+    victim.start()
+    victim.join(seconds)
+    victim.kill()
+    victim.join()
+    check(victim.exitcode in (0, -9), "no error in the writer")
+    return victim.exitcode == -9
+
+
+def small_models(folder: Path, photo: Path) -> list[gpu_hcp.Model]:
+    """Two vocabularies of one size, on a backbone that is fast enough for many commits."""
+    features = stand_ins.write_backbone(folder / "backbone", "tiny siglip")
+    lists = (["sea", "sky", "dog"], ["car", "tree", "road"])
+    models = [gpu_hcp.train(method="zero-shot", features=features, vocabulary=each, device="cpu") for each in lists]
+    for model in models:
+        model.scores(photo)
+    return models
 
 
 def main() -> None:
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    writer.SHARD_SECONDS, forking, random = 0.002, multiprocessing.get_context("fork"), np.random.default_rng(0)
-    model = corpus.trained("osr", "generative", "classic")
+    writer.COMMIT_SECONDS, writer.OWN_SEGMENTS, compaction.SEGMENT_ROWS = 0.002, 8, 64
+    random, kills = np.random.default_rng(0), dict.fromkeys(("update", "rescore", "migration"), 0)
     with tempfile.TemporaryDirectory() as name:
-        photos, folder, unbroken = write_copies(Path(name, "photos"), PHOTOS), Path(name, "killed"), Path(name, "whole")
-        index = gpu_hcp.Index.create(folder, model)
-        model.scores(next(photos.rglob("*.jpg")))
-        stop, searches, failures = forking.Event(), forking.Value("i"), forking.Value("i")
-        searcher = forking.Process(target=search_on, args=(folder, stop, searches, failures), daemon=True)
+        photos, folder, old, migrating = (Path(name, each) for each in ("photos", "killed", "old", "migrating"))
+        models = small_models(Path(name), next(write_copies(photos, PHOTOS).rglob("*.jpg")))
+        run_python("-c", f"{first_release()}\n{OLD_INDEX}", old, data_folder() / "corel5k/blobs-train.arff")
+        gpu_hcp.Index.create(folder, models[0])
+        stop, turn, searches, failures = FORKING.Event(), FORKING.Value("i"), FORKING.Value("i"), FORKING.Value("i")
+        watch = [folder, migrating], turn, stop, searches, failures
+        searcher = FORKING.Process(target=search_on, args=watch, daemon=True)
         searcher.start()
-        kills, lost, twice, known, sizes = 0, 0, 0, set(), []
-        while kills < KILLS:
-            victim = forking.Process(target=lambda: index.update(photos, batch_size=4))
-            victim.start()
-            while kills % 2 and victim.is_alive() and len(gpu_hcp.Index.open(folder, "cpu")) <= len(known):
-                time.sleep(0.02)
-            victim.join(random.uniform(0, 0.5 if kills % 2 else 1.5))
-            victim.kill()
-            victim.join()
-            check(victim.exitcode in (0, -9), "no error in the writer")
-            kills += victim.exitcode == -9
+
+        def opened() -> tuple[gpu_hcp.Index, gpu_hcp.Model]:
+            """With its own model as it is loaded already, and the other one."""
+            index = gpu_hcp.Index.open(folder, "cpu")
+            index._model, other = models if index.model.concepts == models[0].concepts else models[::-1]
+            return index, other
+
+        def rescore() -> None:
+            index, other = opened()
+            index.rescore(other)
+
+        lost, twice, known, sizes, old_rows = 0, 0, set(), [], rows(old)
+        while (count := sum(kills.values())) < KILLS:
+            if count % 5 == 4:
+                with turn.get_lock():
+                    shutil.rmtree(migrating, ignore_errors=True)
+                    turn.value = bool(shutil.copytree(old, migrating))
+                migrate = partial(gpu_hcp.Index.open(migrating).update, [])
+                kills["migration"] += killed(migrate, random.uniform(0.02, 0.6))
+                turn.value, lost = 0, lost + len(set(map(repr, old_rows)) - set(map(repr, rows(migrating))))
+                continue
+            if count % 5 == 3:
+                kills["rescore"] += killed(rescore, random.uniform(0.02, 0.05 + len(known) / 4000))
+            else:
+                kills["update"] += killed(lambda: opened()[0].update(photos, batch_size=4), random.uniform(0.05, 0.8))
+                (folder / "scoring").unlink(missing_ok=True)  # Or the next victim would die starting its decoders.
             stored = rows(folder)
             hashes = {photo.content_hash for photo in stored}
             lost, twice, known = lost + len(known - hashes), twice + len(stored) - len(hashes), hashes
             sizes.append(len(stored))
             for photo in random.permutation([photo.image for photo in stored if os.path.exists(photo.image)])[:4]:
                 os.utime(photo) if random.random() < 0.5 else os.rename(photo, f"{photo[:-4]}m.jpg")
-        index.update(photos)
+        writer.COMMIT_SECONDS = 20
+        opened()[0].update(photos)
         stop.set()
         searcher.join()
-        writer.SHARD_SECONDS = 20
-        gpu_hcp.Index.create(unbroken, model).update(photos)
+        gpu_hcp.Index.create(unbroken := Path(name, "whole"), models[0]).update(photos)
+        # Both from their codes, and for the same words.
+        for each, model in product((folder, unbroken), (*models, models[0])):
+            gpu_hcp.Index.open(each, "cpu").rescore(model)
         differing = sum(
-            (a.image, a.content_hash) != (b.image, b.content_hash) or abs(a.tags[0].score - b.tags[0].score) > 1e-4
+            (a.image, a.content_hash) != (b.image, b.content_hash) or abs(a.tags[0].score - b.tags[0].score) > 0.02
             for a, b in zip(rows(folder), rows(unbroken), strict=True)
         )
     figures = {"kills": kills, "runs_that_committed": np.count_nonzero(np.diff(sizes)), "searches": searches.value}

@@ -34,11 +34,11 @@ def watched_update(
     """[marks, 4], about every 100 rows: rows so far, seconds, private bytes, and the seconds of ``control``."""
     marks, count, paused, change, process = [], 0, 0.0, Writer.change, psutil.Process()
 
-    def watch(writer: Writer, new, old) -> None:
+    def watch(writer: Writer, made) -> None:
         nonlocal count, paused
-        change(writer, new, old)
-        count += getattr(new, "rows", 1)
-        if not marks or count - marks[-1][0] >= 96:
+        change(writer, made)
+        count += sum(getattr(each, "rows", None) or len(each) for each in made.new)
+        if (count and not marks) or (marks and count - marks[-1][0] >= 96):
             memory, start = process.memory_info(), time.perf_counter()
             control()
             spent = time.perf_counter() - start

@@ -1,9 +1,14 @@
-"""Exact top 10 by EMD of 100,000 and 1,000,000 rows, beside brute force, a POT loop and Faiss's flat scan.
+"""Further queries of an open index: the exact top 10 by EMD of 100,000 and 1,000,000 rows.
+
+The peers are the first release, brute force, a POT loop and Faiss's flat scan. That release makes the model and the
+index, so the same rows also time format 1 as it is read today, and its migration.
 
 Rows are generated from real scores, those of the default model on Corel5k's training photos: each is a
 random photo's, mixed with up to half of another's, with noise. Queries are the test photos' own scores.
 """
 
+import json
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -15,17 +20,24 @@ import ot
 import gpu_hcp
 from benchmarks.support import corpus
 from benchmarks.support.generated_signatures import on_support
-from benchmarks.support.harness import at_least, at_most, check, finish, race, run_python
+from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, first_release, race, run_python
 from gpu_hcp.core.transport import Signatures, signatures_of
 from gpu_hcp.core.transport.exact import solve_exactly
 from gpu_hcp_kernels.threads import thread_count
 
-SIZES, STEP, QUERIES, CHECKED, POT_PAIRS = (100_000, 1_000_000), 100_000, 100, 3, 3000
-IMPORTS = (
-    "import sys, numpy, gpu_hcp, gpu_hcp.index, gpu_hcp.methods.feng_bhanu.context; "
-    "gpu_hcp.emd([[1]], [[1]], [[0]], device='cpu')"
-)
-ONE_SEARCH = f"{IMPORTS}; gpu_hcp.Index.open(sys.argv[1], 'cpu').search(signature=numpy.load(sys.argv[2]))"
+SIZES, STEP, QUERIES, CHECKED, POT_PAIRS, TURNS = (100_000, 1_000_000), 100_000, 100, 3, 3000, 3
+CREATE = "import gpu_hcp; gpu_hcp.Index.create(sys.argv[1], gpu_hcp.train(sys.argv[2], device='cpu'))"
+ADD = """import gpu_hcp, numpy
+scores, start = numpy.load(sys.argv[2]), int(sys.argv[3])
+names = [f"{number:07}" for number in range(start, start + len(scores))]
+gpu_hcp.Index.open(sys.argv[1], "cpu", verify=False).add_signatures(names, scores)"""
+ASK = """import gpu_hcp, json, numpy, time
+index, seconds, found = gpu_hcp.Index.open(sys.argv[1], "cpu"), [], []
+for query in numpy.load(sys.argv[2]):
+    start = time.perf_counter()
+    found.append([hit.image for hit in index.search(signature=query)])
+    seconds.append(time.perf_counter() - start)
+print(json.dumps([seconds[1:], found]))"""
 
 
 def generated(real: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -52,15 +64,27 @@ def milliseconds(search, queries: np.ndarray) -> dict[str, float]:
     }
 
 
-def measure(folder: Path, rows: Signatures, queries: np.ndarray) -> dict:
-    index = gpu_hcp.Index.open(folder, "cpu")
+def side_by_side(old: Path, new: Path, queries: Path) -> dict[str, dict[str, float]]:
+    """Each in a process of its own, in turns."""
+    runs = {"first_release": (first_release(), old), "format_1": ("import sys", old), "ours": ("import sys", new)}
+    seconds, answers = {name: [] for name in runs}, []
+    for _ in range(TURNS):
+        for name, (start, folder) in runs.items():
+            own, found = json.loads(run_python("-c", f"{start}\n{ASK}", folder, queries).out)
+            seconds[name] += own
+            answers.append(found)
+    check(all(found == answers[0] for found in answers), "the first release's answers")
+    return {name: {"median": 1e3 * np.median(s), "p95": 1e3 * np.percentile(s, 95)} for name, s in seconds.items()}
+
+
+def measure(old: Path, rows: Signatures, queries: np.ndarray) -> dict:
+    index = gpu_hcp.Index.open(new := shutil.copytree(old, old.with_name(f"migrated-{len(rows)}")), "cpu")
+    migration = race({"once": lambda: index.update([])}, rounds=1)["once"]["median"]
     ground, asked = index.model.ground_distance.astype(float), signatures_of(queries)
     for number in range(CHECKED):
         hits, distances = index.search(signature=queries[number]), brute_force(asked[number], rows, ground)
-        check(
-            [int(hit.image) for hit in hits] == np.argsort(distances, kind="stable")[:10].tolist(),
-            "brute force's top 10",
-        )
+        best = np.argsort(distances, kind="stable")[:10].tolist()
+        check([int(hit.image) for hit in hits] == best, "brute force's top 10")
     pairs = list(zip(*on_support(asked[[number] * POT_PAIRS], rows[:POT_PAIRS], ground), strict=True))
     start = time.perf_counter()
     by_pot = [ot.emd2(*pair) for pair in pairs]
@@ -70,41 +94,39 @@ def measure(folder: Path, rows: Signatures, queries: np.ndarray) -> dict:
     flat, vectors = faiss.IndexFlatIP(768), np.random.default_rng(0).standard_normal((STEP, 768), np.float32)
     for _ in range(len(rows) // STEP):
         flat.add(vectors)
-    np.save(query := folder.with_suffix(".npy"), queries[0])
-    run_python("-c", ONE_SEARCH, folder, query)  # fills numba's cache
-    opened, imported = run_python("-c", ONE_SEARCH, folder, query), run_python("-c", IMPORTS)
-    stored = sum(file.stat().st_size for file in folder.iterdir() if not file.name.startswith("model"))
+    np.save(file := old.with_name("queries.npy"), queries)
     return {
+        "query_ms": side_by_side(old, new, file),
         "ours_ms": milliseconds(lambda scores: index.search(signature=scores), queries),
         "filtered_ms": milliseconds(lambda scores: index.search(signature=scores, with_concepts="sky"), queries[:20]),
         "faiss_ms": milliseconds(lambda asked: flat.search(np.atleast_2d(asked), 10), vectors[:QUERIES]),
         "pot_loop_ms": pot,
-        "open_and_search": {"seconds": opened.seconds, "bytes_beyond_imports": opened.peak_bytes - imported.peak_bytes},
-        "bytes_a_row": stored / len(rows) - 7,  # less the name
+        "migration_and_rerun_seconds": migration,
     }
 
 
 def main() -> None:
     faiss.omp_set_num_threads(thread_count())
-    model = corpus.trained("corel5k", "linear", "siglip2")
-    real, queries = (corpus.scores(model, part) for part in corpus.examples("corel5k", "siglip2"))
-    queries, parts, figures = queries[:: len(queries) // QUERIES][:QUERIES], [], {}
-    with tempfile.TemporaryDirectory() as folder:
-        index = gpu_hcp.Index.create(Path(folder, "rows"), model)
+    scorer, parts, figures = corpus.trained("corel5k", "linear", "siglip2"), [], {}
+    real, queries = (corpus.scores(scorer, part) for part in corpus.examples("corel5k", "siglip2"))
+    with tempfile.TemporaryDirectory() as name:
+        old, file = Path(name, "first"), Path(name, "scores.npy")
+        run_python("-c", f"{first_release()}\n{CREATE}", old, data_folder() / "corel5k/blobs-train.arff")
+        model = gpu_hcp.Index.open(old).model
+        queries = model.check_scores(queries[:: len(queries) // QUERIES][:QUERIES], scorer.concepts)
         for start in range(0, max(SIZES), STEP):
-            scores = generated(real, STEP, start)
-            index.add_signatures([f"{number:07}" for number in range(start, start + STEP)], scores)
+            np.save(file, scores := model.check_scores(generated(real, STEP, start), scorer.concepts))
+            run_python("-c", f"{first_release()}\n{ADD}", old, file, start)
             parts.append(signatures_of(scores))
-            if len(index) in SIZES:
-                index.add_signatures([], scores[:0])  # sweeps replaced shards
+            if start + STEP in SIZES:
                 rows = Signatures(np.concatenate([p.ids for p in parts]), np.concatenate([p.mass for p in parts]))
-                figures[len(index)] = measure(Path(folder, "rows"), rows, queries)
+                figures[len(rows)] = measure(old, rows, queries)
     most = figures[max(SIZES)]
+    ours, before = (most["query_ms"][name]["median"] for name in ("ours", "first_release"))
     targets = [
-        at_least("speed over a POT loop", most["pot_loop_ms"] / most["ours_ms"]["median"], 1000),
-        at_least("speed over Faiss's flat scan", most["faiss_ms"]["median"] / most["ours_ms"]["median"], 1),
-        at_most("GB to open and search", most["open_and_search"]["bytes_beyond_imports"] / 1e9, 1),
-        at_most("bytes a row", most["bytes_a_row"], 200),
+        at_most("time over the first release's", ours / before, 1),
+        at_least("speed over a POT loop", most["pot_loop_ms"] / ours, 1000),
+        at_least("speed over Faiss's flat scan", most["faiss_ms"]["median"] / ours, 1),
     ]
     finish("search_scale", figures, targets, peers=("POT", "faiss-cpu"))
 

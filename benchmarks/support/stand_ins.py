@@ -60,10 +60,16 @@ def write_labels(path: Path, photos: list[Path], concepts: int) -> Path:
 
 
 def write_backbone(folder: Path, name: str) -> str:
-    """The value of ``--features`` for a network whose image tower has the shape of ``siglip`` or ``dinov2``."""
-    if name == "siglip":
+    """The value of ``--features`` for a network whose image tower has the shape of ``siglip`` or ``dinov2``.
+
+    ``tiny siglip`` has the same cells, and costs next to nothing.
+    """
+    if name.endswith("siglip"):
         text = {"num_hidden_layers": 1, "vocab_size": 128, "max_position_embeddings": 32}
-        config = transformers.SiglipConfig(text_config=text | {"bos_token_id": None, "eos_token_id": None})
+        text |= {"bos_token_id": None, "eos_token_id": None}
+        tiny = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+        shape = tiny if name == "tiny siglip" else {}
+        config = transformers.SiglipConfig(text_config=text | shape, vision_config=shape)
     else:
         config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
     torch.manual_seed(0)

@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64
 
 from gpu_hcp.core.errors import StorageError
-from gpu_hcp.index.column_file import write_columns
+from gpu_hcp.index.column_file import ColumnFile, read_directory, write_columns
 from gpu_hcp.index.columns import GROUPS, Column
 from gpu_hcp.index.locks import LOCK_NAME, locked
 from gpu_hcp.index.manifest import (
@@ -60,6 +61,12 @@ def as_found(path: Path) -> StoredFile:
         while size := stream.readinto(buffer):
             digest.update(buffer[:size])
         return StoredFile(path.name, digest.hexdigest(), stream.tell())
+
+
+def as_checked(path: Path) -> StoredFile:
+    """For columns that no manifest vouches for. If a block is damaged, the checksum is empty, and never matches."""
+    file, rows = ColumnFile(path, ""), np.arange(read_directory(path).rows)
+    return as_found(path)._replace(checksum="") if any(file.damage(file.names, rows)) else as_found(path)
 
 
 def adopt(folder: Path, staging: Path, names: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.column_file import UnreadableDirectoryError, read_directory
 from gpu_hcp.index.columns import ROWS, TAGS
-from gpu_hcp.index.folder import COLUMN_FILE, MODEL_FILE, as_found
+from gpu_hcp.index.folder import COLUMN_FILE, MODEL_FILE, as_checked, as_found
 from gpu_hcp.index.manifest import (
     COPY_NAME,
     MANIFEST_NAME,
@@ -87,6 +87,6 @@ def _rebuilt(folder: Path) -> Manifest | None:
         SegmentEntry(name, Kind(own.kind), own.rows, tuple(own.roots), files, generation)
         for name, groups in segments.items()
         if (own := groups.get(ROWS)) and (TAGS in groups or own.kind == Kind.FAILURES)
-        for files in [{group: as_found(label.path) for group, label in groups.items()}]
+        for files in [{group: as_checked(label.path) for group, label in groups.items()}]
     )
     return Manifest(generation, models[newest.model], entries, newest.regions, oldest_generation=generation)

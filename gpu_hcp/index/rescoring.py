@@ -5,17 +5,15 @@ stops is resumed.
 """
 
 import shutil
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
-from gpu_hcp.core.errors import StorageError, UsageError
+from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import EMBEDDINGS, REGIONS, TAGS, Rows, joined
-from gpu_hcp.index.folder import adopt, as_found, store_model, writing
+from gpu_hcp.index.folder import adopt, as_checked, store_model, writing
 from gpu_hcp.index.manifest import Kind, Manifest, StoredFile
 from gpu_hcp.index.migration import up_to_date
 from gpu_hcp.index.recovery import labels_in
@@ -68,7 +66,7 @@ def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bo
     with progress_bar("rescoring", sum(entry.rows for entry in manifest.of_kind(Kind.PHOTOS)), progress) as bar:
         for segment, _ in snapshot.of_kind(Kind.PHOTOS):
             name = segment.entry.name
-            if name in earlier and (file := _if_sound(earlier[name], segment)):
+            if name in earlier and (file := as_checked(earlier[name])).checksum:
                 bar.update(segment.entry.rows)
             else:
                 file = with_columns(staging, segment.entry, _tags(segment, model, bar), future).files[TAGS]
@@ -89,12 +87,3 @@ def _tags(segment: Segment, model: Model, bar: tqdm) -> Rows:
         parts.append(tags_of(scored, model.thresholds))
         bar.update(len(rows))
     return Rows({name: joined([part.columns[name] for part in parts]) for name in TAG_COLUMNS})
-
-
-def _if_sound(path: Path, segment: Segment) -> StoredFile | None:
-    with suppress(OSError, StorageError):
-        file = as_found(path)
-        staged = Segment(path.parent, replace(segment.entry, files={TAGS: file}), lambda _: None)
-        staged.sound(None, np.arange(segment.entry.rows))
-        return None if staged.is_damaged else file
-    return None

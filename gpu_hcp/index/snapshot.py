@@ -107,7 +107,7 @@ class Snapshot:
         """Whether it is gone, has another size, or was written to after the commit."""
         with suppress(OSError):
             own, commit = (os.stat(self.folder / name) for name in (file.name, MANIFEST_NAME))
-            return own.st_size != file.size or own.st_ctime_ns > commit.st_ctime_ns
+            return own.st_size != file.size or own.st_mtime_ns >= commit.st_mtime_ns
         return True
 
     def problems(self) -> list[str]:

@@ -20,10 +20,10 @@ def cache_file(kind: str, *key: object) -> Path:
     return user_cache_path("gpu-hcp") / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
 
-def recall(path: Path) -> np.ndarray | None:
-    """uint8, mapped, so that processes share it. None if it is not there, or is damaged."""
+def recall(path: Path, mapped: bool = False) -> np.ndarray | None:
+    """uint8; None if it is not there, or is damaged. What is ``mapped`` is shared between processes."""
     with suppress(OSError, ValueError):
-        stored = np.memmap(path, np.uint8, "c")
+        stored = np.memmap(path, np.uint8, "c") if mapped else np.frombuffer(path.read_bytes(), np.uint8)
         content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
         if len(content) and checksum == xxh3_64_digest(content.data):
             return content

@@ -30,6 +30,8 @@ class Examples:
     boxes: Boxes
     extractor: Extractor | None
     """None for ready-made blobs, whose one slot holds 1 for each blob in the picture."""
+    names: object = None
+    """What scores the concepts by their names, once a scorer has had them read."""
 
     @classmethod
     def without_boxes(

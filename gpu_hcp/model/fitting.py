@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
 from gpu_hcp.io.labels import Vocabulary
+from gpu_hcp.io.labels.records import tag_pairs
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.repeats import Repeats, zero_shot_thresholds
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
@@ -28,8 +30,8 @@ ZERO_SHOT_ALPHA, WALKED_THRESHOLD = 0.4, 0.37
 class Corpora(NamedTuple):
     """What else says which concepts occur together."""
 
-    more_tags: np.ndarray | None = None
-    """bool [k, V]: tag lists that count as the training photos' do."""
+    more_tags: Sequence[Sequence[str]] = ()
+    """Tag lists that count as the training photos' do."""
     tags: Iterable[Sequence[str]] | None = None
     texts: Iterable[str] | None = None
 
@@ -42,15 +44,16 @@ def fit_record(examples: Examples, recipe: Recipe, options: Options, corpora: Co
     if hasattr(kind, "prepared"):
         examples = kind.prepared(examples, options)
     scorer, held = validation.cross_validate(kind, examples, options, options.progress)
-    tags = examples.truth.cpu().numpy()
-    tags = tags if corpora.more_tags is None else np.concatenate([tags, corpora.more_tags])
-    truth, tuning = tags[held.rows], min(len(held.rows), len(tags) // 2)
+    own, pairs = examples.truth.cpu().numpy(), tag_pairs(corpora.more_tags, examples.concepts)
+    more = csr_array((np.ones(len(pairs[0]), bool), pairs), shape=(len(corpora.more_tags), own.shape[1]))
+    tags = vstack([csr_array(own), more], format="csr")
+    truth, tuning = own[held.rows], min(len(held.rows), tags.shape[0] // 2)
     context = Context.fit(
         examples.concepts,
         tags,
         held.scores,
         truth,
-        tuning_tags=np.delete(tags, held.rows[:tuning], 0),
+        tuning_tags=tags[np.delete(np.arange(tags.shape[0]), held.rows[:tuning])],
         tuning_photos=tuning,
         tag_corpus=corpora.tags,
         text_corpus=corpora.texts,

@@ -107,7 +107,7 @@ class Pipeline:
             rows = slice(start, start + WHOLE_AT_ONCE)
             whole, coded = (
                 self._sent(values[rows].astype(np.float32)),
-                None if codes is None else self._sent(codes[rows]),
+                None if codes is None else self._sent(codes[rows].copy()),
             )
             parts.append(list(map(on_host, self._judge(Features.of_whole(whole, coded), refine))))
         scores, order = map(np.concatenate, zip(*parts, strict=True))

@@ -1,5 +1,6 @@
 """``gpu_hcp.train``: from labels, or from words alone, to a model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 
@@ -21,7 +22,6 @@ from gpu_hcp.io.labels import (
 )
 from gpu_hcp.io.labels.arff import is_arff, read_arff
 from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
-from gpu_hcp.io.labels.records import tag_matrix
 from gpu_hcp.io.labels.vocabulary import with_parents
 from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.methods.feature_names import READY_MADE, family
@@ -113,7 +113,8 @@ def train(
     from gpu_hcp.model.examples import PhotoReader, ready_made_examples
     from gpu_hcp.model.fitting import Corpora, fit_record
 
-    resolved, more_tags, concepts = resolve_device(device), None, words.concepts
+    resolved, concepts = resolve_device(device), words.concepts
+    more_tags: Sequence[Sequence[str]] = ()
     kinds, blob_names = words if labels is not None and (words.kinds or words.synonyms) else None, None
     if ready_made:
         table = read_arff(labels, vocabulary, strict=strict)
@@ -121,9 +122,9 @@ def train(
         blob_names, words = table.blob_names, Vocabulary(table.concepts)
     else:
         if method == "zero-shot":
-            read, more_tags = _split_off_tags(read, concepts, ZERO_SHOT_PHOTOS * needs_photos, int(seed))
+            read, more_tags = _split_off_tags(read, ZERO_SHOT_PHOTOS * needs_photos, int(seed))
             if labels is None and tag_lists:
-                more_tags, tag_lists = tag_matrix(tag_lists, concepts), None
+                more_tags, tag_lists = tag_lists, None
         reader = PhotoReader(read, resolved, int(seed), strict, Reading(batch_size, workers, progress), box_frame)
         regional = METHODS[method].regional
         extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
@@ -139,8 +140,8 @@ def train(
     return with_words(model, general, progress) if general else model
 
 
-def _split_off_tags(labels: Labels, concepts: list[str], photos: int, seed: int) -> tuple[Labels, np.ndarray]:
-    """A sample of the photos, and the tags [k, V] of all the others."""
+def _split_off_tags(labels: Labels, photos: int, seed: int) -> tuple[Labels, list[tuple[str, ...]]]:
+    """A sample of the photos, and the tags of all the others."""
     chosen = np.sort(np.random.default_rng(seed).permutation(len(labels.images))[:photos])
     sample = replace(labels, images=[labels.images[row] for row in chosen])
-    return sample, np.delete(labels.matrix(concepts), chosen, 0)
+    return sample, [labels.images[row].concepts for row in np.delete(np.arange(len(labels.images)), chosen)]

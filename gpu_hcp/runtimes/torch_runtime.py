@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpu_hcp.core.arrays import Array, on_host
+from gpu_hcp.core.budget import hold_torch_to_quota
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.io.images.device import torch_filter
 from gpu_hcp.runtimes.packing import pack_linear_layers
@@ -46,6 +47,7 @@ class TorchRuntime:
     name = "torch"
 
     def __init__(self, spec: ModelSpec, device: str) -> None:
+        hold_torch_to_quota()
         self._spec, self._device, self._dtype = spec, device, compute_dtype(device)
         self.dtype = str(self._dtype).removeprefix("torch.")
         self._model = spec.checkpoint.network()

@@ -103,7 +103,7 @@ class TunedRuntime:
         settings = {"NUM_STREAMS": str(threads), "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         settings |= {"INFERENCE_PRECISION_HINT": float_type(), "ENABLE_HYPER_THREADING": True}
         path = cache_file("towers", graphs.VERSION, ov.__version__, _processor(), spec.checkpoint.space, part, shape)
-        if (content := recall(path)) is not None:
+        if (content := recall(path, mapped=True)) is not None:
             with suppress(RuntimeError):
                 return _Requests(core.import_model(ov.Tensor(content, shared_memory=True), "CPU", settings), content)
 

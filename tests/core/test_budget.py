@@ -4,8 +4,11 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from gpu_hcp.core import budget
+from gpu_hcp.methods.regions.pictures import Pictures
 from gpu_hcp_kernels import threads
 
 
@@ -42,3 +45,13 @@ print({threads.thread_count(), torch.get_num_threads(), *(p["num_threads"] for p
 """
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment).splitlines()[-1] == b"{1}"
+
+
+@pytest.mark.parametrize(("quotas", "expected"), [((), 6), ((8,), 6), ((8, 3), 3)])
+def test_inside_a_program_torch_is_only_held_to_a_quota(quotas, expected, monkeypatch):
+    threads = [6]
+    monkeypatch.setattr(budget, "cpu_quotas", lambda: quotas)
+    monkeypatch.setattr("torch.get_num_threads", lambda: threads[-1])
+    monkeypatch.setattr("torch.set_num_threads", threads.append)
+    Pictures.on("cpu", np.zeros((1, 8, 8, 3), np.uint8))
+    assert threads[-1] == expected

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -86,7 +87,7 @@ def test_a_file_that_is_missing_or_cut_short(group, size, folder, photos, tmp_pa
 
 def test_rot_that_leaves_no_trace_is_found_by_reading(folder, photos, monkeypatch):
     flip_a_bit(*spot_of(folder, "embedding"))
-    os.utime(folder / "manifest.json")
+    os.utime(folder / "manifest.json", (time.time() + 9,) * 2)
     index = Index.open(folder, "cpu")
     assert (len(index.search(text="sea")), len(index.damage)) == (4, 1)
     with pytest.raises(StorageError, match="block 0 of embedding"):
@@ -159,6 +160,14 @@ def test_a_damaged_manifest_is_recovered_with_no_photo_decoded(harm, both, folde
     assert repair.fields["generation"] >= generation + both
     assert_same_rows(folder, tmp_path / "sound")
     assert_no_strays(folder)
+
+
+def test_a_rebuilt_manifest_does_not_vouch_for_a_damaged_block(folder, photos, tmp_path):
+    flip_a_bit(*spot_of(folder, "embedding"))
+    for manifest in folder.glob("manifest*"):
+        manifest.unlink()
+    assert Index.open(folder, "cpu", verify=False).update(photos).indexed == 2
+    assert_same_rows(folder, tmp_path / "sound")
 
 
 def test_a_manifest_is_rebuilt_among_the_files_that_a_reader_kept(folder, photos, backbone, tmp_path):

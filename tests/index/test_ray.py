@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from gpu_hcp import Index, Model
+from index_checks import assert_same_rows
 from needs import lacking, program
-from reference.index import read_rows
 
 PHOTOS = 84 * 4
 
@@ -37,9 +37,7 @@ def scenario(scenes, model_path, tmp_path_factory):
 def test_the_rows_are_those_of_the_local_executor(scenario, name):
     folder, results = scenario
     assert results[name]["counts"].get("found") == PHOTOS + 1, results[name]["err"]
-    rows, expected = (sorted(read_rows(folder / n), key=lambda row: row["image"]) for n in (name, "expected"))
-    for row, wanted in zip(rows, expected, strict=True):
-        assert row == wanted | ({"scores": pytest.approx(wanted["scores"], abs=1e-4)} if "scores" in row else {})
+    assert_same_rows(folder / name, folder / "expected")
 
 
 def test_a_local_ray_reports_as_the_local_executor_does(scenario):

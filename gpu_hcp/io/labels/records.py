@@ -71,8 +71,13 @@ class Labels:
 
 def tag_matrix(tag_lists: Sequence[Sequence[str]], concepts: Sequence[str]) -> np.ndarray:
     """bool [lists, concepts]. Other tags are passed over."""
-    columns = {concept: column for column, concept in enumerate(concepts)}
     present = np.zeros((len(tag_lists), len(concepts)), dtype=bool)
-    cells = [row * len(concepts) + columns[tag] for row, tags in enumerate(tag_lists) for tag in tags if tag in columns]
-    present.put(cells, True)
+    present[tag_pairs(tag_lists, concepts)] = True
     return present
+
+
+def tag_pairs(tag_lists: Sequence[Sequence[str]], concepts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns where ``tag_matrix`` is true."""
+    columns = {concept: column for column, concept in enumerate(concepts)}
+    cells = [row * len(concepts) + columns[tag] for row, tags in enumerate(tag_lists) for tag in tags if tag in columns]
+    return np.divmod(np.unique(np.array(cells, np.int64)), max(1, len(concepts)))

@@ -52,10 +52,12 @@ class Linear:
 
     @classmethod
     def prepared(cls, examples: Examples, options: Options) -> Examples:
-        """With the names' evidence, which is slow to find and the same in every fold."""
+        """With the names and their evidence, which are slow to find and the same in every fold."""
         if (names := _names(examples, options)) is None or not len(examples):
             return examples
-        return replace(examples, features=replace(examples.features, named=names.evidence(examples.features)))
+        return replace(
+            examples, features=replace(examples.features, named=names.evidence(examples.features)), names=names
+        )
 
     @classmethod
     def fit(cls, examples: Examples, options: Options) -> Self:
@@ -120,5 +122,7 @@ class Linear:
 
 
 def _names(examples: Examples, options: Options) -> ZeroShot | None:
+    if isinstance(examples.names, ZeroShot):
+        return examples.names
     reads = isinstance(examples.extractor, Backbone) and examples.extractor.spec.reads_text
     return ZeroShot.fit(examples, options) if reads else None

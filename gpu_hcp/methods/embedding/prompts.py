@@ -26,8 +26,7 @@ def name_embeddings(backbone: Backbone, names: Sequence[Names], progress: bool =
     """float16 [n, d]: the mean over each concept's names and prompts, at length 1."""
     recipe = _recipe(backbone.spec)
     files = [cache_file("texts", recipe, each) for each in names]
-    # Copies, as each mapping holds a file open.
-    found = [None if (content := recall(file)) is None else np.array(content.view("<f2")) for file in files]
+    found = [None if (content := recall(file)) is None else content.view("<f2") for file in files]
     lacking = [row for row, values in enumerate(found) if values is None]
     with progress_bar("reading words", len(lacking), progress and bool(lacking), "word") as bar:
         for start in range(0, len(lacking), _AT_ONCE):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from gpu_hcp.core.budget import hold_torch_to_quota
 from gpu_hcp.core.kernels import Toolkit, has_kernels
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Pictures:
 
     @classmethod
     def on(cls, device: str, pixels: Any) -> "Pictures":
+        hold_torch_to_quota()
         return cls(torch.as_tensor(pixels).to(device).contiguous(), fused=has_kernels(Toolkit.CUPY, device))
 
     def __len__(self) -> int:

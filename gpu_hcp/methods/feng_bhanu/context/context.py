@@ -51,11 +51,11 @@ class Context:
     def fit(
         cls,
         concepts: list[str],
-        tags: np.ndarray,
+        tags: np.ndarray | csr_array,
         held_out_scores: np.ndarray,
         held_out_truth: np.ndarray,
         *,
-        tuning_tags: np.ndarray | None = None,
+        tuning_tags: np.ndarray | csr_array | None = None,
         tuning_photos: int | None = None,
         tag_corpus: Iterable[Sequence[str]] | None = None,
         text_corpus: Iterable[str] | None = None,
@@ -76,7 +76,7 @@ class Context:
         from_text = None if text_corpus is None else ngd(concepts, text_corpus)
         from_tags = None if tag_corpus is None else ntd(concepts, tag_corpus)
 
-        def networks(photos: np.ndarray, etas: list[Eta]) -> dict[Eta, Network]:
+        def networks(photos: np.ndarray | csr_array, etas: list[Eta]) -> dict[Eta, Network]:
             local, counts = ala(photos), pair_counts(photos)
             return {shares: Network(mix(from_text, from_tags, local, shares), counts) for shares in etas}
 
@@ -89,7 +89,7 @@ class Context:
             chosen, settings = etas[0], None
 
         network = networks(tags, [chosen])[chosen]
-        frequency = (tags.sum(0) / max(len(tags), 1)).astype(np.float32)
+        frequency = (tags.sum(0) / max(tags.shape[0], 1)).astype(np.float32)
         context = cls(list(concepts), frequency, chosen, network, find_hierarchy(network.similarity, seed))
         if context.has_edges and len(concepts) <= DENSE_CONCEPTS:
             context = replace(context, distances=as_pairs(context.ground))

@@ -1,0 +1,44 @@
+"""The stated limit of 20,000 concepts: making a model, indexing and searching, each from start to exit.
+
+The words are the commonest of the two corpora, and none has been read before. The second model also walks on the tags.
+"""
+
+import json
+import os
+import re
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.support.harness import at_most, check, data_folder, finish, run_command
+
+CONCEPTS, PHOTOS = 20_000, 64
+
+
+def main() -> None:
+    data, figures = data_folder(), {}
+    corpora = " ".join((data / "context" / name).read_text().lower() for name in ("flickr-tags.txt", "wikipedia.txt"))
+    words = [word for word, _ in Counter(re.findall(r"[a-z]{3,}", corpora)).most_common(CONCEPTS)]
+    photos = sorted((data / "everyday/images").iterdir())[:PHOTOS]
+    with tempfile.TemporaryDirectory() as name:
+        folder, os.environ["XDG_CACHE_HOME"] = Path(name), f"{name}/cache"
+        os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
+        (folder / "words.txt").write_text("\n".join(words))
+        for kind, options in (("words", []), ("walk", ["--tag-corpus", data / "context/flickr-tags.txt"])):
+            model, index = folder / f"{kind}.h5", folder / f"{kind}.idx"
+            train = "train", "--method", "zero-shot", "--vocabulary", folder / "words.txt", *options, "--out", model
+            runs = {
+                "train": run_command(*train),
+                "index": run_command("index", *photos, "--model", model, "--out", index),
+                "search": run_command("search", index, "--like", photos[7]),
+            }
+            check(json.loads(runs["train"].out)["concepts"] == CONCEPTS, "every concept")
+            check(json.loads(runs["search"].out.splitlines()[0])["image"] == str(photos[7]), "the query to come first")
+            figures[kind] = {step: {"seconds": run.seconds, "peak_bytes": run.peak_bytes} for step, run in runs.items()}
+            figures[kind]["model"] = {"bytes": model.stat().st_size}
+    peak = max(each.get("peak_bytes", 0) for steps in figures.values() for each in steps.values())
+    finish("many_concepts", figures, [at_most("GB", peak / 1e9, 2.5)], peers=("openvino",))
+
+
+if __name__ == "__main__":
+    main()
