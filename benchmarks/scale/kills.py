@@ -21,14 +21,22 @@ import torch
 import gpu_hcp
 from benchmarks.support import stand_ins
 from benchmarks.support.altered_photos import write_copies
-from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, first_release, run_python
+from benchmarks.support.harness import (
+    at_least,
+    at_most,
+    check,
+    finish,
+    first_index,
+    first_release,
+    run_python,
+)
 from gpu_hcp.index import compaction, writer
 
 KILLS, PHOTOS, OLD_ROWS = 100, 2500, 2000
 FORKING = multiprocessing.get_context("fork")
 OLD_INDEX = f"""import gpu_hcp, gpu_hcp.index.writer, numpy
 gpu_hcp.index.writer.SHARD_ROWS = 50
-index = gpu_hcp.Index.create(sys.argv[1], gpu_hcp.train(sys.argv[2], device="cpu"))
+index = gpu_hcp.Index.open(sys.argv[1], "cpu")
 scores = numpy.random.default_rng(0).random(({OLD_ROWS}, len(index.model.concepts)))
 index.add_signatures(map(str, range({OLD_ROWS})), scores)"""
 
@@ -80,7 +88,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         photos, folder, old, migrating = (Path(name, each) for each in ("photos", "killed", "old", "migrating"))
         models = small_models(Path(name), next(write_copies(photos, PHOTOS).rglob("*.jpg")))
-        run_python("-c", f"{first_release()}\n{OLD_INDEX}", old, data_folder() / "corel5k/blobs-train.arff")
+        run_python("-c", f"{first_release()}\n{OLD_INDEX}", first_index(old))
         gpu_hcp.Index.create(folder, models[0])
         stop, turn, searches, failures = FORKING.Event(), FORKING.Value("i"), FORKING.Value("i"), FORKING.Value("i")
         watch = [folder, migrating], turn, stop, searches, failures

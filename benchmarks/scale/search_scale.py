@@ -20,13 +20,21 @@ import ot
 import gpu_hcp
 from benchmarks.support import corpus
 from benchmarks.support.generated_signatures import on_support
-from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, first_release, race, run_python
+from benchmarks.support.harness import (
+    at_least,
+    at_most,
+    check,
+    finish,
+    first_index,
+    first_release,
+    race,
+    run_python,
+)
 from gpu_hcp.core.transport import Signatures, signatures_of
 from gpu_hcp.core.transport.exact import solve_exactly
 from gpu_hcp_kernels.threads import thread_count
 
 SIZES, STEP, QUERIES, CHECKED, POT_PAIRS, TURNS = (100_000, 1_000_000), 100_000, 100, 3, 3000, 3
-CREATE = "import gpu_hcp; gpu_hcp.Index.create(sys.argv[1], gpu_hcp.train(sys.argv[2], device='cpu'))"
 ADD = """import gpu_hcp, numpy
 scores, start = numpy.load(sys.argv[2]), int(sys.argv[3])
 names = [f"{number:07}" for number in range(start, start + len(scores))]
@@ -110,8 +118,7 @@ def main() -> None:
     scorer, parts, figures = corpus.trained("corel5k", "linear", "siglip2"), [], {}
     real, queries = (corpus.scores(scorer, part) for part in corpus.examples("corel5k", "siglip2"))
     with tempfile.TemporaryDirectory() as name:
-        old, file = Path(name, "first"), Path(name, "scores.npy")
-        run_python("-c", f"{first_release()}\n{CREATE}", old, data_folder() / "corel5k/blobs-train.arff")
+        old, file = first_index(Path(name, "first")), Path(name, "scores.npy")
         model = gpu_hcp.Index.open(old).model
         queries = model.check_scores(queries[:: len(queries) // QUERIES][:QUERIES], scorer.concepts)
         for start in range(0, max(SIZES), STEP):

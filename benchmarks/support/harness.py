@@ -90,6 +90,14 @@ def first_release() -> str:
     return f"import os, sys; sys.path[:0] = {[str(folder), str(folder / 'kernels')]}"
 
 
+def first_index(folder: Path) -> Path:
+    """An empty index of format 1, whose model has Corel5k's 374 words and needs no download."""
+    train = "gpu_hcp.train(sys.argv[2], vocabulary=sys.argv[3], device='cpu')"
+    labels = (data_folder() / "corel5k" / name for name in ("blobs-train.arff", "blobs-labels.xml"))
+    run_python("-c", f"{first_release()}; import gpu_hcp; gpu_hcp.Index.create(sys.argv[1], {train})", folder, *labels)
+    return folder
+
+
 def run_command(*words: object) -> Run:
     return run_python("-m", "gpu_hcp", *words, "--quiet")
 

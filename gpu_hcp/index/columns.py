@@ -49,7 +49,7 @@ class Ragged:
     def __getitem__(self, rows: np.ndarray | slice) -> "Ragged":
         lengths, starts = self.lengths[rows], self.starts[:-1][rows]
         shifts = starts - (lengths.cumsum(dtype=np.int64) - lengths)
-        if len(shifts) and (shifts == shifts[0]).all():
+        if len(shifts) == 1 or (len(shifts) and (shifts == shifts[0]).all()):
             return Ragged(lengths, self.values[starts[0] : starts[-1] + lengths[-1]])
         return Ragged(lengths, self.values[np.repeat(shifts, lengths) + np.arange(lengths.sum(), dtype=int)])
 

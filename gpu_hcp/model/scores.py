@@ -13,7 +13,7 @@ from gpu_hcp.io.labels import concept_name
 
 def concept_columns(names: Sequence[str], known: Sequence[str]) -> list[int]:
     """The position in ``known`` of each name, however it is spaced or capitalised."""
-    columns = {concept: column for column, concept in enumerate(known)}
+    columns = {concept: column for column, concept in enumerate(known)} if len(names) else {}
     for name in map(concept_name, names):
         if name not in columns:
             close = get_close_matches(name, known)

@@ -1,7 +1,7 @@
 """The photos of one commit as a search sees them: numbered as the snapshot's are, and read a column at a time."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -12,10 +12,15 @@ from gpu_hcp.index.column_file import as_slice
 from gpu_hcp.index.columns import EMBEDDINGS, PLACE, Rows
 from gpu_hcp.index.facts import FACT_COLUMNS, Facts, facts_in
 from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.segment import Segment
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS, scores_for
 from gpu_hcp.search.distances import cosine_distances
 from gpu_hcp_kernels.threads import run_sliced
+
+_DESCRIBED = *FACT_COLUMNS, *BEST_COLUMNS
+_KEPT_OPEN = 64
+"""Segments whose files stay mapped, as mapping one takes longer than describing a match. Each holds two descriptors."""
 
 
 class Catalogue:
@@ -26,6 +31,7 @@ class Catalogue:
         self.width = min(KEPT_SCORES, concepts)
         """How many of its best scores every row has."""
         self._alive = np.concatenate([np.empty(0, bool), *(each.entry.alive() for each in self._snapshot.segments)])
+        self._mapped = lru_cache(_KEPT_OPEN)(_whole)
 
     def __len__(self) -> int:
         return self._snapshot.size
@@ -84,7 +90,7 @@ class Catalogue:
         """Puts rows in the order of their absolute paths."""
         names = np.empty(len(numbers), object)
         for segment, rows, places in self._snapshot.by_segment(numbers):
-            names[places] = segment.read(PLACE, rows).images()
+            names[places] = self._described(segment, rows, PLACE).images()
         return np.argsort(sorted(range(len(names)), key=names.tolist().__getitem__))
 
     def describe(self, numbers: np.ndarray) -> tuple[list[Facts], np.ndarray, np.ndarray]:
@@ -92,10 +98,16 @@ class Catalogue:
         facts: dict[int, Facts] = {}
         concepts, scores = (np.empty((len(numbers), self.width), kind) for kind in (np.intp, np.float32))
         for segment, own, places in self._snapshot.by_segment(numbers):
-            rows = segment.read([*FACT_COLUMNS, *BEST_COLUMNS], own)
+            rows = self._described(segment, own, _DESCRIBED)
             facts.update(zip(places.tolist(), facts_in(rows), strict=True))
             concepts[places], scores[places] = rows.concept, rows.score
         return [facts[place] for place in range(len(numbers))], concepts, scores
+
+    def _described(self, segment: Segment, rows: np.ndarray, names: Iterable[str]) -> Rows:
+        whole = self._mapped(segment)
+        if whole is None:
+            return segment.read(names, rows)
+        return Rows({name: whole.columns[name][rows] for name in names if name in whole}, whole.roots)
 
     def _read_all(self, names: Iterable[str], use: Callable[[np.ndarray | slice, Rows], None]) -> None:
         """Calls ``use`` on all cores with every sound row. Dead ones come too, as skipping them takes a copy."""
@@ -107,3 +119,9 @@ class Catalogue:
                     use(as_slice(start + rows), segment.read(names, rows))
 
         run_sliced(read, len(segments))
+
+
+def _whole(segment: Segment) -> Rows | None:
+    """None if some block is damaged."""
+    every = np.arange(segment.entry.rows)
+    return segment.read(_DESCRIBED, every) if len(segment.sound(_DESCRIBED, every)) == len(every) else None

@@ -6,6 +6,7 @@ can reset torch's thread count.
 
 import os
 import warnings
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -66,7 +67,27 @@ def run_sliced(kernel: Callable[..., object], count: int, *arguments: Any, grain
     if threads == 1 or slices <= 1:
         kernel(0, count, *arguments)
         return
-    pool = _pool(threads, os.getpid())
-    edges = [count * i // slices for i in range(slices + 1)]
-    for job in [pool.submit(kernel, start, stop, *arguments) for start, stop in pairwise(edges)]:
-        job.result()
+    waiting = deque(pairwise(count * i // slices for i in range(slices + 1)))
+
+    def work() -> None:
+        try:
+            while piece := _next_of(waiting):
+                kernel(*piece, *arguments)
+        finally:
+            waiting.clear()
+
+    # The caller works too, so it never waits for a thread that a busy machine has not started.
+    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, slices) - 1)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def _next_of(waiting: deque[tuple[int, int]]) -> tuple[int, int] | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

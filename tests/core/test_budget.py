@@ -55,3 +55,13 @@ def test_inside_a_program_torch_is_only_held_to_a_quota(quotas, expected, monkey
     monkeypatch.setattr("torch.set_num_threads", threads.append)
     Pictures.on("cpu", np.zeros((1, 8, 8, 3), np.uint8))
     assert threads[-1] == expected
+
+
+@pytest.mark.parametrize("budget", [1, 2, 5])
+def test_slices_cover_the_work_once_and_an_error_comes_back(budget, monkeypatch):
+    monkeypatch.setenv("GPU_HCP_THREADS", str(budget))
+    done = []
+    threads.run_sliced(lambda start, stop: done.extend(range(start, stop)), 103)
+    assert sorted(done) == list(range(103))
+    with pytest.raises(IndexError):
+        threads.run_sliced(lambda start, stop: done[stop], 103)

@@ -4,7 +4,7 @@
     for span in scan.spans:
         query, row, bound = scan(span, limits)
 
-ids, mass  int32 and float32 [n, 16], C-contiguous; each allowed row sums to 1
+ids, mass  int32 and float32 [n, 16], C-contiguous; ids are below 65,536, and each allowed row sums to 1
 place      puts them where the device reads them; its result serves any number of scans
 allowed    bool [n], or None for all
 limits     float32 [q]

@@ -14,8 +14,9 @@ _MOST_PAIRS = 1 << 22  # in a span; all may be returned
 _HEAD = 4  # concepts, after which most rows are already out of reach
 
 
-def place(ids: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return ids, mass
+def place(ids: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The first half of each row is also kept apart, as a scan waits on memory, and of most rows needs no more."""
+    return ids, mass, ids[:, : 2 * _HEAD].astype(np.uint16), np.ascontiguousarray(mass[:, : 2 * _HEAD])
 
 
 class Scan:
@@ -25,6 +26,7 @@ class Scan:
         coarse = np.zeros((-(-count // LANES) * LANES, slope.shape[1], 2), np.float32)
         coarse[:count, :, 0], coarse[:count, :, 1] = slope, slope * free
         self._coarse = _aligned(coarse.reshape(-1, LANES, *coarse.shape[1:]).transpose(0, 2, 3, 1))
+        self._alone = coarse[0].copy() if count == 1 else coarse[0, :0].copy()
         own_ids = np.where(queries.mass > 0, queries.ids, -1).astype(np.float32)
         self._fine = own_ids, queries.mass.copy(), _aligned(costs.transpose(0, 2, 1)), free
         self._rows = (*rows, np.empty(0, np.bool_) if allowed is None else allowed)
@@ -37,9 +39,9 @@ class Scan:
 
         def scan_slice(start: int, stop: int) -> None:
             part = span.start + start, span.start + stop, span.stride, span.tiles
-            parts.append(_scan(part, self._coarse, self._fine, self._rows, padded))
+            parts.append(_scan(part, self._coarse, self._alone, self._fine, self._rows, padded))
 
-        run_sliced(scan_slice, span.stop - span.start, grain=1 + 64 // len(limits))
+        run_sliced(scan_slice, span.stop - span.start, grain=1 + 256 // len(limits))
         query, row, bound = map(np.concatenate, zip(*parts, strict=True))
         return query, row, bound
 
@@ -53,19 +55,27 @@ def _aligned(values: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _scan(span: tuple, coarse: np.ndarray, fine: tuple, rows: tuple, limits: np.ndarray) -> tuple:
-    """``coarse`` is [groups of 16 queries, V, slope or offset, 16]. A lane with no query has limit -1."""
+def _scan(span: tuple, coarse: np.ndarray, alone: np.ndarray, fine: tuple, rows: tuple, limits: np.ndarray) -> tuple:
+    """``coarse`` is [groups of 16 queries, V, slope or offset, 16]. A lane with no query has limit -1.
+
+    ``alone`` is the same [V, 2] for a query that has no company, and otherwise empty.
+    """
     start, stop, stride, tiles = span
-    ids, mass, allowed = rows
+    ids, mass = rows[:2]
     room, count = (stop - start) * _TILE * len(fine[0]), 0  # pages that are never written cost nothing
     queries, found, bounds = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.float32)
     near, sums = np.empty(_TILE, np.int64), np.empty((_TILE, LANES), np.float32)
     for turn in range(start, stop):
         first = turn * stride % tiles * _TILE
         last = min(first + _TILE, len(ids))
+        if len(alone):
+            end = _coarse_bounds_alone(first, last, alone, limits[0], rows, near, sums.reshape(-1), found, count)
+            end = _fine_bounds(fine, 0, limits[0], ids, mass, found, bounds, count, end)
+            queries[count:end], count = 0, end
+            continue
         for group in range(len(coarse)):
             limit = load(limits, group * LANES)
-            survivors = _coarse_bounds(first, last, coarse[group], limit, ids, mass, allowed, near, sums)
+            survivors = _coarse_bounds(first, last, coarse[group], limit, rows, near, sums)
             for query in range(group * LANES, min((group + 1) * LANES, len(fine[0]))):
                 end = count
                 for k in range(survivors):
@@ -82,9 +92,7 @@ def _coarse_bounds(
     last: int,
     table: np.ndarray,
     limit: Any,
-    ids: np.ndarray,
-    mass: np.ndarray,
-    allowed: np.ndarray,
+    rows: tuple,
     near: np.ndarray,
     sums: np.ndarray,
 ) -> int:
@@ -92,9 +100,10 @@ def _coarse_bounds(
 
     A row is always written, and kept only if the count moves on: a branch would be mispredicted.
     """
+    ids, mass, head_ids, head_mass, allowed = rows
     heads = 0
     for row in range(first, last):
-        bound = _add_terms(splat(0), table, ids, mass, row, 0, _HEAD)
+        bound = _add_terms(splat(0), table, head_ids, head_mass, row, 0, _HEAD)
         near[heads] = row
         store(sums, heads * LANES, bound)
         heads += (total(bound <= limit) > 0) & (len(allowed) == 0 or allowed[row])
@@ -105,6 +114,47 @@ def _coarse_bounds(
         store(sums, count * LANES, bound)
         count += total(bound <= limit) > 0
     return count
+
+
+@kernel
+def _coarse_bounds_alone(
+    first: int,
+    last: int,
+    table: np.ndarray,
+    limit: float,
+    rows: tuple,
+    near: np.ndarray,
+    sums: np.ndarray,
+    found: np.ndarray,
+    end: int,
+) -> int:
+    """Adds the rows to ``found``, and returns where they end. With no idle lanes, the table fits the nearest cache."""
+    ids, mass, head_ids, head_mass, allowed = rows
+    heads = 0
+    for row in range(first, last):
+        near[heads], sums[heads] = row, _terms_alone(table, head_ids, head_mass, row, 0, _HEAD)
+        heads += (sums[heads] <= limit) & (len(allowed) == 0 or allowed[row])
+    count = 0
+    for k in range(heads):
+        near[count], sums[count] = (
+            near[k],
+            sums[k] + _terms_alone(table, head_ids, head_mass, near[k], _HEAD, 2 * _HEAD),
+        )
+        count += sums[count] <= limit
+    for k in range(count):
+        found[end] = near[k]
+        end += sums[k] + _terms_alone(table, ids, mass, near[k], 2 * _HEAD, SIZE) <= limit
+    return end
+
+
+@kernel
+def _terms_alone(table: np.ndarray, ids: np.ndarray, mass: np.ndarray, row: int, start: int, stop: int) -> Any:
+    bound = np.float32(0)
+    for k in range(start, stop):
+        concept = np.uint32(ids[np.uint64(row), k])
+        term = table[concept, 0] * mass[np.uint64(row), k] - table[concept, 1]
+        bound += term + abs(term)  # twice its positive part, with no branch
+    return bound * np.float32(0.5)
 
 
 @kernel
