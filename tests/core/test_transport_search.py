@@ -100,14 +100,15 @@ def test_few_rows_are_solved_even_if_the_nearest_come_last(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", COSTS)
-def test_no_bound_exceeds_the_distance(kind):
-    queries, rows, ground = signatures(20, 1), signatures(200, 2), cost_of(kind, CONCEPTS) / 3
+@pytest.mark.parametrize("count", [1, 20])
+def test_no_bound_exceeds_the_distance(kind, count):
+    queries, rows, ground = signatures(count, 1), signatures(200, 2), cost_of(kind, CONCEPTS) / 3
     distances = all_distances(queries, rows, ground)
-    scan = cpu.Scan(bounds.Queries(queries.ids, queries.mass, queries.ids, ground), (rows.ids, rows.mass), None)
+    scan = cpu.Scan(bounds.Queries(queries.ids, queries.mass, queries.ids, ground), rows.placed_on("cpu"), None)
     (span,) = scan.spans
     for row in range(200):
         query, found, _ = scan(span, distances[:, row] + bounds.ROUNDING)
-        assert query[found == row].tolist() == list(range(20))
+        assert query[found == row].tolist() == list(range(count))
 
 
 @pytest.mark.parametrize("tiles", [0, 1, 2, 6, 30, 1024, 3907])
