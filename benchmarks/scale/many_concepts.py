@@ -1,6 +1,7 @@
 """The stated limit of 20,000 concepts: making a model, indexing and searching, each from start to exit.
 
-The words are the commonest of the two corpora, and none has been read before. The second model also walks on the tags.
+The concepts are the commonest words and pairs of words in the two corpora, and are read from an empty cache.
+The second model also walks on the tags.
 """
 
 import json
@@ -11,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.support.harness import at_most, check, data_folder, finish, run_command
+from gpu_hcp.io.labels import as_vocabulary
 
 CONCEPTS, PHOTOS = 20_000, 64
 
@@ -18,7 +20,9 @@ CONCEPTS, PHOTOS = 20_000, 64
 def main() -> None:
     data, figures = data_folder(), {}
     corpora = " ".join((data / "context" / name).read_text().lower() for name in ("flickr-tags.txt", "wikipedia.txt"))
-    words = [word for word, _ in Counter(re.findall(r"[a-z]{3,}", corpora)).most_common(CONCEPTS)]
+    found = Counter(re.findall(r"[a-z]{3,}", corpora) + re.findall(r"[a-z]{4,} [a-z]{4,}", corpora))
+    words = [word for word, _ in found.most_common(CONCEPTS)]
+    check(len(as_vocabulary(words).concepts) == CONCEPTS, "enough distinct words")
     photos = sorted((data / "everyday/images").iterdir())[:PHOTOS]
     with tempfile.TemporaryDirectory() as name:
         folder, os.environ["XDG_CACHE_HOME"] = Path(name), f"{name}/cache"

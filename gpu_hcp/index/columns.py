@@ -60,6 +60,7 @@ ROWS, TAGS, EMBEDDINGS, REGIONS = GROUPS = "rows", "tags", "embeddings", "region
 GROUP_OF: dict[str, str] = {}
 """Each column's group. Each group is a file, so that one is replaced, or never opened, without the others."""
 PLACE = "root", "path"
+NO_ROWS = np.empty(0, np.int64)
 UNCOMMITTED = 0
 """As a row's ``generation``: that of the commit which adds its segment."""
 

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gpu_hcp.index.absent import AbsentRows
-from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.columns import NO_ROWS, Rows
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.pruning import Pruner, Pruning
 from gpu_hcp.index.snapshot import Snapshot
@@ -50,18 +50,15 @@ class Plan:
         self._lost = np.zeros(snapshot.size, bool)
         self._lost[snapshot.lost()] = True
         self._absent = AbsentRows(known, survey, finder)
-        # A lost row is replaced from its own photo, whether or not this run named that.
-        self._repairs = self._lost & known.present & (survey.settled | ~survey.seen & ~known.failed[:-1])
-        self._repairs[known.doubles] = False
-        possible = np.fromiter((task.old for task in self._repair_tasks()), np.int64)
-        self._repairs[:], self._repairs[possible] = False, True
-        redone = self._lost & survey.settled
-        self.unchanged = survey.unchanged - int((redone & ~known.failed[:-1]).sum())
-        self.known_failed = survey.known_failed - int((redone & known.failed[:-1]).sum())
-        self.step_count = survey.task_count + len(possible)
+        self._repairs = self._repairable()
+        redone, failed = self._lost & survey.settled, known.failed[:-1]
+        self.unchanged = survey.unchanged - int((redone & ~failed).sum())
+        self.known_failed = survey.known_failed - int((redone & failed).sum())
+        self.step_count = survey.task_count + len(self._repairs)
         # With nothing found, the drive is more likely unmounted than the failures mended.
-        stale = self._absent.stale_failures[: None if self.found else 0]
-        beyond_repair = np.flatnonzero(self._lost & ~self._repairs & ~(survey.seen & ~survey.settled))
+        stale = self._absent.stale_failures if self.found else NO_ROWS
+        has_task = survey.seen & ~survey.settled
+        beyond_repair = np.setdiff1d(np.flatnonzero(self._lost & ~has_task), self._repairs)
         self.dropped = np.concatenate([known.doubles, stale, beyond_repair])
         self._pruner = Pruner(known, self._absent, choices.max_prune) if choices.prune else None
         if self._pruner:  # What is sure to be refused is refused before any work.
@@ -78,7 +75,7 @@ class Plan:
 
     def steps(self) -> Iterator[Task | Carry]:
         """Files are hashed as they come, so that a stop costs no more of that work than of any other."""
-        yield from self._repair_tasks()
+        yield from self._repair_tasks(self._repairs)
         for task in self._survey.tasks():
             touched = task.had is Had.SAME_SIZE and not self._lost[task.old]
             found = content_hash(task.source) if touched or task.stamp.size in self._absent.sizes else None
@@ -92,8 +89,15 @@ class Plan:
     def pruning(self) -> Pruning:
         return self._pruner.pruning() if self._pruner else Pruning()
 
-    def _repair_tasks(self) -> Iterator[Task]:
-        for numbers, rows in self._known.read([], np.flatnonzero(self._repairs)):
+    def _repairable(self) -> np.ndarray:
+        """The lost rows that have no task yet, and whose files are there, whether or not this run named them."""
+        known, survey = self._known, self._survey
+        wanted = self._lost & known.present & (survey.settled | ~survey.seen & ~known.failed[:-1])
+        wanted[known.doubles] = False
+        return np.fromiter((task.old for task in self._repair_tasks(np.flatnonzero(wanted))), np.int64)
+
+    def _repair_tasks(self, lost: np.ndarray) -> Iterator[Task]:
+        for numbers, rows in self._known.read([], lost):
             for number, root, path in zip(numbers.tolist(), rows.row_roots(), rows.path.texts(), strict=True):
                 failed = self._known.failed[number]
                 task = root and task_for(root, path, number, Had.SAME_FAILURE if failed else Had.PHOTO)

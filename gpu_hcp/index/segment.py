@@ -82,14 +82,14 @@ class Segment:
 
     def read(self, names: Iterable[str] | None, rows: np.ndarray) -> Rows:
         """Those of the columns, or all, that it has, for one row or more. One that is not sound is a DamageError."""
-        columns: dict[str, Column] = {}
-        if len(self.sound(names, rows)) < len(rows):
+        groups, found = self._by_group(names), []
+        if len(self.sound(names, rows)) == len(rows):
+            for group, own in groups.items():
+                with self._opening(group):
+                    found.append(self._files[group].read(self._held(group, own), rows))
+        if len(found) < len(groups):
             raise DamageError("; ".join(self.problems()))
-        for group, own in self._by_group(names).items():
-            with self._opening(group):
-                columns |= self._files[group].read(self._held(group, own), rows)
-                continue
-            raise DamageError("; ".join(self.problems()))
+        columns = {name: column for each in found for name, column in each.items()}
         if isinstance(born := columns.get("generation"), np.ndarray):
             columns["generation"] = np.where(born == UNCOMMITTED, np.uint32(self.entry.generation), born)
         return Rows(columns, self.entry.roots)

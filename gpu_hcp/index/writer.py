@@ -11,7 +11,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index import compaction
-from gpu_hcp.index.columns import PLACE, Rows
+from gpu_hcp.index.columns import NO_ROWS, PLACE, Rows
 from gpu_hcp.index.folder import sweep
 from gpu_hcp.index.locks import has_readers
 from gpu_hcp.index.manifest import (
@@ -30,7 +30,6 @@ from gpu_hcp.index.snapshot import Snapshot
 COMMIT_SECONDS = 20.0
 OWN_SEGMENTS = 64
 """A run merges its own small segments whenever it has this many."""
-NO_ROWS = np.empty(0, np.int64)
 
 
 class Change(NamedTuple):

@@ -1,4 +1,4 @@
-"""Lists, stats and reads the files that photos are in. Finding and indexing reach them through nothing else."""
+"""Lists, stats and reads the files that photos are in. The walk and the index ask it, and not the system."""
 
 import io
 import os
