@@ -37,7 +37,8 @@ class Carry(NamedTuple):
 class Plan:
     """``dropped`` rows go at once; then come the ``steps``; and last the ``pruning``, of what no step has claimed.
 
-    ``unchanged`` and ``known_failed`` count the files that need no step.
+    ``unchanged`` and ``known_failed`` count the files that need no step, and ``beyond_repair`` the damaged rows
+    whose photos are not there.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Plan:
         stale = self._absent.stale_failures if self.found else NO_ROWS
         has_task = survey.seen & ~survey.settled
         beyond_repair = np.setdiff1d(np.flatnonzero(self._lost & ~has_task), self._repairs)
+        self.beyond_repair = int((known.present & ~failed)[beyond_repair].sum())
         self.dropped = np.concatenate([known.doubles, stale, beyond_repair])
         self._pruner = Pruner(known, self._absent, choices.max_prune) if choices.prune else None
         if self._pruner:  # What is sure to be refused is refused before any work.

@@ -169,6 +169,10 @@ class Updater:
         result.new_failed, result.removed = len(result.failures), len(pruning.numbers)
         result.removed_by_folder = dict(sorted(pruning.removed.items()))
         result.seconds = round(time.monotonic() - self._started, 3)
+        if plan.beyond_repair:
+            result.warnings.append(
+                f"damaged rows that are dropped, as their photos are not there: {plan.beyond_repair}"
+            )
         for folder, count in sorted(pruning.spared.items()):
             result.warnings.append(
                 f"{folder} is empty, as if its drive were not mounted, so the rows under it stay: {count}. "

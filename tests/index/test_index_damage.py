@@ -101,6 +101,7 @@ def test_rows_are_rebuilt_whichever_photos_are_named_and_go_if_theirs_have(folde
     index = Index.open(folder, "cpu", verify=False)
     update = index.update(photos / "5.jpg")
     assert (update.indexed, update.unchanged, update.found, len(index), index.verify()) == (1, 1, 2, 5, [])
+    assert "dropped, as their photos are not there: 1" in update.warnings[1]
 
 
 def test_a_damaged_row_is_not_carried_over_and_stops_a_rescore(folder, photos, backbone, tmp_path):
