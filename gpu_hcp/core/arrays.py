@@ -55,7 +55,8 @@ def ranking(scores: Array) -> Array:
 def mean_of_best_two(values: Array) -> Array:
     """Along the last axis, which has two entries or more. It may overwrite ``values``."""
     if not isinstance(values, np.ndarray):
-        return values.topk(2).values.mean(-1)
+        best, first = values.max(-1, keepdim=True)  # Two plain reductions, where topk makes a pass for every few bits.
+        return (best[..., 0] + values.scatter_(-1, first, -np.inf).amax(-1)) / 2
     first = values.argmax(-1)[..., None]
     best = np.take_along_axis(values, first, -1)[..., 0]
     np.put_along_axis(values, first, -np.inf, -1)

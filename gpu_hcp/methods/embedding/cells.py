@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_hcp.core.algebra import leading_axes, solved
 from gpu_hcp.core.arrays import Array, Copies, cast, library
 from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 
@@ -78,14 +79,14 @@ class Coding:
         seen = rest @ aim.axes
         # A word's best cells are the unusual ones, so those weigh more.
         weighted = seen * (seen * seen).sum(-1)[..., None]
-        leading = xp.linalg.eigh(weighted.mT @ seen)[1][..., -self.regions :]
-        levels, _ = _rounded((weighted @ leading).mT @ rest, REGION_BITS, aim.quiet)
+        leading = leading_axes(weighted.mT @ seen, self.regions)
+        levels, _ = _rounded(leading @ weighted.mT @ rest, REGION_BITS, aim.quiet)
         # The shares are fitted to the rounded regions, which takes back some of the rounding.
         vectors = _centred(levels, REGION_BITS) / self.width
         regions = vectors @ aim.axes
         gram = regions @ regions.mT
         gram.reshape(len(gram), -1)[:, :: self.regions + 1] *= 1.001
-        share_levels, low, step = _spanned(xp.linalg.solve(gram, regions @ seen.mT), SHARE_BITS)
+        share_levels, low, step = _spanned(solved(gram, regions @ seen.mT), SHARE_BITS)
         shares = low + step * share_levels
         # What a cell has lost lowers its best logits by about its deviation, which a smaller total gives back.
         lost = seen - shares.mT @ regions
