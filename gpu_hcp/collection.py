@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import StorageError, UsageError
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.index.cluster import RayExecutor, check_ray
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
@@ -26,7 +27,6 @@ from gpu_hcp.index.segment import DamageError
 from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.index.update import Update, Updater
 from gpu_hcp.index.writer import ready_to_write
-from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.images import Failure, Finder, Reading
 from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 from gpu_hcp.model.file import version_of

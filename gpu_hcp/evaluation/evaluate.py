@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.evaluation.annotation import judge_confident, judge_tags
 from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, judge_search
-from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import Skipped, read_labels
 from gpu_hcp.io.labels.arff import is_arff

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.images import Reading, Source
 from gpu_hcp.io.labels import Labels, Skipped, read_scores
 from gpu_hcp.io.labels.arff import read_arff

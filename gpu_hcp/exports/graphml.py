@@ -2,7 +2,7 @@
 
 import networkx as nx
 
-from gpu_hcp.io.files import StrPath, replacing
+from gpu_hcp.core.files import StrPath, replacing
 from gpu_hcp.methods.feng_bhanu.context import Context
 from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
 

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gpu_hcp.io.files import StrPath, replacing
+from gpu_hcp.core.files import StrPath, replacing
 
 Record = dict[str, Any]
 

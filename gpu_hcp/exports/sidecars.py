@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
+from gpu_hcp.core.files import check_writable, replacing
 from gpu_hcp.exports.xmp import EMPTY_PACKET, Keyword, Packet
-from gpu_hcp.io.files import check_writable, replacing
 from gpu_hcp.io.images.decoder import open_header
 from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
 from gpu_hcp.io.images.quiet import quietly

@@ -13,6 +13,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 from gpu_hcp.core.errors import StorageError
+from gpu_hcp.core.files import TEMPORARY_SUFFIX, replacing, sync_folder
 from gpu_hcp.index.column_file import ColumnFile, read_directory, write_columns
 from gpu_hcp.index.columns import GROUPS, Column
 from gpu_hcp.index.locks import LOCK_NAME, locked
@@ -25,7 +26,6 @@ from gpu_hcp.index.manifest import (
     read_manifest,
     write_manifest,
 )
-from gpu_hcp.io.files import TEMPORARY_SUFFIX, replacing, sync_folder
 
 COLUMNS_SUFFIX = ".columns"
 SCORING_MARK = "scoring"

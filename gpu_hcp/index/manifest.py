@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import StorageError
-from gpu_hcp.io.files import replacing
+from gpu_hcp.core.files import replacing
 from gpu_hcp.methods.feature_names import REGIONS
 
 FORMAT = "gpu-hcp-index"

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.executor import Executor, Problem, places_of
@@ -23,7 +24,6 @@ from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.survey import Had, Task
 from gpu_hcp.index.writer import Change, Writer
-from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.images import Failure, Finder
 from gpu_hcp.io.store import ABSENT
 

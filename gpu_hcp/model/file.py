@@ -5,8 +5,8 @@ import json
 from contextlib import suppress
 
 from gpu_hcp.core.errors import StorageError
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io import storage
-from gpu_hcp.io.files import StrPath
 from gpu_hcp.io.storage import Tree
 
 FORMAT_VERSION = 2

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.core.files import StrPath, replacing
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.transport import Ground
-from gpu_hcp.io.files import StrPath, replacing
 from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Source
 from gpu_hcp.io.labels import Skipped
 from gpu_hcp.methods.feature_names import READY_MADE, REGIONS

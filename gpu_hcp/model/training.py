@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import (
     Labels,

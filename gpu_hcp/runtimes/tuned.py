@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpu_hcp.core.arrays import Array, beside, on_host, unit
-from gpu_hcp.io.cache import cache_file, keep, recall
+from gpu_hcp.core.cache import cache_file, keep, recall
 from gpu_hcp.runtimes import graphs
 from gpu_hcp.runtimes.quiet_openvino import openvino
 from gpu_hcp.runtimes.runtime import Embeddings

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import gpu_hcp
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.io.files import check_writable
+from gpu_hcp.core.files import check_writable
 from gpu_hcp.methods.feature_names import MAX_REGIONS, PRESETS
 
 if TYPE_CHECKING:

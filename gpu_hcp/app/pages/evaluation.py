@@ -2,8 +2,8 @@
 
 from gpu_hcp.app.pages.render import write_page
 from gpu_hcp.app.pages.thumbnails import thumbnails
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.exports.records import Record
-from gpu_hcp.io.files import StrPath
 
 
 def write_evaluation(

@@ -7,8 +7,8 @@ from itertools import chain, islice, zip_longest
 
 from gpu_hcp.app.pages.render import write_page
 from gpu_hcp.app.pages.thumbnails import thumbnails
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.exports.records import Record
-from gpu_hcp.io.files import StrPath
 
 MAX_PHOTOS = 1000
 KEPT_FOR_A_CONCEPT = 100

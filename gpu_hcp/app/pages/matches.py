@@ -7,8 +7,8 @@ from operator import itemgetter
 from gpu_hcp.app.pages.gallery import MAX_PHOTOS
 from gpu_hcp.app.pages.render import write_page
 from gpu_hcp.app.pages.thumbnails import thumbnails
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.exports.records import Record
-from gpu_hcp.io.files import StrPath
 
 
 def write_matches(

@@ -1,9 +1,9 @@
 """The hierarchy of patterns, drawn as boxes within boxes."""
 
 from gpu_hcp.app.pages.render import write_page
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.exports.graphml import pattern_name
 from gpu_hcp.exports.records import Record
-from gpu_hcp.io.files import StrPath
 from gpu_hcp.methods.feng_bhanu.context import Context
 from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gpu_hcp.core.files import StrPath, replacing
 from gpu_hcp.exports.terminal import printable
-from gpu_hcp.io.files import StrPath, replacing
 
 
 @cache

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, OWN_FOLDER, PHOTO_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.io.images.lists import can_reread, is_list, listed_paths
 from gpu_hcp.io.images.seen import SeenPaths

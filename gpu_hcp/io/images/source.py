@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.images.shards import SEPARATOR, Member, find_member, member_key, split_member_path
 from gpu_hcp.io.store import Entry, Stamp, Store
 

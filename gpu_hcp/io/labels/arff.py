@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels.records import Skipped
 from gpu_hcp.io.labels.text import read_lines, reading
 from gpu_hcp.io.labels.vocabulary import Words, as_vocabulary

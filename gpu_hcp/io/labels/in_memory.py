@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels.jsonl import entries
 from gpu_hcp.io.labels.records import Entry, Skipped
 

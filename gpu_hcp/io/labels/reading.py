@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels import in_memory
 from gpu_hcp.io.labels.formats import read_records
 from gpu_hcp.io.labels.in_memory import LabelSource

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels import jsonl
 from gpu_hcp.io.labels.documents import squeezed
 from gpu_hcp.io.labels.matching import best_matches

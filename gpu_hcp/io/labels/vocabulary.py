@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels.records import Labels
 from gpu_hcp.io.labels.text import read_lines
 from gpu_hcp.io.labels.words import SEPARATOR, check_concept_count, concept_name, name_in, unquoted

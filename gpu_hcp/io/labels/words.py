@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.files import StrPath
+from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels.text import read_lines
 
 MAX_CONCEPTS = 20_000

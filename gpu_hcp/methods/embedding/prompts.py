@@ -8,8 +8,8 @@ from itertools import accumulate
 import numpy as np
 
 from gpu_hcp.core.arrays import unit
+from gpu_hcp.core.cache import cache_file, keep, recall
 from gpu_hcp.core.progress import progress_bar
-from gpu_hcp.io.cache import cache_file, keep, recall
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.everyday import FOLDER, everyday
 from gpu_hcp.runtimes.spec import ModelSpec

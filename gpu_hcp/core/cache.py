@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 from xxhash import xxh3_64_digest
 
 from gpu_hcp.core.errors import StorageError
-from gpu_hcp.io.files import replacing
+from gpu_hcp.core.files import replacing
 
 _CHECKSUM_BYTES = 8
 
