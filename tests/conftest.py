@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import sys
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +12,10 @@ from hypothesis import settings
 import gpu_hcp
 from gpu_hcp.app.cli import main
 from gpu_hcp.index import compaction, writer
-from gpu_hcp.io.images import batches
-from gpu_hcp.model import pipeline
+from gpu_hcp.io.images.files import places_in, read_file
+from gpu_hcp.io.images.pieces import read_piece
+from gpu_hcp.io.workers import Crew, errands, process
+from gpu_hcp.model import feeding
 from needs import lacking
 from scenes import write_scenes
 
@@ -49,14 +53,34 @@ def _segments_close_by_rows():
     writer.COMMIT_SECONDS = float("inf")
 
 
+@pytest.fixture(autouse=True)
+def _listings_stay_here(monkeypatch):
+    """Tests that alter the file system's calls would otherwise depend on how fast the machine is."""
+    monkeypatch.setattr(errands, "OWN_SECONDS", float("inf"))
+
+
+@pytest.fixture
+def in_children(tmp_path, monkeypatch):
+    """Makes every child process that starts from now on run some code first."""
+
+    def run_first(code):
+        (tmp_path / "hook").mkdir()
+        (tmp_path / "hook/sitecustomize.py").write_text(code)
+        monkeypatch.setattr(sys, "path", [str(tmp_path / "hook"), *sys.path])
+        process.end_idle()
+
+    yield run_first
+    process.end_idle()
+
+
 @pytest.fixture
 def segments_of(monkeypatch):
     """Makes batches and segments of that many rows."""
 
     def choose(rows):
         monkeypatch.setattr(compaction, "SEGMENT_ROWS", rows)
-        monkeypatch.setattr(pipeline, "CPU_BATCH", rows)
-        monkeypatch.setattr(pipeline, "CPU_PHOTOS_A_THREAD", 0)
+        monkeypatch.setattr(feeding, "CPU_BATCH", rows)
+        monkeypatch.setattr(feeding, "CPU_PHOTOS_A_THREAD", 0)
 
     return choose
 
@@ -72,6 +96,14 @@ def data():
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["pretend", pytest.param("cuda:0", marks=pytest.mark.cuda)])
+def gpu(request):
+    from cuda_offline.card import CARD, pretend_card
+
+    with pretend_card() if request.param == "pretend" else nullcontext():
+        yield CARD if request.param == "pretend" else request.param
 
 
 @pytest.fixture(scope="session")
@@ -130,10 +162,19 @@ def index(model, photos, tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    """Gets the bytes of each file that is decoded from now on, here or in a child process."""
-    files, decode, isolated = [], batches.decode, batches.Children.decode
-    monkeypatch.setattr(batches, "decode", lambda *job: files.append(job[0]) or decode(*job))
-    monkeypatch.setattr(batches.Children, "decode", lambda self, *job: files.append(job[0]) or isolated(self, *job))
+    """Gets the bytes of each file that is given to a worker to decode from now on."""
+    files, submit = [], Crew.submit
+
+    def content(path, member):
+        with suppress(OSError, ValueError):
+            return read_file(path, member)
+
+    def noting(crew, function, *arguments):
+        if function is read_piece:
+            files.extend(filter(None, (content(*place) for place in places_in(arguments[2], os.getpid()) if place[0])))
+        return submit(crew, function, *arguments)
+
+    monkeypatch.setattr(Crew, "submit", noting)
     return files
 
 

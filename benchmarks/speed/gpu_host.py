@@ -1,11 +1,18 @@
-"""The most photos a second that one process can feed a GPU, which needs no GPU to measure.
+"""What feeding a GPU costs the host, which needs no GPU to measure.
 
-It is ``index`` as it runs with ``--device cuda``, with the card's share replaced by ready-made results: files are
-found, read, hashed and parsed, and rows are built and committed. Beside it, the same threads only read and hash.
+It is ``index`` as it runs with ``--device cuda`` and the default model, with every photo routed to the card. Files are
+listed, read, hashed and parsed, and rows are built and committed. The card is the tests' pretend one, and gives
+ready-made results, so the time that nvJPEG and CUDA's own calls take on the host is left out.
 """
 
 import hashlib
+import multiprocessing
+import os
+import shutil
+import statistics
+import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -15,55 +22,85 @@ import torch
 
 import gpu_hcp
 from benchmarks.support import stand_ins
-from benchmarks.support.harness import at_least, check, finish, race
-from gpu_hcp.io.images import device, read_batches
-from gpu_hcp.model import pipeline
+from benchmarks.support.harness import at_least, at_most, check, finish, race
+from gpu_hcp.index.tags import KEPT_SCORES
+from gpu_hcp.io.images import Card, Finder, card, read_batches
+from gpu_hcp.methods.embedding.cells import Coding
+from gpu_hcp.model.annotation import Computed
+from gpu_hcp.model.pipeline import Pipeline
+from gpu_hcp.model.ranking import ranked
 from gpu_hcp_kernels.threads import thread_count
 
-PHOTOS, BATCH, CONCEPTS, EMBEDDING = 49_152, 512, 260, 384
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+from cuda_offline.card import pretend_card
+
+PHOTOS, DISTINCT, BATCH, ROUNDS = 65_536, 2048, 512, 7
+CONFIDENT = 17
+"""Tags a photo, as on everyday photos."""
 
 
-def batches(sources, side, _device, _reading, described, resample):
-    return read_batches(sources, side, BATCH, thread_count(), described, "cpu", resample)
+def digests(folder: Path) -> list[bytes]:
+    found = []
+    for name in sorted(os.listdir(folder)):
+        with open(f"{folder}/{name}", "rb", buffering=0) as file:
+            found.append(hashlib.sha256(file.read()).digest()[:16])
+    return found
 
 
-def decode(decoder, jpegs, count, side):
-    check(len(jpegs) == count, "every file to go to the card")
-    return torch.empty(count, 0), []
+def feed(folder: Path) -> np.ndarray:
+    batches = read_batches(Finder(folder), 224, BATCH, thread_count(), described=True, card=Card("meta", share=1.0))
+    return np.concatenate([batch.photos.facts for batch in batches])
 
 
-def read_and_hash(folder: Path) -> None:
-    files, threads = list(folder.rglob("*.jpg")), thread_count()
-    check(len(files) == PHOTOS, "every file to be found")
-    with ThreadPoolExecutor(threads) as pool:
-        shares = (files[first::threads] for first in range(threads))
-        list(pool.map(lambda share: [hashlib.sha256(file.read_bytes()).digest() for file in share], shares))
-
-
-def index(model: gpu_hcp.Model, folder: Path) -> None:
-    update = gpu_hcp.Index.create(Path(tempfile.mkdtemp(dir=folder), "index"), model).update(folder / "many")
-    check(update.indexed == PHOTOS, "a row for each file")
+def ready_made(model: gpu_hcp.Model) -> Computed:
+    thresholds = torch.tensor(model.thresholds)
+    scores = torch.rand(BATCH, len(thresholds)) * thresholds * (1 + CONFIDENT / len(thresholds))
+    codes = torch.randint(256, (BATCH, Coding(196, 768).size), dtype=torch.uint8)
+    return Computed(scores[:, :0], ranked(scores, KEPT_SCORES, thresholds), torch.randn(BATCH, 768).half(), codes)
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        photos = stand_ins.write_photos(folder / "photos", 128)
-        stand_ins.write_links(folder / "many", photos, PHOTOS)
-        model = gpu_hcp.train(stand_ins.write_labels(folder / "labels.csv", photos, CONCEPTS), features="blobs")
-        scores = torch.rand(BATCH, len(model.concepts)) / 100
-        results = [scores, scores.argsort(descending=True).int(), torch.ones(BATCH, EMBEDDING).half()]
+    os.environ["GPU_HCP_DECODE"], spent = "card", []
+    with tempfile.TemporaryDirectory() as name, multiprocessing.Pool(thread_count()) as pool:
+        folder, threads = Path(name), ThreadPoolExecutor(thread_count())
+        photos, many = stand_ins.write_photos(folder / "photos", DISTINCT), folder / "many"
+        parts = sorted({path.parent for path in stand_ins.write_links(many, photos, PHOTOS)})
+        made = gpu_hcp.train(method="zero-shot", device="cpu")
+        results, shape = ready_made(made), (3, *stand_ins.SIZE[::-1])
+
+        def index() -> None:
+            start = time.process_time()
+            update = gpu_hcp.Index.create(folder / "index", gpu_hcp.Model(made.record, "cuda")).update(many)
+            spent.append(1e6 * (time.process_time() - start) / PHOTOS)
+            check((update.indexed, update.device) == (PHOTOS, "meta"), "a row for each file")
+            shutil.rmtree(folder / "index")
+
         with (
-            mock.patch.object(pipeline, "photo_batches", batches),
-            mock.patch.object(pipeline.Pipeline, "_compute", return_value=results),
-            mock.patch.object(device, "DECODING_DEVICES", ("cpu",)),
-            mock.patch.object(device.DeviceDecoder, "decode", decode),
+            pretend_card(lambda source, name: lambda *arguments: None, "meta"),
+            mock.patch.object(Pipeline, "compute", return_value=results),
+            mock.patch.object(
+                card, "decode_jpegs", lambda files, _: torch.empty(len(files), *shape, device="meta").unbind()
+            ),
         ):
-            times = race({"ours": lambda: index(model, folder), "bare": lambda: read_and_hash(folder / "many")}, 3)
-        mean_bytes = np.mean([photo.stat().st_size for photo in photos])
-    rate, bare = (PHOTOS / times[name]["median"] for name in ("ours", "bare"))
-    figures = {"images_per_second": rate, "only_read_and_hashed": bare, "mean_bytes": mean_bytes}
-    finish("gpu_host", figures, [at_least("images a second", rate, 8000)])
+            facts = feed(many)
+            check(facts["content_hash"].tobytes() == b"".join(map(b"".join, pool.map(digests, parts))), "the hashes")
+            check(facts["file"].any(1).all(), "every file to go to the card")
+            runners = {
+                "feed": lambda: feed(many),
+                "bare processes": lambda: pool.map(digests, parts, 1),
+                "bare threads": lambda: list(threads.map(digests, parts)),
+                "index": index,
+            }
+            rates = {name: PHOTOS / times["median"] for name, times in race(runners, ROUNDS).items()}
+        figures = {"images_per_second": rates, "mean_bytes": np.mean([photo.stat().st_size for photo in photos])}
+    figures["main_microseconds"] = {"median": statistics.median(spent), "min": min(spent), "max": max(spent)}
+    targets = [
+        at_most("the main process's µs a photo", statistics.median(spent), 25),
+        at_least(
+            "the feed beside bare reading", rates["feed"] / max(rates["bare processes"], rates["bare threads"]), 0.9
+        ),
+    ]
+    finish("gpu_host", figures, targets)
 
 
 if __name__ == "__main__":

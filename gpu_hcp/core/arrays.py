@@ -45,13 +45,6 @@ def unit(values: Array) -> Array:
     return values / (library(values).einsum("...i,...i->...", values, values)[..., None] ** 0.5 + 1e-12)
 
 
-def ranking(scores: Array) -> Array:
-    """int32: the columns of each row, best first. Ties go to the earlier column."""
-    if isinstance(scores, np.ndarray):
-        return np.argsort(-scores, axis=1, kind="stable").astype(np.int32)
-    return scores.argsort(dim=1, descending=True, stable=True).int()
-
-
 def mean_of_best_two(values: Array) -> Array:
     """Along the last axis, which has two entries or more. It may overwrite ``values``."""
     if not isinstance(values, np.ndarray):

@@ -33,3 +33,9 @@ class IndexLockedError(StorageError):
 
 class DeviceError(GpuHcpError):
     """The device asked for cannot be used."""
+
+
+def cause_of(error: Exception) -> str:
+    """Of a library's error, in one short line. Some state the cause first, and some last."""
+    text = " ".join(str(error).split()).rstrip(".")
+    return (text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}") or type(error).__name__

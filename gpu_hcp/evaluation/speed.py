@@ -3,36 +3,39 @@
 import resource
 import sys
 import time
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import QUIETLY, Finder, Reading
+from gpu_hcp.io.images import QUIETLY, Failure, Finder, Reading, Sources
+from gpu_hcp.io.images.sources import Portions
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp_kernels.threads import thread_count
 
-WARM_UP_PHOTOS = 8
+WARM_UP_PHOTOS, TAGS = 8, 16
 STAGED_PHOTOS = 2048
 """On a GPU, timing the stages stops their overlap, so it is done in a second pass over this many photos."""
 
 
 def measure_speed(
     model: Model, images: Images, limit: int | None, started: float, reading: Reading = QUIETLY
-) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+) -> tuple[dict[str, Any], list[Failure]]:
     """The figures, and the photos that failed. ``started`` is the ``perf_counter`` before the model was loaded."""
-    sources = islice(Finder(images), limit)
-    first = list(islice(sources, STAGED_PHOTOS))
+    sources, limit = Portions(Finder(images).runs()), limit or sys.maxsize
+    first = list(Sources(sources.take(min(limit, STAGED_PHOTOS))))
     pipeline, on_cpu = model.pipeline, model.device == "cpu"
     quiet = reading._replace(progress=False)
-    list(model.score_batches(first[: WARM_UP_PHOTOS if on_cpu else None], quiet))
+    list(model.score_batches(first[: WARM_UP_PHOTOS if on_cpu else None], quiet, best=TAGS))
     startup = time.perf_counter() - started
 
     pipeline.stage_seconds = {} if on_cpu else None
-    count, pixels, failures = 0, 0, []
-    for batch in model.score_batches(chain(first, sources), reading):
+    count, pixels, by_card, failures = 0, 0, 0, []
+    for batch in model.score_batches(chain(first, sources.take(limit - len(first))), reading, best=TAGS):
         count += len(batch.scores)
-        pixels += sum(photo.size[0] * photo.size[1] for photo in batch.photos if photo.error is None)
-        failures += [(photo.source.name, photo.error) for photo in batch.photos if photo.error]
+        facts = batch.photos.facts[batch.photos.good]
+        pixels += int(facts["dimensions"].prod(1, dtype=int).sum())
+        by_card += int((facts["file"][:, 1] > 0).sum())
+        failures += batch.photos.failures()
     seconds = time.perf_counter() - started - startup
     if not count:
         cause = f"{failures[0][0]}: {failures[0][1]}" if failures else "there is none"
@@ -40,7 +43,7 @@ def measure_speed(
     staged = count
     if not on_cpu:
         pipeline.stage_seconds = {}
-        staged = sum(len(batch.scores) for batch in model.score_batches(first, quiet))
+        staged = sum(len(batch.scores) for batch in model.score_batches(first, quiet, best=TAGS))
     stages, pipeline.stage_seconds = pipeline.stage_seconds or {}, None
 
     runtime = getattr(pipeline.extractor, "runtime", None)
@@ -55,6 +58,7 @@ def measure_speed(
         "peak_memory_bytes": peak,
         "peak_device_memory_bytes": None if on_cpu else sys.modules["torch"].cuda.max_memory_allocated(model.device),
         "device": model.device,
+        "decoded_on_device": None if on_cpu else by_card / count,
         "threads": thread_count(),
         "runtime": runtime and runtime.name,
         "dtype": runtime.dtype if runtime else "float32",

@@ -46,7 +46,7 @@ class AbsentRows:
         self._gone = np.sort(np.concatenate(records), order=["hash", "number"])
         self._hashes = np.ascontiguousarray(self._gone["hash"])
         self._claims = np.zeros(len(self._gone) + 1, np.int32)  # Counted at the first of equal hashes.
-        self.sizes = set(self._gone["size"].tolist())
+        self.sizes = np.unique(self._gone["size"])
 
     def missing(self, but_for_sizes: np.ndarray | None = None) -> np.ndarray:
         """The numbers of the photos that this run should have met, and that nobody has claimed."""

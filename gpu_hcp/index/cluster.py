@@ -6,36 +6,41 @@ Jobs wait as files in the index's folder, which every node can reach, so the dri
 import json
 import logging
 import os
+import platform
 import signal
+import sys
 import threading
 import uuid
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
-from itertools import islice
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpu_hcp.core.budget import hold_libraries_to_budget
+from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import DeviceError, GpuHcpError, StorageError, UsageError
+from gpu_hcp.index import compaction
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.executor import Done, LocalExecutor, Problem
+from gpu_hcp.index.executor import Done, LocalExecutor
 from gpu_hcp.index.manifest import Manifest, SegmentEntry
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.survey import Had, Task
+from gpu_hcp.index.tasks import Backlog, Tasks
 from gpu_hcp.index.writer import write_rows
-from gpu_hcp.io.images import Reading, Source
-from gpu_hcp.io.images.shards import Member
-from gpu_hcp.io.store import Entry, Stamp, Store
+from gpu_hcp.io.images import Problem, Reading, Sources
+from gpu_hcp.io.images.sources import Portions
+from gpu_hcp.io.store import Entry, Store
 from gpu_hcp.model.model import Model
 
 ACTOR_CPUS = 4
 """Of a CPU actor. Each holds a copy of the model, so one for every core would take too much memory."""
-JOB_PHOTOS = {"gpu": 16_384, "cpu": 2048, "cpu backbone": 96}
+JOB_PHOTOS = {"gpu": 65_536, "cpu": 2048, "cpu backbone": 96}
 """Some seconds of one actor's work, which is what a crash costs."""
 MIN_JOB_PHOTOS = 8
 
@@ -52,24 +57,24 @@ class RayExecutor:
     folder: Path
     model: Model
     device: str
-    """As it was asked for, until the cluster's resources settle it."""
+    """As it was asked for, until a worker has said where it ran."""
     reading: Reading
     address: str | None
     total: int
     """About how many tasks there will be, so that few are still spread over all actors."""
 
-    def run(self, tasks: Iterator[Task]) -> Generator[Done, None, None]:
+    def run(self, tasks: Iterator[Tasks]) -> Generator[Done, None, None]:
         with _connected(self.address) as ray:
             actors, cpus, gpus = self._actors([node["Resources"] for node in ray.nodes() if node["Alive"]])
-            self.device = "cuda" if gpus else "cpu"
+            asked, told = self.device if gpus else "cpu", set[str]()
             kind = "gpu" if gpus else "cpu backbone" if self.model.record.has_backbone else "cpu"
             size = min(JOB_PHOTOS[kind], max(MIN_JOB_PHOTOS, -(-self.total // actors)))
             jobs = set(self._write_jobs(tasks, size))
             results = ray.data.from_items([{"job": job} for job in jobs], override_num_blocks=len(jobs)).map_batches(
                 _Worker,
                 batch_size=1,
-                compute=ray.data.ActorPoolStrategy(size=min(actors, len(jobs))),
-                fn_constructor_args=(str(self.folder), self.device, cpus, self.reading),
+                compute=ray.data.ActorPoolStrategy(size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=1),
+                fn_constructor_args=(str(self.folder), asked, cpus, self.reading),
                 num_cpus=cpus,
                 num_gpus=gpus,
             )
@@ -77,7 +82,7 @@ class RayExecutor:
                 for job, text in zip(batch["job"], batch["result"], strict=True):
                     if job in jobs:  # Ray may run a job twice.
                         jobs.remove(job)
-                        yield self._finished(self.folder / job, json.loads(text))
+                        yield self._finished(self.folder / job, json.loads(text), told)
 
     def _actors(self, nodes: list[dict[str, float]]) -> tuple[int, int, int]:
         """How many, and the CPUs and GPUs of each."""
@@ -91,27 +96,27 @@ class RayExecutor:
         each = min(ACTOR_CPUS, *cores)
         return sum(count // each for count in cores), each, 0
 
-    def _write_jobs(self, tasks: Iterator[Task], size: int) -> Iterator[str]:
-        while block := list(islice(tasks, size)):
+    def _write_jobs(self, tasks: Iterator[Tasks], size: int) -> Iterator[str]:
+        portions = Portions(backlog := Backlog(tasks))
+        while len(sources := Sources(portions.take(size))):
             path = self.folder / f"work-{uuid.uuid4().hex}.json"
-            sources = (task.source for task in block)
-            fields = [
-                ((s.name, s.root, s.path, s.error, s.member), *t[1:]) for s, t in zip(sources, block, strict=True)
-            ]
             try:
-                path.write_text(json.dumps(fields))
+                path.write_text(json.dumps(backlog.claim(sources).fields()))
             except OSError as error:
                 raise StorageError(f"cannot write {path}: {error.strerror}") from error
             yield path.name
 
-    def _finished(self, job: Path, result: dict[str, Any]) -> Done:
+    def _finished(self, job: Path, result: dict[str, Any], told: set[str]) -> Done:
+        for note in sorted(set(result["notes"]) - told):
+            told.add(note)
+            logging.getLogger("gpu_hcp").warning("%s", note)
         if "error" in result:
             raise GpuHcpError(f"a Ray worker stopped: {result['error']}")
-        problems = (problem and Problem(*problem) for problem in result["problems"])
-        outcomes = list(zip(_read_job(job), problems, strict=True))
+        self.device, tasks = result["device"], _read_job(job)
         job.unlink()
         job.with_suffix(".begun").unlink(missing_ok=True)
-        return Done(list(map(SegmentEntry.from_fields, result["entries"])), outcomes)
+        problems = {place: Problem(*problem) for place, problem in result["problems"]}
+        return Done(list(map(SegmentEntry.from_fields, result["entries"])), tasks, problems)
 
 
 class _Worker:
@@ -119,6 +124,9 @@ class _Worker:
         os.environ["GPU_HCP_THREADS"] = str(max(1, cpus))
         hold_libraries_to_budget()
         self._folder, self._device, self._reading = Path(folder), device, reading
+        self._name = platform.node() + f", GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}" * (device != "cpu")
+        logging.getLogger("gpu_hcp").addHandler(log := BufferingHandler(sys.maxsize))
+        self._log = log
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
@@ -127,40 +135,54 @@ class _Worker:
         }
 
     def _attempt(self, job: str) -> dict[str, Any]:
+        """What the worker had to say goes to the driver, as nobody reads its log."""
         try:
-            return self._do(self._folder / job)
+            result = self._do(self._folder / job)
+        except DeviceError as error:
+            result = {"error": f"{self._name}: {error}"}
         except (GpuHcpError, OSError) as error:
-            return {"error": f"{error}. Every node needs the index and the photos under the driver's paths"}
+            result = {"error": f"{error}. Every node needs the index and the photos under the driver's paths"}
+        said = (record.getMessage().removeprefix("gpu-hcp: ") for record in self._log.buffer)
+        return result | {"notes": [f"gpu-hcp: {self._name}: {message}" for message in said]}
 
     def _do(self, job: Path) -> dict[str, Any]:
         executor, manifest = self._loaded
         tasks, begun = _read_job(job), job.with_suffix(".begun")
         # A node that lacks the mount would record every photo as failed.
-        present = [task.source for task in tasks if task.stamp.size > 0]
-        if present and not any(Store.entry(s.member.shard if s.member else s.location) is Entry.FILE for s in present):
+        present = tasks.sources.where(tasks.stamps[:, 0] > 0)
+        if len(present) and all(
+            Store.entry(s.member.shard if s.member else s.location) is not Entry.FILE for s in present
+        ):
             raise StorageError(f"this node has no {present[0].location}")
         # Ray gives a dead actor's job to another, which one of its files might kill too.
         suspects = len(tasks) * begun.exists()
         begun.touch()
-        done = list(executor.score(tasks, suspects))
-        entries = write_rows(
-            self._folder, [rows for each in done for rows in each.new if isinstance(rows, Rows)], manifest
-        )
-        problems = [problem for each in done for _, problem in each.outcomes]
-        return {"entries": [entry.fields() for entry in entries], "problems": problems}
+        problems, count = list[tuple[int, Problem]](), 0
+
+        def made() -> Iterator[Rows]:
+            nonlocal count
+            for done in executor.score([tasks], suspects):
+                problems.extend((count + place, problem) for place, problem in done.problems.items())
+                count += len(done.tasks)
+                yield from (rows for rows in done.new if isinstance(rows, Rows))
+
+        with ThreadPoolExecutor(1) as disk:
+            groups = compaction.fitting_together(made(), len)
+            written = [disk.submit(write_rows, self._folder, group, manifest) for group in groups]
+        entries = [entry.fields() for each in written for entry in each.result()]
+        return {"entries": entries, "problems": problems, "device": executor.device.partition(":")[0]}
 
     @cached_property
     def _loaded(self) -> tuple[LocalExecutor, Manifest]:
         snapshot = Snapshot.latest(self._folder)
         model = Model.from_bytes(snapshot.model_bytes(), snapshot.manifest.model.name, self._device)
+        if self._device != "cpu" == resolve_device(self._device):
+            logging.getLogger("gpu_hcp").warning("torch sees no GPU, so it runs on the CPU")
         return LocalExecutor(self._folder, model, snapshot.manifest.regions, self._reading), snapshot.manifest
 
 
-def _read_job(job: Path) -> list[Task]:
-    return [
-        Task(Source(name, root, path, None, error, member and Member(*member)), Stamp(*stamp), old, Had(had))
-        for (name, root, path, error, member), stamp, old, had in json.loads(job.read_text())
-    ]
+def _read_job(job: Path) -> Tasks:
+    return Tasks.from_fields(json.loads(job.read_text()))
 
 
 @contextmanager

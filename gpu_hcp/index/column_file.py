@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import struct
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -106,7 +107,7 @@ class ColumnFile:
     """It holds no descriptor between calls, as an index can have more files than a process may open."""
 
     def __init__(self, path: Path, checksum: str) -> None:
-        self.path, self._checksum = path, checksum
+        self.path, self._checksum, self._lock = path, checksum, threading.Lock()
         self._intact: bool | None = None
         self._unchecked: dict[str, np.ndarray] = {}
         self._damaged: dict[str, list[int]] = {}
@@ -119,8 +120,12 @@ class ColumnFile:
     def names(self) -> list[str]:
         return list(self._directory.columns)
 
-    def damage(self, names: list[str], rows: np.ndarray) -> Iterator[tuple[str, range]]:
+    def damage(self, names: list[str], rows: np.ndarray) -> list[tuple[str, range]]:
         """The damaged blocks of those columns that are known, once those that hold ``rows`` have been checked."""
+        with self._lock:
+            return list(self._damage(names, rows))
+
+    def _damage(self, names: list[str], rows: np.ndarray) -> Iterator[tuple[str, range]]:
         data, count = None, self._directory.rows
         # One call with Python's lock free, where most blocks would be checked anyway.
         if self._intact is None and len(rows) == count and 2 * len(names) >= len(self._directory.columns):

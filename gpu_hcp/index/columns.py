@@ -111,8 +111,13 @@ class Rows:
         """New rows, each with its root and the path below it."""
         numbers: dict[str | None, int] = {}
         root = np.array([numbers.setdefault(root, len(numbers)) for root in roots], np.uint32)
+        return cls.below(tuple(numbers), root, paths, **columns)
+
+    @classmethod
+    def below(cls, roots: tuple[str | None, ...], root: np.ndarray, paths: Sequence[str], **columns: Column) -> "Rows":
+        """As ``at``, with the roots numbered already."""
         generation = np.full(len(root), UNCOMMITTED, np.uint32)
-        return cls({"root": root, "path": Ragged.of_texts(paths), "generation": generation, **columns}, tuple(numbers))
+        return cls({"root": root, "path": Ragged.of_texts(paths), "generation": generation, **columns}, roots)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":

@@ -1,9 +1,8 @@
 """What turns files into rows: this process, or the workers of a Ray cluster."""
 
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -15,9 +14,9 @@ from gpu_hcp.index.facts import facts_of
 from gpu_hcp.index.folder import marked_as_scoring
 from gpu_hcp.index.known import UNKNOWN
 from gpu_hcp.index.manifest import SegmentEntry
-from gpu_hcp.index.survey import Had, Task
-from gpu_hcp.index.tags import tags_of
-from gpu_hcp.io.images import Reading, Source
+from gpu_hcp.index.tags import KEPT_SCORES, tags_of
+from gpu_hcp.index.tasks import Backlog, Had, Task, Tasks
+from gpu_hcp.io.images import Problem, Reading
 from gpu_hcp.io.store import UNREADABLE
 from gpu_hcp.model.annotation import ScoredBatch
 
@@ -28,24 +27,25 @@ READ_AHEAD = 4096
 """More photos than any default setting has in flight."""
 
 
-class Problem(NamedTuple):
-    reason: str
-    passing: bool
-
-    def spares(self, task: Task) -> bool:
-        """Whether the row that the file had stays as it is."""
-        return self.passing and task.had in (Had.PHOTO, Had.SAME_SIZE)
+def spares(problem: Problem, task: Task) -> bool:
+    """Whether the row that the file had stays as it is."""
+    return problem.passing and task.had in (Had.PHOTO, Had.SAME_SIZE)
 
 
 class Done(NamedTuple):
-    """Rows, or segments of them; and each task, with its problem if it failed."""
+    """Rows, or segments of them; their tasks; and the problems of those that failed, by place."""
 
     new: Sequence[Rows | SegmentEntry]
-    outcomes: list[tuple[Task, Problem | None]]
+    tasks: Tasks
+    problems: dict[int, Problem]
+
+    def failed(self) -> list[tuple[Task, Problem]]:
+        return [(self.tasks[place], problem) for place, problem in self.problems.items()]
 
     def replaced(self) -> np.ndarray:
-        old = (task.old for task, problem in self.outcomes if not (problem and problem.spares(task)))
-        return np.array([number for number in old if number != UNKNOWN], np.int64)
+        spared = [place for place, problem in self.problems.items() if spares(problem, self.tasks[place])]
+        old = np.delete(self.tasks.old, spared)
+        return old[old != UNKNOWN]
 
 
 class Executor(Protocol):
@@ -53,7 +53,7 @@ class Executor(Protocol):
     def device(self) -> str:
         """Known once ``run`` has yielded."""
 
-    def run(self, tasks: Iterator[Task]) -> Generator[Done, None, None]: ...
+    def run(self, tasks: Iterator[Tasks]) -> Generator[Done, None, None]: ...
 
 
 @dataclass
@@ -67,50 +67,37 @@ class LocalExecutor:
     def device(self) -> str:
         return self.model.device
 
-    def run(self, tasks: Iterator[Task]) -> Generator[Done, None, None]:
-        """If the last run died, a file that it had not committed may have killed it.
+    def run(self, tasks: Iterator[Tasks]) -> Generator[Done, None, None]:
+        """If the last run died, a file that it had not committed may have killed the card's decoder.
 
-        Those files come first in this run. They are decoded in child processes, where one fails alone.
+        Those files come first in this run. They are left to the workers, where one fails alone.
         """
         with marked_as_scoring(self.folder) as died:
-            suspects = compaction.SEGMENT_ROWS + max(READ_AHEAD, 4 * (self.reading.batch_size or 0))
+            suspects = 2 * compaction.SEGMENT_ROWS + max(READ_AHEAD, 6 * (self.reading.batch_size or 0))
             yield from self.score(tasks, suspects * died)
 
-    def score(self, tasks: Iterable[Task], suspects: int) -> Generator[Done, None, None]:
-        """A batch at a time. The first ``suspects`` files are decoded in isolation, as are those that failed before."""
-        in_flight: deque[Task] = deque()
-
-        def sources() -> Iterator[Source]:
-            for number, task in enumerate(tasks):
-                in_flight.append(task)
-                suspect = number < suspects or task.had is Had.SAME_FAILURE
-                yield replace(task.source, isolated=True) if suspect else task.source
-
-        reading = self.reading._replace(progress=False)
-        with closing(self.model.score_batches(sources(), reading, described=True, regions=self.regions)) as batches:
+    def score(self, tasks: Iterable[Tasks], suspects: int) -> Generator[Done, None, None]:
+        """A batch at a time."""
+        backlog, reading = Backlog(tasks), self.reading._replace(progress=False, wary=suspects)
+        batches = self.model.score_batches(backlog, reading, described=True, regions=self.regions, best=KEPT_SCORES)
+        with closing(batches):
             for batch in batches:
-                yield self._done([in_flight.popleft() for _ in batch.photos], batch)
+                yield self._done(backlog.claim(batch.photos.sources), batch)
 
-    def _done(self, tasks: list[Task], batch: ScoredBatch) -> Done:
-        problems = [None if photo.error is None else Problem(photo.error, photo.passing) for photo in batch.photos]
-        outcomes, new = list(zip(tasks, problems, strict=True)), []
-        if len(batch.scores):
+    def _done(self, tasks: Tasks, batch: ScoredBatch) -> Done:
+        new: list[Rows] = []
+        done, good = Done(new, tasks, batch.photos.problems), batch.photos.good
+        if good.any():
             seen = {"embedding": batch.embeddings, "code": batch.codes}
             new.append(
-                places_of([task for task, problem in outcomes if problem is None])
-                | facts_of([photo for photo in batch.photos if photo.error is None])
-                | tags_of(batch, self.model.thresholds)
-                # Copies, as a GPU's results lie in pinned memory, which is scarce.
-                | Rows({name: values.copy() for name, values in seen.items() if values is not None})
+                tasks.where(good).places()
+                | facts_of(batch.photos.facts[good])
+                | tags_of(batch.best, self.model.thresholds)
+                | Rows({name: values for name, values in seen.items() if values is not None})
             )
-        if failed := [(task, problem) for task, problem in outcomes if problem and not problem.spares(task)]:
+        if failed := [(task, problem) for task, problem in done.failed() if not spares(problem, task)]:
             # No file has that stamp, so the next run tries again.
-            noted = [t._replace(stamp=UNREADABLE) if p.passing and t.stamp.size >= 0 else t for t, p in failed]
+            noted = (t._replace(stamp=UNREADABLE) if p.passing and t.stamp.size >= 0 else t for t, p in failed)
             reasons = Ragged.of_texts([problem.reason.replace("\0", " ") for _, problem in failed])
-            new.append(places_of(noted) | Rows({"reason": reasons}))
-        return Done(new, outcomes)
-
-
-def places_of(tasks: Sequence[Task]) -> Rows:
-    roots, paths = [task.source.root for task in tasks], [task.source.path or "" for task in tasks]
-    return Rows.at(roots, paths, stamp=np.array([task.stamp for task in tasks], np.int64))
+            new.append(Tasks.of(noted).places() | Rows({"reason": reasons}))
+        return done

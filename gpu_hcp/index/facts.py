@@ -1,13 +1,12 @@
 """What a row says of its photo besides tags: where it is, and its content's hash, size, date and position."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
-from gpu_hcp.io.images import Photo
 from gpu_hcp.io.images.photo import HASH_BYTES
 
 FACT_COLUMNS = *PLACE, "content_hash", "dimensions", "taken", "position"
@@ -28,16 +27,9 @@ class Facts(NamedTuple):
     longitude: float | None
 
 
-def facts_of(photos: Sequence[Photo]) -> Rows:
-    hashes = np.frombuffer(b"".join(photo.content_hash for photo in photos), np.uint8)
-    return Rows(
-        {
-            "content_hash": hashes.reshape(len(photos), HASH_BYTES),
-            "dimensions": np.array([photo.size for photo in photos], np.uint32),
-            "taken": np.array([photo.capture.taken or "" for photo in photos], "S25"),
-            "position": np.array([photo.capture.position or _NOWHERE for photo in photos], np.float64),
-        }
-    )
+def facts_of(read: np.ndarray) -> Rows:
+    """From the ``FACTS`` of photos that have just been read."""
+    return Rows({name: read[name].copy() for name in FACT_COLUMNS if name not in PLACE})
 
 
 def facts_in(rows: Rows) -> Iterator[Facts]:

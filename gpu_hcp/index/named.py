@@ -5,16 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_hcp.core.arrays import ranking
 from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.index import compaction
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.tags import tags_of
+from gpu_hcp.index.tags import KEPT_SCORES, tags_of
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.io.store import NO_FILE, Store
-from gpu_hcp.model.annotation import ScoredBatch
+from gpu_hcp.model.ranking import ranked
 
 _SCORES_AT_ONCE = 1 << 22
 
@@ -43,9 +42,12 @@ def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, thre
         raise StorageError(snapshot.problems()[-1])
     # A power of two, so that blocks fill segments.
     step = min(compaction.SEGMENT_ROWS, 1 << (max(1, _SCORES_AT_ONCE // scores.shape[1]).bit_length() - 1))
-    for start in range(0, len(scores), step):
-        block = scores[start : start + step]
-        rows = Rows.at([None] * len(block), names[start : start + step], stamp=np.tile(NO_FILE, (len(block), 1)))
-        old = known.look_up_rows(rows)
-        writer.change(Change([rows | tags_of(ScoredBatch([], block, ranking(block)), thresholds)], old[old != UNKNOWN]))
+    with writer.committing():
+        for start in range(0, len(scores), step):
+            block = scores[start : start + step]
+            rows = Rows.at([None] * len(block), names[start : start + step], stamp=np.tile(NO_FILE, (len(block), 1)))
+            old = known.look_up_rows(rows)
+            writer.change(
+                Change([rows | tags_of(ranked(block, KEPT_SCORES, thresholds), thresholds)], old[old != UNKNOWN])
+            )
     writer.compact()

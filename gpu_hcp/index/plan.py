@@ -1,7 +1,9 @@
 """Compares the inputs with the index, and says what is to be done. It writes nothing, and decodes nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import chain, islice
 from threading import Event
 from typing import IO, NamedTuple
 
@@ -12,10 +14,15 @@ from gpu_hcp.index.columns import NO_ROWS, Rows
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.pruning import Pruner, Pruning
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.survey import Had, Survey, Task, task_for
-from gpu_hcp.io.images import Finder, content_hash
+from gpu_hcp.index.survey import Survey, task_for
+from gpu_hcp.index.tasks import Had, Task, Tasks
+from gpu_hcp.io.images import Finder
+from gpu_hcp.io.images.files import content_hashes
 from gpu_hcp.io.store import ABSENT
+from gpu_hcp.io.workers import Crew
 from gpu_hcp_kernels.threads import thread_count
+
+_HASHED_AT_ONCE = 256
 
 
 class Choices(NamedTuple):
@@ -75,18 +82,43 @@ class Plan:
     def missing(self) -> int:
         return len(self._absent.missing())
 
-    def steps(self) -> Iterator[Task | Carry]:
+    def steps(self) -> Generator[Tasks | Carry, None, None]:
         """Files are hashed as they come, so that a stop costs no more of that work than of any other."""
-        yield from self._repair_tasks(self._repairs)
-        for task in self._survey.tasks():
-            touched = task.had is Had.SAME_SIZE and not self._lost[task.old]
-            found = content_hash(task.source) if touched or task.stamp.size in self._absent.sizes else None
-            if found is None:
-                yield task
-            elif touched and self._hash_of(task.old) == found:
-                yield Carry(task, task.old)
-            else:
-                yield task if (origin := self._absent.claim(found)) == UNKNOWN else Carry(task, origin)
+        repairs = self._repair_tasks(self._repairs)
+        while len(some := Tasks.of(islice(repairs, _HASHED_AT_ONCE))):
+            yield some
+        with closing(Crew(thread_count())) as crew:
+            for block in self._survey.tasks():
+                if not self._worth_hashing(block).any():
+                    yield block
+                    continue
+                for start in range(0, len(block), _HASHED_AT_ONCE):
+                    yield from self._compared(block.cut(start, start + _HASHED_AT_ONCE), crew)
+
+    def _worth_hashing(self, tasks: Tasks) -> np.ndarray:
+        return self._touched(tasks) | np.isin(tasks.stamps[:, 0], self._absent.sizes)
+
+    def _touched(self, tasks: Tasks) -> np.ndarray:
+        touched = tasks.had == Had.SAME_SIZE
+        touched[touched] = ~self._lost[tasks.old[touched]]
+        return touched
+
+    def _compared(self, tasks: Tasks, crew: Crew) -> Iterator[Tasks | Carry]:
+        hashed, touched, new = self._worth_hashing(tasks), self._touched(tasks), np.ones(len(tasks), bool)
+        sources = tasks.sources.where(hashed)
+        step = -(-len(sources) // thread_count()) or 1
+        jobs = [crew.submit(content_hashes, sources.cut(at, at + step)) for at in range(0, len(sources), step)]
+        for row, found in zip(
+            np.flatnonzero(hashed).tolist(), chain.from_iterable(map(crew.result, jobs)), strict=True
+        ):
+            if found is not None:
+                task = tasks[row]
+                same = touched[row] and self._hash_of(task.old) == found
+                if (origin := task.old if same else self._absent.claim(found)) != UNKNOWN:
+                    new[row] = False
+                    yield Carry(task, origin)
+        if new.any():
+            yield tasks.where(new)
 
     def pruning(self) -> Pruning:
         return self._pruner.pruning() if self._pruner else Pruning()

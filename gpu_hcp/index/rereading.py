@@ -21,7 +21,8 @@ from gpu_hcp.index.folder import adopt, create_folder
 from gpu_hcp.index.known import KnownRows
 from gpu_hcp.index.manifest import Kind, Manifest
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.survey import Task, task_for
+from gpu_hcp.index.survey import task_for
+from gpu_hcp.index.tasks import Tasks
 from gpu_hcp.index.writer import Change, Writer, discard, publish, ready_to_write
 from gpu_hcp.io.images import QUIETLY, Failure
 from gpu_hcp.io.store import Store
@@ -42,7 +43,7 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool) -> No
     wanted, failures = np.zeros(known.size, bool), []
     with progress_bar("reading photos again", snapshot.manifest.count(Kind.PHOTOS), progress) as bar:
 
-        def tasks() -> Iterator[Task]:
+        def tasks() -> Iterator[Tasks]:
             for segment, _ in snapshot.of_kind(Kind.PHOTOS):
                 rows = segment.read([*PLACE, "generation"], segment.live())
                 numbers = known.look_up_rows(rows)
@@ -51,16 +52,16 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool) -> No
                 bar.update(int(there.sum()))
                 rest = rows[~there]
                 in_flight.extend(rest.generation.tolist())
-                yield from map(task_for, map(str, rest.row_roots()), rest.path.texts())
+                yield Tasks.of(map(task_for, map(str, rest.row_roots()), rest.path.texts()))
 
         executor = LocalExecutor(staged.folder, model, regions, QUIETLY)
         with writer.committing(), closing(executor.run(tasks())) as finished:
             for done in finished:
-                generations = np.array([in_flight.popleft() for _ in done.outcomes], np.uint32)
-                kept = Rows({"generation": generations[[why is None for _, why in done.outcomes]]})
+                generations = np.array([in_flight.popleft() for _ in range(len(done.tasks))], np.uint32)
+                kept = Rows({"generation": np.delete(generations, list(done.problems))})
                 writer.change(Change([rows | kept for rows in done.new if isinstance(rows, Rows) and "score" in rows]))
-                failures += [Failure(task.source.location, why.reason) for task, why in done.outcomes if why]
-                bar.update(len(done.outcomes))
+                failures += [Failure(task.source.location, why.reason) for task, why in done.failed()]
+                bar.update(len(done.tasks))
     # Rows that the index has lost or changed since an earlier run staged them, and damaged ones.
     writer.change(Change(removed=np.append(np.flatnonzero(known.present & ~wanted), staged.lost())))
     writer.compact()

@@ -20,7 +20,7 @@ from gpu_hcp.index.recovery import labels_in
 from gpu_hcp.index.rereading import reread
 from gpu_hcp.index.segment import Segment, with_columns
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.tags import TAG_COLUMNS, tags_of
+from gpu_hcp.index.tags import KEPT_SCORES, TAG_COLUMNS, tags_of
 from gpu_hcp.index.writer import discard, publish
 from gpu_hcp.model.model import Model
 
@@ -83,7 +83,7 @@ def _tags(segment: Segment, model: Model, bar: tqdm) -> Rows:
     step = max(1, min(_ROWS_AT_ONCE, _SCORES_AT_ONCE // len(model.concepts)))
     for start in range(0, segment.entry.rows, step):
         rows = segment.read(names, np.arange(start, min(start + step, segment.entry.rows)))
-        scored = model.score_embeddings(rows.embedding, codes=rows.code if model.has_cells else None)
-        parts.append(tags_of(scored, model.thresholds))
+        scored = model.score_embeddings(rows.embedding, codes=rows.code if model.has_cells else None, best=KEPT_SCORES)
+        parts.append(tags_of(scored.best, model.thresholds))
         bar.update(len(rows))
     return Rows({name: joined([part.columns[name] for part in parts]) for name in TAG_COLUMNS})

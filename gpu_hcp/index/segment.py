@@ -72,7 +72,7 @@ class Segment:
         for group, own in self._by_group(names).items():
             spans = [range(self.entry.rows)]
             with self._opening(group):
-                found = list(self._files[group].damage(self._held(group, own), rows))
+                found = self._files[group].damage(self._held(group, own), rows)
                 spans = [span for _, span in found]
                 for block, span in found:
                     self._note(group, f"{block} (rows {span[0]} to {span[-1]})", span)

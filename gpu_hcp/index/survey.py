@@ -2,45 +2,23 @@
 
 import os
 import pickle
-from collections.abc import Iterator
-from dataclasses import fields
-from enum import IntEnum
-from itertools import repeat
-from operator import attrgetter
-from typing import IO, NamedTuple
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import IO
 
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.known import UNKNOWN, KnownRows, joined_to
-from gpu_hcp.io.images import Files, Finder, Source
-from gpu_hcp.io.store import ABSENT, UNREADABLE, Stamp
+from gpu_hcp.index.tasks import Had, Task, Tasks
+from gpu_hcp.io.images import Files, Finder, Run, Source, Sources
+from gpu_hcp.io.images.sources import Portions
+from gpu_hcp.io.store import ABSENT, UNREADABLE, Stamp, Store
+from gpu_hcp.io.workers.errands import Errands
 
-_BLOCK = 16_384
-# Tasks are spooled as plain tuples, which pickle many times faster than objects.
-_source_fields = attrgetter(*(field.name for field in fields(Source)))
-
-
-class Had(IntEnum):
-    """What the index has for a file's path."""
-
-    NOTHING = 0
-    """Or the failure of another file."""
-    PHOTO = 1
-    SAME_SIZE = 2
-    """A photo of which only the time may have changed."""
-    SAME_FAILURE = 3
-    PASSING_FAILURE = 4
-
-
-class Task(NamedTuple):
-    """A file to read, and the number of the row that the index has for its path, or UNKNOWN."""
-
-    source: Source
-    stamp: Stamp
-    old: int = UNKNOWN
-    had: Had = Had.NOTHING
+_BLOCK = 4096
 
 
 class Survey:
@@ -60,43 +38,42 @@ class Survey:
 
     def walk(self, progress: bool) -> None:
         sizes = [self.task_sizes]
-        with progress_bar("looking", None, progress, "file") as bar:
-            for block in self._in_blocks():
-                tasks, count = self._sort(block)
-                pickle.dump(tasks, self._spool)
-                self._blocks += 1
-                self.task_count += len(tasks)
-                sizes.append(np.array([size for _, (size, _), *_ in tasks], np.int64))
-                bar.update(count)
+        with progress_bar("looking", None, progress, "file") as bar, closing(self._stamped()) as blocks:
+            for block, stamps in blocks:
+                if len(tasks := self._sort(block, stamps)):
+                    pickle.dump(tasks, self._spool)
+                    self._blocks += 1
+                    self.task_count += len(tasks)
+                    sizes.append(tasks.stamps[:, 0].copy())
+                bar.update(len(block))
         self.task_sizes = np.unique(np.concatenate(sizes))
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self) -> Iterator[Tasks]:
         self._spool.seek(0)
-        for _ in range(self._blocks):
-            for source, stamp, old, had in pickle.load(self._spool):
-                yield Task(Source(*source), Stamp(*stamp), old, Had(had))
+        return (pickle.load(self._spool) for _ in range(self._blocks))
 
-    def _in_blocks(self) -> Iterator[list[Files | Source]]:
-        block: list[Files | Source] = []
-        count = 0
-        for found in self._finder.groups():
-            parts: list[Files | Source] = [found]
-            if isinstance(found, Files) and len(found.names) > _BLOCK:
-                parts = [
-                    found._replace(names=found.names[at : at + _BLOCK]) for at in range(0, len(found.names), _BLOCK)
-                ]
-            for part in parts:
-                block.append(part)
-                count += len(part.names) if isinstance(part, Files) else 1
-                if count >= _BLOCK:
-                    yield block
-                    block, count = [], 0
-        if block:
-            yield block
+    def _stamped(self) -> Generator[tuple[Sources, np.ndarray], None, None]:
+        """The files a block at a time, with their stamps, which workers find meanwhile."""
+        with closing(self._finder.runs()) as runs, closing(Errands()) as errands:
+            portions, waiting = Portions(runs), deque[tuple[Sources, Callable[[], np.ndarray]]]()
+            while len(block := Sources(portions.take(_BLOCK))) or waiting:
+                if len(block):
+                    asked = [self._to_stamp(run) for run in block.runs]
+                    waiting.append((block, errands.start(Store.all_stamps, asked)))
+                if len(waiting) > errands.at_once or not len(block):
+                    oldest, stamps = waiting.popleft()
+                    yield oldest, stamps()
 
-    def _sort(self, block: list[Files | Source]) -> tuple[list[tuple], int]:
-        """The tasks, and the number of files."""
-        real, owners, names, stamps = self._examine(block)
+    def _to_stamp(self, run: Run) -> tuple[str, list[str]] | np.ndarray:
+        if isinstance(run, Source):
+            return np.array([stamp_of(run)], np.int64)
+        return run.members.stamps() if run.members else (self._known.real_prefix(run.root) + run.folder, run.names)
+
+    def _sort(self, block: Sources, stamps: np.ndarray) -> Tasks:
+        real: list[bytes] = []
+        for run in block.runs:
+            below, names = (run.folder, run.names) if isinstance(run, Files) else ("", [run.path or ""])
+            real += joined_to(self._known.real_prefix(run.root) + below, names)
         numbers = self._known.look_up(real)
         old, failed = self._known.stamps[numbers], self._known.failed[numbers]
         photo = (numbers != UNKNOWN) & ~failed
@@ -114,39 +91,12 @@ class Survey:
         self.settled[numbers[unchanged | known_failed]] = True
         self.unchanged += int(unchanged.sum())
         self.known_failed += int(known_failed.sum())
-
-        def source(row: int) -> Source:
-            owner = owners[row]
-            return owner.source(names[row]) if isinstance(owner, Files) else owner
-
-        self.vanished_roots |= self._known.roots.intersection(
-            source(row).location for row in np.flatnonzero(nowhere).tolist()
-        )
-        to_do = np.flatnonzero(~(absent | unchanged | known_failed))
+        self.vanished_roots |= self._known.roots.intersection(source.location for source in block.where(nowhere))
         had = np.select(
             [photo & same_size, photo, failed & same, failed & (old[:, 0] == UNREADABLE.size)],
             [Had.SAME_SIZE, Had.PHOTO, Had.SAME_FAILURE, Had.PASSING_FAILURE],
         )
-        sources = (_source_fields(source(row)) for row in to_do.tolist())
-        return list(zip(sources, *(each[to_do].tolist() for each in (stamps, numbers, had)), strict=True)), len(real)
-
-    def _examine(self, block: list[Files | Source]) -> tuple[list[bytes], list[Files | Source], list[str], np.ndarray]:
-        """Each file's real path, what it was found as, its name there, and its stamp."""
-        owners: list[Files | Source] = []
-        real, names, stamps = [], [], []
-        for found in block:
-            prefix = self._known.real_prefix(found.root)
-            if isinstance(found, Files):
-                real += joined_to(prefix + found.folder, found.names)
-                owners += repeat(found, len(found.names))
-                names += found.names
-                stamps.append(self._finder.store.stamps(prefix + found.folder, found.names))
-            else:
-                stamps.append(np.array([stamp_of(found)], np.int64))
-                real.append(os.fsencode(prefix + (found.path or "")))
-                owners.append(found)
-                names.append("")
-        return real, owners, names, np.concatenate(stamps)
+        return Tasks(block, np.column_stack([stamps, numbers, had])).where(~(absent | unchanged | known_failed))
 
 
 def stamp_of(source: Source) -> Stamp:

@@ -3,23 +3,25 @@
 import numpy as np
 
 from gpu_hcp.index.columns import Ragged, Rows
-from gpu_hcp.model.annotation import ScoredBatch
+from gpu_hcp.model.ranking import Ranked
 
 KEPT_SCORES = 16
 BEST_COLUMNS = "concept", "score"
 TAG_COLUMNS = *BEST_COLUMNS, "more_concept", "more_score"
 
 
-def tags_of(batch: ScoredBatch, thresholds: np.ndarray) -> Rows:
-    ranked = np.take_along_axis(batch.scores, batch.ranking, axis=1)
-    more = ranked[:, KEPT_SCORES:] >= thresholds[batch.ranking[:, KEPT_SCORES:]]
+def tags_of(best: Ranked | None, thresholds: np.ndarray) -> Rows:
+    """``best`` holds at least ``KEPT_SCORES`` concepts a photo."""
+    assert best is not None
+    concepts, scores, _ = best
+    more = scores[:, KEPT_SCORES:] >= thresholds[concepts[:, KEPT_SCORES:]]
     lengths, kind = more.sum(1, dtype=np.uint32), np.min_scalar_type(len(thresholds) - 1)
     return Rows(
         {
-            "concept": batch.ranking[:, :KEPT_SCORES].astype(kind),
-            "score": ranked[:, :KEPT_SCORES].copy(),
-            "more_concept": Ragged(lengths, batch.ranking[:, KEPT_SCORES:][more].astype(kind)),
-            "more_score": Ragged(lengths, ranked[:, KEPT_SCORES:][more]),
+            "concept": concepts[:, :KEPT_SCORES].astype(kind),
+            "score": scores[:, :KEPT_SCORES].copy(),
+            "more_concept": Ragged(lengths, concepts[:, KEPT_SCORES:][more].astype(kind)),
+            "more_score": Ragged(lengths, scores[:, KEPT_SCORES:][more]),
         }
     )
 

@@ -1,9 +1,8 @@
 """Brings an index up to date: makes a plan, carries it out, and commits. A dry run only counts the plan."""
 
-import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 from tempfile import SpooledTemporaryFile
@@ -14,7 +13,7 @@ import numpy as np
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.executor import Executor, Problem, places_of
+from gpu_hcp.index.executor import Executor, spares
 from gpu_hcp.index.known import UNKNOWN
 from gpu_hcp.index.manifest import FORMAT_VERSION, Kind
 from gpu_hcp.index.migration import migrate
@@ -22,13 +21,12 @@ from gpu_hcp.index.plan import Carry, Choices, Plan
 from gpu_hcp.index.pruning import Pruning
 from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.survey import Had, Task
+from gpu_hcp.index.tasks import Had, Task, Tasks
 from gpu_hcp.index.writer import Change, Writer
-from gpu_hcp.io.images import Failure, Finder
+from gpu_hcp.io.images import Failure, Finder, Problem
 from gpu_hcp.io.store import ABSENT
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
-_LONG_RUN = 10_000  # photos
 _CARRIED_AT_ONCE = 256
 
 
@@ -77,8 +75,8 @@ class Updater:
                     if isinstance(step, Carry):
                         self._count_carried(step)
                     else:
-                        self._count(step, _foreseen(step))
-                    bar.update()
+                        self._count(len(step), list(_foreseen(step)))
+                    bar.update(1 if isinstance(step, Carry) else len(step))
             return self._finished(plan, plan.pruning())
 
     def run(self, executor: Callable[[int], Executor]) -> Update:
@@ -96,18 +94,19 @@ class Updater:
                 writer.change(Change(removed=plan.dropped))
                 with progress_bar("indexing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
                     self._bar = bar
-                    self._score(self._new_content(plan.steps()), plan.step_count, executor)
+                    with closing(plan.steps()) as steps:
+                        self._score(self._new_content(steps), plan.step_count, executor)
                 pruning = plan.pruning()
                 writer.change(Change(removed=np.array(pruning.numbers, int)))
         writer.compact()
         result.generation = writer.manifest.generation
         return self._finished(plan, pruning)
 
-    def _new_content(self, steps: Iterator[Task | Carry]) -> Iterator[Task]:
+    def _new_content(self, steps: Iterator[Tasks | Carry]) -> Iterator[Tasks]:
         """Records touched and moved photos with the rows that they had, and yields the other steps."""
         carried: list[Carry] = []
         for step in steps:
-            if isinstance(step, Task):
+            if isinstance(step, Tasks):
                 yield step
                 continue
             carried.append(step)
@@ -120,7 +119,7 @@ class Updater:
         for segment, rows, places in self._snapshot.by_segment(np.array([each.origin for each in carried], int)):
             own, stored = [carried[place] for place in places], segment.read(None, rows).copy()
             old, origins = np.array([(each.task.old, each.origin) for each in own]).T
-            stayed, now = old == origins, places_of([each.task for each in own])
+            stayed, now = old == origins, Tasks.of(each.task for each in own).places()
             # Through another spelling of its root, a row that stays is a new one to whoever exports it.
             stayed &= np.equal(now.images(), stored.images())
             now.generation[stayed] = stored.generation[stayed]
@@ -130,33 +129,27 @@ class Updater:
                 self._count_carried(each)
         self._bar.update(len(carried))
 
-    def _score(self, tasks: Iterator[Task], total: int, make_executor: Callable[[int], Executor]) -> None:
+    def _score(self, tasks: Iterator[Tasks], total: int, make_executor: Callable[[int], Executor]) -> None:
         first = next(tasks, None)
         if first is None:
             return  # Before the model is loaded.
         executor = make_executor(total)
-        with closing(executor.run(chain([first], tasks))) as finished, ExitStack() as afterwards:
+        with closing(executor.run(chain([first], tasks))) as finished:
             for number, done in enumerate(finished):
                 self._writer.change(Change(done.new, done.replaced()))
-                for task, problem in done.outcomes:
-                    self._count(task, problem)
+                self._count(len(done.tasks), done.failed())
                 if not number:
                     self._result.device = executor.device
                     self._bar.set_description(f"indexing on {executor.device}")
-                    if total >= _LONG_RUN and not gc.get_freeze_count():
-                        # Else the photos in flight make the collector walk all of torch again and again.
-                        gc.freeze()
-                        afterwards.callback(gc.unfreeze)
-                self._bar.update(len(done.outcomes))
+                self._bar.update(len(done.tasks))
 
-    def _count(self, task: Task, problem: Problem | None) -> None:
-        if problem is None:
-            self._result.indexed += 1
-            return
-        self._result.failed += 1
-        if task.had is not Had.SAME_FAILURE and not (task.had is Had.PASSING_FAILURE and problem.passing):
-            kept = ". Its row stays, and the next run tries again" * problem.spares(task)
-            self._result.failures.append(Failure(task.source.location, problem.reason + kept))
+    def _count(self, tasks: int, failed: list[tuple[Task, Problem]]) -> None:
+        self._result.indexed += tasks - len(failed)
+        self._result.failed += len(failed)
+        for task, problem in failed:
+            if task.had is not Had.SAME_FAILURE and not (task.had is Had.PASSING_FAILURE and problem.passing):
+                kept = ". Its row stays, and the next run tries again" * spares(problem, task)
+                self._result.failures.append(Failure(task.source.location, problem.reason + kept))
 
     def _count_carried(self, carry: Carry) -> None:
         self._result.unchanged += carry.origin == carry.task.old
@@ -188,12 +181,13 @@ def _in_place(rows: Rows) -> Rows:
     return rows
 
 
-def _foreseen(task: Task) -> Problem | None:
-    """The failure that is sure with nothing decoded."""
-    if task.had is Had.SAME_FAILURE:
-        return Problem("it failed before", False)
-    reason = task.source.error or {ABSENT.size: "no such file", 0: "the file is empty"}.get(task.stamp.size)
-    return None if reason is None else Problem(reason, False)
+def _foreseen(tasks: Tasks) -> Iterator[tuple[Task, Problem]]:
+    """The failures that are sure with nothing decoded."""
+    for row in np.flatnonzero((tasks.had == Had.SAME_FAILURE) | (tasks.stamps[:, 0] <= 0)).tolist():
+        task = tasks[row]
+        reason = task.source.error or {ABSENT.size: "no such file", 0: "the file is empty"}.get(task.stamp.size)
+        if reason := "it failed before" if task.had is Had.SAME_FAILURE else reason:
+            yield task, Problem(reason)
 
 
 def _loss_warnings(snapshot: Snapshot) -> Iterator[str]:

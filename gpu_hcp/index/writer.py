@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -87,18 +88,25 @@ class Writer:
         self._inherited = {entry.name for entry in snapshot.manifest.segments}
         self._changes: list[Change] = []
         self._waiting_rows, self._last_commit = 0, time.monotonic()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-commit")
+        self._commit: Future[None] | None = None
 
     def change(self, change: Change) -> None:
+        """A commit that is due goes on beside the caller, or a card would wait for the disk. Its error comes later."""
         if change.new or len(change.removed):
             self._changes.append(change)
         self._waiting_rows += sum(
             compaction.SEGMENT_ROWS if isinstance(e, SegmentEntry) else len(e) for e in change.new
         )
-        if self._waiting_rows >= compaction.SEGMENT_ROWS or time.monotonic() - self._last_commit >= COMMIT_SECONDS:
-            self.commit()
+        due = self._waiting_rows >= compaction.SEGMENT_ROWS or time.monotonic() - self._last_commit >= COMMIT_SECONDS
+        if due or (self._commit and self._commit.done()):
+            self._wait()
+        if due:
             own = [entry for entry in self.manifest.segments if entry.name not in self._inherited]
             if sum(map(compaction.is_small, own)) >= OWN_SEGMENTS:
                 self._compact(own)
+            self._waiting_rows, self._last_commit = 0, time.monotonic()
+            self._commit = self._thread.submit(self._write, len(self._changes))
 
     @contextmanager
     def committing(self) -> Iterator[None]:
@@ -107,32 +115,54 @@ class Writer:
             yield
             self.commit()
         except BaseException:
+            with suppress(StorageError, KeyboardInterrupt):
+                self._wait()
             with suppress(StorageError):
                 self.commit()
             raise
 
     def commit(self) -> None:
-        """Safe to call again after an interruption at any point.
+        self._wait()
+        self._waiting_rows, self._last_commit = 0, time.monotonic()
+        self._commit = self._thread.submit(self._write, None)
+        self._wait()
 
-        The writer's own state moves last. Until then, a second call builds on the same old manifest,
+    def _wait(self) -> None:
+        """An interrupt waits too: the lock must not be given up while the thread writes."""
+        commit, interrupt = self._commit, None
+        while commit and not commit.done():
+            try:
+                wait([commit])
+            except KeyboardInterrupt as error:
+                interrupt = error
+        self._commit = None
+        if interrupt:
+            raise interrupt
+        if commit:
+            commit.result()
+
+    def _write(self, count: int | None) -> None:
+        """Commits the first ``count`` changes. It runs on the one thread, which no signal interrupts.
+
+        The writer's own state moves last. After an error, a second call builds on the same old manifest,
         so its segments take the place of the first call's instead of joining them.
         """
-        if not self._changes:
+        if not (changes := self._changes[:count]):
             return
         old, generation = self.manifest, self.manifest.generation + 1
-        removed = np.unique(np.concatenate([change.removed for change in self._changes]))
-        gone = np.concatenate([removed, *(change.restated for change in self._changes)])
+        removed = np.unique(np.concatenate([change.removed for change in changes]))
+        gone = np.concatenate([removed, *(change.restated for change in changes)])
         dead = {segment.entry.name: rows for segment, rows, _ in self._first.by_segment(gone)}
         kept = (entry.without(dead[entry.name]) if entry.name in dead else entry for entry in old.segments)
         records = list(removals_of(self._first, removed, generation))
-        new = [each for change in self._changes for each in change.new]
+        new = [each for change in changes for each in change.new]
         added = write_rows(self._folder, [each for each in (*new, *records) if isinstance(each, Rows)], old)
         added += [each for each in new if isinstance(each, SegmentEntry)]
         segments = *(entry for entry in kept if entry.live), *(replace(each, generation=generation) for each in added)
         oldest = generation if None in records else old.oldest_generation
-        manifest = publish(self._folder, old, replace(old, segments=segments, oldest_generation=oldest))
-        self.manifest, self._changes, self._waiting_rows, self._last_commit = manifest, [], 0, time.monotonic()
-        discard(self._folder, old, manifest)
+        self.manifest = publish(self._folder, old, replace(old, segments=segments, oldest_generation=oldest))
+        del self._changes[: len(changes)]
+        discard(self._folder, old, self.manifest)
 
     def compact(self) -> None:
         """Rows' numbers are void after it."""

@@ -92,7 +92,8 @@ class Store:
         # 64 bits of nanoseconds end in 2262, and a camera with a wrong clock can pass that.
         return Stamp(status.st_size, status.st_mtime_ns if abs(status.st_mtime) < 9e9 else status.st_mtime_ns % 2**63)
 
-    def stamps(self, folder: str, names: Sequence[str]) -> np.ndarray:
+    @classmethod
+    def stamps(cls, folder: str, names: Sequence[str]) -> np.ndarray:
         """int64 [n, 2]. The folder's path is resolved once, and not for each file."""
         with suppress(OSError, OverflowError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -101,7 +102,12 @@ class Store:
             finally:
                 os.close(descriptor)
             return np.fromiter(chain.from_iterable(found), np.int64, 2 * len(names)).reshape(-1, 2)
-        return np.array([self.stamp(os.path.join(folder, name)) for name in names], np.int64)
+        return np.array([cls.stamp(os.path.join(folder, name)) for name in names], np.int64)
+
+    @classmethod
+    def all_stamps(cls, asked: Sequence[tuple[str, list[str]] | np.ndarray]) -> np.ndarray:
+        """Of names in several folders, with stamps that are known already in their places."""
+        return np.concatenate([each if isinstance(each, np.ndarray) else cls.stamps(*each) for each in asked])
 
     @staticmethod
     def size(path: str) -> int | None:
@@ -111,13 +117,22 @@ class Store:
 
     @staticmethod
     def read(path: str, size: int) -> bytes:
-        """In three system calls, where ``open`` and ``read`` make seven. Each hands Python's lock to another thread."""
+        """In three system calls, where ``open`` and ``read`` make seven."""
         descriptor = os.open(path, os.O_RDONLY)
         try:
             data = os.read(descriptor, size + 1)
             if len(data) != size:  # It has changed, or its file system gives it in parts.
                 data += io.FileIO(descriptor, closefd=False).readall()
             return data
+        finally:
+            os.close(descriptor)
+
+    @staticmethod
+    def read_into(path: str, room: memoryview) -> int:
+        """The number of bytes that one call gave."""
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.readv(descriptor, [room])
         finally:
             os.close(descriptor)
 

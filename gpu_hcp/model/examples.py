@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
+from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.memory import Halving
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.io.images import QUIETLY, Batch, Photo, Reading, Source
 from gpu_hcp.io.images.pixels import BILINEAR
@@ -17,10 +20,12 @@ from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.extractor import Extractor, Features
 from gpu_hcp.methods.regions.pictures import Pictures, Regions
 from gpu_hcp.methods.scorer import Boxes, Examples
-from gpu_hcp.model.pipeline import filter_of, photo_batches
+from gpu_hcp.model.feeding import filter_of, photo_batches
 
 MAX_BOXES = 32
 """Of one photo's boxes, the largest are used."""
+SAMPLED_AT_ONCE = 32
+"""Few, as whoever fits to a sample does not try again when memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,13 @@ class PhotoReader:
         columns = {concept: column for column, concept in enumerate(concepts)} if boxed else {}
         parts, boxes, skipped = [], [], []
         kept: list[int] = []
-        rows = iter(range(len(self.labels.images)))
+        rows, fitting = iter(range(len(self.labels.images))), Halving(self.device)
+
+        def extracted(pixels: Array, readable: list, first: int, some: slice) -> tuple[Features, Boxes]:
+            regions, box_concepts = self._marked(readable[some], columns, extractor)
+            found, marked = extractor.extract(Pictures.on(self.device, pixels[some]), regions)
+            return found, Boxes(marked, regions.owner + first + some.start, box_concepts)
+
         for batch in self._batches(self.labels.images, extractor.side, "features", filter_of(extractor)):
             first, readable = len(kept), []
             for photo in batch.photos:
@@ -50,11 +61,9 @@ class PhotoReader:
                     readable.append((self.labels.images[row], photo))
                 else:
                     skipped.append(Skipped(photo.source.name, photo.error))
-            if readable:
-                regions, box_concepts = self._marked(readable, columns, extractor)
-                found, marked = extractor.extract(Pictures.on(self.device, batch.pixels), regions)
+            for found, marked in fitting(partial(extracted, batch.pixels, readable, first), len(readable)):
                 parts.append(found)
-                boxes.append((marked, regions.owner + first, box_concepts))
+                boxes.append(marked)
         truth = torch.from_numpy(self.labels.matrix(concepts)[kept]).to(self.device)
         joined = Boxes(*map(torch.cat, zip(*boxes, strict=True))) if boxes else None
         if joined is None:
@@ -65,8 +74,8 @@ class PhotoReader:
         images = self.labels.images
         chosen = np.sort(np.random.default_rng(self.seed).permutation(len(images))[:count])
         for batch in self._batches([images[row] for row in chosen], side, "sampling"):
-            if len(batch.pixels):
-                yield Pictures.on(self.device, batch.pixels)
+            for start in range(0, len(batch.pixels), SAMPLED_AT_ONCE):
+                yield Pictures.on(self.device, batch.pixels[start : start + SAMPLED_AT_ONCE])
 
     def _batches(
         self, images: Sequence[LabelledImage], side: int, label: str, resample: int = BILINEAR

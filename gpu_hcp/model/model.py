@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath, replacing
+from gpu_hcp.core.kernels import checked_device
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.transport import Ground
-from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Source
+from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Run
 from gpu_hcp.io.labels import Skipped
 from gpu_hcp.methods.feature_names import READY_MADE, REGIONS
 from gpu_hcp.model import file
-from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag
+from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag, Wanted
 from gpu_hcp.model.choice import TagChoice
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.scores import checked_scores
@@ -96,7 +97,7 @@ class Model:
 
     @cached_property
     def device(self) -> str:
-        return resolve_device(self.device_name)
+        return checked_device(self.device_name, self.record.stages)
 
     @property
     def has_cells(self) -> bool:
@@ -169,7 +170,8 @@ class Model:
         self._check_sees_photos()
         if boxes:
             self.check_finds_boxes()
-        batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress), regions=REGIONS * boxes)
+        reading, best = Reading(batch_size, workers, progress), 1 if confident else choice.width
+        batches = self.score_batches(Finder(images), reading, regions=REGIONS * boxes, best=best)
         return self._annotations(batches, choice, boxes)
 
     def tag_choice(self, top: int, confident: bool) -> TagChoice:
@@ -196,13 +198,11 @@ class Model:
         batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress))
         with closing(batches):
             for batch in batches:
-                for photo in batch.photos:
-                    if photo.error is not None:
-                        raise InputError(
-                            f"cannot score {photo.source.name}: {photo.error}. "
-                            "Leave it out, or use annotate, which goes on past failures"
-                        )
-                    names.append(photo.source.name)
+                for image, reason in batch.photos.failures():
+                    raise InputError(
+                        f"cannot score {image}: {reason}. Leave it out, or use annotate, which goes on past failures"
+                    )
+                names += batch.photos.sources.names()
                 scores.append(batch.scores)
         return names, np.concatenate(scores)
 
@@ -225,19 +225,21 @@ class Model:
 
     def score_batches(
         self,
-        sources: Iterable[Source],
+        sources: Iterable[Run],
         reading: Reading = QUIETLY,
         *,
         refine: str | None = None,
         described: bool = False,
         regions: int = 0,
+        best: int | None = None,
     ) -> Generator[ScoredBatch, None, None]:
         """Closing the generator stops the workers. ``refine`` overrides the model's refinement.
 
-        With ``regions``, a model that ``has_cells`` also gives their codes.
+        With ``regions``, a model that ``has_cells`` also gives their codes. With ``best``, a batch has
+        each photo's that many best concepts, and its confident ones, in place of all scores.
         """
         self._check_sees_photos()
-        batches = self.pipeline.run(sources, self._refinement(refine), reading, described, regions)
+        batches = self.pipeline.run(sources, Wanted(self._refinement(refine), regions, best), reading, described)
         total = None
         if reading.progress and isinstance(sources, Finder | list):
             total = sources.count() if isinstance(sources, Finder) else len(sources)
@@ -247,13 +249,17 @@ class Model:
                 yield batch
 
     def score_embeddings(
-        self, embeddings: np.ndarray, refine: str | None = None, codes: np.ndarray | None = None
+        self,
+        embeddings: np.ndarray,
+        refine: str | None = None,
+        codes: np.ndarray | None = None,
+        best: int | None = None,
     ) -> ScoredBatch:
         """Scores [n, d] of this model's ``embedding_space``, or ready-made blobs. No backbone is loaded.
 
         A model that ``has_cells`` needs their ``codes`` too.
         """
-        return self.pipeline.score_whole(embeddings, self._refinement(refine), codes)
+        return self.pipeline.score_whole(embeddings, Wanted(self._refinement(refine), best=best), codes)
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d] of length 1, in this model's ``embedding_space``."""
@@ -282,20 +288,21 @@ class Model:
         names = np.array(self.concepts, object)
         with closing(batches):
             for batch in batches:
-                ranking = batch.ranking[:, : choice.width]
-                ranked = np.take_along_axis(batch.scores, ranking, 1)
-                kept = choice.kept(ranking, ranked)
+                assert batch.best is not None
+                ranking, ranked, _ = batch.best.narrowed(choice.width)
+                kept, photos = choice.kept(ranking, ranked), batch.photos
                 tags = map(Tag, names[ranking[kept]], ranked[kept].tolist())
                 counts = enumerate(kept.sum(1).tolist())
-                for photo in batch.photos:
-                    if photo.error is not None:
-                        yield Annotation(photo.source.name, [], photo.error)
+                for place, image in enumerate(photos.sources.names()):
+                    if place in photos.problems:
+                        yield Annotation(image, [], photos.problems[place].reason)
                         continue
                     row, count = next(counts)
-                    annotation = Annotation(photo.source.name, list(islice(tags, count)))
+                    annotation = Annotation(image, list(islice(tags, count)))
                     if boxes and batch.codes is not None:
-                        found = self.pipeline.boxes(batch.codes[row], ranking[row, kept[row]].tolist(), photo.size)
-                        annotation = replace(annotation, boxes=found, size=photo.size)
+                        size = tuple(photos.facts["dimensions"][place].tolist())
+                        found = self.pipeline.boxes(batch.codes[row], ranking[row, kept[row]].tolist(), size)
+                        annotation = replace(annotation, boxes=found, size=size)
                     yield annotation
 
 

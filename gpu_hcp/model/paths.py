@@ -2,16 +2,18 @@
 
 import torch
 
-from gpu_hcp.core.kernels import Toolkit, has_kernels
-from gpu_hcp.runtimes.choice import cause_of, is_tuned
+from gpu_hcp.core.errors import cause_of
+from gpu_hcp.core.kernels import has_cupy, is_possible
+from gpu_hcp.core.stages import IMAGE_KERNELS, NUMBA_KERNELS, Stage
+from gpu_hcp.runtimes.choice import is_tuned
 from gpu_hcp.runtimes.spec import PRESETS
 from gpu_hcp.runtimes.torch_runtime import compute_dtype
 from gpu_hcp.runtimes.tuned import float_type
 
-_CUPY = ("mean shift", "edges", "GIST crops", "self-similarity", "SIFT", "pooling")
-_NUMBA = ("support counting", "EMD", "Sinkhorn", "search")
-_NUMBA_ON_CPU_ONLY = ("GIST filters", "visual words", "exemplar training")
-_TORCH = ("scorers", "context")
+_CUPY, _NUMBA = tuple(IMAGE_KERNELS.values()), tuple(NUMBA_KERNELS.values())
+_NUMBA_ON_CPU_ONLY = Stage.GIST_FILTERS, Stage.VISUAL_WORDS, Stage.EXEMPLAR_TRAINING
+_TORCH = Stage.SCORERS, Stage.CONTEXT
+_OF_A_CARD = Stage.COPYING, Stage.RESIZING, Stage.GRAPHS
 _FLOATS = {"bf16": "bfloat16", "f32": "float32"}
 
 
@@ -25,6 +27,14 @@ def tuned_trouble() -> str | None:
     except Exception as error:  # A native library fails in many ways.
         return cause_of(error)
     return None
+
+
+def stages_on(device: str) -> list[Stage]:
+    """Those that would run there, with what is installed."""
+    if device != "cpu":
+        return list(filter(is_possible, Stage))
+    tuned = is_tuned(PRESETS["balanced"], device)
+    return [stage for stage in Stage if stage not in _OF_A_CARD and (tuned or stage is not Stage.PRESETS)]
 
 
 def stage_paths(device: str) -> dict[str, str]:
@@ -44,9 +54,10 @@ def stage_paths(device: str) -> dict[str, str]:
             needed = "an NVIDIA driver" if torch.version.cuda else "a CUDA build of torch"
             paths["for a GPU"] = f"install {needed}, and {extra}"
         return paths
-    paths["decoding"] = f"nvJPEG on {device}; other formats with Pillow on cpu"
+    shared = f"plain JPEGs shared by nvJPEG on {device} and Pillow on cpu; others with Pillow"
+    paths["decoding"] = shared if has_cupy() else f"Pillow on cpu; for nvJPEG install {extra}"
     paths |= dict.fromkeys(_NUMBA_ON_CPU_ONLY, f"torch on {device}")
     slow = f"torch on {device}; for the fused kernel install {extra}"
-    paths |= dict.fromkeys(_CUPY, f"CuPy on {device}" if has_kernels(Toolkit.CUPY, device) else slow)
+    paths |= dict.fromkeys(_CUPY, f"CuPy on {device}" if has_cupy() else slow)
     slow = f"numba on cpu; for the GPU install {extra}"
-    return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if has_kernels(Toolkit.NUMBA, device) else slow)
+    return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if is_possible(Stage.EMD) else slow)

@@ -1,59 +1,38 @@
-"""Runs a model's stages on its device: pixels go in once, and only scores and what an index keeps come back.
+"""Runs a model's stages on its device: pixels go in once, and only what the caller keeps comes back.
 
 A zero-shot model on a CPU runs on NumPy arrays, and never imports torch.
 """
 
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpu_hcp.core.arrays import Array, cast, library, on_host, one_blas_thread, ranking
-from gpu_hcp.core.errors import DeviceError
-from gpu_hcp.io.images import Batch, Reading, Source, read_batches
-from gpu_hcp.io.images.pixels import BILINEAR
+from gpu_hcp.core.arrays import Array, Copies, cast, library, on_host, one_blas_thread
+from gpu_hcp.core.kernels import has_cupy, is_possible, place_of
+from gpu_hcp.core.memory import Halving
+from gpu_hcp.core.stages import CARD_DECODING, Stage
+from gpu_hcp.io.images import Batch, Reading, Run
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.boxes import Box, boxes_of
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.methods.extractor import Extractor, Features
 from gpu_hcp.methods.method_names import scorer_class
-from gpu_hcp.model.annotation import ScoredBatch
+from gpu_hcp.model.annotation import Computed, ScoredBatch, Wanted
 from gpu_hcp.model.extractors import stored_extractor
+from gpu_hcp.model.feeding import batch_size_on, filter_of, photo_batches
 from gpu_hcp.model.record import ModelRecord
-from gpu_hcp_kernels.threads import thread_count
 
 if TYPE_CHECKING:
     from gpu_hcp.methods.feng_bhanu.context import Context
+    from gpu_hcp.model.card import CardRunner
 
-CPU_BATCH = 32
-CPU_PHOTOS_A_THREAD = 4
 WHOLE_AT_ONCE = 1024
-GPU_BATCHES = (16, 512)
-GPU_BYTES_PER_PHOTO = 64 << 20
-"""A generous guess at a photo's working memory. If it is too low, the batch is halved."""
-
-
-def photo_batches(
-    sources: Iterable[Source], side: int, device: str, reading: Reading, described: bool, resample: int = BILINEAR
-) -> Generator[Batch, None, None]:
-    """``read_batches`` with the batch size and the workers defaulting to what suits ``device``."""
-    size, workers = reading.batch_size, reading.workers
-    if size is None and device != "cpu":
-        import torch
-
-        fitting = torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_PHOTO
-        size = int(np.clip(fitting // 16 * 16, *GPU_BATCHES))
-    size = max(CPU_BATCH, CPU_PHOTOS_A_THREAD * thread_count()) if size is None else size
-    workers = thread_count() if workers is None else workers
-    return read_batches(sources, side, size, workers, described, None if device == "cpu" else device, resample)
-
-
-def filter_of(extractor: Extractor) -> int:
-    return extractor.spec.resample if isinstance(extractor, Backbone) else BILINEAR
 
 
 class Pipeline:
@@ -65,10 +44,10 @@ class Pipeline:
         self.device = device
         self._given = extractor  # Training's, whose backbone may be loaded already.
         self.stage_seconds: dict[str, float] | None = None
-        self._record, self._context = record, context
+        self._record, self._context, self._thresholds = record, context, Copies(record.thresholds)
         self._scorer: Any = scorer_class(record.method).from_state(record.scorer, device)
         self._general: Any = ZeroShot.from_state(record.general, device) if record.general else None
-        self._most: int | None = None  # The photos that fit in memory at once, when that is known.
+        self._photos_fitting, self._rows_fitting = Halving(device), Halving(device, WHOLE_AT_ONCE)
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -83,35 +62,33 @@ class Pipeline:
         return getattr(self._scorer, "names", self._scorer)
 
     def run(
-        self, sources: Iterable[Source], refine: str, reading: Reading, described: bool, regions: int = 0
+        self, sources: Iterable[Run], wanted: Wanted, reading: Reading, described: bool
     ) -> Generator[ScoredBatch, None, None]:
         """A GPU gets the next batch before the host waits for the last one's results."""
+        size = self._usual_size if reading.batch_size is None else reading.batch_size
         side, resample = self.extractor.side, filter_of(self.extractor)
-        batches = photo_batches(sources, side, self.device, reading, described, resample)
-        waiting: list[Callable[[], ScoredBatch]] = []
+        batches = photo_batches(sources, side, self.device, reading._replace(batch_size=size), described, resample)
+        waiting: deque[Callable[[], ScoredBatch]] = deque()
         with closing(batches):
             while True:
                 with self._stage("decode"):
                     batch = next(batches, None)
                 if batch is None:
                     break
-                waiting.append(self._start(batch, refine, regions))
+                waiting.append(self._start(batch, wanted, size))
                 if self.device == "cpu" or len(waiting) > 1:
-                    yield waiting.pop(0)()
+                    yield waiting.popleft()()
         yield from (finish() for finish in waiting)
 
-    def score_whole(self, values: np.ndarray, refine: str, codes: np.ndarray | None = None) -> ScoredBatch:
+    def score_whole(self, values: np.ndarray, wanted: Wanted, codes: np.ndarray | None = None) -> ScoredBatch:
         """Scores features [n, d] that were made earlier: stored embeddings with their codes, or ready-made blobs."""
-        parts = []
-        for start in range(0, len(values), WHOLE_AT_ONCE):
-            rows = slice(start, start + WHOLE_AT_ONCE)
-            whole, coded = (
-                self._sent(values[rows].astype(np.float32)),
-                None if codes is None else self._sent(codes[rows].copy()),
-            )
-            parts.append(list(map(on_host, self._judge(Features.of_whole(whole, coded), refine))))
-        scores, order = map(np.concatenate, zip(*parts, strict=True))
-        return ScoredBatch([], scores, order)
+
+        def start(rows: slice) -> Callable[[], Computed]:
+            coded = None if codes is None else self._sent(codes[rows].copy())
+            whole = self._sent(values[rows].astype(np.float32))
+            return self._queued(lambda whole: self._judge(Features.of_whole(whole, coded), wanted), whole)
+
+        return ScoredBatch.joined([finish() for finish in self._rows_fitting(start, len(values))])
 
     def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Box]:
         """Where each of ``concepts`` shows most in a photo of ``size``, from its code."""
@@ -129,48 +106,53 @@ class Pipeline:
                     heat[own] = scorer.heat(cells, np.compress(own, concepts).tolist())
         return boxes_of(heat, size)
 
-    def _sent(self, values: np.ndarray) -> Array:
+    @cached_property
+    def _usual_size(self) -> int:
+        """Kept, as the memory that a run leaves cached would make the next one's batches smaller."""
+        return batch_size_on(self.device)
+
+    @cached_property
+    def _card(self) -> "CardRunner":
+        from gpu_hcp.model.card import CardRunner
+
+        return CardRunner(self.device)
+
+    @cached_property
+    def _fits_a_graph(self) -> bool:
+        """Not with a stage on the CPU, nor with the image kernels' twins, which loop on values."""
+        stages = (stage for stage in self._record.stages if stage not in CARD_DECODING and is_possible(stage))
+        whole = all(place_of(stage, self.device) != "cpu" for stage in stages)
+        return whole and (has_cupy() or Stage.MEAN_SHIFT not in self._record.stages)
+
+    def _sent(self, values: Array) -> Array:
         if self.device == "cpu" and self._embeds:
             return values
         import torch
 
-        return torch.tensor(values, device=self.device)
+        return torch.as_tensor(values, device=self.device)
 
-    def _start(self, batch: Batch, refine: str, regions: int) -> Callable[[], ScoredBatch]:
-        if not len(batch.pixels):
-            scores = np.empty((0, len(self._record.concepts)), np.float32)
-            return lambda: ScoredBatch(batch.photos, scores, scores.astype(np.int32))
-        results, copied = self._within_memory(batch.pixels, refine, regions), None
+    def _start(self, batch: Batch, wanted: Wanted, size: int) -> Callable[[], ScoredBatch]:
+        def start(rows: slice) -> Callable[[], Computed]:
+            kind = wanted if self.stage_seconds is None and self._fits_a_graph else None
+            full = min(size, self._photos_fitting.most or size)
+            return self._queued(partial(self.compute, wanted=wanted), self._sent(batch.pixels[rows]), kind, full)
+
+        parts = self._photos_fitting(start, len(batch.pixels))
+        if not parts:
+            nothing = Computed.of_scores(np.empty((0, len(self._record.concepts)), np.float32), wanted, np.empty(0))
+            parts.append(lambda: nothing)
+        return lambda: ScoredBatch.joined([finish() for finish in parts], batch.photos)
+
+    def _queued(
+        self, compute: Callable[[Array], Computed], values: Array, kind: Wanted | None = None, size: int = 0
+    ) -> Callable[[], Computed]:
         if self.device != "cpu":
-            results = [part.to("cpu", non_blocking=True) for part in results]
-            copied = library(results[0]).cuda.current_stream(self.device).record_event()
+            return self._card.start(compute, values, kind, size)
+        computed = compute(values).each(on_host)
+        return lambda: computed
 
-        def finish() -> ScoredBatch:
-            if copied is not None:
-                copied.synchronize()
-            return ScoredBatch(batch.photos, *map(on_host, results))
-
-        return finish
-
-    def _within_memory(self, pixels: Array, refine: str, regions: int) -> list[Array]:
-        while True:
-            step = min(self._most or len(pixels), len(pixels))
-            try:
-                parts = [self._compute(pixels[at : at + step], refine, regions) for at in range(0, len(pixels), step)]
-                columns = zip(*parts, strict=True)
-                return parts[0] if len(parts) == 1 else [library(column[0]).concatenate(column) for column in columns]
-            # CuPy's is a MemoryError, and torch's exists only once torch is imported.
-            except (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)) as error:
-                if step == 1:
-                    raise DeviceError(
-                        f"{self.device} has too little free memory for one photo. "
-                        "Stop other jobs on it, or choose another --device"
-                    ) from error
-                self._most = step // 2
-            if self.device != "cpu":
-                library(pixels).cuda.empty_cache()
-
-    def _compute(self, pixels: Array, refine: str, regions: int = 0) -> list[Array]:
+    def compute(self, pixels: Array, wanted: Wanted) -> Computed:
+        """On the device, which it never waits for."""
         if not isinstance(backbone := self.extractor, Backbone):
             from gpu_hcp.methods.regions.pictures import Pictures
 
@@ -178,26 +160,28 @@ class Pipeline:
             with library(pictures.pixels).inference_mode():
                 with self._stage("features"):
                     features, _ = self.extractor.extract(pictures)
-                return self._judge(features, refine)
+                return self._judge(features, wanted)
         with self._stage("features"):
             whole, cells = backbone.runtime.see(pixels)
             scored = self._names.coding.regions if cells is not None and self._record.method == "linear" else 0
-            codes = {count: backbone.encode(cells, count) for count in {scored, regions} if count and cells is not None}
+            counts = {scored, wanted.regions} - {0} if cells is not None else set()
+            codes = {count: backbone.encode(cells, count) for count in counts}
         # Scoring the rounded embedding makes a later rescore agree with indexing afresh.
         embeddings = cast(whole, "float16")
         features = Features.of_whole(cast(embeddings, "float32"), codes.get(scored), cells)
-        return [*self._judge(features, refine), embeddings, *([codes[regions]] if regions in codes else [])]
+        return self._judge(features, wanted)._replace(embeddings=embeddings, codes=codes.get(wanted.regions))
 
-    def _judge(self, features: Features, refine: str) -> list[Array]:
+    def _judge(self, features: Features, wanted: Wanted) -> Computed:
         with self._stage("scorer"):
             scores = self._scorer.score(features)
             general = self._general and self._general.score(features)[:, scores.shape[1] :]
         with self._stage("context"), one_blas_thread():
             if self._context is not None:
-                scores = self._context.refine(scores, refine)
+                scores = self._context.refine(scores, wanted.refine)
+            scores = on_host(scores) if self.device == "cpu" else scores
             if general is not None:
-                scores = library(general).concatenate([on_host(scores) if self.device == "cpu" else scores, general], 1)
-            return [scores, ranking(scores)]
+                scores = library(general).concatenate([scores, general], 1)
+            return Computed.of_scores(scores, wanted, *self._thresholds.beside(scores))
 
     @property
     def _embeds(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpu_hcp.core.stages import Stage, stages_of_a_model
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.lexicon import Lexicon
@@ -81,6 +82,10 @@ class ModelRecord:
     @property
     def has_backbone(self) -> bool:
         return "revision" in self.extractor
+
+    @property
+    def stages(self) -> list[Stage]:
+        return stages_of_a_model(self.has_backbone, bool(self.extractor) and self.embedding_space is None)
 
     @property
     def lexicon(self) -> Lexicon | None:

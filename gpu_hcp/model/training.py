@@ -6,9 +6,10 @@ from numbers import Integral
 
 import numpy as np
 
-from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.core.kernels import checked_device
+from gpu_hcp.core.stages import Stage, stages_of_a_model
 from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import (
     Labels,
@@ -34,6 +35,7 @@ from gpu_hcp.runtimes.spec import ModelSpec
 
 ZERO_SHOT_PHOTOS = 1000
 """Enough to calibrate a scorer that learns nothing from them."""
+_TRAINING_STAGES = {"exemplar": [Stage.EXEMPLAR_TRAINING], "apriori": [Stage.SUPPORT_COUNTING]}
 
 
 def train(
@@ -113,7 +115,9 @@ def train(
     from gpu_hcp.model.examples import PhotoReader, ready_made_examples
     from gpu_hcp.model.fitting import Corpora, fit_record
 
-    resolved, concepts = resolve_device(device), words.concepts
+    regional, own = METHODS[method].regional, _TRAINING_STAGES.get(method.partition("-")[0], [])
+    stages = stages_of_a_model(spec is not None, not ready_made and (regional or spec is None))
+    resolved, concepts = checked_device(device, stages + own), words.concepts
     more_tags: Sequence[Sequence[str]] = ()
     kinds, blob_names = words if labels is not None and (words.kinds or words.synonyms) else None, None
     if ready_made:
@@ -126,7 +130,6 @@ def train(
             if labels is None and tag_lists:
                 more_tags, tag_lists = tag_lists, None
         reader = PhotoReader(read, resolved, int(seed), strict, Reading(batch_size, workers, progress), box_frame)
-        regional = METHODS[method].regional
         extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
         examples, unreadable = reader.examples(concepts, extractor, regional)
         skipped = read.skipped + unreadable

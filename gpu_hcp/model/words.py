@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.kernels import checked_device
+from gpu_hcp.core.stages import stages_of_a_model
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.everyday import everyday
@@ -92,4 +93,4 @@ def check_reads_text(features: str, spec: ModelSpec) -> None:
 
 def _reading_backbone(features: str, spec: ModelSpec, device: str) -> Backbone:
     check_reads_text(features, spec)
-    return Backbone(spec, resolve_device(device))
+    return Backbone(spec, checked_device(device, stages_of_a_model(has_backbone=True, has_image_kernels=False)))

@@ -8,7 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from gpu_hcp.core.arrays import Array
-from gpu_hcp.core.errors import DeviceError, GpuHcpError, UsageError
+from gpu_hcp.core.errors import DeviceError, GpuHcpError, UsageError, cause_of
+from gpu_hcp.core.kernels import place_of
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.runtimes.runtime import Embeddings, Runtime
 from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
 from gpu_hcp.runtimes.tuned import TunedRuntime
@@ -36,8 +38,8 @@ class ChosenRuntime:
     """The tuned runtime where there is one, and torch elsewhere, or if that one cannot start. Towers load on use."""
 
     def __init__(self, spec: ModelSpec, device: str) -> None:
-        self._spec, self._device = spec, device
-        self._tuned = TunedRuntime(spec) if is_tuned(spec, device) else None
+        self._spec, self._device = spec, place_of(Stage.BACKBONES, device)
+        self._tuned = TunedRuntime(spec) if is_tuned(spec, self._device) else None
 
     @property
     def name(self) -> str:
@@ -91,7 +93,3 @@ class ChosenRuntime:
             logging.getLogger("gpu_hcp").warning(message, cause_of(error))
             return self._torch
         return self._tuned
-
-
-def cause_of(error: Exception) -> str:
-    return " ".join(str(error).split())[-300:].rstrip(".") or type(error).__name__

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL.Image import Resampling
 from torch import Tensor
 
 from gpu_hcp.core.arrays import Array, on_host
 from gpu_hcp.core.budget import hold_torch_to_quota
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.io.images.device import torch_filter
 from gpu_hcp.runtimes.packing import pack_linear_layers
 from gpu_hcp.runtimes.runtime import Embeddings, resized_positions
 from gpu_hcp.runtimes.spec import ModelSpec
@@ -46,11 +46,11 @@ class TorchRuntime:
 
     name = "torch"
 
-    def __init__(self, spec: ModelSpec, device: str) -> None:
+    def __init__(self, spec: ModelSpec, device: str, network: Any = None, dtype: torch.dtype | None = None) -> None:
         hold_torch_to_quota()
-        self._spec, self._device, self._dtype = spec, device, compute_dtype(device)
+        self._spec, self._device, self._dtype = spec, device, dtype or compute_dtype(device)
         self.dtype = str(self._dtype).removeprefix("torch.")
-        self._model = spec.checkpoint.network()
+        self._model = spec.checkpoint.network() if network is None else network
         self._reads_text = hasattr(self._model, "get_text_features")
         self._mean, self._deviation = (
             255 * torch.tensor(colour, device=device)[:, None, None] for colour in (spec.image_mean, spec.image_std)
@@ -65,13 +65,15 @@ class TorchRuntime:
                 torch.cat([whole[:, None], self._each_alone(tokens)], 1) if self._spec.grid else whole[:, None]
             )
         found: Array = F.normalize(torch.cat(parts).float(), dim=2)
-        found = on_host(found) if isinstance(pixels, np.ndarray) else found
+        found = on_host(found) if isinstance(pixels, np.ndarray) else found.to(pixels.device)
         return Embeddings(found[:, 0], found[:, 1:] if self._spec.grid else None)
 
     @torch.no_grad()
     def tokens(self, pixels: Tensor) -> Tensor:
         """The last layer's patch tokens [n, g, g, c], from uint8 [n, side, side, 3] of any side."""
-        return torch.cat([self._see(values)[1] for values in self._normalised(pixels)])
+        return torch.cat([self._see(values)[1] for values in self._normalised(pixels.to(self._device))]).to(
+            pixels.device
+        )
 
     @torch.no_grad()
     def read(self, texts: Sequence[str]) -> np.ndarray:
@@ -87,9 +89,9 @@ class TorchRuntime:
         for part in pixels.split(CPU_PICTURES_AT_ONCE) if pixels.is_cpu else [pixels]:
             values = (part.permute(0, 3, 1, 2) - self._mean) / self._deviation
             if part.shape[1] != self._spec.input_side:
-                values = F.interpolate(
-                    values, self._spec.input_side, mode=torch_filter(self._spec.resample), antialias=True
-                )
+                # The nearer to Pillow's, of the two filters that torch can antialias.
+                mode = "bicubic" if self._spec.resample in (Resampling.BICUBIC, Resampling.LANCZOS) else "bilinear"
+                values = F.interpolate(values, self._spec.input_side, mode=mode, antialias=True)
             yield values
 
     def _each_alone(self, tokens: Tensor) -> Tensor:

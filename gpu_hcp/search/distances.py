@@ -8,8 +8,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpu_hcp.core.arrays import beside, on_host, unit
-from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.kernels import checked_device
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.ties import TieRanks, least
 from gpu_hcp.core.transport import Ground, Signatures, nearest, signatures_of
 
@@ -104,7 +105,9 @@ def nearest_by(
     assert queries.embeddings is not None
     step, parts = max(1, _CELLS_AT_ONCE // len(rows)), []
     for start in range(0, len(queries), step):
-        distances = rows.cosine_distances(queries.embeddings[start : start + step], resolve_device(device))
+        distances = rows.cosine_distances(
+            queries.embeddings[start : start + step], checked_device(device, [Stage.SCORERS])
+        )
         if metric == "cosine":
             chosen = np.arange(len(rows)) if allowed is None else np.flatnonzero(allowed)
             found = np.array([least(each[chosen], chosen, top, tie_ranks) for each in distances])

@@ -112,9 +112,8 @@ class Request:
         if not sources:
             raise InputError("the query holds no photo. Give a photo to compare with")
         batches = list(model.score_batches(sources, self.reading))
-        photos = [photo for batch in batches for photo in batch.photos]
-        self.failures = [Failure(photo.source.name, photo.error) for photo in photos if photo.error]
-        if names := [photo.source.name for photo in photos if photo.error is None]:
+        self.failures = [failure for batch in batches for failure in batch.photos.failures()]
+        if names := [name for batch in batches for name in batch.photos.sources.where(batch.photos.good).names()]:
             embeddings = [batch.embeddings for batch in batches if batch.embeddings is not None]
             scores = np.concatenate([batch.scores for batch in batches])
             yield Queries(names, Points(scores, np.concatenate(embeddings) if embeddings else None), metric)

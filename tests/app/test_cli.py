@@ -203,7 +203,7 @@ def test_info_tells_each_stages_path_and_what_to_install(run, installed, monkeyp
 
     assert run("info", "--device", "cpu").fields["stages"]["EMD"] == "numba on cpu"
     monkeypatch.setenv("GPU_HCP_DTYPE", "bfloat16")
-    monkeypatch.setattr(paths, "has_kernels", lambda *_: installed)
+    monkeypatch.setattr("gpu_hcp.core.kernels._is_installed", lambda _: installed)
     stages = paths.stage_paths("cuda:0")
     for stage, path in (("mean shift", "CuPy on cuda:0"), ("EMD", "numba on cuda:0")):
         assert (stages[stage] == path) == installed != ("install gpu-hcp[cuda1" in stages[stage])

@@ -1,16 +1,18 @@
-"""Whole models on the stand-in device: from pixels to ranked scores, nothing touches the host."""
+"""Whole models on fake tensors of ``cuda:0``: from pixels to ranked scores, nothing touches the host."""
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import gpu_hcp
 from cuda_offline.emulator import pretend_gpu
-from cuda_offline.stand_in import HostTensors
+from cuda_offline.stand_in import HostTensors, fake_card
 from gpu_hcp.core.heads import Priors, fit_heads
-from gpu_hcp.io.images.device import squares
 from gpu_hcp.methods.feng_bhanu.context import WalkSettings
 from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
+from gpu_hcp.model.annotation import Wanted
 from gpu_hcp.model.pipeline import Pipeline
+from gpu_hcp.runtimes.checkpoint import Checkpoint
 
 
 @pytest.mark.parametrize(
@@ -29,21 +31,20 @@ def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeyp
     labels = scenes / "train.json" if method == "linear" else labels  # With boxes, for its detectors.
     features = backbone if features == "backbone" else features
     model = gpu_hcp.train(labels, images=scenes / "images", method=method, features=features, device="cpu")
-    monkeypatch.setattr("gpu_hcp.methods.regions.pictures.has_kernels", lambda *_: True)
-    pipeline = Pipeline(model.record, model.context.with_walk(WalkSettings()), "meta")
-    decoded = torch.empty(4, 3, 480, 640, dtype=torch.uint8, device="meta")
-
-    def batch(refine):
-        return pipeline._compute(squares(decoded, pipeline.extractor.side, 2, 6), refine, regions=4)
-
-    with pretend_gpu(lambda source, name: lambda *arguments: None):
+    monkeypatch.setenv("GPU_HCP_DTYPE", "bfloat16")
+    if model.record.has_backbone:  # Real weights are loaded before tensors become fake.
+        network = model.pipeline.extractor.spec.checkpoint.network()
+        monkeypatch.setattr(Checkpoint, "network", lambda _: network)
+    with pretend_gpu(lambda source, name: lambda *arguments: None), fake_card():
+        pipeline = Pipeline(model.record, model.context.with_walk(WalkSettings()), "cuda:0")
+        pixels = torch.empty(4, *[pipeline.extractor.side] * 2, 3, dtype=torch.uint8, device="cuda:0")
         for refine in ("none", "walk", "learned"):
-            batch(refine)  # sends the weights, once
+            pipeline.compute(pixels, wanted := Wanted(refine, regions=4, best=3))  # sends the weights, once
             with HostTensors() as host:
-                scores, ranking, *_ = found = batch(refine)
+                found = pipeline.compute(pixels, wanted)
             assert host.operations == []
-            assert all(part.is_meta for part in found)
-            assert scores.shape == ranking.shape == (4, len(model.concepts))
+            assert set(tree_leaves(found.each(lambda part: str(part.device)))) <= {"cuda:0", None}
+            assert (found.scores.shape, found.best.scores.shape) == ((4, 0), (4, len(model.concepts)))
 
 
 def test_training_makes_no_tensor_on_the_default_device():

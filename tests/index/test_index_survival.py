@@ -89,14 +89,14 @@ def test_a_signal_commits_what_is_done(number, code, photos, model_path, tmp_pat
     assert json.loads(capsys.readouterr().out)["indexed"] == 3
 
 
-def test_a_file_that_kills_the_decoder_is_recorded_on_the_rerun(photos, model_path, tmp_path):
+def test_a_file_that_kills_the_decoder_is_recorded_and_the_job_goes_on(photos, model_path, tmp_path):
     """Python's start-up hook makes the decoder crash on one file, in the program and in its children alike."""
     (photos / "2.jpg").write_bytes((photos / "2.jpg").read_bytes() + b"poison")
     (tmp_path / "sitecustomize.py").write_text(POISON)
     command = [sys.executable, "-m", "gpu_hcp", "index", photos, "--model", model_path, "--out", tmp_path / "i"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
-    codes = [subprocess.run([*command, *more], env=environment).returncode for more in ([], [], ["--retry-failed"])]
-    assert codes == [-signal.SIGSEGV, 3, 0]
+    codes = [subprocess.run([*command, *more], env=environment).returncode for more in ([], ["--retry-failed"])]
+    assert codes == [3, 0]
     described = Index.open(tmp_path / "i").info()
     assert described["images"] == 5
     assert described["failed"] == [

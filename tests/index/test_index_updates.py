@@ -1,4 +1,3 @@
-import gc
 import hashlib
 import os
 import shutil
@@ -9,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp import Index, InputError, StorageError
-from gpu_hcp.index import survey, writer
-from gpu_hcp.index import update as updating
+from gpu_hcp.index import survey
 from gpu_hcp.index.tags import all_tags, scores_for, tags_of
-from gpu_hcp.model.annotation import ScoredBatch
+from gpu_hcp.model.ranking import ranked
 from reference.index import read_rows
 
 COUNTS = ("indexed", "unchanged", "moved", "failed", "new_failed", "missing", "ignored")
@@ -46,7 +44,7 @@ def test_a_row_keeps_the_16_best_and_all_that_reach_their_threshold(seed, concep
     rng = np.random.default_rng(seed)
     scores = rng.integers(0, 9, (4, concepts)).astype(np.float32) / 8
     thresholds = rng.integers(3, 9, concepts) / 8
-    rows = tags_of(ScoredBatch([], scores, np.argsort(-scores, kind="stable")), thresholds)
+    rows = tags_of(ranked(scores, 16, thresholds), thresholds)
     owners, stored, values = all_tags(rows)
     for number, row in enumerate(scores):
         ranked = sorted(range(concepts), key=lambda c: (-row[c], c))
@@ -187,16 +185,3 @@ def test_create_never_takes_over_existing_files(index, model, photos, tmp_path):
 def test_images_in_memory_are_refused(index):
     with pytest.raises(InputError, match="not images in memory"):
         index.update([np.zeros((8, 8, 3), np.uint8)])
-
-
-def test_a_long_run_spares_the_collector_and_then_leaves_it_as_it_was(
-    model, photos, tmp_path, monkeypatch, segments_of
-):
-    frozen, commit = [], writer.Writer.commit
-    monkeypatch.setattr(updating, "_LONG_RUN", 6)
-    segments_of(2)
-    monkeypatch.setattr(writer.Writer, "commit", lambda self: frozen.append(gc.get_freeze_count()) or commit(self))
-    before = gc.get_freeze_count()
-    Index.create(tmp_path / "i", model).update(photos)
-    assert max(frozen) > 0
-    assert (gc.get_freeze_count() > 0) == (before > 0)

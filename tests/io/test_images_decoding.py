@@ -4,7 +4,6 @@ import os
 import struct
 import subprocess
 import sys
-import threading
 import zlib
 
 import numpy as np
@@ -15,6 +14,7 @@ from PIL import Image, ImageFile
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.io.images import Finder, Source, read_batches
+from gpu_hcp.io.images.files import read_file
 
 SIDE = 32
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"]
@@ -264,27 +264,25 @@ def test_batches_keep_the_input_order(tmp_path_factory, greys, batch_size, worke
 def test_the_hash_is_of_the_files_own_bytes(tmp_path):
     path, data = tmp_path / "a.jpg", encoded(scene(), "JPEG")[:-2]
     path.write_bytes(data)
-    (photo,) = next(read_batches(Finder(path), SIDE, 1, 1, described=True)).photos
-    assert photo.content_hash == hashlib.sha256(data).digest()[:16]
-    assert read_one(path)[0].content_hash == b""
+    (batch,) = read_batches(Finder(path), SIDE, 1, 1, described=True)
+    assert batch.photos.facts["content_hash"].tobytes() == hashlib.sha256(data).digest()[:16]
 
 
 def test_a_file_that_comes_in_parts_is_read_whole(tmp_path, monkeypatch):
     (tmp_path / "a.jpg").write_bytes(data := encoded(scene(), "JPEG"))
     monkeypatch.setattr(os, "read", lambda descriptor, size, read=os.read: read(descriptor, min(size, 100)))
-    (photo,) = next(read_batches(Finder(tmp_path), SIDE, 1, 1, described=True)).photos
-    assert (photo.error, photo.content_hash) == (None, hashlib.sha256(data).digest()[:16])
+    monkeypatch.setattr(os, "readv", lambda descriptor, rooms, read=os.readv: read(descriptor, [rooms[0][:100]]))
+    for room in (0, 10**6):
+        assert read_file(str(tmp_path / "a.jpg"), None, memoryview(bytearray(room))) == data
 
 
-def test_reading_ahead_is_bounded_and_closing_stops_the_workers(tmp_path):
+def test_reading_ahead_is_bounded(tmp_path):
     Image.fromarray(scene()).save(tmp_path / "a.jpg")
     sources = iter([Source.of_file(tmp_path / "a.jpg")] * 1000)
-    before = set(threading.enumerate())
     batches = read_batches(sources, SIDE, batch_size=10, workers=2)
     next(batches)
     batches.close()
     assert 900 < len(list(sources)) < 990
-    assert set(threading.enumerate()) <= before
 
 
 def test_a_buffer_that_the_caller_reuses():

@@ -105,7 +105,7 @@ def test_an_unreadable_folder_fails_by_name(tmp_path, monkeypatch):
         (batch,) = read_batches(finder, 4, 10, 1)
     reason = "cannot list the folder: Permission denied"
     assert [photo.source.name for photo in batch.photos] == ["p/locked", "p/z.jpg"]
-    assert batch.photos[0].error == reason
+    assert batch.photos.problems[0] == (reason, False)
     assert finder.unreadable == [(str(tmp_path / "p/locked"), reason)]
 
 

@@ -3,13 +3,16 @@
 import io
 import struct
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from gpu_hcp.io.images.decoder import decode, for_device
+from gpu_hcp.io.images.decoder import decode
 from gpu_hcp.io.images.jpeg import plain_header
+from gpu_hcp.io.images.pixels import upright_size
+from gpu_hcp_kernels.resize import blocks
 
 
 def jpeg(size=(40, 24), mode="RGB", **options):
@@ -26,9 +29,14 @@ def exif(order, orientation, kind=3):
 
 
 def assert_as_pillow_reads_it(data, side):
-    found, decoded, opened = for_device(data, side), decode(data, side), Image.open(io.BytesIO(data))
+    width, height, orientation, has_metadata = plain_header(memoryview(data))
+    decoded, opened = decode(data, side), Image.open(io.BytesIO(data))
+    assert (upright_size((width, height), orientation), orientation) == (decoded.size, decoded.orientation)
+    assert has_metadata == any(name in ("APP1", "APP13") for name, _ in opened.applist)
     opened.draft(None, (side, side))
-    assert found == (data, decoded.size, decoded.orientation, opened.decoderconfig[0])
+    by_decoder = opened.decoderconfig[0]
+    by_pillow = [int(length / by_decoder / side / 3) or 1 for length in (width, height)]
+    assert (blocks(np.array([[width, height]]), side) / by_decoder).tolist() == [by_pillow]
 
 
 @given(
@@ -38,7 +46,6 @@ def assert_as_pillow_reads_it(data, side):
     st.fixed_dictionaries(
         {},
         optional={
-            "progressive": st.just(True),
             "restart_marker_rows": st.just(1),
             "icc_profile": st.just(b"\xff\xc0" * 40_000),
             "comment": st.just(b"\xff\xda"),
@@ -78,11 +85,13 @@ def without_adobe_marker(data):
         pytest.param(jpeg(xmp=b'tiff:Orientation="6"'), id="turned in XMP"),
         pytest.param(jpeg(exif=exif(">", 6, kind=4)), id="a long orientation"),
         pytest.param(jpeg(exif=exif("<", 6)[:-9]), id="cut EXIF"),
+        pytest.param(jpeg(progressive=True), id="progressive"),
+        pytest.param(jpeg().replace(b"\xff\xe0", b"\xff\xc0"), id="two frames"),
         pytest.param(jpeg()[:-2], id="no end"),
     ],
 )
 def test_the_unusual_is_left_to_the_cpu(data):
-    assert for_device(data, 8) is None
+    assert plain_header(data) is None
 
 
 @given(st.lists(st.tuples(st.integers(2, 260), st.integers(0, 255)), max_size=4), st.integers(0, 1000))
@@ -91,6 +100,6 @@ def test_a_damaged_header_gives_nothing_or_a_usable_answer(changes, length):
     data = bytearray(jpeg(exif=exif("<", 6)))
     for at, value in changes:
         data[at] = value
-    width, height, orientation = plain_header(bytes(data[:length])) or (1, 1, 1)
+    width, height, orientation, _ = plain_header(memoryview(data[:length] + b"\xff\xd9")) or (1, 1, 1, 1)
     assert min(width, height) > 0
     assert 1 <= orientation <= 8

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gpu_hcp.io.images.decoder import decode, jpeg_capture
-from gpu_hcp.io.images.isolation import Children
 from needs import program
 
 EXIF = ["-EXIF:DateTimeOriginal=2024:06:30 18:05:09", "-EXIF:OffsetTimeOriginal=+05:30"]
@@ -61,9 +60,8 @@ def test_what_is_partial_blank_or_impossible(tags, taken, tmp_path):
 
 
 def test_real_files(data):
-    files, children = sorted((data / "formats/metadata").iterdir()), Children()
-    found = {file.stem: children.decode(file.read_bytes(), 8, described=True).capture for file in files}
-    children.close()
+    files = sorted((data / "formats/metadata").iterdir())
+    found = {file.stem: decode(file.read_bytes(), 8, described=True).capture for file in files}
     assert found == {
         "datetimeoriginal-gps": ("2025-12-01T11:30:00", (39, -108)),
         "gps-datetime": ("2023-11-15T12:30:00Z", pytest.approx((37.7749, -122.4194))),

@@ -29,6 +29,7 @@ from gpu_hcp.app.cli.output import warn
 from gpu_hcp.app.cli.streams import usable_streams
 from gpu_hcp.core.budget import hold_libraries_to_budget
 from gpu_hcp.core.errors import GpuHcpError
+from gpu_hcp.core.memory import is_out_of_memory
 from gpu_hcp.exports.terminal import printable
 
 COMMANDS = (train, annotate, index, search, export, rescore, evaluate, patterns, info, bench)
@@ -145,7 +146,9 @@ def _run(words: Sequence[str]) -> int:
     except OSError as error:
         warn(f"error: {error}")
         code = 1
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         warn("error: out of memory. Give a smaller --batch-size or fewer --workers")
         code = 1
     except KeyboardInterrupt as interrupt:

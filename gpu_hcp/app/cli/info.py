@@ -6,31 +6,50 @@ from argparse import ArgumentParser, Namespace
 
 import gpu_hcp
 from gpu_hcp.app.cli import options, output
-from gpu_hcp.core.errors import StorageError, UsageError
-from gpu_hcp.exports.records import Record
+from gpu_hcp.core.errors import StorageError
+from gpu_hcp.exports.records import Record, json_line
+from gpu_hcp.exports.terminal import table
 
 SUMMARY = "describe a model, an index, or this installation"
 EXAMPLES = """\
 examples:
   gpu-hcp info
+  gpu-hcp info --verify
   gpu-hcp info scenes.h5
   gpu-hcp info photos.idx --verify
 """
-_PACKAGES = ("torch", "torchvision", "kornia", "numba", "numpy", "h5py", "pillow", "transformers", "openvino")
+_PACKAGES = (
+    "torch",
+    "torchvision",
+    "kornia",
+    "numba",
+    "numpy",
+    "h5py",
+    "pillow",
+    "transformers",
+    "openvino",
+    "numba-cuda",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "path", nargs="?", type=options.path, metavar="MODEL|INDEX", help="leave out for versions and devices"
     )
-    parser.add_argument("--verify", action="store_true", help="read every byte, and name all that is damaged")
+    parser.add_argument(
+        "--verify",
+        action="store_true",
+        help="read every byte, and name all that is damaged; with no path, check each stage on this machine",
+    )
     options.add_device(parser)
 
 
 def run(args: Namespace) -> int:
     if args.path is None:
         if args.verify:
-            raise UsageError("--verify needs a model or an index to check")
+            return _verify_stages(args)
         output.show_fields(args, _installation(args.device))
         return 0
     stored: gpu_hcp.Index | gpu_hcp.Model
@@ -48,6 +67,29 @@ def run(args: Namespace) -> int:
     if args.verify:
         output.note(args, "verified: every checksum is right")
     return 0
+
+
+def _verify_stages(args: Namespace) -> int:
+    """On every card, unless one device is named. The verdicts replace those that were kept."""
+    from gpu_hcp.core.progress import progress_bar
+    from gpu_hcp.core.verdicts import card_of, checked_afresh
+    from gpu_hcp.model.paths import stages_on
+
+    installation, records = _installation(args.device), []
+    cards = [each["device"] for each in installation["gpus"]] if args.device == "auto" else []
+    versions = {"gpu-hcp": installation["version"], "Python": installation["python"], **installation["packages"]}
+    output.note(args, ", ".join(f"{name} {version}" for name, version in versions.items() if version))
+    for device in cards or [installation["device"]]:
+        if device != "cpu":
+            output.note(args, f"{device}: {', '.join(filter(None, card_of(device)))}")
+        stages = stages_on(device)
+        with progress_bar(f"checking {device}", len(stages), not args.quiet, "stage") as bar:
+            for stage, (reason, _) in checked_afresh(device, stages):
+                records.append({"stage": stage.value, "device": device, "agrees": reason is None, "reason": reason})
+                bar.update()
+    rows = (record.values() for record in records)
+    output.show_lines(table(map(list, rows), list(records[0])) if output.for_people(args) else map(json_line, records))
+    return 0 if all(record["agrees"] for record in records) else 1
 
 
 def _installation(device: str) -> Record:

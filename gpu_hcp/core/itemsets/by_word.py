@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.itemsets.lattice import Lattice
-from gpu_hcp.core.kernels import kernel_device, load_kernel
+from gpu_hcp.core.kernels import load_kernel, place_of
+from gpu_hcp.core.stages import Stage
 from gpu_hcp_kernels.support import pack
 
 MAX_BLOBSETS = 5_000_000
@@ -25,7 +26,7 @@ def mine_words(blobs: np.ndarray, truth: np.ndarray, min_counts: np.ndarray, max
     """``blobs`` [n, B] and ``truth`` [n, V] are bool; ``min_counts`` [V] are above zero."""
     words = truth.shape[1]
     bits = np.concatenate([pack(truth), pack(blobs)])
-    count = load_kernel("support", "counter", kernel_device(device))(bits)
+    count = load_kernel("support", "counter", place_of(Stage.SUPPORT_COUNTING, device))(bits)
     advice = "Give each photo fewer blobs, remove copies of photos, or choose fewer words with --vocabulary"
     lattice = Lattice(count, min_counts, MAX_BLOBSETS, advice)
     lattice.start(range(words, len(bits)))

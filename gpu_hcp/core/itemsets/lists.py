@@ -9,6 +9,7 @@ import numpy as np
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.itemsets.lattice import Lattice, Level
 from gpu_hcp.core.kernels import kernel_device, load_kernel
+from gpu_hcp.core.stages import Stage
 from gpu_hcp_kernels.support import WORD_BITS
 from gpu_hcp_kernels.support.transactions import frequent_pairs, set_bits
 
@@ -36,7 +37,7 @@ def frequent_itemsets(
         if not (isinstance(value, Integral) and 0 < value < 2**63):
             raise InputError(f"{name} must be a whole number above zero, not {value!r}")
     min_count, max_itemsets = int(min_count), int(max_itemsets)
-    counter = load_kernel("support", "counter", kernel_device(device))
+    counter = load_kernel("support", "counter", kernel_device(device, Stage.SUPPORT_COUNTING))
     starts, items = _flat(transactions)
     names, bits, rows = _bitsets(starts, items, min_count)
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
 from gpu_hcp.core.kernels import kernel_device, load_kernel
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.transport.pairs import Pairs, Problems
 
 EPSILON = 0.005
@@ -44,7 +45,7 @@ def sinkhorn(
             raise InputError(f"{name} must be a finite number above zero, not {value!r}")
     if not (isinstance(max_iterations, Integral) and 0 < max_iterations < 2**63):
         raise InputError(f"max_iterations must be a whole number above zero, not {max_iterations!r}")
-    device, pairs = kernel_device(device), Pairs(a, b, cost)
+    device, pairs = kernel_device(device, Stage.SINKHORN), Pairs(a, b, cost)
     solve = load_kernel("sinkhorn", "solve", device)
     settings = float(epsilon), float(tolerance), int(max_iterations)
     costs, converged = np.empty(len(pairs)), np.empty(len(pairs), np.bool_)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import GpuHcpError
 from gpu_hcp.core.kernels import kernel_device, load_kernel
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.transport.pairs import Pairs, Problems
 
 _POT_PIVOTS = 1 << 40  # its default of 100,000 stops short of the optimum at a few thousand concepts
@@ -18,7 +19,7 @@ def emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, *, device: str = "auto") ->
     ``a`` and ``b`` are [n, V]; each row is scaled to sum 1. ``cost[i, j]`` is the price of moving a unit
     from concept i of ``a`` to concept j of ``b``: any finite, non-negative [V, V] matrix.
     """
-    device, pairs = kernel_device(device), Pairs(a, b, cost)
+    device, pairs = kernel_device(device, Stage.EMD), Pairs(a, b, cost)
     # The kernels multiply costs up to whole numbers, which must not overflow. A power of two loses nothing.
     unit = 2.0**256 if pairs.cost.max() > 1e200 else 1.0
     pairs.cost /= unit

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.kernels import kernel_device, load_kernel
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.ties import TieRanks, ordered
 from gpu_hcp.core.transport.entropic import TOLERANCE, solve_or_refuse
 from gpu_hcp.core.transport.exact import solve_exactly
@@ -45,7 +46,7 @@ def nearest(
         raise UsageError(f"unknown metric {metric!r}: use {' or '.join(_METRICS)}")
     if not (isinstance(top, Integral) and top >= 1):
         raise UsageError(f"top must be a whole number, at least 1, not {top!r}")
-    device, ground = kernel_device(device), Ground.of(ground)
+    device, ground = kernel_device(device, Stage.SEARCH), Ground.of(ground)
     concepts = max(queries.concepts_needed, rows.concepts_needed)
     if concepts > ground.concepts:
         raise InputError(f"ground must cover {concepts} concepts, not {ground.concepts}")

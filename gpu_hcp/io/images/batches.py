@@ -1,216 +1,181 @@
-"""Reads and decodes photos on worker threads, a bounded number of batches ahead of the consumer."""
+"""The feed: workers fill batches in shared memory, a bounded number ahead of the consumer, who touches only batches."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpu_hcp.core.errors import GpuHcpError, InputError, UsageError
-from gpu_hcp.io.images.decoder import DeviceJpeg, decode, for_device, jpeg_capture
-from gpu_hcp.io.images.isolation import Children
-from gpu_hcp.io.images.photo import Photo
-from gpu_hcp.io.images.pixels import BILINEAR, Decoded, square
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.io.images.files import problem_of
+from gpu_hcp.io.images.finder import Finder
+from gpu_hcp.io.images.photo import FACTS, Photos, Problem, write_facts
+from gpu_hcp.io.images.pieces import Layout, Order, Report, read_piece
+from gpu_hcp.io.images.pixels import BILINEAR, square
 from gpu_hcp.io.images.quiet import quietly
+from gpu_hcp.io.images.routing import Router
 from gpu_hcp.io.images.source import Source
-from gpu_hcp.io.images.workers import Workers
+from gpu_hcp.io.images.sources import Portions, Run, Sources
+from gpu_hcp.io.workers import Crew, Job
+from gpu_hcp_kernels.threads import thread_count
 
 if TYPE_CHECKING:
-    from gpu_hcp.io.images.device import DeviceDecoder
+    from gpu_hcp.io.images.card import Sent
 
 _BATCHES_AHEAD = 2
-# A decode that the consumer has awaited for this long is done again in a child process. Waits are
-# counted, and the clock is not read, so that a suspended program does not take every photo for stuck.
-_WAIT_SECONDS, _WAITS_UNTIL_STUCK = 1.0, 30
-# File bytes that one batch may hold for the GPU. Photos past this are decoded on the CPU.
-_DEVICE_BYTES = 1 << 31
+ROOM = 1 << 20
+"""For each photo of a batch, the bytes of files that may wait for the card. What does not fit, a core decodes."""
 
 
-@dataclass(frozen=True, slots=True)
-class Batch:
-    photos: list[Photo]  # In input order, failures included.
-    pixels: Any  # uint8 [n, side, side, 3], an array or a tensor: a row for each photo without error.
+class Batch(NamedTuple):
+    photos: Photos
+    pixels: Any
+    """uint8 [n, side, side, 3], an array or a tensor: a row for each photo that did not fail."""
 
 
-@dataclass(slots=True)
-class _Job:
-    photo: Photo
-    row: np.ndarray  # [side, side, 3], filled in place.
-    jpeg: DeviceJpeg | None = None  # Set instead of the row if the device is to decode it.
-    decoding: tuple[threading.Thread, bytes] | None = None
-    waits: int = 0
-    finished: bool = False
+class Card(NamedTuple):
+    """Where the pixels are wanted, and which photos it decodes itself."""
+
+    device: str
+    share: float | None = None
+    """Of the plain JPEGs. If None, it is found by timing."""
+    wary: int = 0
+    """This many of the first photos are all left to the cores."""
 
 
-@dataclass(slots=True)
+@dataclass
 class _Pending:
-    """A batch whose rows the workers are filling."""
+    first: int
+    """Its first row in the shared memory."""
+    sources: Sources
+    problems: dict[int, Problem]
+    jobs: list[Job] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    sent: "Future[Sent] | None" = None
 
-    pixels: np.ndarray
-    jobs: list[_Job] = field(default_factory=list)
-    unfinished: int = 0
-    device_bytes: int = 0
-    done: threading.Event = field(default_factory=threading.Event)
-    fault: GpuHcpError | None = None  # Not a photo's.
+    @property
+    def rows(self) -> slice:
+        return slice(self.first, self.first + len(self.sources))
 
 
 def read_batches(
-    sources: Iterable[Source],
+    sources: Iterable[Run],
     side: int,
     batch_size: int,
     workers: int,
     described: bool = False,
-    device: str | None = None,
+    card: Card | None = None,
     resample: int = BILINEAR,
 ) -> Generator[Batch, None, None]:
-    """Yields batches of ``batch_size`` sources, the last one shorter. Closing it stops the workers.
+    """Yields batches of ``batch_size`` photos, the last one shorter. Closing it stops the workers.
 
-    Pixels are a NumPy array, or with ``device`` a tensor on it; a GPU then decodes the JPEGs itself.
-    ``sources`` is advanced on the consumer's thread only, ``read_ahead`` sources early at most.
-    If ``described``, each photo gets its ``content_hash`` and ``capture``.
+    Pixels are a NumPy array or, with a ``card`` that has the memory for them, a tensor on it.
+    ``sources`` is advanced on the consumer's thread only. If ``described``, photos get their hash, date and position.
     """
     if min(side, batch_size, workers) < 1:
         raise UsageError(
             f"the batch size ({batch_size}), the workers ({workers}) and the side ({side}) must be at least 1"
         )
-    ahead = read_ahead(batch_size, workers) // batch_size - 1
-    queue: deque[Callable[[], Batch]] = deque()
+    slots = 1 + max(_BATCHES_AHEAD, 2 * workers // batch_size) + bool(card)
+    order = Order(Layout(slots * batch_size, side, ROOM if card and card.share != 0 else 0), resample, described)
     with ExitStack() as stack:
-        decoder = None
-        if device is not None:
-            from gpu_hcp.io.images.device import DeviceDecoder
-
-            decoder = stack.enter_context(closing(DeviceDecoder(device, resample)))
-        reader = stack.enter_context(closing(_Reader(side, resample, workers, described, decoder)))
-        remaining = iter(sources)
-        while result := reader.start(remaining, batch_size):
-            queue.append(result)
-            if len(queue) > ahead:
-                yield queue.popleft()()
-        while queue:
-            yield queue.popleft()()
-
-
-def read_ahead(batch_size: int, workers: int) -> int:
-    """The most sources that ``read_batches`` has taken and not yet yielded."""
-    return batch_size * (1 + max(_BATCHES_AHEAD, 2 * workers // batch_size))
+        runs = stack.enter_context(closing(sources.runs())) if isinstance(sources, Finder) else sources
+        feed = _Feed(stack, Portions(runs), order, batch_size, workers, card)
+        reading: deque[_Pending] = deque()
+        sending: deque[_Pending] = deque()
+        while True:
+            while len(reading) + len(sending) < slots and (started := feed.start()):
+                reading.append(started)
+            if reading:
+                sending.append(feed.collect(reading.popleft()))
+            # A card decodes the next batch while the consumer has this one.
+            if len(sending) > bool(card and reading):
+                yield feed.finish(sending.popleft())
+            elif not reading:
+                return
 
 
-class _Reader:
+class _Feed:
     def __init__(
-        self, side: int, resample: int, workers: int, described: bool, decoder: "DeviceDecoder | None"
+        self, stack: ExitStack, portions: Portions, order: Order, size: int, workers: int, card: Card | None
     ) -> None:
-        self._side, self._resample, self._described, self._decoder = side, resample, described, decoder
-        self._how = side, resample, described
-        self._workers, self._children = Workers(workers), Children()
-        self._lock = threading.Lock()
-        self._closed = False
+        self._portions, self._order, self._size, self._workers = portions, order, size, workers
+        layout, self._card, self._taken, self._sender = order.layout, card, 0, None
+        self._crew = stack.enter_context(closing(Crew(workers, layout.size)))
+        self._pixels, self._table = layout.pixels(self._crew.memory), layout.facts(self._crew.memory)
+        self._facts = np.frombuffer(self._table, FACTS)
+        self._router = Router(min(workers, thread_count()), card.share if card else 0.0)
+        if card:
+            from gpu_hcp.io.images.card import Sender
 
-    def close(self) -> None:
-        self._closed = True
-        self._children.interrupt()
-        self._workers.close()
-        self._children.close()
+            sender = Sender(card.device, self._pixels, layout.files(self._crew.memory), order.resample)
+            self._sender = stack.enter_context(closing(sender))
 
-    def start(self, sources: Iterator[Source], count: int) -> Callable[[], Batch] | None:
-        """Sets the workers to the next ``count`` sources. Returns what waits for them; None at the end."""
-        pending = _Pending(np.empty((count, self._side, self._side, 3), np.uint8))
-        files = []
-        for row, source in zip(pending.pixels, sources, strict=False):
-            job = _Job(Photo(source, source.error), row)
-            pending.jobs.append(job)
-            if source.picture is not None:
-                # At once: the caller's generator may close or overwrite it on its next step.
-                with quietly:
-                    self._settle(pending, job, partial(square, source.picture, self._side, self._resample))
-            elif source.error is None:
-                files.append(job)
-        if not pending.jobs:
+    def start(self) -> _Pending | None:
+        """Sets the workers to the next batch; None at the end."""
+        first, runs, problems = self._taken % len(self._pixels), [], dict[int, Problem]()
+        row = first
+        for run in self._portions.take(self._size):
+            runs.append(self._settled(run, row, problems) if isinstance(run, Source) else run)
+            row += 1 if isinstance(run, Source) else len(run)
+        if not runs:
             return None
-        pending.unfinished = len(files)
-        if not files:
-            pending.done.set()
-        for job in files:
-            self._workers.submit(partial(self._work, pending, job))
-        if self._decoder is None:
-            return partial(self._on_host, pending)
-        result = self._decoder.schedule(partial(self._on_device, pending, self._decoder))
-        return lambda: Batch([job.photo for job in pending.jobs], result())
+        pending, step = _Pending(first, Sources(runs), problems), -(-(row - first) // self._workers)
+        share = 0.0 if self._card and self._taken < self._card.wary else self._router.share
+        for start in range(0, row - first, step):
+            piece = pending.sources.cut(start, start + step)
+            if any(run.root is not None for run in piece.runs):
+                pending.jobs.append(self._crew.submit(read_piece, self._order, first + start, piece, share))
+        self._taken += self._size
+        return pending
 
-    def _work(self, pending: _Pending, job: _Job) -> None:
-        self._settle(pending, job, partial(self._read, pending, job))
-        self._finish(pending, job)
+    def collect(self, pending: _Pending) -> _Pending:
+        """Waits for the workers, and sets the card to its share."""
+        self._wait(pending)
+        if self._sender:
+            photos = self._photos(pending)
+            # Pinning takes longer than copying a few batches without it.
+            pin = self._taken >= len(self._pixels) and len(photos) == self._size
+            pending.sent = self._sender.start(pending.first, photos, pin)
+        return pending
 
-    def _read(self, pending: _Pending, job: _Job) -> Decoded | None:
-        data = job.photo.read(self._described)
-        if job.photo.source.isolated:
-            return self._children.decode(data, *self._how)
-        job.decoding = threading.current_thread(), data
+    def finish(self, pending: _Pending) -> Batch:
+        if not (self._sender and pending.sent):
+            photos = self._photos(pending)
+            return Batch(photos, self._pixels[pending.rows][photos.good])
+        sent = pending.sent.result()
+        self._router.learn(pending.reports, sent.seconds, sent.decoded_pixels)
+        for place in sent.refused:
+            piece = pending.sources.cut(place, place + 1)
+            pending.jobs.append(self._crew.submit(read_piece, self._order, pending.first + place, piece, 0.0))
+        self._wait(pending)
+        photos = self._photos(pending)
+        pixels = self._sender.handed_over(sent, self._pixels[pending.rows], photos.good)
+        return Batch(photos, pixels)
+
+    def _settled(self, source: Source, row: int, problems: dict[int, Problem]) -> Source:
+        """A picture in memory is squared at once: the caller's generator may close or overwrite it on its next step."""
+        if source.error is not None:
+            problems[row] = Problem(source.error)
+        if source.picture is None:
+            return source
         try:
-            if self._decoder and self._decoder.decodes_jpegs and pending.device_bytes < _DEVICE_BYTES:
-                job.jpeg = for_device(data, self._side)
-            if job.jpeg is None:
-                return decode(data, *self._how)
-            pending.device_bytes += len(data)
-            job.photo.size, job.photo.orientation = job.jpeg.size, job.jpeg.orientation
-            if self._described:
-                job.photo.capture = jpeg_capture(data)
-            return None
-        finally:
-            job.decoding = None
-
-    def _settle(self, pending: _Pending, job: _Job, produce: Callable[[], Decoded | None]) -> None:
-        """Puts the pixels in the job's row, and all else, or the failure, in its photo."""
-        try:
-            if (decoded := produce()) and not job.finished:
-                job.row[...], job.photo.size, job.photo.orientation, job.photo.capture = decoded
+            with quietly:
+                decoded = square(source.picture, self._order.layout.side, self._order.resample)
+            self._pixels[row] = decoded.pixels
+            write_facts(self._table, row, b"", decoded.size, decoded.orientation, decoded.capture)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
-            if isinstance(error, GpuHcpError) and not isinstance(error, InputError):
-                pending.fault = error
-            elif not job.finished:
-                job.photo.fail(error)
-
-    def _finish(self, pending: _Pending, job: _Job) -> None:
-        with self._lock:
-            pending.unfinished -= not job.finished
-            job.finished = True
-            if not pending.unfinished:
-                pending.done.set()
+            problems[row] = problem_of(error)
+        return Source(source.name)
 
     def _wait(self, pending: _Pending) -> None:
-        while not pending.done.wait(_WAIT_SECONDS) and not self._closed:
-            for job in pending.jobs:
-                if (decoding := job.decoding) and not job.finished:
-                    job.waits += 1
-                    if job.waits >= _WAITS_UNTIL_STUCK:
-                        self._workers.replace(decoding[0])
-                        self._settle(pending, job, partial(self._children.decode, decoding[1], *self._how))
-                        self._finish(pending, job)
-        if self._closed:
-            raise GpuHcpError("reading was stopped")
-        if pending.fault:
-            raise pending.fault
+        while pending.jobs:
+            pending.reports.append(report := self._crew.result(pending.jobs.pop()))
+            pending.problems |= report.problems
 
-    def _on_host(self, pending: _Pending) -> Batch:
-        self._wait(pending)
-        good = [row for row, job in enumerate(pending.jobs) if job.photo.error is None]
-        pixels = pending.pixels if len(good) == len(pending.pixels) else pending.pixels[good]
-        return Batch([job.photo for job in pending.jobs], pixels)
-
-    def _on_device(self, pending: _Pending, decoder: "DeviceDecoder") -> Any:
-        if not decoder.decodes_jpegs:
-            return decoder.wrap(self._on_host(pending).pixels)
-        self._wait(pending)
-        jpegs = {row: job.jpeg for row, job in enumerate(pending.jobs) if job.jpeg}
-        pixels, refused = decoder.decode(jpegs, len(pending.jobs), self._side)
-        for row in refused:
-            job = pending.jobs[row]
-            job.jpeg, job.finished = None, False
-            self._settle(pending, job, partial(decode, jpegs[row].data, *self._how))
-        good = [row for row, job in enumerate(pending.jobs) if job.photo.error is None]
-        on_host = [row for row in good if pending.jobs[row].jpeg is None]
-        return decoder.complete(pixels, on_host, pending.pixels[on_host], good)
+    def _photos(self, pending: _Pending) -> Photos:
+        problems = {row - pending.first: pending.problems[row] for row in sorted(pending.problems)}
+        return Photos(pending.sources, self._facts[pending.rows].copy(), problems)

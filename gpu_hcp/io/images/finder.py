@@ -1,37 +1,41 @@
 """Turns files, folders, shards, lists and images in memory into a stream of sources, each file once."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
+import numpy as np
+
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.io.images.contents import Contents, contents_of
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, OWN_FOLDER, PHOTO_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.io.images.lists import can_reread, is_list, listed_paths
 from gpu_hcp.io.images.seen import SeenPaths
-from gpu_hcp.io.images.shards import SEPARATOR, is_shard, members
+from gpu_hcp.io.images.shards import SEPARATOR, is_shard
 from gpu_hcp.io.images.source import ImageInput, Picture, Source, absolute
+from gpu_hcp.io.images.sources import Files, Run, size_of, sources_in
 from gpu_hcp.io.store import Entry, Listing, Store
+from gpu_hcp.io.workers.errands import Ahead, Errands
 
 _PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, ".tar")
 _COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MISSING_HELD_BACK = 10_000
 
 
-class Files(NamedTuple):
-    """Photos that follow each other in one folder. A run that finds most of them unchanged makes no ``Source``."""
+class _Folder(NamedTuple):
+    """One that the walk is inside. Its subfolders and shards are listed ahead."""
 
-    spelled: str
-    """The root as the user spelled it. Like ``folder``, it is empty or ends in a slash."""
-    root: str
-    folder: str
-    names: list[str]
-
-    def source(self, name: str) -> Source:
-        return Source(self.spelled + self.folder + name, self.root, self.folder + name)
+    relative: str
+    real: str
+    listing: Listing
+    runs: Iterator[list[str] | str]
+    listing_of: Callable[[str], Listing]
+    contents_of: Callable[[str], Contents]
 
 
 class Finder:
@@ -71,19 +75,24 @@ class Finder:
             return None
         if any(is_list(item) and not can_reread(item) for item in self._inputs):
             return None
-        return sum(len(found.names) if isinstance(found, Files) else 1 for found in copy(self).groups())
+        return sum(map(size_of, copy(self).runs()))
 
     def __iter__(self) -> Iterator[Source]:
-        for found in self.groups():
-            if isinstance(found, Files):
-                yield from map(found.source, found.names)
-            else:
-                yield found
+        with closing(self.runs()) as runs:
+            for run in runs:
+                yield from sources_in(run)
 
-    def groups(self) -> Iterator[Files | Source]:
+    def runs(self) -> Generator[Run, None, None]:
         self._reset()
+        with closing(Errands()) as self._errands:
+            named = self._inputs if isinstance(self._inputs, list | tuple) else ()
+            names = (os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike))
+            self._named_contents = Ahead(self._errands, contents_of, map(absolute, filter(is_shard, names)))
+            yield from self._found()
+
+    def _found(self) -> Iterator[Run]:
         # Missing files are held back until something exists, as all missing is one mistake, not many.
-        missing: list[Files | Source] = []
+        missing: list[Run] = []
         first_missing, any_exists, position = "", False, 0
         for position, item in enumerate(self._items(), 1):
             if isinstance(item, str) and not any_exists and not _exists(item):
@@ -120,7 +129,7 @@ class Finder:
             else:
                 yield os.fsdecode(item)
 
-    def _named(self, name: str) -> Iterator[Files | Source]:
+    def _named(self, name: str) -> Iterator[Run]:
         if (entry := self.store.entry(name)) is Entry.FOLDER:
             yield from self._walk(name)
             return
@@ -138,27 +147,31 @@ class Finder:
         elif self._take(self.store.real(name)):
             if is_shard(name) or name.lower().endswith(_COMPRESSED_SHARDS):
                 self.shards.append(source.location)
-                yield from self._unpacked(source)
+                yield from self._unpacked(source, self._named_contents)
             else:
                 yield source
 
-    def _unpacked(self, shard: Source) -> Iterator[Source]:
+    def _unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
+        names, members, ignored, error = contents(shard.location)
+        files = Files(shard.name + SEPARATOR, shard.root or "", f"{shard.path}{SEPARATOR}", names, members)
+        for reason, others in ignored.items():
+            self.ignored += len(others)
+            for name in others if self._on_ignored else ():
+                self._on_ignored(files.spelled + name, reason)  # type: ignore[misc]
         real = self.store.real(shard.location)
-        some_taken = real in self._taken_from
-        try:
-            for stored, member in members(shard.location):
-                source = shard.inside(member)
-                if any(map(is_hidden, stored.split("/"))):
-                    self._ignore(source.name, HIDDEN)
-                elif not stored.lower().endswith(PHOTO_EXTENSIONS):
-                    self._ignore(source.name, NO_PHOTO)
-                elif reason := self.globs.reason(source.root or "", source.path or ""):
-                    self._ignore(source.name, reason)
-                elif not (some_taken and real + SEPARATOR + member.name in self._taken):
-                    yield source
-        except InputError as error:
-            self.unreadable.append((shard.location, str(error)))
-            yield replace(shard, error=str(error))
+        if self.globs or real in self._taken_from:
+            kept = []
+            for row, name in enumerate(names):
+                if excluded := self.globs.reason(files.root, files.folder + name):
+                    self._ignore(files.spelled + name, excluded)
+                elif real + SEPARATOR + name not in self._taken:
+                    kept.append(row)
+            files = files[np.array(kept, int)]
+        if len(files):
+            yield files
+        if error is not None:
+            self.unreadable.append((shard.location, error))
+            yield replace(shard, error=error)
 
     def _is_found(self, real: str) -> bool:
         folder, name = os.path.split(real)
@@ -172,19 +185,19 @@ class Finder:
         self._taken_from.add(folder)
         return self._taken.add(real)
 
-    def _walk(self, spelled: str) -> Iterator[Files | Source]:
+    def _walk(self, spelled: str) -> Iterator[Run]:
         root, real_root = absolute(spelled), self.store.real(spelled)
         if root not in self.roots:
             self.roots.append(root)
         prefix = os.path.join(spelled, "")
         # An explicit stack, because folders can nest deeper than Python can recurse.
-        stack: list[tuple[str, str, Listing, Iterator[list[str] | str]]] = []
+        stack: list[_Folder] = []
 
-        def enter(relative: str, real: str) -> Iterator[Source]:
+        def enter(relative: str, real: str, listing_of: Callable[[str], Listing]) -> Iterator[Source]:
             if real in self._entered:
                 return
             try:
-                listing = self.store.listing(real)
+                listing = listing_of(real)
             except OSError as error:
                 reason = f"cannot list the folder: {error.strerror}"
                 source = Source(prefix + relative if relative else spelled, root, relative, error=reason)
@@ -193,15 +206,14 @@ class Finder:
                     yield source
                 return
             self._entered.add(real)
-            folder = os.path.join(relative, "")
-            stack.append((folder, real, listing, self._runs(listing, root, folder, real)))
+            stack.append(self._entered_folder(root, os.path.join(relative, ""), real, listing))
 
-        yield from enter("", real_root)
+        yield from enter("", real_root, self.store.listing)
         while stack:
-            folder, real_folder, listing, runs = stack[-1]
+            folder, real_folder, listing, runs, listing_of, contents = stack[-1]
             for name in runs:
                 if isinstance(name, list):
-                    yield Files(prefix, root, folder, name)
+                    yield Files(prefix + folder, root, folder, name)
                     continue
                 real, linked = os.path.join(real_folder, name), name in listing.links
                 real = self.store.real(real) if linked else real
@@ -210,13 +222,28 @@ class Finder:
                     self._ignore(prefix + folder + name, reason)
                 elif is_folder:
                     if not linked or _leads_elsewhere(real, real_root, real_folder):
-                        yield from enter(folder + name, real)
+                        yield from enter(folder + name, real, listing_of)
                         break
                 elif self._follows(real, real_root) if linked else real not in self._taken:
                     source = Source(prefix + folder + name, root, folder + name)
-                    yield from self._unpacked(source) if is_shard(name) else [source]
+                    yield from self._unpacked(source, contents) if is_shard(name) else [source]
             else:
                 stack.pop()
+
+    def _entered_folder(self, root: str, folder: str, real: str, listing: Listing) -> _Folder:
+        def wanted(names: Iterable[str], within: str) -> Iterator[str]:
+            kept = (name for name in names if not is_hidden(name) and not self.globs.reason(root, folder + name))
+            return (os.path.join(within, name) for name in sorted(kept))
+
+        shards = filter(is_shard, listing.names) if ".tar/" in "/".join([*listing.names, ""]).lower() else ()
+        return _Folder(
+            folder,
+            real,
+            listing,
+            self._runs(listing, root, folder, real),
+            Ahead(self._errands, self.store.listing, wanted(listing.folders, real)),
+            Ahead(self._errands, contents_of, wanted(shards, os.path.join(root, folder))),
+        )
 
     def _runs(self, listing: Listing, root: str, folder: str, real: str) -> Iterator[list[str] | str]:
         """A folder's names in order: lists of those that are plainly photos, and each other one alone."""

@@ -2,23 +2,27 @@
 
 import struct
 
+from gpu_hcp.io.images.pixels import LARGE_PIXELS
+
 START, END = b"\xff\xd8\xff", b"\xff\xd9"
 _SCAN = 0xDA
 _COEFFICIENTS = 64
-_FRAMES = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive, all with Huffman codes.
+_FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A card's hardware decodes no progressive scan.
 _METADATA, _PHOTOSHOP, _ADOBE = 0xE1, 0xED, 0xEE
-_SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {_METADATA, _ADOBE}
+_SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {_METADATA, _PHOTOSHOP, _ADOBE}
 _SEGMENT, _FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
 _ORIENTATION, _SHORT = 0x0112, 3
 
 
-def plain_header(data: bytes) -> tuple[int, int, int] | None:
-    """The stored width and height, and the EXIF orientation, of an 8-bit grey or YCbCr JPEG; None for any other.
+def plain_header(data: bytes | memoryview) -> tuple[int, int, int, bool] | None:
+    """The stored width and height, the EXIF orientation, and whether it has any EXIF, XMP or IPTC.
 
-    It holds Python's lock for each photo bound for a GPU, so it reads no more than it must. What is unusual,
-    such as an orientation in XMP alone, gives None too, and so is left to Pillow.
+    That is for a JPEG that a card may decode: sequential, 8-bit, grey or YCbCr, not huge, and with its end. What is
+    unusual, such as an orientation in XMP alone, gives None too, and so is left to Pillow.
     """
-    at, width, height, exif, in_xmp = 2, 0, 0, b"", False
+    if data[:3] != START or data[-2:] != END:
+        return None
+    at, width, height, exif, in_xmp, has_metadata = 2, 0, 0, b"", False, False
     try:
         while True:
             lead, marker, length = _SEGMENT.unpack_from(data, at)
@@ -29,33 +33,25 @@ def plain_header(data: bytes) -> tuple[int, int, int] | None:
                 continue
             if marker == _SCAN:
                 break
-            if marker in _FRAMES:
-                bits, height, width, channels = _FRAME.unpack_from(data, start)
-                if bits != 8 or channels not in (1, 3) or data[start + 6 : start + 15 : 3] == b"RGB":
+            content = bytes(data[start:at])
+            if marker in _FRAMES and not width:
+                bits, height, width, channels = _FRAME.unpack_from(content)
+                if bits != 8 or channels not in (1, 3) or content[6:15:3] == b"RGB":
                     return None
-            elif marker == _METADATA and data.startswith(b"Exif\0\0", start):
-                exif += data[start + 6 : at]
-            elif marker == _METADATA:
-                in_xmp |= data.find(b"tiff:Orientation", start, at) >= 0
-            elif marker != _ADOBE or data[start + 11 : start + 12] == b"\0":  # Transform 0 stores RGB.
+            elif marker in (_METADATA, _PHOTOSHOP):
+                has_metadata = True
+                if content.startswith(b"Exif\0\0"):
+                    exif += content[6:]
+                else:
+                    in_xmp |= b"tiff:Orientation" in content
+            elif marker != _ADOBE or content[11:12] == b"\0":  # Transform 0 stores RGB.
                 return None
         orientation = _orientation(exif) if exif else None
     except (struct.error, ValueError):
         return None
-    if not width * height or (orientation is None and in_xmp):
+    if not 0 < width * height <= LARGE_PIXELS or (orientation is None and in_xmp):
         return None
-    return width, height, orientation if orientation and orientation <= 8 else 1
-
-
-def has_metadata(data: bytes) -> bool:
-    """False only if the header is plain, and has no segment of the kinds that hold EXIF, XMP and IPTC."""
-    at = 2
-    while at + _SEGMENT.size <= len(data):
-        lead, marker, length = _SEGMENT.unpack_from(data, at)
-        if lead != 0xFF or marker in (_METADATA, _PHOTOSHOP, 0xFF, _SCAN):
-            return marker != _SCAN
-        at += 2 + length
-    return True
+    return width, height, orientation if orientation and orientation <= 8 else 1, has_metadata
 
 
 def _orientation(exif: bytes) -> int | None:

@@ -1,21 +1,39 @@
-"""One photo's file: its bytes, what is known about it, and why it failed."""
+"""What reading photos gave: what is known about each, or why it failed."""
 
-import hashlib
-from dataclasses import dataclass, replace
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import nan
 from typing import NamedTuple
 
-from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images.decoder import failure_reason, is_passing, open_header
-from gpu_hcp.io.images.metadata import UNKNOWN, Capture
-from gpu_hcp.io.images.pixels import Size
-from gpu_hcp.io.images.quiet import quietly
-from gpu_hcp.io.images.source import Source
-from gpu_hcp.io.store import Entry, Store
+import numpy as np
 
-MAX_FILE_BYTES = 1 << 30
+from gpu_hcp.io.images.metadata import Capture
+from gpu_hcp.io.images.pixels import Size
+from gpu_hcp.io.images.source import Source
+from gpu_hcp.io.images.sources import Sources
+
 HASH_BYTES = 16
-# A larger file shows its header before it is read whole.
-_LARGE_FILE_BYTES = 1 << 25
+FACTS = np.dtype(
+    [
+        ("content_hash", "u1", HASH_BYTES),
+        ("dimensions", "<u4", 2),  # Width and height, upright, in the original's pixels.
+        ("taken", "S25"),
+        ("position", "<f8", 2),
+        ("orientation", "u1"),  # The EXIF orientation that was undone, 1 to 8.
+        ("file", "<i8", 2),  # Where its bytes start and end, if they wait for a card to decode them. Else zeros.
+    ]
+)
+_PACKED = struct.Struct(f"<{HASH_BYTES}s2I25s2dB2q")
+
+
+def write_facts(
+    table: memoryview, row: int, digest: bytes, size: Size, orientation: int, capture: Capture, file: Size = (0, 0)
+) -> None:
+    """Into the bytes of an array of ``FACTS``, in a fifth of the time that NumPy takes."""
+    taken, position = (capture.taken or "").encode(), capture.position or (nan, nan)
+    _PACKED.pack_into(table, row * _PACKED.size, digest, *size, taken, *position, orientation, *file)
 
 
 class Failure(NamedTuple):
@@ -23,62 +41,47 @@ class Failure(NamedTuple):
     reason: str
 
 
-@dataclass(slots=True)
-class Photo:
-    """What reading one source gave. Fields that were never learnt stay zero or empty."""
+class Problem(NamedTuple):
+    reason: str
+    passing: bool = False
+    """Whether it may be gone another time."""
 
+
+class Photo(NamedTuple):
     source: Source
     error: str | None = None
-    size: Size = (0, 0)  # (width, height), upright, in the original's pixels.
-    content_hash: bytes = b""
-    orientation: int = 1  # The EXIF orientation that was undone, 1 to 8.
-    capture: Capture = UNKNOWN
-    passing: bool = False  # Whether the error may be gone another time.
-
-    def read(self, hashed: bool) -> bytes:
-        """The file's bytes. Notes their hash if ``hashed``."""
-        if member := self.source.member:
-            _check_size(member.size)
-            data = member.read()
-        else:
-            data = self._read_file()
-        if hashed:
-            self.content_hash = hashlib.sha256(data).digest()[:HASH_BYTES]
-        return data
-
-    def fail(self, error: Exception) -> None:
-        self.passing = is_passing(error)
-        if isinstance(error, FileNotFoundError):
-            dangling = Store.entry(self.source.location) is Entry.DANGLING
-            self.error = "a link to a file that does not exist" if dangling else "no such file"
-        else:
-            self.error = failure_reason(error)
-
-    def _read_file(self) -> bytes:
-        location = self.source.location
-        if "\0" in location:
-            raise InputError("no such file")
-        if (size := Store.size(location)) is None:
-            raise InputError("not a regular file")
-        _check_size(size)
-        if size > _LARGE_FILE_BYTES and not self.source.isolated:
-            with open(location, "rb") as stream, quietly:
-                open_header(stream)
-        return Store.read(location, size)
+    size: Size = (0, 0)
+    orientation: int = 1
 
 
-def content_hash(source: Source) -> bytes | None:
-    """What ``Photo.content_hash`` would be, with nothing decoded; None if the file cannot be read."""
-    photo = Photo(replace(source, isolated=True))
-    try:
-        photo.read(hashed=True)
-    except (OSError, InputError):
-        return None
-    return photo.content_hash
+@dataclass(frozen=True, eq=False)
+class Photos:
+    """Photos in input order, failures included. Iterating makes an object of each, which an index has no need of."""
+
+    sources: Sources
+    facts: np.ndarray
+    """``FACTS`` [n]; of no meaning for a failure."""
+    problems: dict[int, Problem]
+    """By place, in order."""
+
+    def __len__(self) -> int:
+        return len(self.facts)
+
+    @cached_property
+    def good(self) -> np.ndarray:
+        """bool [n]."""
+        good = np.ones(len(self), bool)
+        good[list(self.problems)] = False
+        return good
+
+    def failures(self) -> list[Failure]:
+        return [Failure(self.sources[row].name, problem.reason) for row, problem in self.problems.items()]
+
+    def __iter__(self) -> Iterator[Photo]:
+        columns = self.sources, self.facts["dimensions"].tolist(), self.facts["orientation"].tolist()
+        for row, (source, (width, height), orientation) in enumerate(zip(*columns, strict=True)):
+            problem = self.problems.get(row)
+            yield Photo(source, problem.reason) if problem else Photo(source, None, (width, height), orientation)
 
 
-def _check_size(size: int) -> None:
-    if size == 0:
-        raise InputError("the file is empty")
-    if size > MAX_FILE_BYTES:
-        raise InputError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB; save a smaller copy")
+NO_PHOTOS = Photos(Sources(), np.empty(0, FACTS), {})

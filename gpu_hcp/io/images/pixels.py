@@ -9,6 +9,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images.bands import bands_of
 from gpu_hcp.io.images.metadata import UNKNOWN, Capture
 from gpu_hcp.io.images.source import Picture
+from gpu_hcp_kernels.resize import REDUCING_GAP
 
 BACKGROUND = "white"
 # What turns each EXIF orientation upright. From 5 on, width and height change places.
@@ -26,7 +27,6 @@ Size = tuple[int, int]
 BILINEAR = int(Image.Resampling.BILINEAR)
 LARGE_PIXELS = 64_000_000
 _BAND_PIXELS = 2_000_000
-_REDUCING_GAP = 3.0
 
 
 class Decoded(NamedTuple):
@@ -105,7 +105,7 @@ def _reduced(image: Image.Image, side: int) -> tuple[Image.Image, tuple[float, f
     """The first of ``_resized``'s two steps, a band at a time: the result, and the extent that the picture fills."""
     if image.format == "TIFF":
         image.load()  # Which may turn it.
-    across, down = (int(length / side / _REDUCING_GAP) or 1 for length in image.size)
+    across, down = (int(length / side / REDUCING_GAP) or 1 for length in image.size)
     rows = down * max(1, _BAND_PIXELS // (image.width * down))
     parts = [np.asarray(_opaque(band).reduce((across, down))) for band in bands_of(image, rows)]
     return Image.fromarray(np.concatenate(parts)), (image.width / across, image.height / down)
@@ -117,7 +117,7 @@ def _resized(image: Image.Image, side: int, resample: int, extent: tuple[float, 
     if box == (0, 0, side, side):
         return image
     # Pillow widens the filter with the scale, so this is antialiased.
-    return image.resize((side, side), resample, box, reducing_gap=_REDUCING_GAP)
+    return image.resize((side, side), resample, box, reducing_gap=REDUCING_GAP)
 
 
 def _eight_bit(values: np.ndarray, white: float) -> Image.Image:

@@ -9,6 +9,8 @@ class Reading(NamedTuple):
     batch_size: int | None = None
     workers: int | None = None
     progress: bool = False
+    wary: int = 0
+    """This many of the first photos are kept from a card's decoder, which runs in this process."""
 
 
 QUIETLY = Reading()

@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from gpu_hcp.core.errors import InputError, PassingError
 
 SEPARATOR = "::"
 _MEMBER_PATH = re.compile(rf"(.*?\.tar){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
+_CHECKSUM = slice(148, 156)
 _END = bytes(tarfile.BLOCKSIZE)
 
 
@@ -29,15 +32,31 @@ class Member(NamedTuple):
         with open(self.shard, "rb") as stream:
             stream.seek(self.offset - tarfile.BLOCKSIZE)
             header, data = stream.read(tarfile.BLOCKSIZE), stream.read(self.size)
-        try:
-            same = tarfile.TarInfo.frombuf(header, "ascii", "replace").chksum == self.checksum
-        except tarfile.HeaderError:
-            same = False
-        if not same:
+        if header[_CHECKSUM].partition(b"\0")[0].strip().lstrip(b"0") != b"%o" % self.checksum:
             raise PassingError("the shard was rewritten during the run")
         if len(data) < self.size:
             raise InputError("the file is truncated")
         return data
+
+
+class Members(NamedTuple):
+    """Many of one shard, without their names."""
+
+    shard: str
+    mtime_ns: int
+    places: np.ndarray
+    """int64 [n, 3]: offset, size and checksum."""
+
+    def one(self, row: int, name: str) -> Member:
+        offset, size, checksum = self.places[row].tolist()
+        return Member(self.shard, name, offset, size, self.mtime_ns, checksum)
+
+    def some(self, rows: slice | np.ndarray) -> "Members":
+        return self._replace(places=self.places[rows])
+
+    def stamps(self) -> np.ndarray:
+        """int64 [n, 2]."""
+        return np.column_stack([self.places[:, 1], np.full(len(self.places), self.mtime_ns)])
 
 
 def is_shard(name: str) -> bool:

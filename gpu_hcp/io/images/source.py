@@ -25,7 +25,6 @@ class Source:
     picture: Picture | None = field(default=None, compare=False, repr=False)
     error: str | None = None  # Set for a folder or shard that could not be listed. It fails like a photo.
     member: Member | None = None
-    isolated: bool = False  # Decode it in a child process, as it may have killed the decoder before.
 
     @classmethod
     def of_file(cls, path: StrPath) -> "Source":

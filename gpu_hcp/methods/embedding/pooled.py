@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpu_hcp.core.kernels import place_of
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.axes import principal_axes
 from gpu_hcp.methods.extractor import Features, Sample
@@ -47,7 +49,7 @@ class PooledTokens:
 
     @cached_property
     def runtime(self) -> TorchRuntime:
-        return TorchRuntime(self.spec, self._device)
+        return TorchRuntime(self.spec, place_of(Stage.BACKBONES, self._device))
 
     def extract(self, pictures: Pictures, marked: Regions | None = None) -> tuple[Features, Tensor]:
         regions, used = salient_regions(pictures)

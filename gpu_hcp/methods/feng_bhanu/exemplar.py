@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpu_hcp.core.kernels import place_of
 from gpu_hcp.core.logistic import fit_platt
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
 from gpu_hcp.methods.kmeans import kmeans, nearest_centres
@@ -51,7 +53,9 @@ class ExemplarEnsembles(TensorFields):
     def fit(cls, examples: Examples, options: Options) -> Self:
         generator = torch.Generator().manual_seed(options.seed)
         problem = exemplar_problem(examples, generator)
-        trained = train_exemplars(*problem[:4], COSTS, fused=problem.rows.is_cpu)
+        place = place_of(Stage.EXEMPLAR_TRAINING, str(problem.rows.device))
+        rows, exemplars, groups, negatives = (part.to(place) for part in problem[:4])
+        trained = train_exemplars(rows, exemplars, groups, negatives, COSTS, fused=rows.is_cpu).to(problem.rows.device)
         sample = _some(torch.ones_like(examples.truth[:, 0]), FUSION_PHOTOS, generator)
         weights, biases = _calibrated(trained, examples.features[sample])
         counts = problem.concept.bincount(minlength=len(examples.concepts)).tolist()

@@ -7,16 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpu_hcp.core.kernels import load_kernel
+from gpu_hcp.core.arrays import on_host
+from gpu_hcp.core.kernels import has_cupy, load_kernel, place_of
+from gpu_hcp.core.stages import IMAGE_KERNELS
 
 
 def run_fused(package: str, function: str, *arguments: Any) -> Any:
-    """Tensors in and out, alone or in tuples. The CPU form works on NumPy views of them."""
+    """Tensors in and out, alone or in tuples. The CPU form works on NumPy views of them, or on copies from a card."""
     arguments = _each(Tensor.contiguous, Tensor, arguments)
-    kernel = load_kernel(package, function, device := _device_of(arguments))
-    if device != "cpu":
-        return kernel(*arguments)
-    return _each(torch.from_numpy, np.ndarray, kernel(*_each(Tensor.numpy, Tensor, arguments)))
+    device = _device_of(arguments)
+    if has_cupy() and place_of(IMAGE_KERNELS[package], device) != "cpu":
+        return load_kernel(package, function, device)(*arguments)
+    found = load_kernel(package, function, "cpu")(*_each(on_host, Tensor, arguments))
+    return _each(lambda values: torch.from_numpy(values).to(_first(arguments).device), np.ndarray, found)
 
 
 def exact_convolutions() -> Any:
@@ -25,7 +28,11 @@ def exact_convolutions() -> Any:
 
 
 def _device_of(value: Any) -> str:
-    return str(value.device) if isinstance(value, Tensor) else _device_of(value[0])
+    return str(_first(value).device)
+
+
+def _first(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else _first(value[0])
 
 
 def _each(convert: Callable[[Any], Any], kind: type, value: Any) -> Any:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from gpu_hcp.core.budget import hold_torch_to_quota
-from gpu_hcp.core.kernels import Toolkit, has_kernels
+from gpu_hcp.core.kernels import has_cupy, place_of
+from gpu_hcp.core.stages import IMAGE_KERNELS
 
 T = TypeVar("T")
 
@@ -28,7 +29,9 @@ class Pictures:
     @classmethod
     def on(cls, device: str, pixels: Any) -> "Pictures":
         hold_torch_to_quota()
-        return cls(torch.as_tensor(pixels).to(device).contiguous(), fused=has_kernels(Toolkit.CUPY, device))
+        # A card without CuPy runs the twins, unless one has failed its check there.
+        fused = has_cupy() or any(place_of(stage, device) == "cpu" for stage in IMAGE_KERNELS.values())
+        return cls(torch.as_tensor(pixels).to(device).contiguous(), fused)
 
     def __len__(self) -> int:
         return len(self.pixels)

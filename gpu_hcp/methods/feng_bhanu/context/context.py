@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpu_hcp.core.arrays import Copies, beside, library, on_host
+from gpu_hcp.core.arrays import Copies, library
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.transport.ground import DENSE_CONCEPTS, Ground
 from gpu_hcp.io.storage import Tree
@@ -18,7 +18,7 @@ from gpu_hcp.methods.feng_bhanu.context.learned import Learned
 from gpu_hcp.methods.feng_bhanu.context.network import Eta, Network, ala, mix, ngd, ntd, pair_counts
 from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL, Hierarchy, find_hierarchy
 from gpu_hcp.methods.feng_bhanu.context.tuning import choose_walk, eta_candidates
-from gpu_hcp.methods.feng_bhanu.context.walk import WalkSettings, fold, take_steps, transitions
+from gpu_hcp.methods.feng_bhanu.context.walk import WalkSettings, fold, sparse_on, take_steps, transitions
 
 REFINEMENTS = ("none", "walk", "learned")
 FIXED_ALPHA = 0.6
@@ -46,6 +46,7 @@ class Context:
     calibrations: dict[str, Calibration] = field(default_factory=dict)
     learned: Learned | None = None
     _walks: dict[WalkSettings, "Context"] = field(default_factory=dict, init=False, repr=False)
+    _sent: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def fit(
@@ -180,9 +181,13 @@ class Context:
         return xp.clip(_float32(walked / (1 + walked * (1 - 1 / self._ceiling))), 0, 1)
 
     def _limit(self, scores: Any) -> Any:
-        if self.matrix is None:
-            return beside(take_steps(on_host(scores), self._backward, self.settings.alpha), scores)
-        return scores @ self._matrix_copies.beside(scores)[0]
+        if self.matrix is not None:
+            return scores @ self._matrix_copies.beside(scores)[0]
+        if isinstance(scores, np.ndarray):
+            return take_steps(scores, self._backward, self.settings.alpha)
+        if scores.device not in self._sent:
+            self._sent[scores.device] = sparse_on(scores.device, self._backward.sorted_indices())
+        return take_steps(scores, self._sent[scores.device], self.settings.alpha)
 
     @cached_property
     def _backward(self) -> csr_array:

@@ -1,11 +1,14 @@
 """The random walk with restart, ``s = a·s·P + (1 - a)·s0``, in place of Feng and Bhanu's equation 5."""
 
 import math
+import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
+from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.methods.feng_bhanu.context.network import Network
 from gpu_hcp.methods.feng_bhanu.context.patterns import Hierarchy
@@ -54,13 +57,27 @@ def fold(steps: csr_array, alpha: float) -> np.ndarray:
     return matrix
 
 
-def take_steps(scores: np.ndarray, backward: csr_array, alpha: float) -> np.ndarray:
-    """``scores @ fold(steps, alpha)`` with no [V, V] matrix. ``backward`` is the transpose of ``steps``."""
-    walked = np.ascontiguousarray(scores.T)
-    restart = np.float32(1 - alpha) * walked
+def take_steps(scores: Array, backward: Any, alpha: float) -> Array:
+    """``scores @ fold(steps, alpha)`` with no [V, V] matrix. ``backward`` is ``steps.T``, sparse, on their device."""
+    walked = _transposed(scores)
+    restart = (1 - alpha) * walked
     for _ in range(math.ceil(math.log(UNWALKED) / math.log(alpha))):
         walked = backward @ walked
         walked *= alpha
         walked += restart
-        walked[walked < NEGLIGIBLE] = 0
-    return np.ascontiguousarray(walked.T)
+        walked *= walked >= NEGLIGIBLE
+    return _transposed(walked)
+
+
+def sparse_on(device: Any, matrix: csr_array) -> Any:
+    import torch
+
+    starts, columns, values = (
+        torch.tensor(part, device=device) for part in (matrix.indptr, matrix.indices, matrix.data)
+    )
+    with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
+        return torch.sparse_csr_tensor(starts, columns, values, matrix.shape, check_invariants=False)
+
+
+def _transposed(values: Array) -> Array:
+    return np.ascontiguousarray(values.T) if isinstance(values, np.ndarray) else values.T.contiguous()

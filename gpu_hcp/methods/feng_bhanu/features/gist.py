@@ -21,12 +21,15 @@ def gist(pictures: Pictures, regions: Regions) -> Tensor:
         return torch.zeros(0, 3 * sum(ORIENTATIONS) * CELLS**2, device=regions.boxes.device)
     red, green, blue = crops(pictures, regions).unbind(1)
     planes = torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], 1).flatten(0, 1)
+    return energies(planes, pictures.fused).reshape(len(regions), -1).sqrt()
+
+
+def energies(planes: Tensor, fused: bool) -> Tensor:
+    """[p, 20, CELLS, CELLS], from [p, CROP, CROP]."""
     filters = gabor_filters(planes.device)
-    if pictures.fused and planes.is_cpu:
-        energy = torch.from_numpy(cpu.energies(planes.numpy(), filters.numpy()))
-    else:
-        energy = F.avg_pool2d(torch.fft.ifft2(torch.fft.fft2(planes)[:, None] * filters).abs(), CROP // CELLS)
-    return energy.reshape(len(regions), -1).sqrt()
+    if fused and planes.is_cpu:
+        return torch.from_numpy(cpu.energies(planes.numpy(), filters.numpy())).view(len(planes), -1, CELLS, CELLS)
+    return F.avg_pool2d(torch.fft.ifft2(torch.fft.fft2(planes)[:, None] * filters).abs(), CROP // CELLS)
 
 
 def crops(pictures: Pictures, regions: Regions) -> Tensor:

@@ -1,0 +1,118 @@
+"""Reads one photo's bytes, and says in a user's words why that, or decoding them, failed."""
+
+import hashlib
+import os
+import re
+import signal
+from collections.abc import Iterator
+from itertools import repeat
+
+from gpu_hcp.core.children import cause_of_exit
+from gpu_hcp.core.errors import InputError, PassingError
+from gpu_hcp.io.images.decoder import open_header
+from gpu_hcp.io.images.photo import HASH_BYTES, Problem
+from gpu_hcp.io.images.quiet import quietly
+from gpu_hcp.io.images.shards import Member
+from gpu_hcp.io.images.sources import Files, Sources
+from gpu_hcp.io.store import Entry, Store
+from gpu_hcp.io.workers import Loss, Seat
+
+MAX_FILE_BYTES = 1 << 30
+# A larger file shows its header before it is read whole.
+_LARGE_FILE_BYTES = 1 << 25
+_NO_ROOM = memoryview(b"")
+_OWN_DESCRIPTORS = re.compile(r"^/(?:dev|proc/self)/fd/|^/dev/stdin$")
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def places_in(sources: Sources, owner: int) -> Iterator[tuple[str | None, Member | None]]:
+    """Each one's path, or None if it has no file to read. Paths that mean ``owner``'s descriptors go on doing so."""
+    for run in sources.runs:
+        if isinstance(run, Files):
+            paths = map(os.path.join(run.root, run.folder).__add__, run.names)
+            members = map(run.members.one, range(len(run)), run.names) if run.members else repeat(None)
+            yield from zip(paths, members, strict=False)
+        elif run.root is None or run.error is not None:
+            yield None, None
+        else:
+            own = _OWN_DESCRIPTORS.sub(lambda met: f"/proc/{owner}/fd/" + "0" * ("stdin" in met[0]), run.location)
+            yield own, run.member
+
+
+def read_file(path: str, member: Member | None, room: memoryview = _NO_ROOM) -> bytes | memoryview:
+    """If the file fits, the result is the start of ``room``."""
+    if member:
+        _check_size(member.size)
+        data = member.read()
+        if len(data) >= len(room):
+            return data
+        room[: len(data)] = data
+        return room[: len(data)]
+    if "\0" in path:
+        raise InputError("no such file")
+    if (size := Store.size(path)) is None:
+        raise InputError("not a regular file")
+    if 0 < size < len(room) and Store.read_into(path, room[: size + 1]) == size:
+        return room[:size]
+    _check_size(size)
+    if size > _LARGE_FILE_BYTES:
+        with open(path, "rb") as stream, quietly:
+            open_header(stream)
+    return Store.read(path, size)
+
+
+def digest_of(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()[:HASH_BYTES]
+
+
+def content_hashes(seat: Seat, sources: Sources) -> list[bytes | None]:
+    """A worker's job. None for a file that cannot be read."""
+    found: list[bytes | None] = [None] * len(sources)
+    for row, (path, member) in enumerate(places_in(sources, seat.owner)):
+        if path is not None and row not in seat.losses:
+            seat.mark[0] = row
+            try:
+                found[row] = digest_of(read_file(path, member))
+            except Exception:  # Decoding will meet it again, and name it.
+                continue
+    return found
+
+
+def problem_of(error: Exception, path: str = "") -> Problem:
+    """Of all OSErrors, only the system's have a number, and those may pass."""
+    passing = isinstance(error, PassingError | MemoryError) or (isinstance(error, OSError) and error.errno is not None)
+    if isinstance(error, FileNotFoundError):
+        dangling = Store.entry(path) is Entry.DANGLING
+        return Problem("a link to a file that does not exist" if dangling else "no such file", passing)
+    return Problem(_reason(error), passing)
+
+
+def problem_of_loss(loss: Loss, decoding: bool) -> Problem:
+    """The file is to blame only if it was being decoded, and nobody ended the worker, as when memory runs out."""
+    if loss.seconds is not None:
+        return Problem(
+            f"{'the decoder' if decoding else 'reading'} did not finish within {loss.seconds:g} seconds", not decoding
+        )
+    if decoding and -loss.code not in _FROM_OUTSIDE:
+        return Problem(f"the decoder crashed on it ({cause_of_exit(loss.code)})")
+    return Problem(f"the worker that read it was ended ({cause_of_exit(loss.code)})", True)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot read the file: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "not enough memory to decode it"
+    detail = " ".join(str(error).split()) or type(error).__name__
+    if re.search("truncated|unexpected end of file", detail, re.IGNORECASE):
+        return "the file is truncated"
+    return f"damaged or unsupported image: {detail}"
+
+
+def _check_size(size: int) -> None:
+    if size == 0:
+        raise InputError("the file is empty")
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB; save a smaller copy")

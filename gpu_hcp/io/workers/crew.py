@@ -1,0 +1,168 @@
+"""Workers that share a block of memory with their owner and do its jobs. It needs no thread."""
+
+import logging
+import mmap
+import os
+import select
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from gpu_hcp.core.children import cause_of_exit
+from gpu_hcp.io.workers.process import Worker
+from gpu_hcp.io.workers.seat import IDLE, MARK_BYTES, UNWATCHED, Loss, Seat, framed
+
+HANG_SECONDS = 120.0
+"""At one item. Only time that the owner spends waiting counts, so a suspended program takes nothing for a hang."""
+_LOOK_SECONDS = 0.5
+_MOST_MISHAPS = 3
+
+
+@dataclass(eq=False)
+class Job:
+    """``function(seat, *arguments)``. The function is sent by its name, and may be run more than once."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    losses: dict[int, Loss] = field(default_factory=dict)
+    mishaps: int = 0
+    """Workers that ended with it in hand, though at no item."""
+    reply: tuple[Any, Exception | None] | None = None
+
+
+@dataclass(eq=False)
+class _Post:
+    mark: memoryview
+    worker: Worker | None = None
+    jobs: deque[Job] = field(default_factory=deque)
+    last_seen: tuple[Job, int] | None = None
+    still_seconds: float = 0.0
+
+
+class Crew:
+    """Up to ``size`` workers, hired as jobs come, for one thread at a time.
+
+    ``memory`` is a file with no name, so the size of ``/dev/shm`` does not limit it, and only the pages that are
+    touched take room. Where no worker can be had, the owner does the jobs itself.
+    """
+
+    def __init__(self, size: int, memory_bytes: int = 0) -> None:
+        self._start = -(-size * MARK_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._descriptor, self._hiring, self._owner = None, True, os.getpid()
+        try:
+            self._descriptor = _nameless_file()
+            os.ftruncate(self._descriptor, self._start + memory_bytes)
+            shared = mmap.mmap(self._descriptor, 0)
+        except OSError as error:
+            self._stop_hiring(str(error))
+            shared = mmap.mmap(-1, self._start + memory_bytes)
+        seats = [Seat(shared, None, number, self._start, self._owner) for number in range(size)]
+        self._own, self.memory = seats[0], seats[0].memory
+        self._posts = [_Post(seat.mark) for seat in seats]
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Job:
+        self._assign(job := Job(function, arguments))
+        return job
+
+    def result(self, job: Job) -> Any:
+        """Waits for it, and raises what it raised."""
+        looked = time.monotonic()
+        while job.reply is None:
+            if not any(job in post.jobs for post in self._posts):
+                self._own.losses = job.losses
+                return job.function(self._own, *job.arguments)
+            self._exchange()
+            if time.monotonic() - looked >= _LOOK_SECONDS:
+                self._end_hung()
+                looked = time.monotonic()
+        value, error = job.reply
+        if error is not None:
+            raise error
+        return value
+
+    def close(self) -> None:
+        """Workers that still have jobs are ended."""
+        posts, self._posts = self._posts, []
+        for post in posts if os.getpid() == self._owner else ():
+            if post.worker and post.jobs:
+                post.worker.end()
+            elif post.worker:
+                post.worker.release()
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def _assign(self, job: Job) -> None:
+        posts = [post for post in self._posts if self._hiring or post.worker]
+        if not posts:
+            return
+        post = min(posts, key=lambda post: (len(post.jobs), not post.worker))
+        if post.worker is None:
+            assert self._descriptor is not None
+            post.mark[0] = IDLE
+            try:
+                post.worker = Worker.hired(self._descriptor, (self._posts.index(post), self._start, self._owner))
+            except OSError as error:
+                self._stop_hiring(str(error))
+                return self._assign(job)
+        message = framed((job.function, job.arguments, job.losses))
+        post.jobs.append(job)
+        post.worker.send(message)
+
+    def _exchange(self) -> None:
+        """Sends what fits, and takes in what has come, waiting a moment for either."""
+        poll, posts = select.poll(), {}
+        for post in self._posts:
+            if post.worker:
+                poll.register(post.worker.channel, select.POLLIN | select.POLLOUT * bool(post.worker.unsent))
+                posts[post.worker.channel.fileno()] = post, post.worker
+        for descriptor, events in poll.poll(1000 * _LOOK_SECONDS):
+            post, worker = posts[descriptor]
+            if events & select.POLLOUT:
+                worker.send()
+            try:
+                for reply in worker.replies():
+                    post.jobs.popleft().reply = reply
+            except EOFError:
+                self._replace(post, Loss(worker.end(patiently=True)))
+
+    def _end_hung(self) -> None:
+        for post in self._posts:
+            seen = (post.jobs[0], post.mark[0]) if post.jobs and post.mark[0] != UNWATCHED else None
+            post.still_seconds = post.still_seconds + _LOOK_SECONDS if seen and seen == post.last_seen else 0.0
+            post.last_seen = seen
+            if post.worker and post.still_seconds >= HANG_SECONDS:
+                self._replace(post, Loss(post.worker.end(), HANG_SECONDS))
+
+    def _replace(self, post: _Post, loss: Loss) -> None:
+        jobs, item = list(post.jobs), post.mark[0]
+        post.worker, post.last_seen = None, None
+        post.jobs.clear()
+        if jobs and item >= 0:
+            jobs[0].losses[item] = loss
+        elif jobs:
+            jobs[0].mishaps += 1
+            if jobs[0].mishaps >= _MOST_MISHAPS:
+                self._stop_hiring(f"they end with {cause_of_exit(loss.code)}")
+        for job in jobs:
+            self._assign(job)
+
+    def _stop_hiring(self, cause: str) -> None:
+        self._hiring = False
+        _warn_once(cause)
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("gpu-hcp")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    logging.getLogger("gpu_hcp").warning("gpu-hcp: workers cannot be started, so reading is slower: %s", cause)

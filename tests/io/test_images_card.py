@@ -1,0 +1,138 @@
+"""The feed of a card against that of the CPU. On the pretend card, torchvision's CPU decoder stands in for nvJPEG."""
+
+import tarfile
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from cuda_offline.card import CARD, pretend_card
+from gpu_hcp.core.kernels import load_kernel
+from gpu_hcp.io.images import Card, Finder, batches, card, read_batches
+from gpu_hcp.io.images.pieces import Report
+from gpu_hcp.io.images.pixels import UPRIGHT
+from gpu_hcp.io.images.routing import LEAST_SHARE, Router
+from gpu_hcp_kernels.resize import FILTERS, blocks
+
+PLAIN = 6 + 8 + 1 + 2
+
+
+@pytest.fixture
+def mixed(photos):
+    """JPEGs of every orientation and of several sizes and kinds, a shard, other formats, and broken files."""
+    picture = Image.open(photos / "0.jpg").resize((16, 12)).resize((333, 251), Image.Resampling.BICUBIC)
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x0112], exif.get_ifd(0x8769)[0x9003] = orientation, f"2024:06:0{orientation} 12:00:00"
+        picture.save(photos / f"turned{orientation}.jpg", exif=exif)
+    picture.resize((1500, 900)).save(photos / "large.jpg", progressive=True)
+    for mode in ("L", "CMYK"):
+        picture.convert(mode).save(photos / f"{mode}.jpg")
+    picture.save(photos / "other.png")
+    (photos / "half.jpg").write_bytes((photos / "1.jpg").read_bytes()[:1000])
+    with tarfile.open(photos / "shard.tar", "w") as shard:
+        for name in ("4.jpg", "turned5.jpg"):
+            shard.add(photos / name, name)
+    return photos
+
+
+def read(folder, on):
+    """What is known of each photo, the pixels, and how many the card decoded."""
+    found = list(read_batches(Finder(folder), 48, 3, 2, described=True, card=on))
+    facts = np.concatenate([batch.photos.facts[batch.photos.good] for batch in found])
+    known = [facts[name].tobytes() for name in facts.dtype.names if name != "file"]
+    pixels = np.concatenate([torch.as_tensor(batch.pixels).cpu() for batch in found]).astype(int)
+    return (known, [batch.photos.failures() for batch in found]), pixels, int(facts["file"].any(1).sum())
+
+
+def by_card(folder, on):
+    (known, pixels, count), (expected_known, expected, _) = read(folder, on), read(folder, None)
+    assert known == expected_known
+    assert np.abs(pixels - expected).mean((1, 2, 3)).max() < 3
+    return count
+
+
+def test_plain_jpegs_go_to_the_card_and_all_is_as_on_the_host(mixed, gpu):
+    assert by_card(mixed, Card(gpu, share=1.0)) == PLAIN
+    assert 0 < by_card(mixed, Card(gpu, share=0.5)) < PLAIN
+    assert by_card(mixed, Card(gpu, share=0.0)) == 0
+    assert by_card(mixed, Card(gpu, share=1.0, wary=6)) == PLAIN - 6
+
+
+def test_files_with_no_room_left_are_decoded_on_the_cores(mixed, gpu, monkeypatch):
+    monkeypatch.setattr(batches, "ROOM", (mixed / "turned1.jpg").stat().st_size * 2 // 3)
+    assert 0 < by_card(mixed, Card(gpu, share=1.0)) < PLAIN
+
+
+def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkeypatch):
+    refused, decode = (mixed / "turned6.jpg").read_bytes(), card.decode_jpegs
+    (mixed / "tableless.jpg").write_bytes(refused.replace(b"\xff\xdb", b"\xff\xfe"))
+
+    def choosy(files, device):
+        if refused in (file.numpy().tobytes() for file in files):
+            raise RuntimeError("nvjpegDecodeBatched failed")
+        return decode(files, device)
+
+    monkeypatch.setattr(card, "decode_jpegs", choosy)
+    monkeypatch.setattr(card, "CHUNK_PIXELS", 200_000)
+    assert by_card(mixed, Card(gpu, share=1.0)) == PLAIN - 1
+
+
+def test_a_card_with_no_memory_for_a_batch_gets_it_from_the_host(mixed, gpu, monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(torch, "empty", full)
+    assert by_card(mixed, Card(gpu, share=1.0)) == 0
+
+
+def test_a_batch_of_any_shapes_takes_one_launch_and_memory_is_pinned_for_a_long_run_only(mixed):
+    with pretend_card() as did:
+        list(read_batches(Finder(mixed), 16, 64, 2, card=Card(CARD, share=1.0)))
+        assert (did.launches, did.ever_pinned) == (["squares"], False)
+        list(read_batches(Finder(mixed), 16, 2, 2, card=Card(CARD, share=0.0)))
+        assert (did.ever_pinned, did.pinned) == (True, set())
+
+
+def test_the_kernel_squares_as_pillow_does(gpu):
+    shapes = st.tuples(st.integers(1, 400), st.integers(1, 400), st.integers(1, 8))
+
+    @given(st.lists(shapes, min_size=1, max_size=4), st.integers(1, 24), st.sampled_from(FILTERS))
+    def check(batch, side, resample):
+        random, table = np.random.default_rng(side), np.array(batch)
+        stored = [random.integers(256, size=(height, width, 3), dtype=np.uint8) for width, height, _ in batch]
+        planes = [torch.tensor(each, device=gpu).permute(2, 0, 1) for each in stored]
+        out, rows = torch.full((len(batch) + 1, side, side, 3), 7, dtype=torch.uint8, device=gpu), np.arange(len(batch))
+        load_kernel("resize", "squares", gpu)(planes, table[:, :2], table[:, 2], len(batch) - rows, out, resample)
+        assert (out[0] == 7).all()
+        for row, (width, height, turn), block in zip(rows, batch, blocks(table[:, :2], side).tolist(), strict=True):
+            box = 0, 0, width / block[0], height / block[1]
+            image = Image.fromarray(stored[row]).reduce(tuple(block)).resize((side, side), resample, box)
+            expected = np.asarray(image.transpose(UPRIGHT[turn]) if turn > 1 else image)
+            assert np.abs(out[-1 - row].cpu().numpy() - expected.astype(int)).max() <= 2
+
+    check()
+
+
+def test_a_picture_that_is_not_as_its_header_says_is_never_read(gpu):
+    out = torch.zeros(1, 8, 8, 3, dtype=torch.uint8, device=gpu)
+    with pytest.raises(RuntimeError, match="another size"):
+        load_kernel("resize", "squares", gpu)(
+            [out[0].permute(2, 0, 1)], np.array([[800, 8]]), [1], [0], out, FILTERS[0]
+        )
+
+
+@pytest.mark.parametrize(
+    ("card_rate", "share"), [(16_000, 0.55), (4000, 0.22), (20, LEAST_SHARE), (1e7, 1 - LEAST_SHARE)]
+)
+def test_the_card_and_the_cores_come_to_finish_together(card_rate, share):
+    """Sixteen cores each decode 1,000 photos a second, and read 10,000."""
+    router = Router(cores=16)
+    for number in range(12):
+        sent = round(512 * router.share)
+        decoding = (512 - sent) / 1000
+        router.learn([Report({}, decoding + 512 / 10_000, decoding, 512 - sent)], sent / card_rate + (not number), sent)
+    assert router.share == pytest.approx(share, abs=0.005)
