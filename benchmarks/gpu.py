@@ -1,7 +1,8 @@
-"""Proves the GPU path in one run, with no network and no data: the tests marked ``cuda``, then every benchmark.
+"""Proves the GPU path in one run, with no network and no data: the self-check, the tests marked ``cuda``, and
+every benchmark.
 
 It runs from a checkout, installed or not. Each part has a process and a time limit of its own, so one that
-fails costs no other, and the run ends within 8 minutes. The JSON is rewritten after each part.
+fails costs no other, and the run ends within ten minutes. The JSON is rewritten after each part.
 """
 
 import argparse
@@ -13,22 +14,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TOTAL_SECONDS = 465
-LIMITS = {"photos": 30, "dinov2": 75, "siglip": 75, "classic": 75, "exemplars": 40, "kernels": 45, "search": 60}
+TOTAL_SECONDS = 570
+LIMITS = {"verify": 150, "photos": 40, "balanced": 100, "fast": 50, "large": 60, "classic": 75, "tests": 180}
+LIMITS |= {"kernels": 45, "exemplars": 40, "search": 60, "accuracy": 90, "sanitizer": TOTAL_SECONDS}
 """Seconds. The last parts get what the others leave of the total."""
-TESTS_LIMIT = 180
+SANITISED = "resizing", "grey planes", "mean shift", "edges", "GIST crops", "self-similarity", "SIFT", "pooling"
+SANITISED += "support counting", "EMD", "Sinkhorn", "search"
 NOTICE = "Photos and signatures are generated and backbones have random weights, so these figures show speed alone."
 
 
-def run(words: list[object], limit: float) -> dict:
-    """``out`` is the last line of the output. A part that fails has an ``error``."""
+def run(words: list[object], limit: float, under: Sequence[str] = ()) -> dict:
+    """``out`` is the output's last line. A part that fails has an ``error``."""
     start, paths = time.monotonic(), [str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "HF_HUB_OFFLINE": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [sys.executable, *map(str, words)]
+    command = [*under, sys.executable, *map(str, words)]
     with subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **pipes) as child:
         try:
             out, err = child.communicate(timeout=max(limit, 0))
@@ -43,21 +47,37 @@ def run(words: list[object], limit: float) -> dict:
 
 def parity_tests(rehearsal: bool) -> list[object]:
     """Only the files that have such tests, since others import packages that a GPU machine may lack."""
-    marked = re.compile(r"mark\.cuda|def \w+\([^)]*\bdevice\b")
+    marked = re.compile(r"mark\.cuda|def \w+\([^)]*\b(device|gpu)\b")
     on_a_card = (file for file in sorted(ROOT.glob("tests/*/test_*.py")) if file.parent.name != "cuda_offline")
     files = [file for file in on_a_card if marked.search(file.read_text())]
     workers = ["--collect-only"] if rehearsal else ["-n", min(8, os.cpu_count() or 1)]
     return ["-m", "pytest", "-q", "-m", "cuda", "--tb=short", "--continue-on-collection-errors", *workers, *files]
 
 
+def run_part(name: str, device: str, folder: str, limit: float) -> dict:
+    if name == "verify":
+        return run(["-m", "gpu_hcp", "info", "--verify", "--quiet", "--device", device], limit)
+    if name == "tests":
+        return run(parity_tests(device == "cpu"), limit)
+    if name == "accuracy":
+        return run(["-m", "benchmarks.accuracy.card_tags"], limit)
+    if name == "sanitizer":
+        checks = "-c", "from gpu_hcp.checks.running import main; main()", device, *SANITISED
+        return run([*checks], limit, under=["compute-sanitizer", "--error-exitcode", "1"])
+    part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit)
+    return part if "error" in part else {"seconds": part["seconds"]} | json.loads(part["out"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of tests, {', '.join(LIMITS)} (default all)")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(LIMITS)} (default all but the last)"
+    )
     parser.add_argument("--device", default="cuda:0", help="cpu rehearses the script at a tiny size")
     parser.add_argument("--out", type=Path, help="default results/gpu.json; a rehearsal has no default")
     args = parser.parse_args()
     rehearsal, deadline = args.device == "cpu", time.monotonic() + TOTAL_SECONDS
-    if unknown := set(args.parts) - {"tests", *LIMITS}:
+    if unknown := set(args.parts) - set(LIMITS):
         parser.error(f"there is no part {unknown.pop()}")
     out = args.out or (Path(os.devnull) if rehearsal else ROOT / "benchmarks/results/gpu.json")
     machine = run(["-m", "gpu_hcp", "info", "--device", args.device], 60)
@@ -65,13 +85,13 @@ def main() -> None:
         sys.exit(machine["error"].strip())
     record = {"notice": NOTICE, "rehearsal": rehearsal, "machine": json.loads(machine["out"]), "parts": {}}
     with tempfile.TemporaryDirectory() as folder:
-        for name, limit in {"tests": TESTS_LIMIT, **LIMITS}.items():
-            if args.parts and name not in ("photos", *args.parts):
-                continue
-            script = ["-m", "benchmarks.speed.gpu_parts", name, args.device, folder]
-            part = run(parity_tests(rehearsal) if name == "tests" else script, min(limit, deadline - time.monotonic()))
-            if name != "tests" and "error" not in part:
-                part |= json.loads(part.pop("out"))
+        chosen = set(args.parts or set(LIMITS) - {"sanitizer"})
+        if rehearsal or not os.environ.get("GPU_HCP_DATA"):
+            print("accuracy: left out, as it needs a card, the real weights and GPU_HCP_DATA", flush=True)
+            chosen.discard("accuracy")
+        chosen |= {"photos"} if chosen & {"balanced", "fast", "large", "classic"} else set()
+        for name in (name for name in LIMITS if name in chosen):
+            part = run_part(name, args.device, folder, min(LIMITS[name], deadline - time.monotonic()))
             if rehearsal:
                 part.pop("targets", None)
             record["parts"][name] = part

@@ -11,6 +11,8 @@ from hypothesis import settings
 
 import gpu_hcp
 from gpu_hcp.app.cli import main
+from gpu_hcp.core import kernels, verdicts
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.index import compaction, writer
 from gpu_hcp.io.images.files import places_in, read_file
 from gpu_hcp.io.images.pieces import read_piece
@@ -24,6 +26,7 @@ settings.load_profile("quick")
 # Tests run in two processes. Threads that spin while they wait would slow both down many times.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+kernels.mend_numpy()
 
 
 def pytest_collection_modifyitems(items):
@@ -37,6 +40,8 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs an NVIDIA GPU")
+        # A stage that is wrong must fail its own test, not go to the CPU.
+        verdicts.known.update({("cuda:0", stage): verdicts.Verdict() for stage in Stage})
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from gpu_hcp.core.kernels import Toolkit, has_kernels
+from gpu_hcp.core.kernels import has_cupy
 from gpu_hcp.methods.regions.pictures import Pictures, Regions
 
 WHOLE = (0, 0, 256, 256)
@@ -24,7 +24,7 @@ either_form = pytest.mark.parametrize("fused", [True, False], ids=["kernel", "tw
 
 
 def batch(device, fused, *pictures):
-    if fused and not has_kernels(Toolkit.CUPY, device):
+    if fused and device != "cpu" and not has_cupy():
         pytest.skip("needs CuPy")
     return Pictures(torch.as_tensor(np.stack(pictures), device=device), fused)
 

@@ -10,7 +10,6 @@ import multiprocessing
 import os
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -23,18 +22,17 @@ import torch
 import gpu_hcp
 from benchmarks.support import stand_ins
 from benchmarks.support.harness import at_least, at_most, check, finish, race
+from gpu_hcp.core import streams
 from gpu_hcp.index.tags import KEPT_SCORES
 from gpu_hcp.io.images import Card, Finder, card, read_batches
 from gpu_hcp.methods.embedding.cells import Coding
 from gpu_hcp.model.annotation import Computed
+from gpu_hcp.model.card import FIRST_WIDTH
 from gpu_hcp.model.pipeline import Pipeline
 from gpu_hcp.model.ranking import ranked
 from gpu_hcp_kernels.threads import thread_count
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
-from cuda_offline.card import pretend_card
-
-PHOTOS, DISTINCT, BATCH, ROUNDS = 65_536, 2048, 512, 7
+PHOTOS, DISTINCT, BATCH, ROUNDS = 131_072, 2048, 512, 5
 CONFIDENT = 17
 """Tags a photo, as on everyday photos."""
 
@@ -55,12 +53,14 @@ def feed(folder: Path) -> np.ndarray:
 def ready_made(model: gpu_hcp.Model) -> Computed:
     thresholds = torch.tensor(model.thresholds)
     scores = torch.rand(BATCH, len(thresholds)) * thresholds * (1 + CONFIDENT / len(thresholds))
+    best = ranked(scores, KEPT_SCORES, thresholds).narrowed(FIRST_WIDTH)
     codes = torch.randint(256, (BATCH, Coding(196, 768).size), dtype=torch.uint8)
-    return Computed(scores[:, :0], ranked(scores, KEPT_SCORES, thresholds), torch.randn(BATCH, 768).half(), codes)
+    return Computed(scores[:, :0], best, torch.randn(BATCH, 768).half(), codes)
 
 
 def main() -> None:
     os.environ["GPU_HCP_DECODE"], spent = "card", []
+    torch.set_num_threads(1)  # The card's few copies run on the CPU here, whose idle threads would spin.
     with tempfile.TemporaryDirectory() as name, multiprocessing.Pool(thread_count()) as pool:
         folder, threads = Path(name), ThreadPoolExecutor(thread_count())
         photos, many = stand_ins.write_photos(folder / "photos", DISTINCT), folder / "many"
@@ -76,8 +76,9 @@ def main() -> None:
             shutil.rmtree(folder / "index")
 
         with (
-            pretend_card(lambda source, name: lambda *arguments: None, "meta"),
+            stand_ins.pretend_card(lambda source, name: lambda *arguments: None, "meta"),
             mock.patch.object(Pipeline, "compute", return_value=results),
+            mock.patch.object(streams, "fetched", torch.Tensor.detach),
             mock.patch.object(
                 card, "decode_jpegs", lambda files, _: torch.empty(len(files), *shape, device="meta").unbind()
             ),

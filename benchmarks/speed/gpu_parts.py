@@ -5,9 +5,11 @@ On the CPU they are a rehearsal, at a size that takes seconds.
 """
 
 import json
+import shutil
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,16 +17,22 @@ import numpy as np
 import torch
 
 import gpu_hcp
+from benchmarks.speed.loader_tagger import best_words
 from benchmarks.support import stand_ins
 from benchmarks.support.generated_signatures import dense, generate_ground, generate_signatures
 from benchmarks.support.harness import at_least, at_most, check, race, rounded
 from gpu_hcp.core.transport import nearest
 from gpu_hcp.core.transport.exact import solve_exactly
 from gpu_hcp.evaluation.speed import measure_speed
-from gpu_hcp.io.images.device import decode_jpegs
+from gpu_hcp.io.images import Finder
+from gpu_hcp.io.images.card import decode_jpegs
+from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.methods.feature_names import REGIONS
 from gpu_hcp.methods.feng_bhanu.exemplar import COSTS
 from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
-from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp.model.annotation import Wanted
+from gpu_hcp.model.words import from_words
+from gpu_hcp.runtimes.spec import PRESETS, ModelSpec
 
 PART, DEVICE, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 
@@ -46,38 +54,64 @@ def seconds(run: Callable[[], object], rounds: int = 3) -> float:
 
 
 def photos() -> tuple[dict, list]:
-    written = stand_ins.write_photos(FOLDER / "photos", size(1024, 16))
-    stand_ins.write_links(FOLDER / "many", written, size(49_152, 32))
-    return {"distinct": len(written), "mean_bytes": np.mean([path.stat().st_size for path in written])}, []
+    figures = {}
+    for kind, distinct, shape, count in (
+        ("small", size(1024, 16), stand_ins.SIZE, size(196_608, 32)),
+        ("large", size(16, 1), (4000, 3000), size(16_384, 4)),
+    ):
+        written = stand_ins.write_photos(FOLDER / kind, distinct, shape)
+        stand_ins.write_links(FOLDER / f"many {kind}", written, count)
+        figures[kind] = {"distinct": distinct, "mean_bytes": np.mean([path.stat().st_size for path in written])}
+    stand_ins.write_backbone(FOLDER / "siglip", "tiny siglip" if DEVICE == "cpu" else "siglip")
+    return figures, []
 
 
-def indexing(method: str, features: str, concepts: int, least: int) -> tuple[dict, list]:
-    """JPEG files to a committed index, beside bare decoding and the bare forward pass."""
-    paths, classic = sorted((FOLDER / "photos").iterdir()), features == "classic"
-    labels = stand_ins.write_labels(FOLDER / "labels.csv", paths, concepts)
-    named = features if classic else stand_ins.write_backbone(FOLDER / features, features)
-    model = stand_ins.walking(gpu_hcp.train(labels, method=method, features=named, device=DEVICE))
-    on_cpu = gpu_hcp.Model.from_bytes(model.to_bytes(), "the model", "cpu")
-    ours, expected = (each.scores(paths[:8])[1] for each in (model, on_cpu))
-    check(np.abs(ours - expected).sum() < 0.2 * expected.sum(), "about the CPU's scores")
+def preset_like(preset: str) -> gpu_hcp.Model:
+    """The built-in words on a backbone of that preset's shape."""
+    features, like = f"hf:{FOLDER / 'siglip'}", PRESETS[preset]
+    spec = replace(ModelSpec.named(features), input_side=like.input_side, grid=like.grid, resized=like.resized)
+    return from_words(everyday(), features, spec, DEVICE, False)
 
-    stages = measure_speed(model, paths, None, time.perf_counter())[0]
-    update = gpu_hcp.Index.create(FOLDER / f"{features}.idx", model).update(FOLDER / "many")
+
+def indexing(model: gpu_hcp.Model, kind: str, least: int) -> tuple[dict, list]:
+    """JPEG files to a committed index, from a model that has not run yet. Then where the time goes."""
+    update = gpu_hcp.Index.create(FOLDER / f"{PART}.idx", model).update(FOLDER / f"many {kind}")
     check(update.indexed == update.found > 0, "a row for each file")
-    batch = [path.read_bytes() for path in paths[: size(256, 8)]]
-    bare = {"decoding": len(batch) / seconds(partial(decode_jpegs, batch, torch.device(DEVICE)), rounds=7)}
+    shutil.rmtree(FOLDER / f"{PART}.idx")
+    few = sorted((FOLDER / kind).iterdir())[:8]
+    ours, expected = (each.scores(few)[1] for each in (model, gpu_hcp.Model(model.record, "cpu")))
+    check(np.abs(ours - expected).sum() < 0.2 * expected.sum(), "about the CPU's scores")
+    stages = measure_speed(model, FOLDER / f"many {kind}", update.indexed // 8 or None, time.perf_counter())[0]
+    files = [torch.from_numpy(np.fromfile(path, np.uint8)) for path in few] * size(32 if kind == "small" else 4, 1)
+    bare = {"nvjpeg": len(files) / seconds(partial(decode_jpegs, files, DEVICE))}
+    pixels = torch.randint(
+        256, (size(512, 8), *[model.pipeline.extractor.side] * 2, 3), dtype=torch.uint8, device=DEVICE
+    )
+    bare["model"] = len(pixels) / seconds(partial(model.pipeline.compute, pixels, Wanted("none", REGIONS, 16)))
+    if model.spec:
+        bare["backbone"] = len(pixels) / seconds(partial(model.pipeline.extractor.runtime.see, pixels))
     rate = update.indexed / update.seconds
-    targets = [at_least(f"{features}, {method}: images a second", rate, least)]
-    if not classic:
-        pixels = torch.randint(256, (size(512, 8), 224, 224, 3), dtype=torch.uint8, device=DEVICE)
-        bare["forward"] = len(pixels) / seconds(partial(model.pipeline.extractor.runtime.see, pixels), rounds=7)
-        targets.append(at_least(f"{features}: share of the slower bare stage", rate / min(bare.values()), 0.85))
-    else:
-        pixels = torch.randint(256, (size(512, 8), 256, 256, 3), dtype=torch.uint8, device=DEVICE)
-        bare["features_of_noise"] = len(pixels) / seconds(
-            lambda: model.pipeline.extractor.extract(Pictures.on(DEVICE, pixels))
-        )
-    return {"images": update.indexed, "images_per_second": rate, "bare_per_second": bare, "bench": stages}, targets
+    figures = {"images": update.indexed, "images_per_second": rate, "bare_per_second": bare, "bench": stages}
+    return figures, [at_least(f"{PART}: images a second", rate, least)]
+
+
+def balanced() -> tuple[dict, list]:
+    figures, targets = indexing(model := preset_like("balanced"), "small", 8000)
+    start, texts = time.perf_counter(), model.record.lexicon.texts
+    tagged = best_words(FOLDER / "many small", FOLDER / "siglip", texts, DEVICE, size(256, 8))
+    figures["loader_per_second"] = len(tagged) / (time.perf_counter() - start)
+    embeddings = next(model.score_batches(Finder(FOLDER / "many small"))).embeddings[:32].astype(np.float32)
+    cosines = embeddings @ texts.astype(np.float32).T
+    check(np.allclose(np.take_along_axis(cosines, tagged[:32, :1], 1)[:, 0], cosines.max(1), atol=0.02), "like words")
+    ratio = figures["images_per_second"] / figures["loader_per_second"]
+    return figures, [*targets, at_least("beside a tuned DataLoader script", ratio, 2)]
+
+
+def classic() -> tuple[dict, list]:
+    labels = stand_ins.write_labels(FOLDER / "labels.csv", sorted((FOLDER / "small").iterdir()), 33)
+    for folder in sorted((FOLDER / "many small").iterdir())[size(48, 1) :]:
+        shutil.rmtree(folder)
+    return indexing(stand_ins.walking(gpu_hcp.train(labels, features="classic", device=DEVICE)), "small", 3000)
 
 
 def exemplars() -> tuple[dict, list]:
@@ -134,9 +168,10 @@ def search() -> tuple[dict, list]:
 
 PARTS = {
     "photos": photos,
-    "dinov2": partial(indexing, "linear", "dinov2", 260, 8000),
-    "siglip": partial(indexing, "zero-shot", "siglip", 260, 5000),
-    "classic": partial(indexing, "exemplar-svm", "classic", 33, 3000),
+    "balanced": balanced,
+    "fast": lambda: indexing(preset_like("fast"), "small", 16_700),
+    "large": lambda: indexing(preset_like("balanced"), "large", 1200),
+    "classic": classic,
     "exemplars": exemplars,
     "kernels": kernels,
     "search": search,

@@ -6,9 +6,12 @@ They serve speed alone: the tags are random, and so are the backbones' weights.
 import json
 import os
 import string
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +26,13 @@ from benchmarks.support.generated_signatures import generate_tags
 SIZE = (640, 480)
 
 
-def write_photos(folder: Path, count: int) -> list[Path]:
+def pretend_card(*how: Any) -> Any:
+    """The tests' own, on which the GPU path runs with no GPU."""
+    sys.path.append(str(Path(__file__).parents[2] / "tests"))
+    return import_module("cuda_offline.card").pretend_card(*how)
+
+
+def write_photos(folder: Path, count: int, size: tuple[int, int] = SIZE) -> list[Path]:
     """Patches of colour under noise of every scale, which give segments, edges and a camera's file size."""
 
     def write(number: int) -> Path:
@@ -31,10 +40,10 @@ def write_photos(folder: Path, count: int) -> list[Path]:
 
         def layer(cells: int, resample: Image.Resampling) -> np.ndarray:
             grid = random.integers(256, size=(cells * 3 // 4, cells, 3), dtype=np.uint8)
-            return np.asarray(Image.fromarray(grid).resize(SIZE, resample), np.float32) - 128
+            return np.asarray(Image.fromarray(grid).resize(size, resample), np.float32) - 128
 
         pixels = 128 + 0.5 * layer(4, Image.Resampling.NEAREST)
-        pixels += sum(layer(cells, Image.Resampling.BILINEAR) * cells**-0.3 for cells in (8, 32, 128, 512))
+        pixels += sum(layer(cells, Image.Resampling.BILINEAR) * cells**-0.3 for cells in (8, 32, 128, size[0] * 4 // 5))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path := folder / f"{number}.jpg", quality=90)
         return path
 
@@ -60,21 +69,18 @@ def write_labels(path: Path, photos: list[Path], concepts: int) -> Path:
 
 
 def write_backbone(folder: Path, name: str) -> str:
-    """The value of ``--features`` for a network whose image tower has the shape of ``siglip`` or ``dinov2``.
+    """The value of ``--features`` for a network whose image tower has the shape of ``siglip``.
 
     ``tiny siglip`` has the same cells, and costs next to nothing.
     """
-    if name.endswith("siglip"):
-        text = {"num_hidden_layers": 1, "vocab_size": 128, "max_position_embeddings": 32}
-        text |= {"bos_token_id": None, "eos_token_id": None}
-        tiny = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-        shape = tiny if name == "tiny siglip" else {}
-        config = transformers.SiglipConfig(text_config=text | shape, vision_config=shape)
-    else:
-        config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
+    text = {"num_hidden_layers": 1, "vocab_size": 128, "max_position_embeddings": 32}
+    text |= {"bos_token_id": None, "eos_token_id": None}
+    tiny = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    shape = tiny if name == "tiny siglip" else {}
+    config = transformers.SiglipConfig(text_config=text | shape, vision_config=shape)
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
-    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 224}))
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 224, "image_mean": 0.5, "image_std": 0.5}))
     vocabulary = {letter: number for number, letter in enumerate(["<pad>", *string.printable])}
     letters = Tokenizer(models.BPE(vocabulary, []))
     transformers.PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="<pad>").save_pretrained(folder)

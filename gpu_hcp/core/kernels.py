@@ -71,11 +71,14 @@ def load_kernel(package: str, function: str, device: str) -> Callable[..., Any]:
     """A function of ``gpu_hcp_kernels``, in the form for ``device``. numba's take arrays, and CuPy's tensors."""
     if device == "cpu" or package not in NUMBA_KERNELS:
         return getattr(import_module(f"gpu_hcp_kernels.{package}.{'cpu' if device == 'cpu' else 'cuda'}"), function)
-    if not hasattr(np, "row_stack"):
-        # numba-cuda 0.30 registers a function under this name, which NumPy 2.5 has dropped.
-        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    mend_numpy()
     kernel = getattr(import_module(f"gpu_hcp_kernels.{package}.cuda"), function)
     return partial(kernel, gpu=int(device.removeprefix("cuda:")))
+
+
+def mend_numpy() -> None:
+    """numba-cuda 0.30 registers a function under a name that NumPy 2.5 has dropped."""
+    vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
 
 
 def _failures(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, str]]:

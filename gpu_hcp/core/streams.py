@@ -42,6 +42,11 @@ def working_on(stream: torch.cuda.Stream) -> Iterator[None]:
             wait_for(stream)
 
 
+def fetched(values: Tensor) -> Tensor:
+    """A copy in pinned memory, which is whole once the current stream has come that far."""
+    return values.to("cpu", non_blocking=True, copy=True)
+
+
 @contextmanager
 def pinned(values: Tensor, device: str) -> Iterator[None]:
     """Lets a card read memory that torch did not allocate, with no copy on the host. A refusal only costs time."""

@@ -129,12 +129,16 @@ class Store:
 
     @staticmethod
     def read_into(path: str, room: memoryview) -> int:
-        """The number of bytes that one call gave."""
-        descriptor = os.open(path, os.O_RDONLY)
+        """The size of a file that fits and comes in one call; else 0, for whatever cause. It never waits for a pipe."""
         try:
-            return os.readv(descriptor, [room])
-        finally:
-            os.close(descriptor)
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            try:
+                size = os.lseek(descriptor, 0, os.SEEK_END)
+                return size if 0 < size < len(room) and os.preadv(descriptor, [room[: size + 1]], 0) == size else 0
+            finally:
+                os.close(descriptor)
+        except (OSError, ValueError):
+            return 0
 
     def real(self, path: str) -> str:
         """The one name of a place, through whichever link, and in whichever letter case, it was given."""

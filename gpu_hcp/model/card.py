@@ -83,12 +83,13 @@ class CardRunner:
         # Copies, as the graph's next replay overwrites its results.
         best = computed.best and Ranked(*(part[:count].clone() for part in computed.best))
         sent = computed._replace(best=best and best.narrowed(self._width))
-        host = sent.each(lambda part: part[:count].to("cpu", non_blocking=True, copy=True))
+        host = sent.each(lambda part: streams.fetched(part[:count]))
         copied = streams.event_on(torch.cuda.current_stream(self._device))
 
         def finish() -> Computed:
             copied.synchronize()
-            found = host.each(lambda part: part.numpy().copy())  # Out of pinned memory, which is scarce.
+            # Pinned memory is scarce, so all is copied out of it but the codes, which nobody keeps past a commit.
+            found = host.each(lambda part: np.array(part.numpy(), copy=part is not host.codes))
             if best and found.best:
                 if (width := int(found.best.counts.max())) > found.best.scores.shape[1]:
                     self._width = width + width // 4

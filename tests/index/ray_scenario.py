@@ -19,8 +19,8 @@ DRIVER = """
 import sys, time
 from gpu_hcp.app.cli import main
 from gpu_hcp.index import cluster, writer
-cluster.JOB_PHOTOS["cpu"], commit = 8, writer.Writer.commit
-writer.Writer.commit = lambda self: commit(self) or time.sleep(0.1)
+cluster.JOB_PHOTOS, change = dict.fromkeys(cluster.JOB_PHOTOS, 8), writer.Writer.change
+writer.Writer.change = lambda *how: change(*how) or time.sleep(0.1)
 sys.exit(main())
 """
 
@@ -75,6 +75,10 @@ def main():
         driver.wait()
         results["driver killed"] = finish(start("driver killed", *address))
         results["no gpu"] = finish(start("no gpu", *address, "--device", "cuda"))
+
+        # Ray takes a node's word for its GPUs, and gives each actor the number of one.
+        cluster.add_node(**node | {"num_cpus": 2, "num_gpus": 2})
+        results["two gpus"] = finish(start("two gpus", *address))
     finally:
         cluster.shutdown()
     (FOLDER / "results.json").write_text(json.dumps(results))

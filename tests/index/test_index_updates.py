@@ -47,10 +47,10 @@ def test_a_row_keeps_the_16_best_and_all_that_reach_their_threshold(seed, concep
     rows = tags_of(ranked(scores, 16, thresholds), thresholds)
     owners, stored, values = all_tags(rows)
     for number, row in enumerate(scores):
-        ranked = sorted(range(concepts), key=lambda c: (-row[c], c))
-        kept = ranked[:16] + [c for c in ranked[16:] if row[c] >= thresholds[c]]
+        order = sorted(range(concepts), key=lambda c: (-row[c], c))
+        kept = order[:16] + [c for c in order[16:] if row[c] >= thresholds[c]]
         assert (stored[owners == number].tolist(), values[owners == number].tolist()) == (kept, row[kept].tolist())
-        assert [scores_for(rows, c)[number] for c in ranked] == [row[c] if c in kept else -1 for c in ranked]
+        assert [scores_for(rows, c)[number] for c in order] == [row[c] if c in kept else -1 for c in order]
 
 
 def test_a_rerun_decodes_and_writes_nothing(index, photos, tmp_path, decoded):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def scenario(scenes, model_path, tmp_path_factory):
     return folder, json.loads((folder / "results.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["local", "worker killed", "driver killed"])
+@pytest.mark.parametrize("name", ["local", "worker killed", "driver killed", "two gpus"])
 def test_the_rows_are_those_of_the_local_executor(scenario, name):
     folder, results = scenario
     assert results[name]["counts"].get("found") == PHOTOS + 1, results[name]["err"]
@@ -56,3 +57,9 @@ def test_both_nodes_work_and_a_killed_driver_loses_no_commit(scenario):
 def test_a_cluster_with_no_gpu_is_no_silent_fallback(scenario):
     result = scenario[1]["no gpu"]
     assert (result["code"], "has no GPU" in result["err"]) == (1, True)
+
+
+def test_each_gpu_gets_jobs_and_what_its_worker_says_is_heard(scenario):
+    result = scenario[1]["two gpus"]
+    assert sorted(re.findall(r"GPU (\d): torch sees no GPU, so it runs on the CPU", result["err"])) == ["0", "1"]
+    assert result["counts"]["device"] == "cpu"

@@ -1,5 +1,6 @@
 """The feed of a card against that of the CPU. On the pretend card, torchvision's CPU decoder stands in for nvJPEG."""
 
+import os
 import tarfile
 
 import numpy as np
@@ -33,6 +34,8 @@ def mixed(photos):
         picture.convert(mode).save(photos / f"{mode}.jpg")
     picture.save(photos / "other.png")
     (photos / "half.jpg").write_bytes((photos / "1.jpg").read_bytes()[:1000])
+    os.mkfifo(photos / "pipe.jpg")
+    (photos / "endless.jpg").symlink_to("/dev/zero")
     with tarfile.open(photos / "shard.tar", "w") as shard:
         for name in ("4.jpg", "turned5.jpg"):
             shard.add(photos / name, name)

@@ -271,7 +271,9 @@ def test_the_hash_is_of_the_files_own_bytes(tmp_path):
 def test_a_file_that_comes_in_parts_is_read_whole(tmp_path, monkeypatch):
     (tmp_path / "a.jpg").write_bytes(data := encoded(scene(), "JPEG"))
     monkeypatch.setattr(os, "read", lambda descriptor, size, read=os.read: read(descriptor, min(size, 100)))
-    monkeypatch.setattr(os, "readv", lambda descriptor, rooms, read=os.readv: read(descriptor, [rooms[0][:100]]))
+    monkeypatch.setattr(
+        os, "preadv", lambda descriptor, rooms, at, read=os.preadv: read(descriptor, [rooms[0][:100]], at)
+    )
     for room in (0, 10**6):
         assert read_file(str(tmp_path / "a.jpg"), None, memoryview(bytearray(room))) == data
 

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
-from gpu_hcp.core.kernels import Toolkit, has_kernels
+from gpu_hcp.core.kernels import has_cupy
 from gpu_hcp.methods.feng_bhanu.features.gist import gist
 from gpu_hcp.methods.feng_bhanu.features.phog import phog, phog360
 from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
@@ -69,7 +69,7 @@ def test_any_form_on_any_device_agrees_with_the_cpu_kernels_on_real_photos(devic
     boxes, _ = salient_regions(batch("cpu", True, *photos))
     expected = host(feature(batch("cpu", True, *photos), boxes))
     boxes = regions(device, boxes.boxes.tolist(), boxes.owner.tolist())
-    for fused in {False, has_kernels(Toolkit.CUPY, device) and device != "cpu"}:
+    for fused in {False, has_cupy() and device != "cpu"}:
         found = host(feature(batch(device, fused, *photos), boxes))
         assert np.abs(found**2 - expected**2).sum() < 0.005 * (expected**2).sum()
 

@@ -93,18 +93,21 @@ def _verify_stages(args: Namespace) -> int:
 
 
 def _installation(device: str) -> Record:
-    from importlib.metadata import distributions, version
+    from importlib.metadata import distributions
 
     import torch
 
     from gpu_hcp.core.devices import resolve_device
     from gpu_hcp.model.paths import preset_runtime, stage_paths
 
+    def version(name: str) -> str | None:
+        return next((each.version for each in distributions(name=name)), None)
+
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return {
         "version": version("gpu-hcp"),
         "python": sys.version.split()[0],
-        "packages": {name: next((each.version for each in distributions(name=name)), None) for name in _PACKAGES},
+        "packages": {name: version(name) for name in _PACKAGES},
         "device": (device := resolve_device(device)),
         "runtime": preset_runtime(device),
         "stages": stage_paths(device),

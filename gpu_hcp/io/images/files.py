@@ -48,12 +48,12 @@ def read_file(path: str, member: Member | None, room: memoryview = _NO_ROOM) -> 
             return data
         room[: len(data)] = data
         return room[: len(data)]
+    if room and (fitted := Store.read_into(path, room)):
+        return room[:fitted]
     if "\0" in path:
         raise InputError("no such file")
     if (size := Store.size(path)) is None:
         raise InputError("not a regular file")
-    if 0 < size < len(room) and Store.read_into(path, room[: size + 1]) == size:
-        return room[:size]
     _check_size(size)
     if size > _LARGE_FILE_BYTES:
         with open(path, "rb") as stream, quietly:

@@ -1,0 +1,41 @@
+"""Tags on a card beside the CPU's, with the default preset, on the test photos of ``everyday/``.
+
+With no GPU it runs on the tests' pretend card. That has the card's own steps, with every JPEG decoded at full size and
+squared by the kernel's source, but it has the CPU's arithmetic and no nvJPEG.
+"""
+
+import os
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+
+import gpu_hcp
+from benchmarks.support.harness import at_most, check, data_folder, finish
+from benchmarks.support.stand_ins import pretend_card
+from gpu_hcp.core.metrics import mean_average_precision
+from gpu_hcp.io.images import Finder, Reading
+from gpu_hcp.io.labels import read_labels
+
+
+def main() -> None:
+    folder, real = data_folder() / "everyday", torch.cuda.is_available()
+    labels = read_labels(folder / "test.json")
+    photos = [image.path for image in labels.images]
+    model = gpu_hcp.train(method="zero-shot", vocabulary=folder / "words.txt", device="cpu")
+    truth, expected = labels.matrix(model.concepts), model.scores(photos)[1]
+    os.environ["GPU_HCP_DECODE"] = "card"
+    with nullcontext() if real else pretend_card():
+        on_card = gpu_hcp.Model(model.record, "cuda")
+        batches = list(on_card.score_batches(Finder(photos), Reading(batch_size=16 if real else 64)))
+        dtype = on_card.pipeline.extractor.runtime.dtype
+    by_card = np.concatenate([batch.photos.facts["file"].any(1) for batch in batches]).mean()
+    check(by_card > 0.9, "the card to decode the photos")
+    found = np.concatenate([batch.scores for batch in batches])
+    maps = {"cpu": mean_average_precision(expected, truth), "card": mean_average_precision(found, truth)}
+    figures = {"card": torch.cuda.get_device_name() if real else "pretend", "dtype": dtype, "map": maps}
+    finish("card_tags", figures, [at_most("mAP from the CPU's", abs(maps["card"] - maps["cpu"]), 0.005)])
+
+
+if __name__ == "__main__":
+    main()
