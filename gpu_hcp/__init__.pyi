@@ -13,4 +13,5 @@ from .model.annotation import Annotation as Annotation
 from .model.annotation import Tag as Tag
 from .model.model import Model as Model
 from .model.training import train as train
+from .search.duplicates.finding import Duplicate as Duplicate
 from .search.request import Hit as Hit

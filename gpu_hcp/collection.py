@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +15,13 @@ from gpu_hcp.core.files import StrPath
 from gpu_hcp.index.cluster import RayExecutor, check_ray
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
+from gpu_hcp.index.facts import FACT_COLUMNS
 from gpu_hcp.index.folder import create_folder
 from gpu_hcp.index.locks import ReaderMark, locked
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.migration import up_to_date
 from gpu_hcp.index.named import add_named, check_named
-from gpu_hcp.index.photos import IndexedPhoto, photos_in
+from gpu_hcp.index.photos import IndexedPhoto, check_keeps, photos_in, tag_columns
 from gpu_hcp.index.plan import Choices
 from gpu_hcp.index.rescoring import rescore
 from gpu_hcp.index.segment import DamageError
@@ -28,14 +29,22 @@ from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.index.update import Update, Updater
 from gpu_hcp.index.writer import ready_to_write
 from gpu_hcp.io.images import Failure, Finder, Reading
+from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 from gpu_hcp.model.file import version_of
 from gpu_hcp.model.model import Images, Model, check_choice
 from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.duplicates.finding import Duplicate, checked_distance, duplicates_in
+from gpu_hcp.search.examples import sources_of
+from gpu_hcp.search.filtering import select
+from gpu_hcp.search.listing import Block, Listing
+from gpu_hcp.search.query import Filters, Query, Words, listed
 from gpu_hcp.search.request import Hit, Request, unusable_query
 
+if TYPE_CHECKING:
+    import pyarrow
+
 _Result = TypeVar("_Result")
-Words = str | Iterable[str]
 
 
 class Index:
@@ -87,6 +96,11 @@ class Index:
         return version_of(self._model_file)
 
     @property
+    def generation(self) -> int:
+        """Of the rows that it shows."""
+        return self._snapshot.manifest.generation
+
+    @property
     def regions(self) -> int:
         return self._snapshot.manifest.regions
 
@@ -123,7 +137,7 @@ class Index:
             raise UsageError("a Ray address needs --executor ray")
         if not (isinstance(max_prune, Real) and 0 <= max_prune <= 1):
             raise UsageError(f"max_prune must be a share from 0 to 1, not {max_prune!r}")
-        finder = Finder(images, self._folder, _listed(exclude), on_ignored)
+        finder = Finder(images, self._folder, listed(exclude), on_ignored)
         choices, reading = Choices(prune, max_prune, retry_failed, progress), Reading(batch_size, workers)
 
         def scoring(total: int) -> Executor:
@@ -140,11 +154,11 @@ class Index:
 
     def add_signatures(self, names: Iterable[str], scores: ArrayLike, *, concepts: Sequence[str] | None = None) -> None:
         """Indexes scores [n, V] made elsewhere, as they are. A known name's row is replaced."""
-        model, listed = self.model, _listed(names)
-        check_named(listed, checked := model.check_scores(scores, concepts))
+        model, given = self.model, listed(names)
+        check_named(given, checked := model.check_scores(scores, concepts))
         with self._writing():
             self._check_concepts(model)
-            add_named(up_to_date(self._snapshot, False), listed, checked, self.model.thresholds)
+            add_named(up_to_date(self._snapshot, False), given, checked, self.model.thresholds)
 
     def rescore(self, model: Model, *, regions: int | None = None, progress: bool = False) -> None:
         """Applies another model to all rows at once, or to none. It reads the photos only if the model needs them."""
@@ -159,22 +173,20 @@ class Index:
         like: Images | None = None,
         signature: ArrayLike | None = None,
         text: Words | None = None,
-        with_concepts: Words = (),
-        without_concepts: Words = (),
-        min_score: float | None = None,
+        box: Box | None = None,
         top: int | None = 10,
         metric: str | None = None,
+        **filters: Unpack[Filters],
     ) -> list[Hit]:
         """The ``top`` best photos (None: all) for each query, nearest first, ties by ``image``.
 
         Several photos, texts or rows of scores [queries, V] are searched as one batch, and their hits follow
-        each other. ``metric`` is ``emd`` by default, and ``cosine`` for a text.
+        each other. ``metric`` is ``emd`` by default, and for a text ``regions`` if the index has any.
         """
-        photos, scores = None if like is None else list(Finder(like)), None
+        photos, scores = None if like is None else sources_of(like), None
         if signature is not None:
             scores = self.model.check_scores(_as_rows(signature))
-        filters = _listed(with_concepts), _listed(without_concepts)
-        request = Request(photos, scores, _listed(() if text is None else text), *filters, min_score, top, metric)
+        request = Request(Query.of(**filters), photos, scores, listed(text), top, metric, box)
         hits = self.answer(request)
         if request.failures:
             raise unusable_query(request.failures[0])
@@ -183,37 +195,56 @@ class Index:
     def answer(self, request: Request) -> list[Hit]:
         first_model = self.model
 
-        def attempt() -> list[Hit]:
-            model = self.model
+        def attempt(catalogue: Catalogue) -> list[Hit]:
             if request.scores is not None:
                 self._check_concepts(first_model)
-            if self._catalogue is None:
-                self._catalogue = Catalogue(self._snapshot, len(model.concepts))
-            return request.answer(self._catalogue, model)
+            return request.answer(catalogue, self.model)
 
-        while True:
-            lost = len(self._snapshot.lost())
-            try:
-                hits = self._consistently(attempt)
-            except DamageError:
-                if len(self._snapshot.lost()) == lost:
-                    raise
-                continue
-            # What was found damaged on the way may have been ranked already.
-            if len(self._snapshot.lost()) == lost:
-                self._report_damage()
-                return hits
+        return self._from_sound_rows(attempt)
 
-    def annotations(self, top: int = 5, *, confident: bool = False, boxes: bool = False) -> Iterator[IndexedPhoto]:
+    def duplicates(
+        self, max_distance: float | None = None, *, progress: bool = False, **filters: Unpack[Filters]
+    ) -> list[Duplicate]:
+        """The photos that are copies of each other, group after group. With 0, only equal files are."""
+        query, limit = Query.of(**filters), checked_distance(max_distance)
+        return self._from_sound_rows(
+            lambda catalogue: duplicates_in(catalogue, select(query, catalogue, self.model).allowed, limit, progress)
+        )
+
+    def annotations(
+        self,
+        top: int = 5,
+        *,
+        confident: bool = False,
+        boxes: bool = False,
+        since: int | None = None,
+        **filters: Unpack[Filters],
+    ) -> Iterator[IndexedPhoto]:
         """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
         model = self.model
-        photos = photos_in(self._snapshot, model, model.tag_choice(top, confident), boxes)
+        check_keeps(self._snapshot, model, choice := model.tag_choice(top, confident), boxes)
+        blocks = self._blocks(Query.of(**filters), since, [*FACT_COLUMNS, *tag_columns(choice), *["code"] * boxes])
+        return (photo for block in blocks for photo in photos_in(*block, model, choice))
 
-        def reported() -> Iterator[IndexedPhoto]:
-            yield from photos
-            self._report_damage()
+    def to_arrow(
+        self,
+        columns: Words | None = None,
+        *,
+        top: int = 5,
+        confident: bool = False,
+        since: int | None = None,
+        **filters: Unpack[Filters],
+    ) -> "pyarrow.RecordBatchReader":
+        """Streams one row a photo. The default ``columns`` are all but ``embedding``."""
+        from gpu_hcp.search import arrow
 
-        return reported()
+        model = self.model
+        check_keeps(self._snapshot, model, choice := model.tag_choice(top, confident), boxes=False)
+        usual = [*arrow.TYPES, *["change"] * (since is not None)]
+        names = arrow.checked_columns(usual if columns is None else listed(columns))
+        width = self._embedding_width() if "embedding" in names else 0
+        blocks = self._blocks(Query.of(**filters), since, arrow.stored_for(names, choice))
+        return arrow.reader_of(blocks, names, model.concepts, choice, width, self.generation)
 
     def info(self) -> dict[str, Any]:
         failures, model, manifest = self._consistently(self._failures), self.model.info(), self._snapshot.manifest
@@ -239,6 +270,45 @@ class Index:
     @property
     def _model_file(self) -> Path:
         return self._folder / self._snapshot.manifest.model.name
+
+    def _catalogued(self) -> Catalogue:
+        concepts = len(self.model.concepts)
+        if self._catalogue is None:
+            self._catalogue = Catalogue(self._snapshot, concepts)
+        return self._catalogue
+
+    def _from_sound_rows(self, find: Callable[[Catalogue], _Result]) -> _Result:
+        """It starts again whenever it has met damage, as such a row may have been ranked already."""
+        while True:
+            lost = len(self._snapshot.lost())
+            try:
+                found = self._consistently(lambda: find(self._catalogued()))
+            except DamageError:
+                if len(self._snapshot.lost()) == lost:
+                    raise
+                continue
+            if len(self._snapshot.lost()) == lost:
+                self._report_damage()
+                return found
+
+    def _blocks(self, query: Query, since: int | None, names: list[str]) -> Iterator[Block]:
+        catalogue = self._catalogued()
+        listing = Listing(self._snapshot, catalogue, self.model, query, since, names)
+
+        def reported() -> Iterator[Block]:
+            yield from listing
+            self._report_damage()
+
+        return reported()
+
+    def _embedding_width(self) -> int:
+        record = self.model.record
+        if record.embedding_space is None:
+            raise UsageError(
+                f"this {record.method} model on {record.features} features has no embeddings. "
+                "Use a preset's model; gpu-hcp rescore gives one to an index"
+            )
+        return record.embedding_width
 
     def _failures(self) -> list[Failure]:
         found = self._snapshot.scan([*PLACE, "reason"], Kind.FAILURES)
@@ -288,10 +358,6 @@ def _checked_regions(regions: int | None, default: int) -> int:
     if regions is not None and not (isinstance(regions, Integral) and 0 <= regions <= MAX_REGIONS):
         raise UsageError(f"the regions must be a whole number from 0 to {MAX_REGIONS}, not {regions!r}")
     return default if regions is None else int(regions)
-
-
-def _listed(words: Words) -> list[str]:
-    return [words] if isinstance(words, str) else list(words)
 
 
 def _as_rows(scores: Any) -> Any:

@@ -18,7 +18,7 @@ STAGE_SECONDS = 600
 _BUSY = re.compile("busy or unavailable|DEVICES?_UNAVAILABLE")
 _HOMES = {
     "feeding": (Stage.COPYING, *CARD_DECODING, Stage.GRAPHS),
-    "tagging": (Stage.BACKBONES, Stage.PRESETS, Stage.REGIONS, Stage.SCORERS, Stage.CONTEXT),
+    "tagging": (Stage.BACKBONES, Stage.PRESETS, Stage.REGIONS, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT),
     "solving": tuple(NUMBA_KERNELS.values()),
     "features": tuple(Stage),
 }

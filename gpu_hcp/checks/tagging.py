@@ -14,6 +14,7 @@ from gpu_hcp.methods.embedding.zero_shot import Weights, ZeroShot
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.feng_bhanu.context import Context, WalkSettings
 from gpu_hcp.methods.feng_bhanu.context.walk import transitions
+from gpu_hcp.methods.sketches import FREQUENCY, sketches_of, waves_of
 from gpu_hcp.model.ranking import ranked
 from gpu_hcp.runtimes import graphs
 from gpu_hcp.runtimes.quiet_openvino import openvino
@@ -46,6 +47,12 @@ def regions(device: str) -> None:
     logits = coding.decode(on_host(codes)).along(aim.texts)
     agree("the codes' logits", logits, aim.texts @ cells.mT, 0.15)
     agree("the decoded logits", coding.decode(codes).along(sent.texts), logits, 0.01)
+
+
+def sketches(device: str) -> None:
+    pixels = pictures(2, _SPEC.input_side)
+    found, expected = (waves_of(on_host(sketches_of(each))) for each in (_sent(pixels, device), pixels))
+    agree("waves", found.brightness * FREQUENCY, expected.brightness * FREQUENCY, 0.02)
 
 
 def scorers(device: str) -> None:

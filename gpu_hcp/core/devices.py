@@ -36,6 +36,11 @@ def resolve_device(name: str) -> str:
     return f"cuda:{number}"
 
 
+def for_brief_work(name: str) -> str:
+    """``auto`` is the CPU until something else has loaded torch, as that takes longer than a search."""
+    return "cpu" if name == "auto" and "torch" not in sys.modules else name
+
+
 @cache
 def has_driver() -> bool:
     """Spares a machine with no GPU the seconds that torch takes to say so."""

@@ -11,6 +11,7 @@ class Stage(StrEnum):
     PRESETS = "presets"
     """The tuned runtime, which only a CPU has."""
     REGIONS = "regions"
+    SKETCHES = "sketches"
     SCORERS = "scorers"
     CONTEXT = "context"
     GRAPHS = "graphs"
@@ -47,11 +48,19 @@ NUMBA_KERNELS = {
     "bounds": Stage.SEARCH,
 }
 CARD_DECODING = Stage.DECODING, Stage.RESIZING
-VITAL = Stage.COPYING, Stage.REGIONS, Stage.SCORERS, Stage.CONTEXT, Stage.GIST_FILTERS, Stage.VISUAL_WORDS
+VITAL = (
+    Stage.COPYING,
+    Stage.REGIONS,
+    Stage.SKETCHES,
+    Stage.SCORERS,
+    Stage.CONTEXT,
+    Stage.GIST_FILTERS,
+    Stage.VISUAL_WORDS,
+)
 """These are plain torch. A card that gets one wrong is given no part of a model."""
 
 
 def stages_of_a_model(has_backbone: bool, has_image_kernels: bool) -> list[Stage]:
     image = *IMAGE_KERNELS.values(), Stage.GIST_FILTERS, Stage.VISUAL_WORDS
     own = *(Stage.BACKBONES, Stage.REGIONS) * has_backbone, *image * has_image_kernels
-    return [Stage.COPYING, *CARD_DECODING, *own, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]
+    return [Stage.COPYING, *CARD_DECODING, *own, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]

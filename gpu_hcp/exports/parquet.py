@@ -1,16 +1,19 @@
 """Writes rows as Parquet, a row group at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gpu_hcp.core.names import spellings
+
 ROWS_A_GROUP = 65_536
 _NUMBERS = {
     **dict.fromkeys(("rank", "width", "height", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
-    **dict.fromkeys(("images", "predicted"), pa.int64()),
+    **dict.fromkeys(("images", "predicted", "group"), pa.int64()),
+    "keep": pa.bool_(),
     **dict.fromkeys(
         ("score", "distance", "latitude", "longitude", "precision", "recall", "average_precision"), pa.float64()
     ),
@@ -29,16 +32,16 @@ def write_parquet(stream: BinaryIO, rows: Iterator[list[Any]], columns: Sequence
                 try:
                     arrays[column] = pa.array(values, schema.field(column).type)
                 except UnicodeEncodeError:
-                    spellings = [_spellings(value) for value in values]
-                    arrays[column] = pa.array([text for text, _ in spellings], pa.string())
-                    arrays[f"{column}_bytes"] = pa.array([exact for _, exact in spellings], pa.binary())
+                    spelled = list(map(spellings, values))
+                    arrays[column] = pa.array([text for text, _ in spelled], pa.string())
+                    arrays[f"{column}_bytes"] = pa.array([exact for _, exact in spelled], pa.binary())
             writer.write_table(pa.table([arrays[name] for name in schema.names], schema=schema))
 
 
-def _spellings(name: str | None) -> tuple[str | None, bytes | None]:
-    """The name as valid text, and its bytes if that text is not exact."""
-    if name is None:
-        return None, None
-    exact = name.encode(errors="surrogateescape")
-    text = exact.decode(errors="backslashreplace")
-    return text, None if text == name else exact
+def write_batches(stream: BinaryIO, reader: pa.RecordBatchReader, advance: Callable[[int], object]) -> None:
+    """Embeddings gain nothing from a dictionary."""
+    worded = [field.name for field in reader.schema if field.type == pa.string()]
+    with pq.ParquetWriter(stream, reader.schema, compression="zstd", use_dictionary=worded) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
+            advance(len(batch))

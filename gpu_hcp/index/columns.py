@@ -56,7 +56,7 @@ class Ragged:
 
 Column = np.ndarray | Ragged
 _Stored = TypeVar("_Stored", np.ndarray, Ragged)
-ROWS, TAGS, EMBEDDINGS, REGIONS = GROUPS = "rows", "tags", "embeddings", "regions"
+ROWS, TAGS, EMBEDDINGS, REGIONS, SKETCHES = GROUPS = "rows", "tags", "embeddings", "regions", "sketches"
 GROUP_OF: dict[str, str] = {}
 """Each column's group. Each group is a file, so that one is replaced, or never opened, without the others."""
 PLACE = "root", "path"
@@ -105,6 +105,7 @@ class Rows:
     more_score = _Named[Ragged](TAGS)
     embedding = _Named[np.ndarray](EMBEDDINGS)
     code = _Named[np.ndarray](REGIONS)
+    sketch = _Named[np.ndarray](SKETCHES)
 
     @classmethod
     def at(cls, roots: Iterable[str | None], paths: Sequence[str], **columns: Column) -> "Rows":

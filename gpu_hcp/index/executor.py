@@ -88,7 +88,7 @@ class LocalExecutor:
         new: list[Rows] = []
         done, good = Done(new, tasks, batch.photos.problems), batch.photos.good
         if good.any():
-            seen = {"embedding": batch.embeddings, "code": batch.codes}
+            seen = {"embedding": batch.embeddings, "code": batch.codes, "sketch": batch.sketches}
             new.append(
                 tasks.where(good).places()
                 | facts_of(batch.photos.facts[good])

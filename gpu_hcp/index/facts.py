@@ -44,7 +44,7 @@ def facts_in(rows: Rows) -> Iterator[Facts]:
     for number, (root, path, size, moment, (north, east)) in enumerate(
         zip(roots, rows.path.texts(), sizes, moments, positions, strict=False)
     ):
-        content_hash = root and digits[number * step : (number + 1) * step]
+        content_hash = (root and digits[number * step : (number + 1) * step]) or None
         position = (north, east) if north == north else (None, None)
         yield Facts(
             prefixes[root] + path, root, path, content_hash, size[0], size[1], moment.decode() or None, *position

@@ -1,15 +1,14 @@
 """Streams an index's photos with their tags."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.facts import FACT_COLUMNS, facts_in
-from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.columns import NO_ROWS, Rows
+from gpu_hcp.index.facts import facts_in
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS, all_tags
 from gpu_hcp.methods.embedding.boxes import Box
@@ -33,14 +32,16 @@ class IndexedPhoto:
     latitude: float | None = None
     longitude: float | None = None
     boxes: list[Box] | None = None
+    change: str | None = None
+    """``added``, ``updated`` or ``removed``, if changes were asked for."""
 
     @property
     def size(self) -> tuple[int, int] | None:
         return None if self.width is None or self.height is None else (self.width, self.height)
 
 
-def photos_in(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool) -> Iterator[IndexedPhoto]:
-    """What the index cannot give is refused at once."""
+def check_keeps(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool) -> None:
+    """Refuses what the index cannot give."""
     if boxes:
         model.check_finds_boxes()
         if not snapshot.manifest.regions:
@@ -52,24 +53,26 @@ def photos_in(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool) 
             f"{snapshot.folder} keeps each photo's {KEPT_SCORES} best scores, so it cannot give {choice.top}. "
             "Ask for fewer, or use annotate"
         )
-    return _photos(snapshot, model, choice, boxes)
 
 
-def _photos(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool) -> Iterator[IndexedPhoto]:
-    names = np.array(model.concepts, object)
-    columns = [*FACT_COLUMNS, *(TAG_COLUMNS if choice.confident else BEST_COLUMNS), *["code"] * boxes]
-    for _, rows in snapshot.scan(columns, Kind.PHOTOS):
-        concepts, scores, counts = _chosen(rows, choice)
-        tags, ends, boxed = map(Tag, names[concepts], scores.tolist()), counts.cumsum().tolist(), "code" in rows
-        for row, ((image, *facts), count) in enumerate(zip(facts_in(rows), counts.tolist(), strict=True)):
-            found = None
-            if boxed:
-                own, size = concepts[ends[row] - count : ends[row]].tolist(), tuple(rows.dimensions[row].tolist())
-                found = model.pipeline.boxes(rows.code[row], own, size)
-            yield IndexedPhoto(image, list(islice(tags, count)), *facts, found)  # type: ignore[arg-type, call-arg]
+def tag_columns(choice: TagChoice) -> tuple[str, ...]:
+    return TAG_COLUMNS if choice.confident else BEST_COLUMNS
 
 
-def _chosen(rows: Rows, choice: TagChoice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def photos_in(rows: Rows, changes: Sequence[str | None], model: Model, choice: TagChoice) -> Iterator[IndexedPhoto]:
+    """They get boxes if the rows have their codes. Rows with no scores get no tags."""
+    concepts, scores, counts = chosen_tags(rows, choice) if "score" in rows else (NO_ROWS, NO_ROWS, 0 * rows.root)
+    tags = map(Tag, map(model.concepts.__getitem__, concepts.tolist()), scores.tolist())
+    ends, boxed = counts.cumsum().tolist(), "code" in rows
+    for row, ((image, *facts), count) in enumerate(zip(facts_in(rows), counts.tolist(), strict=True)):
+        found = None
+        if boxed:
+            own, size = concepts[ends[row] - count : ends[row]].tolist(), tuple(rows.dimensions[row].tolist())
+            found = model.pipeline.boxes(rows.code[row], own, size)
+        yield IndexedPhoto(image, list(islice(tags, count)), *facts, found, changes[row])  # type: ignore[arg-type, call-arg]
+
+
+def chosen_tags(rows: Rows, choice: TagChoice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The tags' concepts and scores, row after row, and each row's number of them."""
     if choice.confident:
         owners, concepts, scores = all_tags(rows)

@@ -121,7 +121,7 @@ class Updater:
             old, origins = np.array([(each.task.old, each.origin) for each in own]).T
             stayed, now = old == origins, Tasks.of(each.task for each in own).places()
             # Through another spelling of its root, a row that stays is a new one to whoever exports it.
-            stayed &= np.equal(now.images(), stored.images())
+            stayed &= np.equal(now.images(), stored.images()) & np.equal(now.path.lengths, stored.path.lengths)
             now.generation[stayed] = stored.generation[stayed]
             gone = np.concatenate([old[~stayed & (old != UNKNOWN)], origins[~stayed]])
             self._writer.change(Change([stored | now], gone, origins[stayed]))

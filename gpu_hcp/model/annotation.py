@@ -38,6 +38,7 @@ class Wanted(NamedTuple):
     """In its code. With 0 it gets none."""
     best: int | None = None
     """If given, only this many concepts are wanted, and those that reach their thresholds."""
+    sketch: bool = False
 
 
 class Computed(NamedTuple):
@@ -47,13 +48,14 @@ class Computed(NamedTuple):
     best: Ranked | None = None
     embeddings: Array | None = None
     codes: Array | None = None
+    sketches: Array | None = None
 
     @classmethod
     def of_scores(cls, scores: Array, wanted: Wanted, thresholds: Array) -> "Computed":
         return cls(scores) if wanted.best is None else cls(scores[:, :0], ranked(scores, wanted.best, thresholds))
 
     def each(self, convert: Callable[[Array], Array]) -> "Computed":
-        seen = (None if part is None else convert(part) for part in (self.embeddings, self.codes))
+        seen = (None if part is None else convert(part) for part in (self.embeddings, self.codes, self.sketches))
         return Computed(convert(self.scores), self.best and Ranked(*map(convert, self.best)), *seen)
 
 
@@ -68,6 +70,8 @@ class ScoredBatch(NamedTuple):
     """float16 [n, d] of length 1, if the model has an ``embedding_space`` and n is not 0."""
     codes: np.ndarray | None = None
     """uint8 [n, bytes]: the photos' cells, if they were asked for and the model has any."""
+    sketches: np.ndarray | None = None
+    """uint8 [n, bytes], if the photos were to be described."""
 
     @classmethod
     def joined(cls, parts: Sequence[Computed], photos: Photos = NO_PHOTOS) -> "ScoredBatch":

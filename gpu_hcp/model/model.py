@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpu_hcp.core.devices import resolve_device
+from gpu_hcp.core.devices import for_brief_work, resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath, replacing
 from gpu_hcp.core.kernels import checked_device
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.transport import Ground
 from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Run
 from gpu_hcp.io.labels import Skipped
+from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.feature_names import READY_MADE, REGIONS
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag, Wanted
@@ -239,7 +241,9 @@ class Model:
         each photo's that many best concepts, and its confident ones, in place of all scores.
         """
         self._check_sees_photos()
-        batches = self.pipeline.run(sources, Wanted(self._refinement(refine), regions, best), reading, described)
+        batches = self.pipeline.run(
+            sources, Wanted(self._refinement(refine), regions, best, described), reading, described
+        )
         total = None
         if reading.progress and isinstance(sources, Finder | list):
             total = sources.count() if isinstance(sources, Finder) else len(sources)
@@ -263,14 +267,20 @@ class Model:
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d] of length 1, in this model's ``embedding_space``."""
-        from gpu_hcp.methods.embedding.backbone import Backbone
-
-        if self.embedding_space is None or not isinstance(extractor := self.pipeline.extractor, Backbone):
+        if self.spec is None:
             raise UsageError(
                 f"a {self.record.method} model on {self.record.features} features cannot read text. "
                 "Use a linear or zero-shot model on siglip2"
             )
-        return extractor.embed_text(texts)
+        return self._reader.embed_text(texts)
+
+    @cached_property
+    def _reader(self) -> Backbone:
+        """The pipeline's backbone if there is one already, as a scorer may import torch."""
+        if "pipeline" in vars(self) and isinstance(self.pipeline.extractor, Backbone):
+            return self.pipeline.extractor
+        assert self.spec is not None
+        return Backbone(self.spec, checked_device(for_brief_work(self.device_name), [Stage.COPYING, Stage.BACKBONES]))
 
     def _check_sees_photos(self) -> None:
         if self.record.features == READY_MADE:

@@ -13,7 +13,7 @@ from gpu_hcp.runtimes.tuned import float_type
 _CUPY, _NUMBA = tuple(IMAGE_KERNELS.values()), tuple(NUMBA_KERNELS.values())
 _NUMBA_ON_CPU_ONLY = Stage.GIST_FILTERS, Stage.VISUAL_WORDS, Stage.EXEMPLAR_TRAINING
 _TORCH = Stage.SCORERS, Stage.CONTEXT
-_OF_A_CARD = Stage.COPYING, Stage.RESIZING, Stage.GRAPHS
+_OF_A_CARD = Stage.COPYING, Stage.RESIZING, Stage.SKETCHES, Stage.GRAPHS
 _FLOATS = {"bf16": "bfloat16", "f32": "float32"}
 
 

@@ -23,6 +23,7 @@ from gpu_hcp.methods.embedding.boxes import Box, boxes_of
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.methods.extractor import Extractor, Features
 from gpu_hcp.methods.method_names import scorer_class
+from gpu_hcp.methods.sketches import sketches_of
 from gpu_hcp.model.annotation import Computed, ScoredBatch, Wanted
 from gpu_hcp.model.extractors import stored_extractor
 from gpu_hcp.model.feeding import batch_size_on, filter_of, photo_batches
@@ -153,6 +154,11 @@ class Pipeline:
 
     def compute(self, pixels: Array, wanted: Wanted) -> Computed:
         """On the device, which it never waits for."""
+        computed = self._tagged(pixels, wanted)
+        with one_blas_thread():
+            return computed._replace(sketches=sketches_of(pixels)) if wanted.sketch else computed
+
+    def _tagged(self, pixels: Array, wanted: Wanted) -> Computed:
         if not isinstance(backbone := self.extractor, Backbone):
             from gpu_hcp.methods.regions.pictures import Pictures
 

@@ -84,6 +84,15 @@ class ModelRecord:
         return "revision" in self.extractor
 
     @property
+    def embedding_width(self) -> int:
+        """For a model that has an ``embedding_space``."""
+        return (
+            len(self.scorer["mean"])
+            if "mean" in self.scorer
+            else self.scorer.get("lexicon", self.scorer)["texts"].shape[1]
+        )
+
+    @property
     def stages(self) -> list[Stage]:
         return stages_of_a_model(self.has_backbone, bool(self.extractor) and self.embedding_space is None)
 

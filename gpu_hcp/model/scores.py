@@ -1,6 +1,6 @@
 """Checks scores that were made elsewhere, and puts them in a model's order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 import numpy as np
@@ -11,15 +11,24 @@ from gpu_hcp.core.transport.checks import as_array
 from gpu_hcp.io.labels import concept_name
 
 
-def concept_columns(names: Sequence[str], known: Sequence[str]) -> list[int]:
+def concept_columns(
+    names: Sequence[str], known: Sequence[str], synonyms: Mapping[str, Sequence[str]] | None = None
+) -> list[int]:
     """The position in ``known`` of each name, however it is spaced or capitalised."""
     columns = {concept: column for column, concept in enumerate(known)} if len(names) else {}
     for name in map(concept_name, names):
         if name not in columns:
-            close = get_close_matches(name, known)
-            advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else "Use one of its concepts"
-            raise InputError(f"the model has no concept {name!r}. {advice}")
+            close = " or ".join(map(repr, _nearest_names(name, known, synonyms or {})))
+            raise InputError(f"the model has no concept {name!r}. Did you mean {close}?")
     return [columns[concept_name(name)] for name in names]
+
+
+def _nearest_names(name: str, known: Sequence[str], synonyms: Mapping[str, Sequence[str]]) -> list[str]:
+    """Concepts that it is a synonym of, that are spelled much like it, or that share a word; else the least unlike."""
+    meant = [concept for concept in known if name in synonyms.get(concept, ())]
+    sharing = [concept for concept in known if set(concept.split()) & set(name.split())]
+    found = meant or get_close_matches(name, known, cutoff=0.75) + sorted(sharing, key=len)
+    return list(dict.fromkeys(found or get_close_matches(name, known) or get_close_matches(name, known, cutoff=0)))[:3]
 
 
 def checked_scores(

@@ -13,8 +13,11 @@ from gpu_hcp.core.kernels import checked_device
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.ties import TieRanks, least
 from gpu_hcp.core.transport import Ground, Signatures, nearest, signatures_of
+from gpu_hcp_kernels.threads import run_sliced
 
-METRICS = ("emd", "sinkhorn", "cosine", "fused")
+METRICS = ("emd", "sinkhorn", "l1", "cosine", "fused")
+TEXT_METRICS = ("regions", "cosine")
+BY_EMBEDDINGS = ("cosine", "fused", "regions")
 COSINE_WEIGHT = 0.25
 """The fused distance is the EMD plus this times the cosine distance. Chosen on both sets' held-out training photos."""
 _CELLS_AT_ONCE = 1 << 25
@@ -36,8 +39,8 @@ class Rows(Protocol):
     @property
     def signatures(self) -> Signatures: ...
 
-    def cosine_distances(self, queries: np.ndarray, device: str) -> np.ndarray:
-        """float32 [queries, rows], from embeddings [queries, d]."""
+    def cosine_distances(self, queries: np.ndarray, device: str, allowed: np.ndarray | None = None) -> np.ndarray:
+        """float32 [queries, rows], from embeddings [queries, d]. Only the rows ``allowed`` need be right."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +57,13 @@ class Points:
     def signatures(self) -> Signatures:
         return signatures_of(self.scores)
 
-    def cosine_distances(self, queries: np.ndarray, device: str) -> np.ndarray:
+    def cosine_distances(self, queries: np.ndarray, device: str, allowed: np.ndarray | None = None) -> np.ndarray:
         assert self.embeddings is not None
         return cosine_distances(queries, self.embeddings, device)
 
 
 def check_embeddings(metric: str, space: str | None) -> None:
-    if metric in ("cosine", "fused") and space is None:
+    if metric in BY_EMBEDDINGS and space is None:
         raise UsageError(
             f"the {metric} distance needs embeddings, which only a linear or zero-shot model on a backbone "
             "gives. Search by --like with --metric emd, or use such a model"
@@ -83,6 +86,22 @@ def cosine_distances(queries: np.ndarray, rows: np.ndarray, device: str) -> np.n
     return np.maximum(1 - cosines, 0, out=cosines)
 
 
+def l1_distances(queries: Signatures, rows: Signatures) -> np.ndarray:
+    """float32 [queries, rows], from 0 to 2: twice the mass that two signatures do not share."""
+    dense = np.zeros((len(queries), max(queries.concepts_needed, rows.concepts_needed)), np.float32)
+    np.add.at(dense, (np.arange(len(queries))[:, None], queries.ids), queries.mass)
+    shared = np.empty((len(queries), len(rows)), np.float32)
+
+    def fill(first: int, end: int) -> None:
+        for start in range(first, end, 4 * _CACHED_ROWS):
+            some = slice(start, min(start + 4 * _CACHED_ROWS, end))
+            for query, masses in enumerate(dense):
+                shared[query, some] = np.einsum("rc->r", np.minimum(masses.take(rows.ids[some]), rows.mass[some]))
+
+    run_sliced(fill, len(rows), grain=16 * _CACHED_ROWS)
+    return np.maximum(2 - 2 * shared, 0, out=shared)
+
+
 def _widened(values: np.ndarray, room: np.ndarray) -> np.ndarray:
     """As float32. Moving a finite float16's bits is exact, and many times faster than NumPy's own cast."""
     if values.dtype != np.float16:
@@ -102,13 +121,15 @@ def nearest_by(
     by_transport = partial(nearest, top=top, device=device, allowed=allowed, tie_ranks=tie_ranks)
     if metric in ("emd", "sinkhorn"):
         return by_transport(queries.signatures, rows.signatures, ground(), metric=metric)
-    assert queries.embeddings is not None
     step, parts = max(1, _CELLS_AT_ONCE // len(rows)), []
     for start in range(0, len(queries), step):
-        distances = rows.cosine_distances(
-            queries.embeddings[start : start + step], checked_device(device, [Stage.SCORERS])
-        )
-        if metric == "cosine":
+        if metric == "l1":
+            distances = l1_distances(queries.signatures[start : start + step], rows.signatures)
+        else:
+            assert queries.embeddings is not None
+            place = checked_device(device, [Stage.SCORERS])
+            distances = rows.cosine_distances(queries.embeddings[start : start + step], place, allowed)
+        if metric != "fused":
             chosen = np.arange(len(rows)) if allowed is None else np.flatnonzero(allowed)
             found = np.array([least(each[chosen], chosen, top, tie_ranks) for each in distances])
             parts.append((found, np.take_along_axis(distances, found, 1).astype(np.float64)))

@@ -1,18 +1,24 @@
-"""Exact search over a catalogue: by photo, scores, text and concepts."""
+"""Exact search over a catalogue: by photo, scores or text, or by filters alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
+from gpu_hcp.core.devices import for_brief_work
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.ties import least
 from gpu_hcp.io.images import QUIETLY, Failure, Reading, Source
+from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.model.model import Model, check_choice, check_top
-from gpu_hcp.model.scores import concept_columns
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.distances import METRICS, Points, Scope, check_embeddings, nearest_by
+from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Points, Scope, check_embeddings, nearest_by
+from gpu_hcp.search.examples import checked_box, examples_of
+from gpu_hcp.search.filtering import select
+from gpu_hcp.search.query import Query
+from gpu_hcp.search.texts import nearest_to_texts
 
 EXPLAINING_CONCEPTS = 3
 
@@ -39,104 +45,87 @@ class Hit:
     longitude: float | None = None
 
 
-class Queries(NamedTuple):
-    names: Sequence[str | int]
-    points: Points
-    metric: str
+class _Found(NamedTuple):
+    """One query's matches, and its own scores if it has any."""
+
+    name: str | int
+    rows: np.ndarray
+    distances: np.ndarray
+    scores: np.ndarray | None = None
 
 
 @dataclass
 class Request:
-    """A search. Photos that cannot be read end up in ``failures``."""
+    """A search: what to rank by, among the photos of ``query``. Photos that cannot be read end up in ``failures``."""
 
+    query: Query
     photos: list[Source] | None = None
     scores: np.ndarray | None = None
     texts: Sequence[str] = ()
-    with_concepts: Sequence[str] = ()
-    without_concepts: Sequence[str] = ()
-    min_score: float | None = None
     top: int | None = 10
     metric: str | None = None
+    box: Box | None = None
     reading: Reading = QUIETLY
     failures: list[Failure] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        filters = [*self.with_concepts, *self.without_concepts]
-        if self.photos is None and self.scores is None and not self.texts and not filters:
-            raise UsageError("there is nothing to search for. Give a photo, a text, or concepts to filter by")
+        examples = self.photos is not None or self.scores is not None
+        if not (examples or self.texts or self.query):
+            raise UsageError("there is nothing to search for. Give a photo, a text, or a filter")
         if self.top is not None:
             check_top(self.top)
         if self.metric is not None:
-            check_choice("metric", self.metric, METRICS)
-        if self.min_score is not None and not (filters and 0 <= self.min_score <= 1):
-            raise UsageError("the minimum score must lie between 0 and 1, and needs a concept to apply to")
+            check_choice("metric", self.metric, (*METRICS, "regions"))
         if not all(isinstance(text, str) and text.strip() for text in self.texts):
             raise UsageError("the text to search for is empty")
-        if self.texts and self.metric not in (None, "cosine"):
-            raise UsageError(f"a text has no signature, so {self.metric} cannot compare it. Use cosine")
-        if self.scores is not None and self.metric in ("cosine", "fused"):
+        if self.texts and self.metric not in (None, *TEXT_METRICS):
+            raise UsageError(f"a text has no signature, so {self.metric} cannot compare it. Use regions or cosine")
+        if examples and self.metric == "regions":
+            raise UsageError("the metric regions is for a text. For a part of a photo, give its box")
+        if self.scores is not None and self.metric in BY_EMBEDDINGS:
             raise UsageError(f"scores have no embedding, so {self.metric} cannot compare them. Use emd")
+        if self.box is not None:
+            self.box = checked_box(self.box)
+            if len(self.photos or ()) != 1:
+                raise UsageError("a box is a part of one photo. Give exactly one to compare with")
 
     def answer(self, catalogue: Catalogue, model: Model) -> list[Hit]:
-        wanted, unwanted = (concept_columns(c, model.concepts) for c in (self.with_concepts, self.without_concepts))
         check_embeddings("cosine" if self.texts else self.metric or "emd", model.embedding_space)
-        groups = list(self._queries(model))
-        if not catalogue.usable.any():
-            return []
+        allowed, weakest = select(self.query, catalogue, model) if self.query else (None, None)
         top, names = self.top or len(catalogue), np.array(model.concepts, object)
-        allowed, weakest = self._filter(catalogue, model, wanted, unwanted)
-        if self.photos is None and not groups:
+        if self.photos is None and self.scores is None and not self.texts:
             assert allowed is not None
-            rows = np.flatnonzero(allowed & catalogue.usable)
+            rows = np.flatnonzero(allowed)
             rows = least(np.zeros(len(rows)) if weakest is None else -weakest[rows], rows, top, catalogue.name_ranks)
             return _hits(None, rows, None, catalogue, names, weakest, None)
         hits = []
-        for queries in groups:
-            usable = catalogue.comparable(queries.metric, allowed)
-            scope = Scope(top, model.device_name, usable, catalogue.name_ranks)
-            found = nearest_by(queries.metric, queries.points, catalogue, lambda: model.ground, scope)
-            for name, scores, rows, distances in zip(queries.names, queries.points.scores, *found, strict=True):
-                hits += _hits(name, rows, distances, catalogue, names, weakest, scores if len(scores) else None)
+        for name, rows, distances, scores in self._found(catalogue, model, top, allowed):
+            hits += _hits(name, rows, distances, catalogue, names, weakest, scores)
         return hits
 
-    def _queries(self, model: Model) -> Iterator[Queries]:
-        metric = self.metric or "emd"
+    def _found(self, catalogue: Catalogue, model: Model, top: int, allowed: np.ndarray | None) -> Iterator[_Found]:
+        def nearest(names: Sequence[str | int], points: Points | None, metric: str) -> Iterator[_Found]:
+            """With no ``points``, the names are texts."""
+            usable = catalogue.comparable(metric, allowed)
+            if not (len(names) and len(catalogue) and (usable is None or usable.any())):
+                return iter(())
+            scope = Scope(top, for_brief_work(model.device_name), usable, catalogue.name_ranks)
+            if metric == "regions":
+                return map(_Found, names, *nearest_to_texts(self.texts, model, catalogue, scope))
+            given = points or Points(np.empty((len(names), 0)), model.embed_text(self.texts))
+            rows, distances = nearest_by(metric, given, catalogue, lambda: model.ground, scope)
+            return map(_Found, names, rows, distances, points.scores if points else repeat(None))
+
         if self.photos is not None:
-            yield from self._photo_queries(self.photos, model, metric)
-        if self.scores is not None and len(self.scores):
-            yield Queries(range(len(self.scores)), Points(self.scores), metric)
+            names, points, self.failures = examples_of(self.photos, self.box, catalogue, model, self.reading)
+            yield from nearest(names, points, self.metric or "emd")
+        if self.scores is not None:
+            yield from nearest(range(len(self.scores)), Points(self.scores), self.metric or "emd")
         if self.texts:
-            yield Queries(self.texts, Points(np.empty((len(self.texts), 0)), model.embed_text(self.texts)), "cosine")
-
-    def _photo_queries(self, sources: list[Source], model: Model, metric: str) -> Iterator[Queries]:
-        if not sources:
-            raise InputError("the query holds no photo. Give a photo to compare with")
-        batches = list(model.score_batches(sources, self.reading))
-        self.failures = [failure for batch in batches for failure in batch.photos.failures()]
-        if names := [name for batch in batches for name in batch.photos.sources.where(batch.photos.good).names()]:
-            embeddings = [batch.embeddings for batch in batches if batch.embeddings is not None]
-            scores = np.concatenate([batch.scores for batch in batches])
-            yield Queries(names, Points(scores, np.concatenate(embeddings) if embeddings else None), metric)
-
-    def _filter(
-        self, catalogue: Catalogue, model: Model, wanted: list[int], unwanted: list[int]
-    ) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """Which rows pass, and each row's weakest wanted score."""
-        if not wanted and not unwanted:
-            return None, None
-        allowed, weakest = np.ones(len(catalogue), bool), np.ones(len(catalogue), np.float32)
-        for concept, is_wanted in [*((c, True) for c in wanted), *((c, False) for c in unwanted)]:
-            scores, threshold = catalogue.scores_for(concept), model.thresholds[concept]
-            limit = threshold if self.min_score is None else np.float32(self.min_score)
-            if limit < threshold and (catalogue.floors[(scores < 0) & catalogue.usable] >= limit).any():
-                raise UsageError(
-                    f"the index keeps a photo's {catalogue.width} best scores and those above their thresholds, "
-                    f"so it cannot tell which photos reach {limit:g} for {model.concepts[concept]!r}. "
-                    f"Give a minimum score of {np.ceil(threshold * 1000) / 1000:g} or more"
-                )
-            allowed &= (scores >= limit) == is_wanted
-            weakest = np.minimum(weakest, scores) if is_wanted else weakest
-        return allowed, weakest if wanted else None
+            has_regions = bool(model.has_cells and catalogue.snapshot.manifest.regions)
+            if self.metric == "regions" and not has_regions:
+                raise UsageError("the index keeps no regions. Use the metric cosine, or gpu-hcp rescore --regions")
+            yield from nearest(self.texts, None, self.metric or ("regions" if has_regions else "cosine"))
 
 
 def unusable_query(failure: Failure) -> InputError:

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from gpu_hcp.app.cli import (
     annotate,
     bench,
+    duplicates,
     evaluate,
     export,
     index,
@@ -32,7 +33,7 @@ from gpu_hcp.core.errors import GpuHcpError
 from gpu_hcp.core.memory import is_out_of_memory
 from gpu_hcp.exports.terminal import printable
 
-COMMANDS = (train, annotate, index, search, export, rescore, evaluate, patterns, info, bench)
+COMMANDS = (train, annotate, index, search, duplicates, export, rescore, evaluate, patterns, info, bench)
 EXAMPLES = """\
 examples:
   gpu-hcp annotate photos/ --out tags.html         tag a folder, with no training

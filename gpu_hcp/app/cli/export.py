@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import gpu_hcp
-from gpu_hcp.app.cli import options, output
+from gpu_hcp.app.cli import filters, options, output
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.files import replacing
 
 if TYPE_CHECKING:
     from gpu_hcp.index.photos import IndexedPhoto
@@ -17,6 +18,8 @@ examples:
   gpu-hcp export photos.idx --out tags.parquet
   gpu-hcp export photos.idx --top 3 | head
   gpu-hcp export photos.idx --xmp --dry-run
+  gpu-hcp export photos.idx --since 41 --out changes.jsonl
+  gpu-hcp export photos.idx --embeddings --with dog --out dogs.parquet
 """
 _PLACE = [name for name in output.PLACE_COLUMNS if name != "key"]
 
@@ -33,6 +36,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--dry-run", action="store_true", help="with --xmp: name the changes, and make none")
     options.add_tag_choice(parser)
+    what = "only what has changed after it, as added, updated or removed"
+    parser.add_argument("--since", type=options.at_least(0), metavar="GENERATION", help=what)
+    parser.add_argument("--embeddings", action="store_true", help="one row a photo, with its embedding; for .parquet")
+    filters.add_filters(parser)
 
 
 def run(args: Namespace) -> int:
@@ -42,17 +49,39 @@ def run(args: Namespace) -> int:
         raise UsageError("--sidecar and --dry-run need --xmp")
     if args.boxes and args.xmp:
         raise UsageError("sidecars hold keywords, and no boxes. Leave out --boxes, or use --out")
+    if args.embeddings and (args.boxes or not output.wants(args, ".parquet")):
+        raise UsageError("--embeddings needs --out FILE.parquet, and gives no boxes")
+    if args.since is not None and output.wants(args, ".html"):
+        raise UsageError("a page cannot show what was removed. Write the changes as .jsonl, .csv or .parquet")
     options.check_out(args.out, [])
+    chosen, changes = filters.filters_of(args), ["change"] * (args.since is not None)
     index = gpu_hcp.Index.open(args.index, verify=False)
-    confident = args.confident or (args.xmp and args.top is None)
-    photos = index.annotations(args.top or options.DEFAULT_TAGS, confident=confident, boxes=args.boxes)
-    with progress_bar("exporting", len(index), not args.quiet and bool(args.out or args.xmp)) as bar:
-        counted = (photo for photo in photos if bar.update() or True)
-        if args.xmp:
-            return _write_sidecars(args, counted) or output.code_after_reading(index)
-        records = (output.tag_record(photo) | {name: getattr(photo, name) for name in _PLACE} for photo in counted)
-        output.show_tags(args, output.with_key(records), output.TAG_COLUMNS + output.PLACE_COLUMNS)
-    return output.code_after_reading(index)
+    top, confident, code = args.top or options.DEFAULT_TAGS, args.confident or (args.xmp and args.top is None), 0
+    total = None if changes or any(chosen.values()) else len(index)
+    with progress_bar("exporting", total, not args.quiet and bool(args.out or args.xmp)) as bar:
+        if args.embeddings:
+            from gpu_hcp.exports.parquet import write_batches
+            from gpu_hcp.search.arrow import TYPES
+
+            reader = index.to_arrow(
+                [*TYPES, "embedding", *changes], top=top, confident=confident, since=args.since, **chosen
+            )
+            with replacing(args.out) as stream:
+                write_batches(stream, reader, bar.update)
+            output.note_written(args)
+        else:
+            photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **chosen)
+            counted = (photo for photo in photos if bar.update() or True)
+            if args.xmp:
+                code = _write_sidecars(args, (photo for photo in counted if photo.change != "removed"))
+            else:
+                names = [*_PLACE, *changes]
+                records = (
+                    output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted
+                )
+                output.show_tags(args, output.with_key(records), [*output.TAG_COLUMNS, *output.PLACE_COLUMNS, *changes])
+    output.note(args, f"generation: {index.generation}")
+    return code or output.code_after_reading(index)
 
 
 def _write_sidecars(args: Namespace, photos: Iterable["IndexedPhoto"]) -> int:

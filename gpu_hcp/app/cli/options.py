@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 RECORD_SUFFIXES = (".jsonl", ".csv", ".parquet", ".html")
 DEFAULT_TAGS = 5
 REFINEMENTS = ("none", "walk", "learned")
-METRICS = ("emd", "sinkhorn", "cosine", "fused")
+METRICS = ("emd", "sinkhorn", "l1", "cosine", "fused")
 
 
 def at_least(minimum: int) -> Callable[[str], int]:

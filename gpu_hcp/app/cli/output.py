@@ -1,10 +1,12 @@
 """Results go to standard output or a file; everything else goes to standard error."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TextIO
 
+from gpu_hcp.core.errors import UsageError
 from gpu_hcp.exports.records import BOX_COLUMNS, Record, json_line, write_records
 from gpu_hcp.exports.terminal import cell, printable, summary, table
 
@@ -75,7 +77,7 @@ def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str]
         note_written(args)
     else:
         boxed = list(dict.fromkeys([*columns, *("width", "height", *BOX_COLUMNS) * args.boxes]))
-        show_records(args, records, _tag_table, boxed)
+        show_records(args, records, _change_table if "change" in columns else _tag_table, boxed)
 
 
 def wants(args: Namespace, suffix: str) -> bool:
@@ -101,6 +103,16 @@ def show_lines(lines: Iterable[str]) -> None:
         sys.stdout.writelines(line + "\n" for line in lines)
 
 
+def show_paths(paths: Sequence[str], null: bool) -> None:
+    """As the file system's own bytes, except to a terminal."""
+    if sys.stdout.isatty() and not null:
+        return show_lines(map(printable, paths))
+    if not null and (broken := next((path for path in paths if "\n" in path), None)):
+        raise UsageError(f"{broken} has a line break in its name, and would be read as two paths. Use --null")
+    sys.stdout.flush()
+    sys.stdout.buffer.writelines(os.fsencode(path) + (b"\0" if null else b"\n") for path in paths)
+
+
 def tag_record(photo: "Annotation | IndexedPhoto") -> Record:
     tags = [{"concept": concept, "score": score} for concept, score in photo.tags]
     if photo.boxes is None or photo.size is None:
@@ -120,6 +132,11 @@ def with_key(records: Iterable[Record]) -> Iterator[Record]:
 
 def _tag_table(records: Iterable[Record]) -> Iterable[str]:
     return table(((record["image"], list(map(_tag_cell, record["tags"]))) for record in records), ("image", "tags"))
+
+
+def _change_table(records: Iterable[Record]) -> Iterable[str]:
+    rows = ((record["change"], record["image"], list(map(_tag_cell, record["tags"]))) for record in records)
+    return table(rows, ("change", "image", "tags"))
 
 
 def _tag_cell(tag: Record) -> str:

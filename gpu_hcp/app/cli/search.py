@@ -1,10 +1,13 @@
 """``gpu-hcp search``"""
 
-from argparse import ArgumentParser, Namespace
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
 
 import gpu_hcp
-from gpu_hcp.app.cli import options, output
+from gpu_hcp.app.cli import filters, options, output
+from gpu_hcp.core.devices import for_brief_work, resolve_device
+from gpu_hcp.core.errors import UsageError
 from gpu_hcp.exports.records import Record
 from gpu_hcp.exports.terminal import table
 
@@ -15,6 +18,8 @@ examples:
   gpu-hcp search photos.idx --text "a red boat" --without person
   gpu-hcp search photos.idx --with dog --with snow --all --out dogs.csv
   gpu-hcp search photos.idx --like a.jpg --like b.jpg --top 20 --metric fused
+  gpu-hcp search photos.idx --like street.jpg --box 410,220,90,160
+  gpu-hcp search photos.idx --under photos/trips --taken-from 2024-06 --all --null | xargs -0 ls -l
 """
 _COLUMNS = ("query", "rank", "image", "distance", "score")
 
@@ -22,36 +27,53 @@ _COLUMNS = ("query", "rank", "image", "distance", "score")
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_index(parser)
 
-    def add_repeatable(flag: str, metavar: str, what: str, **settings: object) -> None:
-        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=f"{what}; repeatable", **settings)  # type: ignore[arg-type]
-
-    add_repeatable("--like", "IMAGE", "a photo to compare with", type=options.path)
-    add_repeatable("--text", "TEXT", "a description to compare with")
-    add_repeatable("--with", "CONCEPT", "must reach its threshold", dest="wanted")
-    add_repeatable("--without", "CONCEPT", "must not reach its threshold", dest="unwanted")
-    parser.add_argument("--min-score", type=options.fraction, metavar="X", help="in place of the thresholds")
+    add = parser.add_argument
+    add(
+        "--like",
+        action="append",
+        default=[],
+        type=options.path,
+        metavar="IMAGE",
+        help="a photo to compare with; repeatable",
+    )
+    add("--box", type=_box, metavar="X,Y,W,H", help="only this part of the --like photo, in its upright pixels")
+    add("--text", action="append", default=[], metavar="TEXT", help="a description to compare with; repeatable")
     count = parser.add_mutually_exclusive_group()
     options.add_top(count, "matches for each query (default 10)")
     count.add_argument("--all", action="store_true", help="every match")
-    parser.add_argument("--metric", choices=options.METRICS, help="the distance (default emd; cosine for --text)")
+    add("--metric", choices=(*options.METRICS, "regions"), help="the distance (default emd; regions for --text)")
     options.add_out(parser)
+    add("--paths", action="store_true", help="print bare paths, one a line")
+    add("--null", action="store_true", help="print bare paths, each ended by a zero byte, as for xargs -0")
+    filters.add_filters(parser)
     options.add_computing(parser)
 
 
+def _box(text: str) -> tuple[int, ...]:
+    """Also as JSON has it, in brackets and with spaces."""
+    if not re.fullmatch(r"\[?(\s*\d{1,9}\s*,){3}\s*\d{1,9}\s*\]?", text, re.ASCII):
+        raise ArgumentTypeError(f"{text!r} is not x, y, width and height in whole pixels, such as 40,25,300,200")
+    return tuple(map(int, text.strip("[]").split(",")))
+
+
 def run(args: Namespace) -> int:
-    from gpu_hcp.io.images import Finder, Reading
+    from gpu_hcp.io.images import Reading
+    from gpu_hcp.search.examples import sources_of
+    from gpu_hcp.search.query import Query
     from gpu_hcp.search.request import Request, unusable_query
 
+    if args.out and (args.paths or args.null):
+        raise UsageError("--paths and --null print to standard output. Leave out --out, and redirect that")
     options.check_out(args.out, args.like)
     options.check_device(args.device)
-    photos, top = list(Finder(args.like)) if args.like else None, None if args.all else args.top or 10
-    filters = args.wanted, args.unwanted, args.min_score
-    request = Request(photos, None, args.text, *filters, top, args.metric, Reading(args.batch_size, args.workers))
+    query, top = Query.of(**filters.filters_of(args)), None if args.all else args.top or 10
+    photos, reading = sources_of(args.like) if args.like else None, Reading(args.batch_size, args.workers)
+    request = Request(query, photos, None, args.text, top, args.metric, args.box, reading)
     # The search checks each block as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
-    if args.like or args.text:
-        output.note(args, f"device: {index.model.device}")
     hits = index.answer(request)
+    if args.like or args.text:
+        output.note(args, f"device: {resolve_device(for_brief_work(args.device))}")
     if photos and len(request.failures) == len(photos) and not args.text:
         output.report_problems("failed", request.failures[:-1])
         raise unusable_query(request.failures[-1])
@@ -60,8 +82,10 @@ def run(args: Namespace) -> int:
     if output.wants(args, ".html"):
         from gpu_hcp.app.pages.matches import write_matches
 
-        write_matches(args.out, records, args.text, args.wanted, args.unwanted)
+        write_matches(args.out, records, args.text, query.with_concepts, query.without_concepts)
         output.note_written(args)
+    elif args.paths or args.null:
+        output.show_paths(list(dict.fromkeys(hit.image for hit in hits)), args.null)
     else:
         output.show_records(args, records, _table, _COLUMNS + output.PLACE_COLUMNS)
     if not hits:

@@ -51,12 +51,14 @@ class Finder:
         own_folder: StrPath | None = None,
         exclude: Sequence[str] = (),
         on_ignored: Callable[[str, str], object] | None = None,
+        all_may_be_missing: bool = False,
     ) -> None:
         """``exclude`` are globs. ``on_ignored`` is called with each path that is passed over, and the reason."""
         single = isinstance(inputs, str | bytes | os.PathLike | Picture) or not isinstance(inputs, Iterable)
         self._inputs: Iterable[object] = [inputs] if single else inputs  # type: ignore[assignment]
         self.store, self.globs, self._on_ignored = Store(), Globs(exclude), on_ignored
         self._own_folder = own_folder and self.store.real(os.fspath(own_folder))
+        self._all_may_be_missing = all_may_be_missing
         self._reset()
 
     def _reset(self) -> None:
@@ -93,7 +95,7 @@ class Finder:
     def _found(self) -> Iterator[Run]:
         # Missing files are held back until something exists, as all missing is one mistake, not many.
         missing: list[Run] = []
-        first_missing, any_exists, position = "", False, 0
+        first_missing, any_exists, position = "", self._all_may_be_missing, 0
         for position, item in enumerate(self._items(), 1):
             if isinstance(item, str) and not any_exists and not _exists(item):
                 first_missing = first_missing or item

@@ -93,15 +93,19 @@ class Coding:
         totals = log_totals(_cells(mean, vectors, shares, None).along(aim.texts))
         total_levels, *total_scales = _spanned(totals - (lost * lost).sum(-1)[:, None] ** 0.5, TOTAL_BITS)
         scales = cast(xp.concatenate([mean_step, *total_scales, low, step], 1)[..., 0], "float16")
-        parts = zip((mean_levels, levels, share_levels, total_levels), self._parts, strict=True)
+        parts = zip((mean_levels, levels, share_levels, total_levels), self.parts, strict=True)
         return xp.concatenate([scales.view(xp.uint8), *(_packed(part, bits) for part, (*_, bits) in parts)], 1)
 
+    def of(self, codes: Array) -> "Coding":
+        """With the number of regions that the codes' length tells."""
+        return next(each for each in map(self.keeping, range(1, MAX_REGIONS + 1)) if each.size == codes.shape[1])
+
     def decode(self, codes: Array) -> Cells:
-        """Codes of any number of regions, which their length tells."""
-        own = next(each for each in map(self.keeping, range(1, MAX_REGIONS + 1)) if each.size == codes.shape[1])
+        """Codes of any number of regions."""
+        own = self.of(codes)
         at, parts = own._scale_bytes, []
         scales = cast((codes[:, :at] + 0).view(library(codes).float16), "float32")[..., None]
-        for rows, columns, bits in own._parts:
+        for rows, columns, bits in own.parts:
             size = _packed_size(rows, columns, bits)
             parts.append(_unpacked(codes[:, at : at + size], bits)[:, : rows * columns].reshape(-1, rows, columns))
             at += size
@@ -116,14 +120,14 @@ class Coding:
     @property
     def size(self) -> int:
         """Of a code, in bytes."""
-        return self._scale_bytes + sum(_packed_size(*part) for part in self._parts)
+        return self._scale_bytes + sum(_packed_size(*part) for part in self.parts)
 
     @property
     def _scale_bytes(self) -> int:
         return 2 * (3 + 2 * self.regions)
 
     @property
-    def _parts(self) -> list[tuple[int, int, int]]:
+    def parts(self) -> list[tuple[int, int, int]]:
         """Rows, columns and bits."""
         return [
             (1, self.width, MEAN_BITS),

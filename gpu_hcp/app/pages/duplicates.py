@@ -1,0 +1,27 @@
+"""Groups of duplicates, side by side."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
+
+from gpu_hcp.app.pages.gallery import MAX_PHOTOS
+from gpu_hcp.app.pages.render import write_page
+from gpu_hcp.app.pages.thumbnails import thumbnails
+from gpu_hcp.core.files import StrPath
+from gpu_hcp.exports.records import Record
+
+MOST_OF_A_GROUP = 24
+
+
+def write_duplicates(path: StrPath, records: Iterable[Record]) -> None:
+    """The least certain groups come first, as those are the ones to look at."""
+    groups = [list(own) for _, own in groupby(records, itemgetter("group"))]
+    shown, room = [], MAX_PHOTOS
+    for group in sorted(groups, key=lambda group: -group[-1]["distance"]):
+        photos = [group[0], *group[1:][1 - MOST_OF_A_GROUP :]]
+        if (room := room - len(photos)) < 0:
+            break
+        shown.append((photos, len(group)))
+    pictures = thumbnails(photo["image"] for photos, _ in shown for photo in photos)
+    spare = sum(map(len, groups)) - len(groups)
+    write_page(path, "duplicates.html", groups=shown, total=len(groups), spare=spare, pictures=pictures)

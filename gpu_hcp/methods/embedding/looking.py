@@ -1,0 +1,20 @@
+"""Looks for one text in the stored cells of many photos."""
+
+import numpy as np
+
+from gpu_hcp.core.arrays import mean_of_best_two
+from gpu_hcp.methods.embedding.cells import Coding
+
+MANY_CODES = 16_384
+"""From here on, the kernel can save more time than loading numba takes."""
+_DECODED_AT_ONCE = 32
+
+
+def best_shares(codes: np.ndarray, coding: Coding, direction: np.ndarray, compiled: bool) -> np.ndarray:
+    """float32 [n]: the mean log-share of each photo's two best cells. ``direction`` [d] gives logits."""
+    if compiled:
+        from gpu_hcp_kernels.cells import cpu
+
+        return cpu.best_shares(codes, np.array(coding.of(codes).parts), direction)
+    parts = (coding.decode(codes[at : at + _DECODED_AT_ONCE]) for at in range(0, len(codes), _DECODED_AT_ONCE))
+    return np.concatenate([mean_of_best_two(cells.along(direction[None]) - cells.totals)[:, 0] for cells in parts])

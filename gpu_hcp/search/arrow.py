@@ -1,0 +1,84 @@
+"""An index's rows as Arrow batches, one row a photo."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.names import spellings
+from gpu_hcp.index.facts import FACT_COLUMNS, Facts, facts_in
+from gpu_hcp.index.photos import chosen_tags, tag_columns
+from gpu_hcp.io.images import member_key
+from gpu_hcp.model.choice import TagChoice
+from gpu_hcp.search.listing import Block
+
+TYPES = {
+    **dict.fromkeys(("image", "root", "path", "content_hash", "key"), pa.string()),
+    **dict.fromkeys(("width", "height"), pa.int32()),
+    "taken": pa.string(),
+    **dict.fromkeys(("latitude", "longitude"), pa.float64()),
+    "tags": pa.list_(pa.struct([("concept", pa.string()), ("score", pa.float64())])),
+    "image_bytes": pa.binary(),
+}
+COLUMNS = *TYPES, "embedding", "change"
+
+
+def checked_columns(columns: Sequence[str]) -> list[str]:
+    for column in columns:
+        if column not in COLUMNS:
+            close = "".join(f" Did you mean {each!r}?" for each in get_close_matches(str(column), COLUMNS, 1))
+            raise UsageError(f"there is no column {column!r}.{close} The columns: {', '.join(COLUMNS)}")
+    if not columns:
+        raise UsageError(f"no column was asked for. The columns: {', '.join(COLUMNS)}")
+    return list(dict.fromkeys(columns))
+
+
+def stored_for(columns: Sequence[str], choice: TagChoice) -> list[str]:
+    """The index's own columns that those are made from."""
+    return [*FACT_COLUMNS, *tag_columns(choice) * ("tags" in columns), *["embedding"] * ("embedding" in columns)]
+
+
+def reader_of(
+    blocks: Iterable[Block],
+    columns: Sequence[str],
+    concepts: Sequence[str],
+    choice: TagChoice,
+    width: int,
+    generation: int,
+) -> pa.RecordBatchReader:
+    """``width`` is that of an embedding."""
+    types = TYPES | {"embedding": pa.list_(pa.float32(), width), "change": pa.string()}
+    schema, names = (
+        pa.schema([(column, types[column]) for column in columns], {"generation": str(generation)}),
+        pa.array(concepts, pa.string()),
+    )
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for rows, changes in blocks:
+            values: dict = dict(zip(Facts._fields, zip(*facts_in(rows), strict=True), strict=True))
+            values |= {"change": changes, "key": map(member_key, values["image"]) if "key" in columns else ()}
+            arrays = _arrays(values, types, columns)
+            if "tags" in columns and "score" in rows:
+                chosen, scores, counts = chosen_tags(rows, choice)
+                tags = pa.StructArray.from_arrays([names.take(chosen), scores.astype(float)], ["concept", "score"])
+                arrays["tags"] = pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), tags)
+            if "embedding" in columns and "embedding" in rows:
+                flat = pa.array(rows.embedding.ravel()).cast(pa.float32())
+                arrays["embedding"] = pa.FixedSizeListArray.from_arrays(flat, width)
+            yield pa.record_batch([arrays.get(each.name) or pa.nulls(len(rows), each.type) for each in schema], schema)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _arrays(values: dict, types: dict[str, pa.DataType], columns: Sequence[str]) -> dict[str, pa.Array]:
+    arrays = {}
+    for name in {"image", *columns} & values.keys():
+        own = list(values[name])
+        try:
+            arrays[name] = pa.array(own, types[name])
+        except UnicodeEncodeError:
+            texts, exact = zip(*map(spellings, own), strict=True)
+            arrays |= {name: pa.array(texts, pa.string()), f"{name}_bytes": pa.array(exact, pa.binary())}
+    return arrays

@@ -1,0 +1,114 @@
+"""Turns the photos to search with into scores and embeddings. One that the index holds is read from its row."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
+from gpu_hcp.io.images import Failure, Finder, Reading, Source, read_batches
+from gpu_hcp.io.images.files import digest_of, read_file
+from gpu_hcp.io.store import ABSENT, Store
+from gpu_hcp.methods.embedding.boxes import Box
+from gpu_hcp.model.model import Images, Model
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.distances import Points
+
+PART_SIDE, LARGEST_SIDE = 256, 4096
+"""A photo is decoded so that its box has that many pixels a side, as far as this allows."""
+
+
+class Examples(NamedTuple):
+    names: list[str]
+    points: Points
+    failures: list[Failure]
+
+
+def sources_of(images: Images) -> list[Source]:
+    """Files that are not there stay, as the index may hold them."""
+    return list(Finder(images, all_may_be_missing=True))
+
+
+def examples_of(
+    sources: Sequence[Source], box: Box | None, catalogue: Catalogue, model: Model, reading: Reading
+) -> Examples:
+    if not sources:
+        raise InputError("the query holds no photo. Give a photo to compare with")
+    if box is not None:
+        sources = [_part_of(source, box) for source in sources]
+    found = _stored(_rows_of(sources, catalogue), catalogue, model)
+    fresh, failures = [place for place in range(len(sources)) if place not in found], []
+    places = iter(fresh)
+    for batch in model.score_batches([sources[place] for place in fresh], reading) if fresh else ():
+        failures += batch.photos.failures()
+        good = (place for is_good, place in zip(batch.photos.good, places, strict=False) if is_good)
+        for row, place in enumerate(good):
+            found[place] = batch.scores[row], None if batch.embeddings is None else batch.embeddings[row]
+    scores, embeddings = (np.array([found[place][part] for place in sorted(found)]) for part in range(2))
+    points = Points(scores, None if model.embedding_space is None else embeddings)
+    return Examples([sources[place].name for place in sorted(found)], points, failures)
+
+
+def checked_box(box: Sequence[int]) -> Box:
+    with suppress(TypeError, ValueError):
+        x, y, width, height = box
+        if all(isinstance(each, Integral) for each in box) and min(x, y) >= 0 and min(width, height) > 0:
+            return int(x), int(y), int(width), int(height)
+    raise UsageError(
+        f"the box {box!r} is not x, y, width and height: four whole numbers of pixels, as in 40,25,300,200"
+    )
+
+
+def _rows_of(sources: Sequence[Source], catalogue: Catalogue) -> dict[int, int]:
+    """By its content, as it may have been edited or copied; or by its path, if the file is away."""
+    hashes, names = {}, {}
+    for place, source in enumerate(sources):
+        if source.root is None or source.error is not None:
+            continue
+        try:
+            hashes[place] = digest_of(read_file(source.location, source.member))
+        except Exception:  # Decoding will meet it again, and name it.
+            if "\0" not in source.name and source.stamp() == ABSENT:
+                names[place] = source.location, Store().real(source.location), source.name
+    by_hash = catalogue.rows_with(set(hashes.values()))
+    by_name = catalogue.rows_at({name for each in names.values() for name in each})
+    rows = {place: by_hash[each] for place, each in hashes.items() if each in by_hash}
+    return rows | {place: by_name[name] for place, each in names.items() for name in each if name in by_name}
+
+
+def _stored(
+    rows: dict[int, int], catalogue: Catalogue, model: Model
+) -> dict[int, tuple[np.ndarray, np.ndarray | None]]:
+    """Scores that a row does not keep are 0, which gives the same signature."""
+    chosen, found = np.zeros(len(catalogue), bool), dict[int, tuple]()
+    chosen[list(rows.values())] = True
+    for numbers, some in catalogue.scan([*TAG_COLUMNS, "embedding"], chosen):
+        if model.embedding_space is None or "embedding" in some:
+            scores, (owners, concepts, values) = np.zeros((len(some), len(model.concepts)), np.float32), all_tags(some)
+            scores[owners, concepts] = values
+            embeddings = some.embedding.copy() if "embedding" in some else [None] * len(some)
+            found |= dict(zip(numbers.tolist(), zip(scores, embeddings, strict=True), strict=True))
+    return {place: found[number] for place, number in rows.items() if number in found}
+
+
+def _part_of(source: Source, box: Box) -> Source:
+    """The box as a picture of its own, or a source that fails by name."""
+    (batch,) = read_batches([source], PART_SIDE, 1, 1)
+    if batch.photos.problems:
+        return Source(source.name, error=batch.photos.problems[0].reason)
+    size, corner, extent = batch.photos.facts["dimensions"][0].astype(int), np.array(box[:2]), np.array(box[2:])
+    if (corner + extent > size).any():
+        raise InputError(
+            f"the box {','.join(map(str, box))} does not lie within {source.name}, which is "
+            f"{size[0]}x{size[1]} when upright. Give its x, y, width and height"
+        )
+    side = min(LARGEST_SIDE, math.ceil(PART_SIDE * (size / extent).max()))
+    (batch,) = read_batches([source], side, 1, 1)
+    (left, top), (right, bottom) = corner * side // size, -(-(corner + extent) * side // size)
+    if batch.photos.problems:
+        return Source(source.name, error=batch.photos.problems[0].reason)
+    return Source(source.name, picture=batch.pixels[0, top:bottom, left:right].copy())

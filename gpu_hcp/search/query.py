@@ -1,0 +1,84 @@
+"""Which photos are meant: the filters that ``search``, ``export`` and ``duplicates`` share."""
+
+import os
+import re
+from calendar import monthrange
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from numbers import Real
+from typing import Any, TypedDict
+
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.files import StrPath
+
+Words = str | Iterable[str]
+Date = str | int | date
+_DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?", re.ASCII)
+
+
+class Filters(TypedDict, total=False):
+    """As keyword arguments."""
+
+    with_concepts: Words
+    without_concepts: Words
+    min_score: float | None
+    under: StrPath | Iterable[StrPath] | None
+    taken_from: Date | None
+    taken_to: Date | None
+
+
+@dataclass(frozen=True)
+class Query:
+    """A photo must pass every filter, and lie in any of the folders ``under``. Days are ISO 8601."""
+
+    with_concepts: tuple[str, ...] = ()
+    without_concepts: tuple[str, ...] = ()
+    min_score: float | None = None
+    under: tuple[str, ...] = ()
+    first_day: str | None = None
+    last_day: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        with_concepts: Words = (),
+        without_concepts: Words = (),
+        min_score: float | None = None,
+        under: StrPath | Iterable[StrPath] | None = None,
+        taken_from: Date | None = None,
+        taken_to: Date | None = None,
+    ) -> "Query":
+        wanted, unwanted, folders = listed(with_concepts), listed(without_concepts), listed(under)
+        if min_score is not None and not ((wanted or unwanted) and isinstance(min_score, Real) and 0 <= min_score <= 1):
+            raise UsageError("the minimum score must lie between 0 and 1, and needs a concept to apply to")
+        if not all(
+            isinstance(each, str | os.PathLike) and os.fspath(each) and "\0" not in str(each) for each in folders
+        ):
+            raise UsageError(f"cannot look under {under!r}. Give the names of folders")
+        first, last = (None if each is None else days_of(each)[end] for end, each in enumerate((taken_from, taken_to)))
+        if first and last and first > last:
+            raise UsageError(f"no day lies from {first} to {last}. Give the earlier date first")
+        return cls(tuple(wanted), tuple(unwanted), min_score, tuple(map(os.fspath, folders)), first, last)
+
+    def __bool__(self) -> bool:
+        return self != Query()
+
+
+def listed(values: Any) -> list[Any]:
+    """One value or many."""
+    if values is None:
+        return []
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def days_of(given: Date) -> tuple[str, str]:
+    """The first and the last day of a year, a month or a day."""
+    if match := _DATE.fullmatch(given.isoformat()[:10] if isinstance(given, date) else str(given).strip()):
+        year, month, day = match.groups()
+        with suppress(ValueError):
+            first = date(int(year), int(month or 1), int(day or 1))
+            last = date(first.year, int(month or 12), int(day or monthrange(first.year, int(month or 12))[1]))
+            return first.isoformat(), last.isoformat()
+    raise UsageError(f"{given!r} is not a date. Give a year, a month or a day: 2024, 2024-06 or 2024-06-30")
