@@ -25,7 +25,8 @@ def commands(index) -> dict[str, list]:
     return {
         "photo, emd": [*search, "--like", photo],
         "photo, cosine": [*search, "--like", photo, "--metric", "cosine"],
-        "text, cosine": [*search, "--text", TEXT],
+        "text, cosine": [*search, "--text", TEXT, "--metric", "cosine"],
+        "text, regions": [*search, "--text", TEXT],
         "scores from Python, emd": ["-c", FROM_PYTHON, index],
     }
 

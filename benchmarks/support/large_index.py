@@ -1,6 +1,7 @@
 """Indexes of the default model with any number of rows, made from those of 1,000 real photos and kept in ``.cache``.
 
 A row is a random photo's, with noise on its scores, a few of another's concepts, and some of that one's embedding.
+Its sketch is that of three photos laid over each other, and every hundredth is a cropped copy of the one before.
 Its file is there, but empty.
 """
 
@@ -18,8 +19,11 @@ from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Writer
+from gpu_hcp.io.images import Finder, read_batches
+from gpu_hcp.methods.sketches import sketches_of
 
 REAL_PHOTOS, STEP, SWAPPED = 1000, 2048, 5
+COPY_EVERY, _SIDE = 100, 32
 
 
 def real_photos() -> list[Path]:
@@ -45,9 +49,11 @@ def large_index(count: int) -> tuple[Path, Path]:
         home.mkdir()
         gpu_hcp.Index.create(partial, gpu_hcp.Index.open(source).model)
         writer = Writer(Snapshot.latest(partial))
+        small = np.concatenate([each.pixels for each in read_batches(Finder(real_photos()), _SIDE, 256, 2)])
         for start in range(0, count, STEP):
             numbers = range(start, min(start + STEP, count))
-            writer.change(Change([_varied(rows, len(numbers), start) | _files(home / "photos", numbers)]))
+            own = _contents(small, len(numbers), start) | _files(home / "photos", numbers)
+            writer.change(Change([_varied(rows, len(numbers), start) | own]))
         writer.compact()
         partial.rename(home / "index")
     return home / "index", home / "photos"
@@ -68,6 +74,15 @@ def _varied(real: Rows, count: int, seed: int) -> Rows:
             "embedding": unit(mixed).astype(np.float16),
         }
     )
+
+
+def _contents(small: np.ndarray, count: int, seed: int) -> Rows:
+    random = np.random.default_rng([seed, 1])
+    turned = np.concatenate([small, small[:, ::-1], small[:, :, ::-1], small.swapaxes(1, 2)]) // 3
+    pictures = turned[random.integers(len(turned), size=(3, count))].sum(0, dtype=np.uint8)
+    sketches = sketches_of(pictures)
+    sketches[1::COPY_EVERY] = sketches_of(pictures[:-1:COPY_EVERY, 1:-1, 1:-1])
+    return Rows({"sketch": sketches, "content_hash": random.integers(256, size=(count, 16), dtype=np.uint8)})
 
 
 def _files(photos: Path, numbers: range) -> Rows:

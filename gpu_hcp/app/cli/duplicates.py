@@ -22,7 +22,7 @@ _COLUMNS = ("group", "image", "distance", "keep")
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_index(parser)
-    what = "from 0, for equal bytes alone, to 0.5 (default 0.15)"
+    what = "from 0, for equal bytes alone, to 0.5 (default 0.16)"
     parser.add_argument("--max-distance", type=options.fraction, metavar="X", help=what)
     options.add_out(parser)
     filters.add_filters(parser)

@@ -21,11 +21,12 @@ _WEIGHTS = FREQUENCY**1.5 * np.cos((FREQUENCY / 11.5).clip(0, 1) ** 2 * np.pi / 
 _WEIGHTS[0] *= 0.3
 _WEIGHTS[:, 0] *= 0.3
 _PLACES = midpoints(WAVES)
+_POINTS = cosines(_PLACES)
 # A sketch says least near its edges.
-_FADED = (cosines(_PLACES) * np.sin(np.pi / 2 * ((np.minimum(_PLACES, 1 - _PLACES) - 0.04) / 0.2).clip(0, 1))).T
+_FADED = (_POINTS * np.sin(np.pi / 2 * ((np.minimum(_PLACES, 1 - _PLACES) - 0.04) / 0.2).clip(0, 1))).T
 _FADED = _FADED.astype(np.float32)
 _GRID = cosines(midpoints(20))
-_TONES = 3
+_TONES, _WHITE, _HIGHLIGHTS, _LEAST_SURE = 3, 240, 100, 0.15
 _COLOUR_LEEWAY, _COLOUR_WEIGHT, _GREYISH = 0.3, 0.4, 10.0
 
 
@@ -69,11 +70,15 @@ def _distances(first: np.ndarray, second: np.ndarray, limit: float) -> np.ndarra
         )
         edges = np.rint(edges + _fitted(slopes, rest)).astype(int).clip(-MOST_STEPS, MOST_STEPS)
     mean, rest = _mean_and_rest(a[open_], b[open_], edges, _WEIGHTS)
+    # Brightening cuts the highlights off, so those count less.
+    light = np.maximum(*(_POINTS.T @ waves[open_] @ _POINTS for waves in (a, b))).reshape(rest.shape)
+    sure = ((_WHITE - light) / _HIGHLIGHTS).clip(_LEAST_SURE, 1)
+    rest *= sure / (np.linalg.norm(_detail(mean, _WEIGHTS) * sure, axis=1, keepdims=True) + 1e-3)
     # What a smooth curve of tones explains is no difference.
     mean[:, 0, 0] = 0
     pixels = _GRID.T @ mean @ _GRID
     powers = np.cumprod(np.broadcast_to(pixels[:, None], (len(pixels), _TONES, *pixels.shape[1:])), 1)
-    tones = unit(_detail(_GRID @ powers @ _GRID.T, _WEIGHTS))
+    tones = unit(_detail(_GRID @ powers @ _GRID.T, _WEIGHTS) * sure[:, None])
     left = np.linalg.norm(rest - (_fitted(tones, rest)[:, None] @ tones)[:, 0], axis=1)
     found[open_] = np.hypot(left, colour[open_])
     return found
@@ -98,7 +103,7 @@ def _detail(waves: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _fitted(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
     """[p, c]: how much of each of ``columns`` [p, c, d] is in ``values`` [p, d], with a little held back."""
     gram = columns @ columns.mT
-    damping = 0.01 * np.einsum("pii->p", gram)[:, None, None] + 1e-12
+    damping = 0.002 * np.einsum("pii->p", gram)[:, None, None] + 1e-12
     return np.linalg.solve(gram + damping * np.eye(gram.shape[1], dtype=np.float32), columns @ values[..., None])[
         ..., 0
     ]

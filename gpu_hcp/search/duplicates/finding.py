@@ -16,7 +16,7 @@ from gpu_hcp.methods.sketches import SKETCH_BYTES, sketches_of
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp_kernels.threads import thread_count
 
-MAX_DISTANCE, LIMIT = 0.15, 0.5
+MAX_DISTANCE, LIMIT = 0.16, 0.5
 """The default, chosen on training photos; and where unrelated photos begin to match in numbers."""
 LEAST_DISTANCE = 1e-4
 """Of files whose bytes differ."""
