@@ -63,3 +63,12 @@ def write_scenes(folder, train=60, test=24):
         (folder / f"{split}.json").write_text(json.dumps(coco))
         with (folder / f"{split}.csv").open("w", newline="") as stream:
             csv.writer(stream).writerows(rows)
+
+
+def dated(source, target, moment):
+    """A copy whose EXIF says when it was taken, unless ``moment`` is None."""
+    exif = Image.Exif()
+    if moment:
+        exif.get_ifd(0x8769)[0x9003] = moment
+    target.parent.mkdir(parents=True, exist_ok=True)
+    Image.open(source).save(target, exif=exif)

@@ -26,6 +26,7 @@ from gpu_hcp.core import streams
 from gpu_hcp.index.tags import KEPT_SCORES
 from gpu_hcp.io.images import Card, Finder, card, read_batches
 from gpu_hcp.methods.embedding.cells import Coding
+from gpu_hcp.methods.sketches import SKETCH_BYTES
 from gpu_hcp.model.annotation import Computed
 from gpu_hcp.model.card import FIRST_WIDTH
 from gpu_hcp.model.pipeline import Pipeline
@@ -53,9 +54,10 @@ def feed(folder: Path) -> np.ndarray:
 def ready_made(model: gpu_hcp.Model) -> Computed:
     thresholds = torch.tensor(model.thresholds)
     scores = torch.rand(BATCH, len(thresholds)) * thresholds * (1 + CONFIDENT / len(thresholds))
+    sketches = torch.randint(256, (BATCH, SKETCH_BYTES), dtype=torch.uint8)
     best = ranked(scores, KEPT_SCORES, thresholds).narrowed(FIRST_WIDTH)
     codes = torch.randint(256, (BATCH, Coding(196, 768).size), dtype=torch.uint8)
-    return Computed(scores[:, :0], best, torch.randn(BATCH, 768).half(), codes)
+    return Computed(scores[:, :0], best, torch.randn(BATCH, 768).half(), codes, sketches)
 
 
 def main() -> None:

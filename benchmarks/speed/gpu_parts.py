@@ -87,7 +87,9 @@ def indexing(model: gpu_hcp.Model, kind: str, least: int) -> tuple[dict, list]:
     pixels = torch.randint(
         256, (size(512, 8), *[model.pipeline.extractor.side] * 2, 3), dtype=torch.uint8, device=DEVICE
     )
-    bare["model"] = len(pixels) / seconds(partial(model.pipeline.compute, pixels, Wanted("none", REGIONS, 16)))
+    bare["model"] = len(pixels) / seconds(
+        partial(model.pipeline.compute, pixels, Wanted("none", REGIONS, 16, sketch=True))
+    )
     if model.spec:
         bare["backbone"] = len(pixels) / seconds(partial(model.pipeline.extractor.runtime.see, pixels))
     rate = update.indexed / update.seconds

@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
 
-from gpu_hcp.index.columns import Column, Ragged, joined
+from gpu_hcp.index.columns import Column, Ragged, Stacked, joined
 
 MAGIC = b"gpu-hcp columns\n"
 BLOCK_ROWS, BLOCK_BYTES = 256, 1 << 17
@@ -56,9 +56,10 @@ def write_columns(stream: BinaryIO, columns: Mapping[str, Column], about: dict[s
     """Returns the checksum of all that it wrote."""
     layouts, pieces, size, rows = {}, [], 0, len(next(iter(columns.values())))
 
-    def place(values: np.ndarray) -> int:
+    def place(values: np.ndarray | Stacked) -> int:
         nonlocal size
-        pieces.extend([_bytes_of(values), bytes(-values.nbytes % _ALIGNMENT)])
+        parts = values.parts if isinstance(values, Stacked) else [values]
+        pieces.extend([*map(_bytes_of, parts), bytes(-values.nbytes % _ALIGNMENT)])
         start, size = size, size + _aligned(values.nbytes)
         return start
 

@@ -1,10 +1,12 @@
 """Rows as named columns: the one form in which they are made, stored, moved and read."""
 
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, Self, TypeVar, cast
+from itertools import accumulate
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -52,6 +54,25 @@ class Ragged:
         if len(shifts) == 1 or (len(shifts) and (shifts == shifts[0]).all()):
             return Ragged(lengths, self.values[starts[0] : starts[-1] + lengths[-1]])
         return Ragged(lengths, self.values[np.repeat(shifts, lengths) + np.arange(lengths.sum(), dtype=int)])
+
+
+class Stacked:
+    """Arrays that are to be written as one column, with no copy of them all. It gives only slices."""
+
+    def __init__(self, parts: Sequence[np.ndarray]) -> None:
+        self.parts, self._starts = parts, [0, *accumulate(map(len, parts))]
+        self.dtype, self.shape = parts[0].dtype, (len(self), *parts[0].shape[1:])
+        self.nbytes = sum(part.nbytes for part in parts)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        numbers = range(
+            bisect_right(self._starts, rows.start) - 1, min(bisect_left(self._starts, rows.stop), len(self.parts))
+        )
+        some = [self.parts[n][max(0, rows.start - self._starts[n]) : rows.stop - self._starts[n]] for n in numbers]
+        return some[0] if len(some) == 1 else np.concatenate(some)
 
 
 Column = np.ndarray | Ragged
@@ -121,15 +142,16 @@ class Rows:
         return cls({"root": root, "path": Ragged.of_texts(paths), "generation": generation, **columns}, roots)
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        """All have the same ``schema``. Roots that no row uses are dropped."""
+    def joined(cls, parts: Sequence["Rows"], to_write: bool = False) -> "Rows":
+        """All have the same ``schema``. Roots that no row uses are dropped. Rows ``to_write`` serve nothing else."""
         numbers: dict[str | None, int] = {}
         renumbered = []
         for part in parts:
             used, places = np.unique_inverse(part.root)
             own = [numbers.setdefault(part.roots[root], len(numbers)) for root in used.tolist()]
             renumbered.append(np.array(own, np.uint32)[places])
-        columns = {name: joined([part.columns[name] for part in parts]) for name in parts[0].columns}
+        joins: dict[str, Any] = dict.fromkeys(("embedding", "code"), Stacked) if to_write else {}
+        columns = {name: joins.get(name, joined)([part.columns[name] for part in parts]) for name in parts[0].columns}
         return cls(columns | {"root": np.concatenate(renumbered)}, tuple(numbers))
 
     @property

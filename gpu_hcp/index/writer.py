@@ -189,4 +189,4 @@ def write_rows(folder: Path, parts: Sequence[Rows], manifest: Manifest) -> list[
     for rows in parts:
         alike.setdefault(rows.schema, []).append(rows)
     groups = (group for each in alike.values() for group in compaction.fitting_together(each, len))
-    return [write_segment(folder, Rows.joined(group), manifest) for group in groups]
+    return [write_segment(folder, Rows.joined(group, to_write=True), manifest) for group in groups]

@@ -122,3 +122,14 @@ def test_names_stay_text_on_every_page(show, run, hostile_labels, scenes, photos
         assert page.locator("img[src=x]").count() == 0
     page.select_option("#concept", HOSTILE)
     assert page.locator(".chosen").count() == 6
+
+
+def test_duplicates_are_shown_side_by_side_on_a_phone(show, model, photos, tmp_path):
+    (photos / f"{HOSTILE}.jpg").write_bytes((photos / "3.jpg").read_bytes())
+    gpu_hcp.Index.create(tmp_path / "i", model).update(photos)
+    page = show("duplicates", tmp_path / "i", "--max-distance", 0)
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.locator("figure b").all_inner_texts() == ["Keep", "Equal bytes"]
+    assert page.locator("figure .name").all_inner_texts() == [f"{photos}/3.jpg", f"{photos}/{HOSTILE}.jpg"]
+    assert len({each.bounding_box()["y"] for each in page.locator("figure img").all()}) == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpu_hcp.index import column_file
 from gpu_hcp.index.column_file import ColumnFile, write_columns
-from gpu_hcp.index.columns import Ragged, Rows
+from gpu_hcp.index.columns import Ragged, Rows, Stacked
 from reference.index import read_columns
 
 
@@ -46,3 +46,11 @@ def test_joined_rows_keep_their_roots():
     first, second = Rows.at(["/a", "/b", None], ["1", "é\n", "3"]), Rows.at(["/c", "/b"], ["", "5"])
     joined = Rows.joined([first[np.array([2, 1])], second])
     assert (joined.images(), joined.roots) == (["3", "/b/é\n", "/c/", "/b/5"], ("/b", None, "/c"))
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=5), st.integers(1, 8))
+def test_stacked_arrays_are_cut_as_their_concatenation_is(sizes, step):
+    whole = np.arange(2 * sum(sizes)).reshape(-1, 2)
+    stacked = Stacked(np.split(whole, np.cumsum(sizes)[:-1]))
+    assert (stacked.shape, stacked.nbytes) == (whole.shape, whole.nbytes)
+    assert all(np.array_equal(stacked[at : at + step], whole[at : at + step]) for at in range(0, len(whole), step))

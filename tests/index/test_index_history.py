@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,16 @@ from gpu_hcp.index import compaction
 from reference.index import changes_since, read_manifest, read_rows
 
 
-def exported(index):
-    return {photo.image: photo for photo in index.annotations()}
+def exported(index, **filters):
+    return {photo.image: photo for photo in index.annotations(**filters)}
+
+
+def replayed(rows, changes):
+    rows = dict(rows)
+    for photo in changes:
+        rows.pop(photo.image, None)
+        rows |= {} if photo.change == "removed" else {photo.image: replace(photo, change=None)}
+    return rows
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -24,6 +33,7 @@ def test_replaying_the_changes_gives_todays_rows(
     random, folder = np.random.default_rng(seed), tmp_path / "i"
     models = [Model.load(linear_path, "cpu"), train(method="zero-shot", features=backbone, vocabulary=["sea", "dog"])]
     index, earlier = Index.create(folder, models[0], regions=seed % 2 * 4), {0: {}}
+    filters, filtered = {"with_concepts": "sea", "under": [photos, tmp_path / "photos 5"]}, {0: {}}
     for step in range(14):
         one, other = random.permutation(sorted(photos.iterdir()))[:2]
         name, relocate = photos / f"{random.integers(9)}.jpg", None
@@ -43,11 +53,19 @@ def test_replaying_the_changes_gives_todays_rows(
             one.write_bytes(b"broken")
         generation = index.update(photos, prune=True, relocate=relocate).generation
         now = earlier[generation] = exported(index)
+        filtered[generation] = exported(index, **filters)
         assert generation == index.info()["generation"]
         for since, then in earlier.items():
             added, updated, removed = changes_since(folder, since)
             assert (added, removed) == (now.keys() - then.keys(), then.keys() - now.keys())
             assert all(now[image] == then[image] for image in now.keys() - added - updated)
+            changes = list(index.annotations(since=since))
+            kinds = {"added": added, "updated": updated, "removed": removed}
+            assert sorted((each.change, each.image) for each in changes) == sorted(
+                (kind, image) for kind, images in kinds.items() for image in images
+            )
+            assert replayed(then, changes) == now
+            assert replayed(filtered[since], index.annotations(since=since, **filters)) == filtered[generation]
 
 
 def test_a_new_time_alone_is_no_change(index, photos, tmp_path):

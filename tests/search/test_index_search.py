@@ -157,7 +157,7 @@ def test_search_by_embedding_equals_brute_force(metric, embedded, tmp_path):
 def test_search_by_text(embedded, tmp_path):
     rows, text = read_rows(tmp_path / "embedded.idx"), embedded.model.embed_text(["a boat"])[0]
     expected = sorted((1 - text @ row["embedding"] / np.linalg.norm(row["embedding"]), row["image"]) for row in rows)
-    hits = embedded.search(text="a boat", top=4)
+    hits = embedded.search(text="a boat", top=4, metric="cosine")
     assert_ranked(hits, expected[:4])
     assert {hit.query for hit in hits} == {"a boat"}
 
@@ -220,7 +220,7 @@ def test_bad_queries_are_explained(index, photos):
         ({"like": photos / "1.jpg", "metric": "fused"}, "needs embeddings"),
         ({"text": "sea"}, "needs embeddings"),
         ({"text": " "}, "is empty"),
-        ({"text": "sea", "metric": "emd"}, "Use cosine"),
+        ({"text": "sea", "metric": "emd"}, "Use regions or cosine"),
         ({"with_concepts": "bilding"}, "Did you mean 'building'"),
         ({"with_concepts": "sky", "min_score": 2}, "between 0 and 1"),
         ({"signature": ones, "top": 0}, "top must be"),
