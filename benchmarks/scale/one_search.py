@@ -50,7 +50,11 @@ def main() -> None:
         seconds = race({size: lambda each=each: run_python(*each) for size, each in words.items()})
         figures[name] = {"seconds": seconds, "private_bytes": memory}
         few, many = (seconds[size]["median"] for size in SIZES)
-        targets += [at_most(f"{name}: time", many / few, 1.5), at_most(f"{name}: MB", memory[max(SIZES)] / 1e6, 600)]
+        if "regions" not in name:  # That reads codes too, and has a target of its own in text_query.py.
+            targets += [
+                at_most(f"{name}: time", many / few, 1.5),
+                at_most(f"{name}: MB", memory[max(SIZES)] / 1e6, 600),
+            ]
     finish("one_search", figures, targets, peers=("openvino",))
 
 

@@ -60,6 +60,13 @@ class Checkpoint(NamedTuple):
         """Downloads it if need be."""
         if self.is_folder:
             return Path(self.name, name)
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        # Where the hub's documentation says that it lies. Importing its client takes a twentieth of a search.
+        if (
+            kept := Path(HF_HUB_CACHE, f"models--{self.name.replace('/', '--')}", "snapshots", self.revision, name)
+        ).exists():
+            return kept
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(self.name, name, revision=self.revision))

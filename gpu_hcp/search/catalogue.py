@@ -22,8 +22,8 @@ from gpu_hcp_kernels.threads import run_sliced
 _DESCRIBED = *FACT_COLUMNS, *BEST_COLUMNS
 _KEPT_OPEN = 64
 """Segments whose files stay mapped, as mapping one takes longer than describing a match. Each holds two descriptors."""
-_COPIED_ROWS = 2048
-"""Rows that do not follow each other are copied as they are read, this many at once."""
+_SPAN_ROWS = 4096
+"""Chosen rows are read within so many at once, which bounds what is mapped and copied."""
 
 
 class Catalogue:
@@ -130,9 +130,9 @@ class Catalogue:
     ) -> None:
         """Calls ``use`` on all cores with every sound row that is ``chosen``.
 
-        Where most of a segment's are, the others come too, as skipping them takes a copy.
+        Where most of a segment's are, the others come too, as skipping them takes a copy. Codes are too large for that.
         """
-        parts = [part for part in self._parts(chosen, share=0.5) if part[0].has(names)]
+        parts = [part for part in self._parts(chosen, share=1.0 if "code" in names else 0.5) if part[0].has(names)]
 
         def read(first: int, end: int) -> None:
             for segment, start, some in parts[first:end]:
@@ -148,7 +148,8 @@ class Catalogue:
                 yield segment, start, None
                 continue
             rows = np.flatnonzero(own)
-            yield from ((segment, start, rows[at : at + _COPIED_ROWS]) for at in range(0, len(rows), _COPIED_ROWS))
+            spans = np.split(rows, np.flatnonzero(np.diff(rows // _SPAN_ROWS)) + 1) if len(rows) else ()
+            yield from ((segment, start, span) for span in spans)
 
     def _described(self, segment: Segment, rows: np.ndarray, names: Iterable[str]) -> Rows:
         whole = self._mapped(segment)

@@ -13,7 +13,7 @@ from gpu_hcp.core.arrays import one_blas_thread, unit
 from gpu_hcp.core.ties import least
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.methods.embedding.cells import SHARPNESS, Coding
-from gpu_hcp.methods.embedding.looking import MANY_CODES, best_shares
+from gpu_hcp.methods.embedding.looking import MANY_CODES, best_shares, load_kernel_early
 from gpu_hcp.methods.embedding.prompts import PROMPTS
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
@@ -32,6 +32,8 @@ def nearest_to_texts(
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each text: the rows, nearest first, and their distances."""
     assert model.spec is not None
+    if len(catalogue) >= MANY_CODES:
+        load_kernel_early()
     rows, distances, step = [], [], max(1, _DISTANCES_AT_ONCE // len(catalogue))
     allowed = np.arange(len(catalogue)) if scope.allowed is None else np.flatnonzero(scope.allowed)
     for start in range(0, len(texts), step):

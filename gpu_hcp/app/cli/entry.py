@@ -1,6 +1,8 @@
 """Runs a command and turns the way it ends into an exit code."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -122,6 +124,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code, except that argparse exits by itself after ``--help`` or a wrong option."""
     if argv is None:
         hold_libraries_to_budget()
+        # The libraries' many objects live to the end. Searching them for garbage, above all at exit, only takes time.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     with usable_streams():
         return _run(sys.argv[1:] if argv is None else argv)
 

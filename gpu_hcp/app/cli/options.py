@@ -58,6 +58,9 @@ def add_images(parser: ArgumentParser) -> None:
 
 def check_images(images: Sequence[str]) -> None:
     """Refuses a mistyped or empty folder before a model is loaded, which can mean a download."""
+    from gpu_hcp.io.workers.process import start_one
+
+    start_one()  # It starts up while the model loads.
     from gpu_hcp.io.images import Finder
 
     # A list may be a pipe, which can be read only once.

@@ -1,5 +1,8 @@
 """Looks for one text in the stored cells of many photos."""
 
+import sys
+import threading
+
 import numpy as np
 
 from gpu_hcp.core.arrays import mean_of_best_two
@@ -18,3 +21,11 @@ def best_shares(codes: np.ndarray, coding: Coding, direction: np.ndarray, compil
         return cpu.best_shares(codes, np.array(coding.of(codes).parts), direction)
     parts = (coding.decode(codes[at : at + _DECODED_AT_ONCE]) for at in range(0, len(codes), _DECODED_AT_ONCE))
     return np.concatenate([mean_of_best_two(cells.along(direction[None]) - cells.totals)[:, 0] for cells in parts])
+
+
+def load_kernel_early() -> None:
+    """It loads on another core, while the caller reads its texts."""
+    if "gpu_hcp_kernels.cells.cpu" not in sys.modules:
+        coding = Coding(cells=2, width=2, regions=1)
+        arguments = np.zeros((1, coding.size), np.uint8), coding, np.zeros(2), True
+        threading.Thread(target=best_shares, args=arguments, name="gpu-hcp-load").start()
