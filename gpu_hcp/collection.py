@@ -38,7 +38,7 @@ from gpu_hcp.search.duplicates.finding import Duplicate, checked_distance, dupli
 from gpu_hcp.search.examples import sources_of
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.listing import Block, Listing
-from gpu_hcp.search.query import Filters, Query, Words, listed
+from gpu_hcp.search.query import Date, Filters, Query, Words, listed
 from gpu_hcp.search.request import Hit, Request, unusable_query
 
 if TYPE_CHECKING:
@@ -176,7 +176,12 @@ class Index:
         box: Box | None = None,
         top: int | None = 10,
         metric: str | None = None,
-        **filters: Unpack[Filters],
+        with_concepts: Words = (),
+        without_concepts: Words = (),
+        min_score: float | None = None,
+        under: StrPath | Iterable[StrPath] | None = None,
+        taken_from: Date | None = None,
+        taken_to: Date | None = None,
     ) -> list[Hit]:
         """The ``top`` best photos (None: all) for each query, nearest first, ties by ``image``.
 
@@ -186,7 +191,8 @@ class Index:
         photos, scores = None if like is None else sources_of(like), None
         if signature is not None:
             scores = self.model.check_scores(_as_rows(signature))
-        request = Request(Query.of(**filters), photos, scores, listed(text), top, metric, box)
+        query = Query.of(with_concepts, without_concepts, min_score, under, taken_from, taken_to)
+        request = Request(query, photos, scores, listed(text), top, metric, box)
         hits = self.answer(request)
         if request.failures:
             raise unusable_query(request.failures[0])

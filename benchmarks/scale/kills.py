@@ -31,6 +31,7 @@ from benchmarks.support.harness import (
     run_python,
 )
 from gpu_hcp.index import compaction, writer
+from gpu_hcp.index.manifest import read_manifest
 
 KILLS, PHOTOS, OLD_ROWS = 100, 2500, 2000
 FORKING = multiprocessing.get_context("fork")
@@ -61,9 +62,12 @@ def rows(folder: Path) -> list:
     return sorted(gpu_hcp.Index.open(folder, "cpu", verify=True).annotations(), key=lambda photo: photo.image)
 
 
-def killed(work, seconds: float) -> bool:
+def killed(work, seconds: float, after_commit_in: Path | None = None) -> bool:
+    first = after_commit_in and read_manifest(after_commit_in)
     victim = FORKING.Process(target=work)
     victim.start()
+    while after_commit_in and victim.is_alive() and read_manifest(after_commit_in) == first:
+        time.sleep(0.002)
     victim.join(seconds)
     victim.kill()
     victim.join()
@@ -105,6 +109,9 @@ def main() -> None:
             index, other = opened()
             index.rescore(other)
 
+        def update() -> None:
+            opened()[0].update(photos, batch_size=4)
+
         lost, twice, known, sizes, old_rows = 0, 0, set(), [], rows(old)
         while (count := sum(kills.values())) < KILLS:
             if count % 5 == 4:
@@ -118,7 +125,7 @@ def main() -> None:
             if count % 5 == 3:
                 kills["rescore"] += killed(rescore, random.uniform(0.02, 0.05 + len(known) / 4000))
             else:
-                kills["update"] += killed(lambda: opened()[0].update(photos, batch_size=4), random.uniform(0.05, 0.8))
+                kills["update"] += killed(update, random.uniform(0, 0.1), after_commit_in=folder)
                 (folder / "scoring").unlink(missing_ok=True)  # Or the next victim would die starting its decoders.
             stored = rows(folder)
             hashes = {photo.content_hash for photo in stored}

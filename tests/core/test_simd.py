@@ -99,7 +99,8 @@ def test_slices_cover_each_item_once(monkeypatch, threads, count, grain):
     seen = slices(count, grain)
     assert [item for start, stop, _ in seen for item in range(start, stop)] == list(range(count))
     assert all(stop - start >= min(grain, count) for start, stop, _ in seen)
-    assert (seen[0][2] == threading.get_ident()) == (threads == 1 or count < 2 * grain)
+    assert (len(seen) == 1) == (threads == 1 or count < 2 * grain)
+    assert len(seen) > 1 or seen[0][2] == threading.get_ident()
 
 
 def test_a_kernels_error_reaches_the_caller(monkeypatch):

@@ -24,7 +24,11 @@ PHOTOS = [files("skimage") / "data" / name for name in SAMPLES]
 WATCHED = """
 import sys, gpu_hcp.app.cli
 seen = []
-sys.addaudithook(lambda event, _: seen.append(event) if event.startswith(("socket.", "urllib.", "os.fork")) else 0)
+def note(event, arguments):
+    to_a_worker = event == "socket.sendmsg" and arguments[0].family.name == "AF_UNIX"
+    if event.startswith(("socket.", "urllib.", "os.fork")) and not to_a_worker:
+        seen.append(event)
+sys.addaudithook(note)
 code = gpu_hcp.app.cli.main()
 print([event for event in seen if event != "socket.__new__" and event != "socket.bind"], *sys.modules, file=sys.stderr)
 sys.exit(code)
@@ -118,6 +122,14 @@ def test_a_first_run_embeds_no_text_opens_no_connection_and_imports_no_torch(def
         assert done.stderr.startswith("[] ")
         assert not set(unwanted.split()) & set(done.stderr.split())
     assert os.listdir(tmp_path / "gpu-hcp") == ["towers"]
+
+
+def test_a_search_by_text_imports_no_torch(default, tmp_path):
+    gpu_hcp.Index.create(tmp_path / "i", default).update(PHOTOS)
+    command = [sys.executable, "-c", WATCHED, "search", tmp_path / "i", "--text", "a kitten", "--quiet"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout.splitlines()[0])["path"] == "chelsea.png"
+    assert not {"torch", "transformers"} & set(done.stderr.split())
 
 
 def test_the_real_dinov2_learns_the_scenes(scenes):

@@ -42,8 +42,11 @@ def towers(spec, tmp_path, monkeypatch):
     return tmp_path / "gpu-hcp/towers"
 
 
-@pytest.mark.parametrize("side", [32, 24])
-def test_it_sees_what_torch_sees(spec, side, monkeypatch):
+@pytest.mark.parametrize(("side", "rounded", "error"), [(32, False, 0.15), (24, False, 0.15), (32, True, 0.3)])
+def test_it_sees_what_torch_sees(spec, side, rounded, error, monkeypatch):
+    """How much 8 bits cost so small a network depends on the processor, so the graph is also checked without."""
+    tower = graphs.Tower
+    monkeypatch.setattr(graphs, "Tower", lambda weights, config, wanted: tower(weights, config, wanted and rounded))
     spec, pixels = replace(spec, input_side=side, grid=side // 8, resized=side != 32), PIXELS[:, :side, :side]
     runtime = ChosenRuntime(spec, "cpu")
     found = runtime.see(pixels)
@@ -52,7 +55,7 @@ def test_it_sees_what_torch_sees(spec, side, monkeypatch):
     for ours, theirs in zip(found, TorchRuntime(spec, "cpu").see(pixels), strict=True):
         # Random networks give all photos much the same embedding, so it is the differences that must agree.
         ours, theirs = ours - theirs.mean(0), theirs - theirs.mean(0)
-        assert np.linalg.norm(ours - theirs) < 0.15 * np.linalg.norm(theirs)
+        assert np.linalg.norm(ours - theirs) < error * np.linalg.norm(theirs)
     np.testing.assert_array_equal(runtime.see(pixels[3:]).cells, found.cells[3:])
 
 
