@@ -15,3 +15,4 @@ from .model.model import Model as Model
 from .model.training import train as train
 from .search.duplicates.finding import Duplicate as Duplicate
 from .search.request import Hit as Hit
+from .teaching.changes import Teaching as Teaching

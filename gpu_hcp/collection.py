@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -27,12 +28,13 @@ from gpu_hcp.index.rescoring import rescore
 from gpu_hcp.index.segment import DamageError
 from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.index.update import Update, Updater
-from gpu_hcp.index.writer import ready_to_write
-from gpu_hcp.io.images import Failure, Finder, Reading
+from gpu_hcp.index.writer import commit, ready_to_write
+from gpu_hcp.io.images import Failure, Finder, Reading, Source
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 from gpu_hcp.model.file import version_of
-from gpu_hcp.model.model import Images, Model, check_choice
+from gpu_hcp.model.model import Images, Model, check_choice, check_top
+from gpu_hcp.search import held
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.finding import Duplicate, checked_distance, duplicates_in
 from gpu_hcp.search.examples import sources_of
@@ -43,6 +45,8 @@ from gpu_hcp.search.request import Hit, Request, unusable_query
 
 if TYPE_CHECKING:
     import pyarrow
+
+    from gpu_hcp.teaching.changes import Teaching
 
 _Result = TypeVar("_Result")
 
@@ -57,6 +61,7 @@ class Index:
         self._folder, self._device, self._model, self._mark = folder, device, model, ReaderMark(folder)
         self._snapshot = snapshot or Snapshot.latest(folder)
         self._catalogue: Catalogue | None = None
+        self._earlier_model: Model | None = None
         self._reported: set[str] = set()
 
     @classmethod
@@ -87,7 +92,7 @@ class Index:
     def model(self) -> Model:
         if self._model is None:
             content = self._consistently(lambda: self._snapshot.model_bytes())
-            self._model = Model.from_bytes(content, str(self._model_file), self._device)
+            self._model = Model.from_bytes(content, str(self._model_file), self._device, self._earlier_model)
         return self._model
 
     @property
@@ -103,6 +108,11 @@ class Index:
     @property
     def regions(self) -> int:
         return self._snapshot.manifest.regions
+
+    @property
+    def roots(self) -> list[str]:
+        entries = (entry for entry in self._snapshot.manifest.segments if entry.kind is not Kind.REMOVALS)
+        return sorted({root for entry in entries for root in entry.roots if root is not None})
 
     @property
     def damage(self) -> list[str]:
@@ -158,14 +168,53 @@ class Index:
         check_named(given, checked := model.check_scores(scores, concepts))
         with self._writing():
             self._check_concepts(model)
-            add_named(up_to_date(self._snapshot, False), given, checked, self.model.thresholds)
+            add_named(up_to_date(self._snapshot, False), given, checked, self.model)
 
     def rescore(self, model: Model, *, regions: int | None = None, progress: bool = False) -> None:
-        """Applies another model to all rows at once, or to none. It reads the photos only if the model needs them."""
+        """Applies another model to all rows at once, or to none. It reads the photos only if the model needs them.
+
+        What the index was taught is learned anew from its examples.
+        """
         with self._writing():
-            regions, manifest = _checked_regions(regions, self.regions), self._snapshot.manifest
-            if (model.fingerprint, regions) != (manifest.model.checksum, manifest.regions):
-                rescore(self._snapshot, self.model, model, regions, progress)
+            regions, old, new = _checked_regions(regions, self.regions), self.model, model.untaught
+            if regions == self.regions and model.fingerprint in (old.fingerprint, old.untaught.fingerprint):
+                return
+            finish = None
+            if old.taught or model.taught:
+                from gpu_hcp.teaching import changes
+
+                changes.check_teachable(new, "Forget them first, or use a model on a backbone")
+                finish = partial(changes.retaught, base=new, teachers=[model, old], progress=progress)
+            rescore(self._snapshot, old.untaught, new, regions, progress, finish)
+
+    def teach(
+        self, concept: str, *, yes: Images = (), no: Images = (), forget: bool = False, progress: bool = False
+    ) -> "Teaching":
+        """Adds or corrects a concept, in all rows at once or in none. Examples accumulate until it is forgotten."""
+        from gpu_hcp.teaching import changes
+
+        name, shown, denied = changes.checked_name(concept), changes.examples_in(yes), changes.examples_in(no)
+        if forget and (shown or denied):
+            raise UsageError("forgetting a concept takes no examples. Forget it first, and then teach it anew")
+        if forget or shown or denied:
+            with self._writing():
+                changes.check_teachable(self.model, "Give the index a preset with gpu-hcp rescore")
+                if forget:
+                    changed = changes.forgotten(snapshot := self._snapshot, self.model, name)
+                else:
+                    snapshot = up_to_date(self._snapshot, progress)
+                    changed = changes.taught(snapshot, self.model, name, shown, denied, progress)
+                commit(self._folder, snapshot.manifest, changed)
+        elif name not in self.model.taught:
+            raise UsageError(f"give photos that show {name!r}, as yes, and any that do not, as no")
+        return self.ask(partial(changes.teaching_of, name))
+
+    def least_sure(self, concept: str, top: int = 20, **filters: Unpack[Filters]) -> list[Hit]:
+        """The photos with no answer yet whose scores lie nearest to the concept's threshold: those to teach it by."""
+        from gpu_hcp.teaching.doubts import least_sure
+
+        check_top(top)
+        return self.ask(partial(least_sure, concept, top, Query.of(**filters)))
 
     def search(
         self,
@@ -201,21 +250,19 @@ class Index:
     def answer(self, request: Request) -> list[Hit]:
         first_model = self.model
 
-        def attempt(catalogue: Catalogue) -> list[Hit]:
+        def attempt(catalogue: Catalogue, model: Model) -> list[Hit]:
             if request.scores is not None:
                 self._check_concepts(first_model)
-            return request.answer(catalogue, self.model)
+            return request.answer(catalogue, model)
 
-        return self._from_sound_rows(attempt)
+        return self.ask(attempt)
 
     def duplicates(
         self, max_distance: float | None = None, *, progress: bool = False, **filters: Unpack[Filters]
     ) -> list[Duplicate]:
         """The photos that are copies of each other, group after group. With 0, only equal files are."""
         query, limit = Query.of(**filters), checked_distance(max_distance)
-        return self._from_sound_rows(
-            lambda catalogue: duplicates_in(catalogue, select(query, catalogue, self.model).allowed, limit, progress)
-        )
+        return self.ask(lambda rows, model: duplicates_in(rows, select(query, rows, model).allowed, limit, progress))
 
     def annotations(
         self,
@@ -264,9 +311,35 @@ class Index:
             "regions": manifest.regions * model["regions"],
             "calibrated": model["calibrated"],
             "shards": len({entry.files["rows"] for entry in segments}),
-            "roots": sorted({root for entry in segments for root in entry.roots if root is not None}),
+            "roots": self.roots,
             "model": model,
         }
+
+    def stored(self, sources: Sequence[Source]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """For training: the places of those photos that it holds, and their embeddings, codes and sizes."""
+        return self.ask(lambda catalogue, _: held.stored_for(sources, catalogue))
+
+    def paths_like(self, names: Sequence[str]) -> list[Path | None]:
+        """For training: the photos that labels mean, where their files are away."""
+        return self.ask(lambda catalogue, _: held.paths_like(names, catalogue))
+
+    def refresh(self) -> None:
+        """Moves on to what other processes have committed since."""
+        self._reload()
+
+    def ask(self, question: Callable[[Catalogue, Model], _Result]) -> _Result:
+        """It starts again whenever it has met damage, as such a row may have been ranked already."""
+        while True:
+            lost = len(self._snapshot.lost())
+            try:
+                found = self._consistently(lambda: question(self._catalogued(), self.model))
+            except DamageError:
+                if len(self._snapshot.lost()) == lost:
+                    raise
+                continue
+            if len(self._snapshot.lost()) == lost:
+                self._report_damage()
+                return found
 
     def verify(self) -> list[str]:
         """Reads every file of the latest generation; one message for each that is damaged or missing."""
@@ -282,20 +355,6 @@ class Index:
         if self._catalogue is None:
             self._catalogue = Catalogue(self._snapshot, concepts)
         return self._catalogue
-
-    def _from_sound_rows(self, find: Callable[[Catalogue], _Result]) -> _Result:
-        """It starts again whenever it has met damage, as such a row may have been ranked already."""
-        while True:
-            lost = len(self._snapshot.lost())
-            try:
-                found = self._consistently(lambda: find(self._catalogued()))
-            except DamageError:
-                if len(self._snapshot.lost()) == lost:
-                    raise
-                continue
-            if len(self._snapshot.lost()) == lost:
-                self._report_damage()
-                return found
 
     def _blocks(self, query: Query, since: int | None, names: list[str]) -> Iterator[Block]:
         catalogue = self._catalogued()
@@ -355,7 +414,7 @@ class Index:
         """Moves to the latest generation. If ``afresh``, all checks are forgotten even if that is the same."""
         latest = Snapshot.latest(self._folder)
         if latest.manifest.model.checksum != self._snapshot.manifest.model.checksum:
-            self._model = None
+            self._model, self._earlier_model = None, self._model or self._earlier_model
         if afresh or latest.manifest != self._snapshot.manifest:
             self._snapshot, self._catalogue = latest, None
 

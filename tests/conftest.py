@@ -18,7 +18,7 @@ from gpu_hcp.io.images.files import places_in, read_file
 from gpu_hcp.io.images.pieces import read_piece
 from gpu_hcp.io.workers import Crew, errands, process
 from gpu_hcp.model import feeding
-from needs import lacking
+from needs import lacking, program
 from scenes import write_scenes
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -181,6 +181,16 @@ def decoded(monkeypatch):
 
     monkeypatch.setattr(Crew, "submit", noting)
     return files
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
 class Outcome(NamedTuple):

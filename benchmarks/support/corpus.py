@@ -10,10 +10,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import gpu_hcp
 from benchmarks.support.harness import CACHE, data_folder
-from gpu_hcp import Model
+from gpu_hcp import Index, Model
+from gpu_hcp.core.metrics import annotation_metrics
 from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import Labels, read_labels
+from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.feature_names import family
 from gpu_hcp.methods.method_names import METHODS, scorer_class
@@ -21,10 +24,11 @@ from gpu_hcp.methods.scorer import Boxes, Examples, Options
 from gpu_hcp.model.examples import PhotoReader
 from gpu_hcp.model.extractors import fitted_extractor, stored_extractor
 from gpu_hcp.model.fitting import Corpora, fit_record
+from gpu_hcp.model.held import held_examples
 from gpu_hcp.model.recipe import Recipe
 from gpu_hcp.runtimes.spec import ModelSpec
 
-FILES = {"osr": "{}.json", "corel5k": "{}.csv"}
+FILES = {"osr": "{}.json", "corel5k": "{}.csv", "everyday": "{}.json"}
 
 
 def label_file(collection: str, split: str) -> Path:
@@ -33,6 +37,27 @@ def label_file(collection: str, split: str) -> Path:
 
 def labels(collection: str, split: str) -> Labels:
     return read_labels(label_file(collection, split))
+
+
+def indexed(collection: str) -> Path:
+    """All of its photos, with the default model."""
+    if not (folder := CACHE / f"{collection}.idx").exists():
+        CACHE.mkdir(exist_ok=True)
+        Index.create(folder, gpu_hcp.train(method="zero-shot"))
+    Index.open(folder).update(data_folder() / collection / "images", progress=True)
+    return folder
+
+
+def held(collection: str, split: str) -> Examples:
+    """As ``train --index`` sees them."""
+    index, concepts = Index.open(indexed(collection), "cpu"), labels(collection, "train").concepts
+    return held_examples(
+        PhotoReader(labels(collection, split), "cpu"), index, concepts, Backbone(index.model.spec, "cpu")
+    )[0]
+
+
+def metrics(model: Model, photos: Examples, refine: str | None = None) -> dict[str, float]:
+    return annotation_metrics(scores(model, photos, refine), photos.truth.numpy())
 
 
 def categories(collection: str, split: str) -> np.ndarray:

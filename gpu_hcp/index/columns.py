@@ -124,6 +124,11 @@ class Rows:
     score = _Named[np.ndarray](TAGS)
     more_concept = _Named[Ragged](TAGS)
     more_score = _Named[Ragged](TAGS)
+    untaught_concept = _Named[np.ndarray](TAGS)
+    untaught_score = _Named[np.ndarray](TAGS)
+    untaught_more_concept = _Named[Ragged](TAGS)
+    untaught_more_score = _Named[Ragged](TAGS)
+    taught = _Named[np.ndarray](TAGS)
     embedding = _Named[np.ndarray](EMBEDDINGS)
     code = _Named[np.ndarray](REGIONS)
     sketch = _Named[np.ndarray](SKETCHES)
@@ -171,6 +176,9 @@ class Rows:
     def __or__(self, other: "Rows") -> "Rows":
         """With the other's columns in place of any of the same name."""
         return Rows({**self.columns, **other.columns}, other.roots if "root" in other else self.roots)
+
+    def without(self, name: str) -> "Rows":
+        return Rows({other: column for other, column in self.columns.items() if other != name}, self.roots)
 
     def copy(self) -> "Rows":
         """Which keeps no file open."""

@@ -14,10 +14,11 @@ from gpu_hcp.index.facts import facts_of
 from gpu_hcp.index.folder import marked_as_scoring
 from gpu_hcp.index.known import UNKNOWN
 from gpu_hcp.index.manifest import SegmentEntry
-from gpu_hcp.index.tags import KEPT_SCORES, tags_of
+from gpu_hcp.index.tags import KEPT_SCORES, tags_of, taught_tags
 from gpu_hcp.index.tasks import Backlog, Had, Task, Tasks
 from gpu_hcp.io.images import Problem, Reading
 from gpu_hcp.io.store import UNREADABLE
+from gpu_hcp.methods.feature_names import REGIONS
 from gpu_hcp.model.annotation import ScoredBatch
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ class LocalExecutor:
     def score(self, tasks: Iterable[Tasks], suspects: int) -> Generator[Done, None, None]:
         """A batch at a time."""
         backlog, reading = Backlog(tasks), self.reading._replace(progress=False, wary=suspects)
-        batches = self.model.score_batches(backlog, reading, described=True, regions=self.regions, best=KEPT_SCORES)
+        regions = self.regions or REGIONS * any(each.lesson.coding is not None for each in self.model.taught.values())
+        batches = self.model.untaught.score_batches(backlog, reading, described=True, regions=regions, best=KEPT_SCORES)
         with closing(batches):
             for batch in batches:
                 yield self._done(backlog.claim(batch.photos.sources), batch)
@@ -89,12 +91,14 @@ class LocalExecutor:
         done, good = Done(new, tasks, batch.photos.problems), batch.photos.good
         if good.any():
             seen = {"embedding": batch.embeddings, "code": batch.codes, "sketch": batch.sketches}
-            new.append(
+            rows = (
                 tasks.where(good).places()
                 | facts_of(batch.photos.facts[good])
-                | tags_of(batch.best, self.model.thresholds)
+                | tags_of(batch.best, self.model.untaught.thresholds)
                 | Rows({name: values for name, values in seen.items() if values is not None})
             )
+            rows |= taught_tags(rows, self.model)
+            new.append(rows if self.regions else rows.without("code"))
         if failed := [(task, problem) for task, problem in done.failed() if not spares(problem, task)]:
             # No file has that stamp, so the next run tries again.
             noted = (t._replace(stamp=UNREADABLE) if p.passing and t.stamp.size >= 0 else t for t, p in failed)

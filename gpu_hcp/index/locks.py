@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -37,6 +38,14 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    """As far as this machine's list of locks tells. Trying the lock would fail a writer that starts just then."""
+    with suppress(OSError):
+        number = (folder / LOCK_NAME).stat().st_ino
+        return bool(re.search(rf"FLOCK +\w+ +WRITE +-?\d+ +\w+:\w+:{number} ", Path("/proc/locks").read_text()))
+    return False
 
 
 class ReaderMark:

@@ -10,9 +10,10 @@ from gpu_hcp.index import compaction
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.tags import KEPT_SCORES, tags_of
+from gpu_hcp.index.tags import KEPT_SCORES, tags_of, with_taught
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.io.store import NO_FILE, Store
+from gpu_hcp.model.model import Model
 from gpu_hcp.model.ranking import ranked
 
 _SCORES_AT_ONCE = 1 << 22
@@ -36,8 +37,8 @@ def check_named(names: Sequence[str], scores: np.ndarray) -> None:
         raise InputError(f"the scores of {names[empty[0]]!r} are all 0, which is no signature. Leave it out")
 
 
-def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, thresholds: np.ndarray) -> None:
-    known, writer = KnownRows(snapshot, Store()), Writer(snapshot)
+def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, model: Model) -> None:
+    known, writer, thresholds = KnownRows(snapshot, Store()), Writer(snapshot), model.untaught.thresholds
     if len(snapshot.lost()):
         raise StorageError(snapshot.problems()[-1])
     # A power of two, so that blocks fill segments.
@@ -47,7 +48,7 @@ def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, thre
             block = scores[start : start + step]
             rows = Rows.at([None] * len(block), names[start : start + step], stamp=np.tile(NO_FILE, (len(block), 1)))
             old = known.look_up_rows(rows)
-            writer.change(
-                Change([rows | tags_of(ranked(block, KEPT_SCORES, thresholds), thresholds)], old[old != UNKNOWN])
-            )
+            own = tags_of(ranked(block[:, : len(thresholds)], KEPT_SCORES, thresholds), thresholds)
+            tags = with_taught(own, block[:, model.columns], model.columns, model.thresholds)
+            writer.change(Change([rows | tags], old[old != UNKNOWN]))
     writer.compact()

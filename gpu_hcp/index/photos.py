@@ -68,7 +68,7 @@ def photos_in(rows: Rows, changes: Sequence[str | None], model: Model, choice: T
         found = None
         if boxed:
             own, size = concepts[ends[row] - count : ends[row]].tolist(), tuple(rows.dimensions[row].tolist())
-            found = model.pipeline.boxes(rows.code[row], own, size)
+            found = model.boxes(rows.code[row], own, size)
         yield IndexedPhoto(image, list(islice(tags, count)), *facts, found, changes[row])  # type: ignore[arg-type, call-arg]
 
 

@@ -23,7 +23,7 @@ from gpu_hcp.index.manifest import Kind, Manifest
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.survey import task_for
 from gpu_hcp.index.tasks import Tasks
-from gpu_hcp.index.writer import Change, Writer, discard, publish, ready_to_write
+from gpu_hcp.index.writer import Change, Finish, Writer, commit, ready_to_write
 from gpu_hcp.io.images import QUIETLY, Failure
 from gpu_hcp.io.store import Store
 from gpu_hcp.model.model import Model
@@ -32,7 +32,7 @@ STAGING = "rescoring"
 _NAMED_FAILURES = 3
 
 
-def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool) -> None:
+def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finish: Finish | None) -> None:
     staged = _resumed(snapshot.folder / STAGING, model, regions)
     known, writer = KnownRows(staged, Store()), Writer(staged)
     # A row keeps its generation, which also tells whether the index has taken its photo in anew since it was staged.
@@ -67,7 +67,7 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool) -> No
     writer.compact()
     if failures:
         raise _unreadable(snapshot.folder, failures)
-    _swap(snapshot, staged.folder, writer.manifest)
+    _swap(snapshot, staged.folder, writer.manifest, finish)
 
 
 def _resumed(staging: Path, model: Model, regions: int) -> Snapshot:
@@ -81,14 +81,14 @@ def _resumed(staging: Path, model: Model, regions: int) -> Snapshot:
     return Snapshot(staging, create_folder(staging, model.to_bytes(), regions))
 
 
-def _swap(snapshot: Snapshot, staging: Path, staged: Manifest) -> None:
+def _swap(snapshot: Snapshot, staging: Path, staged: Manifest, finish: Finish | None) -> None:
     folder, old = snapshot.folder, snapshot.manifest
     generation = old.generation + 1
     photos = [replace(entry, generation=generation) for entry in staged.of_kind(Kind.PHOTOS)]
     adopt(folder, staging, replace(staged, segments=tuple(photos)).file_names)
     kept = [entry for entry in old.segments if entry.kind is not Kind.PHOTOS]
     new = replace(old, model=staged.model, segments=(*photos, *kept), regions=staged.regions, rescored=generation)
-    discard(folder, old, publish(folder, old, new))
+    commit(folder, old, new, finish)
     shutil.rmtree(staging, ignore_errors=True)
 
 

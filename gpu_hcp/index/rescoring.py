@@ -21,14 +21,15 @@ from gpu_hcp.index.rereading import reread
 from gpu_hcp.index.segment import Segment, with_columns
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import KEPT_SCORES, TAG_COLUMNS, tags_of
-from gpu_hcp.index.writer import discard, publish
+from gpu_hcp.index.writer import Finish, commit
 from gpu_hcp.model.model import Model
 
 STAGING = "retagging"
 _SCORES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 2048
 
 
-def rescore(snapshot: Snapshot, old: Model, new: Model, regions: int, progress: bool) -> None:
+def rescore(snapshot: Snapshot, old: Model, new: Model, regions: int, progress: bool, finish: Finish | None) -> None:
+    """Both models are untaught."""
     folder = snapshot.folder
     if named := sum(
         rows.row_roots().count(None) for _, rows in snapshot.scan(["root"], Kind.PHOTOS) if None in rows.roots
@@ -39,12 +40,12 @@ def rescore(snapshot: Snapshot, old: Model, new: Model, regions: int, progress: 
         )
     snapshot = up_to_date(snapshot, progress)
     manifest = snapshot.manifest
-    same_model = new.fingerprint == manifest.model.checksum
+    same_model = new.fingerprint == old.fingerprint
     needed = {EMBEDDINGS, REGIONS} if new.has_cells else {EMBEDDINGS}
     held = old.embedding_space is not None and new.embedding_space == old.embedding_space
     held &= all(needed <= entry.files.keys() for entry in manifest.of_kind(Kind.PHOTOS))
     if (new.has_cells and regions not in (0, manifest.regions)) or not (held or same_model):
-        return reread(snapshot, new, regions, progress)
+        return reread(snapshot, new, regions, progress, finish)
     changed = replace(manifest, regions=regions)
     if not same_model:
         changed = _retagged(snapshot, changed, new, progress)
@@ -53,7 +54,7 @@ def rescore(snapshot: Snapshot, old: Model, new: Model, regions: int, progress: 
             replace(e, files={g: file for g, file in e.files.items() if g != REGIONS}) for e in changed.segments
         )
         changed = replace(changed, segments=tuple(segments))
-    discard(folder, manifest, publish(folder, manifest, changed))
+    commit(folder, manifest, changed, finish)
     shutil.rmtree(folder / STAGING, ignore_errors=True)
 
 

@@ -1,13 +1,23 @@
-"""Which of a photo's scores a row keeps: its 16 best, and every other that reaches its threshold."""
+"""Which of a photo's scores a row keeps: its 16 best, and every other that reaches its threshold.
+
+Where concepts were taught, it also keeps all of their scores, and its tags as they would be without them.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpu_hcp.index.columns import Ragged, Rows
+from gpu_hcp.methods.embedding.lessons import Seen
+from gpu_hcp.model.model import Model
 from gpu_hcp.model.ranking import Ranked
+from gpu_hcp.model.taught import TaughtModel
 
 KEPT_SCORES = 16
 BEST_COLUMNS = "concept", "score"
 TAG_COLUMNS = *BEST_COLUMNS, "more_concept", "more_score"
+_UNTAUGHT = "untaught_"
+TAUGHT_COLUMNS = "taught", *(_UNTAUGHT + name for name in TAG_COLUMNS)
 
 
 def tags_of(best: Ranked | None, thresholds: np.ndarray) -> Rows:
@@ -42,3 +52,51 @@ def scores_for(rows: Rows, concept: int) -> np.ndarray:
     if len(more):
         scores[np.searchsorted(rows.more_score.starts, more, side="right") - 1] = rows.more_score.values[more]
     return scores
+
+
+def untaught_tags(rows: Rows) -> Rows:
+    """The tags that the rows would have if nothing had been taught."""
+    prefix = _UNTAUGHT * ("taught" in rows)
+    return Rows({name: rows.columns[prefix + name] for name in TAG_COLUMNS})
+
+
+def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], thresholds: np.ndarray) -> Rows:
+    """The tags with the scores ``taught`` [rows, T] in those ``columns``, and both parts as they were."""
+    if not columns:
+        return untaught
+    count, width = untaught.concept.shape
+    more, end = untaught.more_concept, width + int(untaught.more_concept.lengths.max(initial=0))
+    concepts, scores = np.zeros((count, end + len(columns)), np.int32), np.full((count, end + len(columns)), -1, "f4")
+    places = more.owners(), width + np.arange(len(more.values)) - more.starts[more.owners()]
+    concepts[:, :width], concepts[places] = untaught.concept, more.values
+    scores[:, :width], scores[places] = untaught.score, untaught.more_score.values
+    scores[np.isin(concepts, columns, kind="table")] = -1
+    concepts[:, end:], scores[:, end:] = columns, taught
+    order = np.argsort(-scores, axis=1, kind="stable")[:, : len(thresholds)]
+    best = Ranked(np.take_along_axis(concepts, order, 1), np.take_along_axis(scores, order, 1), None)
+    parts = {_UNTAUGHT + name: untaught.columns[name] for name in TAG_COLUMNS}
+    return tags_of(best, thresholds) | Rows(parts | {"taught": taught})
+
+
+def taught_tags(rows: Rows, model: Model) -> Rows:
+    """For rows with their hashes, embeddings and codes, and the tags of ``model.untaught``."""
+    if not isinstance(model, TaughtModel):
+        return untaught_tags(rows)
+    own = np.stack([scores_for(rows, column) for column in model.columns], 1)
+    scores = model.taught_scores(seen_in(rows), own, rows.score[:, -1], rows.content_hash)
+    return with_taught(untaught_tags(rows), scores, model.columns, model.thresholds)
+
+
+def seen_in(rows: Rows) -> Seen:
+    return Seen(rows.embedding, rows.code if "code" in rows else None)
+
+
+def scores_and_floor(rows: Rows, concept: int, model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """From the ``scoring_columns``: as ``scores_for``, and the most that a score which is not kept can be."""
+    own = untaught_tags(rows)
+    scores = rows.taught[:, model.columns.index(concept)] if concept in model.columns else scores_for(own, concept)
+    return scores, own.score[:, -1]
+
+
+def scoring_columns(model: Model) -> tuple[str, ...]:
+    return TAUGHT_COLUMNS if model.taught else TAG_COLUMNS

@@ -1,7 +1,7 @@
 """Collects changes and commits them. Whoever uses it holds the index's lock."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -66,6 +66,17 @@ def discard(folder: Path, old: Manifest, new: Manifest) -> None:
         for name in replaced:
             with suppress(OSError):
                 (folder / name).unlink()
+
+
+Finish = Callable[[Snapshot], Manifest]
+"""From rows that are written but not committed, to what is to be committed."""
+
+
+def commit(folder: Path, old: Manifest, new: Manifest, finish: Finish | None = None) -> None:
+    """Publishes ``new``, or what ``finish`` makes of it, and discards the rest."""
+    last = publish(folder, old, finish(Snapshot(folder, new)) if finish else new)
+    discard(folder, old, last)
+    discard(folder, new, last)
 
 
 def removals_of(snapshot: Snapshot, numbers: np.ndarray, generation: int) -> Iterator[Rows | None]:

@@ -48,7 +48,7 @@ class PhotoReader:
         rows, fitting = iter(range(len(self.labels.images))), Halving(self.device)
 
         def extracted(pixels: Array, readable: list, first: int, some: slice) -> tuple[Features, Boxes]:
-            regions, box_concepts = self._marked(readable[some], columns, extractor)
+            regions, box_concepts = self.marked(readable[some], columns, extractor)
             found, marked = extractor.extract(Pictures.on(self.device, pixels[some]), regions)
             return found, Boxes(marked, regions.owner + first + some.start, box_concepts)
 
@@ -91,7 +91,7 @@ class PhotoReader:
                 yield batch
                 bar.update(len(batch.photos))
 
-    def _marked(
+    def marked(
         self, readable: list[tuple[LabelledImage, Photo]], columns: dict[str, int], extractor: Extractor
     ) -> tuple[Regions, torch.Tensor]:
         """A batch's boxes in working pixels, and their concepts."""

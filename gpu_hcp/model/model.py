@@ -20,7 +20,9 @@ from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.transport import Ground
 from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Run
 from gpu_hcp.io.labels import Skipped
+from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
+from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.methods.feature_names import READY_MADE, REGIONS
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag, Wanted
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from gpu_hcp.methods.extractor import Extractor
     from gpu_hcp.methods.feng_bhanu.context import Context
     from gpu_hcp.model.pipeline import Pipeline
+    from gpu_hcp.model.taught import Taught
 
 Images = ImageInput | Iterable[ImageInput]
 _FACTS = (
@@ -68,6 +71,9 @@ class Model:
         """Both None, unless the scorer sees nothing but a backbone's embeddings."""
         self.skipped: list[Skipped] = []
         """The labels and photos that training could not use. Not saved."""
+        self.taught: dict[str, Taught] = {}
+        self.columns: list[int] = []
+        """Of the ``taught`` concepts, in their order."""
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> "Model":
@@ -76,8 +82,22 @@ class Model:
         return cls.from_bytes(file.read(path), str(path), device)
 
     @classmethod
-    def from_bytes(cls, content: bytes, name: str, device: str = "auto") -> "Model":
-        return cls(ModelRecord.from_state(file.from_bytes(content, name)), device, content)
+    def from_bytes(cls, content: bytes, name: str, device: str = "auto", loaded: "Model | None" = None) -> "Model":
+        """If it is ``loaded`` but for what was taught, it shares that one's backbone."""
+        if loaded and content == loaded.untaught.to_bytes():
+            return loaded.untaught
+        if "untaught" not in (tree := file.from_bytes(content, name)):
+            return Model(ModelRecord.from_state(tree), device, content)
+        from gpu_hcp.model.taught import TaughtModel
+
+        return TaughtModel.from_state(tree, cls.from_bytes(tree["untaught"].tobytes(), name, device, loaded), content)
+
+    def state(self) -> Tree:
+        return self.record.state()
+
+    @property
+    def untaught(self) -> "Model":
+        return self
 
     def save(self, path: StrPath) -> None:
         with replacing(path) as stream:
@@ -85,7 +105,7 @@ class Model:
 
     def to_bytes(self) -> bytes:
         if self._content is None:
-            self._content = file.to_bytes(self.record.state())
+            self._content = file.to_bytes(self.state())
         return self._content
 
     @cached_property
@@ -94,7 +114,7 @@ class Model:
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
     def is_made_of(self, other: "Model") -> bool:
-        """Whether it is ``other``, as it is or with words added."""
+        """Whether it is ``other``, as it is or with words added or taught."""
         return other.fingerprint in (self.fingerprint, *self.record.extends)
 
     @cached_property
@@ -143,8 +163,14 @@ class Model:
             "calibrated": self.record.calibrated,
             "refinements": self.context.refinements,
             "walk_alpha": self.context.settings.alpha,
+            "taught": self.lessons(),
             "fingerprint": self.fingerprint,
         }
+
+    def lessons(self) -> list[dict[str, Any]]:
+        """Each taught concept, with its numbers of examples."""
+        answers = ((concept, each.answers.yes) for concept, each in self.taught.items())
+        return [{"concept": concept, "yes": int(yes.sum()), "no": int((~yes).sum())} for concept, yes in answers]
 
     def patterns(self) -> list[dict[str, Any]]:
         return self.context.patterns()
@@ -265,6 +291,10 @@ class Model:
         """
         return self.pipeline.score_whole(embeddings, Wanted(self._refinement(refine), best=best), codes)
 
+    def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Box]:
+        """Where each of ``concepts`` shows most in a photo of ``size``, from its code."""
+        return self.pipeline.boxes(code, concepts, size)
+
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d] of length 1, in this model's ``embedding_space``."""
         if self.spec is None:
@@ -311,7 +341,7 @@ class Model:
                     annotation = Annotation(image, list(islice(tags, count)))
                     if boxes and batch.codes is not None:
                         size = tuple(photos.facts["dimensions"][place].tolist())
-                        found = self.pipeline.boxes(batch.codes[row], ranking[row, kept[row]].tolist(), size)
+                        found = self.boxes(batch.codes[row], ranking[row, kept[row]].tolist(), size)
                         annotation = replace(annotation, boxes=found, size=size)
                     yield annotation
 

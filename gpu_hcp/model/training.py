@@ -1,11 +1,14 @@
 """``gpu_hcp.train``: from labels, or from words alone, to a model."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+import gpu_hcp
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.kernels import checked_device
@@ -24,6 +27,7 @@ from gpu_hcp.io.labels import (
 from gpu_hcp.io.labels.arff import is_arff, read_arff
 from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.io.labels.vocabulary import with_parents
+from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.methods.feature_names import READY_MADE, family
 from gpu_hcp.methods.method_names import METHODS, paired
@@ -32,6 +36,9 @@ from gpu_hcp.model.model import Model
 from gpu_hcp.model.recipe import Recipe
 from gpu_hcp.model.words import check_reads_text, from_words, with_words
 from gpu_hcp.runtimes.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from gpu_hcp.model.held import Holder
 
 ZERO_SHOT_PHOTOS = 1000
 """Enough to calibrate a scorer that learns nothing from them."""
@@ -42,6 +49,7 @@ def train(
     labels: LabelSource | None = None,
     *,
     images: StrPath | None = None,
+    index: "StrPath | Holder | None" = None,
     method: str | None = None,
     features: str | None = None,
     preset: str | None = None,
@@ -65,6 +73,9 @@ def train(
     ready_made = is_path(labels) and is_arff(labels)
     if ready_made and (features not in (None, "blobs") or preset):
         raise UsageError(f"{labels} holds ready-made blobs and no photos. Leave out --features and --preset")
+    holder = None if index is None else _opened(index, method, features, preset, device, labels is None or ready_made)
+    if holder is not None:
+        features, preset = holder.model.record.features, None
     method, features = paired(method, "blobs" if ready_made else features, preset)
     if (keep_general or add is not None) and (METHODS[method].regional or family(features) != "backbone"):
         raise UsageError("--keep-general and --add need a linear or zero-shot model on a backbone that reads text")
@@ -75,7 +86,7 @@ def train(
         check_refinement(refine)
     if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
         raise UsageError(f"the seed must be a whole number from 0 to 2^63 - 1, not {seed!r}")
-    needs_photos = method != "zero-shot" or images is not None
+    needs_photos = method != "zero-shot" or images is not None or holder is not None
     if labels is None and needs_photos:
         raise UsageError("give LABELS to learn from, or --method zero-shot without --images to use words alone")
     if refine == "learned" and not needs_photos:
@@ -92,7 +103,9 @@ def train(
     general = None if add is None else as_vocabulary(add)
     if keep_general:
         general = everyday().joined(general or Vocabulary())
-    spec = ModelSpec.named(features, preset) if family(features) == "backbone" else None
+    spec = None if holder is None else holder.model.spec
+    if spec is None and family(features) == "backbone":
+        spec = ModelSpec.named(features, preset)
     if spec and (general or method == "zero-shot"):
         check_reads_text(features, spec)
     if labels is None and general:
@@ -102,7 +115,15 @@ def train(
 
     read = Labels([], [])
     if labels is not None and not ready_made:
-        read = read_labels(labels, images, strict=strict, photos=needs_photos, unlisted=unlisted, limited=not words)
+        read = read_labels(
+            labels,
+            images,
+            strict=strict,
+            photos=needs_photos,
+            unlisted=unlisted,
+            limited=not words,
+            elsewhere=None if holder is None else holder.paths_like,
+        )
         read = with_parents(read, words) if words else read
         if words and not set(words.concepts) & set(read.concepts):
             source = vocabulary if is_path(vocabulary) else "the vocabulary"
@@ -114,6 +135,7 @@ def train(
     from gpu_hcp.methods.scorer import Options
     from gpu_hcp.model.examples import PhotoReader, ready_made_examples
     from gpu_hcp.model.fitting import Corpora, fit_record
+    from gpu_hcp.model.held import held_examples
 
     regional, own = METHODS[method].regional, _TRAINING_STAGES.get(method.partition("-")[0], [])
     stages = stages_of_a_model(spec is not None, not ready_made and (regional or spec is None))
@@ -131,7 +153,10 @@ def train(
                 more_tags, tag_lists = tag_lists, None
         reader = PhotoReader(read, resolved, int(seed), strict, Reading(batch_size, workers, progress), box_frame)
         extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
-        examples, unreadable = reader.examples(concepts, extractor, regional)
+        if holder is not None and isinstance(extractor, Backbone):
+            examples, unreadable = held_examples(reader, holder, concepts, extractor)
+        else:
+            examples, unreadable = reader.examples(concepts, extractor, regional)
         skipped = read.skipped + unreadable
     corpora = Corpora(more_tags, tag_lists, None if text_corpus is None else read_text_corpus(text_corpus))
     record = fit_record(
@@ -141,6 +166,33 @@ def train(
     model = Model(record, device, extractor=examples.extractor)
     model.skipped = skipped
     return with_words(model, general, progress) if general else model
+
+
+def _opened(
+    index: "StrPath | Holder",
+    method: str | None,
+    features: str | None,
+    preset: str | None,
+    device: str,
+    no_photos: bool,
+) -> "Holder":
+    """Refuses what the index's embeddings cannot give."""
+    if no_photos:
+        raise UsageError("--index holds photos' embeddings, so it needs LABELS of photos")
+    holder = gpu_hcp.Index.open(index, device, verify=False) if isinstance(index, str | os.PathLike) else index
+    model, record = holder.model, holder.model.record
+    if model.spec is None:
+        raise UsageError(
+            f"the index's {record.method} model on {record.features} features has no embeddings. Leave out --index"
+        )
+    if METHODS[paired(method, record.features)[0]].regional:
+        raise UsageError(f"{method} needs features that an index does not keep. Leave out --index, or use linear")
+    if features not in (None, record.features) or preset not in (None, model.spec.preset):
+        made_with = f"--preset {model.spec.preset}" if model.spec.preset else f"--features {record.features}"
+        raise UsageError(f"the index was made with {made_with}. Leave out --features and --preset, or --index")
+    if model.has_cells and not holder.regions:
+        raise UsageError("the index keeps no regions, which training needs. Leave out --index, or rescore --regions")
+    return holder
 
 
 def _split_off_tags(labels: Labels, photos: int, seed: int) -> tuple[Labels, list[tuple[str, ...]]]:

@@ -15,6 +15,7 @@ from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.model.file import FORMAT_VERSION
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.record import ByConcept, ModelRecord
+from gpu_hcp.model.taught import with_lessons
 from gpu_hcp.runtimes.spec import ModelSpec
 
 
@@ -39,6 +40,8 @@ def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: s
 
 def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
     """Concepts that the model was trained on stay as they are, and the others are scored by their names."""
+    if model.taught:
+        return with_lessons(with_words(model.untaught, added, progress), model.taught)
     record, spec = model.record, model.spec
     if spec is None:
         raise UsageError(

@@ -45,13 +45,21 @@ class Catalogue:
         self._alive[self.snapshot.lost()] = False
         return self._alive
 
+    @cached_property
+    def embedded(self) -> np.ndarray:
+        """bool [rows]: which have an embedding."""
+        entries = [segment.entry for segment in self.snapshot.segments]
+        return np.repeat(
+            np.array([EMBEDDINGS in each.files for each in entries], bool), [each.rows for each in entries]
+        )
+
     def comparable(self, metric: str, allowed: np.ndarray | None) -> np.ndarray | None:
         """Of the rows allowed, the usable ones that have what the metric compares; None if that is all."""
         empty = np.empty(0, int) if metric in ("cosine", "regions") else self.signatures.unusable
         chosen = self.usable.copy() if allowed is None else allowed & self.usable
         chosen[empty] = False
-        for segment, start in self.snapshot.of_kind(Kind.PHOTOS) if metric in BY_EMBEDDINGS else ():
-            chosen[start : start + segment.entry.rows] &= EMBEDDINGS in segment.entry.files
+        if metric in BY_EMBEDDINGS:
+            chosen &= self.embedded
         return None if chosen.all() else chosen
 
     @cached_property

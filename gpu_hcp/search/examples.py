@@ -11,12 +11,11 @@ import numpy as np
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
 from gpu_hcp.io.images import Failure, Finder, Reading, Source, read_batches
-from gpu_hcp.io.images.files import digest_of, read_file
-from gpu_hcp.io.store import ABSENT, Store
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import Points
+from gpu_hcp.search.held import rows_by_content
 
 PART_SIDE, LARGEST_SIDE = 256, 4096
 """A photo is decoded so that its box has that many pixels a side, as far as this allows."""
@@ -40,7 +39,7 @@ def examples_of(
         raise InputError("the query holds no photo. Give a photo to compare with")
     if box is not None:
         sources = [_part_of(source, box) for source in sources]
-    found = _stored(_rows_of(sources, catalogue), catalogue, model)
+    found = _stored(rows_by_content(dict(enumerate(sources)), catalogue), catalogue, model)
     fresh, failures = [place for place in range(len(sources)) if place not in found], []
     places = iter(fresh)
     for batch in model.score_batches([sources[place] for place in fresh], reading) if fresh else ():
@@ -61,23 +60,6 @@ def checked_box(box: Sequence[int]) -> Box:
     raise UsageError(
         f"the box {box!r} is not x, y, width and height: four whole numbers of pixels, as in 40,25,300,200"
     )
-
-
-def _rows_of(sources: Sequence[Source], catalogue: Catalogue) -> dict[int, int]:
-    """By its content, as it may have been edited or copied; or by its path, if the file is away."""
-    hashes, names = {}, {}
-    for place, source in enumerate(sources):
-        if source.root is None or source.error is not None:
-            continue
-        try:
-            hashes[place] = digest_of(read_file(source.location, source.member))
-        except Exception:  # Decoding will meet it again, and name it.
-            if "\0" not in source.name and source.stamp() == ABSENT:
-                names[place] = source.location, Store().real(source.location), source.name
-    by_hash = catalogue.rows_with(set(hashes.values()))
-    by_name = catalogue.rows_at({name for each in names.values() for name in each})
-    rows = {place: by_hash[each] for place, each in hashes.items() if each in by_hash}
-    return rows | {place: by_name[name] for place, each in names.items() for name in each if name in by_name}
 
 
 def _stored(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
-from gpu_hcp.index.tags import TAG_COLUMNS, scores_for
+from gpu_hcp.index.tags import scores_and_floor, scoring_columns
 from gpu_hcp.io.images.shards import SEPARATOR, is_shard
 from gpu_hcp.io.images.source import absolute
 from gpu_hcp.io.store import Entry, Store
@@ -43,9 +43,9 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
     def by_concepts(at: np.ndarray | slice, rows: Rows) -> None:
         asked = allowed[at].copy()
         for concept, is_wanted in [*((c, True) for c in wanted), *((c, False) for c in unwanted)]:
-            scores, threshold = scores_for(rows, concept), model.thresholds[concept]
+            (scores, floor), threshold = scores_and_floor(rows, concept, model), model.thresholds[concept]
             limit = threshold if query.min_score is None else np.float32(query.min_score)
-            if limit < threshold and (rows.score[(scores < 0) & asked, -1] >= limit).any():
+            if limit < threshold and (floor[(scores < 0) & asked] >= limit).any():
                 raise UsageError(
                     f"the index keeps a photo's {catalogue.width} best scores and those above their thresholds, "
                     f"so it cannot tell which photos reach {limit:g} for {model.concepts[concept]!r}. "
@@ -58,7 +58,7 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
     for needed, names, apply in (
         (query.under, PLACE, by_place),
         (query.first_day or query.last_day, ["taken"], by_date),
-        (wanted or unwanted, TAG_COLUMNS, by_concepts),
+        (wanted or unwanted, scoring_columns(model), by_concepts),
     ):
         if needed:
             catalogue.read_all(names, apply, allowed)

@@ -62,6 +62,10 @@ class Query:
             raise UsageError(f"no day lies from {first} to {last}. Give the earlier date first")
         return cls(tuple(wanted), tuple(unwanted), min_score, tuple(map(os.fspath, folders)), first, last)
 
+    def filters(self) -> Filters:
+        """As the arguments that give it."""
+        return dict(zip(Filters.__annotations__, vars(self).values(), strict=True))  # type: ignore[return-value]
+
     def __bool__(self) -> bool:
         return self != Query()
 

@@ -92,15 +92,15 @@ class Request:
     def answer(self, catalogue: Catalogue, model: Model) -> list[Hit]:
         check_embeddings("cosine" if self.texts else self.metric or "emd", model.embedding_space)
         allowed, weakest = select(self.query, catalogue, model) if self.query else (None, None)
-        top, names = self.top or len(catalogue), np.array(model.concepts, object)
+        top = self.top or len(catalogue)
         if self.photos is None and self.scores is None and not self.texts:
             assert allowed is not None
             rows = np.flatnonzero(allowed)
             rows = least(np.zeros(len(rows)) if weakest is None else -weakest[rows], rows, top, catalogue.name_ranks)
-            return _hits(None, rows, None, catalogue, names, weakest, None)
+            return hits_at(None, rows, None, catalogue, model, weakest, None)
         hits = []
         for name, rows, distances, scores in self._found(catalogue, model, top, allowed):
-            hits += _hits(name, rows, distances, catalogue, names, weakest, scores)
+            hits += hits_at(name, rows, distances, catalogue, model, weakest, scores)
         return hits
 
     def _found(self, catalogue: Catalogue, model: Model, top: int, allowed: np.ndarray | None) -> Iterator[_Found]:
@@ -132,19 +132,19 @@ def unusable_query(failure: Failure) -> InputError:
     return InputError(f"cannot search with {failure.image}: {failure.reason}. Give another photo")
 
 
-def _hits(
+def hits_at(
     query: str | int | None,
     rows: np.ndarray,
     distances: np.ndarray | None,
     catalogue: Catalogue,
-    names: np.ndarray,
+    model: Model,
     weakest: np.ndarray | None,
     query_scores: np.ndarray | None,
 ) -> list[Hit]:
     places, concepts, scores = catalogue.describe(rows)
     shared = scores if query_scores is None else np.minimum(scores, query_scores[concepts])
     order = np.argsort(-shared, axis=1, kind="stable")[:, :EXPLAINING_CONCEPTS]
-    explaining = names[np.take_along_axis(concepts, order, 1)].tolist()
+    explaining = [[model.concepts[each] for each in row] for row in np.take_along_axis(concepts, order, 1).tolist()]
     nothing = [None] * len(rows)
     columns = (
         nothing if distances is None else distances.tolist(),

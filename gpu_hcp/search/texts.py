@@ -13,7 +13,7 @@ from gpu_hcp.core.arrays import one_blas_thread, unit
 from gpu_hcp.core.ties import least
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.methods.embedding.cells import SHARPNESS, Coding
-from gpu_hcp.methods.embedding.looking import MANY_CODES, best_shares, load_kernel_early
+from gpu_hcp.methods.embedding.looking import MANY_CODES, best_cells, load_kernel_early
 from gpu_hcp.methods.embedding.prompts import PROMPTS
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
@@ -74,7 +74,7 @@ def _penalties(catalogue: Catalogue, rows: np.ndarray, coding: Coding, direction
     chosen[rows] = True
 
     def fill(at: np.ndarray | slice, some: Rows) -> None:
-        shares = best_shares(some.code, coding, SHARPNESS * direction, compiled=len(catalogue) >= MANY_CODES)
+        shares = best_cells(some.code, coding, SHARPNESS * direction, compiled=len(catalogue) >= MANY_CODES)
         found[at] = np.logaddexp(0, -shares)
 
     with one_blas_thread():

@@ -1,24 +1,16 @@
 """The HTML pages, in headless Chromium."""
 
 import os
+from collections import Counter
 
 import pytest
+from PIL import Image
+from playwright.sync_api import expect
 
 import gpu_hcp
+from browsing import HOSTILE, PHONE, assert_fits
 from gpu_hcp.app.pages import gallery
-from needs import program
-
-HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    path = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        yield playwright.chromium.launch(executable_path=path, args=flags)
+from gpu_hcp.io.labels import read_labels
 
 
 @pytest.fixture
@@ -56,11 +48,41 @@ def test_the_gallery_filters_by_concept(show, run, scenes, model_path):
         224,
         168,
     ]
-    page.select_option("#concept", "sea")
+    page.fill("#concept", " Sea")
     assert page.locator("figure:visible").count() == len(scores)
     assert page.locator("figure:visible .chosen").first.get_attribute("data-score") == str(max(scores))
+    page.reload()
+    assert (page.input_value("#concept"), page.locator("figure:visible").count()) == ("sea", len(scores))
     page.locator(".chosen").first.click()
     assert page.inner_text("#shown") == "84 shown"
+    page.go_back()
+    assert page.inner_text("#shown") == f"{len(scores)} shown"
+    page.fill("#concept", "zebra")
+    page.keyboard.press("Enter")
+    assert "No photo here is tagged “zebra”" in page.inner_text("#shown")
+
+
+def test_the_gallery_opens_a_photo_by_keyboard_on_a_phone(show, photos, model_path):
+    Image.open(photos / "1.jpg").resize((1600, 1200)).save(photos / "1.jpg")
+    page = show("annotate", photos, "--model", model_path)
+    page.set_viewport_size(PHONE)
+    assert_fits(page)
+    for key in ("/", "s", "k", "Enter"):
+        page.keyboard.press(key)
+    assert page.input_value("#concept") == "sky"
+    for key in ("Tab", "Enter", "Tab", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    for _ in range(2):
+        expect(page.locator("dialog h2")).to_have_text(str(photos / "1.jpg"))
+        assert page.locator("dialog img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 1280
+        assert page.locator("dialog img").bounding_box()["width"] > 340
+        assert_fits(page)
+        page.reload()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("dialog h2")).to_have_text(str(photos / "2.jpg"))
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_be_hidden()
+    expect(page.locator(".open").nth(2)).to_be_focused()
 
 
 def test_the_gallery_outlines_where_a_tag_shows(show, run, photos, linear_path):
@@ -102,8 +124,23 @@ def test_the_evaluation_shows_concepts_and_mistakes(show, scenes, model_path):
 
 
 def test_the_patterns_are_boxes_of_concepts(show, model_path):
-    boxes = [set(text.split()) for text in show("patterns", model_path).locator(".pattern").all_inner_texts()]
+    patterns = show("patterns", model_path).locator(".pattern").all()
+    boxes = [set(each.locator(".tag").all_inner_texts()) for each in patterns]
     assert any({"sea", "boat", "sand"} <= box and "car" not in box for box in boxes)
+
+
+def test_the_patterns_say_what_occurs_with_a_concept(show, model_path, scenes):
+    page, labels = show("patterns", model_path), read_labels(scenes / "train.json")
+    page.set_viewport_size(PHONE)
+    for key in ("/", "b", "o", "Enter"):
+        page.keyboard.press(key)
+    page.reload()
+    together = Counter(each for image in labels.images if "boat" in image.concepts for each in image.concepts)
+    found = page.locator("#answer .tag").all_inner_texts()
+    assert set(found) == {f"{concept} {count}" for concept, count in together.items() if concept != "boat"}
+    assert_fits(page)
+    page.locator("#answer .tag").first.press("Enter")
+    assert page.input_value("#concept") == found[0].split()[0]
 
 
 def test_names_stay_text_on_every_page(show, run, hostile_labels, scenes, photos, tmp_path):
@@ -120,7 +157,7 @@ def test_names_stay_text_on_every_page(show, run, hostile_labels, scenes, photos
         page = show(*command)
         assert HOSTILE in page.inner_text("body")
         assert page.locator("img[src=x]").count() == 0
-    page.select_option("#concept", HOSTILE)
+    page.fill("#concept", HOSTILE)
     assert page.locator(".chosen").count() == 6
 
 

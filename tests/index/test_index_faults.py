@@ -143,6 +143,16 @@ def test_a_rescore_from_the_photos(through_faults, linear, backbone, photos, tmp
     assert_all_or_nothing(*through_faults(tmp_path / "start", lambda index: index.rescore(words)))
 
 
+def test_teaching(through_faults, embedded, photos):
+    assert_all_or_nothing(*through_faults(embedded, lambda index: index.teach("zorb", yes=photos / "0.jpg")))
+
+
+def test_a_rescore_of_what_was_taught(through_faults, embedded, backbone, photos):
+    Index.open(embedded).teach("bay", yes=photos / "0.jpg")
+    words = train(method="zero-shot", features=backbone, vocabulary=["sea", "dog", "zorb"], device="cpu")
+    assert_all_or_nothing(*through_faults(embedded, lambda index: index.rescore(words)))
+
+
 def test_a_migration_and_a_relocation(through_faults, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED / "format-1", tmp_path / "released"))
     start = Path("linear.idx").absolute()

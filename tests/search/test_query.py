@@ -17,7 +17,7 @@ import gpu_hcp
 from gpu_hcp import Index, InputError, Model, UsageError
 from gpu_hcp.core.arrays import unit
 from gpu_hcp.methods.embedding.cells import SHARPNESS, Coding
-from gpu_hcp.methods.embedding.looking import best_shares
+from gpu_hcp.methods.embedding.looking import best_cells
 from gpu_hcp.methods.embedding.prompts import PROMPTS
 from gpu_hcp.search import texts
 from reference.index import read_code, read_rows
@@ -239,7 +239,7 @@ def test_the_kernel_agrees_with_decoding(seed, cells, width, regions):
     codes = random.integers(256, size=(3, coding.size), dtype=np.uint8)
     codes[:, : 6 + 4 * coding.regions] = random.normal(size=(3, 3 + 2 * coding.regions)).astype("<f2").view(np.uint8)
     direction = random.normal(size=width).astype(np.float32)
-    found, expected = (best_shares(codes, coding, direction, compiled) for compiled in (True, False))
+    found, expected = (best_cells(codes, coding, direction, compiled) for compiled in (True, False))
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-2)
 
 

@@ -26,6 +26,8 @@ from gpu_hcp.app.cli import (
     patterns,
     rescore,
     search,
+    serve,
+    teach,
     train,
 )
 from gpu_hcp.app.cli.output import warn
@@ -35,12 +37,14 @@ from gpu_hcp.core.errors import GpuHcpError
 from gpu_hcp.core.memory import is_out_of_memory
 from gpu_hcp.exports.terminal import printable
 
-COMMANDS = (train, annotate, index, search, duplicates, export, rescore, evaluate, patterns, info, bench)
+COMMANDS = (train, annotate, index, search, duplicates, teach, serve, export, rescore, evaluate, patterns, info, bench)
 EXAMPLES = """\
 examples:
   gpu-hcp annotate photos/ --out tags.html         tag a folder, with no training
   gpu-hcp index photos/ --out photos.idx           index it; run again to resume or update
   gpu-hcp search photos.idx --text "a red boat"    search by words, or --like a photo
+  gpu-hcp teach photos.idx "our van" --yes vans/   teach it a concept with a few photos
+  gpu-hcp serve photos.idx                         browse and correct it in a browser
   gpu-hcp train labels.json --out scenes.h5        learn your own concepts
   gpu-hcp COMMAND --help                           a command's options and examples
 

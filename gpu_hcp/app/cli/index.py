@@ -195,7 +195,7 @@ def _differing(args: Namespace, index: "Index") -> str | None:
         return "model"
     if args.vocabulary:
         words = read_vocabulary(args.vocabulary).joined(added)
-        stored = own.record.vocabulary
+        stored, own = own.record.vocabulary, own.untaught
         if own.record.method != "zero-shot" or set(words.concepts) != set(own.concepts):
             return "vocabulary"
         if stored and (words.kinds, words.synonyms) != (stored.kinds, stored.synonyms):

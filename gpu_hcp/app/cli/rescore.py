@@ -37,11 +37,11 @@ def run(args: Namespace) -> int:
     if not (args.model or args.vocabulary or args.add or args.preset or args.regions is not None):
         raise UsageError("give --model, --vocabulary, --add, --preset or --regions to rescore with")
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
-    model = options.load_model(args, args.device) if args.model else _changed(args, index.model)
+    model = options.load_model(args, args.device) if args.model else _changed(args, index.model.untaught)
     output.note(args, f"device: {model.device}")
     index.rescore(model, regions=args.regions, progress=not args.quiet)
     seconds = round(time.monotonic() - started, 3)
-    output.show_fields(args, {"images": len(index), "concepts": len(model.concepts), "seconds": seconds})
+    output.show_fields(args, {"images": len(index), "concepts": len(index.model.concepts), "seconds": seconds})
     return 0
 
 

@@ -15,6 +15,7 @@ SUMMARY = "learn a model from labelled photos, or from words alone"
 EXAMPLES = """\
 examples:
   gpu-hcp train labels.json --out scenes.h5
+  gpu-hcp train labels.json --index photos.idx --out scenes.h5
   gpu-hcp train labels.json --keep-general --out scenes.h5
   gpu-hcp train tags.csv --images photos/ --method exemplar-svm --features gist,phog --out scenes.h5
   gpu-hcp train --method zero-shot --vocabulary words.txt --tag-corpus tags.txt --out words.h5
@@ -33,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add, path = parser.add_argument, options.path
     add("--out", required=True, type=path, metavar="MODEL", help="the model file to write")
     options.add_labels(parser, required=False)
+    add("--index", type=path, metavar="INDEX", help="take the photos' embeddings from this index")
     add(
         "--box-frame",
         choices=("upright", "stored"),
@@ -73,6 +75,7 @@ def run(args: Namespace) -> int:
     model = gpu_hcp.train(
         args.labels,
         images=args.images,
+        index=args.index,
         method=args.method,
         features=args.features,
         refine=args.refine,

@@ -1,1 +1,1 @@
-"""HTML pages. Each is one file that loads nothing else, and escapes every name."""
+"""HTML pages. Each is one document that loads nothing else, and escapes every name."""

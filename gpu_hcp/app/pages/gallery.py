@@ -34,6 +34,8 @@ def write_gallery(path: StrPath, records: Iterable[Record]) -> None:
         in_turn = (entry[2] for entry in chain.from_iterable(zip_longest(*rankings)) if entry)
         shown = list(islice({record["image"]: record for record in chain(in_turn, first)}.values(), MAX_PHOTOS))
     present = {tag["concept"] for record in shown for tag in record["tags"]}
-    concepts = [(concept, totals[concept]) for concept in sorted(present)]
+    concepts = [
+        (concept, totals[concept]) for concept in sorted(present, key=lambda concept: (-totals[concept], concept))
+    ]
     pictures = thumbnails(record["image"] for record in shown)
     write_page(path, "gallery.html", photos=shown, total=count, concepts=concepts, pictures=pictures)

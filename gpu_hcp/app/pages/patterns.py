@@ -1,11 +1,17 @@
 """The hierarchy of patterns, drawn as boxes within boxes."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from gpu_hcp.app.pages.render import write_page
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.exports.graphml import pattern_name
 from gpu_hcp.exports.records import Record
 from gpu_hcp.methods.feng_bhanu.context import Context
 from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
+
+COMPANIONS = 12
 
 
 def write_patterns(path: StrPath, context: Context, name: str) -> None:
@@ -24,7 +30,19 @@ def write_patterns(path: StrPath, context: Context, name: str) -> None:
         "patterns.html",
         name=name,
         tops=grouped,
+        concepts=[(concept, None) for concept in sorted(context.concepts)],
+        companions=list(_companions(context)),
         alone=[concept for concept in context.concepts if concept not in placed],
         weights=dict(zip(context.concepts, (frequency**0.5).tolist(), strict=True)),
         levels=list(enumerate((level.modularity for level in context.hierarchy.levels), FIRST_PATTERN_LEVEL)),
     )
+
+
+def _companions(context: Context) -> Iterator[tuple[str, list[tuple[str, int]]]]:
+    """Each concept's closest neighbours in the network, with the training photos that hold both."""
+    similarity, counts = context.network
+    for row, concept in enumerate(context.concepts):
+        near, shared = (slice(*graph.indptr[row : row + 2]) for graph in context.network)
+        photos = dict(zip(counts.indices[shared].tolist(), counts.data[shared].tolist(), strict=True))
+        best = similarity.indices[near][np.argsort(-similarity.data[near], kind="stable")[:COMPANIONS]].tolist()
+        yield concept, [(context.concepts[other], int(photos.get(other, 0))) for other in best]

@@ -3,7 +3,7 @@
 import gc
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from gpu_hcp.io.labels.text import reading
 from gpu_hcp.io.labels.words import check_concept_count
 
 UNLISTED = ("absent", "unknown")
+Elsewhere = Callable[[Sequence[str]], list[Path | None]]
 
 
 @contextmanager
@@ -43,6 +44,7 @@ def read_labels(
     unlisted: str | None = None,
     split: str = "train",
     limited: bool = True,
+    elsewhere: Elsewhere | None = None,
 ) -> Labels:
     """Reads a file, folder, dict or table of labels. ``images`` is the photos' folder, if it is not in a usual place.
 
@@ -50,6 +52,7 @@ def read_labels(
     Without ``photos``, none is looked for and each path is the name as written. If ``unlisted`` is
     "unknown", as it is by default for XMP, photos with no concept are left out. ``split`` picks the part of
     a YOLO data.yaml. Unless ``limited``, there may be any number of concepts, for a vocabulary to select from.
+    Photos with no file are asked for ``elsewhere``.
     """
     path = Path(in_memory.name_of(labels))
     if unlisted not in (None, *UNLISTED):
@@ -66,7 +69,7 @@ def read_labels(
     if limited:
         check_concept_count(len({concept for entry in entries for concept in entry.concepts}), path)
     if photos:
-        groups = _located(path, None if images is None else Path(images), entries, skipped)
+        groups = _located(path, None if images is None else Path(images), entries, skipped, elsewhere)
     else:
         groups = {}
         for entry in entries:
@@ -86,13 +89,16 @@ def read_labels(
     return Labels(kept, concepts, skipped, unlisted, len(labelled) - len(kept))
 
 
-def _located(path: Path, images: Path | None, entries: list[Entry], skipped: list[Skipped]) -> dict[Path, list[Entry]]:
+def _located(
+    path: Path, images: Path | None, entries: list[Entry], skipped: list[Skipped], elsewhere: Elsewhere | None
+) -> dict[Path, list[Entry]]:
     """Groups the entries by their photo's file, and adds each missing photo to ``skipped``, once."""
     photos: dict[Path, list[Entry]] = {}
-    missing, count = [], 0
-    for group, photo, folder in _search(path, images, entries):
-        count += 1
-        if photo := photo or _unpacked(group[0]):
+    found, missing = list(_search(path, images, entries)), []
+    count, lost = len(found), [group[0].photo for group, photo, _ in found if not photo]
+    others = iter(elsewhere(lost) if elsewhere and lost else ())
+    for group, photo, folder in found:
+        if photo := photo or next(others, None) or _unpacked(group[0]):
             photos.setdefault(photo, []).extend(group)
         else:
             missing.append(Skipped(group[0].item, f"there is no photo {group[0].photo!r} in {folder}"))

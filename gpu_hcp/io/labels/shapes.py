@@ -53,6 +53,11 @@ def check_box_frame(frame: str) -> None:
         raise UsageError(f"unknown box frame {frame!r}: use {' or '.join(BOX_FRAMES)}")
 
 
+def needs_orientation(image: LabelledImage, size: tuple[int, int], frame: str) -> bool:
+    """Whether the boxes may have been drawn on the picture as stored, whose upright ``size`` is known."""
+    return frame == "stored" or _lean(image.size or size) * _lean(size) < 0
+
+
 def upright_boxes(image: LabelledImage, photo: Photo, frame: str = "upright") -> list[Box]:
     """The boxes as fractions of the upright picture: clipped to it, and none empty.
 

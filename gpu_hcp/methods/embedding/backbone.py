@@ -59,13 +59,13 @@ class Backbone:
             whole, codes = beside(whole, pixels), None if codes is None else beside(codes, pixels)
         if cells is None or not marked:
             return Features.of_whole(whole, codes), whole[:0]
-        return Features.of_whole(whole, codes), self._box_means(library(pixels).as_tensor(cells), marked)
+        return Features.of_whole(whole, codes), self.box_means(library(pixels).as_tensor(cells), marked)
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d], of length 1. A UsageError if the backbone does not read text."""
         return self.runtime.read(texts)
 
-    def _box_means(self, cells: Array, marked: "Regions") -> Array:
+    def box_means(self, cells: Array, marked: "Regions") -> Array:
         """[b, d], with each cell weighed by how much of it the box covers."""
         xp, grid = library(cells), self.spec.grid
         starts = xp.arange(grid, device=cells.device)

@@ -1,4 +1,4 @@
-"""Looks for one text in the stored cells of many photos."""
+"""Looks for one direction in the stored cells of many photos."""
 
 import sys
 import threading
@@ -13,14 +13,16 @@ MANY_CODES = 16_384
 _DECODED_AT_ONCE = 32
 
 
-def best_shares(codes: np.ndarray, coding: Coding, direction: np.ndarray, compiled: bool) -> np.ndarray:
-    """float32 [n]: the mean log-share of each photo's two best cells. ``direction`` [d] gives logits."""
+def best_cells(
+    codes: np.ndarray, coding: Coding, direction: np.ndarray, compiled: bool, as_shares: bool = True
+) -> np.ndarray:
+    """float32 [n]: the mean of each photo's two best cells. ``direction`` [d] gives logits, or those as log-shares."""
     if compiled:
         from gpu_hcp_kernels.cells import cpu
 
-        return cpu.best_shares(codes, np.array(coding.of(codes).parts), direction)
+        return cpu.best_shares(codes, np.array(coding.of(codes).parts), direction, as_shares)
     parts = (coding.decode(codes[at : at + _DECODED_AT_ONCE]) for at in range(0, len(codes), _DECODED_AT_ONCE))
-    return np.concatenate([mean_of_best_two(cells.along(direction[None]) - cells.totals)[:, 0] for cells in parts])
+    return np.concatenate([mean_of_best_two(c.along(direction[None]) - as_shares * c.totals)[:, 0] for c in parts])
 
 
 def load_kernel_early() -> None:
@@ -28,4 +30,4 @@ def load_kernel_early() -> None:
     if "gpu_hcp_kernels.cells.cpu" not in sys.modules:
         coding = Coding(cells=2, width=2, regions=1)
         arguments = np.zeros((1, coding.size), np.uint8), coding, np.zeros(2), True
-        threading.Thread(target=best_shares, args=arguments, name="gpu-hcp-load").start()
+        threading.Thread(target=best_cells, args=arguments, name="gpu-hcp-load").start()

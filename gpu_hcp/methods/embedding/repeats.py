@@ -60,6 +60,10 @@ class Repeats:
     def state(self) -> Tree:
         return dict(vars(self))
 
+    def among(self, own: int, count: int) -> "Repeats":
+        """For ``count`` concepts, of which those after its ``own`` repeat nothing."""
+        return Repeats(self.pairs // own * count + self.pairs % own, self.relations)
+
     def distinct(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         """bool [n, w]: which of each photo's best ``concepts`` [n, w], in order, repeat no other."""
         if not len(self.pairs):

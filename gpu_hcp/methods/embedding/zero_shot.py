@@ -39,7 +39,7 @@ class Weights(NamedTuple):
 
 _COARSE = Weights(offset=5.4)
 """For under 14 cells a side, each of which holds more things."""
-_WHOLE_ONLY = Weights(whole=1.3, cells=0.0, offset=5.6)
+WHOLE_ONLY = Weights(whole=1.3, cells=0.0, offset=5.6)
 
 
 class _Arrays(NamedTuple):
@@ -66,7 +66,7 @@ class ZeroShot:
     @classmethod
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
         lexicon, grid = Lexicon.of(vocabulary, backbone, progress), backbone.spec.grid
-        weights = _WHOLE_ONLY if not grid else _COARSE if grid < 14 else Weights()
+        weights = WHOLE_ONLY if not grid else _COARSE if grid < 14 else Weights()
         return cls(lexicon, weights, SHARPNESS, backbone.coding(lexicon.texts.shape[1]) if grid else None)
 
     @classmethod

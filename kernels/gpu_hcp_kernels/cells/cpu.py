@@ -7,9 +7,10 @@ from gpu_hcp_kernels.simd import kernel
 _SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little").view(np.uint64)[:, 0].copy()
 
 
-def best_shares(codes: np.ndarray, parts: np.ndarray, direction: np.ndarray) -> np.ndarray:
+def best_shares(codes: np.ndarray, parts: np.ndarray, direction: np.ndarray, with_totals: bool = True) -> np.ndarray:
     """float32 [n]. ``parts`` [4, 3] has the rows, columns and bits of the mean, regions, shares and totals."""
     scales = codes[:, : 2 * (3 + 2 * parts[1, 0])].copy().view(np.float16).astype(np.float32)
+    scales[:, 1:3] *= with_totals
     found, shown = np.empty(len(codes), np.float32), np.ascontiguousarray(codes).view()
     shown.flags.writeable = False  # As a mapped file is, so that one compiled form serves.
     _best_shares(shown, scales, parts, direction.astype(np.float32), found)

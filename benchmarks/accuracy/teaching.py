@@ -1,0 +1,86 @@
+"""Teaching the things of ``everyday/`` from its training photos, measured on its test photos.
+
+The index holds both, with the default model, and is the background. Every concept with five training photos is taught
+three times. Give ``train`` to measure on the training photos that were no examples, as when choosing settings.
+"""
+
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import gpu_hcp
+from benchmarks.support import corpus
+from benchmarks.support.harness import above, at_least, data_folder, finish, mean_with_interval
+from gpu_hcp.core.metrics import average_precision
+from gpu_hcp.io.labels import read_vocabulary
+
+YES, DRAWS, ROUNDS, ANSWERS = 5, 3, 2, 10
+MEANINGLESS = "type b", "zxq 17", "class 4"
+
+
+def main(split: str = "test") -> None:
+    words = read_vocabulary(data_folder() / "everyday/words.txt").concepts
+    train, judged = corpus.labels("everyday", "train"), corpus.labels("everyday", split)
+    pool, photos = ([str(image.path) for image in each.images] for each in (train, judged))
+    with tempfile.TemporaryDirectory() as scratch:
+        index = gpu_hcp.Index.open(shutil.copytree(corpus.indexed("everyday"), Path(scratch, "index")))
+        by_name = gpu_hcp.train(method="zero-shot", vocabulary=words).scores(photos)[1]
+        results: dict[str, list] = defaultdict(list)
+
+        def measure(what: str, scores: np.ndarray, truth: np.ndarray, examples: list[str]) -> None:
+            unseen = ~np.isin(photos, examples)
+            scores, truth = scores[unseen], truth[unseen]
+            f1 = 2 * (truth & (scores >= 0.5)).sum() / max(1, truth.sum() + (scores >= 0.5).sum())
+            results[what].append((average_precision(scores[:, None], truth[:, None])[0], f1))
+
+        def taught(name: str, examples: list[str], shows: dict[str, bool]) -> np.ndarray:
+            index.teach(name, yes=filter(shows.get, examples), no=[each for each in examples if not shows[each]])
+            scores = {hit.image: hit.score for hit in index.search(with_concepts=name, min_score=0, top=None)}
+            return np.array([scores[photo] for photo in photos])
+
+        for column, (word, own, truth) in enumerate(
+            zip(words, train.matrix(words).T, judged.matrix(words).T, strict=True)
+        ):
+            if own.sum() < YES + 2 * (split == "train") or not truth.any():
+                continue
+            shows = dict(zip(pool, own.tolist(), strict=True))
+            for draw in range(DRAWS):
+                random, name = np.random.default_rng([column, draw]), MEANINGLESS[draw]
+                yes = random.choice(np.array(pool)[own], YES, replace=False).tolist()
+                measure("the name alone", by_name[:, column], truth, yes)
+                measure("real name", taught(word, yes, shows), truth, yes)
+                index.teach(word, forget=True)
+                measure("meaningless name", taught(name, yes, shows), truth, yes)
+                asked = list(yes)
+                for _ in range(ROUNDS):
+                    doubts = [hit.image for hit in index.least_sure(name, len(index)) if hit.image in shows]
+                    scores = taught(name, asked := asked + doubts[:ANSWERS], shows)
+                measure("least sure", scores, truth, asked)
+                index.teach(name, forget=True)
+                asked = (
+                    yes + random.permutation([each for each in pool if each not in yes])[: ROUNDS * ANSWERS].tolist()
+                )
+                measure("random", taught(name, asked, shows), truth, asked)
+                index.teach(name, forget=True)
+    by_concept = {what: np.reshape(rows, (-1, DRAWS, 2)).mean(1) for what, rows in results.items()}
+    figures = {what: dict(zip(("map", "f1"), np.nanmean(rows, 0), strict=True)) for what, rows in by_concept.items()}
+    for better, other in (("real name", "the name alone"), ("least sure", "random")):
+        figures[better]["gain"] = mean_with_interval(by_concept[better][:, 0] - by_concept[other][:, 0])
+    targets = [
+        at_least("meaningless name", figures["meaningless name"]["map"], 0.68),
+        at_least("real name", figures["real name"]["map"], figures["the name alone"]["map"]),
+        above("least sure", figures["least sure"]["map"], figures["random"]["map"]),
+    ]
+    finish(
+        "teaching" if split == "test" else f"teaching_{split}",
+        figures | {"concepts": len(by_concept["random"])},
+        targets,
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

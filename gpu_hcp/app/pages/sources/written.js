@@ -1,0 +1,11 @@
+// On a page that is a file, a photo's large view is made from its card.
+const openers = all(".open");
+openers.forEach((button, number) => { button.value = number + 1; });
+startViewer(id => {
+  const figure = openers[id - 1]?.closest("figure");
+  return figure && {
+    name: figure.querySelector(".name").title,
+    picture: figure.querySelector("img, .blank").cloneNode(true),
+    details: [...figure.querySelector("figcaption").cloneNode(true).childNodes].filter(node => !node.matches?.(".name")),
+  };
+});

@@ -1,0 +1,1 @@
+"""Teaches an index concepts by example, from what it holds."""
