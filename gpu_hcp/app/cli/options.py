@@ -141,7 +141,7 @@ def add_labels(parser: ArgumentParser, required: bool = True) -> None:
         nargs=None if required else "?",
         type=path,
         metavar="LABELS",
-        help="a file or folder: COCO, VOC, LabelMe, YOLO, CVAT, CSV, JSON Lines, XMP or ARFF",
+        help="a file or folder: COCO, VOC, YOLO, CVAT, Label Studio, CSV, a folder a concept, keywords and more",
     )
     add("--images", type=path, metavar="DIR", help="where the photos are, if not beside LABELS or in images/")
     add(
@@ -149,6 +149,12 @@ def add_labels(parser: ArgumentParser, required: bool = True) -> None:
         choices=("absent", "unknown"),
         help="what a concept missing from a photo's labels means (default absent; unknown for XMP)",
     )
+    add(
+        "--split",
+        metavar="NAME",
+        help="the part of a set that states its splits (default: train's, or the held-out one)",
+    )
+    add("--tag-separator", metavar="S", help="what stands between a photo's tags, such as ' '")
     add("--strict", action="store_true", help="stop at a bad label or photo; do not skip it")
 
 
