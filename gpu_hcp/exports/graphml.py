@@ -3,6 +3,7 @@
 import networkx as nx
 
 from gpu_hcp.core.files import StrPath, replacing
+from gpu_hcp.io.labels.words import NOT_XML
 from gpu_hcp.methods.feng_bhanu.context import Context
 from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
 
@@ -17,11 +18,12 @@ def pattern_name(concepts: list[str]) -> str:
 def write_graphml(path: StrPath, context: Context) -> None:
     """Edges lead from the root through the patterns to the concepts; a second parent's is ``shared``."""
     graph = nx.DiGraph()
-    below = [f"concept:{concept}" for concept in context.concepts]
-    for node, concept, frequency in zip(below, context.concepts, context.frequency.tolist(), strict=True):
+    concepts = list(map(_escaped, context.concepts))
+    below = [f"concept:{concept}" for concept in concepts]
+    for node, concept, frequency in zip(below, concepts, context.frequency.tolist(), strict=True):
         graph.add_node(node, kind="concept", label=concept, level=1, frequency=frequency)
     for row in context.patterns():
-        node, label = f"pattern:{row['level']}:{row['pattern']}", pattern_name(row["concepts"])
+        node, label = f"pattern:{row['level']}:{row['pattern']}", _escaped(pattern_name(row["concepts"]))
         graph.add_node(node, kind="pattern", label=label, level=row["level"], concepts=len(row["concepts"]))
     for number, level in enumerate(context.hierarchy.levels, FIRST_PATTERN_LEVEL):
         above = [f"pattern:{number}:{pattern}" for pattern in range(level.primary.max() + 1)]
@@ -32,3 +34,8 @@ def write_graphml(path: StrPath, context: Context) -> None:
     graph.add_edges_from((("root", node) for node in below), shared=False)
     with replacing(path) as stream:
         nx.write_graphml(graph, stream)
+
+
+def _escaped(name: str) -> str:
+    """A stored model may have names that XML cannot hold, and networkx takes no subclass of str."""
+    return NOT_XML.sub(lambda found: f"\\u{ord(found[0]):04x}", str(name))

@@ -2,19 +2,20 @@
 
 import os
 import stat
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
 from gpu_hcp.core.files import check_writable, replacing
-from gpu_hcp.exports.xmp import EMPTY_PACKET, Keyword, Packet
-from gpu_hcp.io.images.decoder import open_header
-from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
-from gpu_hcp.io.images.quiet import quietly
+from gpu_hcp.exports.xmp import EMPTY_PACKET, Packet
+from gpu_hcp.io.labels.keywords import Keywords
+from gpu_hcp.io.labels.keywords_embedded import embedded
+from gpu_hcp.io.labels.keywords_sidecars import Namesakes, stated_extension
 
 MAX_SIDECAR_BYTES = 64 << 20
 # Most of the time goes to waiting for the disk to sync, which threads overlap.
@@ -34,8 +35,7 @@ class Outcome(NamedTuple):
 class _Job(NamedTuple):
     image: str
     concepts: Sequence[str]
-    neighbours: dict[str, list[str]]
-    """The photos and sidecars of its folder, by their names without the last extension."""
+    neighbours: Namesakes
 
 
 def write_sidecars(
@@ -45,7 +45,7 @@ def write_sidecars(
 
     ``naming`` is that of new sidecars: ``full`` for a.jpg.xmp, ``stem`` for a.xmp.
     """
-    listing = lru_cache(_FOLDERS_REMEMBERED)(_by_stem)
+    listing = lru_cache(_FOLDERS_REMEMBERED)(Namesakes.in_folder)
     jobs = (_Job(image, concepts, listing(os.path.dirname(image))) for image, concepts in photos)
 
     def attempt(job: _Job) -> Outcome:
@@ -53,57 +53,62 @@ def write_sidecars(
             return _write(job, naming, dry_run)
         except GpuHcpError as error:
             return Outcome(job.image, "failed", str(error))
+        except OSError as error:
+            return Outcome(job.image, "failed", f"cannot use {error.filename or job.image}: {error.strerror or error}")
 
     with ThreadPoolExecutor(_THREADS) as pool:
         while block := list(islice(jobs, _PHOTOS_AT_ONCE)):
             yield from pool.map(attempt, block)
 
 
-def _by_stem(folder: str) -> dict[str, list[str]]:
-    names = defaultdict(list)
-    try:
-        for name in os.listdir(folder):
-            if name.lower().endswith((*PHOTO_EXTENSIONS, ".xmp")):
-                names[os.path.splitext(name)[0]].append(os.path.join(folder, name))
-    except OSError:
-        pass  # Each of its photos then fails by name.
-    return dict(names)
-
-
 def _write(job: _Job, naming: str, dry_run: bool) -> Outcome:
-    image, name = job.image, os.path.basename(job.image)
-    if not os.path.isfile(image) or not os.access(os.path.dirname(image), os.R_OK):
+    image, photo = job.image, Path(job.image)
+    if not os.path.isfile(photo) or not os.access(photo.parent, os.R_OK):
         raise InputError("the photo is gone, or its folder cannot be read. Run gpu-hcp index again")
-    namesakes = job.neighbours.get(os.path.splitext(name)[0], [])
-    by_stem = [path for path in namesakes if _is_sidecar(path)]
-    rivals = [path for path in namesakes if not _is_sidecar(path) and path != image]
-    by_name = [path for path in job.neighbours.get(name, []) if _is_sidecar(path)]
-    if existing := list(dict.fromkeys(by_name + ([] if rivals else by_stem))):
-        # All are read before any is written, so that a failure changes nothing.
-        packets = {path: _read(path) for path in existing}
-        changed = [path for path, packet in packets.items() if packet.merge(job.concepts)]
-        for path in changed:
-            _save(path, packets[path], dry_run)
-        return Outcome(image, "updated" if changed else "unchanged", ", ".join(changed))
-    if not job.concepts:
+    owners = {path: job.neighbours.owners(path, _stated(path)) for path in job.neighbours.sidecars(photo)}
+    # All are read before any is written, so that a failure changes nothing.
+    packets = {path: _read(path) for path in owners if photo in owners[path]}
+    existing = [path for path in packets if owners[path] == [photo]]
+    if not (existing or job.concepts):
         return Outcome(image, "unchanged")
-    path = (image if naming == "full" else os.path.splitext(image)[0]) + ".xmp"
-    if rivals and naming == "stem":
-        raise InputError(f"it would share {path} with {rivals[0]}. Use --sidecar full")
-    # Photo managers prefer the new sidecar to the keywords that they showed until now.
-    inherited = [keyword for shared in by_stem for keyword in _read(shared).user_keywords()]
-    # The listing may be old, or the file system may ignore case.
-    packet = _read(path) if os.path.lexists(path) else Packet(EMPTY_PACKET)
-    packet.merge(job.concepts, inherited + _embedded_keywords(image))
-    _save(path, packet, dry_run)
-    return Outcome(image, "created", path)
+    targets = existing or [_new_sidecar(photo, job.neighbours, naming)]
+    if not existing:
+        # The listing may be old, or the file system may ignore case.
+        packets[targets[0]] = _read(targets[0]) if os.path.lexists(targets[0]) else Packet(EMPTY_PACKET)
+    # Photo managers prefer a sidecar to the keywords that they would show without it.
+    inside = embedded(photo)
+    if inside.unread and job.concepts:
+        raise InputError(f"a sidecar would hide keywords that cannot be read: {inside.unread[0]}")
+    inherited = Keywords().joined(*(Keywords.of_packet(each.root) for each in packets.values()), inside.keywords)
+    changed = [path for path in targets if packets[path].merge(job.concepts, inherited)]
+    for path in changed:
+        _save(path, packets[path], dry_run)
+    status: Status = "unchanged" if not changed else "updated" if existing else "created"
+    return Outcome(image, status, ", ".join(map(str, changed)))
 
 
-def _is_sidecar(path: str) -> bool:
-    return path[-4:].lower() == ".xmp"
+def _new_sidecar(photo: Path, neighbours: Namesakes, naming: str) -> Path:
+    if naming == "stem":
+        path = photo.with_suffix(".xmp")
+        taken = [each for each in neighbours.sidecars(photo) if each.stem == photo.stem]
+        owners = neighbours.owners(path, _stated(taken[0] if taken else path))
+        if owners == [photo]:
+            return path
+        if photo in owners:
+            rival = next(owner for owner in owners if owner != photo)
+            raise InputError(f"it would share {path} with {rival}. Use --sidecar full")
+    return photo.with_name(f"{photo.name}.xmp")
 
 
-def _read(path: str) -> Packet:
+def _stated(sidecar: Path) -> str:
+    """One that cannot be read fails only the photo that it then belongs to."""
+    try:
+        return stated_extension(_read(sidecar).root)
+    except InputError:
+        return ""
+
+
+def _read(path: Path) -> Packet:
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_SIDECAR_BYTES:
@@ -115,24 +120,34 @@ def _read(path: str) -> Packet:
         raise InputError(f"left {path} alone: {reason}. Repair or remove it") from error
 
 
-def _embedded_keywords(image: str) -> list[Keyword]:
-    try:
-        with open(image, "rb") as stream, quietly:
-            content = open_header(stream).info.get("xmp")
-        return Packet(content.rstrip(b"\0")).user_keywords() if content else []
-    except Exception:  # Damaged metadata raises errors of many types, and shows no keyword in any tool.
-        return []
-
-
-def _save(path: str, packet: Packet, dry_run: bool) -> None:
-    """A link stays a link, and the file keeps its permissions."""
-    target = os.path.realpath(path)
-    mode = stat.S_IMODE(os.stat(target).st_mode) if os.path.exists(target) else None
-    if mode is not None and not mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
+def _save(path: Path, packet: Packet, dry_run: bool) -> None:
+    """A link stays a link."""
+    target, old = os.path.realpath(path), None
+    with suppress(FileNotFoundError):
+        old = os.stat(target)
+    if old and not old.st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
         raise InputError(f"left {path} alone: it is read-only. Make it writable")
     if dry_run:
         return check_writable(target)
     with replacing(target) as stream:
+        if old:
+            _take_over(stream.fileno(), target, old)
         stream.write(packet.to_bytes())
-        if mode is not None:
-            os.fchmod(stream.fileno(), mode)
+
+
+def _take_over(descriptor: int, path: str, old: os.stat_result) -> None:
+    """Gives the new file the old one's owner, group, access list and mode."""
+    new = os.fstat(descriptor)
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        with suppress(OSError):
+            os.fchown(descriptor, old.st_uid, old.st_gid)
+        # Some file systems report success and change nothing.
+        new = os.fstat(descriptor)
+        if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+            raise InputError(f"left {path} alone: its owner or group would change. Run the export as its owner")
+    # Only Linux has these calls, and not every file system has the attributes.
+    with suppress(AttributeError, OSError):
+        for name in os.listxattr(path):
+            with suppress(OSError):
+                os.setxattr(descriptor, name, os.getxattr(path, name))
+    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))

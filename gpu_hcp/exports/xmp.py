@@ -5,51 +5,20 @@ is the user's unless only this product's hierarchical entries account for it.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from lxml import etree
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.labels import concept_name
+from gpu_hcp.io.labels.keywords import DIGIKAM, FLAT, LIGHTROOM, PARENT, RDF, Field, Keyword, Keywords, text_of
+from gpu_hcp.io.labels.words import NOT_XML, folded
 
-PARENT = "gpu-hcp"
-_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 EMPTY_PACKET = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="gpu-hcp">
  <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
   <rdf:Description rdf:about="">
   </rdf:Description>
  </rdf:RDF>
 </x:xmpmeta>"""
-
-Keyword = tuple[str, ...]
-"""The names from the top of a hierarchy down."""
-
-
-class _Field(NamedTuple):
-    prefix: str
-    namespace: str
-    name: str
-    container: str
-    separator: str | None
-
-    @property
-    def tag(self) -> str:
-        return f"{{{self.namespace}}}{self.name}"
-
-    def parse(self, text: str) -> Keyword:
-        return tuple(text.split(self.separator)) if self.separator else (text,)
-
-    def spell(self, keyword: Keyword) -> str:
-        """The fields have no way to escape their separator."""
-        if self.separator is None:
-            return keyword[-1]
-        return self.separator.join(name.replace(self.separator, "-") for name in keyword)
-
-
-_FLAT = _Field("dc", "http://purl.org/dc/elements/1.1/", "subject", "Bag", None)
-_LIGHTROOM = _Field("lr", "http://ns.adobe.com/lightroom/1.0/", "hierarchicalSubject", "Bag", "|")
-_DIGIKAM = _Field("digiKam", "http://www.digikam.org/ns/1.0/", "TagsList", "Seq", "/")
-_TREES = (_LIGHTROOM, _DIGIKAM)
+_TREES = (LIGHTROOM, DIGIKAM)
 
 
 class Packet:
@@ -63,62 +32,63 @@ class Packet:
             raise InputError(f"it is not well-formed XML ({error.msg})") from error
         if self._tree.docinfo.doctype:
             raise InputError("it has a DOCTYPE, which XMP does not allow")
-        self._rdf: etree._Element = next(self._tree.iter(f"{_RDF}RDF"), None)
+        self._rdf: etree._Element = next(self._tree.iter(f"{RDF}RDF"), None)
         if self._rdf is None:
             raise InputError("it is XML, but not XMP")
+        self.root = self._tree.getroot()
         self._declared = content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<?xml ")
 
     def to_bytes(self) -> bytes:
         return etree.tostring(self._tree, encoding="UTF-8", xml_declaration=self._declared) + b"\n"
 
-    def user_keywords(self) -> list[Keyword]:
-        """From all three fields. A plain keyword counts if it is no part of a hierarchical one."""
-        nested = [keyword for field in _TREES for keyword in self._keywords(field)]
-        parts = {name for keyword in nested for name in keyword}
-        plain = [keyword for keyword in self._keywords(_FLAT) if keyword[0] not in parts]
-        return list(dict.fromkeys([keyword for keyword in nested if keyword[0] != PARENT] + plain))
-
-    def merge(self, concepts: Sequence[str], inherited: Sequence[Keyword] = ()) -> bool:
-        """Makes ``concepts`` this product's keywords; False if they already were, and nothing has changed.
+    def merge(self, concepts: Sequence[str], inherited: Keywords) -> bool:
+        """Makes ``concepts`` this product's keywords; False if nothing had to change.
 
         ``inherited`` are the user's keywords from elsewhere, which this packet would otherwise hide.
         """
-        predicted: list[Keyword] = [(PARENT, _LIGHTROOM.spell((concept,))) for concept in concepts]
-        if self._holds(predicted):
+        own = Keywords.of_packet(self.root)
+        known = own.joined(inherited)
+        users, new = known.whole(), known.lacking_in(own)
+        user_names = [*known.flat, *(name for keyword in users for name in keyword)]
+        spellings = {folded(name): name for name in reversed(user_names)}
+        names = (LIGHTROOM.spell((NOT_XML.sub("", concept).strip(),)) for concept in concepts)
+        predicted: list[Keyword] = [(PARENT, spellings.get(folded(name), name)) for name in names if name]
+        if self._holds(predicted) and not (predicted and new):
             return False
-        users = [*self.user_keywords(), *inherited]
-        user_names = {name for keyword in users for name in keyword}
-        stale = {name for field in _TREES for keyword in self._ours(field) for name in keyword} - user_names
-        flat = [keyword for keyword in self._keywords(_FLAT) if keyword[0] not in stale]
-        flat += [keyword[-1:] for keyword in inherited]
-        present = {concept_name(name) for (name,) in flat}
-        self._set(_FLAT, flat + [keyword for keyword in predicted if keyword[-1] not in present])
+        stale = {name for field in _TREES for keyword in self._ours(field) for name in keyword} - set(user_names)
+        flat = [name for (name,) in self._keywords(FLAT) if name not in stale]
+        present = set(map(folded, flat))
+        for name in [*known.flat, *(keyword[-1] for keyword in new + predicted)]:
+            if folded(name) not in present:
+                flat.append(name)
+                present.add(folded(name))
+        self._set(FLAT, [(name,) for name in flat])
 
         # A plain keyword of the user's that is also predicted needs an entry of its own to stay theirs.
-        names = {keyword[-1] for keyword in predicted}
-        claimed = [keyword for keyword in users if len(keyword) == 1 and concept_name(keyword[0]) in names]
+        taken = {folded(keyword[-1]) for keyword in predicted}
+        claimed = [keyword for keyword in users if len(keyword) == 1 and folded(keyword[0]) in taken]
         for field in _TREES:
             kept = [keyword for keyword in self._keywords(field) if keyword[0] != PARENT]
             # Photo managers read only the first field that they find, so none may hold predictions alone.
-            self._set(field, (kept or (users if predicted else [])) + claimed + predicted)
+            self._set(field, (kept or (users if predicted or new else [])) + new + claimed + predicted)
         return True
 
     def _holds(self, predicted: list[Keyword]) -> bool:
-        flat = {concept_name(name) for (name,) in self._keywords(_FLAT)}
-        return all(keyword[-1] in flat for keyword in predicted) and all(
+        flat = {folded(name) for (name,) in self._keywords(FLAT)}
+        return all(folded(keyword[-1]) in flat for keyword in predicted) and all(
             set(map(field.spell, self._ours(field))) == set(map(field.spell, predicted)) for field in _TREES
         )
 
-    def _ours(self, field: _Field) -> list[Keyword]:
+    def _ours(self, field: Field) -> list[Keyword]:
         return [keyword for keyword in self._keywords(field) if keyword[0] == PARENT]
 
-    def _keywords(self, field: _Field) -> list[Keyword]:
-        return [field.parse(text) for item in self._items(field) if (text := _text(item))]
+    def _keywords(self, field: Field) -> list[Keyword]:
+        return [field.parse(text) for item in self._items(field) if (text := text_of(item))]
 
-    def _items(self, field: _Field) -> list[etree._Element]:
-        return [item for container in self._containers(field) for item in container.iterfind(f"{_RDF}li")]
+    def _items(self, field: Field) -> list[etree._Element]:
+        return [item for container in self._containers(field) for item in container.iterfind(f"{RDF}li")]
 
-    def _containers(self, field: _Field) -> list[etree._Element]:
+    def _containers(self, field: Field) -> list[etree._Element]:
         """The field's lists. A single keyword that is stored as an attribute or as bare text becomes one."""
         containers = []
         for description in self._rdf.iterfind("*"):
@@ -126,37 +96,33 @@ class Packet:
                 _append(description, field.tag).text = description.attrib.pop(field.tag)
             for element in description.iterfind(field.tag):
                 if element.find("*") is None:
-                    text, element.text = _text(element), None
-                    container = _append(element, _RDF + field.container)
+                    text, element.text = text_of(element), None
+                    container = _append(element, RDF + field.container)
                     if text:
-                        _append(container, f"{_RDF}li").text = text
+                        _append(container, f"{RDF}li").text = text
                 containers.append(element.find("*"))
         return containers
 
-    def _set(self, field: _Field, keywords: Iterable[Keyword]) -> None:
+    def _set(self, field: Field, keywords: Iterable[Keyword]) -> None:
         """Items that stay are not touched, so they keep their order and their qualifiers."""
-        wanted = dict.fromkeys(map(field.spell, keywords))
+        wanted = dict.fromkeys(filter(None, (NOT_XML.sub("", field.spell(keyword)).strip() for keyword in keywords)))
         for item in self._items(field):
-            if _text(item) and _text(item) not in wanted:
+            if text_of(item) and text_of(item) not in wanted:
                 _remove(item)
-        present = set(map(_text, self._items(field)))
+        present = set(map(text_of, self._items(field)))
         if missing := [text for text in wanted if text not in present]:
             if not self._containers(field):
                 _append(self._description(), field.tag, {field.prefix: field.namespace})
             container = self._containers(field)[0]
             for text in missing:
-                _append(container, f"{_RDF}li").text = text
+                _append(container, f"{RDF}li").text = text
 
     def _description(self) -> etree._Element:
-        description = self._rdf.find(f"{_RDF}Description")
+        description = self._rdf.find(f"{RDF}Description")
         if description is None:
-            description = _append(self._rdf, f"{_RDF}Description")
-            description.set(f"{_RDF}about", "")
+            description = _append(self._rdf, f"{RDF}Description")
+            description.set(f"{RDF}about", "")
         return description
-
-
-def _text(element: etree._Element) -> str:
-    return (element.text or "").strip()
 
 
 def _append(parent: etree._Element, tag: str, namespaces: dict[str, str] | None = None) -> etree._Element:

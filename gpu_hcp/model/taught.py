@@ -10,6 +10,7 @@ import numpy as np
 
 from gpu_hcp.core.transport import Ground
 from gpu_hcp.io.images import QUIETLY, Reading, Run
+from gpu_hcp.io.labels.words import spelled, spellings_of
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.boxes import Box, boxes_of
 from gpu_hcp.methods.embedding.lessons import THRESHOLD, Lesson, Seen, log_odds_of, probability
@@ -38,7 +39,7 @@ class TaughtModel(Model):
 
     def __init__(self, untaught: Model, taught: dict[str, Taught], content: bytes | None = None) -> None:
         base, own = untaught.record, len(untaught.concepts)
-        concepts = list(dict.fromkeys([*base.concepts, *taught]))
+        concepts = list(dict.fromkeys([*base.concepts, *map(str, taught)]))
         columns = [concepts.index(concept) for concept in taught]
         thresholds = np.resize(base.thresholds, len(concepts))
         thresholds[columns] = THRESHOLD
@@ -61,7 +62,8 @@ class TaughtModel(Model):
         taught = (
             Taught(Lesson.from_state(p["lesson"]), Answers.from_state(p["answers"]), p["corrects"]) for p in parts
         )
-        return cls(untaught, dict(zip(tree["taught"], taught, strict=True)), content)
+        names = map(spelled, tree["taught"], tree.get("spellings", tree["taught"]))
+        return cls(untaught, dict(zip(names, taught, strict=True)), content)
 
     def state(self) -> Tree:
         lessons = {
@@ -69,7 +71,10 @@ class TaughtModel(Model):
             for number, (lesson, answers, corrects) in enumerate(self.taught.values())
         }
         untaught = np.frombuffer(self.untaught.to_bytes(), np.uint8)
-        return {"untaught": untaught, "taught": list(self.taught), "lessons": lessons}
+        tree: Tree = {"untaught": untaught, "taught": list(self.taught), "lessons": lessons}
+        if written := spellings_of(self.taught):
+            tree["spellings"] = [written.get(name, name) for name in self.taught]
+        return tree
 
     @property
     def untaught(self) -> Model:
@@ -167,6 +172,12 @@ class TaughtModel(Model):
 
 def with_lessons(untaught: Model, taught: dict[str, Taught]) -> Model:
     return TaughtModel(untaught, taught) if taught else untaught
+
+
+def spellings(model: Model) -> dict[str, str]:
+    """How the user wrote the model's concepts, where that is not their name."""
+    vocabulary = model.record.vocabulary
+    return spellings_of(model.taught) | (vocabulary.spellings if vocabulary else {})
 
 
 def known_and_ceiling(own: np.ndarray, floor: np.ndarray, threshold: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels.records import Labels
 from gpu_hcp.io.labels.text import read_lines
-from gpu_hcp.io.labels.words import SEPARATOR, check_concept_count, concept_name, name_in, unquoted
+from gpu_hcp.io.labels.words import SEPARATOR, check_concept_count, concept_name, name_in, spellings_of, unquoted
 from gpu_hcp.io.storage import Tree
 
 MAX_LINES = 200_000
@@ -30,14 +30,22 @@ class Vocabulary:
     kinds: dict[str, list[str]] = field(default_factory=dict)
     """The names that stand directly under a name."""
     synonyms: dict[str, list[str]] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict, compare=False)
+    """How the user wrote a concept, where that is not its name."""
+
+    def __post_init__(self) -> None:
+        self.spellings = spellings_of(self.concepts) | self.spellings
+        self.concepts = list(map(str, self.concepts))
 
     @classmethod
     def from_state(cls, tree: Tree) -> "Vocabulary":
-        return cls(tree["concepts"], dict(tree["kinds"]), dict(tree["synonyms"]))
+        return cls(tree["concepts"], dict(tree["kinds"]), dict(tree["synonyms"]), dict(tree.get("spellings", ())))
 
     def state(self) -> Tree:
         """Pairs, as a dict's keys would become the names of HDF5 groups."""
-        return {"concepts": self.concepts, "kinds": list(self.kinds.items()), "synonyms": list(self.synonyms.items())}
+        tree = {"concepts": self.concepts, "kinds": list(self.kinds.items()), "synonyms": list(self.synonyms.items())}
+        # Left out when empty, so that such a model keeps its fingerprint.
+        return tree | ({"spellings": list(self.spellings.items())} if self.spellings else {})
 
     def all_kinds(self, name: str) -> list[str]:
         """At any depth, without ``name`` itself, even if a list has it under one of its own kinds."""
@@ -53,9 +61,8 @@ class Vocabulary:
             ours | {name: list(dict.fromkeys(ours.get(name, []) + more)) for name, more in theirs.items()}
             for ours, theirs in ((self.kinds, other.kinds), (self.synonyms, other.synonyms))
         )
-        return Vocabulary(list(dict.fromkeys(self.concepts + other.concepts)), kinds, synonyms).checked(
-            "the vocabulary"
-        )
+        concepts = list(dict.fromkeys(self.concepts + other.concepts))
+        return Vocabulary(concepts, kinds, synonyms, self.spellings | other.spellings).checked("the vocabulary")
 
     def checked(self, source: StrPath) -> "Vocabulary":
         check_concept_count(len(self.concepts), source)
@@ -131,8 +138,11 @@ def read_vocabulary(path: StrPath) -> Vocabulary:
             check_concept_count(len(concepts), path)
     if not concepts:
         raise InputError(f"{path} holds no concept. Put one concept on each line, outside brackets")
-    listed = ({name: list(members) for name, members in each.items()} for each in (kinds, synonyms))
-    return Vocabulary(list(concepts), *listed).checked(path)
+    return Vocabulary(list(concepts), _listed(kinds), _listed(synonyms)).checked(path)
+
+
+def _listed(groups: dict[str, dict[str, None]]) -> dict[str, list[str]]:
+    return {str(name): list(map(str, members)) for name, members in groups.items()}
 
 
 def _entries(path: StrPath) -> Iterator[tuple[int, int, str | None, str]]:
@@ -147,7 +157,10 @@ def _entries(path: StrPath) -> Iterator[tuple[int, int, str | None, str]]:
                 f"{path}, line {number}: {cell[:60]!r} looks like several concepts or columns. "
                 "Put one concept on each line, in double quotes if the separator is part of its name"
             )
-        name = concept_name(text)
+        try:
+            name = concept_name(text)
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
         mark = marked.lastgroup if (marked := _MARKED.fullmatch(name)) else None
         if name := name[1:-1].strip() if mark else name:
             if number > MAX_LINES:
