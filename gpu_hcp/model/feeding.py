@@ -31,7 +31,13 @@ def batch_size_on(device: str) -> int:
 
 
 def photo_batches(
-    sources: Iterable[Run], side: int, device: str, reading: Reading, described: bool, resample: int = BILINEAR
+    sources: Iterable[Run],
+    side: int,
+    device: str,
+    reading: Reading,
+    described: bool,
+    resample: int = BILINEAR,
+    managed: bool = True,
 ) -> Generator[Batch, None, None]:
     """``read_batches``, with what ``reading`` leaves open chosen to suit ``device``."""
     size = batch_size_on(device) if reading.batch_size is None else reading.batch_size
@@ -39,7 +45,7 @@ def photo_batches(
     if device != "cpu":
         decodes = resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in CARD_DECODING)
         card = Card(device, fixed_share() if decodes else 0.0, reading.wary)
-    return read_batches(sources, side, size, workers, described, card, resample)
+    return read_batches(sources, side, size, workers, described, card, resample, managed)
 
 
 def filter_of(extractor: Extractor) -> int:

@@ -68,7 +68,8 @@ class Pipeline:
         """A GPU gets the next batch before the host waits for the last one's results."""
         size = self._usual_size if reading.batch_size is None else reading.batch_size
         side, resample = self.extractor.side, filter_of(self.extractor)
-        batches = photo_batches(sources, side, self.device, reading._replace(batch_size=size), described, resample)
+        reading, managed = reading._replace(batch_size=size), self._record.managed
+        batches = photo_batches(sources, side, self.device, reading, described, resample, managed)
         waiting: deque[Callable[[], ScoredBatch]] = deque()
         with closing(batches):
             while True:

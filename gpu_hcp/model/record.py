@@ -84,6 +84,11 @@ class ModelRecord:
         return "revision" in self.extractor
 
     @property
+    def managed(self) -> bool:
+        """Whether photos' colour profiles are applied. A backbone says so itself, as newer models are built on it."""
+        return ModelSpec.from_state(self.extractor).managed if self.has_backbone else self.format_version > 1
+
+    @property
     def embedding_width(self) -> int:
         """For a model that has an ``embedding_space``."""
         return (

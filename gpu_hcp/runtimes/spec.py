@@ -32,6 +32,8 @@ class ModelSpec:
     lower_case: bool = False
     text_masks: bool = False
     """Whether the text tower gets an attention mask, if its tokenizer makes one."""
+    managed: bool = False
+    """Whether photos' colour profiles are applied."""
 
     @classmethod
     def named(cls, features: str, preset: str | None = None) -> "ModelSpec":
@@ -60,12 +62,14 @@ class ModelSpec:
             grid=grid if grid > 1 else 0,
             lower_case=siglip,
             text_masks=True,
+            managed=True,
         )
 
     @classmethod
     def from_state(cls, tree: Tree) -> "ModelSpec":
         fields = {name: tree[name] for name in cls.__dataclass_fields__ if name in tree}
         fields.update((name, tuple(tree[name])) for name in ("image_mean", "image_std"))
+        fields.setdefault("managed", "resample" in tree)
         return cls(**fields)
 
     def state(self) -> Tree:
@@ -79,7 +83,11 @@ class ModelSpec:
     def space(self) -> str:
         """Embeddings compare only within one space: the same weights, on photos that were prepared alike."""
         filtered = [] if self.resample == Resampling.BILINEAR else [Resampling(self.resample).name.lower()]
-        return "/".join([self.checkpoint.space, *filtered, *[f"{self.input_side}px"] * self.resized])
+        marks = [*filtered, *[f"{self.input_side}px"] * self.resized]
+        # The bare name is that of format 1, which ignores profiles, and also that of the default preset.
+        if self.managed and not marks and self.checkpoint != _SIGLIP_2.checkpoint:
+            marks = ["srgb"]
+        return "/".join([self.checkpoint.space, *marks])
 
     @property
     def preset(self) -> str | None:
@@ -109,6 +117,7 @@ _SIGLIP_2 = ModelSpec(
     grid=14,
     lower_case=True,
     text_masks=True,
+    managed=True,
 )
 BUILT_IN = {
     "siglip2": _SIGLIP_2,
@@ -127,6 +136,7 @@ BUILT_IN = {
         reads_text=False,
         resample=int(Resampling.BICUBIC),
         text_masks=True,
+        managed=True,
     ),
 }
 PRESETS = {"balanced": _SIGLIP_2, "fast": replace(_SIGLIP_2, input_side=160, grid=10, resized=True)}

@@ -69,18 +69,21 @@ def read_batches(
     described: bool = False,
     card: Card | None = None,
     resample: int = BILINEAR,
+    managed: bool = True,
 ) -> Generator[Batch, None, None]:
     """Yields batches of ``batch_size`` photos, the last one shorter. Closing it stops the workers.
 
     Pixels are a NumPy array or, with a ``card`` that has the memory for them, a tensor on it.
     ``sources`` is advanced on the consumer's thread only. If ``described``, photos get their hash, date and position.
+    If ``managed``, their colour profiles are applied.
     """
     if min(side, batch_size, workers) < 1:
         raise UsageError(
             f"the batch size ({batch_size}), the workers ({workers}) and the side ({side}) must be at least 1"
         )
     slots = 1 + max(_BATCHES_AHEAD, 2 * workers // batch_size) + bool(card)
-    order = Order(Layout(slots * batch_size, side, ROOM if card and card.share != 0 else 0), resample, described)
+    layout = Layout(slots * batch_size, side, ROOM if card and card.share != 0 else 0)
+    order = Order(layout, resample, described, managed)
     with ExitStack() as stack:
         runs = stack.enter_context(closing(sources.runs())) if isinstance(sources, Finder) else sources
         feed = _Feed(stack, Portions(runs), order, batch_size, workers, card)
@@ -163,8 +166,9 @@ class _Feed:
         if source.picture is None:
             return source
         try:
+            layout, resample, _, managed = self._order
             with quietly:
-                decoded = square(source.picture, self._order.layout.side, self._order.resample)
+                decoded = square(source.picture, layout.side, resample, managed=managed)
             self._pixels[row] = decoded.pixels
             write_facts(self._table, row, b"", decoded.size, decoded.orientation, decoded.capture)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.

@@ -7,7 +7,8 @@ limit, and would try formats that are no photos, one of which (EPS) runs another
 import io
 import re
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
+from pkgutil import resolve_name
 from typing import IO
 
 import numpy as np
@@ -21,49 +22,56 @@ from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import jpeg
-from gpu_hcp.io.images.metadata import Capture, capture_of
-from gpu_hcp.io.images.pixels import BILINEAR, LARGE_PIXELS, Decoded, square
+from gpu_hcp.io.images import cicp, jpeg
+from gpu_hcp.io.images.foreign import Asked, Foreign, Turn, check_pixels
+from gpu_hcp.io.images.metadata import UNKNOWN, Capture, capture_of
+from gpu_hcp.io.images.pixels import BILINEAR, Decoded, square
 from gpu_hcp.io.images.quiet import quietly
 
-Turn = Callable[[], AbstractContextManager[None]]
-MAX_PIXELS = 300_000_000
+_Reader = Callable[[IO[bytes]], ImageFile.ImageFile]
 # A JPEG's last scan holds fine detail, so whether it is complete shows only at a large size.
 _CHECK_SIDE = 2048
 _JUNK = bytes(range(255)) * 64
 
 
-def _heif_image(stream: IO[bytes]) -> ImageFile.ImageFile:
-    from pillow_heif import HeifImageFile
-
-    return HeifImageFile(stream)
+def _on_demand(name: str) -> _Reader:
+    return lambda stream: resolve_name(name)(stream)
 
 
-_FORMATS: dict[bytes, Callable[[IO[bytes]], ImageFile.ImageFile]] = {
+_FORMATS: dict[bytes, _Reader] = {
     jpeg.START: JpegImageFile,  # An MPO starts with its primary image, a plain JPEG.
     rb"\x89PNG": PngImageFile,
     rb"RIFF....WEBP": WebPImageFile,
-    rb"II[*+]\0|MM\0[*+]": TiffImageFile,
+    rb"II[*+]\0|MM\0[*+]": _on_demand("gpu_hcp.io.images.tiff:open_tiff"),  # Most RAW files too.
     rb"GIF8[79]a": GifImageFile,
     rb"BM.{13}\0\0\0": BmpImageFile,
     rb"....ftyp(....)*?avi[fs]": AvifImageFile,
-    rb"....ftyp(hei|hev|mif1|msf1)": _heif_image,
+    rb"....ftyp(hei|hev|mif1|msf1)": _on_demand("pillow_heif:HeifImageFile"),
+    rb"\xff\x0a|\0\0\0\x0cJXL ": _on_demand("gpu_hcp.io.images.jxl:JxlFile"),
+    rb"8BPS\0[\1\2]": _on_demand("gpu_hcp.io.images.psd:PsdFile"),
+    rb"....ftypcrx |FUJIFILM|IIR[OS]|MMOR|IIU\0|II.{4}HEAPCCDR|\0MRM": _on_demand("gpu_hcp.io.images.raw:RawFile"),
 }
 _SIGNATURES = [(re.compile(signature, re.DOTALL), reader) for signature, reader in _FORMATS.items()]
 
 
 def decode(
-    data: bytes, side: int, resample: int = BILINEAR, described: bool = False, alone: Turn = nullcontext
+    data: bytes,
+    side: int,
+    resample: int = BILINEAR,
+    described: bool = False,
+    alone: Turn = nullcontext,
+    managed: bool = True,
 ) -> Decoded:
     """Raises InputError with the reason for a file that is refused; a damaged one can raise anything.
 
     Only if ``described`` is the ``capture`` read. A huge picture is decoded ``alone``, so that memory does not grow
-    with the number of workers.
+    with the number of workers. If ``managed``, a colour profile is applied.
     """
+    asked = Asked(side, resample, managed, alone)
     with quietly:
         if not data.startswith(jpeg.START) or data.endswith(jpeg.END):
-            return _decode(data, side, resample, alone, described)
-        decoded = _decode_unended_jpeg(data, side, resample, alone)
+            return _decode(data, asked, described)
+        decoded = _decode_unended_jpeg(data, asked)
     return decoded._replace(capture=jpeg_capture(data)) if described else decoded
 
 
@@ -73,22 +81,22 @@ def jpeg_capture(data: bytes) -> Capture:
         return capture_of(open_header(io.BytesIO(data)))
 
 
-def _decode_unended_jpeg(data: bytes, side: int, resample: int, alone: Turn) -> Decoded:
+def _decode_unended_jpeg(data: bytes, asked: Asked) -> Decoded:
     # An interrupted download can leave zeros, which would decode as picture. A few are put back
     # because libjpeg reads a little ahead; a sequential JPEG needs no more to do without its end marker.
     data = data.rstrip(b"\0")
     try:
-        return _decode(data + bytes(16), side, resample, alone)
+        return _decode(data + bytes(16), asked)
     except OSError:
         header = open_header(io.BytesIO(data))
         if not header.info.get("progressive") or not jpeg.has_all_scans(data, len(header.getbands())):
             raise
         # libjpeg skips whatever follows a complete scan, but takes it as the rest of an incomplete one.
-        large = min(max(header.size), _CHECK_SIDE)
-        ended, padded = (_decode(data + junk + jpeg.END, large, resample, alone)[0] for junk in (b"", _JUNK))
+        large = asked._replace(side=min(max(header.size), _CHECK_SIDE))
+        ended, padded = (_decode(data + junk + jpeg.END, large)[0] for junk in (b"", _JUNK))
         if not np.array_equal(ended, padded):
             raise
-        return _decode(data + jpeg.END, side, resample, alone)
+        return _decode(data + jpeg.END, asked)
 
 
 def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
@@ -97,24 +105,27 @@ def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
     stream.seek(0)
     reader = next((reader for signature, reader in _SIGNATURES if signature.match(start)), None)
     if reader is None:
-        raise InputError("not a JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF or HEIC image")
+        raise InputError("not a JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF, HEIC, JPEG XL, Photoshop or camera RAW image")
     image = reader(stream)
-    if image.width * image.height > MAX_PIXELS:
-        raise InputError(
-            f"{image.width}x{image.height} is over the limit of {MAX_PIXELS // 10**6} megapixels; scale the photo down"
-        )
+    check_pixels(image.size)
     return image
 
 
-def _decode(data: bytes, side: int, resample: int, alone: Turn, described: bool = False) -> Decoded:
+def _decode(data: bytes, asked: Asked, described: bool = False) -> Decoded:
     image = open_header(_UnforgivingStream(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
-    original = image.size
+    if isinstance(image, Foreign):
+        decoded = image.decoded(asked)
+        return decoded._replace(capture=capture_of(image).or_else(decoded.capture) if described else UNKNOWN)
+    (side, resample, managed, _), original = asked, image.size
+    if managed:
+        cicp.note(image, data)
     reduced = image.draft(None, (side, side))
-    with alone() if original[0] * original[1] > LARGE_PIXELS else nullcontext():
+    with asked.turn_for(original):
         if isinstance(image, TiffImageFile):
             # Pillow applies its own pixel limit to a TIFF whose memory it has to allocate.
             image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
-        decoded = square(image, side, resample, original, reduced[1][2:]) if reduced else square(image, side, resample)
+        full, extent = (original, reduced[1][2:]) if reduced else (None, None)
+        decoded = square(image, side, resample, full, extent, managed)
         decoded = decoded._replace(capture=capture_of(image)) if described else decoded
         image.close()
     return decoded

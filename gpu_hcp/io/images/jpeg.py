@@ -2,27 +2,30 @@
 
 import struct
 
+from gpu_hcp.io.images.colour import conversion
 from gpu_hcp.io.images.pixels import LARGE_PIXELS
 
 START, END = b"\xff\xd8\xff", b"\xff\xd9"
 _SCAN = 0xDA
 _COEFFICIENTS = 64
 _FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A card's hardware decodes no progressive scan.
-_METADATA, _PHOTOSHOP, _ADOBE = 0xE1, 0xED, 0xEE
-_SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {_METADATA, _PHOTOSHOP, _ADOBE}
+_METADATA, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
+_SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {_METADATA, _PROFILE, _PHOTOSHOP, _ADOBE}
 _SEGMENT, _FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
 _ORIENTATION, _SHORT = 0x0112, 3
 
 
-def plain_header(data: bytes | memoryview) -> tuple[int, int, int, bool] | None:
+def plain_header(data: bytes | memoryview, managed: bool = True) -> tuple[int, int, int, bool] | None:
     """The stored width and height, the EXIF orientation, and whether it has any EXIF, XMP or IPTC.
 
     That is for a JPEG that a card may decode: sequential, 8-bit, grey or YCbCr, not huge, and with its end. What is
-    unusual, such as an orientation in XMP alone, gives None too, and so is left to Pillow.
+    unusual, such as an orientation in XMP alone, gives None too, and so is left to Pillow. If colour is
+    ``managed``, so is a profile that is not sRGB's.
     """
     if data[:3] != START or data[-2:] != END:
         return None
     at, width, height, exif, in_xmp, has_metadata = 2, 0, 0, b"", False, False
+    channels, profile = 0, []
     try:
         while True:
             lead, marker, length = _SEGMENT.unpack_from(data, at)
@@ -38,6 +41,9 @@ def plain_header(data: bytes | memoryview) -> tuple[int, int, int, bool] | None:
                 bits, height, width, channels = _FRAME.unpack_from(content)
                 if bits != 8 or channels not in (1, 3) or content[6:15:3] == b"RGB":
                     return None
+            elif marker == _PROFILE:
+                if managed and content.startswith(b"ICC_PROFILE\0"):
+                    profile.append(content)
             elif marker in (_METADATA, _PHOTOSHOP):
                 has_metadata = True
                 if content.startswith(b"Exif\0\0"):
@@ -50,6 +56,9 @@ def plain_header(data: bytes | memoryview) -> tuple[int, int, int, bool] | None:
     except (struct.error, ValueError):
         return None
     if not 0 < width * height <= LARGE_PIXELS or (orientation is None and in_xmp):
+        return None
+    # Each part has its number, and their count, after the name.
+    if profile and conversion(b"".join(part[14:] for part in sorted(profile)), "RGB" if channels == 3 else "L"):
         return None
     return width, height, orientation if orientation and orientation <= 8 else 1, has_metadata
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from PIL import ImageFile, IptcImagePlugin
+from PIL import Image, ImageFile, IptcImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
 _Found = TypeVar("_Found")
@@ -26,11 +26,14 @@ class Capture(NamedTuple):
     position: tuple[float, float] | None = None
     """Degrees north and east."""
 
+    def or_else(self, other: "Capture") -> "Capture":
+        return Capture(self.taken or other.taken, self.position or other.position)
+
 
 UNKNOWN = Capture()
 
 
-def capture_of(image: ImageFile.ImageFile) -> Capture:
+def capture_of(image: Image.Image) -> Capture:
     """A field that is damaged, or blank as from a camera whose clock was never set, is passed over."""
     exif, gps = (_quietly(partial(_directory, image, tag)) or {} for tag in (IFD.Exif, IFD.GPSInfo))
     packet = image.info.get("xmp") or b""
@@ -40,9 +43,11 @@ def capture_of(image: ImageFile.ImageFile) -> Capture:
     return Capture(next(filter(None, moments), None), position)
 
 
-def _moments(image: ImageFile.ImageFile, exif: Mapping[int, Any], gps: Mapping[int, Any], xmp: str) -> Iterator[Any]:
+def _moments(image: Image.Image, exif: Mapping[int, Any], gps: Mapping[int, Any], xmp: str) -> Iterator[Any]:
     """The most trusted first. EXIF's plain DateTime is not among them: it is when the file was last edited."""
     yield _exif_moment(exif, Base.DateTimeOriginal, Base.OffsetTimeOriginal)
+    # TIFF/EP, which many RAW files follow, has it in the first directory.
+    yield _quietly(lambda: _exif_moment(image.getexif(), Base.DateTimeOriginal, Base.OffsetTimeOriginal))
     yield _property(xmp, "exif:DateTimeOriginal")
     yield _property(xmp, "photoshop:DateCreated")
     yield _quietly(partial(_iptc_moment, image))
@@ -58,7 +63,7 @@ def _quietly(read: Callable[[], _Found]) -> _Found | None:
     return None
 
 
-def _directory(image: ImageFile.ImageFile, tag: int) -> Mapping[int, Any]:
+def _directory(image: Image.Image, tag: int) -> Mapping[int, Any]:
     return image.getexif().get_ifd(tag)
 
 
@@ -76,8 +81,8 @@ def _exif_moment(exif: Mapping[int, Any], moment: int, offset: int) -> str:
     return _text(exif.get(moment)) + _text(exif.get(offset))
 
 
-def _iptc_moment(image: ImageFile.ImageFile) -> str:
-    fields = IptcImagePlugin.getiptcinfo(image) or {}
+def _iptc_moment(image: Image.Image) -> str:
+    fields = (isinstance(image, ImageFile.ImageFile) and IptcImagePlugin.getiptcinfo(image)) or {}
     return f"{_text(fields[_IPTC_DATE])} {_text(fields.get(_IPTC_TIME))}"
 
 

@@ -51,6 +51,8 @@ class Order(NamedTuple):
     resample: int
     described: bool
     """Whether photos get their hash, date and position."""
+    managed: bool = True
+    """Whether colour profiles are applied."""
 
 
 class Report(NamedTuple):
@@ -64,7 +66,7 @@ class Report(NamedTuple):
 
 def read_piece(seat: Seat, order: Order, first: int, sources: Sources, share: float) -> Report:
     """Fills the rows from ``first`` on. The card gets ``share`` of the plain JPEGs, as far as there is room."""
-    layout, resample, described = order
+    layout, resample, described, managed = order
     pixels, files, facts = layout.pixels(seat.memory), layout.files(seat.memory), layout.facts(seat.memory)
     at, end = first * layout.room, (first + len(sources)) * layout.room
     problems, mark, losses = {}, seat.mark, seat.losses
@@ -80,7 +82,7 @@ def read_piece(seat: Seat, order: Order, first: int, sources: Sources, share: fl
             data = read_file(path, member, files[at : end if int((row + 1) * share) > int(row * share) else at])
             digest = digest_of(data) if described else b""
             mark[0] += 1
-            header = plain_header(data) if share else None
+            header = plain_header(data, managed) if share else None
             if header and isinstance(data, memoryview):
                 width, height, orientation, has_metadata = header
                 capture = jpeg_capture(bytes(data)) if described and has_metadata else UNKNOWN
@@ -88,7 +90,8 @@ def read_piece(seat: Seat, order: Order, first: int, sources: Sources, share: fl
                 write_facts(facts, row, digest, size, orientation, capture, (start, at))
                 continue
             before = perf_counter()
-            pixels[row], size, orientation, capture = decode(bytes(data), layout.side, resample, described, seat.alone)
+            decoded = decode(bytes(data), layout.side, resample, described, seat.alone, managed)
+            pixels[row], size, orientation, capture = decoded
             write_facts(facts, row, digest, size, orientation, capture)
             if header:
                 plain_seconds += perf_counter() - before

@@ -7,6 +7,8 @@ from PIL import ExifTags, Image
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images.bands import bands_of
+from gpu_hcp.io.images.colour import conversion_of
+from gpu_hcp.io.images.depth import eight_bit, likely_range, scaled, stated_or_stretched
 from gpu_hcp.io.images.metadata import UNKNOWN, Capture
 from gpu_hcp.io.images.source import Picture
 from gpu_hcp_kernels.resize import REDUCING_GAP
@@ -46,18 +48,21 @@ def square(
     resample: int = BILINEAR,
     original: Size | None = None,
     extent: tuple[float, float] | None = None,
+    managed: bool = True,
 ) -> Decoded:
     """Squashes the picture to a square, with Pillow's filter ``resample``.
 
     Where it is decoded at reduced size, ``original`` is its full size, and ``extent`` the width and height
-    that it fills of the reduced size, which is rounded up.
+    that it fills of the reduced size, which is rounded up. If ``managed``, its colour profile is applied.
     """
     image = _from_array(picture) if isinstance(picture, np.ndarray) else picture
     # Pillow turns a TIFF upright as it loads, and then removes the tag. libheif turns a HEIC likewise.
     undone = exif_orientation(image) if image.format == "TIFF" else image.info.get("original_orientation")
     deep, reduced = image.mode == "F" or image.mode.startswith("I"), None
+    convert = conversion_of(image) if managed else None
+    inks = convert is not None and image.mode == "CMYK"
     if image.width * image.height > LARGE_PIXELS and not deep and extent is None:
-        reduced, extent = _reduced(image, side)
+        reduced, extent = _reduced(image, side, inks)
     else:
         image.load()
     if 0 in image.size:
@@ -66,10 +71,13 @@ def square(
     size = upright_size(original or image.size, orientation)
     if deep:
         values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
-        small = _resized(Image.fromarray(values), side, resample, extent)
-        image = _eight_bit(np.asarray(small), 1.0 if image.mode == "F" else 65535.0)
+        small = np.asarray(_resized(Image.fromarray(values), side, resample, extent))
+        ends = (likely_range if managed else stated_or_stretched)(small, 1.0 if image.mode == "F" else 65535.0)
+        image = Image.fromarray(eight_bit(scaled(small, ends)))
     else:
-        image = _resized(reduced or _opaque(image), side, resample, extent)
+        image = _resized(reduced or _opaque(image, inks), side, resample, extent)
+    if convert:
+        image = convert(image)
     if orientation in UPRIGHT:
         image = image.transpose(UPRIGHT[orientation])
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -90,8 +98,10 @@ def exif_orientation(image: Image.Image) -> int:
         return 1
 
 
-def _opaque(image: Image.Image) -> Image.Image:
-    """Returns mode L or RGB."""
+def _opaque(image: Image.Image, inks: bool) -> Image.Image:
+    """Returns mode L or RGB, unless it is to keep its ``inks``."""
+    if inks:
+        return image
     if image.has_transparency_data:
         layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
         image = Image.new("RGB", image.size, BACKGROUND)
@@ -101,14 +111,14 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _reduced(image: Image.Image, side: int) -> tuple[Image.Image, tuple[float, float]]:
+def _reduced(image: Image.Image, side: int, inks: bool) -> tuple[Image.Image, tuple[float, float]]:
     """The first of ``_resized``'s two steps, a band at a time: the result, and the extent that the picture fills."""
     if image.format == "TIFF":
         image.load()  # Which may turn it.
     across, down = (int(length / side / REDUCING_GAP) or 1 for length in image.size)
     rows = down * max(1, _BAND_PIXELS // (image.width * down))
-    parts = [np.asarray(_opaque(band).reduce((across, down))) for band in bands_of(image, rows)]
-    return Image.fromarray(np.concatenate(parts)), (image.width / across, image.height / down)
+    parts = [np.asarray(_opaque(band, inks).reduce((across, down))) for band in bands_of(image, rows)]
+    return Image.fromarray(np.concatenate(parts), "CMYK" if inks else None), (image.width / across, image.height / down)
 
 
 def _resized(image: Image.Image, side: int, resample: int, extent: tuple[float, float] | None) -> Image.Image:
@@ -118,13 +128,3 @@ def _resized(image: Image.Image, side: int, resample: int, extent: tuple[float, 
         return image
     # Pillow widens the filter with the scale, so this is antialiased.
     return image.resize((side, side), resample, box, reducing_gap=REDUCING_GAP)
-
-
-def _eight_bit(values: np.ndarray, white: float) -> Image.Image:
-    """Scales deep grey from 0..white, or stretches it where it uses a quarter of that range or less."""
-    # Percentiles, so that a few hot pixels do not set the range.
-    low, high = np.percentile(values, (0.1, 99.9))
-    fits = low >= 0 and high <= white
-    if high == low or (fits and high - low > white / 4):
-        low, high = 0.0, white
-    return Image.fromarray(np.rint(np.clip((values - low) / (high - low), 0, 1) * 255).astype(np.uint8))

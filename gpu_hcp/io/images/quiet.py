@@ -2,9 +2,11 @@
 
 import ctypes
 import logging
+import os
 import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 from PIL import Image
@@ -37,10 +39,22 @@ class _WhileQuiet(Warning, metaclass=_MatchesWhileQuiet):
     """The category of every warning inside ``quietly``, and of none outside it."""
 
 
+@contextmanager
+def standard_error_muted() -> Iterator[None]:
+    """For a library that has no switch. It hits every thread, so it is for workers."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # It may be closed.
+            stack.callback(os.close, kept := os.dup(2))
+            stack.callback(os.dup2, kept, 2)
+            os.dup2(stack.enter_context(open(os.devnull, "wb")).fileno(), 2)
+        yield
+
+
 @cache
 def _mute_native_code() -> None:
-    # With no handler, Python prints Pillow's log. A host program's own handlers still get it.
-    logging.getLogger("PIL").addHandler(logging.NullHandler())
+    # With no handler, Python prints a library's log. A host program's own handlers still get it.
+    for library in ("PIL", "tifffile", "imagecodecs"):
+        logging.getLogger(library).addHandler(logging.NullHandler())
     # libtiff prints its errors itself, and Pillow then raises them too.
     with suppress(OSError, AttributeError):
         ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
