@@ -35,14 +35,21 @@ def f_measure(precision: Any, recall: Any, beta: float = 0.5) -> Any:
     return (1 + beta**2) * precision * recall / np.maximum(beta**2 * precision + recall, 1e-300)
 
 
-def image_precision_recall(scores: np.ndarray, truth: np.ndarray, top: int = 5) -> tuple[np.ndarray, np.ndarray]:
+def without(scores: np.ndarray, unsure: np.ndarray | None) -> np.ndarray:
+    """A pair that is neither true nor predicted counts neither way. ``unsure`` is bool [n, V], and never true."""
+    return scores if unsure is None else np.where(unsure, -np.inf, scores)
+
+
+def image_precision_recall(
+    scores: np.ndarray, truth: np.ndarray, top: int = 5, unsure: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Precision and recall of each image that has a true tag.
 
     Precision is out of ``top``, or out of the model's concepts if it has fewer.
     """
-    hits, true_tags = (top_tags(scores, top) & truth).sum(1), truth.sum(1)
-    places = max(1, min(top, int((scores > -np.inf).any(0).sum())))
-    tagged = true_tags > 0
+    hits, true_tags = (top_tags(without(scores, unsure), top) & truth).sum(1), truth.sum(1)
+    known, tagged = (scores > -np.inf).any(0), true_tags > 0
+    places = np.clip(known.sum() - (0 if unsure is None else (unsure & known).sum(1)[tagged]), 1, top)
     return hits[tagged] / places, hits[tagged] / true_tags[tagged]
 
 
@@ -74,13 +81,18 @@ def mean_average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
 
 
 def annotation_metrics(
-    scores: np.ndarray, truth: np.ndarray, top: int = 5, words: np.ndarray | None = None
+    scores: np.ndarray,
+    truth: np.ndarray,
+    top: int = 5,
+    words: np.ndarray | None = None,
+    unsure: np.ndarray | None = None,
 ) -> dict[str, float]:
     """Feng and Bhanu's metrics (section 4.3.3) and Tan and Ngo's, from ``scores`` and bool ``truth`` [n, V].
 
     The word metrics cover those of ``words`` (bool [V], default all) that occur in ``truth``.
     """
-    precision, recall = map(_mean, image_precision_recall(scores, truth, top))
+    precision, recall = map(_mean, image_precision_recall(scores, truth, top, unsure))
+    scores = without(scores, unsure)
     counted = truth.any(0) if words is None else truth.any(0) & words
     precisions, recalls = (values[counted] for values in concept_precision_recall(scores, truth, top))
     return {

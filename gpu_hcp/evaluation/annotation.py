@@ -20,6 +20,9 @@ def judge_tags(
     """
     concepts, scores, truth = predictions.aligned()
     words = None if trained is None else np.pad(trained, (0, len(concepts) - len(trained)))
+    unsure = predictions.unsure_of(concepts)
+    overall = {"images": len(truth), "top": top} | metrics.annotation_metrics(scores, truth, top, words, unsure)
+    scores = metrics.without(scores, unsure)
     predicted = metrics.top_tags(scores, top)
     columns = (
         truth.sum(0),
@@ -45,14 +48,14 @@ def judge_tags(
         }
         for row in np.argsort(-blame, kind="stable")[: min(WORST_MISTAKES, np.count_nonzero(blame))]
     ]
-    overall = {"images": len(truth), "top": top} | metrics.annotation_metrics(scores, truth, top, words)
     by_concept.sort(key=lambda row: (-row["images"], row["concept"]))
     return overall | {"unknown_concepts": len(concepts) - len(predictions.concepts)}, by_concept, mistakes
 
 
 def judge_confident(predictions: Predictions, thresholds: np.ndarray) -> Record:
     """Over all pairs of a photo and a concept. A true concept that the model lacks is a miss."""
-    _, scores, truth = predictions.aligned()
+    concepts, scores, truth = predictions.aligned()
+    scores = metrics.without(scores, predictions.unsure_of(concepts))
     sure = scores[:, : len(thresholds)] >= thresholds
     hits = int((sure & truth[:, : len(thresholds)]).sum())
     precision, recall = hits / max(int(sure.sum()), 1), hits / max(int(truth.sum()), 1)

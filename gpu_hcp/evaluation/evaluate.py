@@ -12,10 +12,11 @@ from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, judge_search
 from gpu_hcp.io.images import Reading
 from gpu_hcp.io.labels import Skipped, read_labels
-from gpu_hcp.io.labels.arff import is_arff
+from gpu_hcp.io.labels.arff import check_whole, is_arff
 from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.io.labels.vocabulary import with_parents
 from gpu_hcp.model.model import Model, check_choice, check_top
+from gpu_hcp.model.training import known_names
 from gpu_hcp.search.distances import METRICS, check_embeddings
 
 TASKS = ("annotation", "retrieval")
@@ -44,6 +45,8 @@ def evaluate(
     metric: str = "emd",
     relevance: str = "auto",
     unlisted: str | None = None,
+    split: str | None = None,
+    tag_separator: str | None = None,
     strict: bool = False,
     batch_size: int | None = None,
     workers: int | None = None,
@@ -65,14 +68,28 @@ def evaluate(
 
     facts: dict[str, Any] = {}
     if model is not None and scores is None and is_path(labels) and is_arff(labels):
+        check_whole(labels, split)
         predictions = from_arff(labels, model, refine, strict)
     else:
         photos = scores is None or images is not None
-        read = read_labels(labels, images, strict=strict, photos=photos, unlisted=unlisted, split="val", limited=False)
+        read = read_labels(
+            labels,
+            images,
+            strict=strict,
+            photos=photos,
+            unlisted=unlisted,
+            split=split,
+            held_out=True,
+            tag_separator=tag_separator,
+            known=lambda: known_names(model.concepts if model else ()),
+            limited=False,
+        )
         if model is not None and model.record.label_kinds:  # As its training labels were.
             read = with_parents(read, model.record.label_kinds)
         if read.unlisted == "unknown":
             facts = {"left_out": read.left_out, "precision_is_lower_bound": True}
+        if read.split:
+            facts["split"] = read.split
         if scores is not None:
             refine = refine or ("none" if model is None else "walk")
             predictions = from_file(read, scores, model, refine == "walk", strict)

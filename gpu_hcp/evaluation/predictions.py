@@ -1,5 +1,6 @@
 """Pairs true tags with predicted scores, from photos, an ARFF file or a file of scores."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ class Predictions(NamedTuple):
     """[images, concepts]; -inf where there is no prediction."""
     skipped: list[Skipped]
     embeddings: np.ndarray | None = None
+    unsure: Sequence[tuple[str, ...]] = ()
+    """Each image's concepts that count neither way."""
+
+    def unsure_of(self, concepts: list[str]) -> np.ndarray | None:
+        return tag_matrix(self.unsure, concepts) & ~tag_matrix(self.tags, concepts) if any(self.unsure) else None
 
     def aligned(self) -> tuple[list[str], np.ndarray, np.ndarray]:
         """Names, scores and bool truth, with a column for each predicted concept and then each other one."""
@@ -50,7 +56,9 @@ def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, 
         raise InputError(f"{skipped[-1].item}: {skipped[-1].reason}. No labelled photo can be read")
     names, tags = [str(image.path) for image in kept], [image.concepts for image in kept]
     stacked = np.concatenate(embeddings) if embeddings else None
-    return Predictions(names, tags, model.concepts, np.concatenate(scores), skipped, stacked)
+    return Predictions(
+        names, tags, model.concepts, np.concatenate(scores), skipped, stacked, [image.unsure for image in kept]
+    )
 
 
 def from_arff(path: StrPath, model: Model, refine: str | None, strict: bool) -> Predictions:
@@ -82,4 +90,4 @@ def from_file(labels: Labels, path: StrPath, model: Model | None, walk: bool, st
     # A file of each photo's top 5 does not predict the concepts that it leaves out.
     scores = np.where(scores > 0, scores, -np.inf)
     names, tags = [str(image.path) for image in kept], [image.concepts for image in kept]
-    return Predictions(names, tags, concepts, scores, labels.skipped + lacking)
+    return Predictions(names, tags, concepts, scores, labels.skipped + lacking, unsure=[image.unsure for image in kept])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from gpu_hcp.io.labels import Vocabulary
-from gpu_hcp.io.labels.records import tag_pairs
+from gpu_hcp.io.labels.records import tag_matrix, tag_pairs
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.repeats import Repeats, zero_shot_thresholds
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
@@ -39,7 +39,14 @@ class Corpora(NamedTuple):
 NO_CORPORA = Corpora()
 
 
-def fit_record(examples: Examples, recipe: Recipe, options: Options, corpora: Corpora = NO_CORPORA) -> ModelRecord:
+def fit_record(
+    examples: Examples,
+    recipe: Recipe,
+    options: Options,
+    corpora: Corpora = NO_CORPORA,
+    unsure: Sequence[Sequence[str]] = (),
+) -> ModelRecord:
+    """``unsure`` gives each example's concepts that validation counts neither way."""
     kind = scorer_class(recipe.method)
     if hasattr(kind, "prepared"):
         examples = kind.prepared(examples, options)
@@ -67,9 +74,11 @@ def fit_record(examples: Examples, recipe: Recipe, options: Options, corpora: Co
     if isinstance(scorer, ZeroShot) and not calibrated and context.walks:
         context = context.with_fixed_walk(ZERO_SHOT_ALPHA)
         context = replace(context, calibrations={"walk": Calibration(1.0, math.log(1 / WALKED_THRESHOLD - 1))})
-    measured = validation.summary(refined, truth, context.frequency)
+    ignored = tag_matrix([unsure[row] for row in held.rows], examples.concepts) & ~truth if any(unsure) else None
+    measured = validation.summary(refined, truth, context.frequency, ignored)
     refine = context.checked(recipe.refine) if recipe.refine else _best_refinement(context, measured)
-    thresholds = validation.thresholds(refined[refine], truth)
+    judged = refined[refine] if ignored is None else refined[refine] * ~ignored
+    thresholds = validation.thresholds(judged, truth)
     counts = tags.sum(0)
     extractor = examples.extractor
     repeats = None
@@ -85,7 +94,7 @@ def fit_record(examples: Examples, recipe: Recipe, options: Options, corpora: Co
         scorer=scorer.state(),
         embedding_space=extractor.spec.space if isinstance(extractor, Backbone) else None,
         thresholds=thresholds,
-        by_concept=ByConcept(counts, *validation.precision_recall(refined[refine] >= thresholds, truth)),
+        by_concept=ByConcept(counts, *validation.precision_recall(judged >= thresholds, truth)),
         refine=refine,
         context=context.state(),
         vocabulary=options.vocabulary or Vocabulary(examples.concepts),

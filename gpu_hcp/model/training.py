@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ from gpu_hcp.io.labels import (
     read_tag_corpus,
     read_text_corpus,
 )
-from gpu_hcp.io.labels.arff import is_arff, read_arff
+from gpu_hcp.io.labels.arff import check_whole, is_arff, read_arff
 from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.io.labels.vocabulary import with_parents
 from gpu_hcp.methods.embedding.backbone import Backbone
@@ -61,6 +62,8 @@ def train(
     tag_corpus: StrPath | None = None,
     text_corpus: StrPath | None = None,
     unlisted: str | None = None,
+    split: str | None = None,
+    tag_separator: str | None = None,
     box_frame: str = "upright",
     seed: int = 0,
     strict: bool = False,
@@ -89,6 +92,8 @@ def train(
     needs_photos = method != "zero-shot" or images is not None or holder is not None
     if labels is None and needs_photos:
         raise UsageError("give LABELS to learn from, or --method zero-shot without --images to use words alone")
+    if labels is None and (split is not None or tag_separator is not None):
+        raise UsageError("--split and --tag-separator say how to read LABELS. Give LABELS, or leave them out")
     if refine == "learned" and not needs_photos:
         raise UsageError("--refine learned needs labelled photos. Give LABELS and --images, or use walk")
     if refine == "walk" and labels is None and not (tag_corpus or text_corpus):
@@ -121,6 +126,9 @@ def train(
             strict=strict,
             photos=needs_photos,
             unlisted=unlisted,
+            split=split,
+            tag_separator=tag_separator,
+            known=lambda: known_names(words.concepts if words else ()),
             limited=not words,
             elsewhere=None if holder is None else holder.paths_like,
         )
@@ -141,8 +149,10 @@ def train(
     stages = stages_of_a_model(spec is not None, not ready_made and (regional or spec is None))
     resolved, concepts = checked_device(device, stages + own), words.concepts
     more_tags: Sequence[Sequence[str]] = ()
+    unsure: Sequence[Sequence[str]] = ()
     kinds, blob_names = words if labels is not None and (words.kinds or words.synonyms) else None, None
     if ready_made:
+        check_whole(labels, split)
         table = read_arff(labels, vocabulary, strict=strict)
         examples, skipped, features = ready_made_examples(table, resolved), table.skipped, READY_MADE
         blob_names, words = table.blob_names, Vocabulary(table.concepts)
@@ -157,15 +167,23 @@ def train(
             examples, unreadable = held_examples(reader, holder, concepts, extractor)
         else:
             examples, unreadable = reader.examples(concepts, extractor, regional)
-        skipped = read.skipped + unreadable
+        skipped, failed = read.skipped + unreadable, {item for item, _ in unreadable}
+        unsure = [image.unsure for image in read.images if str(image.path) not in failed]
     corpora = Corpora(more_tags, tag_lists, None if text_corpus is None else read_text_corpus(text_corpus))
     record = fit_record(
-        examples, Recipe(method, features, refine), Options(int(seed), levels, words, progress), corpora
+        examples, Recipe(method, features, refine), Options(int(seed), levels, words, progress), corpora, unsure
     )
     record = replace(record, unlisted=read.unlisted, left_out=read.left_out, label_kinds=kinds, blob_names=blob_names)
     model = Model(record, device, extractor=examples.extractor)
     model.skipped = skipped
     return with_words(model, general, progress) if general else model
+
+
+def known_names(more: Sequence[str]) -> list[str]:
+    """Names that are one concept each, whatever spaces they hold."""
+    built_in = everyday()
+    below = chain(*built_in.kinds.values(), *built_in.synonyms.values())
+    return [*more, *built_in.concepts, *below]
 
 
 def _opened(

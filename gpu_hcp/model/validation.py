@@ -48,12 +48,16 @@ def cross_validate(
     return scorer, HeldOut(order[: len(joined)].numpy(), joined)
 
 
-def summary(refined: dict[str, np.ndarray], truth: np.ndarray, frequency: np.ndarray) -> dict[str, Any]:
+def summary(
+    refined: dict[str, np.ndarray], truth: np.ndarray, frequency: np.ndarray, unsure: np.ndarray | None = None
+) -> dict[str, Any]:
     """The metrics of the frequency prior and of each refinement's scores [m, V]."""
     if not truth.any():
         return {}
     rows = {"prior": np.broadcast_to(frequency, truth.shape), **refined}
-    return {"images": len(truth)} | {name: annotation_metrics(scores, truth) for name, scores in rows.items()}
+    return {"images": len(truth)} | {
+        name: annotation_metrics(scores, truth, unsure=unsure) for name, scores in rows.items()
+    }
 
 
 def thresholds(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -127,8 +127,10 @@ def test_the_five_copies_of_voc100_agree(data):
         assert len(images) == (8 if copy == "labelme-json" else 100)
         for image in images:
             original = expected[image.path.name]
-            assert set(image.concepts) == set(original.concepts)
-            assert len(image.boxes) == len(original.boxes)
+            # Only VOC says which objects are difficult.
+            assert set(image.concepts) == {*original.concepts, *original.unsure}
+            difficult = (folder / "voc" / image.path.with_suffix(".xml").name).read_text().count("<difficult>1<")
+            assert len(image.boxes) == len(original.boxes) + difficult
             for concept, *box in pixel_boxes(original):
                 assert min(np.abs(np.subtract(box, b)).max() for c, *b in pixel_boxes(image) if c == concept) <= 1
 

@@ -59,6 +59,8 @@ def run(args: Namespace) -> int:
         metric=args.metric,
         relevance=args.relevance,
         unlisted=args.unlisted,
+        split=args.split,
+        tag_separator=args.tag_separator,
         strict=args.strict,
         **options.computing(args),
     )

@@ -87,6 +87,8 @@ def run(args: Namespace) -> int:
         tag_corpus=args.tag_corpus,
         text_corpus=args.text_corpus,
         unlisted=args.unlisted,
+        split=args.split,
+        tag_separator=args.tag_separator,
         box_frame=args.box_frame,
         seed=args.seed,
         strict=args.strict,

@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.io.labels.naming import name_at
 from gpu_hcp.io.labels.records import Skipped
+from gpu_hcp.io.labels.splits import Splits
 from gpu_hcp.io.labels.text import read_lines, reading
 from gpu_hcp.io.labels.vocabulary import Words, as_vocabulary
 from gpu_hcp.io.labels.words import concept_name
@@ -51,6 +54,10 @@ def is_arff(path: StrPath) -> bool:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     return bool(_DECLARATION.search(_start(path)))
+
+
+def check_whole(path: StrPath, split: str | None) -> None:
+    Splits(split).check_used(Path(path))
 
 
 def read_arff(
@@ -109,7 +116,7 @@ def _read_header(path: StrPath, lines: _Lines) -> dict[str, bool]:
                 f"{path}, line {number}: attribute {name!r} is {kind[:60]!r}, but blobs and words are "
                 "{0,1} or numeric. Remove the attribute"
             )
-        if name in attributes or not concept_name(name):
+        if name in attributes or not name_at(name, f"{path}, line {number}"):
             raise InputError(f"{path}, line {number}: the name {name!r} is repeated or empty. Rename it")
         attributes[name] = bool(values[0])
     raise InputError(f"{path} has no @data line. Give the whole ARFF file")
@@ -173,7 +180,7 @@ def _read_label_xml(path: StrPath) -> list[str]:
             labels = parse(path).findall(".//{*}label")
     except (ParseError, ValueError, LookupError) as error:  # Also entities, and unknown encodings.
         raise InputError(f"{path} cannot be read as XML: {error}. Correct it") from error
-    concepts = dict.fromkeys(concept_name(label.get("name", "")) for label in labels)
+    concepts = dict.fromkeys(name_at(label.get("name", ""), path) for label in labels)
     if not concepts or "" in concepts:
         raise InputError(f'{path} is not a Mulan label file. Give each word as <label name="sky"/>')
     return list(concepts)

@@ -7,11 +7,12 @@ from typing import Any
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.labels.documents import load_json, squeezed
+from gpu_hcp.io.labels.naming import name_at
 from gpu_hcp.io.labels.records import Box, Entry, Skipped
 from gpu_hcp.io.labels.shapes import declared_size
-from gpu_hcp.io.labels.words import concept_name
 
 _SECTIONS = ("images", "annotations", "categories")
+_NAME_FIELDS = ("file_name", "filename", "path", "coco_url")
 
 
 def recognises(start: bytes) -> bool:
@@ -26,7 +27,7 @@ def read(path: Path) -> Iterator[Entry | Skipped]:
     for number, image in enumerate(document["images"]):
         item = f"{path}, images[{number}]"
         key = _id(image, "id")
-        name = image.get("file_name") if key else None
+        name = next(filter(None, map(image.get, _NAME_FIELDS)), None) if key else None
         size = declared_size(image.get("width"), image.get("height")) if key else None
         if not isinstance(name, str) or not name.strip():
             refused.add(key)
@@ -75,7 +76,7 @@ def _categories(path: Path, categories: list[Any]) -> dict[str, str]:
     """Maps ids to concepts. One with no id or name is left out, and the annotations that use it are named."""
     concepts: dict[str, str] = {}
     for number, category in enumerate(categories):
-        key, name = _id(category, "id"), concept_name(_id(category, "name"))
+        key, name = _id(category, "id"), name_at(_id(category, "name"), f"{path}, categories[{number}]")
         if key and name and concepts.setdefault(key, name) != name:
             raise InputError(
                 f"{path}, categories[{number}]: {name!r} and {concepts[key]!r} share the id {key!r}. "

@@ -8,9 +8,10 @@ from xml.etree.ElementTree import Element
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.labels.documents import load_xml, place, root_tag
+from gpu_hcp.io.labels.naming import name_at
 from gpu_hcp.io.labels.records import Entry, Skipped
+from gpu_hcp.io.labels.request import Request
 from gpu_hcp.io.labels.shapes import Outline, add_shape, declared_size
-from gpu_hcp.io.labels.words import concept_name
 
 _CUBOID_CORNERS = [corner + face for corner in ("tl", "tr", "bl", "br") for face in "12"]
 
@@ -19,22 +20,29 @@ def recognises(start: bytes) -> bool:
     return root_tag(start) == b"annotations"
 
 
-def read(path: Path) -> Iterator[Entry | Skipped]:
+def read(path: Path, request: Request) -> Iterator[Entry | Skipped]:
     root = load_xml(path)
     if (track := root.find("track")) is not None:
         raise InputError(f'{place(path, track)}: tracks belong to a video. Export as "CVAT for images"')
-    for image in root.iterfind("image"):
-        if not image.get("name", "").strip():
-            yield Skipped(place(path, image), "the image has no name")
-            continue
-        size = declared_size(image.get("width"), image.get("height"))
-        entry = Entry(place(path, image), image.attrib["name"], size=size)
-        for shape in image:
-            if not (concept := concept_name(shape.get("label", ""))):
-                yield Skipped(place(path, shape), f"the <{shape.tag}> has no label")
-            elif shape.get("outside") != "1":
-                yield from add_shape(entry, concept, partial(_outline, shape), place(path, shape))
-        yield entry
+    images = [(image.get("subset", "").strip(), image) for image in root.iterfind("image")]
+    chosen = request.splits.choose(path, (subset for subset, _ in images))
+    for subset, image in images:
+        if subset in chosen:
+            yield from _read_image(path, image, subset)
+
+
+def _read_image(path: Path, image: Element, subset: str) -> Iterator[Entry | Skipped]:
+    if not image.get("name", "").strip():
+        yield Skipped(place(path, image), "the image has no name")
+        return
+    size = declared_size(image.get("width"), image.get("height"))
+    entry = Entry(place(path, image), image.attrib["name"], size=size, subset=subset)
+    for shape in image:
+        if not (concept := name_at(shape.get("label", ""), place(path, shape))):
+            yield Skipped(place(path, shape), f"the <{shape.tag}> has no label")
+        elif shape.get("outside") != "1":
+            yield from add_shape(entry, concept, partial(_outline, shape), place(path, shape))
+    yield entry
 
 
 def _outline(shape: Element) -> Outline:

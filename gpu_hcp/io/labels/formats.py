@@ -1,21 +1,40 @@
 """Tells which format a label file or folder is in, by content, and hands it to that format's reader."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.labels import coco, cvat, jsonl, labelme_json, labelme_xml, rows, table, voc, xmp, yolo
+from gpu_hcp.io.images.shards import is_shard
+from gpu_hcp.io.labels import (
+    class_folders,
+    coco,
+    cvat,
+    image_sets,
+    jsonl,
+    label_studio,
+    labelme_json,
+    labelme_xml,
+    rows,
+    table,
+    voc,
+    webdataset,
+    xmp,
+    yolo,
+)
 from gpu_hcp.io.labels.documents import squeezed
 from gpu_hcp.io.labels.folders import each_file, walk
 from gpu_hcp.io.labels.records import Entry, Skipped
+from gpu_hcp.io.labels.request import Request
+from gpu_hcp.io.labels.splits import split_of
 from gpu_hcp.io.labels.text import read_start
+from gpu_hcp.io.labels.yolo_names import names_classes
+from gpu_hcp.io.labels.yolo_sets import has_rows
 
-Records = Iterator[Entry | Skipped]
+Records = Iterable[Entry | Skipped]
 
-# Each has recognises(first bytes) and read(path). The first match reads.
-_READERS = (labelme_json, jsonl, coco, cvat, labelme_xml, voc, xmp, table)
-_NAMES = "COCO, PASCAL VOC, LabelMe, CVAT, YOLO, CSV, TSV, JSON Lines or XMP"
+_NAMES = "COCO, PASCAL VOC, LabelMe, CVAT, Label Studio, YOLO, CSV, TSV, JSON Lines, WebDataset or XMP"
 _SUFFIXES = (".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
 _ARCHIVES = (b"PK\3\4", b"\xd0\xcf", b"\x1f\x8b")
 _COCO_RECORDS = re.compile(rb'"(images|annotations|categories|licenses)":\[\{')
@@ -24,57 +43,87 @@ _SCORES = re.compile(rb'"concept":"[^"]*","score":|concept[,;]score')
 _XML, _LABELME, _YOLO = "PASCAL VOC or LabelMe XML", "labelme JSON", "YOLO"
 
 
-def read_records(path: Path, split: str) -> tuple[Records, bool]:
+def read_records(path: Path, request: Request) -> tuple[Records, bool]:
     """The entries and what was skipped, and whether they are keywords from XMP."""
     if path.is_dir():
-        return _read_folder(path, split)
+        return _read_folder(path, request)
+    if is_shard(path.name) and path.is_file():
+        return webdataset.read(path, [path], request), False
     start = read_start(path)
     if not start:
         raise InputError(f"{path} is empty. Give a file with labelled photos")
     if xmp.is_photo(path) or xmp.recognises(start):
         return xmp.read(path), True
-    if path.name.lower() == "obj.data":
-        return yolo.read(path.parent, split), False
     is_plain = table.recognises(start) and not coco.recognises(start) and not rows.has_header(start)
-    if yolo.names_classes(path, start) or (is_plain and yolo.has_rows(start)):
-        return yolo.read(path, split), False
-    return _read_file(path), False
+    if yolo.is_darknet(path, start) or names_classes(path, start) or (is_plain and has_rows(start)):
+        return yolo.read(path, request.splits), False
+    return _read_file(path, request), False
 
 
-def _read_file(path: Path) -> Records:
+def _read_file(path: Path, request: Request) -> Records:
     start = read_start(path)
     if start.startswith(_ARCHIVES):
         raise InputError(f"{path}: an archive or a workbook is not read. Unpack it, or save it as CSV")
-    for reader in _READERS:
+    # The first match reads.
+    for reader in (labelme_json, label_studio, jsonl, coco, cvat, labelme_xml, voc, xmp, table):
         if reader.recognises(start):
-            return reader.read(path)
+            return reader.read(path, request) if reader in (jsonl, cvat, table) else reader.read(path)
     raise InputError(f"{path}: not labels in {_NAMES}. Save the labels as one of these")
 
 
-def _read_folder(folder: Path, split: str) -> tuple[Records, bool]:
+def _read_folder(folder: Path, request: Request) -> tuple[Records, bool]:
     files = walk(folder)
     sets: dict[str | Path, list[Path]] = {}
     for file in files:
         if file.suffix.lower() in _SUFFIXES and (kind := _kind(file)):
             sets.setdefault(kind, []).append(file)
+    if len(sets) > 1 and (chosen := _split_files(folder, list(sets), request)):
+        return chain.from_iterable(_read_file(file, request) for file in chosen), False
     if len(sets) > 1:
         found = [f"{kind} in {own[0].parent}" if isinstance(kind, str) else str(kind) for kind, own in sets.items()]
         more = ", ..." if len(found) > 5 else ""
         raise InputError(f"{folder} holds several sets of labels ({', '.join(found[:5])}{more}). Give one of them")
     if not sets:
-        if not any(xmp.is_photo(file) or file.suffix.lower() == ".xmp" for file in files):
-            raise InputError(f"{folder} holds no labels in {_NAMES}. Give the labels' file or folder")
-        return xmp.read_files(files), True
+        return _read_photos(folder, files, request)
     ((kind, own),) = sets.items()
     if isinstance(kind, Path):
-        return _read_file(kind), False
+        records = list(_read_file(kind, request))
+        request.splits.choose(folder, [split_of(kind, folder)])
+        return records, False
     if kind == _YOLO:
-        return yolo.read(folder, split), False
+        return yolo.read(folder, request.splits), False
     # A neighbour that is too damaged to be recognised is to be named, not passed over.
     homes, known = {file.parent for file in own}, set(own)
     suffix = own[0].suffix.lower()
     damaged = (f for f in files if f not in known and f.parent in homes and f.suffix.lower() == suffix)
-    return each_file(sorted([*own, *damaged]), _read_own_file), False
+    chosen, unlabelled = image_sets.chosen_files(folder, sorted([*own, *damaged]), request.splits)
+    return chain(each_file(chosen, _read_own_file), unlabelled), False
+
+
+def _split_files(folder: Path, sets: list[str | Path], request: Request) -> list[Path]:
+    """The chosen ones, if each set is a file and the only one of its split."""
+    files = [file for file in sets if isinstance(file, Path)]
+    if len(files) < len(sets):
+        return []
+    # COCO's captions and keypoints are about the same photos as its instances.
+    files = [file for file in files if file.name.startswith("instances_")] or files
+    stated = {split_of(file, folder): file for file in files}
+    if len(stated) < len(files) or "" in stated:
+        return []
+    return [stated[name] for name in request.splits.choose(folder, stated)]
+
+
+def _read_photos(folder: Path, files: list[Path], request: Request) -> tuple[Records, bool]:
+    """With no label file, the labels are in the photos, in shards, or in the folders' names."""
+    photos, shards = list(filter(xmp.is_photo, files)), [file for file in files if is_shard(file.name)]
+    if not photos and not shards and not any(file.suffix.lower() == ".xmp" for file in files):
+        raise InputError(f"{folder} holds no labels in {_NAMES}. Give the labels' file or folder")
+    keywords = list(xmp.read_files(files))
+    if any(isinstance(record, Entry) and record.concepts for record in keywords):
+        return keywords, True
+    if classes := class_folders.read(folder, photos, request.splits):
+        return classes, False
+    return (webdataset.read(folder, shards, request), False) if shards else (keywords, True)
 
 
 def _read_own_file(path: Path) -> Records:
@@ -98,7 +147,11 @@ def _kind(file: Path) -> str | Path | None:
     if _SCORES.search(squeezed(start)):
         return None  # Predictions that were saved among the photos.
     if file.suffix.lower() == ".txt":
-        return _YOLO if yolo.has_rows(start) else None
+        return _YOLO if has_rows(start) else None
+    if label_studio.recognises(start):
+        return file
+    if file.name == "notes.json" and b'"images"' not in start and b'"categories"' in start:
+        return None  # Label Studio repeats YOLO's classes there.
     if coco.recognises(start):
         return file if _COCO_RECORDS.search(squeezed(start)) or jsonl.has_tags(start) else None
     return file if cvat.recognises(start) or (table.recognises(start) and rows.has_header(start)) else None

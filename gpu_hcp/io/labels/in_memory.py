@@ -9,6 +9,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels.jsonl import entries
 from gpu_hcp.io.labels.records import Entry, Skipped
+from gpu_hcp.io.labels.request import Request
 
 NAME = "the labels"
 LabelSource = Any
@@ -23,10 +24,10 @@ def name_of(labels: LabelSource) -> str:
     return str(labels) if is_path(labels) else NAME
 
 
-def read(labels: LabelSource, images: StrPath | None) -> Iterator[Entry | Skipped]:
+def read(labels: LabelSource, images: StrPath | None, request: Request) -> Iterator[Entry | Skipped]:
     """A table has the columns that a CSV file would. Paths start from ``images``, or else the working folder."""
     rows = [{str(name): _plain(value) for name, value in row.items()} for row in _rows(labels)]
-    for record in entries([(f"{NAME}, row {number}", row) for number, row in enumerate(rows, 1)]):
+    for record in entries(Path(NAME), [(f"{NAME}, row {number}", row) for number, row in enumerate(rows, 1)], request):
         if isinstance(record, Entry) and os.path.isfile(photo := Path(images or "", record.photo)):
             record.file = photo
         yield record

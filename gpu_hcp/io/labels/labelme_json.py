@@ -10,9 +10,9 @@ from typing import Any
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.labels.documents import load_json, squeezed
+from gpu_hcp.io.labels.naming import name_at
 from gpu_hcp.io.labels.records import Entry, Skipped
 from gpu_hcp.io.labels.shapes import Outline, add_shape, declared_size
-from gpu_hcp.io.labels.words import concept_name, name_in
 
 _OWN_KEYS = re.compile(rb'"(shapes|imageData)":')
 _NO_CONCEPTS = ("__ignore__", "_background_", "__background__")
@@ -34,11 +34,11 @@ def read(path: Path) -> Iterator[Entry | Skipped]:
     if document.get("imageData"):
         entry.embedded = partial(_embedded, path)
     if isinstance(flags := document.get("flags"), dict):
-        raised = (concept_name(flag) for flag, value in flags.items() if value in (True, "true"))
+        raised = (name_at(flag, f"{path}, flags") for flag, value in flags.items() if value in (True, "true"))
         entry.concepts += [concept for concept in raised if concept and concept not in _NO_CONCEPTS]
     for number, shape in enumerate(shapes):
         item = f"{path}, shapes[{number}]"
-        concept = name_in(shape.get("label") if isinstance(shape, dict) else None)
+        concept = name_at(shape.get("label") if isinstance(shape, dict) else None, item)
         if not concept:
             yield Skipped(item, 'the shape has no "label"')
         elif concept not in _NO_CONCEPTS:

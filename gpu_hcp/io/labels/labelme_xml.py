@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element
 
 from gpu_hcp.io.labels import voc
 from gpu_hcp.io.labels.documents import load_xml, place, squeezed, text_of
+from gpu_hcp.io.labels.naming import name_at
 from gpu_hcp.io.labels.records import Entry, Skipped
 from gpu_hcp.io.labels.shapes import Outline, add_shape, declared_size
-from gpu_hcp.io.labels.words import concept_name
 
 _OWN_TAGS = re.compile(rb"<(imagesize|pt|segm|deleted)>")
 
@@ -26,7 +26,7 @@ def read(path: Path) -> Iterator[Entry | Skipped]:
     entry.size = declared_size(text_of(root, "imagesize/ncols"), text_of(root, "imagesize/nrows"))
     # A part is an object like any other, with a name and an outline of its own.
     for element in root.iter("object"):
-        concept = concept_name(text_of(element, "name"))
+        concept = name_at(text_of(element, "name"), place(path, element))
         if concept and text_of(element, "deleted").lower() not in ("1", "true"):
             yield from add_shape(entry, concept, partial(_outline, element), place(path, element))
     yield entry

@@ -9,6 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 
 from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
+from gpu_hcp.io.images.shards import SEPARATOR, split_member_path
+from gpu_hcp.io.labels.members import photos_in
+from gpu_hcp.io.labels.spellings import as_uploaded
 
 USUAL_FOLDERS = ("images", "Images", "JPEGImages")
 _SAMPLE = 200
@@ -24,6 +27,7 @@ class Locator:
     folder: Path
     dropped: int  # How many leading folders of each name belong to the machine that wrote it.
     listing: Callable[[str], dict[str, str]]
+    members: Callable[[str], set[str]]
 
     def find(self, names: Names) -> Path | None:
         for name in names:
@@ -33,6 +37,10 @@ class Locator:
             for spelling in dict.fromkeys(spellings if self.dropped else [name, *spellings]):
                 if os.path.isfile(path := os.path.join(self.folder, spelling)):
                     return Path(path)
+                if (parts := split_member_path(path)) and (member := parts[1].removeprefix("./")) in self.members(
+                    parts[0]
+                ):
+                    return Path(parts[0] + SEPARATOR + member)
                 folder, last = os.path.split(path)
                 if found := self.listing(folder).get(_loosely(last)):
                     return Path(folder, found)
@@ -40,13 +48,14 @@ class Locator:
 
 
 class Search:
-    """Chooses locators. ``images`` is the folder that the user gave, if any."""
+    """Chooses locators. ``images`` is the folder that the user gave, if any; ``uploaded`` names were made safe."""
 
-    def __init__(self, images: Path | None) -> None:
+    def __init__(self, images: Path | None, uploaded: bool = False) -> None:
         self._images = images
-        self._listing = cache(_listing)
+        self._listing = cache(_uploaded_listing if uploaded else _listing)
+        self._members = cache(photos_in)
 
-    def for_file(self, labels: Path, photos: Sequence[Names]) -> Locator:
+    def for_file(self, labels: Path, photos: Sequence[Names], subset: str = "") -> Locator:
         """For a file that labels many photos."""
         # Only folders that all names share can be dropped, or a/1.jpg and b/1.jpg would become one.
         levels = zip(*(_parts(names[0])[:-1] for names in photos), strict=False)
@@ -55,10 +64,21 @@ class Search:
         if self._images is not None and shared and shared[0] == "":
             drops.append(drops.pop(0))  # The folder that the user gave goes before absolute names.
         # The photos of train.csv may be in train/, and those of instances_val2017.json in val2017/.
-        splits = [labels.stem, labels.stem.rpartition("_")[2]]
+        splits = [
+            labels.stem,
+            labels.stem.rpartition("_")[2],
+            labels.stem.partition("_")[2],
+            labels.stem.partition("_")[0],
+        ]
+        splits = list(filter(None, [subset, *splits]))
         inner = [*splits, *(f"{usual}/{split}" for usual in USUAL_FOLDERS for split in splits)]
+        # FiftyOne's folder is data/.
+        last = ["data", *(f"{split}/{usual}" for split in splits for usual in (*USUAL_FOLDERS, "data"))]
         bases = [self._images] if self._images else [labels.parent, Path(os.path.realpath(labels.parent)).parent]
-        return self._best([base / name for base in bases for name in ["", *inner, *USUAL_FOLDERS]], drops, photos)
+        folders = [base / name for base in bases for name in ["", *inner, *USUAL_FOLDERS]]
+        # Photos of two splits may have the same names, so a split's own folder goes first.
+        own = [base / usual / subset for base in bases[:1] for usual in (*USUAL_FOLDERS, "") if subset]
+        return self._best([*own, *folders, *(base / name for base in bases for name in last)], drops, photos)
 
     def for_folder(self, home: Path, photos: Sequence[Names]) -> Locator:
         """For a folder with a label file for each photo."""
@@ -73,14 +93,14 @@ class Search:
         else:
             folders = [home, *(home / usual for usual in USUAL_FOLDERS)]
             folders += [top.joinpath(usual, *parts[1:]) for top, parts in above for usual in USUAL_FOLDERS]
-            folders += [top / usual for top, _ in above[:2] for usual in (*USUAL_FOLDERS, "")]
+            folders += [top / usual for top, _ in above[:2] for usual in (*USUAL_FOLDERS, "", "data")]
         return self._best(folders, [0], photos)
 
     def _best(self, folders: list[Path], drops: list[int], photos: Sequence[Names]) -> Locator:
         """The rule that finds most of a sample; of equals, the plainest."""
         folders = [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
         sample = photos[:: max(1, len(photos) // _SAMPLE)]
-        rules = [Locator(folder, dropped, self._listing) for dropped in drops for folder in folders]
+        rules = [Locator(folder, dropped, self._listing, self._members) for dropped in drops for folder in folders]
         best, most = rules[0], 0
         for rule in rules:
             if most < len(sample) and (count := sum(rule.find(names) is not None for names in sample)) > most:
@@ -95,6 +115,11 @@ def _parts(name: str) -> list[str]:
 def _loosely(name: str) -> str:
     stem, extension = os.path.splitext(unicodedata.normalize("NFC", name))
     return stem + (extension.lower() if extension.lower() in PHOTO_EXTENSIONS else extension)
+
+
+def _uploaded_listing(folder: str) -> dict[str, str]:
+    listing = _listing(folder)
+    return {as_uploaded(name): file for name, file in listing.items()} | listing
 
 
 def _listing(folder: str) -> dict[str, str]:

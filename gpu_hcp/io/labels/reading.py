@@ -10,11 +10,17 @@ from pathlib import Path
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.io.images.shards import SEPARATOR
 from gpu_hcp.io.labels import in_memory
 from gpu_hcp.io.labels.formats import read_records
 from gpu_hcp.io.labels.in_memory import LabelSource
 from gpu_hcp.io.labels.locator import Names, Search
+from gpu_hcp.io.labels.members import find_members, shards_at
 from gpu_hcp.io.labels.records import Entry, LabelledImage, Labels, Skipped
+from gpu_hcp.io.labels.request import Request
+from gpu_hcp.io.labels.spellings import before_upload, without_address
+from gpu_hcp.io.labels.splits import Splits
+from gpu_hcp.io.labels.tag_cells import Known, TagCells
 from gpu_hcp.io.labels.text import reading
 from gpu_hcp.io.labels.words import check_concept_count
 
@@ -42,7 +48,10 @@ def read_labels(
     strict: bool = False,
     photos: bool = True,
     unlisted: str | None = None,
-    split: str = "train",
+    split: str | None = None,
+    held_out: bool = False,
+    tag_separator: str | None = None,
+    known: Known = tuple,
     limited: bool = True,
     elsewhere: Elsewhere | None = None,
 ) -> Labels:
@@ -50,20 +59,26 @@ def read_labels(
 
     Malformed entries and missing photos are listed in ``skipped``; with ``strict`` they are errors.
     Without ``photos``, none is looked for and each path is the name as written. If ``unlisted`` is
-    "unknown", as it is by default for XMP, photos with no concept are left out. ``split`` picks the part of
-    a YOLO data.yaml. Unless ``limited``, there may be any number of concepts, for a vocabulary to select from.
-    Photos with no file are asked for ``elsewhere``.
+    "unknown", as it is by default for XMP, photos with no concept are left out. Of a set that states its
+    splits, ``split`` is read, or else the training split or the ``held_out`` one. A ``known`` name is never taken for
+    tags that need ``tag_separator``. Unless ``limited``, there may be any number of concepts, for a vocabulary to
+    select from. Photos with no file are asked for ``elsewhere``.
     """
     path = Path(in_memory.name_of(labels))
     if unlisted not in (None, *UNLISTED):
         raise UsageError(f"unknown value {unlisted!r} for --unlisted: use {' or '.join(UNLISTED)}")
-    if photos and images is not None and not os.path.isdir(images):
+    if photos and images is not None and not os.path.isdir(images) and not shards_at([Path(images)]):
         raise InputError(f"there is no folder {images}. Give --images the folder that holds the photos")
+    request = Request(Splits(split, held_out), TagCells(tag_separator, known))
     with reading(path):
         stream, are_keywords = (
-            read_records(path, split) if in_memory.is_path(labels) else (in_memory.read(labels, images), False)
+            read_records(path, request)
+            if in_memory.is_path(labels)
+            else (in_memory.read(labels, images, request), False)
         )
         records = list(stream)
+    request.splits.check_used(path)
+    request.tags.check(path)
     entries = [record for record in records if isinstance(record, Entry)]
     skipped = [record for record in records if isinstance(record, Skipped)]
     if limited:
@@ -73,7 +88,7 @@ def read_labels(
     else:
         groups = {}
         for entry in entries:
-            groups.setdefault(entry.file or (entry.home or Path()) / entry.photo.strip(), []).append(entry)
+            groups.setdefault(entry.file or (entry.home or Path()) / without_address(entry.photo), []).append(entry)
     labelled = [_merged(photo, group, skipped) for photo, group in groups.items()]
     concepts = sorted({concept for image in labelled for concept in image.concepts})
     if skipped and (strict or not concepts):
@@ -81,12 +96,19 @@ def read_labels(
         advice = "Without --strict it is skipped" if concepts else "No usable label is left"
         raise InputError(f"{skipped[0].item}: {skipped[0].reason}{more}. {advice}")
     if not concepts and are_keywords:
-        raise InputError(f"{path} has no label file, and no XMP keyword that a person gave. Give the labels' file")
+        raise InputError(
+            f"{path} has no label file, no XMP keyword that a person gave, and no folder for each concept. "
+            "Give the labels' file"
+        )
     if not concepts:
         raise InputError(f"{path} gives no photo a concept. Give labelled photos")
     unlisted = unlisted or ("unknown" if are_keywords else "absent")
     kept = [image for image in labelled if image.concepts or unlisted == "absent"]
-    return Labels(kept, concepts, skipped, unlisted, len(labelled) - len(kept))
+    if any(SEPARATOR in str(image.path) for image in kept[:1]):
+        # Only the last shards' listings are kept, so each shard's photos must be read together.
+        kept.sort(key=lambda image: str(image.path).partition(SEPARATOR)[0])
+    chosen = ", ".join(filter(None, request.splits.chosen or ())) or None
+    return Labels(kept, concepts, skipped, unlisted, len(labelled) - len(kept), chosen)
 
 
 def _located(
@@ -95,6 +117,9 @@ def _located(
     """Groups the entries by their photo's file, and adds each missing photo to ``skipped``, once."""
     photos: dict[Path, list[Entry]] = {}
     found, missing = list(_search(path, images, entries)), []
+    if not any(photo for _, photo, _ in found) and (shards := shards_at([images or path.parent])):
+        members = find_members([group[0].photo for group, _, _ in found], shards)
+        found = [(group, member, images or path.parent) for (group, _, _), member in zip(found, members, strict=True)]
     count, lost = len(found), [group[0].photo for group, photo, _ in found if not photo]
     others = iter(elsewhere(lost) if elsewhere and lost else ())
     for group, photo, folder in found:
@@ -113,22 +138,24 @@ def _located(
 
 def _search(path: Path, images: Path | None, entries: list[Entry]) -> Iterator[tuple[list[Entry], Path | None, Path]]:
     """For each photo that is named: its entries, its file, and the folder that was searched."""
-    search = Search(images)
-    homes: dict[Path | None, dict[Names, list[Entry]]] = {}
+    yield from (([entry], entry.file, entry.file.parent) for entry in entries if entry.file)
     owned = {(entry.home, Path(entry.item).stem) for entry in entries if entry.home}
-    for entry in entries:
-        if entry.file:
-            yield [entry], entry.file, entry.file.parent
-            continue
+    entries = [entry for entry in entries if not entry.file]
+    written = [without_address(entry.photo) if "/" in entry.photo else entry.photo for entry in entries]
+    originals = before_upload(written)
+    search = Search(images.parent if images and not images.is_dir() else images, uploaded=any(originals))
+    sets: dict[tuple[Path | None, str, str], dict[Names, list[Entry]]] = {}
+    for entry, name, original in zip(entries, written, originals, strict=True):
         # A name that was copied from another photo's label file must not lead to that photo.
         own = Path(entry.item).stem if entry.aliases else ""
-        aliases = (n for n in entry.aliases if (stem := Path(n).stem) == own or (entry.home, stem) not in owned)
-        homes.setdefault(entry.home, {}).setdefault((entry.photo, *aliases), []).append(entry)
-    for home, groups in homes.items():
+        aliases = [n for n in entry.aliases if (stem := Path(n).stem) == own or (entry.home, stem) not in owned]
+        aliases += [original] if original else []
         # A single file that was found in a folder is searched around as if it had been named.
-        first = next(iter(groups.values()))[0]
-        labels = path if path.is_file() else Path(first.item.rpartition(", ")[0])
-        locator = search.for_folder(home, list(groups)) if home else search.for_file(labels, list(groups))
+        file = "" if entry.home else entry.item.rpartition(", ")[0]
+        sets.setdefault((entry.home, file, entry.subset), {}).setdefault((name, *aliases), []).append(entry)
+    for (home, file, subset), groups in sets.items():
+        labels = path if path.is_file() else Path(file)
+        locator = search.for_folder(home, list(groups)) if home else search.for_file(labels, list(groups), subset)
         for names, group in groups.items():
             yield group, locator.find(names), locator.folder
 
@@ -157,4 +184,5 @@ def _merged(photo: Path, group: list[Entry], skipped: list[Skipped]) -> Labelled
         elif entry.boxes:
             skipped.append(Skipped(entry.item, "listed before with another size; these boxes are left out"))
     concepts = dict.fromkeys(concept for entry in group for concept in entry.concepts)
-    return LabelledImage(photo, tuple(concepts), tuple(dict.fromkeys(boxes)), size)
+    unsure = dict.fromkeys(concept for entry in group for concept in entry.unsure if concept not in concepts)
+    return LabelledImage(photo, tuple(concepts), tuple(dict.fromkeys(boxes)), size, tuple(unsure))

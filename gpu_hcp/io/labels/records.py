@@ -36,6 +36,8 @@ class Entry:
     aliases: tuple[str, ...] = ()  # Names to try after ``photo``.
     file: Path | None = None  # The photo, where the reader has met it already.
     embedded: Callable[[], bytes] | None = None  # Gives the photo, where the label file holds it.
+    subset: str = ""  # The split that its row states, whose photos may have a folder of that name.
+    unsure: tuple[str, ...] = ()  # Concepts of objects that are too hard to make out to count.
 
     @classmethod
     def of_own_file(cls, path: Path, written: str = "") -> "Entry":
@@ -54,6 +56,7 @@ class LabelledImage:
     concepts: tuple[str, ...]  # Each once, in the order written.
     boxes: tuple[Box, ...] = ()
     size: tuple[int, int] | None = None  # (width, height) as declared: the boxes' frame. YOLO's is (1, 1).
+    unsure: tuple[str, ...] = ()  # Concepts that count neither as present nor as absent.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,7 @@ class Labels:
     skipped: list[Skipped] = field(default_factory=list)
     unlisted: str = "absent"  # Or "unknown": a concept that is not listed may still be in the photo.
     left_out: int = 0  # Photos with no concept, which say nothing where that is unknown.
+    split: str | None = None  # The part that was read, of a set that states its splits.
 
     def matrix(self, concepts: Sequence[str]) -> np.ndarray:
         """bool [images, concepts]: which photo has which of ``concepts``."""

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.labels.text import read_lines
-from gpu_hcp.io.labels.words import concept_name
+from gpu_hcp.io.labels.words import folded
 
 # Headings are compared by their letters alone. Where several name the photo, the earliest here counts.
 PHOTO_HEADINGS = (
@@ -19,15 +20,21 @@ TAG_HEADINGS = frozenset(
     {"tag", "tags", "label", "labels", "concept", "concepts", "keyword", "keywords"}
     | {"class", "classes", "category", "categories", "labelname", "classname", "categoryname"}
 )
+SPLIT_HEADINGS = ("split", "subset", "set", "partition", "dataset")
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50  # lines
 
 Row = tuple[int, list[str]]  # Its first line's number, and its cells.
+Fields = tuple[str, dict[str, Any]]  # A row's place, and its values by their columns.
 
 
 @lru_cache(maxsize=1024)
 def heading(cell: str) -> str:
-    return re.sub(r"[\W\d_]", "", concept_name(cell))
+    return re.sub(r"[\W\d_]", "", folded(cell))
+
+
+def is_numbered(cell: str) -> bool:
+    return any(map(str.isdecimal, cell))
 
 
 def has_header(start: bytes) -> bool:
@@ -65,6 +72,7 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
 
 def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[Row]:
     """The rows that are not empty. Strict, since an unclosed quote would swallow the rows after it."""
+    csv.field_size_limit(2**31 - 1)  # A cell may hold a whole mask.
     reader = csv.reader(map(_trimmed, lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
     try:

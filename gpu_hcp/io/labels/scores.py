@@ -15,10 +15,12 @@ from gpu_hcp.core.files import StrPath
 from gpu_hcp.io.labels import jsonl
 from gpu_hcp.io.labels.documents import squeezed
 from gpu_hcp.io.labels.matching import best_matches
+from gpu_hcp.io.labels.naming import name_at
 from gpu_hcp.io.labels.records import Skipped
 from gpu_hcp.io.labels.rows import heading, read_table
+from gpu_hcp.io.labels.spellings import before_upload
 from gpu_hcp.io.labels.text import read_start
-from gpu_hcp.io.labels.words import check_concept_count, name_in
+from gpu_hcp.io.labels.words import check_concept_count
 
 MAX_SCORES = 1 << 30  # Photos times concepts.
 _COLUMNS = ("image", "concept", "score")
@@ -36,7 +38,12 @@ class Scores:
 
     def rows_for(self, paths: Sequence[StrPath]) -> list[int | None]:
         """Each path's row, by the longest common ending of the names. None if absent or in doubt."""
-        return best_matches([os.fspath(path) for path in paths], self.names)
+        written = [os.fspath(path) for path in paths]
+        rows = best_matches(written, self.names)
+        if None in rows and any(originals := before_upload(written)):
+            again = best_matches([original or "" for original in originals], self.names)
+            return [other if row is None else row for row, other in zip(rows, again, strict=True)]
+        return rows
 
 
 def read_scores(path: StrPath) -> Scores:
@@ -52,7 +59,7 @@ def read_scores(path: StrPath) -> Scores:
         if not isinstance(image, str) or not image.strip():
             raise InputError(f'{item}: the row has no "image". Give each row its photo\'s name')
         row = names.setdefault(image, len(names))
-        if name := name_in(concept):
+        if name := name_at(concept, item):
             rows.append(row)
             columns.append(concepts.setdefault(name, len(concepts)))
             values.append(_score(item, score))

@@ -6,9 +6,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from gpu_hcp.io.labels.documents import load_xml, place, root_tag, text_of
+from gpu_hcp.io.labels.naming import name_at
 from gpu_hcp.io.labels.records import Entry, Skipped
 from gpu_hcp.io.labels.shapes import Outline, add_shape, declared_size
-from gpu_hcp.io.labels.words import concept_name
 
 
 def recognises(start: bytes) -> bool:
@@ -20,10 +20,13 @@ def read(path: Path) -> Iterator[Entry | Skipped]:
     entry = Entry.of_own_file(path, text_of(root, "filename"))
     entry.size = declared_size(text_of(root, "size/width"), text_of(root, "size/height"))
     for element in root.iterfind("object"):
-        if concept := concept_name(text_of(element, "name")):
-            yield from add_shape(entry, concept, partial(_outline, element), place(path, element))
+        item = place(path, element)
+        if not (concept := name_at(text_of(element, "name"), item)):
+            yield Skipped(item, "the object has no <name>")
+        elif text_of(element, "difficult").lower() in ("1", "true"):
+            entry.unsure += (concept,)
         else:
-            yield Skipped(place(path, element), "the object has no <name>")
+            yield from add_shape(entry, concept, partial(_outline, element), item)
     yield entry
 
 
