@@ -17,11 +17,12 @@ from gpu_hcp.index.cluster import RayExecutor, check_ray
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
 from gpu_hcp.index.facts import FACT_COLUMNS
-from gpu_hcp.index.folder import create_folder
+from gpu_hcp.index.folder import LISTINGS, create_folder, folder_named
 from gpu_hcp.index.locks import ReaderMark, locked
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.migration import up_to_date
 from gpu_hcp.index.named import add_named, check_named
+from gpu_hcp.index.parts import part_for, progress_of, working_on
 from gpu_hcp.index.photos import IndexedPhoto, check_keeps, photos_in, tag_columns
 from gpu_hcp.index.plan import Choices
 from gpu_hcp.index.rescoring import rescore
@@ -30,6 +31,8 @@ from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.index.update import Update, Updater
 from gpu_hcp.index.writer import commit, ready_to_write
 from gpu_hcp.io.images import Failure, Finder, Reading, Source
+from gpu_hcp.io.images.contents import Listings
+from gpu_hcp.io.images.parts import Part
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 from gpu_hcp.model.file import version_of
@@ -67,7 +70,7 @@ class Index:
     @classmethod
     def create(cls, path: StrPath, model: Model, *, regions: int | None = None) -> "Index":
         """Makes an empty index, which keeps its own copy of ``model``, in a new or empty folder."""
-        folder = Path(path).absolute()
+        folder = folder_named(path)
         manifest = create_folder(folder, model.to_bytes(), _checked_regions(regions, REGIONS))
         return cls(folder, model.device_name, Snapshot(folder, manifest), model)
 
@@ -77,16 +80,39 @@ class Index:
 
         With ``verify=False``, a damaged block costs only its own rows, and ``update`` repairs it.
         """
-        index = cls(Path(path).absolute(), device)
+        index = cls(folder_named(path), device)
         if verify is not False:
             for problem in index._check(every_file=bool(verify)):
                 raise StorageError(problem)
         return index
 
     @classmethod
+    def merge(cls, indexes: Iterable[StrPath], path: StrPath, *, progress: bool = False) -> "Index":
+        """Joins indexes of one model in a new or empty folder. Of a job's parts, all must be given."""
+        from gpu_hcp.index import merging
+
+        if not (parts := [cls.open(each, verify=False) for each in listed(indexes)]):
+            raise UsageError("give the indexes to merge")
+        merging.check_complete([part._folder for part in parts])
+        snapshots, models = [part._snapshot for part in parts], dict[str, Model]()
+        for part in parts:  # Each model is read once.
+            if (checksum := part._snapshot.manifest.model.checksum) not in models:
+                models[checksum] = part.model
+        merging.check_alike(
+            snapshots, [models[each.manifest.model.checksum].untaught.fingerprint for each in snapshots]
+        )
+        model, finish = parts[0].model, None
+        if len(models) > 1:
+            from gpu_hcp.teaching.changes import retaught
+
+            finish = partial(retaught, base=model.untaught, teachers=list(models.values()), progress=progress)
+        merging.merge(snapshots, folder_named(path), model, finish, progress)
+        return cls.open(path, verify=False)
+
+    @classmethod
     def unwritten(cls, path: StrPath) -> "Index":
         """What a dry run compares with where there is no index yet."""
-        return cls(Path(path).absolute(), "auto", Snapshot.unwritten(Path(path).absolute()))
+        return cls(folder_named(path), "auto", Snapshot.unwritten(folder_named(path)))
 
     @property
     def model(self) -> Model:
@@ -131,6 +157,7 @@ class Index:
         retry_failed: bool = False,
         relocate: tuple[StrPath, StrPath] | None = None,
         exclude: Words = (),
+        shard: str | tuple[int, int] | None = None,
         on_ignored: Callable[[str, str], object] | None = None,
         dry_run: bool = False,
         executor: str = "local",
@@ -147,7 +174,8 @@ class Index:
             raise UsageError("a Ray address needs --executor ray")
         if not (isinstance(max_prune, Real) and 0 <= max_prune <= 1):
             raise UsageError(f"max_prune must be a share from 0 to 1, not {max_prune!r}")
-        finder = Finder(images, self._folder, listed(exclude), on_ignored)
+        part, listings = None if shard is None else Part.given(shard), Listings(self._folder / LISTINGS, not dry_run)
+        finder = Finder(images, self._folder, listed(exclude), on_ignored, listings=listings)
         choices, reading = Choices(prune, max_prune, retry_failed, progress), Reading(batch_size, workers)
 
         def scoring(total: int) -> Executor:
@@ -158,9 +186,12 @@ class Index:
         if dry_run:
             if self._snapshot.manifest.model.name:
                 self._reload()
+            finder.part = part_for(self._snapshot, part)
             return Updater(self._snapshot, finder, choices, relocate).preview()
         with self._writing():
-            return Updater(self._snapshot, finder, choices, relocate).run(scoring)
+            finder.part = part_for(self._snapshot, part)
+            with working_on(self._folder, finder.part):
+                return Updater(self._snapshot, finder, choices, relocate).run(scoring)
 
     def add_signatures(self, names: Iterable[str], scores: ArrayLike, *, concepts: Sequence[str] | None = None) -> None:
         """Indexes scores [n, V] made elsewhere, as they are. A known name's row is replaced."""
@@ -312,6 +343,7 @@ class Index:
             "calibrated": model["calibrated"],
             "shards": len({entry.files["rows"] for entry in segments}),
             "roots": self.roots,
+            "part": str(progress.part) if (progress := progress_of(self._folder)) else None,
             "model": model,
         }
 

@@ -47,7 +47,7 @@ def main() -> None:
         expected = {what: index.search(top=PAGE, **arguments) for what, (_, arguments) in QUERIES.items()}
         application = Guard(Routes(Session(folder, "auto", False), Uploads(Path(scratch))).application(), "t")
         server = uvicorn.Server(uvicorn.Config(application, lifespan="off", log_level="warning"))
-        threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
         ask, figures = asking(listener), {}
         with mock.patch.object(
             TunedRuntime, "start_reading", autospec=True, side_effect=TunedRuntime.start_reading
@@ -66,6 +66,7 @@ def main() -> None:
             ask("teach", {}, json.dumps({"concept": "our car", "yes": [each["id"] for each in photos[:5]]}))
             ask("photos", {"text": "a blue car"})
         server.should_exit = True
+        thread.join()
     targets = [
         at_most(what, figures[what]["served"]["median"] / figures[what]["library"]["median"], 3) for what in QUERIES
     ]

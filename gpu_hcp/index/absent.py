@@ -1,14 +1,17 @@
 """Rows whose files the walk did not meet: which are missing, and which have turned up elsewhere."""
 
 import os
+from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
+from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.survey import Survey
 from gpu_hcp.io.images import Finder, Source
 from gpu_hcp.io.images.photo import HASH_BYTES
-from gpu_hcp.io.images.shards import SEPARATOR
+from gpu_hcp.io.images.shards import SEPARATOR, split_member_path
 from gpu_hcp.io.store import ABSENT, Entry, Store
 
 _RECORD = np.dtype([("hash", f"S{HASH_BYTES}"), ("number", "i8"), ("size", "i8"), ("expected", "?")])
@@ -21,7 +24,7 @@ class AbsentRows:
     """
 
     def __init__(self, known: KnownRows, survey: Survey, finder: Finder) -> None:
-        self._known, self._finder = known, finder
+        self._known, self._finder, self._members_of = known, finder, lru_cache(4)(self._find_members)
         # A root that has vanished altogether was met as a file that does not exist.
         self.roots = {self._prefix(root): root for root in {*finder.roots, *finder.shards, *survey.vanished_roots}}
         self._unreadable = tuple(self._prefix(place) for place, _ in finder.unreadable)
@@ -65,9 +68,24 @@ class AbsentRows:
 
     def is_gone(self, name: str) -> bool:
         """A file in a folder that cannot be entered is not known to be gone. One that is now spelled otherwise is."""
+        if is_url(name) and self._finder.has_listed(name):
+            return True
+        if is_url(name) and (parts := split_member_path(name)):
+            return self._is_gone_from(*parts)
         source = Source.of_file(name)
         file = source.member.shard if source.member else name
         return source.stamp() == ABSENT or self._finder.store.spelled(file) != file
+
+    def _is_gone_from(self, shard: str, member: str) -> bool:
+        """A request for each member would take too long."""
+        names = self._members_of(shard)
+        return names is not None and member not in names
+
+    def _find_members(self, shard: str) -> set[str] | None:
+        if (stamp := Store.stamp(shard)) == ABSENT:
+            return set()
+        contents = self._finder.listings.contents_of({shard: stamp}, shard)
+        return None if contents.error else {*contents.names, *chain.from_iterable(contents.ignored.values())}
 
     def _are_expected(self, names: list[str]) -> np.ndarray:
         expected = _are_under(tuple(self.roots), names)
@@ -79,7 +97,7 @@ class AbsentRows:
 
     def _prefix(self, place: str) -> str:
         """What the real names of all rows in a folder, or in a tar shard, start with."""
-        if Store.entry(place) is not Entry.FILE:
+        if not (place in self._finder.shards if is_url(place) else Store.entry(place) is Entry.FILE):
             return self._known.real_prefix(place)
         folder, name = os.path.split(place)
         return self._known.real_prefix(folder) + name + SEPARATOR

@@ -26,6 +26,7 @@ import numpy as np
 from gpu_hcp.core.budget import hold_libraries_to_budget
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import DeviceError, GpuHcpError, StorageError, UsageError
+from gpu_hcp.core.urls import is_url
 from gpu_hcp.index import compaction
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.executor import Done, LocalExecutor
@@ -141,7 +142,9 @@ class _Worker:
         except DeviceError as error:
             result = {"error": f"{self._name}: {error}"}
         except (GpuHcpError, OSError) as error:
-            result = {"error": f"{error}. Every node needs the index and the photos under the driver's paths"}
+            result = {
+                "error": f"{error}. Every node needs the index, and any photos on disks, under the driver's paths"
+            }
         said = (record.getMessage().removeprefix("gpu-hcp: ") for record in self._log.buffer)
         return result | {"notes": [f"gpu-hcp: {self._name}: {message}" for message in said]}
 
@@ -149,7 +152,8 @@ class _Worker:
         executor, manifest = self._loaded
         tasks, begun = _read_job(job), job.with_suffix(".begun")
         # A node that lacks the mount would record every photo as failed.
-        present = tasks.sources.where(tasks.stamps[:, 0] > 0)
+        on_disks = np.repeat([not is_url(run.root) for run in tasks.sources.runs], np.diff(tasks.sources.starts))
+        present = tasks.sources.where((tasks.stamps[:, 0] > 0) & on_disks)
         if len(present) and all(
             Store.entry(s.member.shard if s.member else s.location) is not Entry.FILE for s in present
         ):

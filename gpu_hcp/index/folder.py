@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from gpu_hcp.core.errors import StorageError
-from gpu_hcp.core.files import TEMPORARY_SUFFIX, replacing, sync_folder
+from gpu_hcp.core.errors import StorageError, UsageError
+from gpu_hcp.core.files import TEMPORARY_SUFFIX, StrPath, replacing, sync_folder
+from gpu_hcp.core.urls import checked_url, is_url
 from gpu_hcp.index.column_file import ColumnFile, read_directory, write_columns
 from gpu_hcp.index.columns import GROUPS, Column
 from gpu_hcp.index.locks import LOCK_NAME, locked
@@ -28,7 +30,7 @@ from gpu_hcp.index.manifest import (
 )
 
 COLUMNS_SUFFIX = ".columns"
-SCORING_MARK = "scoring"
+SCORING_MARK, PART_NAME, LISTINGS = "scoring", "part.json", "listings"
 _ID = "[0-9a-f]{32}"
 MODEL_FILE = re.compile(rf"model-{_ID}\.h5")
 COLUMN_FILE = re.compile(rf"({'|'.join(GROUPS)})-{_ID}\{COLUMNS_SUFFIX}")
@@ -103,6 +105,15 @@ def sweep(folder: Path, keep: Collection[str]) -> None:
                 (folder / name).unlink()
 
 
+def folder_named(path: StrPath) -> Path:
+    if is_url(path):
+        raise UsageError(
+            f"an index is a folder on a disk, which is mapped into memory, and cannot be at {checked_url(str(path))}. "
+            "Give a local folder, and copy it to the store afterwards"
+        )
+    return Path(path).absolute()
+
+
 def is_index(folder: Path) -> bool:
     """Also one that has lost its manifests."""
     if any(os.path.exists(folder / name) for name in (MANIFEST_NAME, COPY_NAME)):
@@ -138,8 +149,9 @@ def erase_if_empty(folder: Path, keep_folder: bool) -> None:
 def _erase(folder: Path, keep_folder: bool) -> None:
     # This runs while another error is on its way to the user, and must not hide it.
     with suppress(OSError, StorageError):
-        for name in (COPY_NAME, MANIFEST_NAME):
+        for name in (PART_NAME, COPY_NAME, MANIFEST_NAME):
             (folder / name).unlink(missing_ok=True)
+        shutil.rmtree(folder / LISTINGS, ignore_errors=True)
         sweep(folder, keep=[])
         (folder / LOCK_NAME).unlink()
         if not keep_folder:

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.absent import AbsentRows
 from gpu_hcp.index.columns import prefix_of
 from gpu_hcp.index.known import KnownRows
@@ -71,13 +72,15 @@ class Pruner:
         for numbers, rows in known.read([], absent.missing(but_for_sizes)):
             places = zip(numbers.tolist(), rows.images(), rows.images(known.real_prefix), rows.row_roots(), strict=True)
             for number, image, name, root in places:
-                if Store.entry(name) is not Entry.DANGLING and absent.is_gone(name):
+                if (is_url(name) or Store.entry(name) is not Entry.DANGLING) and absent.is_gone(name):
                     homes = [home for home in absent.roots.items() if name.startswith(home[0])]
                     yield number, image, homes or [(known.real_prefix(root), root or "")]
 
 
 def _fate_of(folder: str) -> tuple[str, bool]:
     """What a gone photo of this folder is counted under, and whether its row stays."""
+    if is_url(folder):  # A store has no empty folders, and nothing is mounted in it.
+        return folder, False
     gone = folder
     while (entry := Store.entry(folder)) is Entry.NOTHING:
         gone, folder = folder, os.path.dirname(folder)

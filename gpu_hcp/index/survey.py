@@ -1,6 +1,5 @@
 """One walk over the inputs that sorts files into those that need work and those that do not."""
 
-import os
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -11,6 +10,8 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.core.urls import is_url
+from gpu_hcp.index.columns import prefix_of
 from gpu_hcp.index.known import UNKNOWN, KnownRows, joined_to
 from gpu_hcp.index.tasks import Had, Task, Tasks
 from gpu_hcp.io.images import Files, Finder, Run, Source, Sources
@@ -64,9 +65,12 @@ class Survey:
                     oldest, stamps = waiting.popleft()
                     yield oldest, stamps()
 
-    def _to_stamp(self, run: Run) -> tuple[str, list[str]] | np.ndarray:
+    def _to_stamp(self, run: Run) -> tuple[str, list[str]] | np.ndarray | Stamp | str:
         if isinstance(run, Source):
-            return np.array([stamp_of(run)], np.int64)
+            asks = is_url(run.root) and not (run.member or run.error or run.content is not None or "\0" in run.name)
+            return run.location if asks else stamp_of(run)
+        if run.stamps is not None:
+            return run.stamps
         return run.members.stamps() if run.members else (self._known.real_prefix(run.root) + run.folder, run.names)
 
     def _sort(self, block: Sources, stamps: np.ndarray) -> Tasks:
@@ -109,6 +113,6 @@ def stamp_of(source: Source) -> Stamp:
 
 def task_for(root: str, path: str, old: int = UNKNOWN, had: Had = Had.NOTHING) -> Task:
     """To read a row's photo again."""
-    source = Source.of_file(os.path.join(root, path))
+    source = Source.of_file(prefix_of(root) + path)
     source.root, source.path = root, path
     return Task(source, stamp_of(source), old, had)

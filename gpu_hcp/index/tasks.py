@@ -110,7 +110,7 @@ def _run_fields(run: Run) -> list[Any]:
     if isinstance(run, Source):
         return [None, run.name, run.root, run.path, run.error, run.member]
     members = run.members and [run.members.shard, run.members.mtime_ns, run.members.places.tolist()]
-    return [run.names, run.spelled, run.root, run.folder, members]
+    return [run.names, run.spelled, run.root, run.folder, members, None if run.stamps is None else run.stamps.tolist()]
 
 
 def _run_from(fields: list[Any]) -> Run:
@@ -118,7 +118,12 @@ def _run_from(fields: list[Any]) -> Run:
     if names is None:
         error, member = rest
         return Source(spelled, root, path, None, error, member and Member(*member))
-    (members,) = rest
+    members, stamps = rest
     return Files(
-        spelled, root, path, names, members and Members(members[0], members[1], np.array(members[2], np.int64))
+        spelled,
+        root,
+        path,
+        names,
+        members and Members(members[0], members[1], np.array(members[2], np.int64)),
+        stamps and np.array(stamps, np.int64),
     )

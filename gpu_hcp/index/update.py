@@ -50,9 +50,11 @@ class Update:
     removed_by_folder: dict[str, int] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    met_any: bool = False
+    """Whether there were photos, if only for other parts."""
 
     def counts(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not isinstance(value, list)}
+        return {name: value for name, value in vars(self).items() if not isinstance(value, list) and name != "met_any"}
 
 
 class Updater:
@@ -158,6 +160,7 @@ class Updater:
     def _finished(self, plan: Plan, pruning: Pruning) -> Update:
         result = self._result
         result.found, result.missing, result.ignored = plan.found, plan.missing, self._finder.ignored
+        result.met_any = self._finder.met_any
         result.unchanged, result.failed = result.unchanged + plan.unchanged, result.failed + plan.known_failed
         result.new_failed, result.removed = len(result.failures), len(pruning.numbers)
         result.removed_by_folder = dict(sorted(pruning.removed.items()))

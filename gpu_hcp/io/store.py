@@ -14,12 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_hcp.core.remote import pool, remote_of
+from gpu_hcp.core.urls import checked_url, is_url
+
 
 class Stamp(NamedTuple):
     """A file's version. One with the same stamp as before is not read again."""
 
     size: int
     mtime_ns: int
+    """For an object, a hash of its ETag."""
 
 
 ABSENT, UNREADABLE, NO_FILE = Stamp(-1, 0), Stamp(-2, 0), Stamp(-3, 0)
@@ -45,7 +49,7 @@ class Listing(NamedTuple):
 
 
 class Store:
-    """The local file system. It remembers how folders are spelled, so it serves one run."""
+    """The local file system and, for a URL, its store. It remembers how folders are spelled, so it serves one run."""
 
     def __init__(self) -> None:
         self._spelled_folder = cache(self.spelled)
@@ -67,6 +71,8 @@ class Store:
 
     @staticmethod
     def entry(path: str) -> Entry:
+        if is_url(path):
+            return _remote_entry(checked_url(path))
         try:
             mode = os.stat(path).st_mode
         except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -84,6 +90,9 @@ class Store:
     @staticmethod
     def stamp(path: str) -> Stamp:
         try:
+            if is_url(path):
+                found = remote_of(path).info(path)
+                return Stamp(found.size, found.version) if found else UNREADABLE
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return ABSENT
@@ -105,9 +114,12 @@ class Store:
         return np.array([cls.stamp(os.path.join(folder, name)) for name in names], np.int64)
 
     @classmethod
-    def all_stamps(cls, asked: Sequence[tuple[str, list[str]] | np.ndarray]) -> np.ndarray:
-        """Of names in several folders, with stamps that are known already in their places."""
-        return np.concatenate([each if isinstance(each, np.ndarray) else cls.stamps(*each) for each in asked])
+    def all_stamps(cls, asked: Sequence[tuple[str, list[str]] | np.ndarray | Stamp | str]) -> np.ndarray:
+        """Of names in several folders, and of URLs, with stamps that are known already in their places."""
+        urls = [each for each in asked if isinstance(each, str)]
+        found = dict(zip(urls, pool().map(cls.stamp, urls), strict=True))
+        parts = (found[each] if isinstance(each, str) else each for each in asked)
+        return np.vstack([each if isinstance(each, np.ndarray | Stamp) else cls.stamps(*each) for each in parts])
 
     @staticmethod
     def size(path: str) -> int | None:
@@ -142,18 +154,29 @@ class Store:
 
     def real(self, path: str) -> str:
         """The one name of a place, through whichever link, and in whichever letter case, it was given."""
-        return self.spelled(os.path.realpath(path))
+        return path if is_url(path) else self.spelled(os.path.realpath(path))
 
     def spelled(self, path: str) -> str:
         """An absolute path as its folders list it. On a disk that ignores letter case, other spellings open it too."""
         folder, name = os.path.split(path)
-        if not name:
+        if not name or is_url(path):
             return path
         folder, twin = self._spelled_folder(folder), name.swapcase()
         if twin != name and os.path.lexists(os.path.join(folder, twin)):
             alike = self._spellings(folder).get(_folded(name), [name])
             name = name if name in alike else alike[0]
         return os.path.join(folder, name)
+
+
+def _remote_entry(url: str) -> Entry:
+    try:
+        if remote_of(url).is_folder(url):
+            return Entry.FOLDER
+    except FileNotFoundError:
+        return Entry.NOTHING
+    except OSError:
+        return Entry.OTHER
+    return {ABSENT: Entry.NOTHING, UNREADABLE: Entry.OTHER}.get(Store.stamp(url), Entry.FILE)
 
 
 def _spellings(folder: str) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 
 from gpu_hcp.core.errors import StorageError
-from gpu_hcp.core.files import StrPath
+from gpu_hcp.core.files import StrPath, open_bytes
 from gpu_hcp.io import storage
 from gpu_hcp.io.storage import Tree
 
@@ -34,7 +34,7 @@ def from_bytes(content: bytes, name: str) -> Tree:
 def read(path: StrPath) -> bytes:
     """Looks at the first bytes before the rest, so that a huge file of another kind is refused at once."""
     try:
-        with open(path, "rb") as stream:
+        with open_bytes(path) as stream:
             start = stream.read(len(MAGIC))
             _check_magic(start, str(path))
             return start + stream.read()

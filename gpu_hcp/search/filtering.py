@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
 from gpu_hcp.index.tags import scores_and_floor, scoring_columns
 from gpu_hcp.io.images.shards import SEPARATOR, is_shard
@@ -75,9 +76,11 @@ class Folders:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._store, self._starts_below = Store(), cache(self._find_starts)
-        places = {each for name in names for each in (absolute(name), self._store.real(name))}
+        places = {each for name in names for each in (absolute(name), self._store.real(absolute(name)))}
         self._whole = [start for place in places for start in _starts_of(place)]
-        loose = (name for name in names if not os.path.isabs(name) and Store.entry(name) is Entry.NOTHING)
+        loose = (
+            name for name in names if not (os.path.isabs(name) or is_url(name)) and Store.entry(name) is Entry.NOTHING
+        )
         self._relative = [start for name in loose for start in _starts_of(os.path.normpath(name))]
 
     def hold(self, rows: Rows) -> np.ndarray:

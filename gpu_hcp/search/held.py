@@ -10,6 +10,7 @@ from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.io.images import Source
 from gpu_hcp.io.images.files import digest_of, read_file
 from gpu_hcp.io.labels.matching import best_matches
+from gpu_hcp.io.labels.remote import as_path
 from gpu_hcp.io.store import ABSENT, Store
 from gpu_hcp.search.catalogue import Catalogue
 
@@ -21,7 +22,7 @@ def rows_by_content(sources: Mapping[int, Source], catalogue: Catalogue) -> dict
         if source.root is None or source.error is not None:
             continue
         try:
-            hashes[place] = digest_of(read_file(source.location, source.member))
+            hashes[place] = digest_of(source.content or read_file(source.location, source.member))
         except Exception:  # Decoding will meet it again, and name it.
             if "\0" not in source.name and source.stamp() == ABSENT:
                 away[place] = source
@@ -54,7 +55,7 @@ def paths_like(names: Sequence[str], catalogue: Catalogue) -> list[Path | None]:
 
     stems, scanned = set(map(stem, names)), catalogue.scan(PLACE, catalogue.embedded & catalogue.usable)
     images = [image for _, rows in scanned for image in rows.images() if stem(image) in stems]
-    return [None if at is None else Path(images[at]) for at in best_matches(names, images)]
+    return [None if at is None else as_path(images[at]) for at in best_matches(names, images)]
 
 
 def columns_at(catalogue: Catalogue, names: Sequence[str], numbers: Sequence[int]) -> Rows:

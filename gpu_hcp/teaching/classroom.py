@@ -78,7 +78,7 @@ class Classroom:
             found.whole[at] = rows.embedding.astype(np.float32) @ lesson.whole
 
         with one_blas_thread(), progress_bar(f"teaching {concept}", len(catalogue), self._progress) as bar:
-            catalogue.read_all(_SEEN[: 1 + bool(draft.coding)], look)
+            catalogue.read_all(_SEEN[: 1 + bool(draft.coding)], look, catalogue.embedded)
         calibrated = learner.calibrated(draft, found.only(rest))
         found.whole[:] *= calibrated.weight
         doubtful = rest[doubtful_rows(calibrated.log_odds(found)[rest])]

@@ -22,6 +22,7 @@ from gpu_hcp.app.cli import (
     export,
     index,
     info,
+    merge,
     options,
     patterns,
     rescore,
@@ -35,9 +36,25 @@ from gpu_hcp.app.cli.streams import usable_streams
 from gpu_hcp.core.budget import hold_libraries_to_budget
 from gpu_hcp.core.errors import GpuHcpError
 from gpu_hcp.core.memory import is_out_of_memory
+from gpu_hcp.core.urls import without_secrets
 from gpu_hcp.exports.terminal import printable
 
-COMMANDS = (train, annotate, index, search, duplicates, teach, serve, export, rescore, evaluate, patterns, info, bench)
+COMMANDS = (
+    train,
+    annotate,
+    index,
+    search,
+    duplicates,
+    teach,
+    serve,
+    export,
+    merge,
+    rescore,
+    evaluate,
+    patterns,
+    info,
+    bench,
+)
 EXAMPLES = """\
 examples:
   gpu-hcp annotate photos/ --out tags.html         tag a folder, with no training
@@ -83,7 +100,7 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         stop = "" if message.endswith("?") else "."
-        self.exit(2, f"{self.prog}: error: {printable(message)}{stop} See {self.prog} --help\n")
+        self.exit(2, f"{self.prog}: error: {printable(without_secrets(message))}{stop} See {self.prog} --help\n")
 
 
 def _suggestion(typed: str, known: Sequence[str]) -> str:

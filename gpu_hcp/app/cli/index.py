@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING
 import gpu_hcp
 from gpu_hcp.app.cli import options, output
 from gpu_hcp.core.errors import GpuHcpError, StorageError, UsageError
+from gpu_hcp.core.urls import is_url
 from gpu_hcp.exports.records import json_line, write_records
 from gpu_hcp.methods.feature_names import REGIONS
 
@@ -28,6 +29,7 @@ examples:
   gpu-hcp index photos/ --out photos.idx --prune --max-prune 0.1 --quiet
   gpu-hcp index photos/ --out photos.idx --exclude thumbnails --exclude '*.gif' --dry-run --ignored ignored.csv
   gpu-hcp index /mnt/new --out photos.idx --relocate /mnt/old /mnt/new
+  gpu-hcp index s3://bucket/photos --shard 3/16 --out part-3.idx
   gpu-hcp index shards/ --model scenes.h5 --out big.idx --executor ray
 """
 _ADVISED = "advised"
@@ -51,6 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="list every ignored file with the reason: .csv, or JSON Lines",
     )
     add("--dry-run", action="store_true", help="count what would be done; decode and change nothing")
+    add("--shard", metavar="K/N", help="take part K of N, from 0, into an index of its own; see merge")
     add("--retry-failed", action="store_true", help="try photos that failed before again")
     add(
         "--relocate",
@@ -86,13 +89,14 @@ def run(args: Namespace) -> int:
             retry_failed=args.retry_failed,
             relocate=args.relocate,
             exclude=args.exclude,
+            shard=args.shard,
             on_ignored=on_ignored,
             dry_run=args.dry_run,
             executor=args.executor,
             ray_address=args.ray_address,
             **options.computing(args),
         )
-        if not update.found and not len(index):
+        if not (update.found or update.met_any or len(index)):
             raise options.no_photos(args.images)
     for folder, count in update.removed_by_folder.items():
         output.warn(f"rows {'to remove' if args.dry_run else 'removed'} from {folder}: {count}")
@@ -132,9 +136,12 @@ def _write_ignored(args: Namespace, spool: IO[str]) -> None:
 @contextmanager
 def _opened(args: Namespace) -> Iterator["Index"]:
     """Opens the index, or creates it. A new one is taken back if the run fails before any row."""
-    from gpu_hcp.index.folder import check_vacant, erase_if_empty, is_index
+    from gpu_hcp.index.folder import check_vacant, erase_if_empty, folder_named, is_index
+    from gpu_hcp.io.images.parts import Part
 
-    folder = Path(args.out)
+    folder = folder_named(args.out) if is_url(args.out) else Path(args.out)
+    if args.shard is not None:
+        Part.given(args.shard)
     if is_index(folder):
         index = gpu_hcp.Index.open(folder, args.device, verify=False)
         _refuse_other_model(args, index)

@@ -11,6 +11,7 @@ import gpu_hcp
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import check_writable
+from gpu_hcp.core.urls import checked_url, is_url
 from gpu_hcp.methods.feature_names import MAX_REGIONS, PRESETS
 
 if TYPE_CHECKING:
@@ -42,6 +43,11 @@ def path(text: str) -> str:
     """An unset shell variable gives an empty name, which would otherwise mean the current folder."""
     if not text:
         raise ArgumentTypeError("the name is empty")
+    if is_url(text.removeprefix("@")):
+        try:
+            checked_url(text.removeprefix("@"))
+        except UsageError as error:
+            raise ArgumentTypeError(str(error)) from None
     # A shell leaves the ~ in --out=~/tags.csv, and in anything quoted.
     return os.path.expanduser(text) if text.startswith("~/") else text
 
@@ -52,7 +58,7 @@ def add_images(parser: ArgumentParser) -> None:
         nargs="+",
         type=path,
         metavar="IMAGES",
-        help="photos, folders, .tar shards, @LIST of paths, or @- for stdin",
+        help="photos, folders, .tar shards, their URLs, @LIST of paths, or @- for stdin",
     )
 
 
@@ -63,9 +69,13 @@ def check_images(images: Sequence[str]) -> None:
     start_one()  # It starts up while the model loads.
     from gpu_hcp.io.images import Finder
 
-    # A list may be a pipe, which can be read only once.
-    if not any(name.startswith("@") for name in images) and next(iter(Finder(images)), None) is None:
+    # A list may be a pipe, which can be read only once, and a shard's listing a download.
+    if any(name.startswith("@") or (is_url(name) and name.lower().endswith(".tar")) for name in images):
+        return
+    if (first := next(iter(Finder(images)), None)) is None:
         raise no_photos(images)
+    if first.error and is_url(first.name) and len(images) == 1 and not first.path:
+        raise InputError(f"{first.name}: {first.error}")
 
 
 def no_photos(images: Sequence[str]) -> InputError:
@@ -208,6 +218,8 @@ def check_out(out: str | None, inputs: Iterable[str | None]) -> None:
     if out is None:
         return
     check_writable(out)
+    if is_url(out) and out in inputs:
+        raise UsageError(f"--out {out} would overwrite an input. Give another name")
     if not os.path.exists(out):
         return
     if not os.path.isfile(out):

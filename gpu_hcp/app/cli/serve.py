@@ -42,9 +42,10 @@ def run(args: Namespace) -> int:
     from gpu_hcp.app.server.pictures import Uploads
     from gpu_hcp.app.server.routes import Routes
     from gpu_hcp.app.server.session import Session
+    from gpu_hcp.index.folder import folder_named
 
     options.check_device(args.device)
-    folder, token = Path(args.index).absolute(), secrets.token_urlsafe(24)
+    folder, token = folder_named(args.index), secrets.token_urlsafe(24)
     session = Session(folder, args.device, args.read_only or not os.access(folder, os.W_OK))
     session.state()  # A model that cannot be read is the command's error.
     with listening(args.port) as listener, TemporaryDirectory(prefix="gpu-hcp-") as scratch:

@@ -1,12 +1,19 @@
 """The photos in a tar shard, as a worker lists them for a walk."""
 
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
-from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.errors import InputError, StorageError
+from gpu_hcp.core.files import replacing
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, PHOTO_EXTENSIONS, is_hidden
 from gpu_hcp.io.images.shards import Members, members
+from gpu_hcp.io.store import Stamp, Store
 
 
 class Contents(NamedTuple):
@@ -18,11 +25,11 @@ class Contents(NamedTuple):
     """Why the listing ends early."""
 
 
-def contents_of(shard: str) -> Contents:
+def contents_of(shard: str, stamp: Stamp | None = None) -> Contents:
     names, places, mtime_ns, error = [], [], 0, None
     ignored: dict[str, list[str]] = {HIDDEN: [], NO_PHOTO: []}
     try:
-        for stored, (_, name, offset, size, mtime_ns, checksum) in members(shard):  # noqa: B007
+        for stored, (_, name, offset, size, mtime_ns, checksum) in members(shard, stamp):  # noqa: B007
             if any(map(is_hidden, stored.split("/"))):
                 ignored[HIDDEN].append(name)
             elif not stored.lower().endswith(PHOTO_EXTENSIONS):
@@ -33,3 +40,32 @@ def contents_of(shard: str) -> Contents:
     except InputError as fault:
         error = str(fault)
     return Contents(names, Members(shard, mtime_ns, np.array(places, np.int64).reshape(-1, 3)), ignored, error)
+
+
+class Listings(NamedTuple):
+    """Listing a shard that is an object takes fetching it, so an index keeps what it has learned in ``folder``."""
+
+    folder: Path | None = None
+    may_write: bool = False
+
+    def contents_of(self, stamps: dict[str, Stamp], shard: str) -> Contents:
+        stamp = stamps.get(shard) or Store.stamp(shard)
+        if self.folder is None or stamp.size < 0:
+            return contents_of(shard, stamp if stamp.size >= 0 else None)
+        path = self.folder / xxh3_128_hexdigest(os.fsencode(shard))
+        with suppress(OSError, ValueError):
+            checksum, text = path.read_bytes().split(b"\n")
+            known, names, places, ignored = json.loads(text)
+            if checksum.decode() == xxh3_64_hexdigest(text) and known == [*stamp, len(PHOTO_EXTENSIONS)]:
+                return Contents(
+                    names, Members(shard, stamp[1], np.array(places, np.int64).reshape(-1, 3)), ignored, None
+                )
+        found = contents_of(shard, stamp)
+        if self.may_write and found.error is None:
+            fields = [*stamp, len(PHOTO_EXTENSIONS)], found.names, found.members.places.tolist(), found.ignored
+            with suppress(OSError, StorageError):
+                self.folder.mkdir(exist_ok=True)
+                with replacing(path, durable=False) as stream:
+                    text = json.dumps(fields).encode()
+                    stream.write(xxh3_64_hexdigest(text).encode() + b"\n" + text)
+        return found

@@ -4,16 +4,20 @@ import hashlib
 import os
 import re
 import signal
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
+from operator import itemgetter
 
 from gpu_hcp.core.children import cause_of_exit
 from gpu_hcp.core.errors import InputError, PassingError
+from gpu_hcp.core.remote import remote_of
+from gpu_hcp.core.urls import is_url
 from gpu_hcp.io.images.decoder import open_header
 from gpu_hcp.io.images.photo import HASH_BYTES, Problem
 from gpu_hcp.io.images.quiet import quietly
+from gpu_hcp.io.images.remote_files import UNKNOWN_SIZE, Fetch, Place, fetched_ahead
 from gpu_hcp.io.images.shards import Member
-from gpu_hcp.io.images.sources import Files, Sources
+from gpu_hcp.io.images.sources import Files, Run, Sources
 from gpu_hcp.io.store import Entry, Store
 from gpu_hcp.io.workers import Loss, Seat
 
@@ -25,25 +29,38 @@ _OWN_DESCRIPTORS = re.compile(r"^/(?:dev|proc/self)/fd/|^/dev/stdin$")
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-def places_in(sources: Sources, owner: int) -> Iterator[tuple[str | None, Member | None]]:
-    """Each one's path, or None if it has no file to read. Paths that mean ``owner``'s descriptors go on doing so."""
-    for run in sources.runs:
-        if isinstance(run, Files):
-            paths = map(os.path.join(run.root, run.folder).__add__, run.names)
-            members = map(run.members.one, range(len(run)), run.names) if run.members else repeat(None)
-            yield from zip(paths, members, strict=False)
-        elif run.root is None or run.error is not None:
-            yield None, None
-        else:
-            own = _OWN_DESCRIPTORS.sub(lambda met: f"/proc/{owner}/fd/" + "0" * ("stdin" in met[0]), run.location)
-            yield own, run.member
+def places_in(sources: Sources, owner: int) -> Iterator[Place]:
+    """Each one's path, or None if it has no file to read. Objects are fetched meanwhile."""
+    places = chain.from_iterable(_places(run, owner) for run in sources.runs)
+    if any(is_url(run.root) for run in sources.runs):
+        return fetched_ahead(places, MAX_FILE_BYTES)
+    return map(itemgetter(0, 1), places)
 
 
-def read_file(path: str, member: Member | None, room: memoryview = _NO_ROOM) -> bytes | memoryview:
+def _places(run: Run, owner: int) -> Iterable[tuple[str | None, Member | Fetch | None, int]]:
+    """With their sizes. Paths that mean ``owner``'s descriptors go on doing so."""
+    if isinstance(run, Files):
+        paths = map((os.path.join(run.root, "") + run.folder).__add__, run.names)
+        if run.members:
+            return zip(
+                paths, map(run.members.one, range(len(run)), run.names), run.members.places[:, 1].tolist(), strict=True
+            )
+        return zip(
+            paths, repeat(None), repeat(UNKNOWN_SIZE) if run.stamps is None else run.stamps[:, 0].tolist(), strict=False
+        )
+    if run.root is None or run.error is not None:
+        return [(None, None, 0)]
+    if run.content is not None:
+        return [(run.location, Fetch(len(run.content), run.content), 0)]
+    own = _OWN_DESCRIPTORS.sub(lambda met: f"/proc/{owner}/fd/" + "0" * ("stdin" in met[0]), run.location)
+    return [(own, run.member, run.member.size if run.member else UNKNOWN_SIZE)]
+
+
+def read_file(path: str, member: Member | Fetch | None, room: memoryview = _NO_ROOM) -> bytes | memoryview:
     """If the file fits, the result is the start of ``room``."""
-    if member:
-        _check_size(member.size)
-        data = member.read()
+    if member or is_url(path):
+        _check_size(member.size if member else 1)
+        _check_size(len(data := member.read() if member else remote_of(path).read(path)))
         if len(data) >= len(room):
             return data
         room[: len(data)] = data
@@ -82,7 +99,7 @@ def problem_of(error: Exception, path: str = "") -> Problem:
     """Of all OSErrors, only the system's have a number, and those may pass."""
     passing = isinstance(error, PassingError | MemoryError) or (isinstance(error, OSError) and error.errno is not None)
     if isinstance(error, FileNotFoundError):
-        dangling = Store.entry(path) is Entry.DANGLING
+        dangling = not is_url(path) and Store.entry(path) is Entry.DANGLING
         return Problem("a link to a file that does not exist" if dangling else "no such file", passing)
     return Problem(_reason(error), passing)
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
+from functools import partial
+from itertools import filterfalse
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -12,14 +14,18 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.io.images.contents import Contents, contents_of
+from gpu_hcp.core.remote import Object
+from gpu_hcp.core.urls import is_url
+from gpu_hcp.io.images.contents import Contents, Listings, contents_of
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, OWN_FOLDER, PHOTO_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.io.images.lists import can_reread, is_list, listed_paths
+from gpu_hcp.io.images.parts import Part
+from gpu_hcp.io.images.remote_walk import pages_below, why_passed_over
 from gpu_hcp.io.images.seen import SeenPaths
-from gpu_hcp.io.images.shards import SEPARATOR, is_shard
-from gpu_hcp.io.images.source import ImageInput, Picture, Source, absolute
+from gpu_hcp.io.images.shards import SEPARATOR, is_shard, split_member_path
+from gpu_hcp.io.images.source import ImageInput, Picture, Source, absolute, is_in_memory
 from gpu_hcp.io.images.sources import Files, Run, size_of, sources_in
-from gpu_hcp.io.store import Entry, Listing, Store
+from gpu_hcp.io.store import Entry, Listing, Stamp, Store
 from gpu_hcp.io.workers.errands import Ahead, Errands
 
 _PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, ".tar")
@@ -52,17 +58,21 @@ class Finder:
         exclude: Sequence[str] = (),
         on_ignored: Callable[[str, str], object] | None = None,
         all_may_be_missing: bool = False,
+        listings: Listings = Listings(),  # noqa: B008
     ) -> None:
         """``exclude`` are globs. ``on_ignored`` is called with each path that is passed over, and the reason."""
         single = isinstance(inputs, str | bytes | os.PathLike | Picture) or not isinstance(inputs, Iterable)
         self._inputs: Iterable[object] = [inputs] if single else inputs  # type: ignore[assignment]
         self.store, self.globs, self._on_ignored = Store(), Globs(exclude), on_ignored
         self._own_folder = own_folder and self.store.real(os.fspath(own_folder))
-        self._all_may_be_missing = all_may_be_missing
+        self._all_may_be_missing, self.listings = all_may_be_missing, listings
+        self.part: Part | None = None
+        """If set, it yields only what that holds."""
         self._reset()
 
     def _reset(self) -> None:
         self.ignored = 0  # Other files, and hidden or excluded folders, which count as one each.
+        self.met_any = False  # In any part.
         self.unreadable: list[tuple[str, str]] = []  # (absolute folder or shard, reason)
         self.roots: list[str] = []  # The folders that were named, absolute.
         self.shards: list[str] = []  # Those that were named, absolute.
@@ -72,10 +82,10 @@ class Finder:
         self._taken_from = SeenPaths()  # The folders of the files in _taken.
 
     def count(self) -> int | None:
-        """The number of sources, from a pass of its own; None if the inputs can be read only once."""
+        """The number of sources, from a pass of its own; None if the inputs can be read only once, or at a cost."""
         if not isinstance(self._inputs, Collection):
             return None
-        if any(is_list(item) and not can_reread(item) for item in self._inputs):
+        if any(is_url(item) or (is_list(item) and not can_reread(item)) for item in self._inputs):
             return None
         return sum(map(size_of, copy(self).runs()))
 
@@ -89,8 +99,23 @@ class Finder:
         with closing(Errands()) as self._errands:
             named = self._inputs if isinstance(self._inputs, list | tuple) else ()
             names = (os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike))
-            self._named_contents = Ahead(self._errands, contents_of, map(absolute, filter(is_shard, names)))
-            yield from self._found()
+            shards = list(map(absolute, filter(is_shard, names)))
+            self._named_contents = Ahead(self._errands, contents_of, filterfalse(is_url, shards))
+            self._named_objects = self._objects_ahead({}, filter(is_url, shards))
+            for run in self._found():
+                self.met_any = True
+                if own := self.part.share_of(run) if self.part else run:
+                    yield own
+
+    def has_listed(self, name: str) -> bool:
+        """Whether the last pass would have met that object, if it were there."""
+        paths = (
+            (root, name[len(root) + 1 :])
+            for root in self.roots
+            if root in self._entered and name.startswith(root + "/")
+        )
+        met = (p for root, p in paths if not why_passed_over(root, p, self.globs) and SEPARATOR not in p)
+        return any(not self.part or self.part.holds(path) for path in met)
 
     def _found(self) -> Iterator[Run]:
         # Missing files are held back until something exists, as all missing is one mistake, not many.
@@ -114,8 +139,8 @@ class Finder:
         if position and not any_exists:
             others = f", nor any of the {position - 1} other paths" if position > 1 else ""
             raise InputError(
-                f"there is no file or folder {first_missing!r}{others}. "
-                f"Check the spelling; relative paths start from {os.getcwd()}"
+                f"there is no file or folder {first_missing!r}{others}. Check the spelling"
+                + f"; relative paths start from {os.getcwd()}" * (not is_url(first_missing))
             )
 
     def _items(self) -> Iterator[str | Picture]:
@@ -132,6 +157,9 @@ class Finder:
                 yield os.fsdecode(item)
 
     def _named(self, name: str) -> Iterator[Run]:
+        if is_url(name):
+            yield from self._named_object(absolute(name))
+            return
         if (entry := self.store.entry(name)) is Entry.FOLDER:
             yield from self._walk(name)
             return
@@ -153,6 +181,55 @@ class Finder:
             else:
                 yield source
 
+    def _named_object(self, url: str) -> Iterator[Run]:
+        """One with a photo's extension is taken for a photo, so that a long list needs no request for each."""
+        if not _is_file_name(url) and self.store.entry(url) in (Entry.FOLDER, Entry.OTHER):
+            yield from self._walk_objects(url)
+            return
+        source = Source.of_file(url)
+        if reason := self.globs.reason(source.root or "", source.path or ""):
+            self._ignore(url, reason)
+        elif not self._is_listed(source.member.shard if source.member else url) and self._taken.add(url):
+            self._taken_from.add(source.member.shard if source.member else "")
+            if is_shard(url):
+                self.shards.append(url)
+                yield from self._unpacked(source, self._named_objects)
+            else:
+                yield source
+
+    def _walk_objects(self, root: str) -> Iterator[Run]:
+        if root in self.roots:
+            return
+        self.roots.append(root)
+        named = "" in self._taken_from or len(self.roots) > 1
+        try:
+            for page in pages_below(root, self.globs, self._ignore, lambda url: named and self._is_listed(url)):
+                contents = self._objects_ahead(
+                    {url: Stamp(*each[1:]) for url, each in page.shards.items()}, page.shards
+                )
+                for run in page.runs:
+                    yield from (
+                        self._unpacked(Source(run.url, root, run.url[len(root) + 1 :]), contents)
+                        if isinstance(run, Object)
+                        else [run]
+                    )
+        except OSError as error:
+            self.unreadable.append((root, reason := f"cannot list the folder: {error.strerror}"))
+            yield Source(root, root, "", error=reason)
+        else:
+            self._entered.add(root)
+
+    def _is_listed(self, url: str) -> bool:
+        paths = (
+            (root, url[len(root) + 1 :]) for root in self.roots if root in self._entered and url.startswith(root + "/")
+        )
+        return url in self._taken or any(not why_passed_over(root, path, self.globs) for root, path in paths)
+
+    def _objects_ahead(self, stamps: dict[str, Stamp], shards: Iterable[str]) -> Callable[[str], Contents]:
+        contents = partial(self.listings.contents_of, stamps)
+        ahead = Ahead(self._errands, contents, filterfalse(is_in_memory, shards))
+        return lambda shard: contents(shard) if is_in_memory(shard) else ahead(shard)
+
     def _unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
         names, members, ignored, error = contents(shard.location)
         files = Files(shard.name + SEPARATOR, shard.root or "", f"{shard.path}{SEPARATOR}", names, members)
@@ -169,7 +246,9 @@ class Finder:
                 elif real + SEPARATOR + name not in self._taken:
                     kept.append(row)
             files = files[np.array(kept, int)]
-        if len(files):
+        if is_in_memory(files.root):
+            yield from (Source.of_file(source.location).below(files.root) for source in sources_in(files))
+        elif len(files):
             yield files
         if error is not None:
             self.unreadable.append((shard.location, error))
@@ -286,7 +365,13 @@ class Finder:
         return not (_is_reached(real, real_root) and _is_picked(os.path.basename(real))) and self._take(real)
 
 
+def _is_file_name(url: str) -> bool:
+    return url.lower().endswith(_PICKED_EXTENSIONS) or split_member_path(url) is not None
+
+
 def _exists(name: str) -> bool:
+    if is_url(name) and _is_file_name(name):
+        return True
     return Store.entry(name) is not Entry.NOTHING or Source.of_file(name).member is not None
 
 

@@ -6,11 +6,14 @@ import tarfile
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from gpu_hcp.core.errors import InputError, PassingError
+from gpu_hcp.core.remote import opened, remote_of
+from gpu_hcp.core.urls import is_url
+from gpu_hcp.io.store import ABSENT, Stamp, Store
 
 SEPARATOR = "::"
 _MEMBER_PATH = re.compile(rf"(.*?\.tar){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
@@ -29,9 +32,13 @@ class Member(NamedTuple):
     checksum: int  # Of its header.
 
     def read(self) -> bytes:
-        with open(self.shard, "rb") as stream:
-            stream.seek(self.offset - tarfile.BLOCKSIZE)
-            header, data = stream.read(tarfile.BLOCKSIZE), stream.read(self.size)
+        if is_url(self.shard):
+            both = remote_of(self.shard).read(self.shard, self.offset - tarfile.BLOCKSIZE, self.offset + self.size)
+            header, data = both[: tarfile.BLOCKSIZE], both[tarfile.BLOCKSIZE :]
+        else:
+            with open(self.shard, "rb") as stream:
+                stream.seek(self.offset - tarfile.BLOCKSIZE)
+                header, data = stream.read(tarfile.BLOCKSIZE), stream.read(self.size)
         if header[_CHECKSUM].partition(b"\0")[0].strip().lstrip(b"0") != b"%o" % self.checksum:
             raise PassingError("the shard was rewritten during the run")
         if len(data) < self.size:
@@ -63,14 +70,12 @@ def is_shard(name: str) -> bool:
     return name[-4:].lower() == ".tar"
 
 
-def members(shard: str) -> Iterator[tuple[str, Member]]:
+def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Member]]:
     """Yields each plain file with its name as stored. Raises InputError where the shard stops being one."""
     repeats: Counter[str] = Counter()
     try:
-        if not os.path.isfile(shard):
-            raise InputError("not a regular file" if os.path.exists(shard) else "no such file")
-        with open(shard, "rb") as stream, tarfile.TarFile(fileobj=stream) as archive:
-            mtime_ns = os.fstat(stream.fileno()).st_mtime_ns
+        stream, mtime_ns = _opened(shard, stamp)
+        with stream, tarfile.TarFile(fileobj=stream) as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
                 if info.size < 0:
@@ -94,6 +99,17 @@ def members(shard: str) -> Iterator[tuple[str, Member]]:
         raise InputError("not a tar file; if it is compressed, decompress it first") from error
 
 
+def _opened(shard: str, stamp: Stamp | None) -> tuple[IO[bytes], int]:
+    """With its version. An object's ``stamp`` saves asking for it."""
+    if is_url(shard):
+        size, version = stamp or (remote_of(shard).info(shard) or (shard, 0, 0))[1:]
+        return opened(shard, size), version
+    if not os.path.isfile(shard):
+        raise InputError("not a regular file" if os.path.exists(shard) else "no such file")
+    stream = open(shard, "rb")  # noqa: SIM115
+    return stream, os.fstat(stream.fileno()).st_mtime_ns
+
+
 def split_member_path(path: str) -> tuple[str, str] | None:
     """The shard and the member of ``shard.tar::member.jpg``; None for any other path."""
     match = _MEMBER_PATH.fullmatch(path) if SEPARATOR in path else None
@@ -110,20 +126,18 @@ def member_key(path: str) -> str | None:
 
 
 def find_member(shard: str, name: str) -> Member | None:
-    try:
-        status = os.stat(shard)
-    except (OSError, ValueError):
-        return None
-    return _listing(shard, status.st_size, status.st_mtime_ns).get(name)
+    stamp = ABSENT if "\0" in shard else Store.stamp(shard)
+    return _listing(shard, stamp).get(name) if stamp.size >= 0 else None
 
 
 @lru_cache(maxsize=2)
-def _listing(shard: str, *version: int) -> dict[str, Member]:
+def _listing(shard: str, stamp: Stamp) -> dict[str, Member]:
     """Kept, since a list of members names one shard many times in a row."""
     listing = {}
     try:
-        for _, member in members(shard):
+        for _, member in members(shard, stamp):
             listing[member.name] = member
-    except InputError:
-        pass  # What lies before the damage can still be read.
+    except InputError as error:  # What lies before damage can still be read.
+        if is_url(shard) and isinstance(error.__cause__, OSError):
+            raise InputError(f"{shard}: {error}") from error  # Or its photos would seem to be gone.
     return listing

@@ -1,12 +1,15 @@
 """Says where one photo comes from."""
 
 import os
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.core.remote import remote_of
+from gpu_hcp.core.urls import checked_url, is_url
 from gpu_hcp.io.images.shards import SEPARATOR, Member, find_member, member_key, split_member_path
 from gpu_hcp.io.store import Entry, Stamp, Store
 
@@ -25,17 +28,29 @@ class Source:
     picture: Picture | None = field(default=None, compare=False, repr=False)
     error: str | None = None  # Set for a folder or shard that could not be listed. It fails like a photo.
     member: Member | None = None
+    content: bytes | None = field(default=None, compare=False, repr=False)  # Of an object that no worker can reach.
 
     @classmethod
     def of_file(cls, path: StrPath) -> "Source":
         """The source for a path as any output spells it, a member's included."""
         name = os.fspath(path)
-        if (parts := split_member_path(name)) and Store.entry(name) is Entry.NOTHING:
+        if (parts := split_member_path(name)) and (is_url(name) or Store.entry(name) is Entry.NOTHING):
             shard = cls(parts[0], *os.path.split(absolute(parts[0])))
             if member := find_member(shard.location, parts[1]):
-                return shard.inside(member)
+                return shard.inside(member)._with_content()
             return cls(name, shard.root, f"{shard.path}{SEPARATOR}{parts[1]}")
-        return cls(name, *os.path.split(absolute(name)))
+        return cls(name, *os.path.split(absolute(name)))._with_content()
+
+    def below(self, root: str) -> "Source":
+        return replace(self, root=root, path=self.location[len(root) + 1 :])
+
+    def _with_content(self) -> "Source":
+        with suppress(OSError):
+            if is_in_memory(self.name):
+                return replace(
+                    self, content=self.member.read() if self.member else remote_of(self.name).read(self.name)
+                )
+        return self
 
     def inside(self, member: Member) -> "Source":
         """The source for one member of this shard."""
@@ -47,7 +62,7 @@ class Source:
         """The absolute path. An image in memory has only its name."""
         if self.root is None or self.path is None:
             return self.name
-        return os.path.join(self.root, self.path) if self.path else self.root
+        return os.path.join(self.root, "") + self.path if self.path else self.root
 
     @property
     def key(self) -> str | None:
@@ -58,8 +73,15 @@ class Source:
         return Stamp(self.member.size, self.member.mtime_ns) if self.member else Store.stamp(self.location)
 
 
+def is_in_memory(name: str) -> bool:
+    """Such a store exists in one process alone."""
+    return name.startswith("memory://")
+
+
 def absolute(path: str) -> str:
     """Keeps links as they are spelled, except before a ``..``, which leads out of a link's target."""
+    if is_url(path):
+        return checked_url(path)
     before, up, after = f"/{path}/".rpartition("/../")
     if up and "\0" not in path:
         path = os.path.realpath(f"{before}/.."[1:]) + "/" + after

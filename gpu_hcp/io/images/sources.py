@@ -23,13 +23,16 @@ class Files:
     """What stands before a name below the root. It is empty, or ends in a slash or a shard's separator."""
     names: list[str]
     members: Members | None = None
+    stamps: np.ndarray | None = None
+    """int64 [n, 2], for objects, whose listing tells them."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Files":
         names = self.names[rows] if isinstance(rows, slice) else list(map(self.names.__getitem__, rows.tolist()))
-        return Files(self.spelled, self.root, self.folder, names, self.members and self.members.some(rows))
+        stamps = None if self.stamps is None else self.stamps[rows]
+        return Files(self.spelled, self.root, self.folder, names, self.members and self.members.some(rows), stamps)
 
     def source(self, row: int) -> Source:
         name = self.names[row]

@@ -1,7 +1,7 @@
 """Reads label files, predictions, vocabularies and corpora."""
 
-from gpu_hcp.io.labels.reading import read_labels
 from gpu_hcp.io.labels.records import Box, LabelledImage, Labels, Skipped
+from gpu_hcp.io.labels.remote import read_labels
 from gpu_hcp.io.labels.scores import Scores, read_scores
 from gpu_hcp.io.labels.shapes import BOX_FRAMES, check_box_frame, upright_boxes
 from gpu_hcp.io.labels.vocabulary import Vocabulary, Words, as_vocabulary, read_vocabulary

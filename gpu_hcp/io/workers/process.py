@@ -15,6 +15,7 @@ from gpu_hcp.io.workers.seat import LENGTH, framed
 
 _RECEIVED_AT_ONCE = 1 << 16
 _END_SECONDS = 2.0
+_STORE_SETTINGS = "AWS_", "AZURE_", "GOOGLE_", "FSSPEC_", "GPU_HCP_PATIENCE"
 _idle: list["Worker"] = []
 
 
@@ -30,7 +31,7 @@ class Worker:
                 self.channel.close()
                 raise
         self.channel.setblocking(False)
-        self.unsent, self._received, self._user = bytearray(), bytearray(), os.geteuid()
+        self.unsent, self._received, self._started_as = bytearray(), bytearray(), _standing()
 
     @classmethod
     def hired(cls, descriptor: int, place: tuple[int, ...]) -> "Worker":
@@ -41,7 +42,7 @@ class Worker:
             except IndexError:
                 worker = cls()
                 break
-            if worker.process.poll() is None and worker._user == os.geteuid():
+            if worker.process.poll() is None and worker._started_as == _standing():
                 break
             worker.end()
         with suppress(OSError):  # If it has just ended, that shows when it is listened to.
@@ -90,6 +91,11 @@ class Worker:
         self.channel.close()
         assert self.process.stdout
         self.process.stdout.close()
+
+
+def _standing() -> tuple[int, dict[str, str]]:
+    """A worker must have its owner's rights, and its credentials for stores."""
+    return os.geteuid(), {name: os.environ[name] for name in os.environ if name.startswith(_STORE_SETTINGS)}
 
 
 def start_one() -> None:
