@@ -17,6 +17,7 @@ _BOOKKEEPING = frozenset(
 )
 _PROSE = re.compile("text|caption|comment|note|remark|descri|transcri|answer|source|meta|url|batch|prediction")
 _LABELS = re.compile(rf'\[?\s*\{{.*"({LABEL_KEY.pattern})"\s*:\s*\[', re.DOTALL)
+_JSON = re.compile(r'^\{|^\[[{"\]]|\{"|": ?\[')
 _CHOICE = re.compile(r"(?!.*(://|\d\d:\d\d))(?=.*[^\W\d_])\S+( \S+){0,4}")
 SAMPLE = 50
 
@@ -58,7 +59,7 @@ def _is_done(row: dict[str, Any]) -> bool:
 def _values(cell: Any) -> list[Any]:
     if isinstance(cell, str):
         cell = cell.strip()
-        cell = json.loads(cell) if cell.startswith(("{", "[{", '["', "[]")) else cell or None
+        cell = json.loads(cell) if _JSON.search(cell) else cell or None
     return [] if cell is None else cell if isinstance(cell, list) else [cell]
 
 

@@ -59,19 +59,24 @@ def _lists(names_file: Path, source: Path | None) -> tuple[Path, dict[str, Any]]
     """The lists of photos that Darknet's settings name, or else that lie beside the names."""
     beside = sorted(filter(os.path.isfile, names_file.parent.glob("[!.]*")))
     found = [file for file in beside if file.suffix.lower() == ".data" and is_darknet(file, read_start(file))]
-    if source := source or next(iter(found), None):
-        stated = {key: endings(place, [source.parent]) for key, place in _darknet_settings(source).items()}
-        lists = {key: next(filter(os.path.isfile, tried), None) for key, tried in stated.items() if key != "eval"}
-    else:
-        lists = {file.stem: file for file in beside if file.suffix.lower() == ".txt"}
-    usable = {name: file for name, file in lists.items() if file and role(name) and _lists_photos(file)}
-    # Beside lists that are there, a missing one is to be named, and no other read in its place.
-    missing = {name: stated[name][0] for name, file in lists.items() if usable and not file and role(name)}
-    return source or names_file, {name: os.path.abspath(file) for name, file in (missing | usable).items()}
+    source = source or next(iter(found), None)
+    lists = _stated_lists(source) if source else {}
+    lists = lists or {file.stem: file for file in beside if file.suffix.lower() == ".txt" and role(file.stem)}
+    usable = {name: file for name, file in lists.items() if _lists_photos(file)}
+    # A lost training list is to be named, and no other read in its place.
+    lost = {name: file for name, file in lists.items() if usable and role(name) == "train"}
+    return source or names_file, {name: os.path.abspath(file) for name, file in (lost | usable).items()}
+
+
+def _stated_lists(source: Path) -> dict[str, Path]:
+    """Darknet's ``eval`` names a metric."""
+    stated = {key: place for key, place in _darknet_settings(source).items() if role(key) and key != "eval"}
+    tried = {key: endings(place, [source.parent]) for key, place in stated.items() if place}
+    return {key: next(filter(os.path.isfile, files), files[0]) for key, files in tried.items()}
 
 
 def _lists_photos(file: Path) -> bool:
-    start = read_start(file)
+    start = read_start(file) if os.path.isfile(file) else b""
     return bool(start.strip()) and not has_rows(start)
 
 
