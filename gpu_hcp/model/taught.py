@@ -62,7 +62,7 @@ class TaughtModel(Model):
         taught = (
             Taught(Lesson.from_state(p["lesson"]), Answers.from_state(p["answers"]), p["corrects"]) for p in parts
         )
-        names = map(spelled, tree["taught"], tree.get("spellings", tree["taught"]))
+        names = map(spelled, tree["taught"], tree.get("spellings") or tree["taught"])
         return cls(untaught, dict(zip(names, taught, strict=True)), content)
 
     def state(self) -> Tree:

@@ -151,4 +151,4 @@ def test_a_real_sidecar_keeps_all_else_that_it_said(data, tmp_path):
     )
     before, (flat, *_) = everything(), keywords(sidecar)
     assert statuses({photo: ["sky"]}) == ["updated"]
-    assert (everything(), keywords(sidecar)[0]) == (before, flat | {"sky"})
+    assert (everything(), keywords(sidecar)[0]) == (before, flat | keywords(photo)[0] | {"sky"})

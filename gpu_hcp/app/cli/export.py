@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import gpu_hcp
 from gpu_hcp.app.cli import filters, options, output
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.core.files import replacing
+from gpu_hcp.core.files import is_url, replacing
 
 if TYPE_CHECKING:
     from gpu_hcp.index.photos import IndexedPhoto
+    from gpu_hcp.model.model import Model
 
 SUMMARY = "write out the tags that an index holds"
 EXAMPLES = """\
@@ -73,7 +74,7 @@ def run(args: Namespace) -> int:
             photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **chosen)
             counted = (photo for photo in photos if bar.update() or True)
             if args.xmp:
-                code = _write_sidecars(args, (photo for photo in counted if photo.change != "removed"))
+                code = _write_sidecars(args, index.model, (photo for photo in counted if photo.change != "removed"))
             else:
                 names = [*_PLACE, *changes]
                 records = (
@@ -84,18 +85,20 @@ def run(args: Namespace) -> int:
     return code or output.code_after_reading(index)
 
 
-def _write_sidecars(args: Namespace, photos: Iterable["IndexedPhoto"]) -> int:
+def _write_sidecars(args: Namespace, model: "Model", photos: Iterable["IndexedPhoto"]) -> int:
     from gpu_hcp.exports.sidecars import write_sidecars
     from gpu_hcp.io.images import member_key
+    from gpu_hcp.model.taught import spellings
 
+    written = spellings(model)
     counts = dict.fromkeys(("created", "updated", "unchanged", "failed", "skipped"), 0)
 
     def files() -> Iterable[tuple[str, list[str]]]:
         for photo in photos:
-            if photo.root is None or member_key(photo.path) is not None:
+            if photo.root is None or is_url(photo.image) or member_key(photo.path) is not None:
                 counts["skipped"] += 1
             else:
-                yield photo.image, [tag.concept for tag in photo.tags]
+                yield photo.image, [written.get(tag.concept, tag.concept) for tag in photo.tags]
 
     for image, status, detail in write_sidecars(files(), args.sidecar or "full", args.dry_run):
         counts[status] += 1
@@ -104,6 +107,8 @@ def _write_sidecars(args: Namespace, photos: Iterable["IndexedPhoto"]) -> int:
         elif args.dry_run and status != "unchanged":
             output.note(args, f"would be {status}: {detail}")
     if counts["skipped"]:
-        output.warn(f"rows with no file of their own, such as tar members, got no sidecar: {counts['skipped']}")
+        output.warn(
+            f"rows with no file of their own, such as tar members and URLs, got no sidecar: {counts['skipped']}"
+        )
     output.show_fields(args, counts | {"dry_run": args.dry_run})
     return output.DONE_WITH_PROBLEMS if counts["failed"] else 0

@@ -119,7 +119,10 @@ def _in_boxes(stream: Stream) -> Blocks:
         if name in (b"xml ", b"Exif"):
             data = take(stream, start, end - start)
             data = _without_brotli(data) if compressed else data
-            yield from [("xmp", data)] if name == b"xml " else in_exif(data[4 + int.from_bytes(data[:4], "big") :])
+            if name == b"xml ":
+                yield "xmp", data
+            else:
+                yield from in_exif(data[4 + int.from_bytes(data[:4], "big") :])
         at = end
 
 
