@@ -1,9 +1,11 @@
 import io
+import shutil
 import struct
 import subprocess
 import sys
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -11,10 +13,12 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
-from gpu_hcp import Model
+from gpu_hcp import Model, train
 from gpu_hcp.io.images import Finder, pixels, read_batches
 from gpu_hcp.io.images.decoder import decode
 from gpu_hcp.io.images.jpeg import plain_header
+from gpu_hcp.io.labels import Vocabulary
+from gpu_hcp.model.words import with_words
 from gpu_hcp.runtimes.spec import PRESETS, ModelSpec
 from sample_pictures import (
     ADOBE,
@@ -150,3 +154,16 @@ def test_plain_files_load_no_other_library(tmp_path):
         "print({'PIL.ImageCms', 'tifffile', 'imagecodecs', 'rawpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).strip() == "set()"
+
+
+def test_what_is_built_on_format_1_ignores_profiles_too(twins, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASED / "format-1", tmp_path / "released"))
+    labels = {str(path): [str(path.stem < "2")] for path in Path("photos").glob("[0-4].*")}
+    more = with_words(Model.load("zero-shot.h5", "cpu"), Vocabulary(["heron"]), progress=False)
+    for model in (more, train(labels, index="linear.idx", device="cpu")):
+        stored = Model.from_bytes(model.to_bytes(), "stored", "cpu")
+        np.testing.assert_allclose(*stored.scores(twins)[1], atol=1e-6)
+    new = train(method="zero-shot", features=more.record.features, vocabulary=["heron", "sea"], device="cpu")
+    assert new.embedding_space != more.embedding_space
+    bare, tagged = next(new.score_batches(Finder(twins))).embeddings
+    assert not np.allclose(bare, tagged, atol=1e-3)

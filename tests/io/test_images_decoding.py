@@ -316,7 +316,7 @@ def test_reading_needs_neither_torch_nor_numba():
 def test_real_files(data):
     folders = [data / "formats" / name for name in ("images", "orientation")]
     (batch,) = read_batches(Finder(folders), SIDE, 100, 2)
-    assert [photo.error for photo in batch.photos] == [None] * 33
+    assert [photo.error for photo in batch.photos] == [None] * 34
     pixels = {photo.source.path: row for photo, row in zip(batch.photos, batch.pixels, strict=True)}
     assert all(distance(pixels[f"Landscape_{n}.jpg"], pixels["Landscape_1.jpg"]) < 2 for n in range(9))
     assert distance(pixels["hopper_orientation_6.webp"], pixels["hopper.webp"]) < 4

@@ -59,5 +59,7 @@ def deep_to_srgb(values: np.ndarray, profile: bytes) -> np.ndarray:
     deep, srgb = np.rint(values * 65535).astype(np.uint16, order="C"), imagecodecs.cms_profile("srgb")
     flags = imagecodecs.CMS.FLAGS.BLACKPOINTCOMPENSATION | imagecodecs.CMS.FLAGS.NOOPTIMIZE
     intent = imagecodecs.CMS.INTENT.RELATIVE_COLORIMETRIC
-    options = {"colorspace": "rgb", "outcolorspace": "rgb", "intent": intent, "flags": flags}
-    return imagecodecs.cms_transform(deep, profile, srgb, **options) / 65535
+    shown = imagecodecs.cms_transform(
+        deep, profile, srgb, colorspace="rgb", outcolorspace="rgb", intent=intent, flags=flags
+    )
+    return shown / 65535

@@ -117,4 +117,4 @@ def _metadata(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         if kind in (b"Exif", b"xml "):
             yield kind, data[start:at]
         elif kind == b"brob" and (kind := data[start : start + 4]) in (b"Exif", b"xml "):
-            yield kind, imagecodecs.brotli_decode(data[start + 4 : at], out=_MAX_METADATA_BYTES)
+            yield kind, bytes(imagecodecs.brotli_decode(data[start + 4 : at], out=_MAX_METADATA_BYTES))

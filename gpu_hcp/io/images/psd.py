@@ -82,7 +82,7 @@ class PsdFile(Foreign):
             if compression == _PACKBITS:
                 import imagecodecs
 
-                data = imagecodecs.packbits_decode(data, out=size)
+                data = bytes(imagecodecs.packbits_decode(data, out=size))
             plane = np.frombuffer(data, _TYPES[self._bits], size * 8 // max(self._bits, 8)).reshape(height, -1)
             yield np.unpackbits(plane, 1, width) if self._bits == 1 else plane
 

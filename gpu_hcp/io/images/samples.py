@@ -14,7 +14,7 @@ from gpu_hcp.io.images.pixels import UPRIGHT, Decoded, upright_size
 from gpu_hcp_kernels.resize import REDUCING_GAP
 
 _BAND_PIXELS = 500_000
-_PAPER = {"L": 1, "RGB": 1, "CMYK": 0, "LAB": (1, 128 / 255, 128 / 255), "YCbCr": (1, 128 / 255, 128 / 255)}
+_PAPER = {"L": [1.0], "RGB": [1.0], "CMYK": [0.0], **{mode: [1, 128 / 255, 128 / 255] for mode in ("LAB", "YCbCr")}}
 
 
 class Samples(NamedTuple):
