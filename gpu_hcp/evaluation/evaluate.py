@@ -11,12 +11,12 @@ from gpu_hcp.evaluation.annotation import judge_confident, judge_tags
 from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, judge_search
 from gpu_hcp.io.images import Reading
-from gpu_hcp.io.labels import Skipped, read_labels
+from gpu_hcp.io.labels import Skipped, Vocabulary, read_labels
 from gpu_hcp.io.labels.arff import check_whole, is_arff
 from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.io.labels.vocabulary import with_parents
+from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.model.model import Model, check_choice, check_top
-from gpu_hcp.model.training import known_names
 from gpu_hcp.search.distances import METRICS, check_embeddings
 
 TASKS = ("annotation", "retrieval")
@@ -81,7 +81,7 @@ def evaluate(
             split=split,
             held_out=True,
             tag_separator=tag_separator,
-            known=lambda: known_names(model.concepts if model else ()),
+            known=lambda: [everyday(), Vocabulary(model.concepts if model else [])],
             limited=False,
         )
         if model is not None and model.record.label_kinds:  # As its training labels were.

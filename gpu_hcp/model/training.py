@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -128,7 +127,7 @@ def train(
             unlisted=unlisted,
             split=split,
             tag_separator=tag_separator,
-            known=lambda: known_names(words.concepts if words else ()),
+            known=lambda: [everyday(), words or Vocabulary()],
             limited=not words,
             elsewhere=None if holder is None else holder.paths_like,
         )
@@ -177,13 +176,6 @@ def train(
     model = Model(record, device, extractor=examples.extractor)
     model.skipped = skipped
     return with_words(model, general, progress) if general else model
-
-
-def known_names(more: Sequence[str]) -> list[str]:
-    """Names that are one concept each, whatever spaces they hold."""
-    built_in = everyday()
-    below = chain(*built_in.kinds.values(), *built_in.synonyms.values())
-    return [*more, *built_in.concepts, *below]
 
 
 def _opened(

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.io.labels import Vocabulary, read_labels
 
 ROW = "{} .5 .5 .2 .2\n"
 
@@ -206,7 +206,7 @@ def test_tags_with_spaces_between_them_need_the_option(heading, cells, tmp_path)
         read_cells(tmp_path, heading, cells)
     assert read_cells(tmp_path, heading, cells, tag_separator=" ") == sorted(set(" ".join(cells).split()))
     assert read_cells(tmp_path, heading, cells, tag_separator=";") == sorted(cells)
-    assert read_cells(tmp_path, heading, cells, known=lambda: cells) == sorted(cells)
+    assert read_cells(tmp_path, heading, cells, known=lambda: [Vocabulary(cells)]) == sorted(cells)
 
 
 @pytest.mark.parametrize(

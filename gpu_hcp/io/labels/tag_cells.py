@@ -1,13 +1,15 @@
 """Splits cells of tags, and notices tags that seem to be separated by spaces."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 from pathlib import Path
 
 from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.io.labels.vocabulary import Vocabulary
 from gpu_hcp.io.labels.words import concept_name, split_tags, unquoted
 
-Known = Callable[[], Collection[str]]
+Known = Callable[[], Iterable[Vocabulary]]
 """Gives names that are concepts, whatever spaces they hold."""
 
 
@@ -37,7 +39,8 @@ class TagCells:
     def check(self, path: Path) -> None:
         if self.separator is not None or self._separated or not self._suspects(()):
             return
-        if suspects := self._suspects(set(self._known())):
+        names = (chain(each.concepts, *each.kinds.values(), *each.synonyms.values()) for each in self._known())
+        if suspects := self._suspects(set(chain(*names))):
             raise InputError(
                 f"{path}: {suspects[0]!r} could be one concept or several. Give --tag-separator ' ' if spaces "
                 "separate the tags, or --tag-separator ';' if they do not"
