@@ -15,20 +15,10 @@ from PIL import Image, ImageFile
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.io.images import Finder, Source, read_batches
 from gpu_hcp.io.images.files import read_file
+from sample_pictures import STORED
 
 SIDE = 32
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"]
-# How a camera stores the upright picture under each EXIF orientation.
-STORED = {
-    1: lambda a: a,
-    2: lambda a: a[:, ::-1],
-    3: lambda a: a[::-1, ::-1],
-    4: lambda a: a[::-1],
-    5: lambda a: a.swapaxes(0, 1),
-    6: lambda a: np.rot90(a),
-    7: lambda a: a[::-1, ::-1].swapaxes(0, 1),
-    8: lambda a: np.rot90(a, -1),
-}
 
 
 def scene(width=128, height=96, noise=0):
