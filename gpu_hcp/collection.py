@@ -351,6 +351,10 @@ class Index:
         """For training: the places of those photos that it holds, and their embeddings, codes and sizes."""
         return self.ask(lambda catalogue, _: held.stored_for(sources, catalogue))
 
+    def sample(self, count: int) -> dict[str, np.ndarray]:
+        """For training: the embeddings and codes of up to ``count`` photos, the same ones on every call."""
+        return self.ask(lambda catalogue, _: held.sample_of(catalogue, count))
+
     def paths_like(self, names: Sequence[str]) -> list[Path | None]:
         """For training: the photos that labels mean, where their files are away."""
         return self.ask(lambda catalogue, _: held.paths_like(names, catalogue))

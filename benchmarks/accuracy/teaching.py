@@ -14,7 +14,8 @@ import numpy as np
 
 import gpu_hcp
 from benchmarks.support import corpus
-from benchmarks.support.harness import above, at_least, data_folder, finish, mean_with_interval
+from benchmarks.support.harness import above, at_least, data_folder, finish
+from benchmarks.support.intervals import mean_gain
 from gpu_hcp.core.metrics import average_precision
 from gpu_hcp.io.labels import read_vocabulary
 
@@ -67,9 +68,9 @@ def main(split: str = "test") -> None:
                 measure("random", taught(name, asked, shows), truth, asked)
                 index.teach(name, forget=True)
     by_concept = {what: np.reshape(rows, (-1, DRAWS, 2)).mean(1) for what, rows in results.items()}
-    figures = {what: dict(zip(("map", "f1"), np.nanmean(rows, 0), strict=True)) for what, rows in by_concept.items()}
+    figures = {what: dict(zip(("map", "f1"), rows.mean(0), strict=True)) for what, rows in by_concept.items()}
     for better, other in (("real name", "the name alone"), ("least sure", "random")):
-        figures[better]["gain"] = mean_with_interval(by_concept[better][:, 0] - by_concept[other][:, 0])
+        figures[better]["gain"] = mean_gain(by_concept[better][:, 0] - by_concept[other][:, 0])
     targets = [
         at_least("meaningless name", figures["meaningless name"]["map"], 0.68),
         at_least("real name", figures["real name"]["map"], figures["the name alone"]["map"]),

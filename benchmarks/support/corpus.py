@@ -1,4 +1,4 @@
-"""The two labelled collections, and their features, which are extracted once and kept in ``.cache``.
+"""The labelled collections, and their features, which are extracted once and kept in ``.cache``.
 
 Delete that folder after a change to a feature. Run this file to fill it: ``corpus siglip2 corel5k``.
 """
@@ -44,7 +44,7 @@ def indexed(collection: str) -> Path:
     if not (folder := CACHE / f"{collection}.idx").exists():
         CACHE.mkdir(exist_ok=True)
         Index.create(folder, gpu_hcp.train(method="zero-shot"))
-    Index.open(folder).update(data_folder() / collection / "images", progress=True)
+    Index.open(folder).update(data_folder() / collection / "images", progress=sys.stderr.isatty())
     return folder
 
 
@@ -67,6 +67,8 @@ def categories(collection: str, split: str) -> np.ndarray:
 
 def examples(collection: str, features: str, regional: bool = False) -> tuple[Examples, Examples]:
     """Training and test photos, as ``train`` sees them. The extractor is fitted on the training ones."""
+    if features == "siglip2":
+        return held(collection, "train"), held(collection, "test")
     path = CACHE / f"{collection}-{features}-{'regions' if regional else 'whole'}.pt"
     train = labels(collection, "train")
     if not path.exists():

@@ -13,8 +13,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpu_hcp.exports.terminal import table
 from gpu_hcp_kernels.threads import thread_count
 
@@ -50,13 +48,6 @@ def at_most(what: str, measured: float, target: float) -> dict[str, Any]:
 
 def above(what: str, measured: float, other: float) -> dict[str, Any]:
     return {"what": what, "measured": measured, "target": f"> {other:.4g}", "met": bool(measured > other)}
-
-
-def mean_with_interval(values: Sequence[float]) -> dict[str, Any]:
-    """Of paired differences, with a 95% interval by the bootstrap."""
-    found = np.array(values)[~np.isnan(values)]
-    means = np.random.default_rng(0).choice(found, (2000, len(found))).mean(1)
-    return {"mean": found.mean(), "interval": np.percentile(means, (2.5, 97.5))}
 
 
 class Run(NamedTuple):

@@ -100,7 +100,7 @@ def _build(snapshots: Sequence[Snapshot], folder: Path, model: Model, finish: Fi
         ThreadPoolExecutor(thread_count()) as pool,
     ):
         entries: dict[str, SegmentEntry] = {}
-        for entry in pool.map(lambda each: _taken_over(*each, folder, empty), work):
+        for entry in pool.map(lambda each: _taken_over(each[0], each[1], folder, empty), work):
             # An index and its copy have segments of one name.
             name = uuid.uuid4().hex if entry.name in entries else entry.name
             entries[name] = replace(entry, name=name)

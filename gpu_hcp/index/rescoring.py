@@ -42,7 +42,7 @@ def rescore(snapshot: Snapshot, old: Model, new: Model, regions: int, progress: 
     manifest = snapshot.manifest
     same_model = new.fingerprint == old.fingerprint
     needed = {EMBEDDINGS, REGIONS} if new.has_cells else {EMBEDDINGS}
-    held = old.embedding_space is not None and new.embedding_space == old.embedding_space
+    held = old.embedding_space is not None and new.sees_as(old)
     held &= all(needed <= entry.files.keys() for entry in manifest.of_kind(Kind.PHOTOS))
     if (new.has_cells and regions not in (0, manifest.regions)) or not (held or same_model):
         return reread(snapshot, new, regions, progress, finish)

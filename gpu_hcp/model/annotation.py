@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from gpu_hcp.core.arrays import Array
 from gpu_hcp.io.images.photo import NO_PHOTOS, Photos
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.model.ranking import Ranked, ranked
+
+if TYPE_CHECKING:
+    from gpu_hcp.methods.embedding.regional import Reason
 
 
 class Tag(NamedTuple):
@@ -27,7 +30,9 @@ class Annotation:
     boxes: list[Box] | None = None
     """One for each tag, if they were asked for."""
     size: tuple[int, int] | None = None
-    """With ``boxes``, the upright photo's width and height."""
+    """With ``boxes`` or ``reasons``, the upright photo's width and height."""
+    reasons: "list[Reason] | None" = None
+    """One for each tag, if they were asked for."""
 
 
 class Wanted(NamedTuple):

@@ -15,11 +15,12 @@ from gpu_hcp.methods.embedding.repeats import Repeats, zero_shot_thresholds
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.methods.feng_bhanu.context import Context, learned
 from gpu_hcp.methods.feng_bhanu.context.calibration import Calibration
-from gpu_hcp.methods.method_names import scorer_class
+from gpu_hcp.methods.method_names import METHODS
 from gpu_hcp.methods.scorer import Examples, Options
 from gpu_hcp.model import validation
 from gpu_hcp.model.recipe import Recipe
 from gpu_hcp.model.record import ByConcept, ModelRecord
+from gpu_hcp.model.scorers import scorer_kind
 
 FEW_EXAMPLES = 10
 MAX_MAP_LOSS = 0.005
@@ -47,7 +48,7 @@ def fit_record(
     unsure: Sequence[Sequence[str]] = (),
 ) -> ModelRecord:
     """``unsure`` gives each example's concepts that validation counts neither way."""
-    kind = scorer_class(recipe.method)
+    kind = scorer_kind(recipe.method, METHODS[recipe.method].regional and isinstance(examples.extractor, Backbone))
     if hasattr(kind, "prepared"):
         examples = kind.prepared(examples, options)
     scorer, held = validation.cross_validate(kind, examples, options, options.progress)
@@ -64,6 +65,8 @@ def fit_record(
         tuning_photos=tuning,
         tag_corpus=corpora.tags,
         text_corpus=corpora.texts,
+        eta=recipe.eta,
+        alpha=recipe.alpha,
         seed=options.seed,
     )
     refined = {how: context.refine(held.scores, how) for how in context.refinements}
@@ -72,7 +75,7 @@ def fit_record(
         context = replace(context, learned=fitted)
     calibrated = context.calibrated
     if isinstance(scorer, ZeroShot) and not calibrated and context.walks:
-        context = context.with_fixed_walk(ZERO_SHOT_ALPHA)
+        context = context.with_fixed_walk(ZERO_SHOT_ALPHA) if recipe.alpha is None else context
         context = replace(context, calibrations={"walk": Calibration(1.0, math.log(1 / WALKED_THRESHOLD - 1))})
     ignored = tag_matrix([unsure[row] for row in held.rows], examples.concepts) & ~truth if any(unsure) else None
     measured = validation.summary(refined, truth, context.frequency, ignored)
@@ -96,7 +99,8 @@ def fit_record(
         thresholds=thresholds,
         by_concept=ByConcept(counts, *validation.precision_recall(judged >= thresholds, truth)),
         refine=refine,
-        context=context.state(),
+        ground="flat" if recipe.ground == "auto" else recipe.ground,
+        context=(context.with_distances() if recipe.ground == "network" else context).state(),
         vocabulary=options.vocabulary or Vocabulary(examples.concepts),
         repeats=repeats,
         calibrated=calibrated,

@@ -31,6 +31,8 @@ from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.scores import checked_scores
 
 if TYPE_CHECKING:
+    import networkx
+
     from gpu_hcp.methods.extractor import Extractor
     from gpu_hcp.methods.feng_bhanu.context import Context
     from gpu_hcp.model.pipeline import Pipeline
@@ -117,6 +119,10 @@ class Model:
         """Whether it is ``other``, as it is or with words added or taught."""
         return other.fingerprint in (self.fingerprint, *self.record.extends)
 
+    def sees_as(self, other: "Model") -> bool:
+        """Whether their embeddings can be mixed."""
+        return (self.embedding_space, self.record.managed) == (other.embedding_space, other.record.managed)
+
     @cached_property
     def device(self) -> str:
         return checked_device(self.device_name, self.record.stages)
@@ -142,11 +148,20 @@ class Model:
 
     @cached_property
     def ground(self) -> Ground:
-        """Paths in the network or, if that says nothing of some concepts, the angles between their names."""
-        record, lexicon = self.record, self.record.lexicon
-        if lexicon is None or (record.context and not record.general and self.context.has_edges):
-            return self.context.ground
-        return lexicon.angles()
+        if self.ground_name == "flat":
+            return Ground.flat(len(self.concepts))
+        return (
+            self.record.lexicon.angles() if self.ground_name == "text" and self.record.lexicon else self.context.ground
+        )
+
+    @property
+    def ground_name(self) -> str:
+        """The network says nothing of concepts that were added by name."""
+        record = self.record
+        if record.ground in ("flat", "text"):
+            return record.ground
+        covered = record.context and not record.general and self.context.has_edges
+        return "network" if covered or record.lexicon is None else "text"
 
     @cached_property
     def ground_distance(self) -> np.ndarray:
@@ -163,6 +178,8 @@ class Model:
             "calibrated": self.record.calibrated,
             "refinements": self.context.refinements,
             "walk_alpha": self.context.settings.alpha,
+            "eta": list(self.context.eta),
+            "ground_distance": self.ground_name,
             "taught": self.lessons(),
             "fingerprint": self.fingerprint,
         }
@@ -174,6 +191,10 @@ class Model:
 
     def patterns(self) -> list[dict[str, Any]]:
         return self.context.patterns()
+
+    def network(self) -> "networkx.Graph":
+        """Nodes have ``frequency`` and their finest ``pattern``; edges a similarity as ``weight``, and ``photos``."""
+        return self.context.graph(self.concepts)
 
     def concept_report(self) -> list[dict[str, Any]]:
         """For each concept: its training examples, its threshold, and held-out precision and recall there."""
@@ -189,6 +210,7 @@ class Model:
         *,
         confident: bool = False,
         boxes: bool = False,
+        reasons: bool = False,
         batch_size: int | None = None,
         workers: int | None = None,
         progress: bool = False,
@@ -198,9 +220,11 @@ class Model:
         self._check_sees_photos()
         if boxes:
             self.check_finds_boxes()
+        if reasons and not (self.record.method.startswith("apriori") and self.has_cells):
+            raise UsageError("reasons are blobsets. Use a model of --method apriori-conf or apriori-dd on a preset")
         reading, best = Reading(batch_size, workers, progress), 1 if confident else choice.width
-        batches = self.score_batches(Finder(images), reading, regions=REGIONS * boxes, best=best)
-        return self._annotations(batches, choice, boxes)
+        batches = self.score_batches(Finder(images), reading, regions=REGIONS * (boxes or reasons), best=best)
+        return self._annotations(batches, choice, boxes, reasons)
 
     def tag_choice(self, top: int, confident: bool) -> TagChoice:
         check_top(top)
@@ -323,7 +347,7 @@ class Model:
         return self.record.refine if refine is None else self.context.checked(refine)
 
     def _annotations(
-        self, batches: Generator[ScoredBatch, None, None], choice: TagChoice, boxes: bool
+        self, batches: Generator[ScoredBatch, None, None], choice: TagChoice, boxes: bool, reasons: bool
     ) -> Generator[Annotation, None, None]:
         names = np.array(self.concepts, object)
         with closing(batches):
@@ -339,10 +363,13 @@ class Model:
                         continue
                     row, count = next(counts)
                     annotation = Annotation(image, list(islice(tags, count)))
-                    if boxes and batch.codes is not None:
+                    if batch.codes is not None and batch.embeddings is not None and (boxes or reasons):
                         size = tuple(photos.facts["dimensions"][place].tolist())
-                        found = self.boxes(batch.codes[row], ranking[row, kept[row]].tolist(), size)
-                        annotation = replace(annotation, boxes=found, size=size)
+                        asked = batch.codes[row], ranking[row, kept[row]].tolist(), size
+                        why = self.pipeline.reasons(batch.embeddings[row], *asked) if reasons else None
+                        annotation = replace(
+                            annotation, boxes=self.boxes(*asked) if boxes else None, size=size, reasons=why
+                        )
                     yield annotation
 
 

@@ -22,12 +22,12 @@ from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.boxes import Box, boxes_of
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.methods.extractor import Extractor, Features
-from gpu_hcp.methods.method_names import scorer_class
 from gpu_hcp.methods.sketches import sketches_of
 from gpu_hcp.model.annotation import Computed, ScoredBatch, Wanted
 from gpu_hcp.model.extractors import stored_extractor
 from gpu_hcp.model.feeding import batch_size_on, filter_of, photo_batches
 from gpu_hcp.model.record import ModelRecord
+from gpu_hcp.model.scorers import scorer_kind
 
 if TYPE_CHECKING:
     from gpu_hcp.methods.feng_bhanu.context import Context
@@ -46,7 +46,7 @@ class Pipeline:
         self._given = extractor  # Training's, whose backbone may be loaded already.
         self.stage_seconds: dict[str, float] | None = None
         self._record, self._context, self._thresholds = record, context, Copies(record.thresholds)
-        self._scorer: Any = scorer_class(record.method).from_state(record.scorer, device)
+        self._scorer: Any = scorer_kind(record.method, "on_regions" in record.scorer).from_state(record.scorer, device)
         self._general: Any = ZeroShot.from_state(record.general, device) if record.general else None
         self._photos_fitting, self._rows_fitting = Halving(device), Halving(device, WHOLE_AT_ONCE)
 
@@ -107,6 +107,10 @@ class Pipeline:
                 if own.any():
                     heat[own] = scorer.heat(cells, np.compress(own, concepts).tolist())
         return boxes_of(heat, size)
+
+    def reasons(self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Any]:
+        """Of a scorer of blobsets on cells."""
+        return self._scorer.reasons(embedding, code, concepts, size)
 
     @cached_property
     def _usual_size(self) -> int:
@@ -170,7 +174,7 @@ class Pipeline:
                 return self._judge(features, wanted)
         with self._stage("features"):
             whole, cells = backbone.runtime.see(pixels)
-            scored = self._names.coding.regions if cells is not None and self._record.method == "linear" else 0
+            scored = self._names.coding.regions if cells is not None and self._record.method != "zero-shot" else 0
             counts = {scored, wanted.regions} - {0} if cells is not None else set()
             codes = {count: backbone.encode(cells, count) for count in counts}
         # Scoring the rounded embedding makes a later rescore agree with indexing afresh.

@@ -45,6 +45,8 @@ class ModelRecord:
     thresholds: np.ndarray
     by_concept: ByConcept
     refine: str = "none"
+    ground: str | None = None
+    """``network``, ``text`` or ``flat``. With none it is the network if that covers all concepts, and else text."""
     context: Tree | None = None
     general: Tree | None = None
     """A zero-shot scorer of all concepts, if some were added by name to trained ones."""

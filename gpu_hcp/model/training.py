@@ -29,12 +29,14 @@ from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.io.labels.vocabulary import with_parents
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.methods.embedding.leaning import SAMPLE_PHOTOS
 from gpu_hcp.methods.feature_names import READY_MADE, family
 from gpu_hcp.methods.method_names import METHODS, paired
 from gpu_hcp.model.extractors import fitted_extractor
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.recipe import Recipe
-from gpu_hcp.model.words import check_reads_text, from_words, with_words
+from gpu_hcp.model.scorers import takes_cells
+from gpu_hcp.model.words import check_reads_text, from_words, vocabulary_of, with_leaning, with_words
 from gpu_hcp.runtimes.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 
 ZERO_SHOT_PHOTOS = 1000
 """Enough to calibrate a scorer that learns nothing from them."""
+_MOST_SCORES = 20_000_000
 _TRAINING_STAGES = {"exemplar": [Stage.EXEMPLAR_TRAINING], "apriori": [Stage.SUPPORT_COUNTING]}
 
 
@@ -54,6 +57,9 @@ def train(
     features: str | None = None,
     preset: str | None = None,
     refine: str | None = None,
+    alpha: float | None = None,
+    eta: Sequence[float] | None = None,
+    ground_distance: str = "auto",
     levels: bool = True,
     vocabulary: Words | None = None,
     add: Words | None = None,
@@ -75,20 +81,25 @@ def train(
     ready_made = is_path(labels) and is_arff(labels)
     if ready_made and (features not in (None, "blobs") or preset):
         raise UsageError(f"{labels} holds ready-made blobs and no photos. Leave out --features and --preset")
-    holder = None if index is None else _opened(index, method, features, preset, device, labels is None or ready_made)
+    if index is not None and (ready_made or (labels is None and (method != "zero-shot" or tag_corpus or text_corpus))):
+        raise UsageError("--index needs LABELS of photos, or else --method zero-shot and no corpus")
+    holder = None if index is None else _opened(index, method, features, preset, device)
     if holder is not None:
         features, preset = holder.model.record.features, None
     method, features = paired(method, "blobs" if ready_made else features, preset)
     if (keep_general or add is not None) and (METHODS[method].regional or family(features) != "backbone"):
         raise UsageError("--keep-general and --add need a linear or zero-shot model on a backbone that reads text")
     check_box_frame(box_frame)
+    # With no labels, a corpus's tag lists take their place.
+    sources = text_corpus is not None, tag_corpus is not None, labels is not None or tag_corpus is not None
+    recipe = Recipe(method, features, refine, alpha, eta, ground_distance).checked(*sources)
     if refine is not None:
         from gpu_hcp.methods.feng_bhanu.context import check_refinement
 
         check_refinement(refine)
     if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
         raise UsageError(f"the seed must be a whole number from 0 to 2^63 - 1, not {seed!r}")
-    needs_photos = method != "zero-shot" or images is not None or holder is not None
+    needs_photos = method != "zero-shot" or images is not None or (holder is not None and labels is not None)
     if labels is None and needs_photos:
         raise UsageError("give LABELS to learn from, or --method zero-shot without --images to use words alone")
     if labels is None and (split is not None or tag_separator is not None):
@@ -113,9 +124,13 @@ def train(
     if spec and (general or method == "zero-shot"):
         check_reads_text(features, spec)
     if labels is None and general:
-        words, general = (words or everyday()).joined(general), None
+        own = everyday() if holder is None else vocabulary_of(holder.model.untaught)
+        words, general = (words or own).joined(general), None
     if spec and labels is None and tag_corpus is None and text_corpus is None:
-        return from_words(words or everyday(), features, spec, device, progress)
+        return _with_no_labels(words, recipe, spec, holder, device, progress)
+    on_cells = takes_cells(method, features, spec)
+    if ground_distance == "text" and not (spec and spec.reads_text and (on_cells or not METHODS[method].regional)):
+        raise UsageError("--ground-distance text needs the concepts' names read, as with a preset. Use network or flat")
 
     read = Labels([], [])
     if labels is not None and not ready_made:
@@ -144,7 +159,7 @@ def train(
     from gpu_hcp.model.fitting import Corpora, fit_record
     from gpu_hcp.model.held import held_examples
 
-    regional, own = METHODS[method].regional, _TRAINING_STAGES.get(method.partition("-")[0], [])
+    regional, own = METHODS[method].regional and not on_cells, _TRAINING_STAGES.get(method.partition("-")[0], [])
     stages = stages_of_a_model(spec is not None, not ready_made and (regional or spec is None))
     resolved, concepts = checked_device(device, stages + own), words.concepts
     more_tags: Sequence[Sequence[str]] = ()
@@ -159,7 +174,7 @@ def train(
         if method == "zero-shot":
             read, more_tags = _split_off_tags(read, ZERO_SHOT_PHOTOS * needs_photos, int(seed))
             if labels is None and tag_lists:
-                more_tags, tag_lists = tag_lists, None
+                more_tags, tag_lists = tag_lists, None if eta is None else tag_lists
         reader = PhotoReader(read, resolved, int(seed), strict, Reading(batch_size, workers, progress), box_frame)
         extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
         if holder is not None and isinstance(extractor, Backbone):
@@ -170,12 +185,25 @@ def train(
         unsure = [image.unsure for image in read.images if str(image.path) not in failed]
     corpora = Corpora(more_tags, tag_lists, None if text_corpus is None else read_text_corpus(text_corpus))
     record = fit_record(
-        examples, Recipe(method, features, refine), Options(int(seed), levels, words, progress), corpora, unsure
+        examples, recipe._replace(features=features), Options(int(seed), levels, words, progress), corpora, unsure
     )
     record = replace(record, unlisted=read.unlisted, left_out=read.left_out, label_kinds=kinds, blob_names=blob_names)
     model = Model(record, device, extractor=examples.extractor)
     model.skipped = skipped
     return with_words(model, general, progress) if general else model
+
+
+def _with_no_labels(
+    words: Vocabulary | None, recipe: Recipe, spec: ModelSpec, holder: "Holder | None", device: str, progress: bool
+) -> Model:
+    """With an index, its words by default, and the context that its photos give."""
+    words = words or (everyday() if holder is None else vocabulary_of(holder.model.untaught))
+    model = from_words(words, recipe.features, spec, device, progress)
+    model.record = replace(model.record, ground="flat") if recipe.ground == "flat" else model.record
+    if holder is None:
+        return model
+    sample = holder.sample(min(SAMPLE_PHOTOS, _MOST_SCORES // len(model.concepts)))
+    return with_leaning(model, sample["embedding"], sample.get("code"))
 
 
 def _opened(
@@ -184,18 +212,17 @@ def _opened(
     features: str | None,
     preset: str | None,
     device: str,
-    no_photos: bool,
 ) -> "Holder":
     """Refuses what the index's embeddings cannot give."""
-    if no_photos:
-        raise UsageError("--index holds photos' embeddings, so it needs LABELS of photos")
     holder = gpu_hcp.Index.open(index, device, verify=False) if isinstance(index, str | os.PathLike) else index
     model, record = holder.model, holder.model.record
     if model.spec is None:
         raise UsageError(
             f"the index's {record.method} model on {record.features} features has no embeddings. Leave out --index"
         )
-    if METHODS[paired(method, record.features)[0]].regional:
+    if METHODS[method := paired(method, record.features)[0]].regional and not takes_cells(
+        method, record.features, model.spec
+    ):
         raise UsageError(f"{method} needs features that an index does not keep. Leave out --index, or use linear")
     if features not in (None, record.features) or preset not in (None, model.spec.preset):
         made_with = f"--preset {model.spec.preset}" if model.spec.preset else f"--features {record.features}"

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.kernels import checked_device
 from gpu_hcp.core.stages import stages_of_a_model
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.methods.embedding.leaning import LEAST_PHOTOS, Leaning
 from gpu_hcp.methods.embedding.repeats import Repeats, zero_shot_thresholds
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.model.file import FORMAT_VERSION
@@ -38,6 +39,15 @@ def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: s
     return Model(record, device, extractor=backbone)
 
 
+def with_leaning(model: Model, embeddings: np.ndarray, codes: np.ndarray | None) -> Model:
+    """For a model from words, with the context that its own tags give in a sample of a collection."""
+    if len(embeddings) < LEAST_PHOTOS:
+        raise InputError(f"learning from an index's own tags takes {LEAST_PHOTOS} photos or more. Leave out --index")
+    leaning = Leaning.fit(embeddings, model.score_embeddings(embeddings, codes=codes).scores, model.thresholds)
+    record = replace(model.record, scorer=model.record.scorer | {"leaning": leaning._asdict()})
+    return Model(record, model.device_name, extractor=model.pipeline.extractor)
+
+
 def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
     """Concepts that the model was trained on stay as they are, and the others are scored by their names."""
     if model.taught:
@@ -52,7 +62,10 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
     extends = [*record.extends, model.fingerprint]
     if is_from_words(model):
         remade = from_words(vocabulary, record.features, spec, model.device_name, progress)
-        remade.record = replace(remade.record, extends=extends)
+        scorer = remade.record.scorer
+        if "leaning" in record.scorer:
+            scorer = scorer | {"leaning": Leaning(**record.scorer["leaning"]).among(len(vocabulary.concepts))._asdict()}
+        remade.record = replace(remade.record, scorer=scorer, extends=extends)
         return remade
     backbone = _reading_backbone(record.features, spec, model.device_name)
     general, trained = ZeroShot.of(vocabulary, backbone, progress), len(model.context.concepts)
@@ -73,7 +86,7 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
 
 
 def is_from_words(model: Model) -> bool:
-    """Whether it has learned nothing that a model made anew from its words would lack."""
+    """Whether no label or tag list has taught it what a model made anew from its words would lack."""
     if model.record.context is None:
         return True
     context = model.context

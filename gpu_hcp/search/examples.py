@@ -38,7 +38,7 @@ def examples_of(
     if not sources:
         raise InputError("the query holds no photo. Give a photo to compare with")
     if box is not None:
-        sources = [_part_of(source, box) for source in sources]
+        sources = [_part_of(source, box, model.record.managed) for source in sources]
     found = _stored(rows_by_content(dict(enumerate(sources)), catalogue), catalogue, model)
     fresh, failures = [place for place in range(len(sources)) if place not in found], []
     places = iter(fresh)
@@ -77,7 +77,7 @@ def _stored(
     return {place: found[number] for place, number in rows.items() if number in found}
 
 
-def _part_of(source: Source, box: Box) -> Source:
+def _part_of(source: Source, box: Box, managed: bool) -> Source:
     """The box as a picture of its own, or a source that fails by name."""
     (batch,) = read_batches([source], PART_SIDE, 1, 1)
     if batch.photos.problems:
@@ -89,7 +89,7 @@ def _part_of(source: Source, box: Box) -> Source:
             f"{size[0]}x{size[1]} when upright. Give its x, y, width and height"
         )
     side = min(LARGEST_SIDE, math.ceil(PART_SIDE * (size / extent).max()))
-    (batch,) = read_batches([source], side, 1, 1)
+    (batch,) = read_batches([source], side, 1, 1, managed=managed)
     (left, top), (right, bottom) = corner * side // size, -(-(corner + extent) * side // size)
     if batch.photos.problems:
         return Source(source.name, error=batch.photos.problems[0].reason)

@@ -47,6 +47,13 @@ def stored_for(sources: Sequence[Source], catalogue: Catalogue) -> tuple[np.ndar
     return np.array(list(rows), int), dict(stored.columns)
 
 
+def sample_of(catalogue: Catalogue, count: int) -> dict[str, Any]:
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(catalogue.embedded & catalogue.usable))[:count]
+    return {"embedding": np.empty(0)} | dict(
+        columns_at(catalogue, ["embedding", "code"], np.sort(rows).tolist()).columns
+    )
+
+
 def paths_like(names: Sequence[str], catalogue: Catalogue) -> list[Path | None]:
     """For each name, the one photo whose path ends most like it."""
 

@@ -109,7 +109,7 @@ def retaught(snapshot: Snapshot, base: Model, teachers: Sequence[Model], progres
     catalogue, lessons, scores = _catalogue_of(snapshot, base), {}, {}
     for concept in dict.fromkeys(concept for each in teachers for concept in each.taught):
         parts = [
-            as_seen_now(each.taught[concept].answers, each.embedding_space == base.embedding_space, catalogue, base)
+            as_seen_now(each.taught[concept].answers, each.sees_as(base), catalogue, base)
             for each in teachers
             if concept in each.taught
         ]

@@ -66,7 +66,7 @@ def as_seen_now(answers: Answers, same_space: bool, catalogue: Catalogue, model:
 
 
 def _read(sources: list[Source], yes: np.ndarray, catalogue: Catalogue, model: Model) -> Answers:
-    pictures = list(_small_copies(sources))  # Before a backbone is loaded for nothing.
+    pictures = list(_small_copies(sources, model.record.managed))  # Before a backbone is loaded for nothing.
     seen, hashes = _looked_at(sources, catalogue, model)
     for place in np.flatnonzero(~hashes.any(1)):  # A picture in memory has no file.
         hashes[place] = list(digest_of(pictures[place]))
@@ -81,9 +81,9 @@ def _looked_at(sources: list[Source], catalogue: Catalogue, model: Model) -> tup
     return seen, np.concatenate([batch.photos.facts["content_hash"] for batch in batches])
 
 
-def _small_copies(sources: list[Source]) -> Iterator[bytes]:
+def _small_copies(sources: list[Source], managed: bool) -> Iterator[bytes]:
     failures = []
-    for batch in read_batches(sources, PICTURE_SIDE, 32, min(2, len(sources))):
+    for batch in read_batches(sources, PICTURE_SIDE, 32, min(2, len(sources)), managed=managed):
         failures += batch.photos.failures()
         for pixels in batch.pixels:
             Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=PICTURE_QUALITY)

@@ -79,6 +79,7 @@ TIFF = encoded("TIFF", tiffinfo={700: XMP})
 PHOTOS = {
     "utf8.jpg": jpeg_with(iptc(WORDS)),
     "unstated.jpg": jpeg_with(iptc(WORDS, "cp1252", b"")),
+    "unstated-utf8.jpg": jpeg_with(iptc(WORDS, "utf-8", b"")),
     "split.jpg": jpeg(*((0xED, b"Photoshop 3.0\0" + resource(iptc(WORDS))[cut]) for cut in (slice(30), slice(30, 99)))),
     "extended.jpg": jpeg((0xE1, EXTENSION + b"\0\0\0\x50" + XMP[80:]), (0xE1, EXTENSION + bytes(4) + XMP[:80])),
     "late.png": png(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + XMP),

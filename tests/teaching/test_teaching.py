@@ -253,6 +253,6 @@ def test_training_reads_what_the_index_lacks_and_needs_no_other_file(made, photo
     assert (done.fields["training_images"], "5.jpg: not a JPEG" in done.err, len(decoded)) == (5, True, 2)
     for option, message in [
         (("--preset", "fast"), "made with"),
-        (("--method", "generative"), "does not keep"),
+        (("--features", "gist"), "made with"),
     ]:
         assert message in run(*command, *option, code=2).err

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from contextlib import closing
 
 from gpu_hcp.app.cli import options, output
+from gpu_hcp.core.errors import UsageError
 from gpu_hcp.exports.records import Record
 
 SUMMARY = "tag photos"
@@ -22,19 +23,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_images(parser)
     options.add_model(parser)
     options.add_tag_choice(parser)
+    parser.add_argument("--reasons", action="store_true", help="give each tag its blobset; for Apriori on a preset")
     options.add_out(parser)
     options.add_computing(parser)
 
 
 def run(args: Namespace) -> int:
     options.check_out(args.out, [args.model, args.vocabulary, args.add, *args.images])
+    if args.reasons and args.out and not output.wants(args, ".jsonl"):
+        raise UsageError("reasons are nested, so they need --out FILE.jsonl, or standard output")
     options.check_images(args.images)
     model = options.load_model(args, args.device)
     output.note(args, f"device: {model.device}")
     top, code = args.top or options.DEFAULT_TAGS, 0
 
     annotations = model.annotate(
-        args.images, top, confident=args.confident, boxes=args.boxes, **options.computing(args)
+        args.images, top, confident=args.confident, boxes=args.boxes, reasons=args.reasons, **options.computing(args)
     )
 
     def records() -> Generator[Record, None, None]:

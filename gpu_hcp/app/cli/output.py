@@ -114,7 +114,9 @@ def show_paths(paths: Sequence[str], null: bool) -> None:
 
 
 def tag_record(photo: "Annotation | IndexedPhoto") -> Record:
-    tags = [{"concept": concept, "score": score} for concept, score in photo.tags]
+    tags: list[Record] = [{"concept": concept, "score": score} for concept, score in photo.tags]
+    for tag, (blobs, measure) in zip(tags, getattr(photo, "reasons", None) or (), strict=False):
+        tag["reasons"] = {"measure": measure, "blobs": [blob._asdict() for blob in blobs]}
     if photo.boxes is None or photo.size is None:
         return {"image": photo.image, "tags": tags}
     boxed = [tag | {"box": list(box)} for tag, box in zip(tags, photo.boxes, strict=True)]
@@ -141,7 +143,8 @@ def _change_table(records: Iterable[Record]) -> Iterable[str]:
 
 def _tag_cell(tag: Record) -> str:
     box = " [{} {} {} {}]".format(*tag["box"]) if "box" in tag else ""
-    return f"{tag['concept']} {cell(tag['score'])}{box}"
+    why = f" ({' + '.join(blob['name'] for blob in tag['reasons']['blobs'])})" if "reasons" in tag else ""
+    return f"{tag['concept']} {cell(tag['score'])}{box}{why}"
 
 
 def _write_line(line: str, stream: TextIO) -> None:

@@ -10,6 +10,7 @@ from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.exports.records import Record
 from gpu_hcp.exports.terminal import cell, table
+from gpu_hcp.model.recipe import GROUNDS
 
 SUMMARY = "learn a model from labelled photos, or from words alone"
 EXAMPLES = """\
@@ -57,6 +58,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=options.REFINEMENTS,
         help="how context refines scores (default: what validates best)",
     )
+    add("--alpha", type=options.fraction, metavar="A", help="the paper's walk, at this strength (theirs: 0.5)")
+    add("--eta", metavar="NGD,NTD,ALA", help="the shares of --text-corpus, --tag-corpus and LABELS (theirs: 1,1,1)")
+    add(
+        "--ground-distance",
+        choices=GROUNDS,
+        default="auto",
+        help="between concepts, for search by EMD (theirs: network)",
+    )
     add("--no-levels", action="store_true", help="switch off Apriori's level-sensitive matching")
     add("--vocabulary", type=path, metavar="FILE", help="the concepts to learn, one a line")
     add("--keep-general", action="store_true", help="keep the built-in concepts beside the trained ones")
@@ -79,6 +88,9 @@ def run(args: Namespace) -> int:
         method=args.method,
         features=args.features,
         refine=args.refine,
+        alpha=args.alpha,
+        eta=args.eta,
+        ground_distance=args.ground_distance,
         levels=not args.no_levels,
         vocabulary=args.vocabulary,
         preset=args.preset,

@@ -31,6 +31,11 @@ class Ground:
         return cls(len(matrix), matrix.__getitem__)
 
     @classmethod
+    def flat(cls, concepts: int) -> Self:
+        """The earth mover's distance is then half of L1."""
+        return cls(concepts, lambda chosen: (chosen[:, None] != np.arange(concepts)).astype(np.float32))
+
+    @classmethod
     def scaled(cls, concepts: int, metric: Callable[[np.ndarray], np.ndarray]) -> Self:
         """``metric``'s rows as float32, with mean 1 between different concepts. Of many, a sample sets the scale."""
         dense = concepts <= DENSE_CONCEPTS

@@ -1,5 +1,6 @@
 """Tells which format a label file or folder is in, by content, and hands it to that format's reader."""
 
+import logging
 import re
 from collections.abc import Iterable
 from itertools import chain
@@ -27,7 +28,7 @@ from gpu_hcp.io.labels.documents import squeezed
 from gpu_hcp.io.labels.folders import each_file, walk
 from gpu_hcp.io.labels.records import Entry, Skipped
 from gpu_hcp.io.labels.request import Request
-from gpu_hcp.io.labels.splits import split_of
+from gpu_hcp.io.labels.splits import split_in, split_of
 from gpu_hcp.io.labels.text import read_start
 from gpu_hcp.io.labels.yolo_names import names_classes
 from gpu_hcp.io.labels.yolo_sets import has_rows
@@ -119,7 +120,21 @@ def _read_photos(folder: Path, files: list[Path], request: Request) -> tuple[Rec
     if not photos and not shards and not any(file.suffix.lower() == ".xmp" for file in files):
         raise InputError(f"{folder} holds no labels in {_NAMES}. Give the labels' file or folder")
     keywords = list(xmp.read_files(files))
-    if any(isinstance(record, Entry) and record.concepts for record in keywords):
+    if described := sum(isinstance(record, Entry) and bool(record.concepts) for record in keywords):
+        # Photos from the web often bring keywords along, but nobody sorts a library of their own into splits.
+        in_splits = all(len(parts := photo.relative_to(folder).parts) > 2 and split_in(parts[:-1]) for photo in photos)
+        if (
+            in_splits
+            and 2 * described < len(photos)
+            and (classes := class_folders.read(folder, photos, request.splits))
+        ):
+            return classes, False
+        if 2 * described < len(photos) and all(photo.parent != folder for photo in photos):
+            logging.getLogger("gpu_hcp").warning(
+                "gpu-hcp: %d of the %d photos in %s have keywords, which are read as the labels. "
+                "To read its folders as the concepts instead, move them into a folder named train",
+                *(described, len(photos), folder),
+            )
         return keywords, True
     if classes := class_folders.read(folder, photos, request.splits):
         return classes, False

@@ -19,10 +19,19 @@ _UNSTATED = "cp1252"
 def iptc_keywords(block: bytes, mirrored: Iterable[str]) -> list[str]:
     """Without the copies of ``mirrored``, the keywords in XMP, which programs cut short and fit to a code page."""
     datasets = list(_datasets(block))
-    encoding = _encoding(dict(datasets).get(_CHARACTER_SET, b""))
+    stated, words = dict(datasets).get(_CHARACTER_SET, b""), [value for name, value in datasets if name == KEYWORD]
+    # The Metadata Working Group's rule for IPTC that states no character set: UTF-8, if it is valid as that.
+    is_utf8 = not stated and all(
+        len(each) == _MOST_BYTES or each.decode(errors="replace").encode() == each for each in words
+    )
+    encoding = (
+        "utf-8"
+        if is_utf8 and any(len(each) < _MOST_BYTES and not each.isascii() for each in words)
+        else _encoding(stated)
+    )
     codes = {encoding, "utf-8", "mac-roman"}
     copies = {text.encode(code, "replace")[:_MOST_BYTES] for text in mirrored for code in codes}
-    own = (value for name, value in datasets if name == KEYWORD and value.rstrip(b"\0") not in copies)
+    own = (value for value in words if value.rstrip(b"\0") not in copies)
     try:
         # The limit may have cut the last letter in two.
         return [codecs.getincrementaldecoder(encoding)().decode(value, len(value) != _MOST_BYTES) for value in own]

@@ -19,8 +19,17 @@ def boxes_of(heat: np.ndarray, size: tuple[int, int]) -> list[Box]:
     hot, inside = maps >= peak - DROP, maps == peak
     while (grown := _neighbours(inside, "constant").any(0) & hot).sum() > inside.sum():
         inside = grown
-    spans = []
-    for present, length in zip((inside.any(1), inside.any(2)), size, strict=True):
+    return _enclosing(inside, size)
+
+
+def box_around(cells: np.ndarray, size: tuple[int, int]) -> Box:
+    """``cells`` is bool [grid²]."""
+    return _enclosing(cells.reshape(1, round(len(cells) ** 0.5), -1), size)[0]
+
+
+def _enclosing(inside: np.ndarray, size: tuple[int, int]) -> list[Box]:
+    spans, grid = [], inside.shape[1]
+    for present, length in zip((inside.max(1), inside.max(2)), size, strict=True):
         first, end = present.argmax(1), grid - present[:, ::-1].argmax(1)
         spans.append((first * length // grid, -(-end * length // grid)))
     (left, right), (top, bottom) = spans

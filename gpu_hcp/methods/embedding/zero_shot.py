@@ -11,6 +11,7 @@ from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.cells import SHARPNESS, Cells, Coding, log_totals
+from gpu_hcp.methods.embedding.leaning import Leaning
 from gpu_hcp.methods.embedding.lexicon import Lexicon
 from gpu_hcp.methods.extractor import Features
 
@@ -62,6 +63,7 @@ class ZeroShot:
     weights: Weights
     sharpness: float
     coding: Coding | None
+    leaning: Leaning | None = None
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
@@ -81,7 +83,8 @@ class ZeroShot:
 
             return Shares.from_state(tree, device)
         coding = Coding(**tree["coding"]) if tree["coding"] else None
-        return cls(Lexicon.from_state(tree["lexicon"]), Weights(**tree["weights"]), tree["sharpness"], coding)
+        leaning = Leaning(**tree["leaning"]) if "leaning" in tree else None
+        return cls(Lexicon.from_state(tree["lexicon"]), Weights(**tree["weights"]), tree["sharpness"], coding, leaning)
 
     def state(self) -> Tree:
         return {
@@ -89,13 +92,17 @@ class ZeroShot:
             "weights": self.weights._asdict(),
             "sharpness": self.sharpness,
             "coding": self.coding and asdict(self.coding),
-        }
+        } | ({"leaning": self.leaning._asdict()} if self.leaning else {})
 
     def score(self, features: Features) -> Array:
         shares, weights = self._log_shares(features), self.weights
         common = self._arrays(shares).common
         logits = weights.whole * shares[:, 0] + weights.cells * shares[:, -1] + weights.common * common + weights.offset
-        return cast(1 / (1 + library(logits).exp(-self._by_concept(logits))), "float32").clip(_SMALLEST, 1)
+        logits = self._by_concept(logits)
+        if self.leaning:
+            towards, biases = self._leaning_copies.beside(logits)
+            logits += features.whole @ towards + biases
+        return cast(1 / (1 + library(logits).exp(-logits)), "float32").clip(_SMALLEST, 1)
 
     def evidence(self, features: Features) -> Array:
         """float32 [n, e, V]: each concept's log-share in the whole photo and, if there are cells, in its best ones."""
@@ -153,6 +160,11 @@ class ZeroShot:
 
     def _arrays(self, like: Array) -> _Arrays:
         return _Arrays(*self._copies.beside(like))
+
+    @cached_property
+    def _leaning_copies(self) -> Copies:
+        assert self.leaning is not None
+        return Copies(self.leaning.weights.astype(np.float32), self.leaning.biases)
 
     @cached_property
     def _copies(self) -> Copies:

@@ -33,6 +33,7 @@ class Apriori(ABC):
         values = tree["measure"] ** 0.25
         if tree["levels"]:
             values = (blobset_levels(tree["blobsets"]) - 1 + values) / MAX_LEVEL
+        self._values = values
         self._matcher = Matcher(tree["blobsets"], tree["word"], values, tree["words"], device)
 
     @staticmethod
@@ -70,6 +71,22 @@ class Apriori(ABC):
         """Equations 3 and 4, mapped into [0, 1] in the same order. 0 where no blobset of a word matches."""
         return self._matcher.best(_blobs(features, self._centres))
 
+    def matches(
+        self, features: Features, words: list[int]
+    ) -> tuple[np.ndarray, np.ndarray, list[tuple[list[int], float]]]:
+        """For one picture: each slot's blob or -1, the blobs' centres, and each word's best blobset and measure."""
+        assert self._centres is not None
+        slots = _nearest(features, self._centres).where(features.used, -1)[0].cpu().numpy()
+        blobsets, found = self._tree["blobsets"], []
+        for word in words:
+            own = np.flatnonzero(self._tree["word"] == word)
+            own = own[np.isin(blobsets[own], slots).all(1)]
+            best = own[self._values[own].argmax()] if len(own) else None
+            found.append(
+                ([], 0.0) if best is None else (np.unique(blobsets[best]).tolist(), float(self._tree["measure"][best]))
+            )
+        return slots, self._tree["centres"], found
+
 
 class AprioriConfidence(Apriori):
     @staticmethod
@@ -98,11 +115,14 @@ def _cluster(features: Features, seed: int) -> Tensor:
     return kmeans(features.values.flatten(0, 1)[regions[chosen]], count, seed)
 
 
+def _nearest(features: Features, centres: Tensor) -> Tensor:
+    points = features.values.flatten(0, 1).contiguous()
+    return nearest_centres(points, centres, fused=points.is_cpu).view(features.used.shape)
+
+
 def _blobs(features: Features, centres: Tensor | None) -> Tensor:
     """bool [n, blobs]. Without ``centres`` the blobs are ready-made."""
     if centres is None:
         return features.whole > 0
-    points = features.values.flatten(0, 1).contiguous()
-    nearest = nearest_centres(points, centres, fused=points.is_cpu).view(features.used.shape)
-    present = features.used.new_zeros(len(features), len(centres) + 1)
+    nearest, present = _nearest(features, centres), features.used.new_zeros(len(features), len(centres) + 1)
     return present.scatter_(1, torch.where(features.used, nearest, len(centres)), True)[:, :-1]

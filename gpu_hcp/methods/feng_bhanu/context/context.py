@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, triu
 
 from gpu_hcp.core.arrays import Copies, library
 from gpu_hcp.core.errors import InputError, UsageError
@@ -19,6 +19,9 @@ from gpu_hcp.methods.feng_bhanu.context.network import Eta, Network, ala, mix, n
 from gpu_hcp.methods.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL, Hierarchy, find_hierarchy
 from gpu_hcp.methods.feng_bhanu.context.tuning import choose_walk, eta_candidates
 from gpu_hcp.methods.feng_bhanu.context.walk import WalkSettings, fold, sparse_on, take_steps, transitions
+
+if TYPE_CHECKING:
+    import networkx
 
 REFINEMENTS = ("none", "walk", "learned")
 FIXED_ALPHA = 0.6
@@ -61,9 +64,11 @@ class Context:
         tag_corpus: Iterable[Sequence[str]] | None = None,
         text_corpus: Iterable[str] | None = None,
         eta: Sequence[float] | None = None,
+        alpha: float | None = None,
         seed: int = 0,
     ) -> "Context":
         """``tags`` (bool [n, V]) are all training photos'. ``eta`` is (NGD, NTD, ALA), or chosen if None.
+        An ``alpha`` gives the paper's walk, over the mixed measures.
 
         The held-out scores and bool truth [m, V] choose the settings and fit the calibration. Settings
         are tried on the first ``tuning_photos`` of them, with a network of ``tuning_tags``, which lack
@@ -83,7 +88,10 @@ class Context:
 
         etas = eta_candidates(bool(from_text), bool(from_tags)) if eta is None else [Eta(*map(float, eta))]
         validated = held_out_truth.any()
-        if validated:
+        settings: WalkSettings | None
+        if alpha is not None:
+            chosen, settings = etas[0], WalkSettings(alpha, "similarity")
+        elif validated:
             trials = networks(tags if tuning_tags is None else tuning_tags, etas)
             chosen, settings = choose_walk(trials, scores[:tuning_photos], held_out_truth[:tuning_photos], seed)
         else:
@@ -92,11 +100,11 @@ class Context:
         network = networks(tags, [chosen])[chosen]
         frequency = (tags.sum(0) / max(tags.shape[0], 1)).astype(np.float32)
         context = cls(list(concepts), frequency, chosen, network, find_hierarchy(network.similarity, seed))
-        if context.has_edges and len(concepts) <= DENSE_CONCEPTS:
-            context = replace(context, distances=as_pairs(context.ground))
         if settings is None:
             return context.with_fixed_walk()
         context = context.with_walk(settings)
+        if not validated:
+            return context
         maps = {how: Calibration.fit(context._uncalibrated(scores, how), held_out_truth) for how in context.refinements}
         return replace(context, calibrations=maps)
 
@@ -106,6 +114,11 @@ class Context:
         nothing, frequency = csr_array((len(concepts),) * 2, dtype=np.float32), np.zeros(len(concepts), np.float32)
         parts = Network(nothing, nothing), Hierarchy.from_state(len(concepts), {})
         return cls(list(concepts), frequency, Eta(0.0, 0.0, 1.0), *parts).with_fixed_walk()
+
+    def with_distances(self) -> "Context":
+        """Worked out now, for a model that searches by them."""
+        dense = self.has_edges and len(self.concepts) <= DENSE_CONCEPTS
+        return replace(self, distances=as_pairs(self.ground)) if dense else self
 
     def with_walk(self, settings: WalkSettings) -> "Context":
         """The same network under another walk, which is uncalibrated."""
@@ -236,6 +249,23 @@ class Context:
                     }
                 )
         return records
+
+    def graph(self, concepts: Sequence[str]) -> "networkx.Graph":
+        """Of ``concepts``, which start with its own."""
+        import networkx
+
+        graph, names = networkx.Graph(eta=tuple(self.eta), alpha=self.settings.alpha), list(map(str, concepts))
+        graph.add_nodes_from(names, frequency=0.0)
+        networkx.set_node_attributes(graph, dict(zip(names, self.frequency.tolist(), strict=False)), "frequency")
+        if self.hierarchy.levels:
+            networkx.set_node_attributes(
+                graph, dict(zip(names, self.hierarchy.levels[0].primary.tolist(), strict=False)), "pattern"
+            )
+        edges = triu(self.network.similarity, 1, format="coo")
+        photos = self.network.counts[edges.row, edges.col].astype(int).tolist() if edges.nnz else []
+        for first, second, weight, count in zip(edges.row, edges.col, edges.data.tolist(), photos, strict=True):
+            graph.add_edge(names[first], names[second], weight=weight, photos=count)
+        return graph
 
     def state(self) -> Tree:
         """Everything but the concepts' names; docs/model-format.md lists the fields."""
