@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,6 +133,32 @@ def test_a_search_by_text_imports_no_torch(default, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout.splitlines()[0])["path"] == "chelsea.png"
     assert not {"torch", "transformers"} & set(done.stderr.split())
+
+
+def test_the_walkthrough(default, tmp_path):
+    def shell(script):
+        path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+        command = ["bash", "-eo", "pipefail", "-c", script]
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True, capture_output=True)
+
+    cat, others = Image.open(PHOTOS[0]), ("brick", "camera", "coins", "grass", "moon", "motorcycle_left")
+    for folder in ("photos", "examples/yes", "examples/no"):
+        (tmp_path / folder).mkdir(parents=True)
+    for photo in (*PHOTOS, *(files("skimage") / f"data/{name}.png" for name in others)):
+        shutil.copy(photo, tmp_path / "photos")
+    for turn in (-8, 8, 15):
+        cat.rotate(turn).save(tmp_path / f"examples/yes/{turn}.jpg")
+    shutil.copy(PHOTOS[3], tmp_path / "examples/no")
+    page = (Path(__file__).parents[2] / "docs/walkthrough.md").read_text()
+    said = shell("\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))).stdout.decode()
+    assert f"\n{tmp_path}/photos/chelsea.png\n" in said
+    generation = (tmp_path / "generation").read_text().strip()
+    cat.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "photos/new.jpg")
+    shell("./nightly.sh")
+    change = json.loads((tmp_path / f"changes-since-{generation}.jsonl").read_text())
+    assert (change["path"], "our cat" in [tag["concept"] for tag in change["tags"]]) == ("new.jpg", True)
+    tagged = [path.name for path in sorted((tmp_path / "photos").glob("*.xmp")) if "our cat" in path.read_text()]
+    assert tagged == ["chelsea.png.xmp", "new.jpg.xmp"]
 
 
 def test_the_real_dinov2_learns_the_scenes(scenes):

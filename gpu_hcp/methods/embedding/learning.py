@@ -30,6 +30,8 @@ NEW_ODDS, KNOWN_ODDS = -1.0, 9.0
 """The log-odds that a name fits. Corrections are the model's worst cases, and must not unseat its concept."""
 YES_LIFT, YES_SPREAD = 2.2, 1.6
 """Where yes photos lie before examples tell: in the collection's deviations, and their own in log-odds."""
+CLEAR_QUARTILES, GAP_SHARE = 6.0, 0.65
+"""A threshold lies above the collection's median by at most so many quartiles, or this share of the way to the yes."""
 FREEDOM, REWEIGHING, HOLD = 1.5, 0.1, 5.0
 """How far answers may move a photo's log-odds, and the weights; and how firmly other doubtful photos stay put."""
 
@@ -214,7 +216,10 @@ def _threshold(yes: np.ndarray, collection: np.ndarray) -> float:
     recalls = np.linspace(0.5, 0.98, 29)
     candidates = yes.mean() - 0.55 * spread * np.log(recalls / (1 - recalls))
     passing = (np.array([(collection >= each).sum() for each in candidates]) + 1) / len(collection)
-    return float(candidates[np.argmax(recalls**2 / passing)])
+    # Examples are often more like each other than like the thing's other photos, so a wide gap is not all given away.
+    middle, upper = np.quantile(collection, (0.5, 0.75))
+    limit = middle + max(CLEAR_QUARTILES * (upper - middle), GAP_SHARE * (yes.mean() - middle))
+    return float(min(candidates[np.argmax(recalls**2 / passing)], limit))
 
 
 def _fitted(features: np.ndarray, answers: np.ndarray, start: np.ndarray, prior: np.ndarray) -> np.ndarray:
