@@ -89,24 +89,12 @@ class Index:
     @classmethod
     def merge(cls, indexes: Iterable[StrPath], path: StrPath, *, progress: bool = False) -> "Index":
         """Joins indexes of one model in a new or empty folder. Of a job's parts, all must be given."""
-        from gpu_hcp.index import merging
+        from gpu_hcp.index.merging import merge
+        from gpu_hcp.teaching.changes import retaught
 
         if not (parts := [cls.open(each, verify=False) for each in listed(indexes)]):
             raise UsageError("give the indexes to merge")
-        merging.check_complete([part._folder for part in parts])
-        snapshots, models = [part._snapshot for part in parts], dict[str, Model]()
-        for part in parts:  # Each model is read once.
-            if (checksum := part._snapshot.manifest.model.checksum) not in models:
-                models[checksum] = part.model
-        merging.check_alike(
-            snapshots, [models[each.manifest.model.checksum].untaught.fingerprint for each in snapshots]
-        )
-        model, finish = parts[0].model, None
-        if len(models) > 1:
-            from gpu_hcp.teaching.changes import retaught
-
-            finish = partial(retaught, base=model.untaught, teachers=list(models.values()), progress=progress)
-        merging.merge(snapshots, folder_named(path), model, finish, progress)
+        merge([part._snapshot for part in parts], folder_named(path), partial(retaught, progress=progress), progress)
         return cls.open(path, verify=False)
 
     @classmethod

@@ -4,10 +4,11 @@ import os
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ from gpu_hcp_kernels.threads import thread_count
 _NAMED = 20
 
 
-def check_alike(snapshots: Sequence[Snapshot], models: Sequence[str]) -> None:
+def _check_alike(snapshots: Sequence[Snapshot], models: Sequence[str]) -> None:
     """``models`` are the fingerprints of their untaught models."""
     first = snapshots[0]
     for snapshot, model in zip(snapshots, models, strict=True):
@@ -49,7 +50,7 @@ def check_alike(snapshots: Sequence[Snapshot], models: Sequence[str]) -> None:
             raise StorageError(snapshot.problems()[0])
 
 
-def check_complete(folders: Sequence[Path]) -> None:
+def _check_complete(folders: Sequence[Path]) -> None:
     """Of parts, all must be there, once, and finished."""
     found = [(folder, progress) for folder in folders if (progress := progress_of(folder))]
     seen = Counter(progress.part for _, progress in found)
@@ -70,9 +71,18 @@ def check_complete(folders: Sequence[Path]) -> None:
         )
 
 
-def merge(snapshots: Sequence[Snapshot], out: Path, model: Model, finish: Finish | None, progress: bool) -> None:
-    """It is built beside ``out``, and renamed. Of rows for one path, the last index's counts."""
+def merge(snapshots: Sequence[Snapshot], out: Path, retaught: Callable[..., Manifest], progress: bool) -> None:
+    """It is built beside ``out``, and renamed. Of rows for one path, the last index's counts.
+
+    Where they were taught differently, ``retaught(snapshot, base=, teachers=)`` learns from all their examples.
+    """
     check_vacant(out)
+    _check_complete([each.folder for each in snapshots])
+    distinct = {each.manifest.model.checksum: each for each in snapshots}
+    models = {key: Model.from_bytes(each.model_bytes(), str(each.folder)) for key, each in distinct.items()}
+    _check_alike(snapshots, [models[each.manifest.model.checksum].untaught.fingerprint for each in snapshots])
+    model, *others = models.values()
+    finish = partial(retaught, base=model.untaught, teachers=[model, *others]) if others else None
     out = Path(os.path.realpath(out))
     staging = out.with_name(f".{out.name[:100]}.merging")
     with writing(out.parent):
@@ -137,10 +147,10 @@ def _bring(source: Path, target: Path) -> None:
     except FileExistsError:
         return
     except OSError:
-        shutil.copyfile(source, partial := target.with_name(f".{uuid.uuid4().hex}.partial"))
-        with open(partial, "rb") as stream:
+        shutil.copyfile(source, copy := target.with_name(f".{uuid.uuid4().hex}.partial"))
+        with open(copy, "rb") as stream:
             os.fsync(stream.fileno())
-        partial.replace(target)
+        copy.replace(target)
 
 
 def _without_doubles(folder: Path, manifest: Manifest) -> Manifest:

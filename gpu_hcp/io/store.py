@@ -174,8 +174,8 @@ def _remote_entry(url: str) -> Entry:
             return Entry.FOLDER
     except FileNotFoundError:
         return Entry.NOTHING
-    except OSError:
-        return Entry.OTHER
+    except OSError:  # One may be allowed to read an object, and not to list any.
+        return Entry.FILE if Store.stamp(url).size >= 0 else Entry.OTHER
     return {ABSENT: Entry.NOTHING, UNREADABLE: Entry.OTHER}.get(Store.stamp(url), Entry.FILE)
 
 

@@ -15,6 +15,7 @@ import pytest
 
 import gpu_hcp
 from gpu_hcp import Index
+from gpu_hcp.io.images import Finder
 from gpu_hcp.io.labels import read_labels
 from stores import KEY, S3, SECRET, environment
 
@@ -164,6 +165,14 @@ def test_shards_are_not_fetched_again_until_they_change(s3, update, photos, tmp_
     s3.client.delete_object(Bucket=s3.bucket, Key="shards/b.tar")
     assert update("--prune", images=shards).fields["removed"] == 2
     assert sorted(rows_of(tmp_path / "i")) == [f"a.tar::{n}.jpg" for n in (1, 2, 3)]
+
+
+def test_overlapping_urls_give_each_photo_once(s3, photos):
+    s3.put(s3.bucket, {"photos/a.tar": tar_of(dict.fromkeys(("0.jpg", "1.jpg"), (photos / "0.jpg").read_bytes()))})
+    inputs = [f"{s3.url}/{end}" for end in ("a.tar::1.jpg", "0.jpg", "a b+é%", "", "a.tar", "1.jpg")]
+    for order in (inputs, inputs[::-1]):
+        found = [source.location for source in Finder(order)]
+        assert len(found) == len(set(found)) == 8
 
 
 def test_a_list_of_urls_needs_no_right_to_list(s3, update, tmp_path):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from itertools import filterfalse
 from pathlib import PurePath
 from typing import NamedTuple
@@ -14,18 +13,17 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.core.remote import Object
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.io.images.contents import Contents, Listings, contents_of
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, OWN_FOLDER, PHOTO_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.io.images.lists import can_reread, is_list, listed_paths
 from gpu_hcp.io.images.parts import Part
-from gpu_hcp.io.images.remote_walk import pages_below, why_passed_over
+from gpu_hcp.io.images.remote_walk import RemoteWalk, is_file_name
 from gpu_hcp.io.images.seen import SeenPaths
-from gpu_hcp.io.images.shards import SEPARATOR, is_shard, split_member_path
-from gpu_hcp.io.images.source import ImageInput, Picture, Source, absolute, is_in_memory
+from gpu_hcp.io.images.shards import SEPARATOR, is_shard
+from gpu_hcp.io.images.source import ImageInput, Picture, Source, absolute
 from gpu_hcp.io.images.sources import Files, Run, size_of, sources_in
-from gpu_hcp.io.store import Entry, Listing, Stamp, Store
+from gpu_hcp.io.store import Entry, Listing, Store
 from gpu_hcp.io.workers.errands import Ahead, Errands
 
 _PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, ".tar")
@@ -101,7 +99,7 @@ class Finder:
             names = (os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike))
             shards = list(map(absolute, filter(is_shard, names)))
             self._named_contents = Ahead(self._errands, contents_of, filterfalse(is_url, shards))
-            self._named_objects = self._objects_ahead({}, filter(is_url, shards))
+            self._remote = RemoteWalk(self, self._errands, filter(is_url, shards))
             for run in self._found():
                 self.met_any = True
                 if own := self.part.share_of(run) if self.part else run:
@@ -109,13 +107,8 @@ class Finder:
 
     def has_listed(self, name: str) -> bool:
         """Whether the last pass would have met that object, if it were there."""
-        paths = (
-            (root, name[len(root) + 1 :])
-            for root in self.roots
-            if root in self._entered and name.startswith(root + "/")
-        )
-        met = (p for root, p in paths if not why_passed_over(root, p, self.globs) and SEPARATOR not in p)
-        return any(not self.part or self.part.holds(path) for path in met)
+        paths = (path for path in self._remote.paths_listed(name) if SEPARATOR not in path)
+        return any(not self.part or self.part.holds(path) for path in paths)
 
     def _found(self) -> Iterator[Run]:
         # Missing files are held back until something exists, as all missing is one mistake, not many.
@@ -158,14 +151,14 @@ class Finder:
 
     def _named(self, name: str) -> Iterator[Run]:
         if is_url(name):
-            yield from self._named_object(absolute(name))
+            yield from self._remote.named(absolute(name))
             return
         if (entry := self.store.entry(name)) is Entry.FOLDER:
             yield from self._walk(name)
             return
         source = Source.of_file(name)
         if reason := self.globs.reason(source.root or "", source.path or ""):
-            self._ignore(name, reason)
+            self.ignore(name, reason)
         elif source.member:
             real = self.store.real(source.member.shard)
             if not self._is_found(real) and self._taken.add(real + SEPARATOR + source.member.name):
@@ -177,60 +170,11 @@ class Finder:
         elif self._take(self.store.real(name)):
             if is_shard(name) or name.lower().endswith(_COMPRESSED_SHARDS):
                 self.shards.append(source.location)
-                yield from self._unpacked(source, self._named_contents)
+                yield from self.unpacked(source, self._named_contents)
             else:
                 yield source
 
-    def _named_object(self, url: str) -> Iterator[Run]:
-        """One with a photo's extension is taken for a photo, so that a long list needs no request for each."""
-        if not _is_file_name(url) and self.store.entry(url) in (Entry.FOLDER, Entry.OTHER):
-            yield from self._walk_objects(url)
-            return
-        source = Source.of_file(url)
-        if reason := self.globs.reason(source.root or "", source.path or ""):
-            self._ignore(url, reason)
-        elif not self._is_listed(source.member.shard if source.member else url) and self._taken.add(url):
-            self._taken_from.add(source.member.shard if source.member else "")
-            if is_shard(url):
-                self.shards.append(url)
-                yield from self._unpacked(source, self._named_objects)
-            else:
-                yield source
-
-    def _walk_objects(self, root: str) -> Iterator[Run]:
-        if root in self.roots:
-            return
-        self.roots.append(root)
-        named = "" in self._taken_from or len(self.roots) > 1
-        try:
-            for page in pages_below(root, self.globs, self._ignore, lambda url: named and self._is_listed(url)):
-                contents = self._objects_ahead(
-                    {url: Stamp(*each[1:]) for url, each in page.shards.items()}, page.shards
-                )
-                for run in page.runs:
-                    yield from (
-                        self._unpacked(Source(run.url, root, run.url[len(root) + 1 :]), contents)
-                        if isinstance(run, Object)
-                        else [run]
-                    )
-        except OSError as error:
-            self.unreadable.append((root, reason := f"cannot list the folder: {error.strerror}"))
-            yield Source(root, root, "", error=reason)
-        else:
-            self._entered.add(root)
-
-    def _is_listed(self, url: str) -> bool:
-        paths = (
-            (root, url[len(root) + 1 :]) for root in self.roots if root in self._entered and url.startswith(root + "/")
-        )
-        return url in self._taken or any(not why_passed_over(root, path, self.globs) for root, path in paths)
-
-    def _objects_ahead(self, stamps: dict[str, Stamp], shards: Iterable[str]) -> Callable[[str], Contents]:
-        contents = partial(self.listings.contents_of, stamps)
-        ahead = Ahead(self._errands, contents, filterfalse(is_in_memory, shards))
-        return lambda shard: contents(shard) if is_in_memory(shard) else ahead(shard)
-
-    def _unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
+    def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
         names, members, ignored, error = contents(shard.location)
         files = Files(shard.name + SEPARATOR, shard.root or "", f"{shard.path}{SEPARATOR}", names, members)
         for reason, others in ignored.items():
@@ -242,13 +186,11 @@ class Finder:
             kept = []
             for row, name in enumerate(names):
                 if excluded := self.globs.reason(files.root, files.folder + name):
-                    self._ignore(files.spelled + name, excluded)
+                    self.ignore(files.spelled + name, excluded)
                 elif real + SEPARATOR + name not in self._taken:
                     kept.append(row)
             files = files[np.array(kept, int)]
-        if is_in_memory(files.root):
-            yield from (Source.of_file(source.location).below(files.root) for source in sources_in(files))
-        elif len(files):
+        if len(files):
             yield files
         if error is not None:
             self.unreadable.append((shard.location, error))
@@ -300,14 +242,14 @@ class Finder:
                 real = self.store.real(real) if linked else real
                 is_folder = self.store.entry(real) is Entry.FOLDER if linked else name in listing.folders
                 if reason := self._passed_over(name, real, is_folder) or self.globs.reason(root, folder + name):
-                    self._ignore(prefix + folder + name, reason)
+                    self.ignore(prefix + folder + name, reason)
                 elif is_folder:
                     if not linked or _leads_elsewhere(real, real_root, real_folder):
                         yield from enter(folder + name, real, listing_of)
                         break
                 elif self._follows(real, real_root) if linked else real not in self._taken:
                     source = Source(prefix + folder + name, root, folder + name)
-                    yield from self._unpacked(source, contents) if is_shard(name) else [source]
+                    yield from self.unpacked(source, contents) if is_shard(name) else [source]
             else:
                 stack.pop()
 
@@ -353,7 +295,7 @@ class Finder:
             return OWN_FOLDER if real == self._own_folder else None
         return None if _is_picked(name) else NO_PHOTO
 
-    def _ignore(self, name: str, reason: str) -> None:
+    def ignore(self, name: str, reason: str) -> None:
         self.ignored += 1
         if self._on_ignored:
             self._on_ignored(name, reason)
@@ -365,12 +307,8 @@ class Finder:
         return not (_is_reached(real, real_root) and _is_picked(os.path.basename(real))) and self._take(real)
 
 
-def _is_file_name(url: str) -> bool:
-    return url.lower().endswith(_PICKED_EXTENSIONS) or split_member_path(url) is not None
-
-
 def _exists(name: str) -> bool:
-    if is_url(name) and _is_file_name(name):
+    if is_url(name) and is_file_name(name):
         return True
     return Store.entry(name) is not Entry.NOTHING or Source.of_file(name).member is not None
 

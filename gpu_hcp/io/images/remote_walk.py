@@ -1,54 +1,126 @@
-"""Walks the objects below a URL as a folder is walked, a page of the listing at a time."""
+"""The part of a finder's pass that goes over URLs. The objects below one are walked a page of the listing at a time."""
 
-from collections.abc import Callable, Iterator
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import filterfalse, groupby
+from typing import Protocol
 
 import numpy as np
 
 from gpu_hcp.core.remote import Object, remote_of
+from gpu_hcp.io.images.contents import Contents, Listings
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, PHOTO_EXTENSIONS, Globs, is_hidden
-from gpu_hcp.io.images.shards import is_shard
+from gpu_hcp.io.images.seen import SeenPaths
+from gpu_hcp.io.images.shards import is_shard, split_member_path
 from gpu_hcp.io.images.source import Source, is_in_memory
-from gpu_hcp.io.images.sources import Files, Run
+from gpu_hcp.io.images.sources import Files, Run, sources_in
+from gpu_hcp.io.store import Entry, Stamp, Store
+from gpu_hcp.io.workers.errands import Ahead, Errands
+
+_PICKED = (*PHOTO_EXTENSIONS, ".tar")
 
 
-class Page(NamedTuple):
-    """In the listing's order. A shard is an ``Object``."""
+class Pass(Protocol):
+    """The finder."""
 
-    runs: list[Run | Object]
+    globs: Globs
+    listings: Listings
+    roots: list[str]
+    shards: list[str]
+    unreadable: list[tuple[str, str]]
 
-    @property
-    def shards(self) -> dict[str, Object]:
-        return {run.url: run for run in self.runs if isinstance(run, Object)}
+    def ignore(self, name: str, reason: str) -> None: ...
 
-
-def why_passed_over(root: str, path: str, globs: Globs) -> str | None:
-    if any(map(is_hidden, path.split("/"))):
-        return HIDDEN
-    return globs.reason(root, path) if path.lower().endswith((*PHOTO_EXTENSIONS, ".tar")) else NO_PHOTO
+    def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]: ...
 
 
-def pages_below(
-    root: str, globs: Globs, ignore: Callable[[str, str], None], is_taken: Callable[[str], bool]
-) -> Iterator[Page]:
-    """Raises OSError, perhaps after some pages."""
-    prefix = root + "/"
-    for listed in remote_of(root).pages(root):
-        kept = []
-        for each in listed:
-            if reason := why_passed_over(root, each.url[len(prefix) :], globs):
-                ignore(each.url, reason)
-            elif not is_taken(each.url):
-                kept.append(each)
-        runs: list[Run | Object] = []
-        for are_shards, group in groupby(kept, lambda each: is_shard(each.url)):
-            objects = list(group)
-            paths = [each.url[len(prefix) :] for each in objects]
+def is_file_name(url: str) -> bool:
+    """Such a URL is taken for a file, so that a long list needs no request for each."""
+    return url.lower().endswith(_PICKED) or split_member_path(url) is not None
+
+
+class RemoteWalk:
+    """``shards`` will be named, and are listed ahead."""
+
+    def __init__(self, finder: Pass, errands: Errands, shards: Iterable[str]) -> None:
+        self._finder, self._errands = finder, errands
+        self._named_contents = self._ahead({}, shards)
+        self._listed: list[str] = []
+        self._taken: SeenPaths | None = None
+
+    def named(self, url: str) -> Iterator[Run]:
+        if not is_file_name(url) and Store.entry(url) in (Entry.FOLDER, Entry.OTHER):
+            yield from self._below(url)
+            return
+        source = Source.of_file(url)
+        if reason := self._finder.globs.reason(source.root or "", source.path or ""):
+            self._finder.ignore(url, reason)
+        elif not self._is_found(source.member.shard if source.member else url) and self._take(url):
+            self._finder.shards += [url] * is_shard(url)
+            yield from self._unpacked(source, self._named_contents) if is_shard(url) else [source]
+
+    def paths_listed(self, url: str) -> Iterator[str]:
+        """Its path below each root whose whole listing would have held it."""
+        roots = (root for root in self._listed if url.startswith(root + "/"))
+        return (path for root in roots if not self._passed_over(root, path := url[len(root) + 1 :]))
+
+    def _below(self, root: str) -> Iterator[Run]:
+        if root in self._finder.roots:
+            return
+        self._finder.roots.append(root)
+        try:
+            for page in remote_of(root).pages(root):
+                yield from self._runs(root, list(self._wanted(root, page)))
+        except OSError as error:
+            self._finder.unreadable.append((root, reason := f"cannot list the folder: {error.strerror}"))
+            yield Source(root, root, "", error=reason)
+        else:
+            self._listed.append(root)
+
+    def _wanted(self, root: str, page: list[Object]) -> Iterator[Object]:
+        for each in page:
+            if reason := self._passed_over(root, each.url[len(root) + 1 :]):
+                self._finder.ignore(each.url, reason)
+            elif not self._is_found(each.url):
+                yield each
+
+    def _runs(self, root: str, objects: list[Object]) -> Iterator[Run]:
+        shards = {each.url: Stamp(each.size, each.version) for each in objects if is_shard(each.url)}
+        contents = self._ahead(shards, shards)
+        for are_shards, group in groupby(objects, lambda each: each.url in shards):
+            paths, stamps = zip(*((each.url[len(root) + 1 :], each[1:]) for each in group), strict=True)
+            files = Files(root + "/", root, "", list(paths), stamps=np.array(stamps, np.int64))
             if are_shards:
-                runs += objects
-            elif is_in_memory(root):
-                runs += [Source.of_file(prefix + path).below(root) for path in paths]
+                yield from (run for shard in sources_in(files) for run in self._unpacked(shard, contents))
             else:
-                runs.append(Files(prefix, root, "", paths, stamps=np.array([each[1:] for each in objects], np.int64)))
-        yield Page(runs)
+                yield from _for_workers(files)
+
+    def _unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
+        for run in self._finder.unpacked(shard, contents):
+            if isinstance(run, Files) and self._taken is not None:
+                run = run[np.flatnonzero([source.location not in self._taken for source in sources_in(run)])]
+            yield from _for_workers(run)
+
+    def _passed_over(self, root: str, path: str) -> str | None:
+        if any(map(is_hidden, path.split("/"))):
+            return HIDDEN
+        return self._finder.globs.reason(root, path) if path.lower().endswith(_PICKED) else NO_PHOTO
+
+    def _is_found(self, url: str) -> bool:
+        return (self._taken is not None and url in self._taken) or any(self.paths_listed(url))
+
+    def _take(self, url: str) -> bool:
+        self._taken = SeenPaths() if self._taken is None else self._taken
+        return self._taken.add(url)
+
+    def _ahead(self, stamps: dict[str, Stamp], shards: Iterable[str]) -> Callable[[str], Contents]:
+        contents = partial(self._finder.listings.contents_of, stamps)
+        ahead = Ahead(self._errands, contents, filterfalse(is_in_memory, shards))
+        return lambda shard: contents(shard) if is_in_memory(shard) else ahead(shard)
+
+
+def _for_workers(run: Run) -> Iterable[Run]:
+    """What lies in this process's memory takes its content along."""
+    if isinstance(run, Files) and is_in_memory(run.root):
+        return (Source.of_file(source.location).below(run.root) for source in sources_in(run))
+    return [run] if isinstance(run, Source) or len(run) else []
