@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.support import corpus
+from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import above, at_least, finish
 from gpu_hcp.core.metrics import annotation_metrics, f05_gain, retrieval_metrics, same_category
 from gpu_hcp.evaluation.retrieval import neighbours
@@ -18,6 +18,7 @@ def main() -> None:
         raw, context = corpus.raw_scores(model, test), model.context
         figures[method] = {how: annotation_metrics(context.refine(raw, how), truth) for how in context.refinements}
         figures[method] |= {"kept": model.record.refine, "validated_alpha": context.settings.alpha}
+        figures[method]["learned_gain"] = f05_gain(context.refine(raw, "learned"), raw, truth)
         for weight in ("counts", "similarity"):
             walked = context.with_walk(WalkSettings(0.5, weight)).walk(raw)
             figures[method][f"gain_and_interval_at_alpha_0.5_by_{weight}"] = f05_gain(walked, raw, truth)
@@ -28,8 +29,12 @@ def main() -> None:
         "euclidean_raw": corpus.euclidean_neighbours(corpus.paper_features("test")),
         "euclidean_projected": corpus.euclidean_neighbours(test.features.whole),
     }
-    relevance = same_category(corpus.categories("osr", "test"))
+    categories = corpus.categories("osr", "test")
+    relevance = same_category(categories)
     search = figures["retrieval"] = {name: retrieval_metrics(rows, relevance) for name, rows in found.items()}
+    hits = (categories[found[name][:, :10]] == categories[:, None] for name in ("emd", "euclidean_raw"))
+    ours, theirs = ((each * each.cumsum(1) / np.arange(1, 11)).mean(1) for each in hits)
+    search["map_at_10_gain"] = intervals.mean_gain(ours - theirs)
     svm = figures["exemplar-svm"]
     targets = [
         at_least("HCP-Dis F0.5", svm["walk"]["f05"], 0.62),

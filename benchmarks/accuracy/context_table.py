@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.support import corpus
+from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import at_least, finish, show_table
 from gpu_hcp.core.metrics import f_measure, image_precision_recall
 from gpu_hcp.methods.feng_bhanu.context import Context, WalkSettings
@@ -22,14 +22,16 @@ from gpu_hcp.model.validation import cross_validate
 SCORERS = {"zero-shot": "siglip2", "linear": "siglip2", "apriori-conf": "blobs", "generative": "blobs"}
 WITHOUT = ("none", "frequency", "pairwise walk", "learned, pairwise")
 WITH = ("hierarchical walk", "learned, with patterns")
+Tried = tuple[float, np.ndarray]
+"""A context's F0.5 on held-out photos, and its scores for the test photos."""
 
 
 def f05(scores: np.ndarray, truth: np.ndarray) -> float:
     return float(f_measure(*map(np.mean, image_precision_recall(scores, truth))))
 
 
-def contexts(collection: str, method: str) -> dict[str, tuple[float, float]]:
-    """Each context's F0.5 on held-out training photos, and on the test photos."""
+def contexts(collection: str, method: str) -> dict:
+    """Each context's F0.5 on held-out training photos and on the test photos, and the gains on the latter."""
     train, test = corpus.examples(collection, SCORERS[method], METHODS[method].regional)
     kind = scorer_class(method)
     scorer, held = cross_validate(kind, kind.prepared(train, Options()) if method == "linear" else train, Options())
@@ -38,45 +40,48 @@ def contexts(collection: str, method: str) -> dict[str, tuple[float, float]]:
     # Settings are tried on one half, with the other half's network, and then used with the whole network.
     tuning, final = (Context.fit(train.concepts, some, scores[:0], tags[:0]) for some in (truth[half:], tags))
 
-    def best(apply, settings) -> tuple[float, float]:
+    def best(apply, settings) -> Tried:
         tried = {each: f05(apply(tuning, each, held.scores[:half]), truth[:half]) for each in settings}
         chosen = max(tried, key=tried.get)
-        return tried[chosen], f05(apply(final, chosen, scores), test.truth.numpy())
+        return tried[chosen], apply(final, chosen, scores)
 
-    def walks(*exponents: float) -> tuple[float, float]:
+    def walks(*exponents: float) -> Tried:
         settings = [WalkSettings(*each) for each in product(ALPHAS, WEIGHTS, exponents)]
         return best(lambda context, each, values: context.with_walk(each).walk(values), settings)
 
-    def learned(patterns: bool) -> tuple[float, float]:
+    def learned(patterns: bool) -> Tried:
         fitted, validated = Learned.fit(held.scores, truth, final.hierarchy if patterns else None)
-        return f05(validated[:half], truth[:half]), f05(fitted.apply(scores, np), test.truth.numpy())
+        return f05(validated[:half], truth[:half]), fitted.apply(scores, np)
 
-    def frequency(*powers: float) -> tuple[float, float]:
+    def frequency(*powers: float) -> Tried:
         return best(lambda context, power, values: values * (context.frequency + 1e-4) ** power, powers)
 
     rows = frequency(0), frequency(0.05, 0.1, 0.25, 0.5, 0.75, 1), walks(0), learned(False), walks(1, 3), learned(True)
-    return dict(zip(WITHOUT + WITH, rows, strict=True))
-
-
-def gains(rows: dict[str, tuple[float, float]]) -> np.ndarray:
-    """The best context with the hierarchy less the best without, on held-out and on test photos."""
-    return np.subtract(max(rows[name] for name in WITH), max(rows[name] for name in WITHOUT))
+    found, answers = dict(zip(WITHOUT + WITH, rows, strict=True)), test.truth.numpy()
+    without, having = (max(map(found.get, names), key=lambda each: each[0]) for names in (WITHOUT, WITH))
+    return {
+        "f05": {name: f05(refined, answers) for name, (_, refined) in found.items()},
+        "context_gain": intervals.f05_gain([without[1]], [scores], answers),
+        "held_out_gain": having[0] - without[0],
+        "gain": intervals.f05_gain([having[1]], [without[1]], answers),
+    }
 
 
 def main() -> None:
     collections = ("osr", "corel5k")
     figures = {method: {collection: contexts(collection, method) for collection in collections} for method in SCORERS}
     table = [
-        (method, collection, *(test for _, test in rows.values()), gains(rows)[1])
+        (method, collection, *own["f05"].values(), own["gain"]["mean"])
         for method, by_collection in figures.items()
-        for collection, rows in by_collection.items()
+        for collection, own in by_collection.items()
     ]
     show_table("F0.5 on the test photos", ("scorer", "photos", *WITHOUT, *WITH, "gain"), table)
-    chosen = max(figures, key=lambda method: min(gains(rows)[0] for rows in figures[method].values()))
+    chosen = max(figures, key=lambda method: min(own["held_out_gain"] for own in figures[method].values()))
     targets = [
-        at_least(f"the hierarchy's gain for {chosen}, {c}", gains(figures[chosen][c])[1], 0.01) for c in collections
+        at_least(f"the hierarchy's gain for {chosen}, {c}", figures[chosen][c]["gain"]["mean"], 0.01)
+        for c in collections
     ]
-    finish("context_table", {"held_out_and_test_f05": figures, "chosen": chosen}, targets, quiet=True)
+    finish("context_table", {"scorers": figures, "chosen": chosen}, targets, quiet=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from gpu_hcp.core.arrays import one_blas_thread, unit
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, scores_for, seen_in, untaught_tags
-from gpu_hcp.methods.embedding.learning import SAMPLE_PHOTOS, Background, Learner, doubtful_rows
+from gpu_hcp.methods.embedding.background import Background
+from gpu_hcp.methods.embedding.learning import SAMPLE_PHOTOS, Learner, doubtful_rows
 from gpu_hcp.methods.embedding.lessons import Evidence, Lesson, Seen, probability
 from gpu_hcp.methods.embedding.prompts import PROMPTS
 from gpu_hcp.model.answers import Answers
@@ -59,10 +60,8 @@ class Classroom:
         """Fills in what is ``found`` in each row for the lesson that it returns."""
         catalogue = self._catalogue
         sample = np.sort(np.random.default_rng(0).choice(rest, min(len(rest), SAMPLE_PHOTOS), replace=False))
-        seen, lexicon = seen_in(columns_at(catalogue, _SEEN, sample.tolist())), self._model.record.lexicon
-        background = Background(
-            seen, coding_in(catalogue, self._model), lexicon.texts[: lexicon.background] if lexicon else None
-        )
+        seen = seen_in(columns_at(catalogue, _SEEN, sample.tolist()))
+        background = Background(seen, coding_in(catalogue, self._model), self._model.record.lexicon)
         learner = Learner(background, self._text(concept, column), answers.seen, answers.yes, column is not None)
         draft = learner.draft(
             learner.blank.evidence(answers.seen, *self._judged(answers.seen, column), self._compiled),

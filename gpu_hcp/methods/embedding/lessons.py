@@ -53,7 +53,7 @@ class Lesson:
     """``log-odds = trust · (name) + weight · (best cells along look) + whole · embedding + offset``."""
 
     text: np.ndarray
-    """float32 [d]: the name's embedding, or zeros."""
+    """float32 [d]: the name's embedding, blended with the words that fit a new concept better; or zeros."""
     look: np.ndarray
     whole: np.ndarray
     coding: Coding | None
@@ -73,12 +73,11 @@ class Lesson:
 
     def evidence(self, seen: Seen, known: np.ndarray, ceiling: np.ndarray, compiled: bool) -> Evidence:
         text, whole = np.stack([self.text, self.whole]) @ seen.embeddings.astype(np.float32).T
-        name, look = WHOLE_ONLY.whole * SHARPNESS * text, np.zeros_like(text)
+        in_cells, look = None, np.zeros_like(text)
         if self.coding and seen.codes is not None and len(text):
             in_cells = best_cells(seen.codes, self.coding, SHARPNESS * self.text, compiled)
-            name = Weights().whole * SHARPNESS * text + Weights().cells * in_cells
             look = best_cells(seen.codes, self.coding, self.look, compiled, as_shares=False)
-        return Evidence(name, look, whole, known, ceiling)
+        return Evidence(text_evidence(text, in_cells), look, whole, known, ceiling)
 
     def named(self, found: Evidence) -> np.ndarray:
         guess = np.minimum(found.name + np.float32(self.name_offset), found.ceiling - np.float32(_MARGIN))
@@ -91,6 +90,13 @@ class Lesson:
         """[C], for one photo."""
         name, look = cells.along(np.stack([SHARPNESS * self.text, self.look]))[0]
         return self.trust * (name - cells.totals[0, 0]) + self.weight * look
+
+
+def text_evidence(cosines: np.ndarray, in_cells: np.ndarray | None) -> np.ndarray:
+    """From a text's cosine with each photo and, if there are cells, its log-share in the best ones."""
+    if in_cells is None:
+        return WHOLE_ONLY.whole * SHARPNESS * cosines
+    return Weights().whole * SHARPNESS * cosines + Weights().cells * in_cells
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
