@@ -7,6 +7,7 @@ import inspect
 import io
 import json
 import os
+import shutil
 import tarfile
 import tempfile
 from contextlib import chdir
@@ -22,6 +23,7 @@ from gpu_hcp.index.manifest import FORMAT_VERSION
 from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.io.store import Entry, Store
+from gpu_hcp.runtimes.checkpoint import Checkpoint
 from scenes import write_scenes
 
 RELEASED = Path(__file__).with_name("released")
@@ -34,9 +36,11 @@ METHODS = {
     "linear": ("hf:backbone", "learned"),
     "zero-shot": ("hf:backbone", "walk"),
 }
+INDEXES = "apriori-conf", "linear", "words"
 MEMBERS = {
-    "Model": "load save annotate scores refine info patterns concept_report",
-    "Index": "create open update add_signatures search annotations rescore verify info",
+    "Model": "load save annotate scores refine info patterns concept_report network",
+    "Index": "create open update add_signatures search annotations rescore verify info "
+    "duplicates to_arrow teach least_sure merge refresh",
 }
 
 
@@ -57,11 +61,16 @@ def index_facts(index):
     hits = index.search(signature=np.linspace(0.1, 0.9, len(index.model.concepts)), top=None)
     if index.info()["model"]["embedding_space"]:
         hits += index.search(like="photos/0.png", metric="fused", top=3)
-    return {
+    facts = {
         "rows": [vars(row) | {"tags": list(map(list, row.tags))} for row in index.annotations(top=16)],
         "hits": list(map(vars, hits)),
         "info": index.info(),
     }
+    if facts["info"]["regions"]:
+        facts["changes"] = [[row.image, row.change] for row in index.annotations(since=2)]
+        facts["by_regions"] = list(map(vars, index.search(text="boat", top=3)))
+        facts["copies"] = list(map(vars, index.duplicates(0.5)))
+    return facts
 
 
 def surface():
@@ -84,21 +93,30 @@ def write_models(scenes):
         # Few axes keep the files small.
         with (
             mock.patch("gpu_hcp.methods.feng_bhanu.features.classic.AXES", 2),
-            mock.patch("gpu_hcp.methods.embedding.pooled.AXES", 8),
+            mock.patch("gpu_hcp.methods.embedding.regional.AXES", 8),
         ):
             model = gpu_hcp.train(scenes / "train.json", method=method, features=features, refine=refine, device="cpu")
-        if features == "hf:backbone":
-            model.record.extractor["name"] = "backbone"  # Relative, so that it is found in any checkout.
         model.save(f"{method}.h5")
+    gpu_hcp.train(scenes / "train.json", features="hf:backbone", add=["kite"], device="cpu").save("added.h5")
+    options = {"method": "zero-shot", "vocabulary": ["boat", "Sea", "sky", "kite"], "device": "cpu"}
+    words = gpu_hcp.train(features="hf:backbone", **options)
+    (index := gpu_hcp.Index.create(scenes / "words.idx", words)).update(scenes / "images")
+    gpu_hcp.train(index=index, **options).save("own-tags.h5")
+    words.save("words.h5")
 
 
 def write_index(method):
-    """With a failure, a replaced row, a tar member and a row that has no file."""
+    """With a failure, a replaced row, a removed one, a tar member and a row that has no file; one with lessons too."""
     index = gpu_hcp.Index.create(folder := Path(f"{method}.idx"), gpu_hcp.Model.load(f"{method}.h5", "cpu"))
     Path("photos/bad.jpg").write_text("no photo")
+    shutil.copy("photos/2.png", "photos/gone.png")
     index.update("photos")
     os.utime("photos/1.png", (1, 1 + len(method)))
-    index.update("photos")
+    os.remove("photos/gone.png")
+    index.update("photos", prune=True)
+    if method == "words":
+        index.teach("our thing", yes=["photos/0.png", Image.open("photos/1.png").rotate(90)], no="photos/2.png")
+        index.teach("boat", no="photos/3.png")
     index.add_signatures(["made elsewhere"], np.linspace(0.9, 0.1, len(index.model.concepts))[None])
     Path("photos/bad.jpg").unlink()
     del index  # Or its mark would keep the replaced files.
@@ -108,22 +126,30 @@ def write_index(method):
 
 def main():
     os.environ["GPU_HCP_DTYPE"] = "float32"
-    (folder := RELEASED / f"format-{FORMAT_VERSION}" / "photos").mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as scenes, chdir(folder.parent):
-        write_scenes(Path(scenes), train=24, test=0)
+    # The files are made elsewhere, as an index remembers the paths that it had.
+    with (
+        tempfile.TemporaryDirectory() as scenes,
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+        # Relative, so that it is found in any checkout.
+        mock.patch.object(Checkpoint, "named", lambda name, named=Checkpoint.named: named(name)._replace(name=name)),
+    ):
+        os.mkdir("photos")
+        write_scenes(Path(scenes), train=24, test=26)
         write_models(Path(scenes))
-        for number, photo in enumerate(sorted(Path(scenes, "images").iterdir())[::5]):
+        for number, photo in enumerate(sorted(Path(scenes, "images").iterdir())[::10]):
             Image.open(photo).reduce(2).save(f"photos/{number}.png")
         with tarfile.open("photos/shard.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
             member, content = tarfile.TarInfo("key.png"), Path("photos/4.png").read_bytes()
             member.size = len(content)
             shard.addfile(member, io.BytesIO(content))
         Path("photos/4.png").unlink()
-        for method in ("apriori-conf", "linear"):
+        for method in INDEXES:
             write_index(method)
         expected = {path.name: model_facts(gpu_hcp.Model.load(path, "cpu")) for path in Path().glob("*.h5")}
         expected |= {path.name: index_facts(gpu_hcp.Index.open(path, "cpu")) for path in Path().glob("*.idx")}
         Path("expected.json").write_text(json.dumps(expected | {"surface": surface()}, sort_keys=True) + "\n")
+        shutil.copytree(folder, RELEASED / f"format-{FORMAT_VERSION}")
 
 
 if __name__ == "__main__":

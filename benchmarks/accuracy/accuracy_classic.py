@@ -32,8 +32,7 @@ def main() -> None:
     categories = corpus.categories("osr", "test")
     relevance = same_category(categories)
     search = figures["retrieval"] = {name: retrieval_metrics(rows, relevance) for name, rows in found.items()}
-    hits = (categories[found[name][:, :10]] == categories[:, None] for name in ("emd", "euclidean_raw"))
-    ours, theirs = ((each * each.cumsum(1) / np.arange(1, 11)).mean(1) for each in hits)
+    ours, theirs = (intervals.precision_by_query(found[name], categories) for name in ("emd", "euclidean_raw"))
     search["map_at_10_gain"] = intervals.mean_gain(ours - theirs)
     svm = figures["exemplar-svm"]
     targets = [

@@ -4,13 +4,15 @@ All 2,686 photos are split at random, three times for each share. Nothing is tun
 The HCP rows take the paper's settings: the three measures mixed equally, and the walk at alpha 0.5.
 """
 
+from functools import partial
+
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
 
 from benchmarks.papers import feng_bhanu_printed as printed
 from benchmarks.papers.comparators import graphs, grounds
-from benchmarks.support import corpus
+from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import RESULTS, data_folder, finish, show_table
 from gpu_hcp.core import metrics
 from gpu_hcp.core.transport import Ground
@@ -27,6 +29,13 @@ from gpu_hcp.search.distances import Points
 SHARES, SPLITS, LENGTHS = (0.4, 0.6, 0.8), 3, range(1, 11)
 ETAS = dict(zip(printed.MEASURES, ((1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1)), strict=True))
 PAPER_WALK = WalkSettings(0.5, "similarity")
+CLAIMS = {
+    "annotation": [
+        ("HCP-Gen", "Baseline-Gen"),
+        *(("HCP-Dis", other) for other in ("Baseline-Dis", "CRF", "Context", "HCP-Gen")),
+    ],
+    "retrieval": [("HCP-IR", other) for other in ("Baseline-I", "Baseline-II", "SSG", "HSI", "HCP-IR, no walk")],
+}
 
 
 class Study:
@@ -69,28 +78,39 @@ class Study:
             figures = metrics.retrieval_metrics(found, metrics.same_category(self.categories[others]))
             return [figures[f"map_at_{depth}"] for depth in metrics.MAP_DEPTHS]
 
-        def search(values: np.ndarray, ground: Ground | np.ndarray) -> list[float]:
-            return average_precisions(neighbours("emd", Points(values), Ground.of(ground)))
+        def search(values: np.ndarray, ground: Ground | np.ndarray) -> np.ndarray:
+            return neighbours("emd", Points(values), Ground.of(ground))
+
+        def among_all(values: np.ndarray) -> np.ndarray:
+            spread = np.full((len(values), len(self.photos)), np.nan)
+            spread[:, others] = values
+            return spread
 
         def at_each_length(values: np.ndarray) -> np.ndarray:
             return np.array([np.mean(metrics.image_precision_recall(values, truth, top), 1) for top in LENGTHS]).T
 
         by_measure = {name: search(network.walk(own), network.ground) for name, network in networks.items()}
+        found = {
+            "Baseline-I": corpus.euclidean_neighbours(self.raw[others]),
+            "Baseline-II": search(own, 1 - np.eye(own.shape[1])),
+            "SSG": search(own, grounds.latent_tree(tags)),
+            "HSI": search(own, self.wordnet),
+            "HCP-IR": by_measure["Combined"],
+            "HCP-IR, no walk": search(own, networks["Combined"].ground),
+        }
         return {
+            "annotation": {name: among_all(metrics.image_precision_recall(s, truth)) for name, s in scores.items()},
+            "retrieval": {
+                name: among_all([intervals.precision_by_query(each, self.categories[others])])
+                for name, each in found.items()
+            },
             "precision": {
                 name: at_each_length(network.walk(own))[0, [0, 2, 4, 9]] for name, network in networks.items()
             },
             "f05": {name: metrics.f_measure(*at_each_length(values)) for name, values in scores.items()},
             "recall": {name: metrics.concept_precision_recall(values, truth)[1] for name, values in scores.items()},
-            "map_by_measure": by_measure,
-            "map": {
-                "Baseline-I": average_precisions(corpus.euclidean_neighbours(self.raw[others])),
-                "Baseline-II": search(own, 1 - np.eye(own.shape[1])),
-                "SSG": search(own, grounds.latent_tree(tags)),
-                "HSI": search(own, self.wordnet),
-                "HCP-IR": by_measure["Combined"],
-                "HCP-IR, no walk": search(own, networks["Combined"].ground),
-            },
+            "map_by_measure": {name: average_precisions(each) for name, each in by_measure.items()},
+            "map": {name: average_precisions(each) for name, each in found.items()},
         }
 
 
@@ -103,6 +123,21 @@ def report(title: str, header: list[str], rows: dict[str, np.ndarray], paper: di
     )
     show_table(f"{title}: mean ± deviation here (printed)", ["", *header], lines)
     return summary
+
+
+def gains(run: dict) -> dict:
+    """Each claim's, over the three splits. Photos are resampled, and count in the splits that test them."""
+
+    def gain(kind: str, pair: tuple[str, str], photos: np.ndarray) -> float:
+        means = [np.nanmean(run[kind][name][..., photos], 2).T for name in pair]
+        return np.subtract(*((metrics.f_measure(*each) if kind == "annotation" else each).mean() for each in means))
+
+    count = run["retrieval"]["HCP-IR"].shape[2]
+    return {
+        " over ".join(pair): intervals.resampled(partial(gain, kind, pair), count)
+        for kind, pairs in CLAIMS.items()
+        for pair in pairs
+    }
 
 
 def plot(study: Study, levels: dict, means: dict) -> None:
@@ -154,6 +189,7 @@ def main() -> None:
     shares, depths = [f"{share:.0%}" for share in SHARES], [f"@{depth}" for depth in metrics.MAP_DEPTHS]
     figures = {
         "patterns_and_modularity_by_level": levels,
+        "gains_at_80_percent": gains(runs[0.8]),
         "table_4": report("Table 4, modularity over the levels", ["Q"], modularity, printed.TABLE_4),
         "table_5": report("Table 5, precision", ["@1", "@3", "@5", "@10"], runs[0.6]["precision"], printed.TABLE_5),
         "table_6": report("Table 6, F0.5 at 5 tags", shares, by_share("f05", 4), printed.TABLE_6),

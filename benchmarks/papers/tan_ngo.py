@@ -5,7 +5,7 @@ import numpy as np
 
 import gpu_hcp
 from benchmarks.papers.comparators import blobs as comparators
-from benchmarks.support import corpus
+from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import RESULTS, at_least, data_folder, finish, show_table
 from gpu_hcp.core.metrics import annotation_metrics, concept_precision_recall
 from gpu_hcp.io.labels.arff import read_arff
@@ -92,6 +92,15 @@ def main() -> None:
     for name, table in heights.items():
         lines = ([level + 1, *beside(row, PRINTED_BY_HEIGHT[name][level])] for level, row in enumerate(table))
         show_table(f"Table 2, {name}: here (printed)", ("height", *HEIGHT_COLUMNS), lines)
+    by_word = {
+        name: np.array(concept_precision_recall(found, test.truth))[:, counted] for name, found in scores.items()
+    }
+    gains = {
+        f"{ours} over {theirs}": dict(
+            zip(("precision", "recall"), map(intervals.mean_gain, by_word[ours] - by_word[theirs]), strict=True)
+        )
+        for ours, theirs in (("APR_CF", "CMRM"), *((name, f"{name}, no levels") for name in METHODS))
+    }
     RESULTS.mkdir(exist_ok=True)
     plot(rows, heights)
 
@@ -110,7 +119,7 @@ def main() -> None:
             at_least(f"{name}: word F1 from the photos", word_f1[name]["photos"], word_f1[name]["ready_made"]),
         ]
     figures = {"columns": COLUMNS, "rows": rows, "height_columns": HEIGHT_COLUMNS, "by_height": heights}
-    finish("tan_ngo", figures | {"word_f1": word_f1}, targets, quiet=True)
+    finish("tan_ngo", figures | {"word_f1": word_f1, "gains_over_words": gains}, targets, quiet=True)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,12 @@ def map_gain(ours: np.ndarray, theirs: np.ndarray, truth: np.ndarray) -> dict[st
     return resampled(gain, len(truth), 300)
 
 
+def precision_by_query(neighbours: np.ndarray, categories: np.ndarray, depth: int = 10) -> np.ndarray:
+    """Average precision, where every category has more than ``depth`` photos."""
+    hits = categories[neighbours[:, :depth]] == categories[:, None]
+    return (hits * hits.cumsum(1) / np.arange(1, depth + 1)).mean(1)
+
+
 def ndcg_by_query(neighbours: np.ndarray, truth: np.ndarray, depth: int = 10) -> np.ndarray:
     """By the Jaccard ratio of true tags, for the queries to which any photo is relevant."""
     common = truth.astype(float) @ truth.T
