@@ -49,9 +49,11 @@ def test_every_earlier_format_has_stored_files():
 
 @each("*.h5")
 def test_a_model_opens_whole(stored, expected):
-    # Another processor's rounding can move a SIFT point to another word.
-    error = 0.02 if stored.stem == "exemplar-svm" else 3e-3
-    assert_holds(model_facts(Model.load(stored.name, "cpu")), expected, error)
+    found = model_facts(Model.load(stored.name, "cpu"))
+    # Another processor's rounding can give a photo another code, or move a SIFT point to another word.
+    if "scores_of_codes" in expected:
+        assert_holds(found["scores"], expected.pop("scores"), 0.1)
+    assert_holds(found, expected, 0.02 if stored.stem == "exemplar-svm" else 3e-3)
 
 
 @each("*.idx")

@@ -24,6 +24,8 @@ from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.io.store import Entry, Store
 from gpu_hcp.runtimes.checkpoint import Checkpoint
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.held import columns_at
 from scenes import write_scenes
 
 RELEASED = Path(__file__).with_name("released")
@@ -45,7 +47,7 @@ MEMBERS = {
 
 
 def model_facts(model):
-    return {
+    facts = {
         "concepts": model.concepts,
         "scores": model.scores("photos")[1].tolist(),
         "thresholds": model.thresholds.tolist(),
@@ -55,6 +57,11 @@ def model_facts(model):
         "report": model.concept_report(),
         "info": model.info(),
     }
+    if model.has_cells:
+        catalogue = Catalogue(Snapshot.latest(Path("linear.idx")), 1)
+        rows = columns_at(catalogue, ["embedding", "code"], np.flatnonzero(catalogue.embedded).tolist())
+        facts["scores_of_codes"] = model.score_embeddings(rows.embedding, codes=rows.code).scores.tolist()
+    return facts
 
 
 def index_facts(index):

@@ -18,10 +18,14 @@ CLEAR_SHARPNESS = 0.2
 """How much a yes photo counts for more in which the thing shows clearly, by log-share."""
 CELL_SHRINKAGE, WHOLE_SHRINKAGE = 2.0, 30.0
 """Added to a covariance, in mean variances."""
+FEW_PHOTOS = 200
+"""A smaller sample is shrunk more, or a discriminant would learn to shut out the thing's own photos in it."""
 SLOPE, WHOLE_SHARE = 1.5, 0.45
 """Log-odds for a deviation of the examples' evidence, and the whole photo's part in that beside the cells' 1."""
 NO_WORDS, NO_LOOKS = 0.5, 0.2
 """What many no photos weigh against the yes photos, in choosing words and in the look. Five weigh half of it."""
+USUAL_PHOTOS = 400
+"""A text's deviation is drawn towards the usual word's as by so many photos, as the thing's own photos inflate it."""
 
 
 class Looks(NamedTuple):
@@ -51,7 +55,7 @@ class Background:
 
     def __init__(self, sample: Seen, coding: Coding | None, lexicon: Lexicon | None) -> None:
         self.coding = None if sample.codes is None else coding
-        self._words = lexicon and SHARPNESS * lexicon.texts[: lexicon.background].astype(np.float32)
+        self._words = SHARPNESS * lexicon.texts[: lexicon.background].astype(np.float32) if lexicon else None
         self._odds = COMMON_ODDS * lexicon.common[: lexicon.background] if lexicon else 0
         self._sample = self.looks_of(sample)
         self.centre = self._sample.embeddings.mean(0)
@@ -78,7 +82,7 @@ class Background:
         whole = self._whitening @ _apart(yes.embeddings, no.embeddings, self.centre, against * NO_LOOKS)
         whole *= WHOLE_SHARE / deviation_of(sample.embeddings @ whole)
         if yes.cells and no.cells and sample.words is not None:
-            lifts = _apart(yes.words, no.words, sample.words.mean(0), against * NO_WORDS) / deviation_of(sample.words)
+            lifts = _apart(yes.words, no.words, sample.words.mean(0), against * NO_WORDS) / self._word_deviations
             odds = WORD_SHARPNESS * min(len(yes.embeddings), 6) * lifts + self._odds
             word = unit(np.exp(odds - odds.max(), dtype=np.float32) @ self._words)
             text, (centre, whitening) = unit((1 - trust) * word + trust * text), self._cell_statistics
@@ -94,7 +98,13 @@ class Background:
         """How far any built-in word lifts them above the collection, in deviations."""
         if (words := self._sample.words) is None or yes.words is None or not len(yes.words):
             return 0.0
-        return float(((yes.words.mean(0) - words.mean(0)) / deviation_of(words)).max())
+        return float(((yes.words.mean(0) - words.mean(0)) / self._word_deviations).max())
+
+    def text_deviation(self, evidence: np.ndarray) -> np.ndarray:
+        """Of a text's ``evidence`` in the sample."""
+        if (words := self._sample.words) is None or self._words is None:
+            return deviation_of(evidence)
+        return _steadied(evidence, text_evidence(self._sample.embeddings @ self._words.T / SHARPNESS, words))
 
     def above_average(self, photos: Looks, text: np.ndarray) -> np.ndarray:
         """A text's evidence in them."""
@@ -105,15 +115,26 @@ class Background:
         return own - usual.mean()
 
     @cached_property
+    def _word_deviations(self) -> np.ndarray:
+        assert self._sample.words is not None
+        return _steadied(self._sample.words, self._sample.words)
+
+    @cached_property
     def _whitening(self) -> np.ndarray:
-        return _whitening_of(self._sample.embeddings, WHOLE_SHRINKAGE)
+        return self._whitening_of(self._sample.embeddings, WHOLE_SHRINKAGE)
 
     @cached_property
     def _cell_statistics(self) -> tuple[np.ndarray, np.ndarray]:
         assert self._sample.cells is not None
         vectors, shares, _ = self._sample.cells
         cells = (shares[:, :: max(1, len(shares) // 100) | 1] @ vectors).reshape(-1, vectors.shape[2])
-        return cells.mean(0), _whitening_of(cells, CELL_SHRINKAGE)
+        return cells.mean(0), self._whitening_of(cells, CELL_SHRINKAGE)
+
+    def _whitening_of(self, values: np.ndarray, shrinkage: float) -> np.ndarray:
+        centred = values - values.mean(0)
+        spread = centred.T @ centred / len(values)
+        added = shrinkage * max(1, FEW_PHOTOS / len(self._sample.embeddings)) * spread.diagonal().mean() + 1e-9
+        return np.linalg.inv(spread + added * np.eye(len(spread), dtype=np.float32))
 
 
 def _apart(yes: Array, no: Array, centre: np.ndarray, against: float) -> np.ndarray:
@@ -140,10 +161,10 @@ def best_along(photos: Looks, look: np.ndarray) -> np.ndarray:
     return mean_of_best_two(photos.cells.along(look[None]))[:, 0]
 
 
-def _whitening_of(values: np.ndarray, shrinkage: float) -> np.ndarray:
-    centred = values - values.mean(0)
-    spread = centred.T @ centred / len(values)
-    return np.linalg.inv(spread + (shrinkage * spread.diagonal().mean() + 1e-9) * np.eye(len(spread), dtype=np.float32))
+def _steadied(values: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """The deviation of ``values`` [n, ...], drawn towards the usual one among ``words`` [n, t]."""
+    own = len(values) / (len(values) + USUAL_PHOTOS)
+    return np.sqrt(own * deviation_of(values) ** 2 + (1 - own) * words.var(0).mean())
 
 
 def deviation_of(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_hcp.methods.embedding.background import SLOPE, Background, Directions, best_along, deviation_of
+from gpu_hcp.methods.embedding.background import SLOPE, Background, Directions, best_along
 from gpu_hcp.methods.embedding.lessons import Evidence, Lesson, Seen, probability
 
 SAMPLE_PHOTOS, ANCHORS, FOLDS = 512, 256, 5
@@ -99,7 +99,7 @@ class Learner:
         """The chance that the name fits, from how far it lifts the yes photos above the collection."""
         if not (self._corrects or self.blank.text.any()):
             return 0.0
-        centre, deviation = in_sample.mean(), deviation_of(in_sample)
+        centre, deviation = in_sample.mean(), self._background.text_deviation(in_sample)
         lifts, lift = (in_examples[self._answers] - centre) / deviation, NAME_LIFT
         if self._corrects:  # What most photos have cannot lift any far.
             lift = np.clip(-centre / deviation, 0.5, NAME_LIFT)
