@@ -13,20 +13,24 @@ os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTE
 import psutil
 from ray.cluster_utils import Cluster
 
+import stores
+
 PHOTOS, MODEL, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
-# Small jobs, and a pause after each commit, so that there is a middle to be killed in.
+# Small jobs, and a pause after each commit, so that there is a middle to be killed in. It cannot fetch objects.
 DRIVER = """
 import sys, time
 from gpu_hcp.app.cli import main
+from gpu_hcp.core import remote
 from gpu_hcp.index import cluster, writer
+del remote.Remote.read
 cluster.JOB_PHOTOS, change = dict.fromkeys(cluster.JOB_PHOTOS, 8), writer.Writer.change
 writer.Writer.change = lambda *how: change(*how) or time.sleep(0.1)
 sys.exit(main())
 """
 
 
-def start(name, *options):
-    command = ["index", PHOTOS, "--model", MODEL, "--out", FOLDER / name, "--executor", "ray", "--quiet", *options]
+def start(name, *options, photos=PHOTOS):
+    command = ["index", photos, "--model", MODEL, "--out", FOLDER / name, "--executor", "ray", "--quiet", *options]
     return subprocess.Popen([sys.executable, "-c", DRIVER, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
@@ -54,8 +58,16 @@ def workers():
     return found
 
 
+def filled_store():
+    store = stores.S3()
+    os.environ |= stores.environment(store.port)
+    store.client.create_bucket(Bucket="photos")
+    store.put("photos", {f"1/{path.name}": path for path in Path(PHOTOS, "1").iterdir()})
+    return store
+
+
 def main():
-    results = {"local": finish(start("local"))}
+    results, store = {"local": finish(start("local"))}, filled_store()
     node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 10**8}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     try:
@@ -74,6 +86,7 @@ def main():
         driver.kill()
         driver.wait()
         results["driver killed"] = finish(start("driver killed", *address))
+        results["store"] = finish(start("store", *address, photos="s3://photos"))
         results["no gpu"] = finish(start("no gpu", *address, "--device", "cuda"))
 
         # Ray takes a node's word for its GPUs, and gives each actor the number of one.
@@ -81,6 +94,7 @@ def main():
         results["two gpus"] = finish(start("two gpus", *address))
     finally:
         cluster.shutdown()
+        store.stop()
     (FOLDER / "results.json").write_text(json.dumps(results))
 
 

@@ -30,7 +30,8 @@ def scenario(scenes, model_path, tmp_path_factory):
     (folder / "photos/1/bad.jpg").write_text("no photo")
     Index.create(folder / "expected", Model.load(model_path, "cpu")).update(folder / "photos")
     script = [sys.executable, Path(__file__).with_name("ray_scenario.py"), folder / "photos", model_path, folder]
-    subprocess.run([*apart, "sh", "-c", 'ip link set lo up && "$@"', "sh", *script], check=True, timeout=1500)
+    command, helpers = [*apart, "sh", "-c", 'ip link set lo up && "$@"', "sh", *script], Path(__file__).parents[1]
+    subprocess.run(command, check=True, timeout=1500, env=os.environ | {"PYTHONPATH": str(helpers)})
     return folder, json.loads((folder / "results.json").read_text())
 
 
@@ -52,6 +53,16 @@ def test_both_nodes_work_and_a_killed_driver_loses_no_commit(scenario):
     results = scenario[1]
     assert results["worker killed"]["nodes"] == 2
     assert min(results["driver killed"]["counts"][name] for name in ("unchanged", "indexed")) > 0
+
+
+def test_workers_fetch_objects_themselves(scenario):
+    folder, results = scenario
+    assert results["store"]["counts"].get("indexed") == PHOTOS // 4, results["store"]["err"]
+    rows, expected = (
+        {photo.path: (photo.content_hash, photo.tags[0].concept) for photo in Index.open(folder / name).annotations()}
+        for name in ("store", "expected")
+    )
+    assert rows == {path: row for path, row in expected.items() if path.startswith("1/")}
 
 
 def test_a_cluster_with_no_gpu_is_no_silent_fallback(scenario):
