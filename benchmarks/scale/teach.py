@@ -29,6 +29,7 @@ def main() -> None:
         hits = gpu_hcp.Index.open(folder).search(with_concepts="boat", top=10)
         yes, no = [hit.image for hit in hits[:5]], [hit.image for hit in hits[5:]]
         gpu_hcp.Index.open(folder).verify()  # Into the file cache.
+        gpu_hcp.Index.open(folder).search(text="a boat")  # A machine converts the text tower once.
         for what, words in {
             "new": ("our boat", "--yes", *yes),
             "with no photos": ("our boat", "--no", *no),

@@ -1,5 +1,6 @@
 """Whether colour management slows plain photos: JPEGs with no profile and with sRGB's, beside the first release."""
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,10 +12,10 @@ from PIL import Image, ImageCms
 
 from benchmarks.support.harness import at_most, check, data_folder, finish, first_release, race
 
-SIDE, ROUNDS = 224, 15
+SIDE, ROUNDS, PROCESSES = 224, 5, 9
 SIZES = {"web": ((640, 480), 300), "camera": ((4000, 3000), 12)}
 NOISE = 1.02
-"""Two runs of the same code differ by about this much."""
+"""What is allowed for chance. Two processes can differ by more in all their rounds, so each side has several."""
 # For each line of its input, it decodes the folder and prints a checksum.
 DECODE = f"""
 import pathlib, sys, zlib
@@ -46,13 +47,15 @@ def measure(size: tuple[int, int], count: int, profile: bytes | None) -> dict[st
         write_photos(Path(folder), size, count, profile)
         start = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         processes = {
-            name: stack.enter_context(start([sys.executable, "-c", line + DECODE, folder]))
+            (name, number): stack.enter_context(start([sys.executable, "-c", line + DECODE, folder]))
+            for number in range(PROCESSES)
             for name, line in imports.items()
         }
-        old, new = (ask(process, "checksums") for process in processes.values())
-        check(old and old == new, "the first release's pixels")
-        seconds = race({name: partial(ask, process) for name, process in processes.items()}, ROUNDS)
-    return {name: {kind: 1000 * value / count for kind, value in times.items()} for name, times in seconds.items()}
+        sums = {ask(process, "checksums") for process in processes.values()}
+        check(len(sums) == 1 and all(sums), "the first release's pixels")
+        seconds = race({str(key): partial(ask, process) for key, process in processes.items()}, ROUNDS)
+    each = {name: [1000 * seconds[str((name, n))]["median"] / count for n in range(PROCESSES)] for name in imports}
+    return {name: {"median": statistics.median(ms), "min": min(ms), "max": max(ms)} for name, ms in each.items()}
 
 
 def main() -> None:
