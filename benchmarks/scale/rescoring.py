@@ -29,7 +29,7 @@ def main() -> None:
             shutil.rmtree(folder / "one", ignore_errors=True)
             start = run_command("index", photos[0], "--vocabulary", words, "--out", folder / "one").seconds
         indexing = run_command("index", *photos, "--out", folder / "real").seconds
-        sizes = {"default": bytes_a_row(folder / "real", len(photos))}
+        sizes = {"default": bytes_a_row(folder / "real", len(photos)), "large": bytes_a_row(large, ROWS)}
         seconds = {"index_real": indexing, "index_scaled": start + (indexing - start) * ROWS / len(photos)}
         seconds["rescore_real"] = run_command("rescore", folder / "real", "--vocabulary", words).seconds
         run_command("index", *photos[:256], "--regions", 0, "--out", folder / "plain")

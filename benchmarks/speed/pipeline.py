@@ -1,4 +1,4 @@
-"""The classic pipeline from JPEG files to tags, and its training, beside three of OpenCV's steps.
+"""Three classic steps beside OpenCV's, and beside those also the whole pipeline to tags, and its training.
 
 Each step gets the pixels that ours does: mean shift 64 a side, Canny 256, and SIFT 128, which OpenCV doubles itself.
 OpenCV gets a thread on each core. Its time on the training photos is scaled from the test photos.
@@ -14,6 +14,12 @@ import cv2
 import gpu_hcp
 from benchmarks.support import corpus
 from benchmarks.support.harness import at_least, at_most, check, finish, race, run_command
+from gpu_hcp.io.images import Finder, read_batches
+from gpu_hcp.methods.feng_bhanu.features.phog import edges
+from gpu_hcp.methods.feng_bhanu.features.sift import sift
+from gpu_hcp.methods.regions.meanshift import segment
+from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp_kernels.planes import SIDE
 from gpu_hcp_kernels.threads import thread_count
 
 PHOTOS = 200
@@ -28,6 +34,15 @@ def opencv(path: Path) -> int:
     return len(cv2.SIFT_create(256).detectAndCompute(half, None)[0])
 
 
+def same_steps(paths: list[Path]) -> int:
+    points = 0
+    for batch in read_batches(Finder(paths), SIDE, 32, thread_count()):
+        segment(pictures := Pictures.on("cpu", batch.pixels))
+        edges(pictures)
+        points += int(sift(pictures).used.sum())
+    return points
+
+
 def main() -> None:
     cv2.setNumThreads(1)
     paths = [image.path for image in corpus.labels("osr", "test").images]
@@ -40,21 +55,24 @@ def main() -> None:
         training = run_command("train", corpus.label_file("osr", "train"), *options, "--device", "cpu", "--out", file)
         model = gpu_hcp.Model.load(file, "cpu")
         accuracy = gpu_hcp.evaluate(corpus.label_file("osr", "test"), model).metrics
-        check(accuracy["f05"] > 0.6 and sum(pool.map(opencv, paths[:8])), "good tags, and SIFT points")
+        points = {"ours": same_steps(paths) / PHOTOS, "opencv": sum(pool.map(opencv, paths)) / PHOTOS}
+        check(accuracy["f05"] > 0.6 and points["ours"] > points["opencv"] / 2 > 0, "good tags, and SIFT points")
         runners = {"ours": lambda: list(model.annotate(paths)), "opencv": lambda: list(pool.map(opencv, paths))}
-        seconds = race(runners, rounds=3)
+        seconds = race(runners | {"same_steps": lambda: same_steps(paths)})
         stages = json.loads(run_command("bench", *paths, "--model", file, "--device", "cpu").out)["stage_seconds"]
     rates = {name: PHOTOS / times["median"] for name, times in seconds.items()}
     baseline = model.info()["training_images"] / rates["opencv"]
     figures = {
         "images_per_second": rates,
         "seconds": seconds,
+        "sift_points_a_photo": points,
         "stage_seconds": stages,
         "training": {"seconds": training.seconds, "peak_bytes": training.peak_bytes, "opencv_seconds": baseline},
         "accuracy": accuracy,
     }
     targets = [
-        at_least("speed over OpenCV's three steps", rates["ours"] / rates["opencv"], 2),
+        at_least("the same three steps' speed over OpenCV's", rates["same_steps"] / rates["opencv"], 2),
+        at_least("the whole pipeline's over those", rates["ours"] / rates["opencv"], 2),
         at_most("training's memory, GB", training.peak_bytes / 1e9, 4),
         at_most("training's time over OpenCV's", training.seconds / baseline, 5),
     ]
