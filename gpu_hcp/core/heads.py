@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 STEPS = 50
+_NO_ERROR = -50.0
+"""The logit at which a pair that is not true adds nothing to the loss."""
 
 
 class Priors(NamedTuple):
@@ -29,9 +31,10 @@ class Heads(NamedTuple):
     """[e, 1, V]."""
 
 
-def fit_heads(inputs: Tensor, evidence: Tensor, truth: Tensor, priors: Priors) -> Heads:
+def fit_heads(inputs: Tensor, evidence: Tensor, truth: Tensor, priors: Priors, unsure: Tensor | None = None) -> Heads:
     """The most probable heads, from ``inputs`` [n, d], each concept's ``evidence`` [e, n, V] and bool ``truth``.
 
+    Pairs that are ``unsure``, and so not true, count neither way.
     L-BFGS works on variables that are scaled to a like curvature, so that a few dozen steps are enough.
     """
     (count, concepts), target = truth.shape, truth.float()
@@ -56,6 +59,8 @@ def fit_heads(inputs: Tensor, evidence: Tensor, truth: Tensor, priors: Priors) -
         logits = torch.addmm(start, inputs, weights)
         for layer, trust in zip(layers, common + own * deviations, strict=True):
             logits.addcmul_(layer, trust)
+        if unsure is not None:
+            logits.masked_fill_(unsure, _NO_ERROR)
         errors = logits.sigmoid().sub_(target)
         by_trust = torch.stack([(layer * errors).sum(0) for layer in layers])
         gradients = inputs.T @ errors, by_trust * deviations, by_trust.sum(1, keepdim=True)

@@ -32,6 +32,12 @@ class Examples:
     """None for ready-made blobs, whose one slot holds 1 for each blob in the picture."""
     names: object = None
     """What scores the concepts by their names, once a scorer has had them read."""
+    unsure: Tensor | None = None
+    """bool [n, V]: the pairs that are neither true nor absent, if there are any."""
+
+    @property
+    def absent(self) -> Tensor:
+        return ~(self.truth if self.unsure is None else self.truth | self.unsure)
 
     @classmethod
     def without_boxes(
@@ -55,7 +61,8 @@ class Examples:
         number[pictures] = torch.arange(len(pictures), device=pictures.device)
         owner = number[self.boxes.owner]
         boxes = Boxes(*(part[owner >= 0] for part in self.boxes._replace(owner=owner)))
-        return replace(self, features=self.features[pictures], truth=self.truth[pictures], boxes=boxes)
+        unsure = None if self.unsure is None else self.unsure[pictures]
+        return replace(self, features=self.features[pictures], truth=self.truth[pictures], boxes=boxes, unsure=unsure)
 
 
 class Options(NamedTuple):

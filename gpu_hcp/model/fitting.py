@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from gpu_hcp.core.arrays import beside, on_host
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.labels.records import tag_matrix, tag_pairs
 from gpu_hcp.methods.embedding.backbone import Backbone
@@ -47,7 +48,10 @@ def fit_record(
     corpora: Corpora = NO_CORPORA,
     unsure: Sequence[Sequence[str]] = (),
 ) -> ModelRecord:
-    """``unsure`` gives each example's concepts that validation counts neither way."""
+    """``unsure`` gives each example's concepts that count neither way."""
+    doubts = tag_matrix(unsure, examples.concepts) & ~on_host(examples.truth) if any(unsure) else None
+    if doubts is not None:
+        examples = replace(examples, unsure=beside(doubts, examples.truth))
     kind = scorer_kind(recipe.method, METHODS[recipe.method].regional and isinstance(examples.extractor, Backbone))
     if hasattr(kind, "prepared"):
         examples = kind.prepared(examples, options)
@@ -56,10 +60,11 @@ def fit_record(
     more = csr_array((np.ones(len(pairs[0]), bool), pairs), shape=(len(corpora.more_tags), own.shape[1]))
     tags = vstack([csr_array(own), more], format="csr")
     truth, tuning = own[held.rows], min(len(held.rows), tags.shape[0] // 2)
+    ignored = None if doubts is None else doubts[held.rows]
     context = Context.fit(
         examples.concepts,
         tags,
-        held.scores,
+        held.scores if ignored is None else held.scores * ~ignored,
         truth,
         tuning_tags=tags[np.delete(np.arange(tags.shape[0]), held.rows[:tuning])],
         tuning_photos=tuning,
@@ -71,13 +76,12 @@ def fit_record(
     )
     refined = {how: context.refine(held.scores, how) for how in context.refinements}
     if len(truth) >= learned.MIN_PHOTOS and truth.any():
-        fitted, refined["learned"] = learned.Learned.fit(held.scores, truth, context.hierarchy)
+        fitted, refined["learned"] = learned.Learned.fit(held.scores, truth, context.hierarchy, ignored)
         context = replace(context, learned=fitted)
     calibrated = context.calibrated
     if isinstance(scorer, ZeroShot) and not calibrated and context.walks:
         context = context.with_fixed_walk(ZERO_SHOT_ALPHA) if recipe.alpha is None else context
         context = replace(context, calibrations={"walk": Calibration(1.0, math.log(1 / WALKED_THRESHOLD - 1))})
-    ignored = tag_matrix([unsure[row] for row in held.rows], examples.concepts) & ~truth if any(unsure) else None
     measured = validation.summary(refined, truth, context.frequency, ignored)
     refine = context.checked(recipe.refine) if recipe.refine else _best_refinement(context, measured)
     judged = refined[refine] if ignored is None else refined[refine] * ~ignored

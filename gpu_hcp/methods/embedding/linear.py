@@ -73,7 +73,8 @@ class Linear:
             detectors, detected = fit_detectors(examples.features.codes, names.coding, examples.boxes, meanings)
             unfitted, evidence = replace(unfitted, detectors=detectors), torch.cat([evidence, detected[order][None]])
         priors = PRIORS if features.codes is None else PRIORS_WITH_CELLS
-        return replace(unfitted, **fit_heads(centred, evidence, truth, priors)._asdict())
+        unsure = None if examples.unsure is None else examples.unsure[order]
+        return replace(unfitted, **fit_heads(centred, evidence, truth, priors, unsure)._asdict())
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:

@@ -60,9 +60,10 @@ class ExemplarEnsembles(TensorFields):
         weights, biases = _calibrated(trained, examples.features[sample])
         counts = problem.concept.bincount(minlength=len(examples.concepts)).tolist()
         ensembles = zip(*(part.split(counts) for part in (weights, biases, problem.picture)), strict=True)
+        sides = zip(examples.truth.T, examples.absent.T, strict=True)
         fused = [
-            _fit_fusion(own_weights, own_biases, picture, examples.features, truth, generator)
-            for (own_weights, own_biases, picture), truth in zip(ensembles, examples.truth.T, strict=True)
+            _fit_fusion(own_weights, own_biases, picture, examples.features, truth, absent, generator)
+            for (own_weights, own_biases, picture), (truth, absent) in zip(ensembles, sides, strict=True)
         ]
         fusion, offsets = zip(*fused, strict=True)
         return cls(weights, biases, problem.concept, torch.cat(fusion, 1), torch.stack(offsets))
@@ -91,7 +92,7 @@ def exemplar_problem(examples: Examples, generator: torch.Generator) -> Exemplar
     # Few pictures lack a very common concept, so the boxes of other concepts are its negatives too.
     common, every = truth.float().mean(0) > 0.5, torch.arange(truth.shape[1], device=rows.device)
     other_box = (box_concept[kept] >= 0) & (box_concept[kept] != every[:, None])
-    negatives = ~truth[picture[kept]].T | (other_box & common[:, None])
+    negatives = examples.absent[picture[kept]].T | (other_box & common[:, None])
     places = torch.searchsorted(kept, exemplars)
     return ExemplarProblem(rows[kept], places, concepts, negatives, picture[exemplars])
 
@@ -133,12 +134,13 @@ def _fit_fusion(
     picture: Tensor,
     features: Features,
     truth: Tensor,
+    absent: Tensor,
     generator: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
     """One concept's ALNN, a linear unit at its least-squares optimum, scaled to give a logit."""
-    positives, negatives = _some(truth, FUSION_PHOTOS, generator), _some(~truth, FUSION_PHOTOS, generator)
+    positives, negatives = _some(truth, FUSION_PHOTOS, generator), _some(absent, FUSION_PHOTOS, generator)
     if not len(weights) or not len(negatives):
-        return weights.new_zeros(2, len(weights)), ((truth.sum() + 0.5) / ((~truth).sum() + 0.5)).log()
+        return weights.new_zeros(2, len(weights)), ((truth.sum() + 0.5) / (absent.sum() + 0.5)).log()
     pictures = torch.cat([positives, negatives])
     x, y = _responses(features[pictures], weights, biases), truth[pictures].float()
     # An exemplar fires on its own picture whatever it is worth, so there it gets its usual response.
@@ -154,6 +156,6 @@ def _fit_fusion(
     unit, leverage = influence @ y, (x * influence.T).sum(1)
     left_out = (x @ unit - leverage * y) / (1 - leverage)
     slope, offset = fit_platt(left_out[:, None].cpu().numpy(), truth[pictures, None].cpu().numpy())
-    sampling = (truth.sum() / len(positives) * len(negatives) / (~truth).sum()).log()
+    sampling = (truth.sum() / len(positives) * len(negatives) / absent.sum()).log()
     unit = slope.item() * unit / spread
     return unit.view(2, -1), offset.item() + sampling - unit @ centre

@@ -37,25 +37,28 @@ class Learned(NamedTuple):
     """These three are ``gpu_hcp.core.heads.Heads``."""
 
     @classmethod
-    def fit(cls, scores: np.ndarray, truth: np.ndarray, hierarchy: Hierarchy | None) -> tuple["Learned", np.ndarray]:
-        """From held-out ``scores`` and bool ``truth`` [m, V], in random order.
+    def fit(
+        cls, scores: np.ndarray, truth: np.ndarray, hierarchy: Hierarchy | None, unsure: np.ndarray | None = None
+    ) -> tuple["Learned", np.ndarray]:
+        """From held-out ``scores`` and bool ``truth`` [m, V], in random order. ``unsure`` pairs count neither way.
 
         Also gives their refined scores, each from a map that was fitted without it.
         """
         concepts = np.sort(np.argsort(-truth.sum(0), kind="stable")[:MAX_INPUTS])
         blank = cls(concepts, _members(hierarchy, truth.shape[1]), *[None] * 4)
         folds = np.arange(len(scores)) % FOLDS
+        unsure = np.zeros_like(truth) if unsure is None else unsure
 
         def held_out(fold: int, variance: float) -> np.ndarray:
-            fitted = blank._fitted(scores[folds != fold], truth[folds != fold], variance)
+            fitted = blank._fitted(scores[folds != fold], truth[folds != fold], unsure[folds != fold], variance)
             return fitted.apply(scores[folds == fold], np)
 
         trials = {variance: held_out(0, variance) for variance in WEIGHT_VARIANCES}
-        chosen = min(trials, key=lambda variance: _log_loss(trials[variance], truth[folds == 0]))
+        chosen = min(trials, key=lambda variance: _log_loss(trials[variance] * ~unsure[folds == 0], truth[folds == 0]))
         refined = np.empty_like(scores)
         for fold in range(FOLDS):
             refined[folds == fold] = held_out(fold, chosen) if fold else trials[chosen]
-        return blank._fitted(scores, truth, chosen), refined
+        return blank._fitted(scores, truth, unsure, chosen), refined
 
     def apply(self, scores: Any, xp: ModuleType) -> Any:
         """float32 scores [n, V] in [0, 1] to probabilities in (0, 1]."""
@@ -73,7 +76,7 @@ class Learned(NamedTuple):
         inputs = xp.concatenate([own[:, self.concepts], xp.log(pooled + _FLOOR)], axis=1)
         return inputs, xp.stack([own, company, xp.broadcast_to(total, own.shape)])
 
-    def _fitted(self, scores: np.ndarray, truth: np.ndarray, variance: float) -> "Learned":
+    def _fitted(self, scores: np.ndarray, truth: np.ndarray, unsure: np.ndarray, variance: float) -> "Learned":
         import torch
 
         from gpu_hcp.core.heads import Priors, fit_heads
@@ -81,7 +84,8 @@ class Learned(NamedTuple):
         inputs, evidence = self._signals(scores, np)
         mean, spread = inputs.mean(0), (inputs.std(0) + 0.1) * inputs.shape[1] ** 0.5
         scaled, told, true = map(torch.from_numpy, ((inputs - mean) / spread, evidence, truth))
-        heads = fit_heads(scaled, told, true, Priors(variance, BIAS_VARIANCE, TRUST_VARIANCE))
+        priors = Priors(variance, BIAS_VARIANCE, TRUST_VARIANCE)
+        heads = fit_heads(scaled, told, true, priors, torch.from_numpy(unsure) if unsure.any() else None)
         weights, biases, trust = (part.numpy() for part in heads)
         return self._replace(mean=mean, weights=weights / spread[:, None], biases=biases, trust=trust)
 
