@@ -112,6 +112,13 @@ def test_unusable_files_name_the_cause(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("first", ["```json", "// exported", "/* two\nlines */", "# note"])
+def test_text_above_json_is_named(tmp_path, first):
+    (path := tmp_path / "labels.JSON").write_text(first + '\r\n[{"image": "a.jpg", "tags": ["sky"]}]')
+    with pytest.raises(InputError, match=r"line 1: not valid JSON\. Remove the comment"):
+        read_labels(path)
+
+
 def test_paths_that_are_no_label_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for path, message in ((tmp_path / "gone", "No such"), (tmp_path, "holds no labels"), (tmp_path / "pipe", "not a")):

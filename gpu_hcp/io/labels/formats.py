@@ -40,6 +40,7 @@ _SUFFIXES = (".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
 _ARCHIVES = (b"PK\3\4", b"\xd0\xcf", b"\x1f\x8b")
 _COCO_RECORDS = re.compile(rb'"(images|annotations|categories|licenses)":\[\{')
 _SCORES = re.compile(rb'"concept":"[^"]*","score":|concept[,;]score')
+_TEXT_BEFORE_JSON = re.compile(rb"(```|//|/\*|#).*?\n\s*[\[{]", re.DOTALL)
 # Formats with a file for each photo. The two kinds of XML count as one, as their emptiest files are alike.
 _XML, _LABELME, _YOLO = "PASCAL VOC or LabelMe XML", "labelme JSON", "YOLO"
 
@@ -65,6 +66,8 @@ def _read_file(path: Path, request: Request) -> Records:
     start = read_start(path)
     if start.startswith(_ARCHIVES):
         raise InputError(f"{path}: an archive or a workbook is not read. Unpack it, or save it as CSV")
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") and _TEXT_BEFORE_JSON.match(start):
+        raise InputError(f"{path}, line 1: not valid JSON. Remove the comment or the code fence above it")
     # The first match reads.
     for reader in (labelme_json, label_studio, jsonl, coco, cvat, labelme_xml, voc, xmp, table):
         if reader.recognises(start):
