@@ -14,6 +14,7 @@ import pytest
 
 import gpu_hcp
 from gpu_hcp.app.cli import entry
+from gpu_hcp.app.cli import index as index_command
 
 COMMAND = [sys.executable, "-m", "gpu_hcp"]
 
@@ -128,7 +129,8 @@ def test_every_example_in_the_help_parses(command, run):
     name = command.__name__.rpartition(".")[2]
     examples = [line for line in run(name, "--help").out.partition("examples:")[2].splitlines() if line]
     typed = [example.partition("gpu-hcp ")[2].partition(" |")[0].partition("   ")[0] for example in examples]
-    assert command.run in [entry.build_parser().parse_args(shlex.split(words)).run for words in typed]
+    runs = {entry.build_parser().parse_args(shlex.split(words)).run for words in typed}
+    assert runs == ({command.run, index_command.run} if name == "merge" else {command.run})
 
 
 def test_light_commands_do_not_wait_for_torch(index, photos, model_path, tmp_path):

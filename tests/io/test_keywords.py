@@ -200,7 +200,7 @@ def test_unreadable_keywords_are_named(content, cause, tmp_path):
         read_labels(write(tmp_path, {"a.jpg": content}))
 
 
-@settings(max_examples=250)
+@settings(max_examples=400)
 @given(st.sampled_from(sorted(PHOTOS)), st.integers(0, 999), st.binary(max_size=4), st.booleans())
 def test_a_damaged_photo_gives_no_traceback_and_a_cut_one_no_other_label(tmp_path_factory, name, at, junk, cut):
     content, photo = PHOTOS[name], tmp_path_factory.getbasetemp() / f"damaged-{name}"

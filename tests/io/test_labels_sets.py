@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp.core.errors import InputError, UsageError
@@ -333,7 +333,6 @@ def outcome(files):
 
 
 @pytest.mark.parametrize("name", WHOLE)
-@settings(max_examples=20)
 @given(st.integers(0, 99), st.floats(0, 1), st.sampled_from([0, 1, 9, 10**6]), st.binary(max_size=2))
 def test_damaged_sets_give_labels_or_a_message(name, which, place, cut, piece):
     files = {file: text if isinstance(text, str | bytes) else json.dumps(text) for file, text in WHOLE[name].items()}
@@ -346,7 +345,6 @@ def test_damaged_sets_give_labels_or_a_message(name, which, place, cut, piece):
 
 
 @pytest.mark.parametrize("name", ["voc", "cvat", "roboflow", "field", "l.json", "min.json", "webdataset"])
-@settings(max_examples=20)
 @given(st.floats(0, 1))
 def test_a_cut_file_gives_no_other_labels(name, place):
     """In the formats that mark their own end."""
