@@ -5,13 +5,8 @@ import numpy as np
 import gpu_hcp
 from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import above, at_least, finish
-from gpu_hcp.core.metrics import annotation_metrics
 from gpu_hcp.evaluation.retrieval import neighbours
 from gpu_hcp.search.distances import Points
-
-
-def measure(model: gpu_hcp.Model, test, refine: str | None = None) -> dict[str, float]:
-    return annotation_metrics(corpus.scores(model, test, refine), test.truth.numpy())
 
 
 def embeddings(photos) -> np.ndarray:
@@ -31,8 +26,8 @@ def main() -> None:
         }
         walked, plain = ([corpus.scores(zero_shot, test, how)] for how in ("walk", "none"))
         figures[collection] = {
-            "default": measure(model, test) | {"refine": model.record.refine},
-            "zero_shot": {how: measure(zero_shot, test, how) for how in ("none", "walk")},
+            "default": corpus.metrics(model, test) | {"refine": model.record.refine},
+            "zero_shot": {how: corpus.metrics(zero_shot, test, how) for how in ("none", "walk")},
             "walk_gain": intervals.f05_gain(walked, plain, truth),
             "ndcg_at_10": {metric: each.mean() for metric, each in ndcg.items()},
             "fused_gain": intervals.mean_gain(ndcg["fused"] - ndcg["emd"]),

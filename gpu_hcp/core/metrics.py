@@ -156,6 +156,11 @@ def tag_overlap(truth: np.ndarray) -> Relevance:
 
 
 def retrieval_metrics(neighbours: np.ndarray, relevance: Relevance) -> dict[str, float]:
+    """The means of ``retrieval_by_query``."""
+    return {name: _mean(values) for name, values in retrieval_by_query(neighbours, relevance).items()}
+
+
+def retrieval_by_query(neighbours: np.ndarray, relevance: Relevance) -> dict[str, np.ndarray]:
     """Each of q images queries the others; ``neighbours`` [q, k] holds its results, best first.
 
     A query is never among its own results. Places past k, or marked -1, are misses. MAP counts any
@@ -172,9 +177,9 @@ def retrieval_metrics(neighbours: np.ndarray, relevance: Relevance) -> dict[str,
 
     hits = gains > 0
     precisions = hits * hits.cumsum(1) / np.arange(1, depth + 1)
-    result = {f"map_at_{k}": _mean(precisions[:, :k].sum(1) / np.minimum(k, relevant)) for k in MAP_DEPTHS}
+    result = {f"map_at_{k}": precisions[:, :k].sum(1) / np.minimum(k, relevant) for k in MAP_DEPTHS}
     discount = 1 / np.log2(np.arange(NDCG_DEPTH) + 2)
-    result[f"ndcg_at_{NDCG_DEPTH}"] = _mean(gains[:, :NDCG_DEPTH] @ discount / (ideal @ discount))
+    result[f"ndcg_at_{NDCG_DEPTH}"] = gains[:, :NDCG_DEPTH] @ discount / (ideal @ discount)
     return result
 
 

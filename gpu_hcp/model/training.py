@@ -124,8 +124,7 @@ def train(
     if spec and (general or method == "zero-shot"):
         check_reads_text(features, spec)
     if labels is None and general:
-        own = everyday() if holder is None else vocabulary_of(holder.model.untaught)
-        words, general = (words or own).joined(general), None
+        words, general = (words or _default_words(holder)).joined(general), None
     if spec and labels is None and tag_corpus is None and text_corpus is None:
         return _with_no_labels(words, recipe, spec, holder, device, progress)
     on_cells = takes_cells(method, features, spec)
@@ -193,12 +192,15 @@ def train(
     return with_words(model, general, progress) if general else model
 
 
+def _default_words(holder: "Holder | None") -> Vocabulary:
+    return everyday() if holder is None else vocabulary_of(holder.model.untaught)
+
+
 def _with_no_labels(
     words: Vocabulary | None, recipe: Recipe, spec: ModelSpec, holder: "Holder | None", device: str, progress: bool
 ) -> Model:
     """With an index, its words by default, and the context that its photos give."""
-    words = words or (everyday() if holder is None else vocabulary_of(holder.model.untaught))
-    model = from_words(words, recipe.features, spec, device, progress)
+    model = from_words(words or _default_words(holder), recipe.features, spec, device, progress)
     model.record = replace(model.record, ground="flat") if recipe.ground == "flat" else model.record
     if holder is None:
         return model
@@ -220,9 +222,8 @@ def _opened(
         raise UsageError(
             f"the index's {record.method} model on {record.features} features has no embeddings. Leave out --index"
         )
-    if METHODS[method := paired(method, record.features)[0]].regional and not takes_cells(
-        method, record.features, model.spec
-    ):
+    method = paired(method, record.features)[0]
+    if METHODS[method].regional and not takes_cells(method, record.features, model.spec):
         raise UsageError(f"{method} needs features that an index does not keep. Leave out --index, or use linear")
     if features not in (None, record.features) or preset not in (None, model.spec.preset):
         made_with = f"--preset {model.spec.preset}" if model.spec.preset else f"--features {record.features}"

@@ -68,9 +68,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _list_file(text: str) -> str:
-    from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS
+    from gpu_hcp.io.images.exclusion import PICKED_EXTENSIONS
 
-    if text.lower().endswith((*PHOTO_EXTENSIONS, ".tar")):
+    if text.lower().endswith(PICKED_EXTENSIONS):
         raise ArgumentTypeError(f"{text!r} is the name of a photo, and the list would replace it")
     return options.path(text)
 

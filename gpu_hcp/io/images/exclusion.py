@@ -18,6 +18,7 @@ PHOTO_EXTENSIONS = (
     *(".bmp", ".gif", ".avif", ".avifs", ".heic", ".heif", ".hif", ".jxl", ".psd", ".psb"),
     *RAW_EXTENSIONS,
 )
+PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, ".tar")
 # Where file servers and operating systems keep thumbnails and deleted files.
 SYSTEM_FOLDERS = frozenset(
     {"@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin", "__macosx", "lost+found"}

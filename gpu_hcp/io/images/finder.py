@@ -15,7 +15,15 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.io.images.contents import Contents, Listings, contents_of
-from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, OWN_FOLDER, PHOTO_EXTENSIONS, Globs, is_hidden
+from gpu_hcp.io.images.exclusion import (
+    HIDDEN,
+    NO_PHOTO,
+    OWN_FOLDER,
+    PHOTO_EXTENSIONS,
+    PICKED_EXTENSIONS,
+    Globs,
+    is_hidden,
+)
 from gpu_hcp.io.images.lists import can_reread, is_list, listed_paths
 from gpu_hcp.io.images.parts import Part
 from gpu_hcp.io.images.remote_walk import RemoteWalk, is_file_name
@@ -26,7 +34,6 @@ from gpu_hcp.io.images.sources import Files, Run, size_of, sources_in
 from gpu_hcp.io.store import Entry, Listing, Store
 from gpu_hcp.io.workers.errands import Ahead, Errands
 
-_PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, ".tar")
 _COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MISSING_HELD_BACK = 10_000
 
@@ -314,7 +321,7 @@ def _exists(name: str) -> bool:
 
 
 def _is_picked(name: str) -> bool:
-    return name[0] != "." and name.lower().endswith(_PICKED_EXTENSIONS)
+    return name[0] != "." and name.lower().endswith(PICKED_EXTENSIONS)
 
 
 def _is_reached(real: str, real_root: str) -> bool:

@@ -9,15 +9,13 @@ import numpy as np
 
 from gpu_hcp.core.remote import Object, remote_of
 from gpu_hcp.io.images.contents import Contents, Listings
-from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, PHOTO_EXTENSIONS, Globs, is_hidden
+from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, PICKED_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.io.images.seen import SeenPaths
 from gpu_hcp.io.images.shards import is_shard, split_member_path
 from gpu_hcp.io.images.source import Source, is_in_memory
 from gpu_hcp.io.images.sources import Files, Run, sources_in
 from gpu_hcp.io.store import Entry, Stamp, Store
 from gpu_hcp.io.workers.errands import Ahead, Errands
-
-_PICKED = (*PHOTO_EXTENSIONS, ".tar")
 
 
 class Pass(Protocol):
@@ -36,7 +34,7 @@ class Pass(Protocol):
 
 def is_file_name(url: str) -> bool:
     """Such a URL is taken for a file, so that a long list needs no request for each."""
-    return url.lower().endswith(_PICKED) or split_member_path(url) is not None
+    return url.lower().endswith(PICKED_EXTENSIONS) or split_member_path(url) is not None
 
 
 class RemoteWalk:
@@ -104,7 +102,7 @@ class RemoteWalk:
     def _passed_over(self, root: str, path: str) -> str | None:
         if any(map(is_hidden, path.split("/"))):
             return HIDDEN
-        return self._finder.globs.reason(root, path) if path.lower().endswith(_PICKED) else NO_PHOTO
+        return self._finder.globs.reason(root, path) if path.lower().endswith(PICKED_EXTENSIONS) else NO_PHOTO
 
     def _is_found(self, url: str) -> bool:
         return (self._taken is not None and url in self._taken) or any(self.paths_listed(url))

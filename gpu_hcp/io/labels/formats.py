@@ -126,13 +126,10 @@ def _read_photos(folder: Path, files: list[Path], request: Request) -> tuple[Rec
     if described := sum(isinstance(record, Entry) and bool(record.concepts) for record in keywords):
         # Photos from the web often bring keywords along, but nobody sorts a library of their own into splits.
         in_splits = all(len(parts := photo.relative_to(folder).parts) > 2 and split_in(parts[:-1]) for photo in photos)
-        if (
-            in_splits
-            and 2 * described < len(photos)
-            and (classes := class_folders.read(folder, photos, request.splits))
-        ):
+        few = 2 * described < len(photos)
+        if in_splits and few and (classes := class_folders.read(folder, photos, request.splits)):
             return classes, False
-        if 2 * described < len(photos) and all(photo.parent != folder for photo in photos):
+        if few and all(photo.parent != folder for photo in photos):
             logging.getLogger("gpu_hcp").warning(
                 "gpu-hcp: %d of the %d photos in %s have keywords, which are read as the labels. "
                 "To read its folders as the concepts instead, move them into a folder named train",

@@ -4,6 +4,7 @@ So such a model is trained from an index and applied to one with no photo read.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.axes import principal_axes
 from gpu_hcp.methods.embedding.boxes import Box, box_around
 from gpu_hcp.methods.embedding.cells import Cells, Coding
+from gpu_hcp.methods.embedding.prompts import Names, everyday_names
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.scorer import Examples, Options, Scorer
@@ -24,6 +26,7 @@ TILES, ROUNDS, AXES = 3, 6, 256
 """k-means starts from so many tiles a side, and takes so many rounds. Stored models depend on both."""
 SAMPLE_PHOTOS = 1000
 _CPU_PHOTOS, _GPU_PHOTOS = 64, 1024
+_ARRAYS = "mean", "region_mean", "axes"
 
 
 class Blob(NamedTuple):
@@ -83,6 +86,17 @@ class Projection:
     def of_regions(self, regions: Tensor) -> Tensor:
         return F.normalize((regions - self.region_mean) @ self.axes, dim=-1)
 
+    def name_of(self, centre: np.ndarray) -> str:
+        """The built-in word that is nearest to a projected point."""
+        words, along = self._words
+        nearest = int((along @ centre).argmax())
+        return words[nearest][0] if nearest < len(words) else ""
+
+    @cached_property
+    def _words(self) -> tuple[list[Names], np.ndarray]:
+        texts = self.names.lexicon.texts[: self.names.lexicon.background].astype(np.float32)
+        return everyday_names(), (texts - texts.mean(0)) @ on_host(self.axes)
+
 
 class OnRegions(NamedTuple):
     """In the place of the scorer's class ``kind``."""
@@ -100,7 +114,7 @@ class OnRegions(NamedTuple):
 
     def from_state(self, tree: Tree, device: str) -> "RegionScorer":
         names: Any = ZeroShot.from_state(tree["names"], device)
-        parts = (torch.from_numpy(tree[name]).to(device) for name in ("mean", "region_mean", "axes"))
+        parts = (torch.from_numpy(tree[name]).to(device) for name in _ARRAYS)
         return RegionScorer(Projection(names, *parts), self.kind.from_state(tree["on_regions"], device))
 
 
@@ -113,7 +127,7 @@ class RegionScorer(NamedTuple):
         return self.projection.names
 
     def state(self) -> Tree:
-        arrays = {name: on_host(part) for name, part in vars(self.projection).items() if name != "names"}
+        arrays = {name: on_host(getattr(self.projection, name)) for name in _ARRAYS}
         return arrays | {"names": self.names.state(), "on_regions": self.inner.state()}
 
     def score(self, features: Features) -> Tensor:
@@ -127,22 +141,14 @@ class RegionScorer(NamedTuple):
         self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]
     ) -> list[Reason]:
         """For one photo, and a scorer of blobsets."""
-        from gpu_hcp.methods.embedding.prompts import everyday_names
-
         whole, codes = (torch.tensor(part[None], device=self.projection.mean.device) for part in (embedding, code))
         assert self.names.coding is not None
         members = on_host(F.pad(clustered(self.names.coding.decode(codes))[1][0], (0, 0, 1, 0), value=True))
         slots, centres, found = self.inner.matches(self.projection(Features.of_whole(whole.float(), codes)), concepts)
-        words, texts = everyday_names(), self.names.lexicon.texts[: self.names.lexicon.background].astype(np.float32)
-        along = (texts - texts.mean(0)) @ on_host(self.projection.axes)
 
         def blob(number: int) -> Blob:
-            nearest = int((along @ centres[number]).argmax())
-            return Blob(
-                number,
-                words[nearest][0] if nearest < len(words) else "",
-                box_around(members[slots == number].any(0), size),
-            )
+            box = box_around(members[slots == number].any(0), size)
+            return Blob(number, self.projection.name_of(centres[number]), box)
 
         return [Reason(list(map(blob, blobs)), measure) for blobs, measure in found]
 
