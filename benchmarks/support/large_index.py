@@ -20,6 +20,7 @@ from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.io.images import Finder, read_batches
+from gpu_hcp.io.store import Store
 from gpu_hcp.methods.sketches import sketches_of
 
 REAL_PHOTOS, STEP, SWAPPED = 1000, 2048, 5
@@ -92,5 +93,5 @@ def _files(photos: Path, numbers: range) -> Rows:
         if not number % PER_FOLDER:
             os.makedirs(os.path.dirname(path))
         os.mknod(path)
-        stamps.append((0, os.stat(path).st_mtime_ns))
+        stamps.append(Store.stamp(path))
     return Rows.at([str(photos)] * len(numbers), list(map(name_of, numbers)), stamp=np.array(stamps))

@@ -64,8 +64,8 @@ class Tasks:
         return len(self.table)
 
     def __getitem__(self, row: int) -> Task:
-        size, mtime_ns, old, had = self.table[row].tolist()
-        return Task(self.sources[row], Stamp(size, mtime_ns), old, Had(had))
+        size, version, old, had = self.table[row].tolist()
+        return Task(self.sources[row], Stamp(size, version), old, Had(had))
 
     def cut(self, start: int, end: int) -> "Tasks":
         return Tasks(self.sources.cut(start, end), self.table[start:end])
@@ -109,7 +109,7 @@ class Backlog:
 def _run_fields(run: Run) -> list[Any]:
     if isinstance(run, Source):
         return [None, run.name, run.root, run.path, run.error, run.member]
-    members = run.members and [run.members.shard, run.members.mtime_ns, run.members.places.tolist()]
+    members = run.members and [run.members.shard, run.members.version, run.members.places.tolist()]
     return [run.names, run.spelled, run.root, run.folder, members, None if run.stamps is None else run.stamps.tolist()]
 
 

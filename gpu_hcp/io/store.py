@@ -22,12 +22,21 @@ class Stamp(NamedTuple):
     """A file's version. One with the same stamp as before is not read again."""
 
     size: int
-    mtime_ns: int
-    """For an object, a hash of its ETag."""
+    version: int
+    """For a file, see ``stamp_of_status``. For an object, a hash of its ETag."""
 
 
 ABSENT, UNREADABLE, NO_FILE = Stamp(-1, 0), Stamp(-2, 0), Stamp(-3, 0)
-_stamp_fields = attrgetter("st_size", "st_mtime_ns")
+
+
+def stamp_of_status(status: os.stat_result) -> tuple[int, int]:
+    """Return a file's size and version, as in a ``Stamp``.
+
+    The version includes the change time, which no program can set. An editor that keeps the size and restores the
+    modification time, as ``exiftool -P`` does, is therefore noticed.
+    """
+    # 63 bits of nanoseconds end in 2262, and a camera with a wrong clock can pass that.
+    return status.st_size, (status.st_mtime_ns + status.st_ctime_ns) % 2**63
 
 
 class Entry(Enum):
@@ -98,16 +107,15 @@ class Store:
             return ABSENT
         except OSError:
             return UNREADABLE
-        # 64 bits of nanoseconds end in 2262, and a camera with a wrong clock can pass that.
-        return Stamp(status.st_size, status.st_mtime_ns if abs(status.st_mtime) < 9e9 else status.st_mtime_ns % 2**63)
+        return Stamp(*stamp_of_status(status))
 
     @classmethod
     def stamps(cls, folder: str, names: Sequence[str]) -> np.ndarray:
         """int64 [n, 2]. The folder's path is resolved once, and not for each file."""
-        with suppress(OSError, OverflowError):
+        with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                found = [_stamp_fields(os.stat(name, dir_fd=descriptor)) for name in names]
+                found = [stamp_of_status(os.stat(name, dir_fd=descriptor)) for name in names]
             finally:
                 os.close(descriptor)
             return np.fromiter(chain.from_iterable(found), np.int64, 2 * len(names)).reshape(-1, 2)

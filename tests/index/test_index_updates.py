@@ -32,7 +32,7 @@ def test_rows_hold_what_the_model_and_the_files_say(index, model, photos, tmp_pa
     for row, annotation in zip(read_rows(tmp_path / "photos.idx"), expected, strict=True):
         file = photos / os.path.basename(annotation.image)
         assert row["image"] == str(file)
-        assert row["stamp"] == [file.stat().st_size, file.stat().st_mtime_ns]
+        assert row["stamp"] == [file.stat().st_size, file.stat().st_mtime_ns + file.stat().st_ctime_ns]
         assert row["content_hash"] == hashlib.sha256(file.read_bytes()).hexdigest()[:32]
         assert [model.concepts[c] for c in row["concepts"][:16]] == [tag.concept for tag in annotation.tags]
         assert row["scores"][:16] == pytest.approx([tag.score for tag in annotation.tags])

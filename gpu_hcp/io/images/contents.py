@@ -26,10 +26,10 @@ class Contents(NamedTuple):
 
 
 def contents_of(shard: str, stamp: Stamp | None = None) -> Contents:
-    names, places, mtime_ns, error = [], [], 0, None
+    names, places, version, error = [], [], 0, None
     ignored: dict[str, list[str]] = {HIDDEN: [], NO_PHOTO: []}
     try:
-        for stored, (_, name, offset, size, mtime_ns, checksum) in members(shard, stamp):  # noqa: B007
+        for stored, (_, name, offset, size, version, checksum) in members(shard, stamp):  # noqa: B007
             if any(map(is_hidden, stored.split("/"))):
                 ignored[HIDDEN].append(name)
             elif not stored.lower().endswith(PHOTO_EXTENSIONS):
@@ -39,7 +39,7 @@ def contents_of(shard: str, stamp: Stamp | None = None) -> Contents:
                 places.append((offset, min(size, 1 << 62), checksum))
     except InputError as fault:
         error = str(fault)
-    return Contents(names, Members(shard, mtime_ns, np.array(places, np.int64).reshape(-1, 3)), ignored, error)
+    return Contents(names, Members(shard, version, np.array(places, np.int64).reshape(-1, 3)), ignored, error)
 
 
 class Listings(NamedTuple):

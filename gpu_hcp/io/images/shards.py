@@ -13,7 +13,7 @@ import numpy as np
 from gpu_hcp.core.errors import InputError, PassingError
 from gpu_hcp.core.remote import opened, remote_of
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.io.store import ABSENT, Stamp, Store
+from gpu_hcp.io.store import ABSENT, Stamp, Store, stamp_of_status
 
 SEPARATOR = "::"
 _MEMBER_PATH = re.compile(rf"(.*?\.tar){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
@@ -28,7 +28,7 @@ class Member(NamedTuple):
     name: str  # The second and later files of one name end in #2, #3, ...
     offset: int
     size: int
-    mtime_ns: int  # The shard's. Members' own times are often all zero.
+    version: int  # The shard's. Members' own times are often all zero.
     checksum: int  # Of its header.
 
     def read(self) -> bytes:
@@ -50,20 +50,20 @@ class Members(NamedTuple):
     """Many of one shard, without their names."""
 
     shard: str
-    mtime_ns: int
+    version: int
     places: np.ndarray
     """int64 [n, 3]: offset, size and checksum."""
 
     def one(self, row: int, name: str) -> Member:
         offset, size, checksum = self.places[row].tolist()
-        return Member(self.shard, name, offset, size, self.mtime_ns, checksum)
+        return Member(self.shard, name, offset, size, self.version, checksum)
 
     def some(self, rows: slice | np.ndarray) -> "Members":
         return self._replace(places=self.places[rows])
 
     def stamps(self) -> np.ndarray:
         """int64 [n, 2]."""
-        return np.column_stack([self.places[:, 1], np.full(len(self.places), self.mtime_ns)])
+        return np.column_stack([self.places[:, 1], np.full(len(self.places), self.version)])
 
 
 def is_shard(name: str) -> bool:
@@ -74,7 +74,7 @@ def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Membe
     """Yields each plain file with its name as stored. Raises InputError where the shard stops being one."""
     repeats: Counter[str] = Counter()
     try:
-        stream, mtime_ns = _opened(shard, stamp)
+        stream, version = _opened(shard, stamp)
         with stream, tarfile.TarFile(fileobj=stream) as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
@@ -84,7 +84,7 @@ def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Membe
                     stored = info.name.removeprefix("./")
                     repeats[stored] += 1
                     name = stored if repeats[stored] == 1 else f"{stored}#{repeats[stored]}"
-                    yield stored, Member(shard, name, info.offset_data, info.size, mtime_ns, info.chksum)
+                    yield stored, Member(shard, name, info.offset_data, info.size, version, info.chksum)
             # tarfile takes a damaged or missing header for the end.
             stream.seek(archive.offset)
             if stream.read(len(_END)) != _END:
@@ -107,7 +107,7 @@ def _opened(shard: str, stamp: Stamp | None) -> tuple[IO[bytes], int]:
     if not os.path.isfile(shard):
         raise InputError("not a regular file" if os.path.exists(shard) else "no such file")
     stream = open(shard, "rb")  # noqa: SIM115
-    return stream, os.fstat(stream.fileno()).st_mtime_ns
+    return stream, stamp_of_status(os.fstat(stream.fileno()))[1]
 
 
 def split_member_path(path: str) -> tuple[str, str] | None:

@@ -70,7 +70,7 @@ class Source:
         return member_key(self.path or "") if self.member else None
 
     def stamp(self) -> Stamp:
-        return Stamp(self.member.size, self.member.mtime_ns) if self.member else Store.stamp(self.location)
+        return Stamp(self.member.size, self.member.version) if self.member else Store.stamp(self.location)
 
 
 def is_in_memory(name: str) -> bool:
