@@ -15,4 +15,6 @@ from .model.model import Model as Model
 from .model.training import train as train
 from .search.duplicates.finding import Duplicate as Duplicate
 from .search.request import Hit as Hit
-from .teaching.changes import Teaching as Teaching
+from .teaching.reports import StoredAnswer as StoredAnswer
+from .teaching.reports import Tagging as Tagging
+from .teaching.reports import Teaching as Teaching

@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpu_hcp.core.errors import StorageError, UsageError
+from gpu_hcp.core.errors import InputError, StorageError, UsageError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.index.answers import Answer, with_examples_of
 from gpu_hcp.index.cluster import RayExecutor, check_ray
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
 from gpu_hcp.index.facts import FACT_COLUMNS
 from gpu_hcp.index.folder import LISTINGS, create_folder, folder_named
 from gpu_hcp.index.locks import ReaderMark, locked
-from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.manifest import Kind, Manifest
 from gpu_hcp.index.migration import up_to_date
+from gpu_hcp.index.mirrored import LostFileError
 from gpu_hcp.index.named import add_named, check_named
 from gpu_hcp.index.parts import part_for, progress_of, working_on
 from gpu_hcp.index.photos import IndexedPhoto, check_keeps, photos_in, tag_columns
@@ -37,7 +39,10 @@ from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 from gpu_hcp.model.file import version_of
 from gpu_hcp.model.model import Images, Model, check_choice, check_top
+from gpu_hcp.model.scores import concept_columns
+from gpu_hcp.model.taught import spellings, with_names
 from gpu_hcp.search import held
+from gpu_hcp.search.answered import AnswerOverlay
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.finding import Duplicate, checked_distance, duplicates_in
 from gpu_hcp.search.examples import sources_of
@@ -49,7 +54,7 @@ from gpu_hcp.search.request import Hit, Request, unusable_query
 if TYPE_CHECKING:
     import pyarrow
 
-    from gpu_hcp.teaching.changes import Teaching
+    from gpu_hcp.teaching.reports import StoredAnswer, Tagging, Teaching
 
 _Result = TypeVar("_Result")
 
@@ -63,7 +68,7 @@ class Index:
     def __init__(self, folder: Path, device: str, snapshot: Snapshot | None = None, model: Model | None = None) -> None:
         self._folder, self._device, self._model, self._mark = folder, device, model, ReaderMark(folder)
         self._snapshot = snapshot or Snapshot.latest(folder)
-        self._catalogue: Catalogue | None = None
+        self._view: tuple[Catalogue, Model] | None = None
         self._earlier_model: Model | None = None
         self._reported: set[str] = set()
 
@@ -90,11 +95,19 @@ class Index:
     def merge(cls, indexes: Iterable[StrPath], path: StrPath, *, progress: bool = False) -> "Index":
         """Joins indexes of one model in a new or empty folder. Of a job's parts, all must be given."""
         from gpu_hcp.index.merging import merge
-        from gpu_hcp.teaching.changes import retaught
+        from gpu_hcp.teaching.relearning import Origin, carried_over
 
         if not (parts := [cls.open(each, verify=False) for each in listed(indexes)]):
             raise UsageError("give the indexes to merge")
-        merge([part._snapshot for part in parts], folder_named(path), partial(retaught, progress=progress), progress)
+        snapshots = [part._snapshot for part in parts]
+
+        def with_answers(merged: Snapshot, models: Sequence[Model]) -> Manifest:
+            taught_differently = len({model.fingerprint for model in models}) > 1
+            return carried_over(merged, list(map(Origin, snapshots, models)), models[0], taught_differently, progress)
+
+        merge(snapshots, folder_named(path), with_answers, progress)
+        for part in parts:
+            part._report_damage()
         return cls.open(path, verify=False)
 
     @classmethod
@@ -117,7 +130,7 @@ class Index:
     @property
     def generation(self) -> int:
         """Of the rows that it shows."""
-        return self._snapshot.manifest.generation
+        return self._snapshot.manifest.public_generation
 
     @property
     def regions(self) -> int:
@@ -141,7 +154,8 @@ class Index:
         images: StrPath | Iterable[StrPath],
         *,
         prune: bool = False,
-        max_prune: float = 1.0,
+        max_prune: float | None = None,
+        prune_excluded: bool = False,
         retry_failed: bool = False,
         relocate: tuple[StrPath, StrPath] | None = None,
         exclude: Words = (),
@@ -160,11 +174,14 @@ class Index:
             check_ray(self._device)
         elif ray_address is not None:
             raise UsageError("a Ray address needs --executor ray")
-        if not (isinstance(max_prune, Real) and 0 <= max_prune <= 1):
+        if prune_excluded and not (exclude := listed(exclude)):
+            raise UsageError("--prune-excluded removes the rows that --exclude matches. Give both")
+        if max_prune is not None and not (isinstance(max_prune, Real) and 0 <= max_prune <= 1):
             raise UsageError(f"max_prune must be a share from 0 to 1, not {max_prune!r}")
         part, listings = None if shard is None else Part.given(shard), Listings(self._folder / LISTINGS, not dry_run)
         finder = Finder(images, self._folder, listed(exclude), on_ignored, listings=listings)
-        choices, reading = Choices(prune, max_prune, retry_failed, progress), Reading(batch_size, workers)
+        choices = Choices(prune, max_prune, prune_excluded, retry_failed, progress, workers)
+        reading = Reading(batch_size, workers)
 
         def scoring(total: int) -> Executor:
             if executor == "ray":
@@ -176,10 +193,12 @@ class Index:
                 self._reload()
             finder.part = part_for(self._snapshot, part)
             return Updater(self._snapshot, finder, choices, relocate).preview()
-        with self._writing():
+        with self._writing(report=False) as restored:
             finder.part = part_for(self._snapshot, part)
             with working_on(self._folder, finder.part):
-                return Updater(self._snapshot, finder, choices, relocate).run(scoring)
+                update = Updater(self._snapshot, finder, choices, relocate).run(lambda: self.model, scoring)
+        update.warnings[:0] = restored
+        return update
 
     def add_signatures(self, names: Iterable[str], scores: ArrayLike, *, concepts: Sequence[str] | None = None) -> None:
         """Indexes scores [n, V] made elsewhere, as they are. A known name's row is replaced."""
@@ -192,41 +211,98 @@ class Index:
     def rescore(self, model: Model, *, regions: int | None = None, progress: bool = False) -> None:
         """Applies another model to all rows at once, or to none. It reads the photos only if the model needs them.
 
-        What the index was taught is learned anew from its examples.
+        The user's answers stay, and taught concepts are learned anew from their examples.
         """
-        with self._writing():
-            regions, old, new = _checked_regions(regions, self.regions), self.model, model.untaught
-            if regions == self.regions and model.fingerprint in (old.fingerprint, old.untaught.fingerprint):
-                return
-            finish = None
-            if old.taught or model.taught:
-                from gpu_hcp.teaching import changes
+        from gpu_hcp.teaching.relearning import Origin, carried_over, check_teachable
 
-                changes.check_teachable(new, "Forget them first, or use a model on a backbone")
-                finish = partial(changes.retaught, base=new, teachers=[model, old], progress=progress)
-            rescore(self._snapshot, old.untaught, new, regions, progress, finish)
+        with self._writing():
+            regions = _checked_regions(regions, self.regions)
+            try:
+                old: Model | None = self.model
+            except LostFileError:
+                old = None
+            if old and regions == self.regions and model.fingerprint in (old.fingerprint, old.untaught.fingerprint):
+                return
+            if model.examples or (old and old.examples):
+                check_teachable(model, "Forget them first, or use a model on a backbone")
+            self._snapshot.answers  # noqa: B018  # If they are lost, that must stop the work before it starts.
+            snapshot = self._snapshot
+
+            def finish(rescored: Snapshot) -> Manifest:
+                return carried_over(rescored, [Origin(snapshot, old)], model, relearn=True, progress=progress)
+
+            rescore(snapshot, old.untaught if old else None, model.untaught, regions, progress, finish)
+
+    def tag(
+        self, concept: str, *, yes: Images = (), no: Images = (), undo: Images = (), progress: bool = False
+    ) -> "Tagging":
+        """Set a concept on just these indexed photos, or take it away. Nothing is learned.
+
+        A ``yes`` also gives the broader concepts, and a ``no`` also takes away the narrower ones. ``undo`` takes back
+        those photos' answers. The concept may be a new name.
+        """
+        from gpu_hcp.teaching.answering import NewAnswers, answered
+        from gpu_hcp.teaching.reports import tagging_of
+
+        if not (given := NewAnswers.of(concept, yes, no, undo, teaches=False)):
+            raise UsageError(f"give photos that show {given.concept!r}, as yes, or that do not, as no")
+        with self._writing():
+            snapshot = up_to_date(self._snapshot, progress)
+            commit(self._folder, snapshot.manifest, answered(snapshot, self.model, given, progress))
+        done = tagging_of(given.concept, self._consistently(self._answers))
+        if given.no and not done.yes:
+            try:
+                concept_columns([given.concept], self.model.concepts)
+            except InputError as unknown:
+                logging.getLogger("gpu_hcp").warning("gpu-hcp: the answer is stored, but %s", unknown)
+        return done
 
     def teach(
-        self, concept: str, *, yes: Images = (), no: Images = (), forget: bool = False, progress: bool = False
+        self,
+        concept: str,
+        *,
+        yes: Images = (),
+        no: Images = (),
+        undo: Images = (),
+        forget: bool = False,
+        progress: bool = False,
     ) -> "Teaching":
-        """Adds or corrects a concept, in all rows at once or in none. Examples accumulate until it is forgotten."""
-        from gpu_hcp.teaching import changes
+        """Add or correct a concept by examples, in all rows at once or in none.
 
-        name, shown, denied = changes.checked_name(concept), changes.examples_in(yes), changes.examples_in(no)
-        if forget and (shown or denied):
+        Examples accumulate. ``undo`` takes back those photos' answers, and ``forget`` all of the concept's examples.
+        """
+        from gpu_hcp.teaching.answering import NewAnswers, answered, forgotten
+        from gpu_hcp.teaching.relearning import check_teachable
+        from gpu_hcp.teaching.reports import teaching_of
+
+        given = NewAnswers.of(concept, yes, no, undo, teaches=True)
+        if forget and given:
             raise UsageError("forgetting a concept takes no examples. Forget it first, and then teach it anew")
-        if forget or shown or denied:
+        if forget or given:
             with self._writing():
-                changes.check_teachable(self.model, "Give the index a preset with gpu-hcp rescore")
+                if forget or given.yes or given.no:
+                    check_teachable(self.model, "Give the index a preset with gpu-hcp rescore, or use gpu-hcp tag")
                 if forget:
-                    changed = changes.forgotten(snapshot := self._snapshot, self.model, name)
+                    changed = forgotten(snapshot := self._snapshot, self.model, given.concept)
                 else:
                     snapshot = up_to_date(self._snapshot, progress)
-                    changed = changes.taught(snapshot, self.model, name, shown, denied, progress)
+                    changed = answered(snapshot, self.model, given, progress)
                 commit(self._folder, snapshot.manifest, changed)
-        elif name not in self.model.taught:
-            raise UsageError(f"give photos that show {name!r}, as yes, and any that do not, as no")
-        return self.ask(partial(changes.teaching_of, name))
+        elif given.concept not in self.model.examples:
+            raise UsageError(f"give photos that show {given.concept!r}, as yes, and any that do not, as no")
+        return self.ask(partial(teaching_of, given.concept))
+
+    def answers(self, concept: str | None = None) -> "list[StoredAnswer]":
+        """List the answers that ``tag`` and ``teach`` have stored about a concept, or about all, oldest first."""
+        from gpu_hcp.teaching.answering import checked_name
+        from gpu_hcp.teaching.reports import stored_answers
+
+        name = None if concept is None else checked_name(concept)
+        return self.ask(lambda catalogue, _: stored_answers(self._answers(), name, catalogue))
+
+    def spellings(self) -> dict[str, str]:
+        """For sidecars: how the user wrote the concepts, where that is not their name."""
+        return self.ask(lambda _, model: spellings(model))
 
     def least_sure(self, concept: str, top: int = 20, **filters: Unpack[Filters]) -> list[Hit]:
         """The photos with no answer yet whose scores lie nearest to the concept's threshold: those to teach it by."""
@@ -293,7 +369,7 @@ class Index:
         **filters: Unpack[Filters],
     ) -> Iterator[IndexedPhoto]:
         """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
-        model = self.model
+        _, model = self._consistently(self._viewed)
         check_keeps(self._snapshot, model, choice := model.tag_choice(top, confident), boxes)
         blocks = self._blocks(Query.of(**filters), since, [*FACT_COLUMNS, *tag_columns(choice), *["code"] * boxes])
         return (photo for block in blocks for photo in photos_in(*block, model, choice))
@@ -310,7 +386,7 @@ class Index:
         """Streams one row a photo. The default ``columns`` are all but ``embedding``."""
         from gpu_hcp.search import arrow
 
-        model = self.model
+        _, model = self._consistently(self._viewed)
         check_keeps(self._snapshot, model, choice := model.tag_choice(top, confident), boxes=False)
         usual = [*arrow.TYPES, *["change"] * (since is not None)]
         names = arrow.checked_columns(usual if columns is None else listed(columns))
@@ -319,14 +395,16 @@ class Index:
         return arrow.reader_of(blocks, names, model.concepts, choice, width, self.generation)
 
     def info(self) -> dict[str, Any]:
-        failures, model, manifest = self._consistently(self._failures), self.model.info(), self._snapshot.manifest
+        failures, model = self._consistently(self._failures), self.model.info()
+        answers, manifest = self._consistently(self._answers), self._snapshot.manifest
         self._report_damage()
         segments = manifest.of_kind(Kind.PHOTOS) + manifest.of_kind(Kind.FAILURES)
         return {
             "images": len(self),
             "failed": [failure._asdict() for failure in sorted(failures)],
+            "answers": sum(answer.yes is not None for answer in answers),
             "format_version": manifest.format_version,
-            "generation": manifest.generation,
+            "generation": manifest.public_generation,
             "regions": manifest.regions * model["regions"],
             "calibrated": model["calibrated"],
             "shards": len({entry.files["rows"] for entry in segments}),
@@ -356,7 +434,7 @@ class Index:
         while True:
             lost = len(self._snapshot.lost())
             try:
-                found = self._consistently(lambda: question(self._catalogued(), self.model))
+                found = self._consistently(lambda: question(*self._viewed()))
             except DamageError:
                 if len(self._snapshot.lost()) == lost:
                     raise
@@ -374,15 +452,20 @@ class Index:
     def _model_file(self) -> Path:
         return self._folder / self._snapshot.manifest.model.name
 
-    def _catalogued(self) -> Catalogue:
-        concepts = len(self.model.concepts)
-        if self._catalogue is None:
-            self._catalogue = Catalogue(self._snapshot, concepts)
-        return self._catalogue
+    def _answers(self) -> list[Answer]:
+        return with_examples_of(self.model, self._snapshot.answers)
+
+    def _viewed(self) -> tuple[Catalogue, Model]:
+        """The rows as the user's answers leave them, and the model with any names that only those know."""
+        if self._view is None:
+            answers, known = self._answers(), set(self.model.concepts)
+            names = dict.fromkeys(answer.concept for answer in answers if answer.yes and answer.concept not in known)
+            model = with_names(self.model, list(names))
+            self._view = Catalogue(self._snapshot, len(model.concepts), AnswerOverlay(answers, model)), model
+        return self._view
 
     def _blocks(self, query: Query, since: int | None, names: list[str]) -> Iterator[Block]:
-        catalogue = self._catalogued()
-        listing = Listing(self._snapshot, catalogue, self.model, query, since, names)
+        listing = Listing(self._snapshot, *self._viewed(), query, since, names)
 
         def reported() -> Iterator[Block]:
             yield from listing
@@ -417,12 +500,15 @@ class Index:
             raise StorageError(f"{self._folder} has been rescored with other concepts. Give scores for those")
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self, report: bool = True) -> Iterator[list[str]]:
+        """Take the lock. It yields a message for each file that it has restored, and logs those if ``report``."""
         with locked(self._folder), self._mark.lifted():
             self._reload(afresh=True)
-            ready_to_write(self._snapshot)
+            restored = ready_to_write(self._snapshot)
+            for message in restored if report else ():
+                logging.getLogger("gpu_hcp").warning("gpu-hcp: %s", message)
             try:
-                yield
+                yield restored
             finally:
                 self._reload(afresh=True)
 
@@ -440,7 +526,7 @@ class Index:
         if latest.manifest.model.checksum != self._snapshot.manifest.model.checksum:
             self._model, self._earlier_model = None, self._model or self._earlier_model
         if afresh or latest.manifest != self._snapshot.manifest:
-            self._snapshot, self._catalogue = latest, None
+            self._snapshot, self._view = latest, None
 
 
 def _checked_regions(regions: int | None, default: int) -> int:

@@ -24,8 +24,9 @@ def assert_same_rows(folder, other):
 
 def assert_no_strays(folder):
     manifest = read_manifest(folder)
-    files = [manifest["model"], *(file for entry in manifest["segments"] for file in entry["files"].values())]
-    assert set(os.listdir(folder)) == {file["name"] for file in files} | {"manifest.json", "manifest-copy.json", "lock"}
+    names = {file["name"] for entry in manifest["segments"] for file in entry["files"].values()}
+    names |= {manifest[kind]["name"] + end for kind in ("model", "answers") if manifest[kind] for end in ("", ".copy")}
+    assert set(os.listdir(folder)) == names | {"manifest.json", "manifest-copy.json", "lock"}
 
 
 def flip_a_bit(path, at=-9):

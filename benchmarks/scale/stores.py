@@ -19,7 +19,7 @@ from benchmarks.support import object_store, stand_ins
 from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, race, run_command
 from gpu_hcp.index.locks import is_locked
 from gpu_hcp.io.images import Finder, Sources
-from gpu_hcp.io.images.files import content_hashes
+from gpu_hcp.io.images.files import hash_files
 from gpu_hcp.io.images.sources import Portions
 from gpu_hcp.io.workers import Crew
 from gpu_hcp_kernels.threads import thread_count
@@ -33,8 +33,8 @@ def ours(url: str) -> list[bytes]:
     portions = Portions(Finder(url).runs())
     with closing(Crew(thread_count())) as crew:
         pieces = iter(lambda: Sources(portions.take(BATCH // thread_count())).runs, [])
-        jobs = [crew.submit(content_hashes, Sources(runs)) for runs in pieces]
-        return list(chain.from_iterable(map(crew.result, jobs)))
+        jobs = [crew.submit(hash_files, Sources(runs)) for runs in pieces]
+        return [hashes.content for hashes in chain.from_iterable(map(crew.result, jobs))]
 
 
 def script(url: str, at_once: int) -> list[bytes]:

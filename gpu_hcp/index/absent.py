@@ -10,7 +10,7 @@ from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.survey import Survey
 from gpu_hcp.io.images import Finder, Source
-from gpu_hcp.io.images.photo import HASH_BYTES
+from gpu_hcp.io.images.hashes import HASH_BYTES
 from gpu_hcp.io.images.shards import SEPARATOR, split_member_path
 from gpu_hcp.io.store import ABSENT, Entry, Store
 
@@ -31,10 +31,13 @@ class AbsentRows:
         unseen = known.present & ~survey.seen
         unseen[known.doubles] = unseen[known.snapshot.lost()] = False
         records, stale = [np.empty(0, _RECORD)], [np.empty(0, np.int64)]
+        excluded, self._claimed = [np.empty(0, np.int64)], list[int]()
         for numbers, rows in known.read(["content_hash"], np.flatnonzero(unseen)):
             names, size = rows.images(known.real_prefix), known.stamps[numbers, 0]
             readable = ~_are_under(self._unreadable, names)
-            expected = self._are_expected(names) | survey.named_but_absent[numbers]
+            passed_over = self._are_excluded(names)
+            expected = _are_under(tuple(self.roots), names) & ~passed_over | survey.named_but_absent[numbers]
+            excluded.append(numbers[passed_over])
             if "content_hash" not in rows:
                 mistyped = ~expected & (size == ABSENT.size)
                 mistyped[mistyped] = [Store.entry(names[row]) is Entry.NOTHING for row in np.flatnonzero(mistyped)]
@@ -45,7 +48,7 @@ class AbsentRows:
             gone[gone] = [roots[row] is not None and self.is_gone(names[row]) for row in np.flatnonzero(gone)]
             hashes = rows.content_hash[gone].view(_RECORD["hash"])[:, 0]
             records.append(np.rec.fromarrays([hashes, numbers[gone], size[gone], expected[gone]], _RECORD))
-        self.stale_failures = np.concatenate(stale)
+        self.stale_failures, self._excluded = np.concatenate(stale), np.concatenate(excluded)
         self._gone = np.sort(np.concatenate(records), order=["hash", "number"])
         self._hashes = np.ascontiguousarray(self._gone["hash"])
         self._claims = np.zeros(len(self._gone) + 1, np.int32)  # Counted at the first of equal hashes.
@@ -56,6 +59,11 @@ class AbsentRows:
         kept = self._gone["expected"] & ~np.isin(self._gone["size"], () if but_for_sizes is None else but_for_sizes)
         return np.sort(self._gone["number"][kept])
 
+    def excluded(self, failures: bool = False) -> np.ndarray:
+        """The numbers of the photos, or else of the recorded failures, that this run's ``--exclude`` matches."""
+        numbers = np.setdiff1d(self._excluded, self._claimed)
+        return numbers[self._known.failed[numbers] == failures]
+
     def claim(self, content_hash: bytes) -> int:
         """The number of a row with this content whose file has gone, or UNKNOWN. Each is given out once."""
         first, end = (np.searchsorted(self._hashes, content_hash, side) for side in ("left", "right"))
@@ -64,7 +72,10 @@ class AbsentRows:
             return UNKNOWN
         self._claims[first] += 1
         self._gone["expected"][position] = False
-        return int(self._gone["number"][position])
+        number = int(self._gone["number"][position])
+        if len(self._excluded):
+            self._claimed.append(number)
+        return number
 
     def is_gone(self, name: str) -> bool:
         """A file in a folder that cannot be entered is not known to be gone. One that is now spelled otherwise is."""
@@ -87,13 +98,13 @@ class AbsentRows:
         contents = self._finder.listings.contents_of({shard: stamp}, shard)
         return None if contents.error else {*contents.names, *chain.from_iterable(contents.ignored.values())}
 
-    def _are_expected(self, names: list[str]) -> np.ndarray:
-        expected = _are_under(tuple(self.roots), names)
-        if globs := self._finder.globs:
-            for row in np.flatnonzero(expected):
-                homes = ((home, names[row][len(at) :]) for at, home in self.roots.items() if names[row].startswith(at))
-                expected[row] = not any(globs.reason(*place) for place in homes)
-        return expected
+    def _are_excluded(self, names: list[str]) -> np.ndarray:
+        """A row below several of the run's roots is excluded if any of them passes it over."""
+        excluded = np.zeros(len(names), bool)
+        for row, name in enumerate(names) if self._finder.globs else ():
+            homes = ((home, name[len(start) :]) for start, home in self.roots.items() if name.startswith(start))
+            excluded[row] = any(self._finder.globs.reason(*each) for each in homes)
+        return excluded
 
     def _prefix(self, place: str) -> str:
         """What the real names of all rows in a folder, or in a tar shard, start with."""

@@ -115,6 +115,7 @@ class Rows:
     stamp = _Named[np.ndarray]()
     generation = _Named[np.ndarray]()
     content_hash = _Named[np.ndarray]()
+    picture_hash = _Named[np.ndarray]()
     dimensions = _Named[np.ndarray]()
     taken = _Named[np.ndarray]()
     position = _Named[np.ndarray]()

@@ -30,7 +30,7 @@ READ_AHEAD = 4096
 
 def spares(problem: Problem, task: Task) -> bool:
     """Whether the row that the file had stays as it is."""
-    return problem.passing and task.had in (Had.PHOTO, Had.SAME_SIZE)
+    return problem.passing and task.had is Had.PHOTO
 
 
 class Done(NamedTuple):

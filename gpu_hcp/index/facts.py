@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
-from gpu_hcp.io.images.photo import HASH_BYTES
+from gpu_hcp.io.images.hashes import HASH_BYTES
 
 FACT_COLUMNS = *PLACE, "content_hash", "dimensions", "taken", "position"
 _NOWHERE = np.nan, np.nan
@@ -29,7 +29,7 @@ class Facts(NamedTuple):
 
 def facts_of(read: np.ndarray) -> Rows:
     """From the ``FACTS`` of photos that have just been read."""
-    return Rows({name: read[name].copy() for name in FACT_COLUMNS if name not in PLACE})
+    return Rows({name: read[name].copy() for name in (*FACT_COLUMNS, "picture_hash") if name not in PLACE})
 
 
 def facts_in(rows: Rows) -> Iterator[Facts]:

@@ -21,31 +21,39 @@ from gpu_hcp.index.columns import GROUPS, Column
 from gpu_hcp.index.locks import LOCK_NAME, locked
 from gpu_hcp.index.manifest import (
     COPY_NAME,
+    COPY_SUFFIX,
     FORMAT_VERSION,
     MANIFEST_NAME,
     Manifest,
     StoredFile,
+    new_generation_offset,
     read_manifest,
     write_manifest,
 )
+from gpu_hcp.index.mirrored import write_mirrored
 
 COLUMNS_SUFFIX = ".columns"
 SCORING_MARK, PART_NAME, LISTINGS = "scoring", "part.json", "listings"
 _ID = "[0-9a-f]{32}"
 MODEL_FILE = re.compile(rf"model-{_ID}\.h5")
+ANSWERS_FILE = re.compile(rf"answers-{_ID}\.json")
+_MIRRORED_FILE = re.compile(rf"({MODEL_FILE.pattern}|{ANSWERS_FILE.pattern})(\{COPY_SUFFIX})?")
 COLUMN_FILE = re.compile(rf"({'|'.join(GROUPS)})-{_ID}\{COLUMNS_SUFFIX}")
 _FORMAT_1_FILE = re.compile(rf"(shard|embeddings|regions)-{_ID}\.h5")
 _TEMPORARY_FILE = re.compile(rf"work-{_ID}\.(json|begun)|\.{_ID}\{TEMPORARY_SUFFIX}")
-_OWN_FILE = re.compile("|".join(each.pattern for each in (MODEL_FILE, COLUMN_FILE, _FORMAT_1_FILE, _TEMPORARY_FILE)))
+_OWN_FILE = re.compile(
+    "|".join(each.pattern for each in (_MIRRORED_FILE, COLUMN_FILE, _FORMAT_1_FILE, _TEMPORARY_FILE))
+)
 _READ_BYTES = 1 << 20
 
 
 def store_model(folder: Path, content: bytes) -> StoredFile:
     """As every file, under a name never used before. It counts once a manifest names it."""
-    file = StoredFile(f"model-{uuid.uuid4().hex}.h5", hashlib.sha256(content).hexdigest(), len(content))
-    with replacing(folder / file.name) as stream:
-        stream.write(content)
-    return file
+    return write_mirrored(folder, f"model-{uuid.uuid4().hex}.h5", content)
+
+
+def store_answers(folder: Path, content: bytes) -> StoredFile:
+    return write_mirrored(folder, f"answers-{uuid.uuid4().hex}.json", content)
 
 
 def store_columns(folder: Path, group: str, columns: Mapping[str, Column], about: dict[str, Any]) -> StoredFile:
@@ -131,7 +139,9 @@ def create_folder(folder: Path, model: bytes, regions: int) -> Manifest:
             check_vacant(folder)  # Another writer may have been faster.
             try:
                 sync_folder(folder.parent)
-                manifest = Manifest(0, store_model(folder, model), regions=regions)
+                manifest = Manifest(
+                    0, store_model(folder, model), regions=regions, generation_offset=new_generation_offset()
+                )
                 write_manifest(folder, manifest)
             except BaseException:
                 _erase(folder, keep_folder=existed)
@@ -169,7 +179,9 @@ def check_vacant(folder: Path) -> None:
     if is_index(folder):
         raise StorageError(f"{folder} is an index already. Open it, or give a new folder")
     for name in os.listdir(folder):
-        if not (name == LOCK_NAME or MODEL_FILE.fullmatch(name) or _TEMPORARY_FILE.fullmatch(name)):
+        if not (
+            name == LOCK_NAME or MODEL_FILE.fullmatch(name.removesuffix(COPY_SUFFIX)) or _TEMPORARY_FILE.fullmatch(name)
+        ):
             raise StorageError(
                 f"cannot create the index {folder}: it holds other files, such as {name}, and no "
                 f"{MANIFEST_NAME}. Give a new or empty folder"

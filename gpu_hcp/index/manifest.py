@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -15,8 +16,10 @@ from gpu_hcp.core.files import replacing
 from gpu_hcp.methods.feature_names import REGIONS
 
 FORMAT = "gpu-hcp-index"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_NAME, COPY_NAME = "manifest.json", "manifest-copy.json"
+COPY_SUFFIX = ".copy"
+"""Added to the name of the model and of the answers, which are kept twice."""
 
 
 class Kind(StrEnum):
@@ -86,17 +89,43 @@ class Manifest:
     """Every removal since this one is on record."""
     rescored: int = 0
     """The generation in which all rows' tags last changed."""
+    generation_offset: int = 0
+    """Added to ``generation`` wherever a user sees it. See ``new_generation_offset``."""
+    answers: StoredFile | None = None
     format_version: int = FORMAT_VERSION
 
     @property
+    def public_generation(self) -> int:
+        """The generation that commands print and that ``export --since`` takes."""
+        return self.generation_offset + self.generation
+
+    @property
+    def mirrored_files(self) -> list[StoredFile]:
+        """The files that are kept twice."""
+        return [self.model, self.answers] if self.answers else [self.model]
+
+    @property
     def file_names(self) -> set[str]:
-        return {self.model.name, *(file.name for entry in self.segments for file in entry.files.values())}
+        mirrored = (file.name + suffix for file in self.mirrored_files for suffix in ("", COPY_SUFFIX))
+        return {*mirrored, *(file.name for entry in self.segments for file in entry.files.values())}
 
     def of_kind(self, kind: Kind) -> list[SegmentEntry]:
         return [entry for entry in self.segments if entry.kind is kind]
 
     def count(self, kind: Kind) -> int:
         return sum(entry.live for entry in self.of_kind(kind))
+
+
+def new_generation_offset(above: int = 0) -> int:
+    """Choose at random where a new index's generations start.
+
+    A script remembers only a number. With a random start, a number from an earlier index of the same name is almost
+    surely outside the new index's range, and is refused. The result leaves room for millions of commits within a
+    signed 32-bit integer. It is larger than ``above`` unless that leaves no such room.
+    """
+    if 0 < above < 2**31 - 2**25:
+        return above + 1 + secrets.randbelow(2**24)
+    return 2**24 + secrets.randbelow(2**30)
 
 
 class DamagedManifestError(StorageError):
@@ -106,6 +135,7 @@ class DamagedManifestError(StorageError):
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """The commit point: every change to an index takes effect with the first of these renames."""
     fields = vars(manifest) | {"format": FORMAT, "model": manifest.model._asdict()}
+    fields |= {"format_version": FORMAT_VERSION, "answers": manifest.answers and manifest.answers._asdict()}
     fields["segments"] = [entry.fields() for entry in manifest.segments]
     content = _canonical(fields | {"checksum": _checksum(fields)}) + b"\n"
     for name in (MANIFEST_NAME, COPY_NAME):
@@ -132,8 +162,17 @@ def read_manifest(folder: Path, name: str = MANIFEST_NAME) -> Manifest:
     if "shards" in fields:
         return _of_format_1(fields)
     segments = tuple(map(SegmentEntry.from_fields, fields["segments"]))
-    settings = fields["regions"], fields["oldest_generation"], fields["rescored"]
-    return Manifest(fields["generation"], StoredFile(**fields["model"]), segments, *settings)
+    return Manifest(
+        fields["generation"],
+        StoredFile(**fields["model"]),
+        segments,
+        fields["regions"],
+        fields["oldest_generation"],
+        fields["rescored"],
+        fields.get("generation_offset", 0),
+        StoredFile(**fields["answers"]) if fields.get("answers") else None,
+        fields["format_version"],
+    )
 
 
 def check_version(folder: Path, version: object) -> None:

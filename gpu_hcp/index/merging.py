@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.folder import LISTINGS, as_found, check_vacant, create_folder, sweep, writing
 from gpu_hcp.index.known import KnownRows
 from gpu_hcp.index.locks import locked
-from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest, SegmentEntry
+from gpu_hcp.index.manifest import Kind, Manifest, SegmentEntry, new_generation_offset
 from gpu_hcp.index.parts import progress_of
 from gpu_hcp.index.segment import Segment, write_segment
 from gpu_hcp.index.snapshot import Snapshot
@@ -30,6 +29,9 @@ from gpu_hcp.model.model import Model
 from gpu_hcp_kernels.threads import thread_count
 
 _NAMED = 20
+
+AnswerPooling = Callable[[Snapshot, Sequence[Model]], Manifest]
+"""From the merged rows and the indexes' models, in their order, to a manifest with all their answers and lessons."""
 
 
 def _check_alike(snapshots: Sequence[Snapshot], models: Sequence[str]) -> None:
@@ -71,18 +73,14 @@ def _check_complete(folders: Sequence[Path]) -> None:
         )
 
 
-def merge(snapshots: Sequence[Snapshot], out: Path, retaught: Callable[..., Manifest], progress: bool) -> None:
-    """It is built beside ``out``, and renamed. Of rows for one path, the last index's counts.
-
-    Where they were taught differently, ``retaught(snapshot, base=, teachers=)`` learns from all their examples.
-    """
+def merge(snapshots: Sequence[Snapshot], out: Path, with_answers: AnswerPooling, progress: bool) -> None:
+    """It is built beside ``out``, and renamed. Of rows for one path, the last index's counts."""
     check_vacant(out)
     _check_complete([each.folder for each in snapshots])
     distinct = {each.manifest.model.checksum: each for each in snapshots}
     models = {key: Model.from_bytes(each.model_bytes(), str(each.folder)) for key, each in distinct.items()}
-    _check_alike(snapshots, [models[each.manifest.model.checksum].untaught.fingerprint for each in snapshots])
-    model, *others = models.values()
-    finish = partial(retaught, base=model.untaught, teachers=[model, *others]) if others else None
+    own = [models[each.manifest.model.checksum] for each in snapshots]
+    _check_alike(snapshots, [model.untaught.fingerprint for model in own])
     out = Path(os.path.realpath(out))
     staging = out.with_name(f".{out.name[:100]}.merging")
     with writing(out.parent):
@@ -90,7 +88,7 @@ def merge(snapshots: Sequence[Snapshot], out: Path, retaught: Callable[..., Mani
     with locked(staging):
         try:
             shutil.rmtree(folder := staging / "index", ignore_errors=True)
-            _build(snapshots, folder, model, finish, progress)
+            _build(snapshots, folder, own[0], lambda merged: with_answers(merged, own), progress)
             with writing(out):
                 folder.rename(out)
                 sync_folder(out.parent)
@@ -98,10 +96,12 @@ def merge(snapshots: Sequence[Snapshot], out: Path, retaught: Callable[..., Mani
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _build(snapshots: Sequence[Snapshot], folder: Path, model: Model, finish: Finish | None, progress: bool) -> None:
+def _build(snapshots: Sequence[Snapshot], folder: Path, model: Model, finish: Finish, progress: bool) -> None:
     # Rows keep their generations, so the new index starts after all of those, and knows of no change before.
     generation = max(snapshot.manifest.generation for snapshot in snapshots)
-    empty = replace(create_folder(folder, model.to_bytes(), snapshots[0].manifest.regions), generation=generation)
+    offset = new_generation_offset(above=max(snapshot.manifest.public_generation for snapshot in snapshots))
+    empty = create_folder(folder, model.to_bytes(), snapshots[0].manifest.regions)
+    empty = replace(empty, generation=generation, generation_offset=offset - generation)
     work = [(s, segment) for s in snapshots for segment, _ in s.of_kind(Kind.PHOTOS, Kind.FAILURES)]
     total = sum(segment.entry.live for _, segment in work)
     with (
@@ -129,7 +129,7 @@ def _build(snapshots: Sequence[Snapshot], folder: Path, model: Model, finish: Fi
 def _taken_over(snapshot: Snapshot, segment: Segment, folder: Path, manifest: Manifest) -> SegmentEntry:
     """Every byte is checked. Files never change, so on one disk both indexes can share them."""
     entry = segment.entry
-    if snapshot.manifest.format_version < FORMAT_VERSION:
+    if snapshot.manifest.format_version == 1:
         written = write_segment(folder, Rows.joined([segment.read(None, segment.live())]), manifest)
         return replace(written, generation=manifest.generation + 1)
     for file in entry.files.values():

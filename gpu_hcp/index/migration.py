@@ -1,11 +1,10 @@
-"""Brings an index of format 1 to today's, in one commit and with no photo read. Its caller holds the lock."""
+"""Brings an index of an earlier format to today's, in one commit and with no photo read. Its caller holds the lock."""
 
 from dataclasses import replace
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.manifest import FORMAT_VERSION
 from gpu_hcp.index.segment import write_segment
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import discard, publish
@@ -13,7 +12,7 @@ from gpu_hcp.index.writer import discard, publish
 
 def up_to_date(snapshot: Snapshot, progress: bool) -> Snapshot:
     """For changes other than an update, which alone can rebuild what is damaged."""
-    if snapshot.manifest.format_version == FORMAT_VERSION:
+    if snapshot.manifest.format_version > 1:  # Format 2 differs only in its manifest, which any commit replaces.
         return snapshot
     snapshot.check()
     if problems := snapshot.problems():
@@ -24,6 +23,8 @@ def up_to_date(snapshot: Snapshot, progress: bool) -> Snapshot:
 def migrate(snapshot: Snapshot, progress: bool) -> Snapshot:
     """A damaged shard's rows are left behind, and ``snapshot`` knows of them afterwards."""
     folder, old, entries = snapshot.folder, snapshot.manifest, []
+    if old.format_version > 1:
+        return Snapshot(folder, publish(folder, old, old))
     size = len(snapshot.model_bytes())
     with progress_bar("upgrading the index", sum(entry.live for entry in old.segments), progress, "row") as bar:
         for segment in snapshot.segments:

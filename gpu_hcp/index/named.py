@@ -49,6 +49,6 @@ def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, mode
             rows = Rows.at([None] * len(block), names[start : start + step], stamp=np.tile(NO_FILE, (len(block), 1)))
             old = known.look_up_rows(rows)
             own = tags_of(ranked(block[:, : len(thresholds)], KEPT_SCORES, thresholds), thresholds)
-            tags = with_taught(own, block[:, model.columns], model.columns, model.thresholds)
+            tags = with_taught(own, block[:, model.columns], model.columns, model.propagation)
             writer.change(Change([rows | tags], old[old != UNKNOWN]))
     writer.compact()

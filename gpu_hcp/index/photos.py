@@ -10,7 +10,7 @@ from gpu_hcp.core.errors import UsageError
 from gpu_hcp.index.columns import NO_ROWS, Rows
 from gpu_hcp.index.facts import facts_in
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS, all_tags
+from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS, Verdict, all_tags, verdicts_in
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.model.annotation import Tag
 from gpu_hcp.model.choice import TagChoice
@@ -78,5 +78,8 @@ def chosen_tags(rows: Rows, choice: TagChoice) -> tuple[np.ndarray, np.ndarray, 
         owners, concepts, scores = all_tags(rows)
         kept = choice.kept(concepts, scores)
         return concepts[kept], scores[kept], np.bincount(owners[kept], minlength=len(rows))
-    kept = choice.kept(rows.concept, rows.score)
+    owners, concepts, verdicts = verdicts_in(rows)
+    pinned, yes = np.zeros(rows.concept.shape, bool), verdicts == Verdict.YES
+    np.logical_or.at(pinned, owners[yes], rows.concept[owners[yes]] == concepts[yes, None])
+    kept = choice.kept(rows.concept, rows.score, pinned)
     return rows.concept[kept], rows.score[kept], kept.sum(1)

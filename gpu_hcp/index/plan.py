@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gpu_hcp.index.absent import AbsentRows
+from gpu_hcp.index.answer_matching import HASH_COLUMNS, hashes_in
 from gpu_hcp.index.columns import NO_ROWS, Rows
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.pruning import Pruner, Pruning
@@ -17,7 +18,8 @@ from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.survey import Survey, task_for
 from gpu_hcp.index.tasks import Had, Task, Tasks
 from gpu_hcp.io.images import Finder
-from gpu_hcp.io.images.files import content_hashes
+from gpu_hcp.io.images.files import hash_files
+from gpu_hcp.io.images.hashes import NO_HASH, FileHashes
 from gpu_hcp.io.store import ABSENT
 from gpu_hcp.io.workers import Crew
 from gpu_hcp_kernels.threads import thread_count
@@ -29,9 +31,11 @@ class Choices(NamedTuple):
     """As the options of ``index``."""
 
     prune: bool = False
-    max_prune: float = 1.0
+    max_prune: float | None = None
+    prune_excluded: bool = False
     retry_failed: bool = False
     progress: bool = False
+    workers: int | None = None
 
 
 class Carry(NamedTuple):
@@ -39,6 +43,16 @@ class Carry(NamedTuple):
 
     task: Task
     origin: int
+    picture_hash: bytes
+
+
+class Edited(NamedTuple):
+    """Files with new content that may differ from their rows' photos only in their metadata."""
+
+    tasks: Tasks
+
+
+Step = Tasks | Carry | Edited
 
 
 class Plan:
@@ -69,10 +83,10 @@ class Plan:
         beyond_repair = np.setdiff1d(np.flatnonzero(self._lost & ~has_task), self._repairs)
         self.beyond_repair = int((known.present & ~failed)[beyond_repair].sum())
         self.dropped = np.concatenate([known.doubles, stale, beyond_repair])
-        self._pruner = Pruner(known, self._absent, choices.max_prune) if choices.prune else None
-        if self._pruner:  # What is sure to be refused is refused before any work.
-            self._pruner.check_roots()
-            self._pruner.pruning(but_for_sizes=survey.task_sizes)
+        self._pruner = Pruner(known, self._absent, choices.prune, choices.prune_excluded, choices.max_prune)
+        # What is sure to be refused is refused before any work.
+        self._pruner.check_roots()
+        self._pruner.pruning(but_for_sizes=survey.task_sizes)
 
     @property
     def found(self) -> int:
@@ -82,7 +96,11 @@ class Plan:
     def missing(self) -> int:
         return len(self._absent.missing())
 
-    def steps(self) -> Generator[Tasks | Carry, None, None]:
+    @property
+    def excluded(self) -> int:
+        return len(self._absent.excluded())
+
+    def steps(self) -> Generator[Step, None, None]:
         """Files are hashed as they come, so that a stop costs no more of that work than of any other."""
         repairs = self._repair_tasks(self._repairs)
         while len(some := Tasks.of(islice(repairs, _HASHED_AT_ONCE))):
@@ -96,32 +114,39 @@ class Plan:
                     yield from self._compared(block.cut(start, start + _HASHED_AT_ONCE), crew)
 
     def _worth_hashing(self, tasks: Tasks) -> np.ndarray:
-        return self._touched(tasks) | np.isin(tasks.stamps[:, 0], self._absent.sizes)
+        return self._has_photo_row(tasks) | np.isin(tasks.stamps[:, 0], self._absent.sizes)
 
-    def _touched(self, tasks: Tasks) -> np.ndarray:
-        touched = tasks.had == Had.SAME_SIZE
-        touched[touched] = ~self._lost[tasks.old[touched]]
-        return touched
+    def _has_photo_row(self, tasks: Tasks) -> np.ndarray:
+        has_row = tasks.had == Had.PHOTO
+        has_row[has_row] = ~self._lost[tasks.old[has_row]]
+        return has_row
 
-    def _compared(self, tasks: Tasks, crew: Crew) -> Iterator[Tasks | Carry]:
-        hashed, touched, new = self._worth_hashing(tasks), self._touched(tasks), np.ones(len(tasks), bool)
+    def _compared(self, tasks: Tasks, crew: Crew) -> Iterator[Step]:
+        hashed, has_row = self._worth_hashing(tasks), self._has_photo_row(tasks)
+        new, edited = np.ones(len(tasks), bool), np.zeros(len(tasks), bool)
+        old = dict(zip(np.flatnonzero(has_row).tolist(), self._hashes_of(tasks.old[has_row]), strict=True))
         sources = tasks.sources.where(hashed)
         step = -(-len(sources) // thread_count()) or 1
-        jobs = [crew.submit(content_hashes, sources.cut(at, at + step)) for at in range(0, len(sources), step)]
+        jobs = [crew.submit(hash_files, sources.cut(at, at + step)) for at in range(0, len(sources), step)]
         for row, found in zip(
             np.flatnonzero(hashed).tolist(), chain.from_iterable(map(crew.result, jobs)), strict=True
         ):
-            if found is not None:
-                task = tasks[row]
-                same = touched[row] and self._hash_of(task.old) == found
-                if (origin := task.old if same else self._absent.claim(found)) != UNKNOWN:
-                    new[row] = False
-                    yield Carry(task, origin)
+            if found is None:
+                continue
+            task, before = tasks[row], old.get(row)
+            origin = task.old if before and before.content == found.content else self._absent.claim(found.content)
+            if origin != UNKNOWN:
+                new[row] = False
+                yield Carry(task, origin, found.picture)
+            elif before and before.picture in (found.picture, NO_HASH):
+                new[row], edited[row] = False, True
+        if edited.any():
+            yield Edited(tasks.where(edited))
         if new.any():
             yield tasks.where(new)
 
     def pruning(self) -> Pruning:
-        return self._pruner.pruning() if self._pruner else Pruning()
+        return self._pruner.pruning()
 
     def _repairable(self) -> np.ndarray:
         """The lost rows that have no task yet, and whose files are there, whether or not this run named them."""
@@ -138,9 +163,13 @@ class Plan:
                 if task and (failed or task.stamp != ABSENT):
                     yield task
 
-    def _hash_of(self, number: int) -> bytes:
-        ((segment, row, _),) = self._snapshot.by_segment(np.array([number]))
-        return segment.read(["content_hash"], row).content_hash.tobytes()
+    def _hashes_of(self, numbers: np.ndarray) -> list[FileHashes]:
+        found = [FileHashes()] * len(numbers)
+        for segment, rows, places in self._snapshot.by_segment(numbers):
+            stored = segment.read(HASH_COLUMNS, rows)
+            for row, place in enumerate(places.tolist()):
+                found[place] = FileHashes(*hashes_in(stored, row))
+        return found
 
 
 def _while_checking(snapshot: Snapshot, walk: Callable[[], None]) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_hcp.core.errors import StorageError
+from gpu_hcp.index.answers import written_at
 from gpu_hcp.index.column_file import UnreadableDirectoryError, read_directory
 from gpu_hcp.index.columns import ROWS, TAGS
-from gpu_hcp.index.folder import COLUMN_FILE, MODEL_FILE, as_checked, as_found
+from gpu_hcp.index.folder import ANSWERS_FILE, COLUMN_FILE, MODEL_FILE, as_checked, as_found
 from gpu_hcp.index.manifest import (
     COPY_NAME,
     MANIFEST_NAME,
@@ -35,6 +36,7 @@ class Label(NamedTuple):
     model: str
     regions: int
     generation: int
+    generation_offset: int | None
 
 
 def latest_manifest(folder: Path) -> tuple[Manifest, str | None]:
@@ -89,4 +91,14 @@ def _rebuilt(folder: Path) -> Manifest | None:
         if (own := groups.get(ROWS)) and (TAGS in groups or own.kind == Kind.FAILURES)
         for files in [{group: as_checked(label.path) for group, label in groups.items()}]
     )
-    return Manifest(generation, models[newest.model], entries, newest.regions, oldest_generation=generation)
+    # Answers are never rewritten in place, so the file that was written last holds the latest.
+    answers = max(map(folder.joinpath, filter(ANSWERS_FILE.fullmatch, names)), key=written_at, default=None)
+    return Manifest(
+        generation,
+        models[newest.model],
+        entries,
+        newest.regions,
+        oldest_generation=generation,
+        generation_offset=labels[-1].generation_offset or 0,
+        answers=as_found(answers) if answers else None,
+    )

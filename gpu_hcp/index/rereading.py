@@ -32,7 +32,7 @@ STAGING = "rescoring"
 _NAMED_FAILURES = 3
 
 
-def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finish: Finish | None) -> None:
+def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finish: Finish) -> None:
     staged = _resumed(snapshot.folder / STAGING, model, regions)
     known, writer = KnownRows(staged, Store()), Writer(staged)
     # A row keeps its generation, which also tells whether the index has taken its photo in anew since it was staged.
@@ -81,7 +81,7 @@ def _resumed(staging: Path, model: Model, regions: int) -> Snapshot:
     return Snapshot(staging, create_folder(staging, model.to_bytes(), regions))
 
 
-def _swap(snapshot: Snapshot, staging: Path, staged: Manifest, finish: Finish | None) -> None:
+def _swap(snapshot: Snapshot, staging: Path, staged: Manifest, finish: Finish) -> None:
     folder, old = snapshot.folder, snapshot.manifest
     generation = old.generation + 1
     photos = [replace(entry, generation=generation) for entry in staged.of_kind(Kind.PHOTOS)]

@@ -28,8 +28,8 @@ STAGING = "retagging"
 _SCORES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 2048
 
 
-def rescore(snapshot: Snapshot, old: Model, new: Model, regions: int, progress: bool, finish: Finish | None) -> None:
-    """Both models are untaught."""
+def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, progress: bool, finish: Finish) -> None:
+    """Both models are untaught. ``old`` is None if it has been lost, so that nothing says what the rows hold."""
     folder = snapshot.folder
     if named := sum(
         rows.row_roots().count(None) for _, rows in snapshot.scan(["root"], Kind.PHOTOS) if None in rows.roots
@@ -39,6 +39,8 @@ def rescore(snapshot: Snapshot, old: Model, new: Model, regions: int, progress: 
             "Index the photos again, into a new folder"
         )
     snapshot = up_to_date(snapshot, progress)
+    if old is None:
+        return reread(snapshot, new, regions, progress, finish)
     manifest = snapshot.manifest
     same_model = new.fingerprint == old.fingerprint
     needed = {EMBEDDINGS, REGIONS} if new.has_cells else {EMBEDDINGS}

@@ -1,19 +1,20 @@
 """An index as one commit left it. Its rows are numbered through all segments in order, dead ones included."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from gpu_hcp.core.errors import StorageError
+from gpu_hcp.index.answers import Answer, parse_answers
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.manifest import MANIFEST_NAME, Kind, Manifest, StoredFile
+from gpu_hcp.index.manifest import COPY_SUFFIX, MANIFEST_NAME, Kind, Manifest, StoredFile
+from gpu_hcp.index.mirrored import LostFileError, read_mirrored
 from gpu_hcp.index.recovery import latest_manifest
 from gpu_hcp.index.segment import Segment
 from gpu_hcp_kernels.threads import thread_count
@@ -28,6 +29,7 @@ class Snapshot:
 
     def __init__(self, folder: Path, manifest: Manifest, fault: str | None = None) -> None:
         self.folder, self.manifest, self.fault = folder, manifest, fault
+        self._bad_copies: dict[Path, str] = {}
         self._number([Segment(folder, entry, partial(_refuse_replaced, folder)) for entry in manifest.segments])
 
     def _number(self, segments: list[Segment]) -> None:
@@ -74,18 +76,34 @@ class Snapshot:
         return np.concatenate([np.empty(0, int), *found])
 
     def model_bytes(self) -> bytes:
-        file, path = self.manifest.model, self.folder / self.manifest.model.name
-        advice = "Copy the model that the index was made with to that name"
-        try:
-            content = path.read_bytes()
-        except FileNotFoundError:
+        """Return the model's file, from its copy if need be. If both are bad, that is a ``LostFileError``."""
+        return self._read_mirrored(self.manifest.model)
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        """The answers in the index's file of answers, oldest first."""
+        return parse_answers(self._read_mirrored(self.manifest.answers)) if self.manifest.answers else []
+
+    def check_mirrored(self) -> None:
+        """Check the model, the answers and their copies. Afterwards ``problems`` covers them."""
+        for file in self.manifest.mirrored_files:
+            self._read_mirrored(file, check_both=True)
+
+    def _read_mirrored(self, file: StoredFile, check_both: bool = False) -> bytes:
+        content, faults = read_mirrored(self.folder, file, check_both)
+        if "missing" in faults.values():
             _refuse_replaced(self.folder, file)
-            raise StorageError(f"{path} is missing. {advice}") from None
-        except OSError as error:
-            raise StorageError(f"cannot read {path}: {error.strerror}") from error
-        if hashlib.sha256(content).hexdigest() != file.checksum:
-            raise StorageError(f"{path} is damaged: its checksum is wrong. {advice}")
-        return content
+        if self.manifest.format_version < 3:  # Those formats kept no copy.
+            faults.pop(self.folder / (file.name + COPY_SUFFIX), None)
+        if content is not None:
+            self._bad_copies |= faults
+            return content
+        found = " and ".join(f"{path} is {fault}" for path, fault in faults.items())
+        if file == self.manifest.model:
+            remedy = "give the index a model with gpu-hcp rescore --preset or --model, which reads the photos again"
+        else:
+            remedy = "index into a new folder, which loses your answers"
+        raise LostFileError(f"{found}. Restore {file.name} from a backup, or {remedy}")
 
     def check(self, wanted: Callable[[StoredFile], bool] = lambda _: True, threads: int | None = None) -> None:
         """Reads the segments' files side by side. Afterwards ``problems`` and ``lost`` cover all of them."""
@@ -96,10 +114,8 @@ class Snapshot:
         """The problems of all files, the model's included, or of those that look changed."""
         self.check(lambda file: every_file or self._looks_changed(file))
         try:
-            self.model_bytes()
-        except ReplacedError:
-            raise
-        except StorageError as error:
+            self.check_mirrored()
+        except LostFileError as error:
             return [str(error), *self.problems()]
         return self.problems()
 
@@ -112,6 +128,11 @@ class Snapshot:
 
     def problems(self) -> list[str]:
         """A message for each file that has been found damaged."""
+        advice = "Nothing is lost, as it is kept twice. Run gpu-hcp index to restore it"
+        return self.row_problems() + [f"{path} is {fault}. {advice}" for path, fault in self._bad_copies.items()]
+
+    def row_problems(self) -> list[str]:
+        """The ``problems`` that may have cost rows."""
         own = [f"{self.fault}. Run gpu-hcp index on the same photos to restore it"] if self.fault else []
         return own + list(dict.fromkeys(problem for segment in self.segments for problem in segment.problems()))
 

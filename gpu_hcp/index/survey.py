@@ -81,7 +81,7 @@ class Survey:
         numbers = self._known.look_up(real)
         old, failed = self._known.stamps[numbers], self._known.failed[numbers]
         photo = (numbers != UNKNOWN) & ~failed
-        same_size, same = stamps[:, 0] == old[:, 0], (stamps == old).all(1)
+        same = (stamps == old).all(1)
 
         # A listed photo that has gone, or a link whose drive is not mounted, keeps its row.
         nowhere = stamps[:, 0] == ABSENT.size
@@ -97,8 +97,8 @@ class Survey:
         self.known_failed += int(known_failed.sum())
         self.vanished_roots |= self._known.roots.intersection(source.location for source in block.where(nowhere))
         had = np.select(
-            [photo & same_size, photo, failed & same, failed & (old[:, 0] == UNREADABLE.size)],
-            [Had.SAME_SIZE, Had.PHOTO, Had.SAME_FAILURE, Had.PASSING_FAILURE],
+            [photo, failed & same, failed & (old[:, 0] == UNREADABLE.size)],
+            [Had.PHOTO, Had.SAME_FAILURE, Had.PASSING_FAILURE],
         )
         return Tasks(block, np.column_stack([stamps, numbers, had])).where(~(absent | unchanged | known_failed))
 

@@ -4,11 +4,14 @@ Where concepts were taught, it also keeps all of their scores, and its tags as t
 """
 
 from collections.abc import Sequence
+from enum import IntEnum
 
 import numpy as np
 
-from gpu_hcp.index.columns import Ragged, Rows
+from gpu_hcp.index.columns import NO_ROWS, Ragged, Rows
 from gpu_hcp.methods.embedding.lessons import Seen
+from gpu_hcp.model.choice import RULED_OUT
+from gpu_hcp.model.hierarchy import Propagation
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.ranking import Ranked
 from gpu_hcp.model.taught import TaughtModel
@@ -18,6 +21,28 @@ BEST_COLUMNS = "concept", "score"
 TAG_COLUMNS = *BEST_COLUMNS, "more_concept", "more_score"
 _UNTAUGHT = "untaught_"
 TAUGHT_COLUMNS = "taught", *(_UNTAUGHT + name for name in TAG_COLUMNS)
+
+
+class Verdict(IntEnum):
+    """What a photo's answers say about one concept.
+
+    Rows that are read with the answers applied may have the ragged columns ``verdict_concept`` and ``verdict``, and
+    ``floor``, the most that a score which is not kept can be. Those columns are never stored.
+    """
+
+    NO = 0
+    """The concept, or a broader one, has a no."""
+    IMPLIED = 1
+    """A narrower concept has a yes."""
+    YES = 2
+
+
+def verdicts_in(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return every verdict's row, concept and value."""
+    concepts, verdicts = rows.columns.get("verdict_concept"), rows.columns.get("verdict")
+    if isinstance(concepts, Ragged) and isinstance(verdicts, Ragged):
+        return concepts.owners(), concepts.values, verdicts.values
+    return NO_ROWS, NO_ROWS, NO_ROWS
 
 
 def tags_of(best: Ranked | None, thresholds: np.ndarray) -> Rows:
@@ -60,18 +85,23 @@ def untaught_tags(rows: Rows) -> Rows:
     return Rows({name: rows.columns[prefix + name] for name in TAG_COLUMNS})
 
 
-def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], thresholds: np.ndarray) -> Rows:
+def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], propagation: Propagation) -> Rows:
     """The tags with the scores ``taught`` [rows, T] in those ``columns``, and both parts as they were."""
     if not columns:
         return untaught
+    thresholds, added = propagation.thresholds, [*propagation.broader, *columns]
     count, width = untaught.concept.shape
     more, end = untaught.more_concept, width + int(untaught.more_concept.lengths.max(initial=0))
-    concepts, scores = np.zeros((count, end + len(columns)), np.int32), np.full((count, end + len(columns)), -1, "f4")
+    concepts, scores = np.zeros((count, end + len(added)), np.int32), np.full((count, end + len(added)), -1, "f4")
     places = more.owners(), width + np.arange(len(more.values)) - more.starts[more.owners()]
     concepts[:, :width], concepts[places] = untaught.concept, more.values
     scores[:, :width], scores[places] = untaught.score, untaught.more_score.values
-    scores[np.isin(concepts, columns, kind="table")] = -1
-    concepts[:, end:], scores[:, end:] = columns, taught
+    scores[np.isin(concepts, added, kind="table")] = -1
+    concepts[:, end:] = added
+    if propagation.links:
+        scores[:, end:] = _scores_of(untaught, added)
+        scores = propagation.applied(concepts, scores, scores[:, -len(columns) :], taught)
+    scores[:, -len(columns) :] = taught
     order = np.argsort(-scores, axis=1, kind="stable")[:, : len(thresholds)]
     best = Ranked(np.take_along_axis(concepts, order, 1), np.take_along_axis(scores, order, 1), None)
     parts = {_UNTAUGHT + name: untaught.columns[name] for name in TAG_COLUMNS}
@@ -79,12 +109,15 @@ def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], thre
 
 
 def taught_tags(rows: Rows, model: Model) -> Rows:
-    """For rows with their hashes, embeddings and codes, and the tags of ``model.untaught``."""
-    if not isinstance(model, TaughtModel):
+    """For rows with their embeddings and codes, and the tags of ``model.untaught``."""
+    if not (isinstance(model, TaughtModel) and model.taught):
         return untaught_tags(rows)
-    own = np.stack([scores_for(rows, column) for column in model.columns], 1)
-    scores = model.taught_scores(seen_in(rows), own, rows.score[:, -1], rows.content_hash)
-    return with_taught(untaught_tags(rows), scores, model.columns, model.thresholds)
+    scores = model.taught_scores(seen_in(rows), _scores_of(rows, model.columns), rows.score[:, -1])
+    return with_taught(untaught_tags(rows), scores, model.columns, model.propagation)
+
+
+def _scores_of(rows: Rows, concepts: Sequence[int]) -> np.ndarray:
+    return np.stack([scores_for(rows, concept) for concept in concepts], 1)
 
 
 def seen_in(rows: Rows) -> Seen:
@@ -94,8 +127,18 @@ def seen_in(rows: Rows) -> Seen:
 def scores_and_floor(rows: Rows, concept: int, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """From the ``scoring_columns``: as ``scores_for``, and the most that a score which is not kept can be."""
     own = untaught_tags(rows)
-    scores = rows.taught[:, model.columns.index(concept)] if concept in model.columns else scores_for(own, concept)
-    return scores, own.score[:, -1]
+    if concept in model.columns:
+        scores = rows.taught[:, model.columns.index(concept)].copy()
+    elif concept >= len(model.untaught.concepts):  # Only answers know this name.
+        scores = np.full(len(rows), RULED_OUT)
+    else:
+        scores = scores_for(own, concept)
+        if any(concept in link.narrower + link.broader for link in model.propagation.links):
+            concepts, before = np.full((len(rows), 1), concept), _scores_of(own, model.columns)
+            scores = model.propagation.applied(concepts, scores[:, None], before, rows.taught)[:, 0]
+    owners, concepts, verdicts = verdicts_in(rows)
+    scores[owners[concepts == concept]] = np.where(verdicts[concepts == concept] == Verdict.NO, RULED_OUT, 1)
+    return scores, np.asarray(rows.columns.get("floor", own.score[:, -1]))
 
 
 def scoring_columns(model: Model) -> tuple[str, ...]:

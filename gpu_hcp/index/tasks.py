@@ -21,10 +21,8 @@ class Had(IntEnum):
     NOTHING = 0
     """Or the failure of another file."""
     PHOTO = 1
-    SAME_SIZE = 2
-    """A photo of which only the time may have changed."""
-    SAME_FAILURE = 3
-    PASSING_FAILURE = 4
+    SAME_FAILURE = 2
+    PASSING_FAILURE = 3
 
 
 class Task(NamedTuple):

@@ -12,12 +12,15 @@ import numpy as np
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.index.answer_tracking import AnswerTracker
+from gpu_hcp.index.answers import with_examples_of
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.executor import Executor, spares
 from gpu_hcp.index.known import UNKNOWN
 from gpu_hcp.index.manifest import FORMAT_VERSION, Kind
+from gpu_hcp.index.metadata_edits import compare_pictures
 from gpu_hcp.index.migration import migrate
-from gpu_hcp.index.plan import Carry, Choices, Plan
+from gpu_hcp.index.plan import Carry, Choices, Edited, Plan, Step
 from gpu_hcp.index.pruning import Pruning
 from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
@@ -25,6 +28,7 @@ from gpu_hcp.index.tasks import Had, Task, Tasks
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.io.images import Failure, Finder, Problem
 from gpu_hcp.io.store import ABSENT
+from gpu_hcp.model.model import Model
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
 _CARRIED_AT_ONCE = 256
@@ -36,6 +40,8 @@ class Update:
 
     found: int = 0
     indexed: int = 0
+    metadata_only: int = 0
+    """Of the ``indexed`` photos, those whose picture was the same, so that their tags were kept."""
     unchanged: int = 0
     moved: int = 0
     failed: int = 0
@@ -67,31 +73,39 @@ class Updater:
         self._started, self._result = time.monotonic(), Update()
 
     def preview(self) -> Update:
-        self._result.dry_run, self._result.generation = True, self._snapshot.manifest.generation
+        self._result.dry_run, self._result.generation = True, self._snapshot.manifest.public_generation
         with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
             moved = Relocation(self._snapshot, *self._relocate).moved if self._relocate else _in_place
             plan = Plan(self._snapshot, self._finder, self._choices, spool, moved)
+            if self._snapshot.manifest.model.name:
+                self._snapshot.check_mirrored()
             self._result.warnings += self._snapshot.problems()
             with progress_bar("comparing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
                 for step in plan.steps():
                     if isinstance(step, Carry):
                         self._count_carried(step)
+                        bar.update()
                     else:
-                        self._count(len(step), list(_foreseen(step)))
-                    bar.update(1 if isinstance(step, Carry) else len(step))
+                        tasks = step.tasks if isinstance(step, Edited) else step
+                        self._count(len(tasks), list(_foreseen(tasks)))
+                        bar.update(len(tasks))
             return self._finished(plan, plan.pruning())
 
-    def run(self, executor: Callable[[int], Executor]) -> Update:
-        snapshot, result = self._snapshot, self._result
+    def run(self, model: Callable[[], Model], executor: Callable[[int], Executor]) -> Update:
+        """``model`` gives the index's own, which is not loaded if there is nothing to do."""
+        snapshot, result, self._model = self._snapshot, self._result, model
+        snapshot.check_mirrored()
         result.warnings += [f"{snapshot.fault}; it has been restored"] if snapshot.fault else []
         if snapshot.manifest.format_version < FORMAT_VERSION:
             snapshot = migrate(self._snapshot, self._choices.progress)
             result.warnings += _loss_warnings(self._snapshot)
         self._snapshot = snapshot = Relocation(snapshot, *self._relocate).commit() if self._relocate else snapshot
-        self._writer = writer = Writer(snapshot)
         with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
             plan = Plan(snapshot, self._finder, self._choices, spool, _in_place)
             result.warnings += _loss_warnings(snapshot)
+            answers = with_examples_of(model(), snapshot.answers) if plan.step_count else []
+            tracker = AnswerTracker(answers, snapshot)
+            self._writer = writer = Writer(snapshot, tracker)
             with writer.committing():
                 writer.change(Change(removed=plan.dropped))
                 with progress_bar("indexing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
@@ -99,23 +113,40 @@ class Updater:
                     with closing(plan.steps()) as steps:
                         self._score(self._new_content(steps), plan.step_count, executor)
                 pruning = plan.pruning()
-                writer.change(Change(removed=np.array(pruning.numbers, int)))
+                writer.change(Change(removed=np.append(np.array(pruning.numbers, int), pruning.failures)))
         writer.compact()
-        result.generation = writer.manifest.generation
+        for image, concepts in tracker.left_behind.items():
+            about = ", ".join(map(repr, concepts))
+            result.warnings.append(f"{image} is now another picture, so your answers about {about} do not apply to it")
+        result.generation = writer.manifest.public_generation
         return self._finished(plan, pruning)
 
-    def _new_content(self, steps: Iterator[Tasks | Carry]) -> Iterator[Tasks]:
+    def _new_content(self, steps: Iterator[Step]) -> Iterator[Tasks]:
         """Records touched and moved photos with the rows that they had, and yields the other steps."""
         carried: list[Carry] = []
         for step in steps:
             if isinstance(step, Tasks):
                 yield step
                 continue
+            if isinstance(step, Edited):
+                yield from self._edited_pictures(step.tasks)
+                continue
             carried.append(step)
             if len(carried) == _CARRIED_AT_ONCE:
                 self._carry_over(carried)
                 carried = []
         self._carry_over(carried)
+
+    def _edited_pictures(self, tasks: Tasks) -> Iterator[Tasks]:
+        """Record the files of which only the metadata has changed, and yield the others."""
+        compared = list(compare_pictures(tasks, self._snapshot, self._model().record, self._choices.workers))
+        for rows, replaced, changed in compared:
+            self._writer.change(Change(rows, replaced))
+            self._result.indexed += len(replaced)
+            self._result.metadata_only += len(replaced)
+            self._bar.update(len(replaced))
+            if len(changed):
+                yield changed
 
     def _carry_over(self, carried: list[Carry]) -> None:
         for segment, rows, places in self._snapshot.by_segment(np.array([each.origin for each in carried], int)):
@@ -125,6 +156,9 @@ class Updater:
             # Through another spelling of its root, a row that stays is a new one to whoever exports it.
             stayed &= np.equal(now.images(), stored.images()) & np.equal(now.path.lengths, stored.path.lengths)
             now.generation[stayed] = stored.generation[stayed]
+            # Rows of earlier releases gain their picture hash here.
+            hashes = np.frombuffer(b"".join(each.picture_hash for each in own), np.uint8).reshape(len(own), -1)
+            now |= Rows({"picture_hash": hashes})
             gone = np.concatenate([old[~stayed & (old != UNKNOWN)], origins[~stayed]])
             self._writer.change(Change([stored | now], gone, origins[stayed]))
             for each in own:
@@ -174,7 +208,11 @@ class Updater:
                 f"{folder} is empty, as if its drive were not mounted, so the rows under it stay: {count}. "
                 "If those photos are really gone, remove it"
             )
-        if kept := result.missing - result.removed:
+        if self._choices.prune and not self._choices.prune_excluded and (excluded := plan.excluded):
+            result.warnings.append(
+                f"rows that --exclude matches, and that stay: {excluded}. --prune-excluded removes them"
+            )
+        if kept := result.missing - (result.removed - pruning.excluded):
             advice = "" if self._choices.prune else "; --prune removes them"
             result.warnings.append(f"photos that are no longer there: {kept}. Their rows are kept{advice}")
         return result

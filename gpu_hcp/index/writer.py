@@ -12,11 +12,14 @@ import numpy as np
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index import compaction
+from gpu_hcp.index.answer_tracking import AnswerTracker
+from gpu_hcp.index.answers import Answer, serialise_answers
 from gpu_hcp.index.columns import NO_ROWS, PLACE, Rows
-from gpu_hcp.index.folder import sweep
+from gpu_hcp.index.folder import store_answers, sweep
 from gpu_hcp.index.locks import has_readers
 from gpu_hcp.index.manifest import (
     COPY_NAME,
+    COPY_SUFFIX,
     FORMAT_VERSION,
     DamagedManifestError,
     Kind,
@@ -25,6 +28,7 @@ from gpu_hcp.index.manifest import (
     read_manifest,
     write_manifest,
 )
+from gpu_hcp.index.mirrored import restore_mirrored
 from gpu_hcp.index.segment import write_segment
 from gpu_hcp.index.snapshot import Snapshot
 
@@ -43,14 +47,21 @@ class Change(NamedTuple):
     """Rows that are among the new ones too, at the same path. They go without being recorded as removed."""
 
 
-def ready_to_write(snapshot: Snapshot) -> None:
-    """Makes both manifests those of ``snapshot``, and deletes what they do not name."""
+def ready_to_write(snapshot: Snapshot) -> list[str]:
+    """Make both manifests those of ``snapshot``, restore the files that are kept twice, and delete all others.
+
+    Returns a message for each model or file of answers that had to be restored.
+    """
     folder, manifest, copy = snapshot.folder, snapshot.manifest, None
     with suppress(DamagedManifestError):
         copy = read_manifest(folder, COPY_NAME)
-    if manifest.format_version == FORMAT_VERSION and (snapshot.fault or copy != manifest):
+    faults = {path: fault for file in manifest.mirrored_files for path, fault in restore_mirrored(folder, file).items()}
+    if manifest.format_version > 1 and (snapshot.fault or copy != manifest):
         write_manifest(folder, manifest)
     sweep(folder, keep=manifest.file_names)
+    if manifest.format_version < 3:  # Those formats kept no copy.
+        faults.pop(folder / (manifest.model.name + COPY_SUFFIX), None)
+    return [f"{path} was {fault}; it has been restored, and nothing is lost" for path, fault in faults.items()]
 
 
 def publish(folder: Path, old: Manifest, new: Manifest) -> Manifest:
@@ -66,6 +77,11 @@ def discard(folder: Path, old: Manifest, new: Manifest) -> None:
         for name in replaced:
             with suppress(OSError):
                 (folder / name).unlink()
+
+
+def with_answers(folder: Path, manifest: Manifest, answers: Sequence[Answer]) -> Manifest:
+    """Write a new file of answers, and return the manifest that names it."""
+    return replace(manifest, answers=store_answers(folder, serialise_answers(answers)))
 
 
 Finish = Callable[[Snapshot], Manifest]
@@ -94,7 +110,9 @@ def removals_of(snapshot: Snapshot, numbers: np.ndarray, generation: int) -> Ite
 class Writer:
     """A new row and the removal of those that it replaces are always in the same commit."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, tracker: AnswerTracker | None = None) -> None:
+        """With a ``tracker``, answers follow their pictures to the new rows, in the commit that adds those."""
+        self._tracker = tracker
         self._first, self._folder, self.manifest = snapshot, snapshot.folder, snapshot.manifest
         self._inherited = {entry.name for entry in snapshot.manifest.segments}
         self._changes: list[Change] = []
@@ -171,7 +189,14 @@ class Writer:
         added += [each for each in new if isinstance(each, SegmentEntry)]
         segments = *(entry for entry in kept if entry.live), *(replace(each, generation=generation) for each in added)
         oldest = generation if None in records else old.oldest_generation
-        self.manifest = publish(self._folder, old, replace(old, segments=segments, oldest_generation=oldest))
+        manifest, answers = replace(old, segments=segments, oldest_generation=oldest), []
+        if self._tracker:
+            written = Snapshot(self._folder, replace(old, segments=tuple(added))).segments
+            if (answers := self._tracker.followed(written, generation)) != self._tracker.answers:
+                manifest = with_answers(self._folder, manifest, answers)
+        self.manifest = publish(self._folder, old, manifest)
+        if self._tracker:
+            self._tracker.answers = answers
         del self._changes[: len(changes)]
         discard(self._folder, old, self.manifest)
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from gpu_hcp.methods.embedding.repeats import CANDIDATES, Repeats
 
+RULED_OUT = np.float32(2e-38)
+"""The score of a concept that the user has ruled out, which is never a tag. It is not 0, so a signature remains."""
+
 
 @dataclass(frozen=True, eq=False)
 class TagChoice:
@@ -21,15 +24,19 @@ class TagChoice:
         """How many of a photo's best concepts the choice can depend on."""
         return len(self.thresholds) if self.confident else min(max(self.top, CANDIDATES), len(self.thresholds))
 
-    def kept(self, concepts: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def kept(self, concepts: np.ndarray, scores: np.ndarray, pinned: np.ndarray | None = None) -> np.ndarray:
         """bool [n, w], for ``concepts`` and their ``scores`` [n, w], best first.
 
-        Other names of a thing that is tagged already are taken only if the count needs them.
+        Other names of a thing that is tagged already are taken only if the count needs them, or if they are ``pinned``
+        (bool [n, w]), as the user's own yes is.
         """
+        allowed = scores != RULED_OUT
         if self.confident:
-            return scores >= self.thresholds[concepts]
+            return allowed & (scores >= self.thresholds[concepts])
         places = np.broadcast_to(np.arange(concepts.shape[1]), concepts.shape)
         if self.repeats is not None and self.top < concepts.shape[1]:
-            order = np.argsort(~self.repeats.distinct(concepts, scores, self.thresholds), axis=1, kind="stable")
-            places = np.argsort(order, axis=1)
-        return places < self.top
+            first = allowed & self.repeats.distinct(concepts, scores, self.thresholds)
+            if pinned is not None:
+                first |= pinned
+            places = np.argsort(np.argsort(~first, axis=1, kind="stable"), axis=1)
+        return allowed & (places < self.top)

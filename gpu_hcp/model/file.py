@@ -10,21 +10,25 @@ from gpu_hcp.io import storage
 from gpu_hcp.io.storage import Tree
 
 FORMAT_VERSION = 2
+TAUGHT_FORMAT_VERSION = 3
+"""Only taught models need it. The others keep their bytes, so that indexes of two releases can still be merged."""
 MAGIC = b"gpu-hcp model\n"
 HEADER_BYTES = 512
 
 
 def to_bytes(tree: Tree) -> bytes:
-    body = storage.encode(tree | {"format_version": FORMAT_VERSION}, HEADER_BYTES)[HEADER_BYTES:]
-    return _header(body) + body
+    version = TAUGHT_FORMAT_VERSION if "untaught" in tree else FORMAT_VERSION
+    body = storage.encode(tree | {"format_version": version}, HEADER_BYTES)[HEADER_BYTES:]
+    return _header(body, version) + body
 
 
 def from_bytes(content: bytes, name: str) -> Tree:
     _check_magic(content, name)
     version = _version(content)
-    if version > FORMAT_VERSION:
+    if version > TAUGHT_FORMAT_VERSION:
         raise StorageError(
-            f"{name} is a model of format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade gpu-hcp"
+            f"{name} is a model of format {version}, and this release reads up to {TAUGHT_FORMAT_VERSION}. "
+            "Upgrade gpu-hcp"
         )
     if content[:HEADER_BYTES] == _header(memoryview(content)[HEADER_BYTES:], version):
         return storage.decode(content)
@@ -62,6 +66,6 @@ def _check_magic(content: bytes, name: str) -> None:
         raise StorageError(f"{name} is not a gpu-hcp model, or is damaged. Give a file made by gpu-hcp train")
 
 
-def _header(body: bytes | memoryview, version: int = FORMAT_VERSION) -> bytes:
+def _header(body: bytes | memoryview, version: int) -> bytes:
     fields = {"format_version": version, "sha256": hashlib.sha256(body).hexdigest()}
     return (MAGIC + json.dumps(fields).encode() + b"\n").ljust(HEADER_BYTES, b"\0")

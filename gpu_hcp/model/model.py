@@ -27,6 +27,7 @@ from gpu_hcp.methods.feature_names import READY_MADE, REGIONS
 from gpu_hcp.model import file
 from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag, Wanted
 from gpu_hcp.model.choice import TagChoice
+from gpu_hcp.model.hierarchy import Hierarchy, Propagation
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.scores import checked_scores
 
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from gpu_hcp.methods.feng_bhanu.context import Context
     from gpu_hcp.model.pipeline import Pipeline
     from gpu_hcp.model.taught import Taught
+    from gpu_hcp.model.taught_examples import TaughtExamples
 
 Images = ImageInput | Iterable[ImageInput]
 _FACTS = (
@@ -76,6 +78,9 @@ class Model:
         self.taught: dict[str, Taught] = {}
         self.columns: list[int] = []
         """Of the ``taught`` concepts, in their order."""
+        self.examples: dict[str, TaughtExamples] = {}
+        """By concept. A corrected concept that a rescore has dropped keeps its examples, but is not ``taught``."""
+        self.propagation = Propagation([], self.thresholds)
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> "Model":
@@ -122,6 +127,10 @@ class Model:
     def sees_as(self, other: "Model") -> bool:
         """Whether their embeddings can be mixed."""
         return (self.embedding_space, self.record.managed) == (other.embedding_space, other.record.managed)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy(self.record)
 
     @cached_property
     def device(self) -> str:
@@ -186,7 +195,7 @@ class Model:
 
     def lessons(self) -> list[dict[str, Any]]:
         """Each taught concept, with its numbers of examples."""
-        answers = ((concept, each.answers.yes) for concept, each in self.taught.items())
+        answers = ((concept, examples.yes) for concept, examples in self.examples.items())
         return [{"concept": concept, "yes": int(yes.sum()), "no": int((~yes).sum())} for concept, yes in answers]
 
     def patterns(self) -> list[dict[str, Any]]:

@@ -6,12 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from gpu_hcp.core.stages import Stage, stages_of_a_model
+from gpu_hcp.io.images.pixels import BILINEAR
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.lexicon import Lexicon
 from gpu_hcp.methods.embedding.repeats import Repeats
 from gpu_hcp.model.file import FORMAT_VERSION
 from gpu_hcp.runtimes.spec import ModelSpec
+from gpu_hcp_kernels.planes import SIDE
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,14 @@ class ModelRecord:
     def managed(self) -> bool:
         """Whether photos' colour profiles are applied. A backbone says so itself, as newer models are built on it."""
         return ModelSpec.from_state(self.extractor).managed if self.has_backbone else self.format_version > 1
+
+    @property
+    def input_format(self) -> tuple[int, int]:
+        """The side of the square that photos are squashed to, and Pillow's number for the filter."""
+        if not self.has_backbone:
+            return SIDE, BILINEAR
+        spec = ModelSpec.from_state(self.extractor)
+        return spec.input_side, spec.resample
 
     @property
     def embedding_width(self) -> int:

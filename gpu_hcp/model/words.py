@@ -50,8 +50,8 @@ def with_leaning(model: Model, embeddings: np.ndarray, codes: np.ndarray | None)
 
 def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
     """Concepts that the model was trained on stay as they are, and the others are scored by their names."""
-    if model.taught:
-        return with_lessons(with_words(model.untaught, added, progress), model.taught)
+    if model.examples:
+        return with_lessons(with_words(model.untaught, added, progress), model.taught, model.examples)
     record, spec = model.record, model.spec
     if spec is None:
         raise UsageError(

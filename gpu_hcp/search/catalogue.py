@@ -9,28 +9,36 @@ import numpy as np
 from gpu_hcp.core.arrays import one_blas_thread
 from gpu_hcp.core.transport import Signatures
 from gpu_hcp.core.transport.signatures import signatures_of_best
+from gpu_hcp.index.answer_matching import HASH_COLUMNS
+from gpu_hcp.index.answers import Answer
 from gpu_hcp.index.column_file import as_slice
 from gpu_hcp.index.columns import EMBEDDINGS, PLACE, Rows, prefix_of
 from gpu_hcp.index.facts import FACT_COLUMNS, Facts, facts_in
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.segment import Segment
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES
+from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS
+from gpu_hcp.search.answered import AnswerOverlay
 from gpu_hcp.search.distances import BY_EMBEDDINGS, cosine_distances
 from gpu_hcp_kernels.threads import run_sliced
 
 _DESCRIBED = *FACT_COLUMNS, *BEST_COLUMNS
 _KEPT_OPEN = 64
 """Segments whose files stay mapped, as mapping one takes longer than describing a match. Each holds two descriptors."""
+_FEW_PATHS = 8
+"""Searching a segment's bytes for so many paths is quicker than splitting them."""
 _SPAN_ROWS = 4096
 """Chosen rows are read within so many at once, which bounds what is mapped and copied."""
 
 
 class Catalogue:
-    """Only the signatures are kept in memory. Rows that are dead, or found damaged, are not ``usable``."""
+    """Only the signatures are kept in memory. Rows that are dead, or found damaged, are not ``usable``.
 
-    def __init__(self, snapshot: Snapshot, concepts: int) -> None:
-        self.snapshot = snapshot.of_photos()
+    With an ``overlay``, all tags that it gives have the user's answers applied.
+    """
+
+    def __init__(self, snapshot: Snapshot, concepts: int, overlay: AnswerOverlay | None = None) -> None:
+        self.snapshot, self._overlay = snapshot.of_photos(), overlay
         self.width = min(KEPT_SCORES, concepts)
         """How many of its best scores every row has."""
         self._alive = np.concatenate([np.empty(0, bool), *(each.entry.alive() for each in self.snapshot.segments)])
@@ -111,18 +119,38 @@ class Catalogue:
 
         found: dict[str, int] = {}
         for numbers, rows in self.snapshot.scan(PLACE, Kind.PHOTOS) if images else ():
-            paths = rows.path.values.tobytes().split(b"\0")
-            if met := set().union(*(paths_below(root).intersection(paths) for root in rows.roots)):
+            stored, wanted = rows.path.values.tobytes(), set().union(*map(paths_below, rows.roots))
+            if len(wanted) <= _FEW_PATHS and not any(path + b"\0" in stored for path in wanted):
+                continue
+            paths = stored.split(b"\0")
+            if met := wanted.intersection(paths):
                 chosen = np.flatnonzero([path in met for path in paths])
                 found |= dict(zip(rows[chosen].images(), numbers[chosen].tolist(), strict=True))
         return {image: number for image, number in found.items() if image in images}
 
-    def rows_with(self, hashes: Collection[bytes]) -> dict[bytes, int]:
-        """A usable row for each content that the index has."""
+    def answered_rows(self) -> dict[int, list[Answer]]:
+        """Return the rows that have answers, each with its answers, oldest first. Those taken back are included."""
+        if self._overlay is None:
+            return {}
+        answers = self._overlay.answers
+        return {
+            start + row: [answers[number] for number in numbers]
+            for segment, start in self.snapshot.of_kind(Kind.PHOTOS)
+            for row, numbers in self._overlay.matches(segment).items()
+        }
+
+    def answers_at(self, rows: np.ndarray) -> list[dict[str, bool]]:
+        """Return the user's answers about each of those rows, from concept to yes or no."""
+        answered = self.answered_rows()
+        latest = ({answer.concept: answer.yes for answer in answered.get(row, ())} for row in rows.tolist())
+        return [{concept: yes for concept, yes in each.items() if yes is not None} for each in latest]
+
+    def rows_with(self, hashes: Collection[bytes], column: str = "content_hash") -> dict[bytes, int]:
+        """A usable row for each of those hashes that the index has."""
         starts, found = np.frombuffer(b"".join(each[:8] for each in hashes), np.uint64), {}
-        for numbers, rows in self.snapshot.scan(["content_hash"], Kind.PHOTOS) if hashes else ():
-            if "content_hash" in rows:
-                stored = np.ascontiguousarray(rows.content_hash)
+        for numbers, rows in self.snapshot.scan([column], Kind.PHOTOS) if hashes else ():
+            if column in rows:
+                stored = np.ascontiguousarray(rows.columns[column])
                 for row in np.flatnonzero(np.isin(stored.view(np.uint64)[:, 0], starts)).tolist():
                     found[stored[row].tobytes()] = int(numbers[row])
         return found
@@ -130,8 +158,8 @@ class Catalogue:
     def scan(self, names: Iterable[str], chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
         """The numbers and columns of the ``chosen`` rows that are sound, in order, some at a time."""
         for segment, start, some in self._parts(chosen):
-            if len(rows := segment.sound(names, some)):
-                yield start + rows, segment.read(names, rows)
+            if len(rows := self._sound(segment, names, some)):
+                yield start + rows, self._answered(segment, rows, segment.read(names, rows))
 
     def read_all(
         self, names: Iterable[str], use: Callable[[np.ndarray | slice, Rows], None], chosen: np.ndarray | None = None
@@ -144,8 +172,8 @@ class Catalogue:
 
         def read(first: int, end: int) -> None:
             for segment, start, some in parts[first:end]:
-                if len(rows := segment.sound(names, np.arange(segment.entry.rows) if some is None else some)):
-                    use(as_slice(start + rows), segment.read(names, rows))
+                if len(rows := self._sound(segment, names, np.arange(segment.entry.rows) if some is None else some)):
+                    use(as_slice(start + rows), self._answered(segment, rows, segment.read(names, rows)))
 
         run_sliced(read, len(parts))
 
@@ -162,8 +190,20 @@ class Catalogue:
     def _described(self, segment: Segment, rows: np.ndarray, names: Iterable[str]) -> Rows:
         whole = self._mapped(segment)
         if whole is None:
-            return segment.read(names, rows)
-        return Rows({name: whole.columns[name][rows] for name in names if name in whole}, whole.roots)
+            return self._answered(segment, rows, segment.read(names, rows))
+        stored = Rows({name: whole.columns[name][rows] for name in names if name in whole}, whole.roots)
+        return self._answered(segment, rows, stored)
+
+    def _sound(self, segment: Segment, names: Iterable[str], rows: np.ndarray | None) -> np.ndarray:
+        """A row's tags are of no use if damage hides whether an answer overrules them."""
+        if self._overlay and self._overlay.changes(names):
+            names = [*names, *HASH_COLUMNS, *TAG_COLUMNS]
+        return segment.sound(names, rows)
+
+    def _answered(self, segment: Segment, numbers: np.ndarray, rows: Rows) -> Rows:
+        if self._overlay and self._overlay.changes(rows.columns):
+            return self._overlay.applied(segment, numbers, rows)
+        return rows
 
 
 def _whole(segment: Segment) -> Rows | None:

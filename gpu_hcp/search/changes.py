@@ -20,21 +20,9 @@ class Changes(NamedTuple):
     """Their places."""
 
 
-def changes_since(generation: int, snapshot: Snapshot, catalogue: Catalogue) -> Changes:
+def changes_since(public_generation: int, snapshot: Snapshot, catalogue: Catalogue) -> Changes:
     """Segments that are older are not read, unless a photo has gone whose path one of their rows might have."""
-    manifest = snapshot.manifest
-    if not isinstance(generation, Integral) or generation < 0:
-        raise UsageError(f"a generation is a whole number of 0 or more, not {generation!r}")
-    if generation > manifest.generation:
-        raise StorageError(
-            f"{snapshot.folder} is at generation {manifest.generation}, so {generation} is another index's, "
-            "or this one was made anew. Export everything"
-        )
-    if generation < manifest.oldest_generation and generation:
-        raise StorageError(
-            f"{snapshot.folder} no longer knows what has changed since generation {generation}, "
-            f"only since {manifest.oldest_generation}. Export everything"
-        )
+    manifest, generation = snapshot.manifest, _own_generation(public_generation, snapshot)
     newer, updated = np.zeros(len(catalogue), bool), np.zeros(len(catalogue), bool)
     for segment, start in catalogue.snapshot.of_kind(Kind.PHOTOS):
         if segment.entry.generation > generation and len(rows := segment.sound(["generation"])):
@@ -44,13 +32,37 @@ def changes_since(generation: int, snapshot: Snapshot, catalogue: Catalogue) -> 
     updated[list(back.values())] = True
     if manifest.rescored > generation:
         updated |= catalogue.usable & ~newer
+    for row, answers in catalogue.answered_rows().items():
+        if not newer[row] and any(answer.generation > generation for answer in answers):
+            updated[row] = True
     seen, removed = set(back), []
-    for rows in gone:
-        new = {image: row for row, image in enumerate(rows.images()) if image not in seen}
+    for places in gone:
+        new = {image: row for row, image in enumerate(places.images()) if image not in seen}
         seen.update(new)
         if new:
-            removed.append(rows[np.array(sorted(new.values()))])
+            removed.append(places[np.array(sorted(new.values()))])
     return Changes(newer & ~updated, updated, removed)
+
+
+def _own_generation(public: int, snapshot: Snapshot) -> int:
+    """Turn a generation that a user gave into the index's own count of commits, or refuse it."""
+    if not isinstance(public, Integral) or public < 0:
+        raise UsageError(f"a generation is a whole number of 0 or more, not {public!r}")
+    if public == 0:
+        return 0
+    manifest = snapshot.manifest
+    generation = public - manifest.generation_offset
+    if not 0 <= generation <= manifest.generation:
+        raise StorageError(
+            f"{snapshot.folder} is at generation {manifest.public_generation} and never had {public}, "
+            "so that is another index's, or this one was made anew. Export everything, with --since 0"
+        )
+    if generation < manifest.oldest_generation:
+        raise StorageError(
+            f"{snapshot.folder} no longer knows what has changed since generation {public}, "
+            f"only since {manifest.generation_offset + manifest.oldest_generation}. Export everything, with --since 0"
+        )
+    return generation
 
 
 def _gone_since(generation: int, snapshot: Snapshot) -> list[Rows]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.io.images import Source
-from gpu_hcp.io.images.files import digest_of, read_file
+from gpu_hcp.io.images.files import read_file
+from gpu_hcp.io.images.hashes import content_hash_of
 from gpu_hcp.io.labels.matching import best_matches
 from gpu_hcp.io.labels.remote import as_path
 from gpu_hcp.io.store import ABSENT, Store
@@ -22,7 +23,7 @@ def rows_by_content(sources: Mapping[int, Source], catalogue: Catalogue) -> dict
         if source.root is None or source.error is not None:
             continue
         try:
-            hashes[place] = digest_of(source.content or read_file(source.location, source.member))
+            hashes[place] = content_hash_of(source.content or read_file(source.location, source.member))
         except Exception:  # Decoding will meet it again, and name it.
             if "\0" not in source.name and source.stamp() == ABSENT:
                 away[place] = source

@@ -45,7 +45,7 @@ class Listing:
         self._removed = [*removed, *(rows.copy() for _, rows in dropped)]
         for segment, rows, _ in catalogue.snapshot.by_segment(np.flatnonzero(self._chosen)):
             segment.sound(names, rows)
-        if problems := snapshot.problems():
+        if problems := snapshot.row_problems():
             raise StorageError(f"cannot tell all that has changed: {problems[0]}")
 
     def __iter__(self) -> Iterator[Block]:

@@ -12,6 +12,7 @@ from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.ties import least
 from gpu_hcp.io.images import QUIETLY, Failure, Reading, Source
 from gpu_hcp.methods.embedding.boxes import Box
+from gpu_hcp.model.choice import RULED_OUT
 from gpu_hcp.model.model import Model, check_choice, check_top
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Points, Scope, check_embeddings, nearest_by
@@ -142,9 +143,13 @@ def hits_at(
     query_scores: np.ndarray | None,
 ) -> list[Hit]:
     places, concepts, scores = catalogue.describe(rows)
-    shared = scores if query_scores is None else np.minimum(scores, query_scores[concepts])
+    shared = scores
+    if query_scores is not None:  # Scores that a user gives lack the names that only answers know.
+        shared = np.minimum(scores, np.pad(query_scores, (0, len(model.concepts) - len(query_scores)))[concepts])
+    shared = np.where(scores == RULED_OUT, -1, shared)
     order = np.argsort(-shared, axis=1, kind="stable")[:, :EXPLAINING_CONCEPTS]
-    explaining = [[model.concepts[each] for each in row] for row in np.take_along_axis(concepts, order, 1).tolist()]
+    best = np.take_along_axis(np.where(shared < 0, -1, concepts), order, 1).tolist()
+    explaining = [[model.concepts[each] for each in row if each >= 0] for row in best]
     nothing = [None] * len(rows)
     columns = (
         nothing if distances is None else distances.tolist(),

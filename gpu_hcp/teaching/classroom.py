@@ -1,6 +1,7 @@
 """Learns lessons against an index's rows, and scores all of those with them."""
 
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +12,12 @@ from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, scores_for, seen_in, untaught_tags
 from gpu_hcp.methods.embedding.background import Background
 from gpu_hcp.methods.embedding.learning import SAMPLE_PHOTOS, Learner, doubtful_rows
-from gpu_hcp.methods.embedding.lessons import Evidence, Lesson, Seen, probability
+from gpu_hcp.methods.embedding.lessons import Evidence, Lesson, Seen
+from gpu_hcp.methods.embedding.look_alikes import LookAlikes
 from gpu_hcp.methods.embedding.prompts import PROMPTS
-from gpu_hcp.model.answers import Answers
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.taught import Taught, known_and_ceiling
+from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.held import columns_at
 from gpu_hcp.teaching.gathering import coding_in
@@ -33,33 +35,74 @@ class Classroom:
     def __init__(self, catalogue: Catalogue, model: Model, progress: bool) -> None:
         self._catalogue, self._model, self._progress = catalogue, model, progress
 
-    def learn(self, concept: str, answers: Answers) -> tuple[Taught, np.ndarray]:
-        """Also gives every row's score."""
+    def learn(self, concept: str, examples: TaughtExamples, answered: Sequence[int]) -> tuple[Taught, np.ndarray]:
+        """Learn a concept from examples, whose own rows are ``answered``. Also return every row's score."""
         model, catalogue = self._model, self._catalogue
         column = model.concepts.index(concept) if concept in model.concepts else None
         threshold = None if column is None else model.thresholds[column]
-        own, floor, places = self._stored(column, answers)
-        usable = answers.only(np.flatnonzero(answers.seen.embeddings.any(1)))
-        rest = catalogue.embedded & catalogue.usable
-        rest = rest & (places < 0) if (rest & (places < 0)).sum() >= LEAST_BACKGROUND else rest
-        if lost := len(answers) - len(usable):
+        own, floor = self._stored(column)
+        usable = examples.only(np.flatnonzero(examples.seen.embeddings.any(1)))
+        if lost := len(examples) - len(usable):
             message = "gpu-hcp: examples of %r whose photos are gone, so that this model cannot learn from them: %d"
             logging.getLogger("gpu_hcp").warning(message, concept, lost)
+        every = np.flatnonzero(catalogue.embedded & catalogue.usable)
+        rest = every[~np.isin(every, answered)]
+        rest = rest if len(rest) >= LEAST_BACKGROUND else every
         name, look, whole = np.zeros((3, len(catalogue)), np.float32)
-        stored = Evidence(name, look, whole, *known_and_ceiling(own, floor, threshold))
-        if rest.any() and (len(usable) if column is not None else usable.yes.any()):
-            lesson = self._fitted(concept, column, usable, stored, np.flatnonzero(rest))
+        found = Evidence(name, look, whole, *known_and_ceiling(own, floor, threshold))
+        sample = np.sort(np.random.default_rng(0).choice(rest, min(len(rest), SAMPLE_PHOTOS), replace=False))
+        if len(rest) and (len(usable) if column is not None else usable.yes.any()):
+            lesson = self._fitted(concept, column, usable, found, rest, sample)
         else:
             blank = np.zeros(model.record.embedding_width, np.float32)
             lesson = Lesson(blank, blank, blank, None, _NEVER, float(column is not None), 0, _NEVER * (column is None))
-        scores = np.where(catalogue.embedded, probability(lesson.log_odds(stored)), own.clip(0))
-        scores[places >= 0] = answers.verdicts[places[places >= 0]]
-        return Taught(lesson, answers, column is not None), scores
+        taught = Taught(lesson, corrects=False)
+        if column is not None:
+            taught = Taught(lesson, True, self._look_alikes(column, usable, found, rest, sample))
+        scores = taught.scores(found, own, threshold, self._excluded(taught, found))
+        return taught, np.where(catalogue.embedded, scores, own.clip(0))
 
-    def _fitted(self, concept: str, column: int | None, answers: Answers, found: Evidence, rest: np.ndarray) -> Lesson:
+    def _look_alikes(
+        self, column: int, examples: TaughtExamples, found: Evidence, rest: np.ndarray, sample: np.ndarray
+    ) -> LookAlikes:
+        """Make a ball around each no photo that keeps clear of the photos that surely show the concept."""
+        no, yes = examples.seen.only(~examples.yes), examples.seen.only(examples.yes)
+        if not (len(no.embeddings) and len(sample)):
+            return LookAlikes.none(self._model.record.embedding_width)
+        in_sample = columns_at(self._catalogue, ["embedding"], sample.tolist()).embedding
+        balls = LookAlikes.around(no.embeddings, self._judged(no, column)[0], yes.embeddings, in_sample)
+        radii, confident = [balls.radii], np.full(len(self._catalogue), np.nan, np.float32)
+        confident[rest] = found.known[rest]
+
+        def narrow(at: np.ndarray | slice, rows: Rows) -> None:
+            radii.append(balls.radii_sparing(rows.embedding, confident[at]))
+
+        with one_blas_thread():
+            self._catalogue.read_all(["embedding"], narrow, confident > 0)
+        return balls._replace(radii=np.min(radii, 0))
+
+    def _excluded(self, taught: Taught, found: Evidence) -> np.ndarray:
+        excluded = np.zeros(len(self._catalogue), bool)
+
+        def test(at: np.ndarray | slice, rows: Rows) -> None:
+            excluded[at] = taught.excluded(rows.embedding, found.only(at))
+
+        if taught.look_alikes is not None and len(taught.look_alikes.radii):
+            with one_blas_thread():
+                self._catalogue.read_all(["embedding"], test, ~np.isnan(found.known))
+        return excluded
+
+    def _fitted(
+        self,
+        concept: str,
+        column: int | None,
+        answers: TaughtExamples,
+        found: Evidence,
+        rest: np.ndarray,
+        sample: np.ndarray,
+    ) -> Lesson:
         """Fills in what is ``found`` in each row for the lesson that it returns."""
         catalogue = self._catalogue
-        sample = np.sort(np.random.default_rng(0).choice(rest, min(len(rest), SAMPLE_PHOTOS), replace=False))
         seen = seen_in(columns_at(catalogue, _SEEN, sample.tolist()))
         background = Background(seen, coding_in(catalogue, self._model), self._model.record.lexicon)
         learner = Learner(background, self._text(concept, column), answers.seen, answers.yes, column is not None)
@@ -87,22 +130,16 @@ class Classroom:
                 catalogue.read_all(["embedding"], look_again)
         return lesson
 
-    def _stored(self, column: int | None, answers: Answers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each row: the model's score or -1, the least of its best scores, and its place in ``answers`` or -1."""
-        count = len(self._catalogue)
-        own, floor, places = np.full(count, -1, np.float32), np.ones(count, np.float32), np.full(count, -1, np.int32)
+    def _stored(self, column: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """For each row: the model's score or -1, and the least of its best scores."""
+        own, floor = np.full(len(self._catalogue), -1, np.float32), np.ones(len(self._catalogue), np.float32)
 
         def note_scores(at: np.ndarray | slice, rows: Rows) -> None:
             own[at], floor[at] = scores_for(tags := untaught_tags(rows), column or 0), tags.score[:, -1]
 
-        def note_answers(at: np.ndarray | slice, rows: Rows) -> None:
-            if "content_hash" in rows:
-                places[at] = answers.places_of(rows.content_hash)
-
         if column is not None:
             self._catalogue.read_all([*TAG_COLUMNS, *TAUGHT_COLUMNS], note_scores)
-        self._catalogue.read_all(["root", "content_hash"], note_answers)
-        return own, floor, places
+        return own, floor
 
     def _judged(self, seen: Seen, column: int | None) -> tuple[np.ndarray, np.ndarray]:
         """The ``known`` and ``ceiling`` of examples, which need not have rows."""

@@ -1,25 +1,32 @@
-"""Turns example photos into ``Answers``: from their rows if the index holds them, or else through the backbone."""
+"""Collects the embeddings of a concept's examples: from the model, from the index's rows, or through the backbone."""
 
 import io
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.index.answers import Answer
 from gpu_hcp.index.tags import seen_in
-from gpu_hcp.io.images import Failure, Source, read_batches
-from gpu_hcp.io.images.files import digest_of
+from gpu_hcp.io.images import Failure, Source
 from gpu_hcp.methods.embedding.cells import Coding
 from gpu_hcp.methods.embedding.lessons import Seen
-from gpu_hcp.model.answers import HASH, Answers, as_hashes
 from gpu_hcp.model.model import Model
+from gpu_hcp.model.taught_examples import HASH, TaughtExamples
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.held import columns_at, rows_unread
+from gpu_hcp.search.held import columns_at
+from gpu_hcp.teaching.identifying import Identified
+from gpu_hcp.teaching.small_copies import small_copies
 
-PICTURE_SIDE, PICTURE_QUALITY = 256, 92
 _NAMED_FAILURES = 10
+
+
+class KnownExamples(NamedTuple):
+    examples: TaughtExamples
+    same_space: bool
+    """Whether their embeddings come from the backbone that the index has now."""
 
 
 def coding_in(catalogue: Catalogue, model: Model) -> Coding | None:
@@ -30,69 +37,80 @@ def coding_in(catalogue: Catalogue, model: Model) -> Coding | None:
     return Coding(model.spec.grid**2, model.record.embedding_width).keeping(regions)
 
 
-def answers_about(sources: Sequence[Source], yes: np.ndarray, catalogue: Catalogue, model: Model) -> Answers:
-    rows = {place: row for place, row in rows_unread(sources, catalogue).items() if catalogue.embedded[row]}
-    outside, parts = [place for place in range(len(sources)) if place not in rows], []
-    if rows:
-        parts.append(answers_at(list(rows.values()), yes[list(rows)], catalogue))
-    if outside:
-        parts.append(_read([sources[place] for place in outside], yes[outside], catalogue, model))
-    said: dict[bytes, bool] = {}
-    for place, content in zip([*rows, *outside], (h for each in parts for h in each.hashes.tolist()), strict=True):
-        if said.setdefault(content, yes[place]) != yes[place]:
-            raise InputError(f"{sources[place].name} is both a yes and a no photo, or a copy of one. Give it once")
-    return Answers.joined(parts)
+def read_examples(photos: Sequence[Identified], catalogue: Catalogue, model: Model) -> KnownExamples:
+    """Run the backbone on photos that the index does not hold. One that cannot be read is an error."""
+    sources = [photo.source for photo in photos]
+    copies = list(small_copies(sources, model.record.managed))  # Before a backbone is loaded for nothing.
+    _refuse([Failure(source.name, copy.error) for source, copy in zip(sources, copies, strict=True) if copy.error])
+    hashes, yes = np.array([photo.hashes[0] for photo in photos], HASH), np.ones(len(photos), bool)
+    seen = _embedded(sources, catalogue, model)
+    return KnownExamples(TaughtExamples(hashes, yes, seen, [copy.jpeg for copy in copies]), same_space=True)
 
 
-def answers_at(rows: Sequence[int], yes: np.ndarray, catalogue: Catalogue) -> Answers:
-    stored = columns_at(catalogue, ["content_hash", "embedding", "code"], rows)
-    return Answers(as_hashes(stored.content_hash), yes, seen_in(stored), [b""] * len(rows))
+def examples_for(
+    answers: Sequence[Answer],
+    rows: Sequence[Sequence[int]],
+    known: Sequence[KnownExamples],
+    catalogue: Catalogue,
+    model: Model,
+) -> TaughtExamples:
+    """Return an example for each answer, which applies to those ``rows``.
+
+    An example's embedding is a ``known`` one if that still fits the index, or else its row's, or else that of its small
+    copy. With none of those it is all zeros.
+    """
+    coding, count = coding_in(catalogue, model), len(answers)
+    embeddings = np.zeros((count, model.record.embedding_width), np.float16)
+    seen = Seen(embeddings, np.zeros((count, coding.size), np.uint8) if coding else None)
+    hashes, pictures = [answer.hashes[0] for answer in answers], [b""] * count
+    numbers = {each: number for number, answer in enumerate(answers) for each in answer.hashes}
+    for examples, same_space in known:
+        codes = examples.seen.codes
+        fits = same_space and (coding is None or (codes is not None and codes.shape[1] == coding.size))
+        for place, content_hash in enumerate(examples.hashes.tolist()):
+            if (number := numbers.get(content_hash)) is not None:
+                hashes[number], pictures[number] = content_hash, examples.pictures[place] or pictures[number]
+                if fits and examples.seen.embeddings[place].any():
+                    _put(seen, [number], examples.seen.only(slice(place, place + 1)))
+
+    held = {number: own[0] for number, own in enumerate(rows) if own and catalogue.embedded[own[0]]}
+    if wanted := [number for number in held if not embeddings[number].any()]:
+        _put(seen, wanted, seen_in(columns_at(catalogue, ["embedding", "code"], [held[number] for number in wanted])))
+    if wanted := [number for number in range(count) if pictures[number] and not embeddings[number].any()]:
+        copies = [Source("example", picture=Image.open(io.BytesIO(pictures[number]))) for number in wanted]
+        _put(seen, wanted, _embedded(copies, catalogue, model))
+    wanted = [number for number in held if not pictures[number]]
+    for number, picture in zip(wanted, _copies_of([held[each] for each in wanted], catalogue, model), strict=True):
+        pictures[number] = picture
+    examples = TaughtExamples(np.array(hashes, HASH), np.array([each.yes for each in answers], bool), seen, pictures)
+    return examples.only(np.argsort(examples.hashes))
 
 
-def as_seen_now(answers: Answers, same_space: bool, catalogue: Catalogue, model: Model) -> Answers:
-    """With the embeddings and codes that the index's rows have, as far as rows or small copies give them."""
-    coding, (embeddings, codes) = coding_in(catalogue, model), answers.seen
-    if same_space and (coding is None or (codes is not None and codes.shape[1] == coding.size)):
-        return replace(answers, seen=Seen(embeddings, codes if coding else None))
-    nothing = np.zeros((len(answers), model.record.embedding_width), np.float16)
-    parts = [replace(answers, seen=Seen(nothing, np.zeros((len(answers), coding.size), np.uint8) if coding else None))]
-    hashes, found = answers.hashes.tolist(), catalogue.rows_with(answers.hashes.tolist())
-    if held := [place for place, each in enumerate(hashes) if each in found]:
-        parts.append(answers_at([found[hashes[place]] for place in held], answers.yes[held], catalogue))
-    if kept := [place for place, each in enumerate(hashes) if each not in found and answers.pictures[place]]:
-        copies = [Source("example", picture=Image.open(io.BytesIO(answers.pictures[place]))) for place in kept]
-        parts.append(replace(answers.only(np.array(kept)), seen=_looked_at(copies, catalogue, model)[0]))
-    return Answers.joined(parts)
+def _put(seen: Seen, numbers: list[int], found: Seen) -> None:
+    seen.embeddings[numbers] = found.embeddings
+    if seen.codes is not None:
+        seen.codes[numbers] = found.codes
 
 
-def _read(sources: list[Source], yes: np.ndarray, catalogue: Catalogue, model: Model) -> Answers:
-    pictures = list(_small_copies(sources, model.record.managed))  # Before a backbone is loaded for nothing.
-    seen, hashes = _looked_at(sources, catalogue, model)
-    for place in np.flatnonzero(~hashes.any(1)):  # A picture in memory has no file.
-        hashes[place] = list(digest_of(pictures[place]))
-    return Answers(hashes.view(HASH)[:, 0], yes, seen, pictures)
+def _copies_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[bytes]:
+    """Make small copies of indexed photos, which may be pruned later. A file that has gone or changed gives none."""
+    facts = catalogue.describe(np.array(rows, int))[0]
+    copies = small_copies([Source.of_file(each.image) for each in facts], model.record.managed)
+    return [
+        copy.jpeg if copy.content_hash.hex() == each.content_hash else b""
+        for each, copy in zip(facts, copies, strict=True)
+    ]
 
 
-def _looked_at(sources: list[Source], catalogue: Catalogue, model: Model) -> tuple[Seen, np.ndarray]:
-    regions = catalogue.snapshot.manifest.regions
-    batches = list(model.score_batches(sources, described=True, regions=regions, best=1))
+def _embedded(sources: list[Source], catalogue: Catalogue, model: Model) -> Seen:
+    batches = list(model.score_batches(sources, regions=catalogue.snapshot.manifest.regions, best=1))
     _refuse([failure for batch in batches for failure in batch.photos.failures()])
-    seen = Seen.joined([Seen(np.asarray(batch.embeddings), batch.codes) for batch in batches])
-    return seen, np.concatenate([batch.photos.facts["content_hash"] for batch in batches])
-
-
-def _small_copies(sources: list[Source], managed: bool) -> Iterator[bytes]:
-    failures = []
-    for batch in read_batches(sources, PICTURE_SIDE, 32, min(2, len(sources)), managed=managed):
-        failures += batch.photos.failures()
-        for pixels in batch.pixels:
-            Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=PICTURE_QUALITY)
-            yield stream.getvalue()
-    _refuse(failures)
+    return Seen.joined([Seen(np.asarray(batch.embeddings), batch.codes) for batch in batches])
 
 
 def _refuse(failures: list[Failure]) -> None:
     if failures:
         named = "; ".join(f"{image}: {reason}" for image, reason in failures[:_NAMED_FAILURES])
-        more = f"; and {len(failures) - _NAMED_FAILURES} more" * (len(failures) > _NAMED_FAILURES)
-        raise InputError(f"cannot learn from {named}{more}. Nothing has changed. Leave out what cannot be read")
+        if len(failures) > _NAMED_FAILURES:
+            named += f"; and {len(failures) - _NAMED_FAILURES} more"
+        raise InputError(f"cannot learn from {named}. Nothing has changed. Leave out what cannot be read")

@@ -15,7 +15,7 @@ def read_manifest(folder):
     checksum = manifest.pop("checksum")
     text = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
     assert hashlib.sha256(text.encode()).hexdigest() == checksum
-    assert (manifest["format"], manifest["format_version"]) == ("gpu-hcp-index", 2)
+    assert (manifest["format"], manifest["format_version"]) == ("gpu-hcp-index", 3)
     return manifest
 
 
@@ -77,6 +77,7 @@ def read_rows(folder, kinds=("photos", "failures")):
 def changes_since(folder, generation):
     """The photos that were added, updated and removed after it."""
     manifest = read_manifest(folder)
+    generation -= manifest["generation_offset"] if generation else 0
     assert manifest["oldest_generation"] <= generation <= manifest["generation"]
     now = {row["image"]: row["generation"] for row in read_rows(folder, ["photos"])}
     gone = {row["image"] for row in read_rows(folder, ["removals"]) if row["generation"] <= generation < row["removed"]}

@@ -14,8 +14,9 @@ from gpu_hcp.core.metrics import mean_average_precision
 from gpu_hcp.index.locks import locked
 from gpu_hcp.index.tags import KEPT_SCORES, all_tags, tags_of, untaught_tags, with_taught
 from gpu_hcp.io.labels import read_labels
+from gpu_hcp.model.hierarchy import Propagation
 from gpu_hcp.model.ranking import ranked
-from gpu_hcp.teaching import changes, classroom
+from gpu_hcp.teaching import answering, classroom
 from index_checks import assert_no_strays
 
 
@@ -153,7 +154,7 @@ def test_lessons_survive_every_kind_of_rescore(folder, sea, backbone, linear_pat
         run("rescore", folder, *option)
         index = Index.open(folder, verify=True)
         assert index.model.lessons() == [{"concept": "bay", "yes": 4, "no": 1}, {"concept": "c", "yes": 0, "no": 1}]
-        assert index.model.taught["bay"].answers.seen.embeddings.any(1).all()
+        assert index.model.examples["bay"].seen.embeddings.any(1).all()
         scores = scores_of(index, "bay")
         assert np.mean([scores[each] for each in sea[0][3:]]) > 2 * np.mean([scores[each] for each in sea[1]])
         del index
@@ -166,7 +167,7 @@ def test_bad_examples_are_named_and_change_nothing(folder, sea, run, tmp_path, m
     (tmp_path / "broken.jpg").write_bytes(b"no photo")
     (tmp_path / "empty").mkdir()
     before, copy = {path.name: path.read_bytes() for path in folder.iterdir()}, shutil.copy(sea[0][0], tmp_path)
-    monkeypatch.setattr(changes, "MAX_EXAMPLES", 20)
+    monkeypatch.setattr(answering, "MAX_EXAMPLES", 20)
     for words, code, message in [
         (["bay", "--yes", sea[0][0], tmp_path / "broken.jpg", tmp_path / "away.jpg"], 1, "away.jpg: no such file"),
         (["bay", "--yes", sea[0][0], "--no", tmp_path / "broken.jpg"], 1, "broken.jpg: not a JPEG"),
@@ -220,7 +221,7 @@ def test_merged_tags_are_those_of_the_whole_matrix(seed):
     columns = [own + 1, own, 1]
     scores[:, 1] = np.maximum(scores[:, 1], random.random(9))
     merged, expected = (
-        with_taught(untaught, scores[:, columns], columns, thresholds),
+        with_taught(untaught, scores[:, columns], columns, Propagation([], thresholds)),
         tags_of(ranked(scores, 16, thresholds), thresholds),
     )
     for rows, wanted in ((merged, expected), (untaught_tags(merged), untaught)):

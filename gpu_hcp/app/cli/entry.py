@@ -28,6 +28,7 @@ from gpu_hcp.app.cli import (
     rescore,
     search,
     serve,
+    tag,
     teach,
     train,
 )
@@ -45,6 +46,7 @@ COMMANDS = (
     index,
     search,
     duplicates,
+    tag,
     teach,
     serve,
     export,
@@ -60,6 +62,7 @@ examples:
   gpu-hcp annotate photos/ --out tags.html         tag a folder, with no training
   gpu-hcp index photos/ --out photos.idx           index it; run again to resume or update
   gpu-hcp search photos.idx --text "a red boat"    search by words, or --like a photo
+  gpu-hcp tag photos.idx dog --no cat.jpg          correct one photo's tag
   gpu-hcp teach photos.idx "our van" --yes vans/   teach it a concept with a few photos
   gpu-hcp serve photos.idx                         browse and correct it in a browser
   gpu-hcp train labels.json --out scenes.h5        learn your own concepts

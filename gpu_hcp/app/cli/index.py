@@ -26,7 +26,7 @@ Run it again to resume after an interruption, or to take in new, edited and move
 
 examples:
   gpu-hcp index photos/ --out photos.idx
-  gpu-hcp index photos/ --out photos.idx --prune --max-prune 0.1 --quiet
+  gpu-hcp index photos/ --out photos.idx --prune --quiet
   gpu-hcp index photos/ --out photos.idx --exclude thumbnails --exclude '*.gif' --dry-run --ignored ignored.csv
   gpu-hcp index /mnt/new --out photos.idx --relocate /mnt/old /mnt/new
   gpu-hcp index s3://bucket/photos --shard 3/16 --out part-3.idx
@@ -42,9 +42,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_regions(parser, str(REGIONS))
     add("--prune", action="store_true", help="remove the rows of photos that have gone from IMAGES")
-    add(
-        "--max-prune", type=options.fraction, metavar="SHARE", help="refuse to remove more of a root's rows (default 1)"
-    )
+    what = "the most of a root's rows that may be removed, from 0 to 1 (default: a tenth, or a few rows)"
+    add("--max-prune", type=options.fraction, metavar="SHARE", help=what)
+    add("--prune-excluded", action="store_true", help="remove the rows that --exclude matches")
     add("--exclude", action="append", default=[], metavar="GLOB", help="skip such files and folders; repeatable")
     add(
         "--ignored",
@@ -77,7 +77,7 @@ def _list_file(text: str) -> str:
 
 def run(args: Namespace) -> int:
     options.check_device(args.device if args.executor == "local" else "auto")
-    if args.max_prune is not None and not args.prune:
+    if args.max_prune is not None and not (args.prune or args.prune_excluded):
         raise UsageError("--max-prune limits --prune. Give both")
     options.check_out(args.ignored, [args.model, args.vocabulary, args.add, *args.images])
     # Ray prints its notices of dead workers, and standard output is for the counts.
@@ -85,7 +85,8 @@ def run(args: Namespace) -> int:
         update = index.update(
             args.images,
             prune=args.prune,
-            max_prune=1.0 if args.max_prune is None else args.max_prune,
+            max_prune=args.max_prune,
+            prune_excluded=args.prune_excluded,
             retry_failed=args.retry_failed,
             relocate=args.relocate,
             exclude=args.exclude,

@@ -33,11 +33,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from gpu_hcp.index.mirrored import LostFileError
+
     started = time.monotonic()
     if not (args.model or args.vocabulary or args.add or args.preset or args.regions is not None):
         raise UsageError("give --model, --vocabulary, --add, --preset or --regions to rescore with")
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
-    model = options.load_model(args, args.device) if args.model else _changed(args, index.model.untaught)
+    try:
+        model = options.load_model(args, args.device) if args.model else _changed(args, index.model.untaught)
+    except LostFileError:
+        if not (args.preset or args.vocabulary):
+            raise
+        model = options.load_model(args, args.device)
     output.note(args, f"device: {model.device}")
     index.rescore(model, regions=args.regions, progress=not args.quiet)
     seconds = round(time.monotonic() - started, 3)

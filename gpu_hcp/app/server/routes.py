@@ -30,7 +30,7 @@ from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.request import Hit
 from gpu_hcp.search.request import Request as Search
-from gpu_hcp.teaching.changes import MAX_EXAMPLES
+from gpu_hcp.teaching.answering import MAX_EXAMPLES
 
 PAGE, MOST_PAGES, GROUPS, DOUBTS, COMPANIONS = 48, 2000, 12, 20, 16
 MAX_UPLOAD_BYTES, MAX_ANSWER_BYTES = 64 << 20, 1 << 20

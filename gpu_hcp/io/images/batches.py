@@ -12,6 +12,7 @@ import numpy as np
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.io.images.files import problem_of
 from gpu_hcp.io.images.finder import Finder
+from gpu_hcp.io.images.hashes import FileHashes
 from gpu_hcp.io.images.photo import FACTS, Photos, Problem, write_facts
 from gpu_hcp.io.images.pieces import Layout, Order, Report, read_piece
 from gpu_hcp.io.images.pixels import BILINEAR, square
@@ -170,7 +171,7 @@ class _Feed:
             with quietly:
                 decoded = square(source.picture, layout.side, resample, managed=managed)
             self._pixels[row] = decoded.pixels
-            write_facts(self._table, row, b"", decoded.size, decoded.orientation, decoded.capture)
+            write_facts(self._table, row, FileHashes(), decoded.size, decoded.orientation, decoded.capture)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
             problems[row] = problem_of(error)
         return Source(source.name)

@@ -1,6 +1,5 @@
 """Reads one photo's bytes, and says in a user's words why that, or decoding them, failed."""
 
-import hashlib
 import os
 import re
 import signal
@@ -13,7 +12,8 @@ from gpu_hcp.core.errors import InputError, PassingError
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.io.images.decoder import open_header
-from gpu_hcp.io.images.photo import HASH_BYTES, Problem
+from gpu_hcp.io.images.hashes import FileHashes, hashes_of
+from gpu_hcp.io.images.photo import Problem
 from gpu_hcp.io.images.quiet import quietly
 from gpu_hcp.io.images.remote_files import UNKNOWN_SIZE, Fetch, Place, fetched_ahead
 from gpu_hcp.io.images.shards import Member
@@ -78,18 +78,14 @@ def read_file(path: str, member: Member | Fetch | None, room: memoryview = _NO_R
     return Store.read(path, size)
 
 
-def digest_of(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(data).digest()[:HASH_BYTES]
-
-
-def content_hashes(seat: Seat, sources: Sources) -> list[bytes | None]:
+def hash_files(seat: Seat, sources: Sources) -> list[FileHashes | None]:
     """A worker's job. None for a file that cannot be read."""
-    found: list[bytes | None] = [None] * len(sources)
+    found: list[FileHashes | None] = [None] * len(sources)
     for row, (path, member) in enumerate(places_in(sources, seat.owner)):
         if path is not None and row not in seat.losses:
             seat.mark[0] = row
             try:
-                found[row] = digest_of(read_file(path, member))
+                found[row] = hashes_of(read_file(path, member))
             except Exception:  # Decoding will meet it again, and name it.
                 continue
     return found

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_hcp.io.images.hashes import HASH_BYTES, FileHashes
 from gpu_hcp.io.images.metadata import Capture
 from gpu_hcp.io.images.pixels import Size
 from gpu_hcp.io.images.source import Source
 from gpu_hcp.io.images.sources import Sources
 
-HASH_BYTES = 16
 FACTS = np.dtype(
     [
         ("content_hash", "u1", HASH_BYTES),
+        ("picture_hash", "u1", HASH_BYTES),
         ("dimensions", "<u4", 2),  # Width and height, upright, in the original's pixels.
         ("taken", "S25"),
         ("position", "<f8", 2),
@@ -25,15 +26,15 @@ FACTS = np.dtype(
         ("file", "<i8", 2),  # Where its bytes start and end, if they wait for a card to decode them. Else zeros.
     ]
 )
-_PACKED = struct.Struct(f"<{HASH_BYTES}s2I25s2dB2q")
+_PACKED = struct.Struct(f"<{HASH_BYTES}s{HASH_BYTES}s2I25s2dB2q")
 
 
 def write_facts(
-    table: memoryview, row: int, digest: bytes, size: Size, orientation: int, capture: Capture, file: Size = (0, 0)
+    table: memoryview, row: int, hashes: FileHashes, size: Size, orientation: int, capture: Capture, file: Size = (0, 0)
 ) -> None:
     """Into the bytes of an array of ``FACTS``, in a fifth of the time that NumPy takes."""
     taken, position = (capture.taken or "").encode(), capture.position or (nan, nan)
-    _PACKED.pack_into(table, row * _PACKED.size, digest, *size, taken, *position, orientation, *file)
+    _PACKED.pack_into(table, row * _PACKED.size, *hashes, *size, taken, *position, orientation, *file)
 
 
 class Failure(NamedTuple):

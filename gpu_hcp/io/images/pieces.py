@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.io.images.decoder import decode, jpeg_capture
-from gpu_hcp.io.images.files import digest_of, places_in, problem_of, problem_of_loss, read_file
+from gpu_hcp.io.images.files import places_in, problem_of, problem_of_loss, read_file
+from gpu_hcp.io.images.hashes import FileHashes, hashes_of
 from gpu_hcp.io.images.jpeg import plain_header
 from gpu_hcp.io.images.metadata import UNKNOWN
 from gpu_hcp.io.images.photo import FACTS, Problem, write_facts
@@ -80,19 +81,19 @@ def read_piece(seat: Seat, order: Order, first: int, sources: Sources, share: fl
         try:
             mark[0] = 2 * row
             data = read_file(path, member, files[at : end if int((row + 1) * share) > int(row * share) else at])
-            digest = digest_of(data) if described else b""
+            hashes = hashes_of(data) if described else FileHashes()
             mark[0] += 1
             header = plain_header(data, managed) if share else None
             if header and isinstance(data, memoryview):
                 width, height, orientation, has_metadata = header
                 capture = jpeg_capture(bytes(data)) if described and has_metadata else UNKNOWN
                 size, start, at = upright_size((width, height), orientation), at, at + len(data)
-                write_facts(facts, row, digest, size, orientation, capture, (start, at))
+                write_facts(facts, row, hashes, size, orientation, capture, (start, at))
                 continue
             before = perf_counter()
             decoded = decode(bytes(data), layout.side, resample, described, seat.alone, managed)
             pixels[row], size, orientation, capture = decoded
-            write_facts(facts, row, digest, size, orientation, capture)
+            write_facts(facts, row, hashes, size, orientation, capture)
             if header:
                 plain_seconds += perf_counter() - before
                 plain_pixels += header[0] * header[1]

@@ -68,6 +68,8 @@ class Learner:
 
         ``doubtful`` photos of the collection, with their ``embeddings``, hold the change to what the answers show.
         """
+        if self._corrects and not self._answers.any():
+            return replace(lesson, trust=1.0)  # The model's own scores stay, but for the no photos' look-alikes.
         if self._answers.all() and not self._corrects:
             return lesson  # They have said all that they can.
         centre, middle = embeddings.mean(0, dtype=np.float32), _adjustable(lesson, doubtful).mean(0)

@@ -1,5 +1,6 @@
 """Turns a vocabulary into rows of text embeddings: one for each concept, and more for its kinds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -67,6 +68,15 @@ class Lexicon:
 
     def members_of(self, concept: int) -> np.ndarray:
         return self.members[slice(*np.searchsorted(self.owners, [concept, concept + 1]))]
+
+    def narrower_pairs(self) -> Iterator[tuple[int, int]]:
+        """Yield each concept with each narrower concept, at any depth."""
+        holders: dict[int, list[int]] = {}
+        for concept, row in enumerate(rows := self.rows.tolist()):
+            holders.setdefault(row, []).append(concept)
+        for parent, row in zip(self.owners.tolist(), self.members.tolist(), strict=True):
+            if row != rows[parent]:
+                yield from ((parent, kind) for kind in holders.get(row, ()))
 
     @cached_property
     def meanings(self) -> np.ndarray:

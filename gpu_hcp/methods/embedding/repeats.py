@@ -42,7 +42,7 @@ class Repeats:
                 twins = np.flatnonzero(cosines[first] >= TWIN_COSINE)
                 for second in twins[np.argsort(-cosines[first, twins], kind="stable")[:MOST_TWINS]].tolist():
                     found[start + first, second] = found[second, start + first] = HIDES
-        for parent, kind in _kinds(lexicon):
+        for parent, kind in lexicon.narrower_pairs():
             known = built_in_name(concepts[parent])[0]
             relation = DIVIDES if known in BROAD or known not in built_in else NARROWS
             # Whoever lists a few kinds wants to see them; among all the built-in words they are a detail.
@@ -103,13 +103,3 @@ def _cosines(some: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np.nda
         cosines = some[start : start + _AT_ONCE] @ others.T
         np.fill_diagonal(cosines[:, start:], -1)
         yield start, cosines
-
-
-def _kinds(lexicon: Lexicon) -> Iterator[tuple[int, int]]:
-    """Each concept with each other concept whose own row is among its kinds'."""
-    holders: dict[int, list[int]] = {}
-    for concept, row in enumerate(rows := lexicon.rows.tolist()):
-        holders.setdefault(row, []).append(concept)
-    for parent, row in zip(lexicon.owners.tolist(), lexicon.members.tolist(), strict=True):
-        if row != rows[parent]:
-            yield from ((parent, kind) for kind in holders.get(row, ()))

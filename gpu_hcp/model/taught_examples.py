@@ -1,6 +1,5 @@
 """The photos that a concept was taught by, as a model keeps them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,13 +7,14 @@ import numpy as np
 
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.lessons import Seen
+from gpu_hcp.model.choice import RULED_OUT
 
 HASH = "V16"
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
-    """A row for each example, which is known by its content."""
+class TaughtExamples:
+    """A row for each example, which is known by its content, in the order of their hashes."""
 
     hashes: np.ndarray
     """``HASH`` [n]."""
@@ -23,7 +23,7 @@ class Answers:
     seen: Seen
     """The embedding is all zeros for a photo that could not be had for the present backbone."""
     pictures: list[bytes]
-    """A small JPEG of a photo that is not in the index, for when the backbone changes. Empty for the others."""
+    """A small JPEG of each photo, for when the backbone changes. It is empty if the photo could not be read."""
 
     @classmethod
     def from_state(cls, tree: Tree) -> Self:
@@ -39,24 +39,19 @@ class Answers:
             "picture_ends": np.cumsum(list(map(len, self.pictures))),
         }
 
-    @classmethod
-    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
-        """Of two answers about one photo, the later counts. The order is that of the hashes."""
-        hashes, yes = np.concatenate([each.hashes for each in parts]), np.concatenate([each.yes for each in parts])
-        pictures = [picture for each in parts for picture in each.pictures]
-        whole = cls(hashes, yes, Seen.joined([each.seen for each in parts]), pictures)
-        kept = whole.only(len(hashes) - 1 - np.unique(hashes[::-1], return_index=True)[1])
-        copies = {each: picture for each, picture in zip(hashes.tolist(), pictures, strict=True) if picture}
-        return replace(kept, pictures=[copies.get(each, b"") for each in kept.hashes.tolist()])
-
     def __len__(self) -> int:
         return len(self.yes)
 
-    def only(self, rows: np.ndarray) -> "Answers":
-        return Answers(self.hashes[rows], self.yes[rows], self.seen.only(rows), [self.pictures[row] for row in rows])
+    def only(self, rows: np.ndarray) -> "TaughtExamples":
+        return TaughtExamples(
+            self.hashes[rows], self.yes[rows], self.seen.only(rows), [self.pictures[row] for row in rows]
+        )
+
+    def without_pictures(self) -> "TaughtExamples":
+        return replace(self, pictures=[b""] * len(self))
 
     def places_of(self, hashes: np.ndarray) -> np.ndarray:
-        """For contents uint8 [m, 16]: each one's row here, or -1. It needs the order that ``joined`` gives."""
+        """For contents uint8 [m, 16]: each one's row here, or -1."""
         starts, own = (np.ascontiguousarray(each).view(">u8").reshape(-1, 2) for each in (hashes, self.hashes))
         at = np.searchsorted(own[:, 0], starts[:, 0]).clip(max=len(own) - 1)
         return np.where((own[at] == starts).all(1), at, -1)
@@ -68,7 +63,7 @@ class Answers:
 
     @property
     def verdicts(self) -> np.ndarray:
-        return np.where(self.yes, np.float32(1), np.finfo(np.float32).tiny)
+        return np.where(self.yes, np.float32(1), RULED_OUT)
 
 
 def as_hashes(values: np.ndarray) -> np.ndarray:
