@@ -1,8 +1,14 @@
-"""A real S3 server, moto's, on loopback, with a hook through which tests watch and spoil its answers."""
+"""Servers on loopback, moto's S3 and a web server, with hooks through which tests watch and spoil their answers."""
 
+import hashlib
+import io
 import logging
+import re
 import socket
+import tarfile
 import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
 KEY, SECRET = "testing-access-key", "testing-secret-word"
@@ -20,6 +26,65 @@ def environment(port):
         "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
         "NO_PROXY": "127.0.0.1",
     }
+
+
+def tar_of(files):
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as archive:
+        for name, content in files.items():
+            (info := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return stream.getvalue()
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: dict
+    body: bytes
+
+
+class Web:
+    """Serves ``files`` by the exact target of a request, with ETags and ranges. Text is served as a page.
+
+    ``spoil(reply, whole)`` may change a reply before it is sent. ``requests`` has each one's method and target.
+    """
+
+    def __init__(self):
+        self.files, self.requests, self.spoil = {}, [], lambda *_: None
+        methods = dict.fromkeys(("do_GET", "do_HEAD"), lambda request: self._answer(request))
+        handler = type("Handler", (BaseHTTPRequestHandler,), methods)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        self._server.handle_error = lambda *_: None  # A client hangs up on a reply that it does not want.
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _answer(self, request):
+        self.requests.append((request.command, request.path))
+        reply = self._reply(self.files.get(request.path), request.headers.get("Range", ""))
+        request.send_response_only(reply.status)
+        for name, value in reply.headers.items():
+            request.send_header(name, value)
+        request.end_headers()
+        if request.command == "GET":
+            request.wfile.write(reply.body)
+
+    def _reply(self, whole, byte_range):
+        if whole is None:
+            return Reply(404, {"Content-Length": 0}, b"")
+        if isinstance(whole, str):
+            return Reply(200, {"Content-Type": "text/html"}, whole.encode())
+        reply = Reply(200, {"ETag": f'"{hashlib.sha256(whole).hexdigest()}"'}, whole)
+        if asked := re.fullmatch(r"bytes=(\d+)-(\d+)", byte_range):
+            start, end = int(asked[1]), min(int(asked[2]) + 1, len(whole))
+            reply.status, reply.body = 206, whole[start:end]
+            reply.headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(whole)}"
+        reply.headers["Content-Length"] = len(reply.body)
+        self.spoil(reply, whole)
+        return reply
 
 
 class S3:

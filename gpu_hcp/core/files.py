@@ -10,7 +10,7 @@ from tempfile import mkstemp
 from typing import IO, BinaryIO
 
 from gpu_hcp.core.errors import StorageError
-from gpu_hcp.core.urls import checked_url, is_url
+from gpu_hcp.core.urls import checked_file_url, checked_url, is_url
 
 StrPath = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".partial"
@@ -57,17 +57,19 @@ def open_bytes(path: StrPath) -> IO[bytes]:
     """A file or an object, for reading. Raises OSError."""
     if not is_url(path):
         return open(path, "rb")
-    from gpu_hcp.core.remote import opened
+    from gpu_hcp.core.remote import remote_of
 
-    return opened(str(path))
+    url = checked_file_url(str(path))
+    return remote_of(url).open(url)
 
 
 def _check_store(url: str) -> None:
     """A store may allow writing and nothing else, so only what is sure to fail is refused."""
     from gpu_hcp.core.remote import remote_of
 
+    checked = checked_url(url)
     try:
-        if remote_of(url).is_folder(checked_url(url)):
+        if remote_of(url).is_folder(checked):
             raise StorageError(f"cannot write {url}: it is a folder. Give a file name")
     except OSError as error:
         if error.errno == errno.EAGAIN or "bucket" in str(error.strerror):
@@ -78,7 +80,7 @@ def _uploading(url: str) -> Iterator[BinaryIO]:
     """What cannot be sent stays on this machine."""
     from gpu_hcp.core.remote import remote_of
 
-    store, (descriptor, name) = remote_of(url), mkstemp(Path(url).suffix, "gpu-hcp-")
+    store, (descriptor, name) = remote_of(checked_url(url)), mkstemp(Path(url).suffix, "gpu-hcp-")
     try:
         with open(descriptor, "wb") as stream:
             yield stream

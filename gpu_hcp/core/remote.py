@@ -1,133 +1,193 @@
-"""Lists, reads and writes objects through fsspec. Every fault that may pass is tried again, and ends as an OSError."""
+"""Lists, reads and writes objects, and checks that a store's reply is the bytes that were asked for.
+
+Every fault that may pass is tried again, and ends as an OSError.
+"""
 
 import errno
+import hashlib
 import os
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from typing import IO, Any, NamedTuple, TypeVar
-
-from xxhash import xxh3_64_intdigest
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cache, lru_cache, partial
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeVar
 
 from gpu_hcp.core.errors import InputError, cause_of
-from gpu_hcp.core.urls import checked_url, without_secrets
+from gpu_hcp.core.stores.client import Client, objects_in
+from gpu_hcp.core.stores.copies import LocalCopy
+from gpu_hcp.core.stores.http import HttpClient
+from gpu_hcp.core.stores.replies import IncompleteReplyError, Object, Status, version_of
+from gpu_hcp.core.stores.s3 import S3Client
+from gpu_hcp.core.urls import checked_url, is_http, origin_of, split_url, without_secrets
 
 AT_ONCE = 64
 """Requests of one process."""
 PATIENCE = 60.0
 """Seconds for which a request is tried. Once a store has failed for so long, each gets one try until it is back."""
 _BLOCK_BYTES = 8 << 20
-_VERSIONS = (
-    "ETag",
-    "etag",
-    "md5Hash",
-    "generation",
-    "blob_id",
-    "LastModified",
-    "last_modified",
-    "updated",
-    "mtime",
-    "modify",
-    "created",
-)
+_COPIES_KEPT = 4
 _LASTING = (ValueError, TypeError, ImportError, NotImplementedError, IsADirectoryError, NotADirectoryError)
 _Result = TypeVar("_Result")
-
-
-class Object(NamedTuple):
-    url: str
-    size: int
-    version: int
-    """A hash of its ETag or, with none, of its time."""
 
 
 class Remote:
     """One bucket or host."""
 
     def __init__(self, origin: str) -> None:
-        import fsspec
-
-        scheme = origin.partition("://")[0]
-        self._is_s3, self._failing_since = scheme in ("s3", "s3a"), float("inf")
-        settings: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-        if self._is_s3:
-            own = {"max_pool_connections": AT_ONCE, "retries": {"total_max_attempts": 1}}
-            settings["config_kwargs"] = own | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-            settings["max_concurrency"] = 1  # Or every read would first ask for the size.
-        try:
-            self._files = fsspec.core.url_to_fs(origin, **settings)[0]
-        except (ImportError, ValueError) as error:
-            advice = "Install gpu-hcp[s3]" if self._is_s3 else "Check its spelling, or install what fsspec needs for it"
-            raise InputError(f"cannot use {origin}: {without_secrets(cause_of(error))}. {advice}") from None
-        if self._is_s3:
-            self._files.retries = 1
+        self._client, self._failing_since = _client_for(origin), float("inf")
         # A plain connection, as of FTP, carries one request at a time.
-        self._turn: AbstractContextManager[Any] = nullcontext() if self._files.async_impl else threading.Lock()
+        self._turn: AbstractContextManager[Any] = nullcontext() if self._client.files.async_impl else threading.Lock()
+        self._copies = lru_cache(_COPIES_KEPT)(lambda *key: LocalCopy(partial(self._download_version, *key)))
+        self._copies_lock = threading.Lock()
 
     def info(self, url: str) -> Object | None:
-        """None for a folder."""
-        if self._is_s3:
-            bucket, key = _bucket_and_key(url)
-            head = self._call(lambda: self._files.call_s3("head_object", Bucket=bucket, Key=key))
-            return _object(url, head["ContentLength"], head)
-        found = self._call(lambda: self._files.info(url))
-        return None if found["type"] == "directory" else _object(url, found["size"], found)
+        """Return what the store tells about an object, or None for a folder."""
+        status = self._call(lambda: self._client.status(url))
+        # An HTML page can be read as a file too.
+        return None if status.is_folder and not is_http(url) else status.object_at(url)
+
+    def size_and_version(self, url: str) -> tuple[int, int]:
+        """Return an object's size and version. If the store tells no version, it is a hash of the content."""
+        found = self._file_info(url)
+        if found.version is not None:
+            return found.size, found.version
+        with self._download(url)[0] as file:
+            return os.fstat(file.fileno()).st_size, _content_version(file)
 
     def is_folder(self, url: str) -> bool:
-        if not self._is_s3:
-            return self.info(url) is None or (url.startswith("http") and "text/html" in str(self._files.info(url)))
-        bucket, key = _bucket_and_key(url)
-        asked = {"Bucket": bucket, "Prefix": key + "/" * bool(key), "MaxKeys": 1}
-        return bool(self._call(lambda: self._files.call_s3("list_objects_v2", **asked)).get("Contents") or not key)
+        return self._call(lambda: self._client.is_folder(url))
+
+    def entries(self, folder: str, prefix: str = "") -> dict[str, Status]:
+        """Return the objects and folders directly in a folder. Those that lack ``prefix`` may be left out."""
+        return {name: status for page in self._list(folder, prefix) for name, status in page.items()}
 
     def pages(self, folder: str) -> Iterator[list[Object]]:
-        """All objects below it. The next page is asked for while the caller has this one."""
-        pages = self._s3_pages(folder) if self._is_s3 else self._folder_pages(folder)
+        """Yield all objects below a folder. The next page is asked for while the caller has this one."""
+        pages = self._pages(folder)
         with ThreadPoolExecutor(1) as ahead:
             coming = ahead.submit(next, pages, None)
             while (page := coming.result()) is not None:
                 coming = ahead.submit(next, pages, None)
                 yield page
 
-    def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
-        return self._call(lambda: self._files.cat_file(url, start=start, end=end))
+    def read(self, url: str, listed_size: int = 0) -> bytes:
+        """Return a whole object. If it is shorter than it was listed, the store must confirm the new size."""
+
+        def request() -> bytes:
+            data = self._client.read(url)
+            if len(data) < listed_size:
+                _check_size(len(data), self._client.status(url))
+            return data
+
+        return self._call(request)
+
+    def read_range(self, url: str, version: int, start: int, end: int) -> bytes:
+        """Return the bytes ``start:end`` of one version of an object, or fewer if it ends before that.
+
+        If the store does not answer with exactly that range of that version, the object is downloaded whole, and this
+        and later ranges are read from the copy. Raises OSError if the object has been replaced.
+        """
+        with self._copies_lock:
+            copy = self._copies(url, version)
+        if not copy.is_downloaded:
+            request = partial(self._client.read_range, url, start, end)
+            # One bad reply may be a dropped connection, which is not worth a download.
+            reply = self._call(request) or self._call(request)
+            if reply and version in reply.versions:
+                return reply.data
+        try:
+            data = copy.read(start, end)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            reason = f"the store does not answer range requests properly, and a download failed: {error.strerror}"
+            raise OSError(error.errno, reason) from None
+        if data is None:
+            raise _replaced()
+        return data
+
+    def open(self, url: str, size: int = 0, version: int | None = None) -> IO[bytes]:
+        """Open an object for reading in large blocks, all of one version, each of which is tried again by itself."""
+        from fsspec.spec import AbstractBufferedFile
+
+        if version is None:
+            _, size, version = self._file_info(url)
+        if version is None:
+            return self._download(url)[0]
+        if not size:
+            if (file := self._download_version(url, version)) is None:
+                raise _replaced()
+            return file
+        read_range = partial(self.read_range, url, version)
+
+        class Blocks(AbstractBufferedFile):
+            def _fetch_range(self, start: int, end: int) -> bytes:
+                data = read_range(start, end) if start < end else b""
+                if len(data) < min(end, size) - start:
+                    raise _replaced()
+                return data
+
+        return Blocks(None, url, block_size=_BLOCK_BYTES, size=size)
 
     def put(self, path: str, url: str) -> None:
-        self._call(lambda: self._files.put_file(path, url))
+        self._call(lambda: self._client.put(path, url))
 
-    def _s3_pages(self, folder: str) -> Iterator[list[Object]]:
-        """Flat, a thousand keys a request, however many folders they lie in. fsspec's own would hold them all."""
-        bucket, key = _bucket_and_key(folder)
-        asked, origin = {"Bucket": bucket, "Prefix": key + "/" * bool(key)}, folder.removesuffix("/" + key)
+    def _file_info(self, url: str) -> Object:
+        if (found := self.info(url)) is None:
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        return found
+
+    def _download(self, url: str) -> tuple[IO[bytes], Status]:
+        """Return a temporary file with the object's content, and what the store told about it afterwards."""
+
+        def request() -> tuple[IO[bytes], Status]:
+            with ExitStack() as on_error:
+                file = on_error.enter_context(TemporaryFile(prefix="gpu-hcp-"))
+                self._client.download(url, file)
+                _check_size(file.tell(), status := self._client.status(url))
+                file.seek(0)
+                on_error.pop_all()
+            return file, status
+
+        return self._call(request)
+
+    def _download_version(self, url: str, version: int) -> IO[bytes] | None:
+        """Return a temporary file with that version of the object, or None if the store now has another."""
+        file, status = self._download(url)
+        if version in status.versions or version == _content_version(file) or version in self._listed_versions(url):
+            return file
+        file.close()
+        return None
+
+    def _listed_versions(self, url: str) -> tuple[int, ...]:
+        """Return the versions that a listing gives, which some stores write in a form of its own."""
+        folder, name = split_url(url)
+        try:
+            return () if is_http(url) else self.entries(folder, name)[name].versions
+        except (OSError, KeyError):
+            return ()
+
+    def _list(self, folder: str, prefix: str = "", recursive: bool = False) -> Iterator[dict[str, Status]]:
+        token: object = None
         while True:
-            page = self._call(lambda: self._files.call_s3("list_objects_v2", **asked))
-            found = (each for each in page.get("Contents", ()) if not each["Key"].endswith("/"))
-            yield [_object(f"{origin}/{each['Key']}", each["Size"], each) for each in found]
-            if not page.get("IsTruncated"):
+            entries, token = self._call(partial(self._client.list_page, folder, token, prefix, recursive))
+            yield entries
+            if token is None:
                 return
-            asked["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _folder_pages(self, top: str) -> Iterator[list[Object]]:
+    def _pages(self, top: str) -> Iterator[list[Object]]:
+        if self._client.lists_recursively:
+            yield from (objects_in(top, entries) for entries in self._list(top, recursive=True))
+            return
         waiting = [top]
         while waiting:
-            folder = waiting.pop()
-            inside = self._files._strip_protocol(folder).rstrip("/") + "/"
-            listed = self._call(lambda: self._files.ls(folder + "/", detail=True))  # noqa: B023
-            found = {
-                each["name"].removeprefix(inside).strip("/"): each for each in listed if each["name"].startswith(inside)
-            }
-            names = sorted(name for name in found if name and "/" not in name and not name.startswith(("?", "..")))
-            waiting += [f"{folder}/{name}" for name in names[::-1] if found[name]["type"] == "directory"]
-            files = {f"{folder}/{name}": found[name] for name in names if found[name]["type"] != "directory"}
-            # A web server's list has no sizes.
-            known = pool().map(lambda url: files[url]["size"] is None and self.info(url), files)  # noqa: B023
-            yield [
-                own or _object(url, each["size"], each) for (url, each), own in zip(files.items(), known, strict=True)
-            ]
+            entries = self.entries(folder := waiting.pop())
+            waiting += [f"{folder}/{name}" for name in sorted(entries, reverse=True) if entries[name].is_folder]
+            yield objects_in(folder, entries)
 
     def _call(self, request: Callable[[], _Result]) -> _Result:
         started, pause = time.monotonic(), 0.05
@@ -149,15 +209,30 @@ class Remote:
 
 
 def remote_of(url: str) -> Remote:
-    scheme, _, rest = checked_url(url.partition(".tar::")[0]).partition("://")
+    """Return the store that holds a URL. Raises InputError if its scheme is unknown, or its library is missing."""
     settings = tuple(os.environ[name] for name in os.environ if name.startswith("AWS_"))
-    return _remote(f"{scheme}://{rest.partition('/')[0]}", os.getpid(), settings)
+    return _remote(origin_of(url), os.getpid(), settings)
 
 
 @cache
 def _remote(origin: str, process: int, settings: tuple[str, ...]) -> Remote:
     """A program may fork, or set other credentials."""
+    checked_url(origin)
     return Remote(origin)
+
+
+def _client_for(origin: str) -> Client:
+    scheme = origin.partition("://")[0]
+    is_s3 = scheme in ("s3", "s3a")
+    try:
+        if is_s3:
+            return S3Client(origin, AT_ONCE)
+        return HttpClient(origin) if is_http(origin) else Client(origin)
+    except (ImportError, ValueError, TypeError) as error:
+        advice = "Install gpu-hcp[s3]" if is_s3 else "Check its spelling, or install what fsspec needs for it"
+        raise InputError(f"cannot use {scheme}:// URLs: {without_secrets(cause_of(error))}. {advice}") from None
+    except Exception as error:  # Some libraries connect at once.
+        raise _as_os_error(error) from None
 
 
 def pool() -> ThreadPoolExecutor:
@@ -170,52 +245,43 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(AT_ONCE, thread_name_prefix="gpu-hcp-request")
 
 
-def opened(url: str, size: int | None = None) -> IO[bytes]:
-    """For reading, in large blocks, each of which is tried again by itself."""
-    from fsspec.spec import AbstractBufferedFile
-
-    remote = remote_of(url)
-    if size is None:
-        if (found := remote.info(url)) is None:
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-        size = found.size
-
-    class Blocks(AbstractBufferedFile):
-        def _fetch_range(self, start: int, end: int) -> bytes:
-            return remote.read(url, start, end)
-
-    return Blocks(None, url, block_size=_BLOCK_BYTES, size=size)
-
-
 def _patience() -> float:
     setting = os.environ.get("GPU_HCP_PATIENCE", "")
     return min(float(setting), 90.0) if setting.isdecimal() else PATIENCE
 
 
-def _bucket_and_key(url: str) -> tuple[str, str]:
-    return url.partition("://")[2].partition("/")[::2]
+def _content_version(file: Any) -> int:
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
+    file.seek(0)
+    return version_of(digest)
 
 
-def _object(url: str, size: int | None, facts: dict[str, Any]) -> Object:
-    """Where a store tells no version, the size alone must show a change."""
-    version = next((facts[name] for name in _VERSIONS if facts.get(name)), "")
-    return Object(url, size or 0, xxh3_64_intdigest(str(version).encode()) >> 1)
+def _check_size(received: int, status: Status) -> None:
+    if received < status.size:
+        raise IncompleteReplyError(f"the store sent {received} of {status.size} bytes")
+
+
+def _replaced() -> OSError:
+    return OSError(errno.ESTALE, "it was replaced while it was being read")
 
 
 def _as_os_error(error: BaseException) -> OSError:
     """EAGAIN for what is worth trying again."""
     cause = error.__cause__ or error
-    # fsspec's HTTP says that a file is not found, whatever has gone wrong.
     status = getattr(cause, "status", None)
     if isinstance(response := getattr(cause, "response", None), dict):
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     message = without_secrets(cause_of(error if response else cause))  # type: ignore[arg-type]
+    if status and not response:  # aiohttp's text has the URL that it was redirected to, which may be signed.
+        message = f"the server answered {status} {getattr(cause, 'message', '')}".strip()
     if status in (404, 410) or (status is None and isinstance(cause, FileNotFoundError)):
         return FileNotFoundError(
             errno.ENOENT, "there is no such bucket" if "NoSuchBucket" in str(cause) else "No such file"
         )
     if status in (401, 403) or isinstance(error, PermissionError) or "Credential" in type(error).__name__:
         return PermissionError(errno.EACCES, f"access is denied ({message})")
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return error
     if status is None:
         passes = not isinstance(error, _LASTING) and type(error).__name__ not in (
             "ParamValidationError",

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.remote import pool, remote_of
-from gpu_hcp.core.urls import checked_url, is_url
+from gpu_hcp.core.urls import is_http, is_url
 
 
 class Stamp(NamedTuple):
@@ -23,7 +23,7 @@ class Stamp(NamedTuple):
 
     size: int
     version: int
-    """For a file, see ``stamp_of_status``. For an object, a hash of its ETag."""
+    """For a file, see ``stamp_of_status``. For an object, a hash of its ETag, its time or its content."""
 
 
 ABSENT, UNREADABLE, NO_FILE = Stamp(-1, 0), Stamp(-2, 0), Stamp(-3, 0)
@@ -81,7 +81,7 @@ class Store:
     @staticmethod
     def entry(path: str) -> Entry:
         if is_url(path):
-            return _remote_entry(checked_url(path))
+            return _remote_entry(path if is_http(path) or path.endswith("://") else path.removesuffix("/"))
         try:
             mode = os.stat(path).st_mode
         except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -100,8 +100,7 @@ class Store:
     def stamp(path: str) -> Stamp:
         try:
             if is_url(path):
-                found = remote_of(path).info(path)
-                return Stamp(found.size, found.version) if found else UNREADABLE
+                return Stamp(*remote_of(path).size_and_version(path))
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return ABSENT
@@ -183,8 +182,17 @@ def _remote_entry(url: str) -> Entry:
     except FileNotFoundError:
         return Entry.NOTHING
     except OSError:  # One may be allowed to read an object, and not to list any.
-        return Entry.FILE if Store.stamp(url).size >= 0 else Entry.OTHER
-    return {ABSENT: Entry.NOTHING, UNREADABLE: Entry.OTHER}.get(Store.stamp(url), Entry.FILE)
+        return Entry.FILE if _object_entry(url) is Entry.FILE else Entry.OTHER
+    return _object_entry(url)
+
+
+def _object_entry(url: str) -> Entry:
+    try:
+        return Entry.FILE if remote_of(url).info(url) else Entry.OTHER
+    except (FileNotFoundError, NotADirectoryError):
+        return Entry.NOTHING
+    except OSError:
+        return Entry.OTHER
 
 
 def _spellings(folder: str) -> dict[str, list[str]]:

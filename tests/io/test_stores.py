@@ -1,9 +1,7 @@
 """Photos, shards, labels and results in a store."""
 
-import io
 import json
 import shutil
-import tarfile
 import threading
 import uuid
 from collections import Counter
@@ -12,12 +10,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
+from xxhash import xxh3_64_intdigest
 
 import gpu_hcp
 from gpu_hcp import Index
 from gpu_hcp.io.images import Finder
 from gpu_hcp.io.labels import read_labels
-from stores import KEY, S3, SECRET, environment
+from stores import KEY, S3, SECRET, environment, tar_of
 
 
 @pytest.fixture(scope="module")
@@ -58,14 +57,6 @@ def update(run, s3, model_path, tmp_path):
 
 def rows_of(folder):
     return {photo.path: (photo.content_hash, photo.tags[0].concept) for photo in Index.open(folder).annotations()}
-
-
-def tar_of(files):
-    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as archive:
-        for name, content in files.items():
-            (info := tarfile.TarInfo(name)).size = len(content)
-            archive.addfile(info, io.BytesIO(content))
-    return stream.getvalue()
 
 
 def test_objects_are_indexed_as_files_are_and_a_rerun_only_lists(s3, update, model, photos, tmp_path, run):
@@ -165,6 +156,40 @@ def test_shards_are_not_fetched_again_until_they_change(s3, update, photos, tmp_
     s3.client.delete_object(Bucket=s3.bucket, Key="shards/b.tar")
     assert update("--prune", images=shards).fields["removed"] == 2
     assert sorted(rows_of(tmp_path / "i")) == [f"a.tar::{n}.jpg" for n in (1, 2, 3)]
+
+
+def test_a_shard_that_is_replaced_after_its_listing_gives_no_other_picture(s3):
+    s3.put(s3.bucket, {"a.tar": tar_of({"a.jpg": b"first", "b.jpg": b"other"})})
+    first, _ = Finder(f"s3://{s3.bucket}/a.tar")
+    etag = s3.client.head_object(Bucket=s3.bucket, Key="a.tar")["ETag"]
+    assert (first.member.read(), first.member.version) == (b"first", xxh3_64_intdigest(etag.encode()) >> 1)
+    for content in (tar_of({"a.jpg": b"other", "b.jpg": b"first"}), b""):
+        s3.put(s3.bucket, {"a.tar": content})
+        with pytest.raises(OSError, match="replaced"):
+            first.member.read()
+
+
+def test_patterns_in_the_store(s3):
+    s3.put(s3.bucket, dict.fromkeys(("photos/x[0].jpg", "photos/x0.jpg", "photos/what?.jpg", "photos/whats.jpg"), b"x"))
+    for pattern, expected in {
+        "[0-2].jpg": ["0.jpg", "1.jpg", "2.jpg"],
+        "{3..2}.jpg": ["3.jpg", "2.jpg"],
+        "**/[05].jpg": ["0.jpg", "a b+é%/5.jpg"],
+        "a*": ["a b+é%/4.jpg", "a b+é%/5.jpg"],
+        "x[0].jpg": ["x[0].jpg"],
+        "what?.jpg": ["what?.jpg"],
+    }.items():
+        assert [source.location for source in Finder(f"{s3.url}/{pattern}")] == [f"{s3.url}/{n}" for n in expected]
+    with pytest.raises(gpu_hcp.InputError, match=r"no file or folder that matches .*\*\.tar"):
+        list(Finder(f"{s3.url}/*.tar"))
+
+
+def test_a_glob_that_cannot_be_listed_prunes_nothing(s3, update, tmp_path):
+    update(images=(pattern := f"{s3.url}/*.jpg"))
+    s3.fault = lambda kind, *_: kind == "LIST" and "AccessDenied"
+    assert f"{pattern}: cannot list" in update("--prune", images=pattern, code=3).err
+    s3.fault = lambda *_: None
+    assert (update(images=pattern).fields["unchanged"], Index.open(tmp_path / "i").info()["failed"]) == (4, [])
 
 
 def test_overlapping_urls_give_each_photo_once(s3, photos):
@@ -289,8 +314,6 @@ def other_store(request, photos):
 
 
 def test_other_stores(other_store, model, photos, tmp_path):
-    if other_store.startswith("http"):  # That server gives no ranges.
-        (photos / "a.tar").unlink()
     Index.create(tmp_path / "local", model).update(photos)
     index = Index.create(tmp_path / "i", model)
     assert index.update(other_store).failures == []

@@ -58,7 +58,7 @@ def add_images(parser: ArgumentParser) -> None:
         nargs="+",
         type=path,
         metavar="IMAGES",
-        help="photos, folders, .tar shards, their URLs, @LIST of paths, or @- for stdin",
+        help="photos, folders, .tar shards, their URLs, patterns of those, @LIST of paths, or @- for stdin",
     )
 
 
@@ -68,9 +68,13 @@ def check_images(images: Sequence[str]) -> None:
 
     start_one()  # It starts up while the model loads.
     from gpu_hcp.io.images import Finder
+    from gpu_hcp.io.images.patterns import Patterns
+    from gpu_hcp.io.images.shards import is_shard
 
     # A list may be a pipe, which can be read only once, and a shard's listing a download.
-    if any(name.startswith("@") or (is_url(name) and name.lower().endswith(".tar")) for name in images):
+    if any(name.startswith("@") or (is_url(name) and is_shard(name)) for name in images):
+        for name in images:
+            Patterns().expand(name)  # It refuses a range that is too large.
         return
     if (first := next(iter(Finder(images)), None)) is None:
         raise no_photos(images)

@@ -1,4 +1,4 @@
-"""Turns files, folders, shards, lists and images in memory into a stream of sources, each file once."""
+"""Turns files, folders, shards, patterns, lists and images in memory into a stream of sources, each file once."""
 
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.core.urls import is_url
+from gpu_hcp.core.urls import checked_file_url, is_http, is_url
 from gpu_hcp.io.images.contents import Contents, Listings, contents_of
 from gpu_hcp.io.images.exclusion import (
     HIDDEN,
@@ -24,8 +24,9 @@ from gpu_hcp.io.images.exclusion import (
     Globs,
     is_hidden,
 )
-from gpu_hcp.io.images.lists import can_reread, is_list, listed_paths
+from gpu_hcp.io.images.lists import can_reread, check_line, failed_line, is_list, listed_paths, location_of
 from gpu_hcp.io.images.parts import Part
+from gpu_hcp.io.images.patterns import Match, Patterns, Unmatched, is_pattern
 from gpu_hcp.io.images.remote_walk import RemoteWalk, is_file_name
 from gpu_hcp.io.images.seen import SeenPaths
 from gpu_hcp.io.images.shards import SEPARATOR, is_shard
@@ -36,6 +37,9 @@ from gpu_hcp.io.workers.errands import Ahead, Errands
 
 _COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MISSING_HELD_BACK = 10_000
+
+_Item = str | Picture | Unmatched | Source | None
+"""A name, an image, a glob that matched nothing, an input that fails, or None for a match that is ignored."""
 
 
 class _Folder(NamedTuple):
@@ -79,8 +83,10 @@ class Finder:
         self.ignored = 0  # Other files, and hidden or excluded folders, which count as one each.
         self.met_any = False  # In any part.
         self.unreadable: list[tuple[str, str]] = []  # (absolute folder or shard, reason)
-        self.roots: list[str] = []  # The folders that were named, absolute.
-        self.shards: list[str] = []  # Those that were named, absolute.
+        # What was named, absolute. An index clears the failures recorded below these that the pass did not meet again.
+        self.roots: list[str] = []  # Folders and globs.
+        self.shards: list[str] = []  # Shards and lists.
+        self._patterns = Patterns()
         # These hold real paths, so that links and other spellings of a path are recognised.
         self._entered: set[str] = set()
         self._taken = SeenPaths()
@@ -103,7 +109,10 @@ class Finder:
         self._reset()
         with closing(Errands()) as self._errands:
             named = self._inputs if isinstance(self._inputs, list | tuple) else ()
-            names = (os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike))
+            names = [os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike) and not is_list(item)]
+            # Patterns are expanded first, so that a refusal costs no work and their shards are listed ahead.
+            self._expanded = {name: self._expand(name) for name in filter(is_pattern, names)}
+            names = [each.name for name in names for each in self._expanded.get(name) or [Match(name)]]
             shards = list(map(absolute, filter(is_shard, names)))
             self._named_contents = Ahead(self._errands, contents_of, filterfalse(is_url, shards))
             self._remote = RemoteWalk(self, self._errands, filter(is_url, shards))
@@ -114,6 +123,8 @@ class Finder:
 
     def has_listed(self, name: str) -> bool:
         """Whether the last pass would have met that object, if it were there."""
+        if is_http(name):  # A web server's page need not link to every file.
+            return False
         paths = (path for path in self._remote.paths_listed(name) if SEPARATOR not in path)
         return any(not self.part or self.part.holds(path) for path in paths)
 
@@ -122,7 +133,9 @@ class Finder:
         missing: list[Run] = []
         first_missing, any_exists, position = "", self._all_may_be_missing, 0
         for position, item in enumerate(self._items(), 1):
-            if isinstance(item, str) and not any_exists and not _exists(item):
+            is_unmatched = isinstance(item, Unmatched)
+            item = item.name if isinstance(item, Unmatched) else item
+            if isinstance(item, str) and not any_exists and (is_unmatched or not _exists(item)):
                 first_missing = first_missing or item
                 missing.extend(self._named(item))
                 if len(missing) == _MISSING_HELD_BACK:
@@ -134,16 +147,17 @@ class Finder:
             missing.clear()
             if isinstance(item, str):
                 yield from self._named(item)
-            else:
+            elif isinstance(item, Source):
+                yield item
+            elif item is not None:
                 yield Source(f"<image {position}>", picture=item)
         if position and not any_exists:
             others = f", nor any of the {position - 1} other paths" if position > 1 else ""
-            raise InputError(
-                f"there is no file or folder {first_missing!r}{others}. Check the spelling"
-                + f"; relative paths start from {os.getcwd()}" * (not is_url(first_missing))
-            )
+            what = "file or folder that matches" if is_pattern(first_missing) else "file or folder"
+            hint = "" if is_url(first_missing) else f"; relative paths start from {os.getcwd()}"
+            raise InputError(f"there is no {what} {first_missing!r}{others}. Check the spelling{hint}")
 
-    def _items(self) -> Iterator[str | Picture]:
+    def _items(self) -> Iterator[_Item]:
         for item in self._inputs:
             if isinstance(item, Picture):
                 yield item
@@ -152,13 +166,56 @@ class Finder:
                     f"cannot read a photo from {type(item).__name__}. Give paths, PIL images or uint8 arrays"
                 )
             elif is_list(item):
-                yield from listed_paths(os.fspath(item))
+                yield from self._listed(os.fspath(item))
             else:
-                yield os.fsdecode(item)
+                name = os.fsdecode(item)
+                yield from self._matches(name, self._expanded[name] if name in self._expanded else self._expand(name))
+
+    def _listed(self, item: str) -> Iterator[_Item]:
+        self.shards.append(location_of(item))
+        for number, name in listed_paths(item):
+            try:
+                check_line(name)
+                matches = self._patterns.expand(name)
+            except InputError as error:
+                yield failed_line(item, number, str(error))
+            else:
+                yield from self._matches(name, matches)
+
+    def _expand(self, name: str) -> list[Match | Unmatched] | None:
+        return self._patterns.expand(checked_file_url(name) if is_url(name) else name)
+
+    def _matches(self, name: str, matches: list[Match | Unmatched] | None) -> Iterator[_Item]:
+        """Yield a plain name, or those of a pattern's matches that a walk would not pass over."""
+        if matches is None:
+            yield name
+            return
+        self.roots += {absolute(each.glob) for each in matches if isinstance(each, Match) and each.glob}
+        for match in matches:
+            if isinstance(match, Unmatched):
+                yield self._unlisted(match) if match.error else match
+            elif match.base is not None and (reason := self._passed_over_match(match)):
+                self.ignore(match.name, reason)
+                yield None
+            else:
+                yield match.name
+
+    def _unlisted(self, glob: Unmatched) -> Source:
+        source = Source(glob.name, absolute(glob.name), "", error=glob.error)
+        self.unreadable.append((source.location, glob.error or ""))
+        return source
+
+    def _passed_over_match(self, match: Match) -> str | None:
+        if match.is_any_file and not match.name.lower().endswith(PICKED_EXTENSIONS):
+            return NO_PHOTO
+        if self._own_folder and match.is_folder and self.store.real(match.name) == self._own_folder:
+            return OWN_FOLDER
+        base = match.base or ""
+        return self.globs.reason(absolute(base or "."), match.name[len(base) :]) if self.globs else None
 
     def _named(self, name: str) -> Iterator[Run]:
         if is_url(name):
-            yield from self._remote.named(absolute(name))
+            yield from self._remote.named(checked_file_url(name))
             return
         if (entry := self.store.entry(name)) is Entry.FOLDER:
             yield from self._walk(name)

@@ -28,12 +28,14 @@ Place = tuple[str | None, Member | Fetch | None]
 
 
 def fetched_ahead(places: Iterable[tuple[str | None, Member | Fetch | None, int]], most_bytes: int) -> Iterator[Place]:
-    """Each place comes with its size. What has none, or too much, is not fetched."""
+    """Each place comes with its size. What is too large is not fetched."""
     waiting: deque[Place] = deque()
     held = 0
     for path, member, size in places:
         if path and is_url(path) and not isinstance(member, Fetch):
-            start = (member.read,) if member else (_read, path)
+            if member is None and size <= 0:  # Some servers tell no length.
+                size = UNKNOWN_SIZE
+            start = (member.read,) if member else (_read, path, size)
             member = Fetch(size, remote.pool().submit(*start) if 0 < size <= most_bytes else b"")
         waiting.append((path, member))
         held += member.size if member else 0
@@ -43,5 +45,5 @@ def fetched_ahead(places: Iterable[tuple[str | None, Member | Fetch | None, int]
     yield from waiting
 
 
-def _read(url: str) -> bytes:
-    return remote.remote_of(url).read(url)
+def _read(url: str, size: int) -> bytes:
+    return remote.remote_of(url).read(url, 0 if size == UNKNOWN_SIZE else size)

@@ -7,11 +7,13 @@ from typing import Protocol
 
 import numpy as np
 
-from gpu_hcp.core.remote import Object, remote_of
+from gpu_hcp.core.remote import AT_ONCE, pool, remote_of
+from gpu_hcp.core.stores.replies import Object
+from gpu_hcp.core.urls import checked_url, is_http, without_query
 from gpu_hcp.io.images.contents import Contents, Listings
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, PICKED_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.io.images.seen import SeenPaths
-from gpu_hcp.io.images.shards import is_shard, split_member_path
+from gpu_hcp.io.images.shards import forget_stamps, is_shard, split_member_path
 from gpu_hcp.io.images.source import Source, is_in_memory
 from gpu_hcp.io.images.sources import Files, Run, sources_in
 from gpu_hcp.io.store import Entry, Stamp, Store
@@ -34,7 +36,8 @@ class Pass(Protocol):
 
 def is_file_name(url: str) -> bool:
     """Such a URL is taken for a file, so that a long list needs no request for each."""
-    return url.lower().endswith(PICKED_EXTENSIONS) or split_member_path(url) is not None
+    has_query = without_query(url) != url
+    return has_query or url.lower().endswith(PICKED_EXTENSIONS) or split_member_path(url) is not None
 
 
 class RemoteWalk:
@@ -45,10 +48,11 @@ class RemoteWalk:
         self._named_contents = self._ahead({}, shards)
         self._listed: list[str] = []
         self._taken: SeenPaths | None = None
+        forget_stamps()
 
     def named(self, url: str) -> Iterator[Run]:
-        if not is_file_name(url) and Store.entry(url) in (Entry.FOLDER, Entry.OTHER):
-            yield from self._below(url)
+        if _is_folder(url):
+            yield from self._below(checked_url(url))
             return
         source = Source.of_file(url)
         if reason := self._finder.globs.reason(source.root or "", source.path or ""):
@@ -68,7 +72,8 @@ class RemoteWalk:
         self._finder.roots.append(root)
         try:
             for page in remote_of(root).pages(root):
-                yield from self._runs(root, list(self._wanted(root, page)))
+                for stamps in _stamped(list(self._wanted(root, page))):
+                    yield from self._runs(root, stamps)
         except OSError as error:
             self._finder.unreadable.append((root, reason := f"cannot list the folder: {error.strerror}"))
             yield Source(root, root, "", error=reason)
@@ -82,11 +87,11 @@ class RemoteWalk:
             elif not self._is_found(each.url):
                 yield each
 
-    def _runs(self, root: str, objects: list[Object]) -> Iterator[Run]:
-        shards = {each.url: Stamp(each.size, each.version) for each in objects if is_shard(each.url)}
+    def _runs(self, root: str, objects: dict[str, Stamp]) -> Iterator[Run]:
+        shards = {url: stamp for url, stamp in objects.items() if is_shard(url)}
         contents = self._ahead(shards, shards)
-        for are_shards, group in groupby(objects, lambda each: each.url in shards):
-            paths, stamps = zip(*((each.url[len(root) + 1 :], each[1:]) for each in group), strict=True)
+        for are_shards, group in groupby(objects, shards.__contains__):
+            paths, stamps = zip(*((url[len(root) + 1 :], objects[url]) for url in group), strict=True)
             files = Files(root + "/", root, "", list(paths), stamps=np.array(stamps, np.int64))
             if are_shards:
                 yield from (run for shard in sources_in(files) for run in self._unpacked(shard, contents))
@@ -115,6 +120,25 @@ class RemoteWalk:
         contents = partial(self._finder.listings.contents_of, stamps)
         ahead = Ahead(self._errands, contents, filterfalse(is_in_memory, shards))
         return lambda shard: contents(shard) if is_in_memory(shard) else ahead(shard)
+
+
+def _is_folder(url: str) -> bool:
+    """Return whether to list a URL. If a web server does not say, it is tried as a photo, whose row then stays."""
+    if is_file_name(url):
+        return False
+    entry = Store.entry(url)
+    return entry is Entry.FOLDER or (entry is Entry.OTHER and not is_http(url))
+
+
+def _stamped(objects: list[Object]) -> Iterator[dict[str, Stamp]]:
+    """Yield the objects' stamps by URL. Where the listing told no versions, they are asked for a few at a time."""
+    listed = {url: Stamp(size, version) for url, size, version in objects if version is not None}
+    if len(listed) == len(objects):
+        yield listed
+        return
+    for start in range(0, len(objects), 4 * AT_ONCE):
+        urls = [each.url for each in objects[start : start + 4 * AT_ONCE]]
+        yield dict(zip(urls, pool().map(lambda url: listed.get(url) or Store.stamp(url), urls), strict=True))
 
 
 def _for_workers(run: Run) -> Iterable[Run]:

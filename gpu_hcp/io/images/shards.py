@@ -3,6 +3,7 @@
 import os
 import re
 import tarfile
+import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -11,14 +12,16 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError, PassingError
-from gpu_hcp.core.remote import opened, remote_of
-from gpu_hcp.core.urls import is_url
+from gpu_hcp.core.remote import remote_of
+from gpu_hcp.core.urls import is_url, without_query
 from gpu_hcp.io.store import ABSENT, Stamp, Store, stamp_of_status
 
 SEPARATOR = "::"
-_MEMBER_PATH = re.compile(rf"(.*?\.tar){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
+_MEMBER_PATH = re.compile(rf"(.*?\.tar(?:\?.*?)??){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
 _CHECKSUM = slice(148, 156)
 _END = bytes(tarfile.BLOCKSIZE)
+_recent_stamps: dict[str, tuple[Stamp, float]] = {}
+"""The stamp of the last remote shard that a member was looked up in, and the time until which it is reused."""
 
 
 class Member(NamedTuple):
@@ -33,7 +36,8 @@ class Member(NamedTuple):
 
     def read(self) -> bytes:
         if is_url(self.shard):
-            both = remote_of(self.shard).read(self.shard, self.offset - tarfile.BLOCKSIZE, self.offset + self.size)
+            start, end = self.offset - tarfile.BLOCKSIZE, self.offset + self.size
+            both = remote_of(self.shard).read_range(self.shard, self.version, start, end)
             header, data = both[: tarfile.BLOCKSIZE], both[tarfile.BLOCKSIZE :]
         else:
             with open(self.shard, "rb") as stream:
@@ -67,6 +71,8 @@ class Members(NamedTuple):
 
 
 def is_shard(name: str) -> bool:
+    if "?" in name and SEPARATOR not in name and without_query(name)[-4:].lower() == ".tar":
+        return True
     return name[-4:].lower() == ".tar"
 
 
@@ -102,8 +108,9 @@ def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Membe
 def _opened(shard: str, stamp: Stamp | None) -> tuple[IO[bytes], int]:
     """With its version. An object's ``stamp`` saves asking for it."""
     if is_url(shard):
-        size, version = stamp or (remote_of(shard).info(shard) or (shard, 0, 0))[1:]
-        return opened(shard, size), version
+        store = remote_of(shard)
+        size, version = stamp or store.size_and_version(shard)
+        return store.open(shard, size, version), version
     if not os.path.isfile(shard):
         raise InputError("not a regular file" if os.path.exists(shard) else "no such file")
     stream = open(shard, "rb")  # noqa: SIM115
@@ -126,8 +133,25 @@ def member_key(path: str) -> str | None:
 
 
 def find_member(shard: str, name: str) -> Member | None:
-    stamp = ABSENT if "\0" in shard else Store.stamp(shard)
+    stamp = ABSENT if "\0" in shard else _shard_stamp(shard)
     return _listing(shard, stamp).get(name) if stamp.size >= 0 else None
+
+
+def forget_stamps() -> None:
+    """Make the next lookup of a member ask the store about its shard again."""
+    _recent_stamps.clear()
+
+
+def _shard_stamp(shard: str) -> Stamp:
+    """Return a shard's stamp. Where that takes a download, it is not repeated for each of the shard's members."""
+    if not is_url(shard):
+        return Store.stamp(shard)
+    stamp, until = _recent_stamps.get(shard, (ABSENT, 0.0))
+    if (started := time.monotonic()) >= until:
+        stamp, now = Store.stamp(shard), time.monotonic()
+        forget_stamps()
+        _recent_stamps[shard] = stamp, now + 10 * (now - started)  # So asking takes under a tenth of the time.
+    return stamp
 
 
 @lru_cache(maxsize=2)

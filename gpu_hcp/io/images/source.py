@@ -9,7 +9,7 @@ from PIL import Image
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.remote import remote_of
-from gpu_hcp.core.urls import checked_url, is_url
+from gpu_hcp.core.urls import checked_url, is_url, split_url
 from gpu_hcp.io.images.shards import SEPARATOR, Member, find_member, member_key, split_member_path
 from gpu_hcp.io.store import Entry, Stamp, Store
 
@@ -35,11 +35,11 @@ class Source:
         """The source for a path as any output spells it, a member's included."""
         name = os.fspath(path)
         if (parts := split_member_path(name)) and (is_url(name) or Store.entry(name) is Entry.NOTHING):
-            shard = cls(parts[0], *os.path.split(absolute(parts[0])))
+            shard = cls(parts[0], *_root_and_path(parts[0]))
             if member := find_member(shard.location, parts[1]):
                 return shard.inside(member)._with_content()
             return cls(name, shard.root, f"{shard.path}{SEPARATOR}{parts[1]}")
-        return cls(name, *os.path.split(absolute(name)))._with_content()
+        return cls(name, *_root_and_path(name))._with_content()
 
     def below(self, root: str) -> "Source":
         return replace(self, root=root, path=self.location[len(root) + 1 :])
@@ -71,6 +71,10 @@ class Source:
 
     def stamp(self) -> Stamp:
         return Stamp(self.member.size, self.member.version) if self.member else Store.stamp(self.location)
+
+
+def _root_and_path(file: str) -> tuple[str, str]:
+    return split_url(file) if is_url(file) else os.path.split(absolute(file))
 
 
 def is_in_memory(name: str) -> bool:

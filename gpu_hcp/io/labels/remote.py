@@ -15,8 +15,10 @@ from typing import Any, cast
 from gpu_hcp.core import remote
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.core.urls import checked_url, is_url
+from gpu_hcp.core.stores.replies import Object
+from gpu_hcp.core.urls import checked_file_url, checked_url, is_url, without_query
 from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS, is_hidden
+from gpu_hcp.io.images.patterns import Match, Patterns, Unmatched
 from gpu_hcp.io.images.shards import is_shard
 from gpu_hcp.io.labels.in_memory import LabelSource
 from gpu_hcp.io.labels.reading import read_labels as read_local
@@ -29,12 +31,20 @@ _JPEG_METADATA_BYTES = 1 << 20
 
 
 def read_labels(labels: LabelSource, images: StrPath | None = None, **options: Any) -> Labels:
-    """As ``reading.read_labels``. Both may be URLs, and so may the photos that the labels name."""
+    """As ``reading.read_labels``. Both may be URLs, and so may the photos that the labels name.
+
+    ``labels`` may also be a pattern of tar shards.
+    """
+    if isinstance(labels, str | os.PathLike):
+        name = os.fspath(labels)
+        if matches := Patterns().expand(checked_url(name) if is_url(name) else name):
+            return _joined([read_labels(shard, images, **options) for shard in _shards(name, matches)])
     others = options.get("elsewhere")
 
     def elsewhere(names: Sequence[str]) -> list[Path | None]:
         found = others(names) if others else [None] * len(names)
-        return [as_path(checked_url(n.strip())) if is_url(n.strip()) else p for n, p in zip(names, found, strict=True)]
+        pairs = zip(map(str.strip, names), found, strict=True)
+        return [as_path(checked_file_url(name)) if is_url(name) else path for name, path in pairs]
 
     options = options | {"elsewhere": elsewhere}
     if not (is_url(labels) or is_url(images)):
@@ -47,6 +57,25 @@ def read_labels(labels: LabelSource, images: StrPath | None = None, **options: A
             raise type(error)(mirror.as_urls(str(error))) from None
     found = [replace(each, path=as_path(mirror.as_urls(str(each.path)))) for each in read.images]
     return replace(read, images=found, skipped=[Skipped(*map(mirror.as_urls, each)) for each in read.skipped])
+
+
+def _shards(pattern: str, matches: list[Match | Unmatched]) -> list[str]:
+    for match in matches:
+        if isinstance(match, Unmatched):
+            raise InputError(f"cannot read {match.name}: {match.error or 'no file matches it'}. Check the spelling")
+        if not is_shard(match.name):
+            raise InputError(f"{pattern} gives {match.name}, but a pattern of labels must give .tar shards alone")
+    return list(dict.fromkeys(match.name for match in matches))
+
+
+def _joined(parts: list[Labels]) -> Labels:
+    return replace(
+        parts[0],
+        images=[image for part in parts for image in part.images],
+        concepts=sorted({concept for part in parts for concept in part.concepts}),
+        skipped=[each for part in parts for each in part.skipped],
+        left_out=sum(part.left_out for part in parts),
+    )
 
 
 def as_path(name: str) -> Path:
@@ -70,13 +99,14 @@ class _Mirror:
         if not is_url(labels):
             return read_local(labels, images, **options)
         store, home = remote.remote_of(url := checked_url(labels)), url
+        name = without_query(url).lower()
         with reading(url):
-            if not url.lower().endswith((*_LABELS, ".tar")) and store.is_folder(url):
+            if not name.endswith((*_LABELS, ".tar")) and store.is_folder(url):
                 self._copy(url, with_labels=True)
             else:
-                self._fetch(store.info(url) or remote.Object(url, 0, 0), with_labels=True)
-                home = url.rpartition("/")[0]
-                alone = url.lower().endswith((*_WHOLE_SETS, ".tar"))
+                self._fetch(store.info(url) or Object(url, 0, None), with_labels=True)
+                home = without_query(url).rpartition("/")[0]
+                alone = name.endswith((*_WHOLE_SETS, ".tar"))
                 if not alone or (wants_photos and images is None and not is_shard(url)):
                     self._copy(home, with_labels=not alone)
         # Photos, and what else the labels need, may lie beside their folder, which is listed only if it must be.
@@ -86,7 +116,7 @@ class _Mirror:
             except InputError as error:
                 if home.count("/") < 3 or not any(words in str(error) for words in ("are missing", "no data.yaml")):
                     raise
-                self._copy(home := home.rpartition("/")[0], with_labels=not url.lower().endswith(_WHOLE_SETS))
+                self._copy(home := home.rpartition("/")[0], with_labels=not name.endswith(_WHOLE_SETS))
         return read_local(self._place(url), images, **options)
 
     def _copy(self, folder: str, with_labels: bool) -> Path:
@@ -99,8 +129,8 @@ class _Mirror:
             list(remote.pool().map(lambda each: self._fetch(each, with_labels, with_labels and not described), objects))
         return place
 
-    def _fetch(self, found: remote.Object, with_labels: bool, with_keywords: bool = False) -> None:
-        name, place, store = found.url.lower(), self._place(found.url), remote.remote_of(found.url)
+    def _fetch(self, found: Object, with_labels: bool, with_keywords: bool = False) -> None:
+        name, place, store = without_query(found.url).lower(), self._place(found.url), remote.remote_of(found.url)
         is_photo = name.endswith(PHOTO_EXTENSIONS)
         if place.exists() or not (is_photo or is_shard(name) or with_labels):
             return
@@ -108,10 +138,16 @@ class _Mirror:
         if is_shard(name):
             return _copy_without_photos(found, place)
         wanted = with_keywords if is_photo else name.endswith(_LABELS) or "." not in place.name
-        if wanted and found.size > MAX_TEXT_BYTES:
+        if not wanted:
+            return place.touch()
+        if found.version is None:  # A web server's listing tells nothing about its files.
+            found = store.info(found.url) or found
+        if found.size > MAX_TEXT_BYTES:
             raise InputError(f"{found.url}: over the limit of {MAX_TEXT_BYTES >> 30} GiB. Give a part of it")
-        end = min(found.size, _JPEG_METADATA_BYTES) if name.endswith((".jpg", ".jpeg")) else found.size
-        place.write_bytes(store.read(found.url, 0, end) if wanted and end else b"")
+        if name.endswith((".jpg", ".jpeg")) and found.size > _JPEG_METADATA_BYTES and found.version is not None:
+            place.write_bytes(store.read_range(found.url, found.version, 0, _JPEG_METADATA_BYTES))
+        else:
+            place.write_bytes(store.read(found.url, found.size))
 
     def _place(self, url: str) -> Path:
         scheme, _, rest = url.partition("://")
@@ -129,10 +165,10 @@ def _is_plain(path: str, hidden_too: bool = False) -> bool:
     )
 
 
-def _copy_without_photos(shard: remote.Object, place: Path) -> None:
+def _copy_without_photos(shard: Object, place: Path) -> None:
     try:
         with (
-            remote.opened(shard.url, shard.size) as stream,
+            remote.remote_of(shard.url).open(*shard) as stream,
             tarfile.TarFile(fileobj=stream) as source,
             tarfile.TarFile(place, "w") as target,
         ):
