@@ -184,6 +184,15 @@ def test_patterns_in_the_store(s3):
         list(Finder(f"{s3.url}/*.tar"))
 
 
+def test_an_absent_shard_of_a_range_is_named_and_keeps_its_rows(s3, update, photos, tmp_path):
+    s3.put(s3.bucket, {f"{n}.tar": tar_of({"a.jpg": (photos / f"{n}.jpg").read_bytes()}) for n in (0, 1)})
+    assert update(images=(pattern := f"s3://{s3.bucket}/{{0..1}}.tar")).fields["indexed"] == 2
+    s3.client.delete_object(Bucket=s3.bucket, Key="1.tar")
+    assert "1.tar: no such file" in update("--prune", images=pattern, code=3).err
+    update("--prune", images=f"s3://{s3.bucket}/*.tar")
+    assert (len(rows_of(tmp_path / "i")), Index.open(tmp_path / "i").info()["failed"]) == (2, [])
+
+
 def test_a_glob_that_cannot_be_listed_prunes_nothing(s3, update, tmp_path):
     update(images=(pattern := f"{s3.url}/*.jpg"))
     s3.fault = lambda kind, *_: kind == "LIST" and "AccessDenied"

@@ -112,7 +112,8 @@ class Finder:
             names = [os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike) and not is_list(item)]
             # Patterns are expanded first, so that a refusal costs no work and their shards are listed ahead.
             self._expanded = {name: self._expand(name) for name in filter(is_pattern, names)}
-            names = [each.name for name in names for each in self._expanded.get(name) or [Match(name)]]
+            if self._expanded:
+                names = [each.name for name in names for each in self._expanded.get(name) or [Match(name)]]
             shards = list(map(absolute, filter(is_shard, names)))
             self._named_contents = Ahead(self._errands, contents_of, filterfalse(is_url, shards))
             self._remote = RemoteWalk(self, self._errands, filter(is_url, shards))

@@ -36,6 +36,8 @@ def listed_paths(item: str) -> Iterator[tuple[int, str]]:
                 if "\0" in line:
                     raise InputError(f"{item}, line {number}: not UTF-8 text. Save the list as UTF-8, one path a line")
                 path = line.rstrip("\n")
+                if sys.getfilesystemencoding() == "ascii":  # In that locale, other letters are known only as bytes.
+                    path = os.fsdecode(path.encode(errors="surrogateescape"))
                 # File managers quote the paths that they copy, but a name may also really end in a space.
                 bare = path.strip().strip('"')
                 if bare:

@@ -58,8 +58,14 @@ class RemoteWalk:
         if reason := self._finder.globs.reason(source.root or "", source.path or ""):
             self._finder.ignore(url, reason)
         elif not self._is_found(source.member.shard if source.member else url) and self._take(url):
-            self._finder.shards += [url] * is_shard(url)
-            yield from self._unpacked(source, self._named_contents) if is_shard(url) else [source]
+            yield from self._named_shard(source) if is_shard(url) else [source]
+
+    def _named_shard(self, shard: Source) -> Iterator[Run]:
+        self._finder.shards.append(shard.location)
+        for run in self._unpacked(shard, self._named_contents):
+            # One that is absent fails as any absent file does, which an index forgets once it is no longer named.
+            is_absent = isinstance(run, Source) and run.error and Store.entry(shard.location) is Entry.NOTHING
+            yield shard if is_absent else run
 
     def paths_listed(self, url: str) -> Iterator[str]:
         """Its path below each root whose whole listing would have held it."""
