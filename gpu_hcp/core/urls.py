@@ -77,12 +77,12 @@ def checked_url(url: str) -> str:
     scheme = url.partition("://")[0]
     if holds_secret(url):
         raise UsageError(
-            f"a {scheme}:// URL holds a password or a signature, which would be stored and shown. "
+            f"the {scheme}:// URL holds a password or a signature, which would be stored and shown. "
             "Give credentials in the environment, or in the settings of the store's library"
         )
     if _CHAINED.search(url):
         raise UsageError(
-            f"a {scheme}:// URL is a chain of several, which cannot name the photos in it. Give a plain one"
+            f"the {scheme}:// URL is a chain of several, which cannot name the photos in it. Give a plain one"
         )
     return _without_last_slash(url)
 

@@ -59,9 +59,14 @@ def test_the_failure_is_recorded_without_its_secret_until_the_list_is_mended(
 
     (out := tmp_path / "out").mkdir()
     done = index(photos / "0.jpg", REFUSED[0], photos / "1.jpg", code=3)
-    assert (done.fields["indexed"], "line 2: a http:// URL holds" in done.err) == (2, True)
+    assert (done.fields["indexed"], "line 2: the http:// URL holds" in done.err) == (2, True)
     written = [done.err.encode(), done.out.encode(), *(file.read_bytes() for file in out.rglob("*") if file.is_file())]
     assert not any(SECRET.encode() in content for content in written)
     assert len(Index.open(out / "i").info()["failed"]) == 1
     assert index(photos / "0.jpg", code=0).fields["removed"] == 0
     assert (len(Index.open(out / "i")), Index.open(out / "i").info()["failed"]) == (2, [])
+
+
+def test_a_signed_url_given_as_the_output_is_not_repeated(run, photos):
+    refusal = run("annotate", photos, "--out", f"{HOST}/tags.csv?sig={SECRET}", code=2).err
+    assert ("password or a signature" in refusal, SECRET in refusal) == (True, False)

@@ -188,9 +188,10 @@ def add_out(parser: _ActionsContainer, suffixes: Sequence[str] = RECORD_SUFFIXES
     listed = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
 
     def parse(text: str) -> str:
-        if Path(text).suffix.lower() not in suffixes:
+        name = path(text)  # First, as the message below would repeat a URL's secret.
+        if Path(name).suffix.lower() not in suffixes:
             raise ArgumentTypeError(f"{text!r} does not end in {listed}")
-        return path(text)
+        return name
 
     parser.add_argument("--out", type=parse, metavar="FILE", help=f"{what} a {listed} file")
 
