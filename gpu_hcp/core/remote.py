@@ -85,11 +85,14 @@ class Remote:
 
         return self._call(request)
 
-    def read_range(self, url: str, version: int, start: int, end: int) -> bytes:
+    def read_range(
+        self, url: str, version: int, start: int, end: int, is_expected: Callable[[bytes], bool] = lambda _: True
+    ) -> bytes:
         """Return the bytes ``start:end`` of one version of an object, or fewer if it ends before that.
 
-        If the store does not answer with exactly that range of that version, the object is downloaded whole, and this
-        and later ranges are read from the copy. Raises OSError if the object has been replaced.
+        If the store does not answer with exactly that range of that version, or ``is_expected`` rejects the bytes, the
+        object is downloaded whole, and this and later ranges are read from the copy. Raises OSError if the object has
+        been replaced.
         """
         with self._copies_lock:
             copy = self._copies(url, version)
@@ -97,7 +100,7 @@ class Remote:
             request = partial(self._client.read_range, url, start, end)
             # One bad reply may be a dropped connection, which is not worth a download.
             reply = self._call(request) or self._call(request)
-            if reply and version in reply.versions:
+            if reply and version in reply.versions and is_expected(reply.data):
                 return reply.data
         try:
             data = copy.read(start, end)

@@ -113,6 +113,13 @@ def test_a_shard_is_downloaded_once_for_all_of_its_photos(web):
     assert ([source.member.read() for source in sources], web.requests) == (list(MEMBERS.values()), [])
 
 
+def test_other_bytes_under_the_right_content_range_are_not_taken_for_a_photo(web):
+    web.files["/a.tar"] = tar_of(MEMBERS)
+    sources = list(Finder(f"{web.url}/a.tar"))
+    web.spoil = lambda reply, whole: send(reply, whole[: len(reply.body)])
+    assert [source.member.read() for source in sources] == list(MEMBERS.values())
+
+
 def test_a_server_that_cuts_every_reply_is_refused_once(web):
     web.files["/a.tar"] = tar_of(MEMBERS)
     web.spoil = lambda reply, _: setattr(reply, "body", reply.body[:-9])
@@ -171,6 +178,12 @@ def test_the_versions_that_indexes_hold_for_etags_stay_valid(web):
     web.files["/a.jpg"] = b"one"
     web.spoil = lambda reply, _: reply.headers.update({"ETag": '"1"', "Last-Modified": MONDAY})
     assert Store.stamp(f"{web.url}/a.jpg") == (3, xxh3_64_intdigest(b'"1"') >> 1)
+
+
+def test_a_shard_that_was_indexed_with_unchecked_ranges_counts_as_changed(web):
+    web.files["/a.tar"], web.spoil = tar_of(MEMBERS), lambda reply, _: reply.headers.update({"ETag": '"1"'})
+    (version,) = {source.stamp().version for source in Finder(f"{web.url}/a.tar")}
+    assert version == Store.stamp(f"{web.url}/a.tar").version != xxh3_64_intdigest(b'"1"') >> 1
 
 
 def test_an_index_follows_a_server_that_tells_nothing(web, model, photos, tmp_path):

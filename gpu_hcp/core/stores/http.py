@@ -13,11 +13,13 @@ from urllib.parse import quote
 
 from gpu_hcp.core.stores.client import CHUNK_BYTES, Client, Page
 from gpu_hcp.core.stores.replies import IncompleteReplyError, RangeReply, Status, range_length, version_of
-from gpu_hcp.core.urls import holds_secret, origin_of
+from gpu_hcp.core.urls import holds_secret, origin_of, without_query
 
 _IDLE_SECONDS = 60
 _KEPT_IN_PATHS = "%/#[]@:!$&'()*+,;="
 _KEPT_IN_QUERIES = _KEPT_IN_PATHS + "?{}|^`"  # As browsers do.
+_CHECKED_RANGES = "checked ranges:"
+"""Prefixes a shard's version. Rows stored without it may hold another member's picture, so they are compared again."""
 
 
 class HttpClient(Client):
@@ -90,12 +92,12 @@ class HttpClient(Client):
 
         with suppress(ServerDisconnectedError):
             async with self._request("HEAD", url) as reply:
-                head = _status_of(reply.headers) if reply.ok else None
+                head = _status_of(url, reply.headers) if reply.ok else None
             if head and (head.is_folder or head.size):
                 return head
         async with self._request("GET", url) as reply:
             reply.raise_for_status()
-            return _status_of(reply.headers)
+            return _status_of(url, reply.headers)
 
     async def _download(self, url: str, target: IO[bytes]) -> None:
         received = 0
@@ -128,7 +130,7 @@ class HttpClient(Client):
                 data = await reply.read()
             except ClientPayloadError:
                 return None
-        return RangeReply(data, _versions(reply.headers)) if len(data) == length else None
+        return RangeReply(data, _versions(url, reply.headers)) if len(data) == length else None
 
 
 def _escaped(url: str) -> str:
@@ -141,24 +143,27 @@ def _escaped(url: str) -> str:
     return str(URL(origin)) + path + mark + quote(query, safe=_KEPT_IN_QUERIES, errors="surrogateescape")
 
 
-def _status_of(headers: Mapping[str, str]) -> Status:
+def _status_of(url: str, headers: Mapping[str, str]) -> Status:
     length = headers.get("Content-Length", "")
     size = int(length) if length.isdecimal() and not _is_compressed(headers) else 0
-    return Status(size, _versions(headers), headers.get("Content-Type", "").lower().startswith("text/html"))
+    return Status(size, _versions(url, headers), headers.get("Content-Type", "").lower().startswith("text/html"))
 
 
 def _is_compressed(headers: Mapping[str, str]) -> bool:
     return headers.get("Content-Encoding", "").lower() not in ("", "identity")
 
 
-def _versions(headers: Mapping[str, str]) -> tuple[int, ...]:
+def _versions(url: str, headers: Mapping[str, str]) -> tuple[int, ...]:
     """Return the version that the headers tell, if any. A weak ETag may outlast an edit, so the time counts too."""
     etag, modified = headers.get("ETag", ""), headers.get("Last-Modified", "")
     if etag and not etag.startswith("W/"):
-        return (version_of(etag),)
-    if not (etag or modified) or _is_this_second(modified, headers.get("Date", "")):
+        tag = etag
+    elif (etag or modified) and not _is_this_second(modified, headers.get("Date", "")):
+        tag = etag + modified
+    else:
         return ()
-    return (version_of(etag + modified),)
+    is_shard = without_query(url).lower().endswith(".tar")
+    return (version_of(_CHECKED_RANGES + tag if is_shard else tag),)
 
 
 def _is_this_second(modified: str, now: str) -> bool:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import IO, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from gpu_hcp.core.errors import InputError, PassingError
 from gpu_hcp.core.remote import remote_of
@@ -32,22 +33,26 @@ class Member(NamedTuple):
     offset: int
     size: int
     version: int  # The shard's. Members' own times are often all zero.
-    checksum: int  # Of its header.
+    checksum: int  # Of its header: tar's own, or in a store a hash, since many headers share a checksum.
 
     def read(self) -> bytes:
         if is_url(self.shard):
             start, end = self.offset - tarfile.BLOCKSIZE, self.offset + self.size
-            both = remote_of(self.shard).read_range(self.shard, self.version, start, end)
+            both = remote_of(self.shard).read_range(self.shard, self.version, start, end, self._has_own_header)
             header, data = both[: tarfile.BLOCKSIZE], both[tarfile.BLOCKSIZE :]
         else:
             with open(self.shard, "rb") as stream:
                 stream.seek(self.offset - tarfile.BLOCKSIZE)
                 header, data = stream.read(tarfile.BLOCKSIZE), stream.read(self.size)
-        if header[_CHECKSUM].partition(b"\0")[0].strip().lstrip(b"0") != b"%o" % self.checksum:
+        if not self._has_own_header(header):
             raise PassingError("the shard was rewritten during the run")
         if len(data) < self.size:
             raise InputError("the file is truncated")
         return data
+
+    def _has_own_header(self, data: bytes) -> bool:
+        stated = data[_CHECKSUM].partition(b"\0")[0].strip().lstrip(b"0")
+        return stated == b"%o" % self.checksum or _header_hash(data) == self.checksum
 
 
 class Members(NamedTuple):
@@ -79,6 +84,7 @@ def is_shard(name: str) -> bool:
 def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Member]]:
     """Yields each plain file with its name as stored. Raises InputError where the shard stops being one."""
     repeats: Counter[str] = Counter()
+    is_remote = is_url(shard)
     try:
         stream, version = _opened(shard, stamp)
         with stream, tarfile.TarFile(fileobj=stream) as archive:
@@ -90,7 +96,11 @@ def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Membe
                     stored = info.name.removeprefix("./")
                     repeats[stored] += 1
                     name = stored if repeats[stored] == 1 else f"{stored}#{repeats[stored]}"
-                    yield stored, Member(shard, name, info.offset_data, info.size, version, info.chksum)
+                    checksum = info.chksum
+                    if is_remote:
+                        stream.seek(info.offset_data - tarfile.BLOCKSIZE)
+                        checksum = _header_hash(stream.read(tarfile.BLOCKSIZE))
+                    yield stored, Member(shard, name, info.offset_data, info.size, version, checksum)
             # tarfile takes a damaged or missing header for the end.
             stream.seek(archive.offset)
             if stream.read(len(_END)) != _END:
@@ -103,6 +113,11 @@ def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Membe
         if repeats:
             raise InputError(f"the shard is cut short or damaged after {repeats.total()} files") from error
         raise InputError("not a tar file; if it is compressed, decompress it first") from error
+
+
+def _header_hash(data: bytes) -> int:
+    """Hash the tar header that ``data`` starts with to 63 bits."""
+    return xxh3_64_intdigest(data[: tarfile.BLOCKSIZE]) >> 1
 
 
 def _opened(shard: str, stamp: Stamp | None) -> tuple[IO[bytes], int]:
