@@ -12,7 +12,7 @@ import pytest
 
 from gpu_hcp import InputError
 from gpu_hcp.exports.records import write_records
-from gpu_hcp.exports.sidecars import write_sidecars
+from gpu_hcp.exports.sidecars.writer import write_sidecars
 from gpu_hcp.io.labels import read_labels
 from needs import program
 
@@ -142,6 +142,7 @@ def test_a_real_sidecar_keeps_all_else_that_it_said(data, tmp_path):
             "--subject",
             "--hierarchicalsubject",
             "--tagslist",
+            "--xmp-gpuhcp:all",
             sidecar,
         ]
         return subprocess.run(command, capture_output=True, check=True).stdout

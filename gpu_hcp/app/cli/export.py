@@ -1,17 +1,17 @@
 """``gpu-hcp export``"""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import gpu_hcp
 from gpu_hcp.app.cli import filters, options, output
-from gpu_hcp.core.errors import UsageError
-from gpu_hcp.core.files import is_url, replacing
+from gpu_hcp.core.errors import StorageError, UsageError
+from gpu_hcp.core.files import replacing
 
 if TYPE_CHECKING:
-    from gpu_hcp.index.photos import IndexedPhoto
-    from gpu_hcp.model.model import Model
+    from gpu_hcp.exports.sidecars.export import SidecarExport
 
 SUMMARY = "write out the tags that an index holds"
 EXAMPLES = """\
@@ -70,45 +70,48 @@ def run(args: Namespace) -> int:
             with replacing(args.out) as stream:
                 write_batches(stream, reader, bar.update)
             output.note_written(args)
+        elif args.xmp:
+            from gpu_hcp.exports.sidecars.export import SidecarExport
+
+            export = SidecarExport(index, Path(args.index), top, confident, args.since, chosen)
+            code = _write_sidecars(args, export, bar.update)
         else:
             photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **chosen)
             counted = (photo for photo in photos if bar.update() or True)
-            if args.xmp:
-                code = _write_sidecars(args, index.model, (photo for photo in counted if photo.change != "removed"))
-            else:
-                names = [*_PLACE, *changes]
-                records = (
-                    output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted
-                )
-                output.show_tags(args, output.with_key(records), [*output.TAG_COLUMNS, *output.PLACE_COLUMNS, *changes])
+            names = [*_PLACE, *changes]
+            records = (output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted)
+            output.show_tags(args, output.with_key(records), [*output.TAG_COLUMNS, *output.PLACE_COLUMNS, *changes])
     output.note(args, f"generation: {index.generation}")
     return code or output.code_after_reading(index)
 
 
-def _write_sidecars(args: Namespace, model: "Model", photos: Iterable["IndexedPhoto"]) -> int:
-    from gpu_hcp.exports.sidecars import write_sidecars
-    from gpu_hcp.io.images import member_key
-    from gpu_hcp.model.taught import spellings
-
-    written = spellings(model)
+def _write_sidecars(args: Namespace, export: "SidecarExport", on_row: Callable[[], object]) -> int:
     counts = dict.fromkeys(("created", "updated", "unchanged", "failed", "skipped"), 0)
-
-    def files() -> Iterable[tuple[str, list[str]]]:
-        for photo in photos:
-            if photo.root is None or is_url(photo.image) or member_key(photo.path) is not None:
-                counts["skipped"] += 1
-            else:
-                yield photo.image, [written.get(tag.concept, tag.concept) for tag in photo.tags]
-
-    for image, status, detail in write_sidecars(files(), args.sidecar or "full", args.dry_run):
+    for image, status, detail in export.run(args.sidecar or "full", args.dry_run, on_row):
         counts[status] += 1
-        if status == "failed":
-            output.report_problems("failed", [(image, detail)])
+        if status in ("failed", "skipped"):
+            output.report_problems(status, [(image, detail)])
         elif args.dry_run and status != "unchanged":
             output.note(args, f"would be {status}: {detail}")
-    if counts["skipped"]:
+    if export.without_file:
+        counts["skipped"] += export.without_file
         output.warn(
-            f"rows with no file of their own, such as tar members and URLs, got no sidecar: {counts['skipped']}"
+            f"rows with no file of their own, such as tar members and URLs, got no sidecar: {export.without_file}"
         )
     output.show_fields(args, counts | {"dry_run": args.dry_run})
-    return output.DONE_WITH_PROBLEMS if counts["failed"] else 0
+    if not args.dry_run:
+        _save_retries(args, export)
+    return output.DONE_WITH_PROBLEMS if export.to_retry else 0
+
+
+def _save_retries(args: Namespace, export: "SidecarExport") -> None:
+    try:
+        export.save_retries()
+    except StorageError as error:
+        if not export.to_retry:
+            return
+        message = f"the photos named above could not be noted for the next export: {error}"
+        if args.since is None:
+            return output.warn(f"{message}. Export them again without --since")
+        # A script that went on to the next generation would never come back to these photos.
+        raise StorageError(f"{message}. Export again with --since {args.since}") from error

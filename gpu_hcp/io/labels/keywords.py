@@ -56,8 +56,8 @@ class Keywords(NamedTuple):
     @classmethod
     def of_fields(cls, flat: list[str], lightroom: list[str], digikam: list[str]) -> "Keywords":
         paths = [LIGHTROOM.parse(text) for text in lightroom + [text for text in flat if "|" in text]]
-        paths += [DIGIKAM.parse(text) for text in flat if "/" in text and _is_machine(DIGIKAM.parse(text))]
-        flat = [text for text in flat if "|" not in text and not _is_machine(DIGIKAM.parse(text))]
+        paths += [DIGIKAM.parse(text) for text in flat if "/" in text and is_machine(DIGIKAM.parse(text))]
+        flat = [text for text in flat if "|" not in text and not is_machine(DIGIKAM.parse(text))]
         # A name with a slash in it, such as AC/DC, is told from a path by the other lists.
         others = [*((text,) for text in flat), *paths]
         known = {text: path for path in others for text in ("/".join(path), DIGIKAM.spell(path))}
@@ -77,7 +77,7 @@ class Keywords(NamedTuple):
     def whole(self) -> list[Keyword]:
         """The paths, and the flat keywords that are no piece of one."""
         pieces = {folded(name) for path in self.paths for name in path}
-        pieces.update(folded("/".join(path[1:])) for path in self.paths if _is_machine(path))
+        pieces.update(folded("/".join(path[1:])) for path in self.paths if is_machine(path))
         return [*self.paths, *((text,) for text in self.flat if folded(text) not in pieces)]
 
     def lacking_in(self, other: "Keywords") -> list[Keyword]:
@@ -86,7 +86,7 @@ class Keywords(NamedTuple):
 
     def concepts(self) -> list[str]:
         """The leaf of every keyword that a person gave."""
-        return [concept_name(keyword[-1]) for keyword in self.whole() if not _is_machine(keyword)]
+        return [concept_name(keyword[-1]) for keyword in self.whole() if not is_machine(keyword)]
 
 
 def values(packet: Element, tag: str) -> list[str]:
@@ -104,7 +104,8 @@ def text_of(element: Element) -> str:
     return (element.findtext(f".//{RDF}value") or element.text or "").strip()
 
 
-def _is_machine(keyword: Keyword) -> bool:
+def is_machine(keyword: Keyword) -> bool:
+    """Tell whether a program wrote the keyword for its own use."""
     return folded(keyword[0]) in _MACHINE_ROOTS
 
 

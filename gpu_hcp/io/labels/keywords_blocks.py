@@ -1,4 +1,4 @@
-"""Finds the blocks that hold keywords in JPEG, TIFF and Photoshop's resources, which other formats also embed."""
+"""Finds the blocks that hold metadata in JPEG, TIFF and Photoshop's resources, which other formats also embed."""
 
 import io
 import re
@@ -9,7 +9,8 @@ from typing import IO, Literal
 
 from gpu_hcp.core.errors import InputError
 
-Kind = Literal["xmp", "iptc", "windows", "damage"]
+Kind = Literal["xmp", "iptc", "windows", "exif", "gps", "damage"]
+"""``windows`` is EXIF's XPKeywords. ``exif`` is a TIFF structure, and ``gps`` one that starts with the GPS tags."""
 Blocks = Iterator[tuple[Kind, bytes]]
 Stream = IO[bytes]
 
@@ -17,6 +18,7 @@ MAX_BLOCK_BYTES = 64 << 20
 XMP_MARK, _MORE_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 _EXIF, _PHOTOSHOP = b"Exif\0\0", b"Photoshop 3.0\0"
 TIFF_START = re.compile(rb"II[*+U]\0|MM\0[*+]|IIR[OS]|MMOR")
+_RESOURCES: dict[bytes, Kind] = {b"8BIM\x04\x04": "iptc", b"8BIM\x04\x22": "exif", b"8BIM\x04\x24": "xmp"}
 _TIFF_WIDTHS = {3: 2, 4: 4, 8: 2, 9: 4}
 
 
@@ -80,7 +82,9 @@ def _app1(data: bytes) -> Blocks:
 
 
 def in_exif(data: bytes) -> Blocks:
-    return within(in_tiff, data.removeprefix(_EXIF))
+    data = data.removeprefix(_EXIF)
+    yield "exif", data
+    yield from within(in_tiff, data)
 
 
 def in_tiff(stream: Stream) -> Blocks:
@@ -118,12 +122,12 @@ def in_iptc_or_resources(data: bytes) -> Blocks:
 
 
 def in_resources(data: bytes) -> Blocks:
-    """Photoshop's image resources. Their EXIF is left out, as it could nest without end."""
+    """Photoshop's image resources. Their EXIF is not searched for further blocks, as it could nest without end."""
     stream, at, end = io.BytesIO(data), 0, len(data.rstrip(b"\0"))
     while at < end:
         name = take(stream, at, 6)
         at += 6 + (number(stream, at + 6, 1) + 2) // 2 * 2
         size = number(stream, at)
-        if name in (b"8BIM\x04\x04", b"8BIM\x04\x24"):
-            yield "iptc" if name.endswith(b"\x04") else "xmp", take(stream, at + 4, size)
+        if name in _RESOURCES:
+            yield _RESOURCES[name], take(stream, at + 4, size)
         at += 4 + size + size % 2

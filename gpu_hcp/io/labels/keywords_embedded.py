@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.labels.documents import load_xml
 from gpu_hcp.io.labels.keywords import FIELDS, Keywords, values
+from gpu_hcp.io.labels.keywords_blocks import Kind
 from gpu_hcp.io.labels.keywords_formats import blocks
 from gpu_hcp.io.labels.keywords_iptc import KEYWORD, iptc_keywords
 from gpu_hcp.io.labels.words import tidied
@@ -21,6 +22,8 @@ class Embedded(NamedTuple):
     """Of damaged blocks. The others still give their keywords."""
     unread: list[InputError]
     """The faults of blocks that visibly hold keywords."""
+    blocks: list[tuple[Kind, bytes]]
+    """All of the photo's metadata, XMP first."""
 
 
 def embedded(photo: Path) -> Embedded:
@@ -31,10 +34,12 @@ def embedded(photo: Path) -> Embedded:
     fields: list[list[str]] = [[] for _ in FIELDS]
     flat, faults, unread = fields[0], [], []
     for kind, data in found:
+        if kind in ("exif", "gps"):
+            continue
         try:
             if kind != "xmp":
                 flat += map(tidied, _plain(photo, kind, data, flat))
-            elif content := _TRAILER.split(data)[0].rstrip(b"\0 \n"):
+            elif content := without_padding(data):
                 packet = load_xml(photo, content)
                 for texts, field in zip(fields, FIELDS, strict=True):
                     texts += values(packet, field.tag)
@@ -42,7 +47,12 @@ def embedded(photo: Path) -> Embedded:
             faults.append(error)
             if kind == "windows" or (kind in _SIGNS and _SIGNS[kind].search(data)):
                 unread.append(error)
-    return Embedded(Keywords.of_fields(*fields), faults, unread)
+    return Embedded(Keywords.of_fields(*fields), faults, unread, found)
+
+
+def without_padding(packet: bytes) -> bytes:
+    """Return an embedded XMP packet without its trailer and the padding around that."""
+    return _TRAILER.split(packet)[0].rstrip(b"\0 \n")
 
 
 def _plain(photo: Path, kind: str, data: bytes, mirrored: list[str]) -> list[str]:

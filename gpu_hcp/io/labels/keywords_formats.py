@@ -1,4 +1,4 @@
-"""Finds the blocks that hold keywords in each format of photo, without reading its pixels."""
+"""Finds the blocks that hold metadata in each format of photo, without reading its pixels."""
 
 import io
 import re
@@ -13,6 +13,7 @@ from gpu_hcp.io.labels.keywords_blocks import (
     TIFF_START,
     XMP_MARK,
     Blocks,
+    Kind,
     Stream,
     guarded,
     in_exif,
@@ -27,6 +28,8 @@ from gpu_hcp.io.labels.keywords_blocks import (
 )
 
 _XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+_CANON_UUID = bytes.fromhex("85c0b687820f11e08111f4ce462b6a48")
+_CANON_BOXES: dict[bytes, Kind] = {b"CMT1": "exif", b"CMT2": "exif", b"CMT4": "gps"}
 _PACKET_START, _PACKET_END = b"<x:xmpmeta", b"</x:xmpmeta>"
 
 
@@ -111,6 +114,12 @@ def _in_boxes(stream: Stream) -> Blocks:
         end = at + size if size else stream.seek(0, io.SEEK_END)
         if end < start:
             raise InputError("its metadata is damaged")
+        if name == b"moov" or (name == b"uuid" and peek(stream, start, 16) == _CANON_UUID):
+            # Canon's EXIF lies in boxes within these two, so they are entered and not passed over.
+            at = start if name == b"moov" else start + 16
+            continue
+        if name in _CANON_BOXES:
+            yield _CANON_BOXES[name], take(stream, start, end - start)
         compressed = name == b"brob"
         if compressed:
             name, start = peek(stream, start, 4), start + 4

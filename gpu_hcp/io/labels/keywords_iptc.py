@@ -1,12 +1,14 @@
-"""The keywords in a block of IPTC-IIM."""
+"""The keywords and other texts in a block of IPTC-IIM."""
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 from gpu_hcp.core.errors import InputError
 
 KEYWORD = b"\x1c\x02\x19"
+_APPLICATION_RECORD = b"\x1c\x02"
 _CHARACTER_SET = b"\x1c\x01\x5a"
 _MOST_BYTES = 64
 # ISO 2022's escape sequences: for UTF-8, for a set of 96 characters by its last letter, or for any other but ASCII.
@@ -37,6 +39,32 @@ def iptc_keywords(block: bytes, mirrored: Iterable[str]) -> list[str]:
         return [codecs.getincrementaldecoder(encoding)().decode(value, len(value) != _MOST_BYTES) for value in own]
     except UnicodeDecodeError as error:
         raise InputError(f"an IPTC keyword is not {encoding} text") from error
+
+
+def iptc_texts(block: bytes, numbers: Collection[int]) -> dict[int, list[str]]:
+    """Return the texts of the application record's datasets with these ``numbers``, up to any damage.
+
+    Raises InputError for a text in a character set that is not read.
+    """
+    texts: dict[int, list[str]] = {}
+    datasets = []
+    with suppress(InputError):
+        for dataset in _datasets(block):
+            datasets.append(dataset)
+    stated = dict(datasets).get(_CHARACTER_SET, b"")
+    for name, value in datasets:
+        if name.startswith(_APPLICATION_RECORD) and name[2] in numbers:
+            text = value.decode(_encoding(stated), "replace") if stated else text_of_unknown_encoding(value)
+            texts.setdefault(name[2], []).append(text)
+    return texts
+
+
+def text_of_unknown_encoding(data: bytes) -> str:
+    """Decode as UTF-8 if it is valid as that, and else as Windows-1252."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode(_UNSTATED, "replace")
 
 
 def _datasets(block: bytes) -> Iterator[tuple[bytes, bytes]]:

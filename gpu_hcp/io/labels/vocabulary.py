@@ -31,7 +31,7 @@ class Vocabulary:
     """The names that stand directly under a name."""
     synonyms: dict[str, list[str]] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict, compare=False)
-    """How the user wrote a concept, where that is not its name."""
+    """How the user wrote a concept or a heading, where that is not its name."""
 
     def __post_init__(self) -> None:
         self.spellings = spellings_of(self.concepts) | self.spellings
@@ -118,6 +118,7 @@ def read_vocabulary(path: StrPath) -> Vocabulary:
     concepts: dict[str, None] = {}
     kinds: dict[str, dict[str, None]] = {}
     synonyms: dict[str, dict[str, None]] = {}
+    headings: dict[str, None] = {}
     above: list[tuple[int, str]] = []
     for number, indent, mark, name in _entries(path):
         if mark == "synonym":
@@ -133,12 +134,15 @@ def read_vocabulary(path: StrPath) -> Vocabulary:
         if above:
             kinds.setdefault(above[-1][1], {})[name] = None
         above.append((indent, name))
-        if mark != "heading":
+        if mark == "heading":
+            headings[name] = None
+        else:
             concepts[name] = None
             check_concept_count(len(concepts), path)
     if not concepts:
         raise InputError(f"{path} holds no concept. Put one concept on each line, outside brackets")
-    return Vocabulary(list(concepts), _listed(kinds), _listed(synonyms)).checked(path)
+    spellings = spellings_of(heading for heading in headings if heading not in concepts)
+    return Vocabulary(list(concepts), _listed(kinds), _listed(synonyms), spellings).checked(path)
 
 
 def _listed(groups: dict[str, dict[str, None]]) -> dict[str, list[str]]:
@@ -162,7 +166,9 @@ def _entries(path: StrPath) -> Iterator[tuple[int, int, str | None, str]]:
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from error
         mark = marked.lastgroup if (marked := _MARKED.fullmatch(name)) else None
-        if name := name[1:-1].strip() if mark else name:
+        if mark:
+            name = concept_name(spellings_of([name]).get(name, name)[1:-1])
+        if name:
             if number > MAX_LINES:
                 raise InputError(f"{path} has more lines than the limit of {MAX_LINES:,}. Give a part of it")
             yield number, len(re.sub("[,;]", "\t", start).expandtabs(_TAB)), mark, name
