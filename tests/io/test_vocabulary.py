@@ -97,3 +97,10 @@ def test_faults_in_labels_from_a_program_are_named(photos):
     for given, cause in (({}, "no photo a concept"), ([("0.jpg", "sky")], "from list"), ({"x": "a"}, "missing")):
         with pytest.raises(InputError, match=cause):
             read_labels(given, photos)
+
+
+def test_a_line_may_hold_a_path(read):
+    found = read('[Tiere] > Haustiere > Hund\n  {Köter}\n  Pudel\n[Tiere] > Vogel\n"a > b"\nc>d\n')
+    kinds = {"tiere": ["haustiere", "vogel"], "haustiere": ["hund"], "hund": ["pudel"]}
+    assert found == Vocabulary(["haustiere", "hund", "pudel", "vogel", "a > b", "c>d"], kinds, {"hund": ["köter"]})
+    assert (found.spellings["tiere"], found.spellings["hund"]) == ("Tiere", "Hund")

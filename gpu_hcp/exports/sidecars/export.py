@@ -73,7 +73,7 @@ class SidecarExport:
                 waiting.append(job)
                 yield job
 
-        paths = ConceptPaths(self._index.model.record.vocabulary, spellings(self._index.model))
+        paths = ConceptPaths(self._index.model.record, spellings(self._index.model))
         for outcome in write_sidecars(jobs(), naming, dry_run, paths):
             job = waiting.popleft()
             if outcome.status in ("failed", "skipped"):
@@ -154,7 +154,7 @@ def _job(photo: IndexedPhoto, row: np.void, update: TagUpdate) -> Job:
         [tag.concept for tag in photo.tags],
         update,
         # An index gives exactly this score to a concept for which the user answered yes.
-        confirmed={tag.concept: "" for tag in photo.tags if tag.score == 1.0},
+        confirmed=[tag.concept for tag in photo.tags if tag.score == 1.0],
         content_hash=photo.content_hash,
         stamp=tuple(row["stamp"].tolist()),
         fingerprint=row["fingerprint"].tobytes() if row["fingerprint"].any() else None,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from gpu_hcp.io.labels.keywords import Keyword
 from gpu_hcp.io.labels.vocabulary import Vocabulary
 from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.model.record import ModelRecord
 
 
 class ConceptPaths:
@@ -14,9 +15,11 @@ class ConceptPaths:
     A concept with several parents takes the first. ``spellings`` say how the user wrote each name.
     """
 
-    def __init__(self, vocabulary: Vocabulary | None, spellings: Mapping[str, str]) -> None:
-        self._spellings = {**(vocabulary.spellings if vocabulary else {}), **spellings}
-        links, built_in = _links(vocabulary or Vocabulary()), set(_links(everyday()))
+    def __init__(self, record: ModelRecord, spellings: Mapping[str, str]) -> None:
+        # A model that was trained on labels keeps their hierarchy apart from the words that it scores by name.
+        trained, named = record.label_kinds or Vocabulary(), record.vocabulary or Vocabulary()
+        self._spellings = {**trained.spellings, **named.spellings, **spellings}
+        links, built_in = _links(trained) + _links(named), set(_links(everyday()))
         # A few links that the two have in common, such as dog > poodle, are still the user's.
         includes_built_in = 2 * len(built_in.intersection(links)) > len(built_in)
         self._built_in = built_in if includes_built_in else set()

@@ -6,7 +6,7 @@ gpu-hcp added. Only those are ever removed, and one that is missing from any fie
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from gpu_hcp.exports.sidecars.packet import Packet
 from gpu_hcp.exports.sidecars.record import Record, digest
@@ -105,13 +105,6 @@ def _missing_tags(packet: Packet, field: Field, written: set[str]) -> set[str]:
         names = [name for path in tags_in(packet, [field]) for name in path]
     held = set(map(key_of, names))
     return written - held - {key_of(name) for path in tags_in(packet) for name in path if _is_among(name, held)}
-
-
-def note_confirmations(record: Record, confirmed: Mapping[str, str]) -> None:
-    """Undo the deletion of each tag for which the user has answered yes since the last export."""
-    answers = {key_of(name, version): key_of(name) for name, version in confirmed.items()}
-    record.deleted_tags -= {tag for answer, tag in answers.items() if answer not in record.confirmations}
-    record.confirmations = set(answers)
 
 
 def merge_keywords(packet: Packet, record: Record, tags: Sequence[Keyword], offered: Keywords) -> None:

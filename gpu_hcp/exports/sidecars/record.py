@@ -30,9 +30,8 @@ class Record:
     """The fingerprint of the picture that the deletions below were made for."""
     tags: set[str] = field(default_factory=set)
     former_tags: set[str] = field(default_factory=set)
+    """Tags that an export has removed. If a manager writes one back from its database, it is still not the user's."""
     deleted_tags: set[str] = field(default_factory=set)
-    confirmations: set[str] = field(default_factory=set)
-    """The user's answers of yes that an export has seen. Only a later one undoes a deletion."""
     entries: set[str] = field(default_factory=set)
     """The items that gpu-hcp added to the keyword fields, apart from the paths under ``gpu-hcp``."""
     deleted_keywords: set[str] = field(default_factory=set)

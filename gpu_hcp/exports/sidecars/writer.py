@@ -2,13 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
@@ -45,8 +44,8 @@ class Job(NamedTuple):
     """The photo's absolute path."""
     concepts: Sequence[str]
     update: TagUpdate = TagUpdate.REPLACE
-    confirmed: Mapping[str, str] = MappingProxyType({})
-    """The concepts for which the user answered yes, each with a text that differs if the answer is given again."""
+    confirmed: Sequence[str] = ()
+    """The concepts for which the user answered yes. They are written even if they were deleted from the sidecar."""
     content_hash: str | None = None
     stamp: tuple[int, int] | None = None
     """With ``content_hash``, the version of the file that the concepts were found in."""
@@ -138,10 +137,10 @@ class _Writer(NamedTuple):
         if same_picture:
             keywords.note_deletions(packet, record, source.keywords, inferred)
         else:
-            record.deleted_tags, record.deleted_keywords, record.confirmations = set(), set(), set()
+            record.deleted_tags, record.deleted_keywords = set(), set()
 
         if job.update is TagUpdate.REPLACE:
-            keywords.note_confirmations(record, job.confirmed)
+            record.deleted_tags -= {keywords.key_of(path[-1]) for path in self._paths(job.confirmed)}
         elif job.update is TagUpdate.REMOVE_STALE:
             tags = [path for path in tags if keywords.key_of(path[-1]) in record.tags]
         else:

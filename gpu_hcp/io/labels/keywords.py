@@ -80,10 +80,6 @@ class Keywords(NamedTuple):
         pieces.update(folded("/".join(path[1:])) for path in self.paths if is_machine(path))
         return [*self.paths, *((text,) for text in self.flat if folded(text) not in pieces)]
 
-    def lacking_in(self, other: "Keywords") -> list[Keyword]:
-        held = set(map(_key, other.whole()))
-        return [keyword for keyword in self.whole() if _key(keyword) not in held]
-
     def concepts(self) -> list[str]:
         """The leaf of every keyword that a person gave."""
         return [concept_name(keyword[-1]) for keyword in self.whole() if not is_machine(keyword)]

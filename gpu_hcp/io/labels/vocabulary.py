@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
@@ -19,6 +20,7 @@ _TAB = 8
 _LEAST_INDENT = 2
 """Columns. One space before a word is a slip."""
 _PADDING = ",;\t \xa0\u3000"
+_PATH_SEPARATOR = re.compile(r"\s+>\s+")
 _MARKED = re.compile(r"\[(?P<heading>.*)\]|\{(?P<synonym>.*)\}")
 
 
@@ -113,14 +115,26 @@ def with_parents(labels: Labels, vocabulary: Vocabulary) -> Labels:
     return replace(labels, images=images, concepts=sorted(completed(labels.concepts)))
 
 
+class _Entry(NamedTuple):
+    line: int
+    indent: int
+    follows: bool
+    """Whether it stands after another name in a path, and so is a kind of that one."""
+    mark: str | None
+    name: str
+
+
 def read_vocabulary(path: StrPath) -> Vocabulary:
-    """One name a line. Kinds and ``{synonyms}`` are indented under their name, and ``[headings]`` are no concepts."""
+    """Read one name a line, or a path such as ``Animals > Pets > Dog``.
+
+    Kinds and ``{synonyms}`` are indented under their name, and ``[headings]`` are no concepts.
+    """
     concepts: dict[str, None] = {}
     kinds: dict[str, dict[str, None]] = {}
     synonyms: dict[str, dict[str, None]] = {}
     headings: dict[str, None] = {}
     above: list[tuple[int, str]] = []
-    for number, indent, mark, name in _entries(path):
+    for number, indent, follows, mark, name in _entries(path):
         if mark == "synonym":
             if not above:
                 raise InputError(
@@ -129,7 +143,7 @@ def read_vocabulary(path: StrPath) -> Vocabulary:
             owner = next((owner for level, owner in reversed(above) if level + _LEAST_INDENT <= indent), above[-1][1])
             synonyms.setdefault(owner, {})[name] = None
             continue
-        while above and above[-1][0] + _LEAST_INDENT > indent:
+        while above and not follows and above[-1][0] + _LEAST_INDENT > indent:
             above.pop()
         if above:
             kinds.setdefault(above[-1][1], {})[name] = None
@@ -149,8 +163,7 @@ def _listed(groups: dict[str, dict[str, None]]) -> dict[str, list[str]]:
     return {str(name): list(map(str, members)) for name, members in groups.items()}
 
 
-def _entries(path: StrPath) -> Iterator[tuple[int, int, str | None, str]]:
-    """Each name with its line, its column, and whether it is a ``heading`` or a ``synonym``."""
+def _entries(path: StrPath) -> Iterator[_Entry]:
     for number, line in enumerate(read_lines(path), 1):
         # A spreadsheet pads its rows with separators, indents by empty cells, and quotes a name that holds one.
         start = line[: len(line) - len(line.lstrip(_PADDING))]
@@ -162,13 +175,19 @@ def _entries(path: StrPath) -> Iterator[tuple[int, int, str | None, str]]:
                 "Put one concept on each line, in double quotes if the separator is part of its name"
             )
         try:
-            name = concept_name(text)
+            names = [_marked_name(piece) for piece in (_PATH_SEPARATOR.split(text) if text == cell else [text])]
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from error
-        mark = marked.lastgroup if (marked := _MARKED.fullmatch(name)) else None
-        if mark:
-            name = concept_name(spellings_of([name]).get(name, name)[1:-1])
-        if name:
+        indent = len(re.sub("[,;]", "\t", start).expandtabs(_TAB))
+        for place, (mark, name) in enumerate(each for each in names if each[1]):
             if number > MAX_LINES:
                 raise InputError(f"{path} has more lines than the limit of {MAX_LINES:,}. Give a part of it")
-            yield number, len(re.sub("[,;]", "\t", start).expandtabs(_TAB)), mark, name
+            yield _Entry(number, indent, place > 0, mark, name)
+
+
+def _marked_name(text: str) -> tuple[str | None, str]:
+    """Return whether ``text`` is a ``heading`` or a ``synonym``, and its name without the brackets."""
+    name = concept_name(text)
+    if marked := _MARKED.fullmatch(name):
+        return marked.lastgroup, concept_name(spellings_of([name]).get(name, name)[1:-1])
+    return None, name
