@@ -80,6 +80,9 @@ def tags(sidecar):
 def edit(sidecar, name, remove=None, add=None, value=None):
     """Remove or add an item of a list, or set a value. With none of these, remove the property."""
     tree = etree.parse(sidecar)
+    if add and not texts(sidecar, name):
+        new = etree.fromstring(packet(elements=listed(name))).find(f".//{name}", NAMESPACES)
+        tree.find(".//rdf:Description", NAMESPACES).append(new)
     (element,) = tree.xpath(f"//{name}", namespaces=NAMESPACES)
     if remove:
         (item,) = (item for item in element[0] if item.text == remove)

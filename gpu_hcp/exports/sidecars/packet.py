@@ -133,6 +133,10 @@ class Packet:
         present = set(self.keywords(field))
         if present == set(wanted):
             return
+        if not wanted:
+            # exiftool would read an empty list as one blank keyword.
+            self.remove_property(name_of(field.tag))
+            return
         containers = self._containers(field)
         if not containers:
             _append(self._first_description(), etree.Element(field.tag, nsmap={field.prefix: field.namespace}))
