@@ -4,6 +4,7 @@ import os
 import random
 import stat
 import struct
+import time
 
 import pytest
 from PIL import Image
@@ -245,6 +246,18 @@ def test_a_sidecar_of_the_first_release_stops_hiding_and_follows_the_photo(photo
     write_photo(photo, picture=1)
     export(photo, "sun")
     assert (texts(sidecar, "xmp:Rating"), keyword_fields(sidecar)[0]) == ([], {"Mine", "sun"})
+
+
+@pytest.mark.parametrize(("last_writer", "kept"), [(b"gpu-hcp", {"Mine"}), (b"Exiv2", {"Mine", "Clinic"})])
+def test_a_sidecar_of_the_first_release_drops_the_keywords_of_a_replaced_photo(last_writer, kept, photo):
+    sidecar = sidecar_of(photo)
+    sidecar.write_bytes(RELEASED.replace(b'xmptk="gpu-hcp', b'xmptk="' + last_writer))
+    edit(sidecar, "dc:subject", add="Mine")
+    # The file system's clock is coarse.
+    while write_photo(photo, picture=1).stat().st_ctime_ns <= sidecar.stat().st_ctime_ns:
+        time.sleep(0.001)
+    export(photo, "sun")
+    assert keyword_fields(sidecar)[0] == kept | {"sun"}
 
 
 def test_the_record_is_in_its_own_namespace_and_a_damaged_one_loses_nothing(photo, sidecar):

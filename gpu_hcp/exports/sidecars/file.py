@@ -10,7 +10,7 @@ from tempfile import mkstemp
 from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.core.files import TEMPORARY_SUFFIX, check_writable, sync_folder
 from gpu_hcp.exports.sidecars.keywords import tags_in
-from gpu_hcp.exports.sidecars.packet import EMPTY_PACKET, TOOLKIT, Packet
+from gpu_hcp.exports.sidecars.packet import EMPTY_PACKET, NAMESPACES, TOOLKIT, Packet
 from gpu_hcp.exports.sidecars.permissions import Access, grant
 from gpu_hcp.exports.sidecars.record import Record
 
@@ -40,6 +40,12 @@ class SidecarFile:
         self._unchanged = self.packet.to_bytes()
         self.record = Record.read(self.packet)
         self.was_exported = self.exists and bool(self.record or tags_in(self.packet) or self.packet.toolkit == TOOLKIT)
+
+    def is_unrecorded_export_before(self, photo: Path) -> bool:
+        """Tell whether a release that kept no record was the last program to write it, and ``photo`` is newer."""
+        if not self.exists or self.packet.toolkit != TOOLKIT or NAMESPACES["gpuhcp"].encode() in self._content:
+            return False
+        return os.stat(photo).st_ctime_ns > os.stat(self.path).st_ctime_ns
 
     def save(self, sources: Sequence[Access], new_mode: int, dry_run: bool) -> bool:
         """Write the packet if it has changed, and return whether the file's content or access had to change.

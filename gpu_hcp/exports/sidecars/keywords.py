@@ -47,6 +47,13 @@ def users_keywords(packet: Packet, record: Record) -> Keywords:
     return Keywords.of_fields(*_users_entries(packet, record).values())
 
 
+def in_every_field(packet: Packet) -> Keywords:
+    """Return the keywords that all three fields hold, as they do for each one that an export copied."""
+    found = Keywords.of_packet(packet.root)
+    paths = [path for path in found.paths if all(field.spell(path) in packet.keywords(field) for field in FIELDS)]
+    return Keywords(paths, [name for name in found.flat if any(name in path for path in paths)])
+
+
 def infer_entries(packet: Packet, record: Record, copied: Keywords) -> None:
     """Fill in ``record`` for a sidecar that has none: a user's own, or one that an earlier release wrote.
 

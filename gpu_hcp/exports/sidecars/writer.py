@@ -129,7 +129,7 @@ class _Writer(NamedTuple):
         packet, tags = sidecar.packet, self._paths(job.concepts)
         inferred = sidecar.record is None
         if sidecar.record is None:
-            sidecar.record = _inferred_record(sidecar, source.keywords, tags)
+            sidecar.record = _inferred_record(sidecar, Path(job.image), source.keywords, tags)
         record = sidecar.record
         same_picture = is_same_picture(record.picture, picture)
         if not (same_picture and record.picture):
@@ -220,12 +220,16 @@ def _holds_anything(metadata: Metadata) -> bool:
     return bool(metadata.properties or metadata.keywords.whole())
 
 
-def _inferred_record(sidecar: SidecarFile, offered: Keywords, tags: list[Keyword]) -> Record:
+def _inferred_record(sidecar: SidecarFile, photo: Path, offered: Keywords, tags: list[Keyword]) -> Record:
     """Return a record for a sidecar that is new, the user's own, or from a release that kept none."""
     created = sidecar.packet.toolkit == TOOLKIT
     # One that another program has rewritten may still be an export's. Adobe's name their photo, and are complete.
     may_hide = created or (sidecar.was_exported and not stated_extension(sidecar.packet.root))
     record = Record(created=created, holds_properties=may_hide)
-    keywords.infer_entries(sidecar.packet, record, offered if created else Keywords())
+    copied = offered if created else Keywords()
+    if sidecar.is_unrecorded_export_before(photo):
+        # The keywords that it took over may be those of the photo that had this name before.
+        copied = copied.joined(keywords.in_every_field(sidecar.packet))
+    keywords.infer_entries(sidecar.packet, record, copied)
     keywords.respect_tag_list(sidecar.packet, record, offered, tags)
     return record
