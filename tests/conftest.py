@@ -223,3 +223,11 @@ def run(capsys):
         return outcome
 
     return run
+
+
+@pytest.fixture(scope="session")
+def animals_model(backbone, tmp_path_factory):
+    """Finds words by name with the tiny backbone. A beagle is a dog, and dogs and cats are animals."""
+    words = tmp_path_factory.mktemp("animals") / "words.txt"
+    words.write_text("animal\n\tdog\n\t\tbeagle\n\tcat\n" + "".join(f"thing {number}\n" for number in range(20)))
+    return gpu_hcp.train(method="zero-shot", features=backbone, vocabulary=words, device="cpu")

@@ -42,7 +42,7 @@ INDEXES = "apriori-conf", "linear", "words"
 MEMBERS = {
     "Model": "load save annotate scores refine info patterns concept_report network",
     "Index": "create open update add_signatures search annotations rescore verify info "
-    "duplicates to_arrow teach least_sure merge refresh",
+    "duplicates to_arrow tag teach answers least_sure merge refresh",
 }
 
 
@@ -74,7 +74,8 @@ def index_facts(index):
         "info": index.info(),
     }
     if facts["info"]["regions"]:
-        facts["changes"] = [[row.image, row.change] for row in index.annotations(since=2)]
+        offset = index._snapshot.manifest.generation_offset
+        facts["changes"] = [[row.image, row.change] for row in index.annotations(since=offset + 2)]
         facts["by_regions"] = list(map(vars, index.search(text="boat", top=3)))
         facts["copies"] = list(map(vars, index.duplicates(0.5)))
     return facts

@@ -29,7 +29,7 @@ def change(folder: Path) -> int:
     writer = Writer(snapshot)
     writer.change(Change(parts, chosen[:60]))
     writer.compact()
-    return snapshot.manifest.generation
+    return snapshot.manifest.public_generation
 
 
 def main() -> None:

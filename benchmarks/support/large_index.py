@@ -83,7 +83,8 @@ def _contents(small: np.ndarray, count: int, seed: int) -> Rows:
     pictures = turned[random.integers(len(turned), size=(3, count))].sum(0, dtype=np.uint8)
     sketches = sketches_of(pictures)
     sketches[1::COPY_EVERY] = sketches_of(pictures[:-1:COPY_EVERY, 1:-1, 1:-1])
-    return Rows({"sketch": sketches, "content_hash": random.integers(256, size=(count, 16), dtype=np.uint8)})
+    content_hash, picture_hash = random.integers(256, size=(2, count, 16), dtype=np.uint8)
+    return Rows({"sketch": sketches, "content_hash": content_hash, "picture_hash": picture_hash})
 
 
 def _files(photos: Path, numbers: range) -> Rows:

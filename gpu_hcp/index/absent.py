@@ -1,6 +1,7 @@
 """Rows whose files the walk did not meet: which are missing, and which have turned up elsewhere."""
 
 import os
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 
@@ -28,6 +29,9 @@ class AbsentRows:
         # A root that has vanished altogether was met as a file that does not exist.
         self.roots = {self._prefix(root): root for root in {*finder.roots, *finder.shards, *survey.vanished_roots}}
         self._unreadable = tuple(self._prefix(place) for place, _ in finder.unreadable)
+        self._named_and_excluded = {
+            known.real_prefix(folder) + name for folder, name in map(os.path.split, finder.excluded)
+        }
         unseen = known.present & ~survey.seen
         unseen[known.doubles] = unseen[known.snapshot.lost()] = False
         records, stale = [np.empty(0, _RECORD)], [np.empty(0, np.int64)]
@@ -103,7 +107,9 @@ class AbsentRows:
         excluded = np.zeros(len(names), bool)
         for row, name in enumerate(names) if self._finder.globs else ():
             homes = ((home, name[len(start) :]) for start, home in self.roots.items() if name.startswith(start))
-            excluded[row] = any(self._finder.globs.reason(*each) for each in homes)
+            excluded[row] = any(self._finder.globs.reason(*each) for each in homes) or (
+                bool(self._named_and_excluded) and not self._named_and_excluded.isdisjoint(_itself_and_holders(name))
+            )
         return excluded
 
     def _prefix(self, place: str) -> str:
@@ -112,6 +118,15 @@ class AbsentRows:
             return self._known.real_prefix(place)
         folder, name = os.path.split(place)
         return self._known.real_prefix(folder) + name + SEPARATOR
+
+
+def _itself_and_holders(name: str) -> Iterator[str]:
+    """Yield a row's real name, its shard's if it has one, and those of all folders above it."""
+    yield name
+    place = (split_member_path(name) or [name])[0]
+    while place:
+        yield place
+        place = place.rpartition("/")[0]
 
 
 def _are_under(prefixes: tuple[str, ...], names: list[str]) -> np.ndarray:

@@ -91,12 +91,6 @@ class Store:
         return Entry.FILE if stat.S_ISREG(mode) else Entry.FOLDER if stat.S_ISDIR(mode) else Entry.OTHER
 
     @staticmethod
-    def is_empty(folder: str) -> bool:
-        with suppress(OSError), os.scandir(folder) as found:
-            return next(found, None) is None
-        return False
-
-    @staticmethod
     def stamp(path: str) -> Stamp:
         try:
             if is_url(path):

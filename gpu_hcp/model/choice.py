@@ -7,7 +7,7 @@ import numpy as np
 from gpu_hcp.methods.embedding.repeats import CANDIDATES, Repeats
 
 RULED_OUT = np.float32(2e-38)
-"""The score of a concept that the user has ruled out, which is never a tag. It is not 0, so a signature remains."""
+"""The score of a concept that the user has ruled out, which is no tag. It is not 0, so a signature remains."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +28,14 @@ class TagChoice:
         """bool [n, w], for ``concepts`` and their ``scores`` [n, w], best first.
 
         Other names of a thing that is tagged already are taken only if the count needs them, or if they are ``pinned``
-        (bool [n, w]), as the user's own yes is.
+        (bool [n, w]), as the user's own yes is. A ``top`` of 16 or more that covers all concepts asks for every score,
+        and so is the one case in which a concept that is ruled out is listed.
         """
         allowed = scores != RULED_OUT
         if self.confident:
             return allowed & (scores >= self.thresholds[concepts])
+        if self.top >= max(CANDIDATES, len(self.thresholds)):
+            return np.ones_like(allowed)
         places = np.broadcast_to(np.arange(concepts.shape[1]), concepts.shape)
         if self.repeats is not None and self.top < concepts.shape[1]:
             first = allowed & self.repeats.distinct(concepts, scores, self.thresholds)

@@ -126,13 +126,15 @@ def test_damaged_failures_and_removals(folder, photos):
     assert read_manifest(folder)["oldest_generation"] > 2
 
 
-def test_a_damaged_model_can_be_replaced_as_advised(index, model_path, tmp_path):
-    copy = next((tmp_path / "photos.idx").glob("model-*"))
-    flip_a_bit(copy)
-    with pytest.raises(StorageError, match=f"{copy.name} is damaged.*Copy the model"):
-        Index.open(tmp_path / "photos.idx")
-    shutil.copy(model_path, copy)
-    assert len(Index.open(tmp_path / "photos.idx")) == 6
+def test_a_damaged_model_is_named_and_restored_from_its_copy(index, photos, tmp_path, run):
+    (model,) = (folder := tmp_path / "photos.idx").glob("model-*.h5")
+    content = model.read_bytes()
+    flip_a_bit(model)
+    with pytest.raises(StorageError, match=f"{model.name} is damaged.*Run gpu-hcp index"):
+        Index.open(folder)
+    assert len(run("export", folder, code=3).records) == 6
+    assert f"{model.name} was damaged" in run("index", photos, "--out", folder).err
+    assert (model.read_bytes(), Index.open(folder).verify()) == (content, [])
 
 
 HARMS = {
@@ -175,7 +177,7 @@ def test_a_manifest_is_rebuilt_among_the_files_that_a_reader_kept(folder, photos
     reader, words = Index.open(folder), train(method="zero-shot", features=backbone, vocabulary=["sea"])
     for each in (folder, tmp_path / "sound"):
         Index.open(each, "cpu").rescore(words)
-    assert len(list(folder.glob("model-*"))) == 2
+    assert len(list(folder.glob("model-*.h5"))) == 2
     for manifest in folder.glob("manifest*"):
         manifest.unlink()
     assert Index.open(folder, "cpu", verify=False).update(photos).unchanged == len(reader)
@@ -185,7 +187,7 @@ def test_a_manifest_is_rebuilt_among_the_files_that_a_reader_kept(folder, photos
 @pytest.mark.parametrize("with_manifest", [True, False])
 def test_a_later_format_is_refused_and_left_as_it_is(with_manifest, folder, photos, linear_path, run):
     for manifest in folder.glob("manifest*"):
-        manifest.write_text(manifest.read_text().replace('"format_version":2', '"format_version":3'))
+        manifest.write_text(manifest.read_text().replace('"format_version":3', '"format_version":4'))
     for name in ["lock", "manifest.json"][: 2 - with_manifest]:
         (folder / name).unlink()
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -196,7 +198,7 @@ def test_a_later_format_is_refused_and_left_as_it_is(with_manifest, folder, phot
         ["export", folder],
         ["info", folder, "--verify"],
     ):
-        assert "newer format version 3" in run(*words, code=1).err
+        assert "newer format version 4" in run(*words, code=1).err
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 

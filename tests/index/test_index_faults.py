@@ -147,6 +147,10 @@ def test_teaching(through_faults, embedded, photos):
     assert_all_or_nothing(*through_faults(embedded, lambda index: index.teach("zorb", yes=photos / "0.jpg")))
 
 
+def test_an_answer(through_faults, embedded, photos):
+    assert_all_or_nothing(*through_faults(embedded, lambda index: index.tag("zorb", yes=photos / "0.jpg")))
+
+
 def test_a_rescore_of_what_was_taught(through_faults, embedded, backbone, photos):
     Index.open(embedded).teach("bay", yes=photos / "0.jpg")
     words = train(method="zero-shot", features=backbone, vocabulary=["sea", "dog", "zorb"], device="cpu")

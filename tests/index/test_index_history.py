@@ -70,7 +70,9 @@ def test_replaying_the_changes_gives_todays_rows(
 
 def test_a_new_time_alone_is_no_change(index, photos, tmp_path):
     os.utime(photos / "0.jpg", (1, 1))
-    assert (index.update(photos).generation, changes_since(tmp_path / "photos.idx", 1)) == (2, (set(),) * 3)
+    before = index.generation
+    assert index.update(photos).generation == before + 1
+    assert changes_since(tmp_path / "photos.idx", before) == (set(),) * 3
 
 
 def test_old_removals_are_forgotten_and_the_manifest_says_since_when(model, tmp_path, monkeypatch):
@@ -80,4 +82,5 @@ def test_old_removals_are_forgotten_and_the_manifest_says_since_when(model, tmp_
         index.add_signatures(["a", "b"], np.ones((2, 9)))
     oldest = read_manifest(tmp_path / "i")["oldest_generation"]
     assert (len(read_rows(tmp_path / "i", ["removals"])), oldest > 2) == (6, True)
-    assert changes_since(tmp_path / "i", oldest) == (set(), {"a", "b"}, set())
+    offset = read_manifest(tmp_path / "i")["generation_offset"]
+    assert changes_since(tmp_path / "i", offset + oldest) == (set(), {"a", "b"}, set())

@@ -44,10 +44,12 @@ def test_a_dry_run_counts_what_the_run_then_does(folder, photos, run, decoded):
     (photos / "notes.txt").touch()
     (folder / ".0123456789abcdef0123456789abcdef.partial").touch()
     before, command = contents(folder), ["index", photos, "--out", folder, "--prune"]
+    generation = Index.open(folder).generation
     dry = run(*command, "--dry-run", code=3).fields
     assert (contents(folder), decoded) == (before, [])
     real = run(*command, code=3).fields
-    assert (dry.pop("dry_run"), real.pop("dry_run"), dry.pop("generation"), real.pop("generation") > 1) == (1, 0, 1, 1)
+    assert (dry.pop("dry_run"), real.pop("dry_run")) == (True, False)
+    assert generation == dry.pop("generation") < real.pop("generation")
     assert dry | {"seconds": 0} == real | {"seconds": 0}
     expected = {"indexed": 2, "unchanged": 3, "moved": 1, "failed": 1, "removed": 1, "ignored": 1}
     assert {name: real[name] for name in expected} == expected

@@ -65,13 +65,14 @@ def test_prune_spares_a_folder_that_cannot_be_read_and_a_link_to_a_missing_drive
     assert (update.removed, update.failed, len(index)) == (0, 1, 8)
 
 
-def test_relocation_reads_nothing_and_can_be_repeated(index, photos, tmp_path, monkeypatch):
+def test_relocation_of_a_moved_folder_reads_nothing_and_can_be_repeated(index, photos, tmp_path, monkeypatch):
     (tmp_path / "mnt").mkdir()
-    moved = shutil.copytree(photos, tmp_path / "mnt/photos")
+    moved = photos.rename(tmp_path / "mnt/photos")
     monkeypatch.setattr("gpu_hcp.io.workers.Crew.submit", None)
     for _ in range(2):
         assert index.update(moved, relocate=(tmp_path, tmp_path / "mnt")).unchanged == 6
         assert images(index) == [f"{moved}/{n}.jpg" for n in range(6)]
+    photos.mkdir()
     for old, new, cause in [("/nowhere", photos, "no photo of the index"), (moved, "/nowhere", "no such folder")]:
         with pytest.raises(InputError, match=cause):
             index.update(moved, relocate=(old, new))

@@ -15,8 +15,9 @@ from reference.index import read_rows, spot_of
 
 
 @pytest.fixture
-def changed(linear_path, photos, tmp_path):
+def changed(linear_path, photos, tmp_path, monkeypatch):
     """Since generation 1, 0.jpg has gone, 1.jpg has moved, and 2.jpg has been edited. Compaction made generation 3."""
+    monkeypatch.setattr("gpu_hcp.index.folder.new_generation_offset", lambda: 0)
     index = Index.create(tmp_path / "i", Model.load(linear_path, "cpu"))
     assert index.update(photos).generation == 1
     (photos / "0.jpg").unlink(), (photos / "1.jpg").rename(photos / "9.jpg")
@@ -63,8 +64,9 @@ def test_damage_is_never_a_partial_answer(column, changed, run):
 
 def test_a_row_that_is_seen_from_another_root_has_changed(index, photos, tmp_path):
     os.utime(photos / "0.jpg", (1, 1))
+    before = index.generation
     index.update(tmp_path)
-    assert [(each.change, each.path) for each in index.annotations(since=1)] == [("updated", "photos/0.jpg")]
+    assert [(each.change, each.path) for each in index.annotations(since=before)] == [("updated", "photos/0.jpg")]
 
 
 def test_arrow_has_what_annotations_and_the_stored_rows_do(changed, photos):

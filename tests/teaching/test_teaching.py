@@ -71,7 +71,7 @@ def test_five_photos_teach_a_concept(folder, sea, run, decoded, compiled_rows, m
     truth = np.isin(unseen, sea[0])
     assert mean_average_precision(np.array([[scores[each]] for each in unseen]), truth[:, None]) > 0.9
     assert 2 * len(matches & set(sea[0])) / (len(matches) + len(sea[0])) > 0.7
-    assert (set(sea[0][:5]) <= matches, sea[1][0] in matches, decoded) == (True, False, [])
+    assert (set(sea[0][:5]) <= matches, sea[1][0] in matches, len(decoded)) == (True, False, 6)
     tagged = (photo for photo in index.annotations(confident=True, boxes=True) if "our bay" in dict(photo.tags))
     assert {photo.image for photo in tagged} == matches
     assert index.search(like=sea[0][0], top=1)[0].distance == pytest.approx(0, abs=1e-6)

@@ -21,8 +21,8 @@ from gpu_hcp.exports.sidecars.writer import Job, Outcome, TagUpdate, write_sidec
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.photos import IndexedPhoto
 from gpu_hcp.io.images import member_key
+from gpu_hcp.model.choice import RULED_OUT
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.taught import spellings
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Filters, Query
@@ -31,7 +31,13 @@ _CLOCK_MARGIN_NS = 3600 * 10**9
 """A file server's clock may be behind this machine's."""
 _FOLDERS_REMEMBERED = 64
 _ROW = np.dtype(
-    [("key", np.int64), ("stamp", np.int64, 2), ("fingerprint", np.uint8, FINGERPRINT_BYTES), ("passes", bool)]
+    [
+        ("key", np.int64),
+        ("stamp", np.int64, 2),
+        ("fingerprint", np.uint8, FINGERPRINT_BYTES),
+        ("passes", bool),
+        ("has_yes", bool),
+    ]
 )
 """A fingerprint of zeros is that of a row with no sketch."""
 
@@ -73,7 +79,7 @@ class SidecarExport:
                 waiting.append(job)
                 yield job
 
-        paths = ConceptPaths(self._index.model.record, spellings(self._index.model))
+        paths = ConceptPaths(self._index.model.record, self._index.spellings())
         for outcome in write_sidecars(jobs(), naming, dry_run, paths):
             job = waiting.popleft()
             if outcome.status in ("failed", "skipped"):
@@ -151,10 +157,10 @@ class SidecarExport:
 def _job(photo: IndexedPhoto, row: np.void, update: TagUpdate) -> Job:
     return Job(
         photo.image,
-        [tag.concept for tag in photo.tags],
+        [tag.concept for tag in photo.tags if tag.score > RULED_OUT],
         update,
-        # An index gives exactly this score to a concept for which the user answered yes.
-        confirmed=[tag.concept for tag in photo.tags if tag.score == 1.0],
+        # A yes gives exactly this score to its concept and to the broader ones.
+        confirmed=[tag.concept for tag in photo.tags if row["has_yes"] and tag.score == 1.0],
         content_hash=photo.content_hash,
         stamp=tuple(row["stamp"].tolist()),
         fingerprint=row["fingerprint"].tobytes() if row["fingerprint"].any() else None,
@@ -168,10 +174,12 @@ def _has_file(photo: IndexedPhoto) -> bool:
 def _read_rows(query: Query, catalogue: Catalogue, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted hashes of all rows' paths, and in that order a ``_ROW`` for each."""
     passes = select(query, catalogue, model).allowed
+    with_yes = [row for row, answers in catalogue.answered_rows().items() if any(each.yes for each in answers)]
     parts = [np.empty(0, _ROW)]
     for numbers, rows in catalogue.scan([*PLACE, "stamp", "sketch"], catalogue.usable):
         part = np.zeros(len(numbers), _ROW)
         part["key"], part["stamp"], part["passes"] = list(map(hash, rows.images())), rows.stamp, passes[numbers]
+        part["has_yes"] = np.isin(numbers, with_yes)
         if "sketch" in rows:
             part["fingerprint"] = fingerprints_of(rows.sketch)
         parts.append(part)

@@ -86,6 +86,7 @@ class Finder:
         # What was named, absolute. An index clears the failures recorded below these that the pass did not meet again.
         self.roots: list[str] = []  # Folders and globs.
         self.shards: list[str] = []  # Shards and lists.
+        self.excluded: list[str] = []  # What was named, or matched by a pattern, but is excluded. Absolute.
         self._patterns = Patterns()
         # These hold real paths, so that links and other spellings of a path are recognised.
         self._entered: set[str] = set()
@@ -212,7 +213,9 @@ class Finder:
         if self._own_folder and match.is_folder and self.store.real(match.name) == self._own_folder:
             return OWN_FOLDER
         base = match.base or ""
-        return self.globs.reason(absolute(base or "."), match.name[len(base) :]) if self.globs else None
+        if reason := self.globs.reason(absolute(base or "."), match.name[len(base) :]) if self.globs else None:
+            self.excluded.append(absolute(match.name))
+        return reason
 
     def _named(self, name: str) -> Iterator[Run]:
         if is_url(name):
@@ -224,6 +227,7 @@ class Finder:
         source = Source.of_file(name)
         if reason := self.globs.reason(source.root or "", source.path or ""):
             self.ignore(name, reason)
+            self.excluded.append(source.location)
         elif source.member:
             real = self.store.real(source.member.shard)
             if not self._is_found(real) and self._taken.add(real + SEPARATOR + source.member.name):

@@ -27,6 +27,7 @@ class Pass(Protocol):
     listings: Listings
     roots: list[str]
     shards: list[str]
+    excluded: list[str]
     unreadable: list[tuple[str, str]]
 
     def ignore(self, name: str, reason: str) -> None: ...
@@ -57,6 +58,7 @@ class RemoteWalk:
         source = Source.of_file(url)
         if reason := self._finder.globs.reason(source.root or "", source.path or ""):
             self._finder.ignore(url, reason)
+            self._finder.excluded.append(source.location)
         elif not self._is_found(source.member.shard if source.member else url) and self._take(url):
             yield from self._named_shard(source) if is_shard(url) else [source]
 
