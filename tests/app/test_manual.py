@@ -35,7 +35,7 @@ def home(scenes, backbone, tmp_path_factory):
         patch.chdir(home)
         originals = sorted(shutil.copytree(scenes / "images", home / "photos").iterdir())
         (home / "more-vans").mkdir()
-        loose = "beach van-1 van-2 more-vans/a photos/beach photos/other-van photos/fox street"
+        loose = "beach van-1 van-2 more-vans/a photos/beach photos/other-van photos/fox photos/cat photos/wedding street"
         for number, name in enumerate(loose.split()):
             Image.open(originals[number]).resize((640, 480)).save(f"{name}.jpg")
         (home / "images").symlink_to(scenes / "images")
@@ -60,7 +60,8 @@ def test_a_block_of_commands(page, block, home, run, tmp_path, monkeypatch):
     for each in home.iterdir():
         shutil.copytree(each, each.name) if each.suffix == ".idx" else Path(each.name).symlink_to(each)
     for command in block:
-        words = shlex.split(re.sub(r'"?\$\w+"?', "0", command).replace("--since 41", "--since 1").replace("/data/", ""))
+        since = f"--since {gpu_hcp.Index.open('photos.idx').generation}"
+        words = shlex.split(re.sub(r'"?\$\w+"?', "0", re.sub(r"--since \d+", since, command)).replace("/data/", ""))
         build_parser().parse_args(words)
         if page in OWN_TESTS or ELSEWHERE.search(command) or "part-*" in command:
             continue
