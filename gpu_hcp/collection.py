@@ -17,7 +17,6 @@ from gpu_hcp.index.answers import Answer, with_examples_of
 from gpu_hcp.index.cluster import RayExecutor, check_ray
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
-from gpu_hcp.index.facts import FACT_COLUMNS
 from gpu_hcp.index.folder import LISTINGS, create_folder, folder_named
 from gpu_hcp.index.locks import ReaderMark, locked
 from gpu_hcp.index.manifest import Kind, Manifest
@@ -28,6 +27,7 @@ from gpu_hcp.index.parts import part_for, progress_of, working_on
 from gpu_hcp.index.photos import IndexedPhoto, check_keeps, photos_in, tag_columns
 from gpu_hcp.index.plan import Choices
 from gpu_hcp.index.rescoring import rescore
+from gpu_hcp.index.schema import FIELD_COLUMNS
 from gpu_hcp.index.segment import DamageError
 from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.index.update import Update, Updater
@@ -40,7 +40,6 @@ from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
 from gpu_hcp.model.file import version_of
 from gpu_hcp.model.model import Images, Model, check_choice, check_top
 from gpu_hcp.model.scores import concept_columns
-from gpu_hcp.model.taught import spellings, with_names
 from gpu_hcp.search import held
 from gpu_hcp.search.answered import AnswerOverlay
 from gpu_hcp.search.catalogue import Catalogue
@@ -302,7 +301,7 @@ class Index:
 
     def spellings(self) -> dict[str, str]:
         """For sidecars: how the user wrote the concepts, where that is not their name."""
-        return self.ask(lambda _, model: spellings(model))
+        return self.ask(lambda _, model: model.spellings())
 
     def least_sure(self, concept: str, top: int = 20, **filters: Unpack[Filters]) -> list[Hit]:
         """The photos with no answer yet whose scores lie nearest to the concept's threshold: those to teach it by."""
@@ -371,7 +370,7 @@ class Index:
         """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
         _, model = self._consistently(self._viewed)
         check_keeps(self._snapshot, model, choice := model.tag_choice(top, confident), boxes)
-        blocks = self._blocks(Query.of(**filters), since, [*FACT_COLUMNS, *tag_columns(choice), *["code"] * boxes])
+        blocks = self._blocks(Query.of(**filters), since, [*FIELD_COLUMNS, *tag_columns(choice), *["code"] * boxes])
         return (photo for block in blocks for photo in photos_in(*block, model, choice))
 
     def to_arrow(
@@ -460,7 +459,7 @@ class Index:
         if self._view is None:
             answers, known = self._answers(), set(self.model.concepts)
             names = dict.fromkeys(answer.concept for answer in answers if answer.yes and answer.concept not in known)
-            model = with_names(self.model, list(names))
+            model = self.model.with_taught(self.model.taught, self.model.examples, list(names)) if names else self.model
             self._view = Catalogue(self._snapshot, len(model.concepts), AnswerOverlay(answers, model)), model
         return self._view
 

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from gpu_hcp.io.images.decoder import decode
+from gpu_hcp.io.images.pixels import DecodeOptions
 
 SIDE = 32
 _Y, _X = np.mgrid[:96, :128]
@@ -35,7 +36,7 @@ PROPHOTO = np.array([[0.7977, 0.2880, 0.0], [0.1352, 0.7119, 0.0], [0.0313, 0.00
 
 def error(data, expected, **options):
     """The mean distance in levels from the block means of ``expected``, whose size it must have too."""
-    found, (height, width) = decode(data, SIDE, **options), expected.shape[:2]
+    found, (height, width) = decode(data, DecodeOptions(SIDE, **options)), expected.shape[:2]
     assert found.size == (width, height)
     return np.abs(found.pixels - expected.reshape(SIDE, height // SIDE, SIDE, width // SIDE, -1).mean((1, 3))).mean()
 

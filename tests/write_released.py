@@ -60,7 +60,7 @@ def model_facts(model):
     if model.has_cells:
         catalogue = Catalogue(Snapshot.latest(Path("linear.idx")), 1)
         rows = columns_at(catalogue, ["embedding", "code"], np.flatnonzero(catalogue.embedded).tolist())
-        facts["scores_of_codes"] = model.score_embeddings(rows.embedding, codes=rows.code).scores.tolist()
+        facts["scores_of_codes"] = model.score_embeddings(rows.embedding, codes=rows.code)["scores"].tolist()
     return facts
 
 

@@ -29,7 +29,7 @@ def main() -> None:
         on_card = gpu_hcp.Model(model.record, "cuda")
         batches = list(on_card.score_batches(Finder(photos), Reading(batch_size=16 if real else 64)))
         dtype = on_card.pipeline.extractor.runtime.dtype
-    by_card = np.concatenate([batch.photos.facts["file"].any(1) for batch in batches]).mean()
+    by_card = np.concatenate([batch.file_span.any(1) for batch in batches]).mean()
     check(by_card > 0.9, "the card to decode the photos")
     found = np.concatenate([batch.scores for batch in batches])
     maps = {"cpu": mean_average_precision(expected, truth), "card": mean_average_precision(found, truth)}

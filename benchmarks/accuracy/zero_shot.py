@@ -28,9 +28,9 @@ def judged(model: gpu_hcp.Model, scores: np.ndarray, labels: Labels) -> dict[str
 def measure(model: gpu_hcp.Model, labels: Labels) -> dict[str, dict[str, float]]:
     batches = list(model.score_batches([Source.of_file(image.path) for image in labels.images], regions=REGIONS))
     scores, embeddings, codes = (
-        np.concatenate([getattr(batch, name) for batch in batches]) for name in ("scores", "embeddings", "codes")
+        np.concatenate([getattr(batch, name) for batch in batches]) for name in ("scores", "embedding", "code")
     )
-    rescored = model.score_embeddings(embeddings, codes=codes).scores
+    rescored = model.score_embeddings(embeddings, codes=codes)["scores"]
     return {"photos": judged(model, scores, labels), "rescored": judged(model, rescored, labels)}
 
 

@@ -75,7 +75,7 @@ def main() -> None:
     for levels in (True, False):
         for name, method in METHODS.items():
             model = gpu_hcp.train(files[0], vocabulary=names, method=method, refine="none", levels=levels, device="cpu")
-            found = scores[name + ", no levels" * (not levels)] = model.score_embeddings(test.blobs).scores
+            found = scores[name + ", no levels" * (not levels)] = model.score_embeddings(test.blobs)["scores"]
             if levels:
                 lattice, height = model.record.scorer, np.ones(len(counted), int)
                 np.maximum.at(height, lattice["word"], blobset_levels(lattice["blobsets"]))

@@ -22,12 +22,12 @@ import torch
 import gpu_hcp
 from benchmarks.support import stand_ins
 from benchmarks.support.harness import at_least, at_most, check, finish, race
+from gpu_hcp.analyzers.sketch import SKETCH_BYTES
 from gpu_hcp.core import streams
 from gpu_hcp.index.tags import KEPT_SCORES
-from gpu_hcp.io.images import Card, Finder, card, read_batches
+from gpu_hcp.io.images import Card, Columns, Finder, card, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.methods.embedding.cells import Coding
-from gpu_hcp.methods.sketches import SKETCH_BYTES
-from gpu_hcp.model.annotation import Computed
 from gpu_hcp.model.card import FIRST_WIDTH
 from gpu_hcp.model.pipeline import Pipeline
 from gpu_hcp.model.ranking import ranked
@@ -46,18 +46,20 @@ def digests(folder: Path) -> list[bytes]:
     return found
 
 
-def feed(folder: Path) -> np.ndarray:
-    batches = read_batches(Finder(folder), 224, BATCH, thread_count(), described=True, card=Card("meta", share=1.0))
-    return np.concatenate([batch.photos.facts for batch in batches])
+def feed(folder: Path) -> list[np.ndarray]:
+    batches = read_batches(
+        Finder(folder), DecodeOptions(224, read_metadata=True), BATCH, thread_count(), card=Card("meta", share=1.0)
+    )
+    return list(map(np.concatenate, zip(*((batch.content_hash, batch.file_span) for batch in batches), strict=True)))
 
 
-def ready_made(model: gpu_hcp.Model) -> Computed:
+def ready_made(model: gpu_hcp.Model) -> Columns:
     thresholds = torch.tensor(model.thresholds)
     scores = torch.rand(BATCH, len(thresholds)) * thresholds * (1 + CONFIDENT / len(thresholds))
     sketches = torch.randint(256, (BATCH, SKETCH_BYTES), dtype=torch.uint8)
     best = ranked(scores, KEPT_SCORES, thresholds).narrowed(FIRST_WIDTH)
     codes = torch.randint(256, (BATCH, Coding(196, 768).size), dtype=torch.uint8)
-    return Computed(scores[:, :0], best, torch.randn(BATCH, 768).half(), codes, sketches)
+    return best.columns() | {"embedding": torch.randn(BATCH, 768).half(), "code": codes, "sketch": sketches}
 
 
 def main() -> None:
@@ -85,9 +87,9 @@ def main() -> None:
                 card, "decode_jpegs", lambda files, _: torch.empty(len(files), *shape, device="meta").unbind()
             ),
         ):
-            facts = feed(many)
-            check(facts["content_hash"].tobytes() == b"".join(map(b"".join, pool.map(digests, parts))), "the hashes")
-            check(facts["file"].any(1).all(), "every file to go to the card")
+            hashes, spans = feed(many)
+            check(hashes.tobytes() == b"".join(map(b"".join, pool.map(digests, parts))), "the hashes")
+            check(spans.any(1).all(), "every file to go to the card")
             runners = {
                 "feed": lambda: feed(many),
                 "bare processes": lambda: pool.map(digests, parts, 1),

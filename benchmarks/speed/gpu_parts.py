@@ -21,6 +21,7 @@ from benchmarks.speed.loader_tagger import best_words
 from benchmarks.support import stand_ins
 from benchmarks.support.generated_signatures import dense, generate_ground, generate_signatures
 from benchmarks.support.harness import at_least, at_most, check, race, rounded
+from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.core.transport import nearest
 from gpu_hcp.core.transport.exact import solve_exactly
 from gpu_hcp.evaluation.speed import measure_speed
@@ -30,7 +31,7 @@ from gpu_hcp.methods.embedding.everyday import everyday
 from gpu_hcp.methods.feature_names import REGIONS
 from gpu_hcp.methods.feng_bhanu.exemplar import COSTS
 from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
-from gpu_hcp.model.annotation import Wanted
+from gpu_hcp.model.pipeline import ScoringOptions
 from gpu_hcp.model.words import from_words
 from gpu_hcp.runtimes.spec import PRESETS, ModelSpec
 
@@ -88,7 +89,7 @@ def indexing(model: gpu_hcp.Model, kind: str, least: int) -> tuple[dict, list]:
         256, (size(512, 8), *[model.pipeline.extractor.side] * 2, 3), dtype=torch.uint8, device=DEVICE
     )
     bare["model"] = len(pixels) / seconds(
-        partial(model.pipeline.compute, pixels, Wanted("none", REGIONS, 16, sketch=True))
+        partial(model.pipeline.compute, pixels, ScoringOptions("none", REGIONS, 16, ANALYZERS))
     )
     if model.spec:
         bare["backbone"] = len(pixels) / seconds(partial(model.pipeline.extractor.runtime.see, pixels))
@@ -102,7 +103,7 @@ def balanced() -> tuple[dict, list]:
     start, texts = time.perf_counter(), model.record.lexicon.texts
     tagged = best_words(FOLDER / "many small", FOLDER / "siglip", texts, DEVICE, size(256, 8))
     figures["loader_per_second"] = len(tagged) / (time.perf_counter() - start)
-    embeddings = next(model.score_batches(Finder(FOLDER / "many small"))).embeddings[:32].astype(np.float32)
+    embeddings = next(model.score_batches(Finder(FOLDER / "many small"))).embedding[:32].astype(np.float32)
     cosines = embeddings @ texts.astype(np.float32).T
     check(np.allclose(np.take_along_axis(cosines, tagged[:32, :1], 1)[:, 0], cosines.max(1), atol=0.02), "like words")
     ratio = figures["images_per_second"] / figures["loader_per_second"]

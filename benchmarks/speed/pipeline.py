@@ -15,6 +15,7 @@ import gpu_hcp
 from benchmarks.support import corpus
 from benchmarks.support.harness import at_least, at_most, check, finish, race, run_command
 from gpu_hcp.io.images import Finder, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.methods.feng_bhanu.features.phog import edges
 from gpu_hcp.methods.feng_bhanu.features.sift import sift
 from gpu_hcp.methods.regions.meanshift import segment
@@ -36,7 +37,7 @@ def opencv(path: Path) -> int:
 
 def same_steps(paths: list[Path]) -> int:
     points = 0
-    for batch in read_batches(Finder(paths), SIDE, 32, thread_count()):
+    for batch in read_batches(Finder(paths), DecodeOptions(SIDE), 32, thread_count()):
         segment(pictures := Pictures.on("cpu", batch.pixels))
         edges(pictures)
         points += int(sift(pictures).used.sum())

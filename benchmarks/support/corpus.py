@@ -107,7 +107,7 @@ def trained(collection: str, method: str, features: str) -> Model:
 
 def scores(model: Model, photos: Examples, refine: str | None = None) -> np.ndarray:
     """As ``rescore`` gives them, from a backbone's features."""
-    return model.score_embeddings(photos.features.whole.numpy(), refine, photos.features.codes.numpy()).scores
+    return model.score_embeddings(photos.features.whole.numpy(), refine, photos.features.codes.numpy())["scores"]
 
 
 def raw_scores(model: Model, photos: Examples) -> np.ndarray:

@@ -14,14 +14,15 @@ import numpy as np
 import gpu_hcp
 from benchmarks.support.altered_photos import PER_FOLDER, name_of, originals
 from benchmarks.support.harness import CACHE, data_folder
+from gpu_hcp.analyzers.sketch import sketches_of
 from gpu_hcp.core.arrays import unit
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.io.images import Finder, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.io.store import Store
-from gpu_hcp.methods.sketches import sketches_of
 
 REAL_PHOTOS, STEP, SWAPPED = 1000, 2048, 5
 COPY_EVERY, _SIDE = 100, 32
@@ -50,7 +51,9 @@ def large_index(count: int) -> tuple[Path, Path]:
         home.mkdir()
         gpu_hcp.Index.create(partial, gpu_hcp.Index.open(source).model)
         writer = Writer(Snapshot.latest(partial))
-        small = np.concatenate([each.pixels for each in read_batches(Finder(real_photos()), _SIDE, 256, 2)])
+        small = np.concatenate(
+            [each.pixels for each in read_batches(Finder(real_photos()), DecodeOptions(_SIDE), 256, 2)]
+        )
         for start in range(0, count, STEP):
             numbers = range(start, min(start + STEP, count))
             own = _contents(small, len(numbers), start) | _files(home / "photos", numbers)

@@ -15,7 +15,7 @@ from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.io.images import Card, Finder, read_batches
 from gpu_hcp.io.images.card import decode_jpegs
 from gpu_hcp.io.images.decoder import decode
-from gpu_hcp.io.images.pixels import square
+from gpu_hcp.io.images.pixels import DecodeOptions, square
 from gpu_hcp_kernels.resize import FILTERS
 
 SIDE = 64
@@ -65,10 +65,10 @@ def graphs(device: str) -> None:
 def _fed(card: Card | None, sizes: Sequence[tuple[int, int]], tolerance: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         files = _written(Path(folder), sizes)
-        batches = list(read_batches(Finder(files), SIDE, 4, 2, card=card))
-        for failure in (failure for batch in batches for failure in batch.photos.failures()):
+        batches = list(read_batches(Finder(files), DecodeOptions(SIDE), 4, 2, card=card))
+        for failure in (failure for batch in batches for failure in batch.failures()):
             raise DisagreementError(f"a sound photo fails: {failure.reason}")
-        expected = np.stack([decode(file.read_bytes(), SIDE).pixels for file in files])
+        expected = np.stack([decode(file.read_bytes(), DecodeOptions(SIDE)).pixels for file in files])
         agree("pixels", np.concatenate([on_host(batch.pixels) for batch in batches]), expected, tolerance)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpu_hcp.analyzers.sketch import FREQUENCY, sketches_of, waves_of
 from gpu_hcp.checks.comparing import agree, pictures
 from gpu_hcp.core.arrays import Array, on_host, unit
 from gpu_hcp.methods.embedding.cells import SHARPNESS, Aim, Coding
@@ -14,7 +15,6 @@ from gpu_hcp.methods.embedding.zero_shot import Weights, ZeroShot
 from gpu_hcp.methods.extractor import Features
 from gpu_hcp.methods.feng_bhanu.context import Context, WalkSettings
 from gpu_hcp.methods.feng_bhanu.context.walk import transitions
-from gpu_hcp.methods.sketches import FREQUENCY, sketches_of, waves_of
 from gpu_hcp.model.ranking import ranked
 from gpu_hcp.runtimes import graphs
 from gpu_hcp.runtimes.quiet_openvino import openvino

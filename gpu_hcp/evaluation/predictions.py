@@ -43,7 +43,7 @@ def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, 
     kept, scores, embeddings = [], [], []
     with closing(model.score_batches(sources, reading, refine=refine)) as batches:
         for batch in batches:
-            for photo, image in zip(batch.photos, truth, strict=False):
+            for photo, image in zip(batch.photos(), truth, strict=False):
                 if photo.error is None:
                     kept.append(image)
                 elif strict:
@@ -51,7 +51,8 @@ def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, 
                 else:
                     skipped.append(Skipped(str(image.path), photo.error))
             scores.append(batch.scores)
-            embeddings += [] if batch.embeddings is None else [batch.embeddings]
+            if "embedding" in batch.columns:
+                embeddings.append(batch.embedding)
     if not kept:
         raise InputError(f"{skipped[-1].item}: {skipped[-1].reason}. No labelled photo can be read")
     names, tags = [str(image.path) for image in kept], [image.concepts for image in kept]
@@ -70,7 +71,7 @@ def from_arff(path: StrPath, model: Model, refine: str | None, strict: bool) -> 
         [f"row {number + 1}" for number in range(len(table.truth))],
         [tuple(names[row]) for row in table.truth],
         model.concepts,
-        model.score_embeddings(table.blobs, refine).scores,
+        model.score_embeddings(table.blobs, refine)["scores"],
         table.skipped,
     )
 

@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import QUIETLY, Failure, Finder, Reading, Sources
-from gpu_hcp.io.images.sources import Portions
+from gpu_hcp.io.images import QUIETLY, Failure, Finder, Reading
+from gpu_hcp.io.images.batch import Portions
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp_kernels.threads import thread_count
 
@@ -22,7 +22,7 @@ def measure_speed(
 ) -> tuple[dict[str, Any], list[Failure]]:
     """The figures, and the photos that failed. ``started`` is the ``perf_counter`` before the model was loaded."""
     sources, limit = Portions(Finder(images).runs()), limit or sys.maxsize
-    first = list(Sources(sources.take(min(limit, STAGED_PHOTOS))))
+    first = list(sources.take(min(limit, STAGED_PHOTOS)).sources)
     pipeline, on_cpu = model.pipeline, model.device == "cpu"
     quiet = reading._replace(progress=False)
     list(model.score_batches(first[: WARM_UP_PHOTOS if on_cpu else None], quiet, best=TAGS))
@@ -30,12 +30,11 @@ def measure_speed(
 
     pipeline.stage_seconds = {} if on_cpu else None
     count, pixels, by_card, failures = 0, 0, 0, []
-    for batch in model.score_batches(chain(first, sources.take(limit - len(first))), reading, best=TAGS):
-        count += len(batch.scores)
-        facts = batch.photos.facts[batch.photos.good]
-        pixels += int(facts["dimensions"].prod(1, dtype=int).sum())
-        by_card += int((facts["file"][:, 1] > 0).sum())
-        failures += batch.photos.failures()
+    for batch in model.score_batches(chain(first, sources.parts(limit - len(first))), reading, best=TAGS):
+        count += len(batch)
+        pixels += int(batch.dimensions.prod(1, dtype=int).sum())
+        by_card += int((batch.file_span[:, 1] > 0).sum())
+        failures += batch.failures()
     seconds = time.perf_counter() - started - startup
     if not count:
         cause = f"{failures[0][0]}: {failures[0][1]}" if failures else "there is none"
@@ -43,7 +42,7 @@ def measure_speed(
     staged = count
     if not on_cpu:
         pipeline.stage_seconds = {}
-        staged = sum(len(batch.scores) for batch in model.score_batches(first, quiet, best=TAGS))
+        staged = sum(len(batch) for batch in model.score_batches(first, quiet, best=TAGS))
     stages, pipeline.stage_seconds = pipeline.stage_seconds or {}, None
 
     runtime = getattr(pipeline.extractor, "runtime", None)

@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_hcp.core.names import spellings
+from gpu_hcp.index.schema import SCHEMA
+from gpu_hcp.search.arrow import ARROW_TYPES
 
 ROWS_A_GROUP = 65_536
 _NUMBERS = {
-    **dict.fromkeys(("rank", "width", "height", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
+    **dict.fromkeys(("rank", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
     **dict.fromkeys(("images", "predicted", "group"), pa.int64()),
     "keep": pa.bool_(),
-    **dict.fromkeys(
-        ("score", "distance", "latitude", "longitude", "precision", "recall", "average_precision"), pa.float64()
-    ),
+    **dict.fromkeys(("score", "distance", "precision", "recall", "average_precision"), pa.float64()),
+    **{name: ARROW_TYPES[field.value_type] for name, field in SCHEMA.items()},
 }
 
 

@@ -32,10 +32,10 @@ from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.executor import Done, LocalExecutor
 from gpu_hcp.index.manifest import Manifest, SegmentEntry
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.tasks import Backlog, Tasks
 from gpu_hcp.index.writer import write_rows
-from gpu_hcp.io.images import Problem, Reading, Sources
-from gpu_hcp.io.images.sources import Portions
+from gpu_hcp.io.images import Batch, Files, Problem, Reading, Run, Source, Sources
+from gpu_hcp.io.images.batch import Portions
+from gpu_hcp.io.images.shards import Member, Members
 from gpu_hcp.io.store import Entry, Store
 from gpu_hcp.model.model import Model
 
@@ -64,7 +64,7 @@ class RayExecutor:
     total: int
     """About how many tasks there will be, so that few are still spread over all actors."""
 
-    def run(self, tasks: Iterator[Tasks]) -> Generator[Done, None, None]:
+    def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]:
         with _connected(self.address) as ray:
             actors, cpus, gpus = self._actors([node["Resources"] for node in ray.nodes() if node["Alive"]])
             asked, told = self.device if gpus else "cpu", set[str]()
@@ -97,12 +97,12 @@ class RayExecutor:
         each = min(ACTOR_CPUS, *cores)
         return sum(count // each for count in cores), each, 0
 
-    def _write_jobs(self, tasks: Iterator[Tasks], size: int) -> Iterator[str]:
-        portions = Portions(backlog := Backlog(tasks))
-        while len(sources := Sources(portions.take(size))):
+    def _write_jobs(self, tasks: Iterator[Batch], size: int) -> Iterator[str]:
+        portions = Portions(tasks)
+        while len(batch := portions.take(size)):
             path = self.folder / f"work-{uuid.uuid4().hex}.json"
             try:
-                path.write_text(json.dumps(backlog.claim(sources).fields()))
+                path.write_text(_job_text(batch))
             except OSError as error:
                 raise StorageError(f"cannot write {path}: {error.strerror}") from error
             yield path.name
@@ -117,7 +117,7 @@ class RayExecutor:
         job.unlink()
         job.with_suffix(".begun").unlink(missing_ok=True)
         problems = {place: Problem(*problem) for place, problem in result["problems"]}
-        return Done(list(map(SegmentEntry.from_fields, result["entries"])), tasks, problems)
+        return Done(tasks.with_failures(problems), list(map(SegmentEntry.from_fields, result["entries"])))
 
 
 class _Worker:
@@ -153,7 +153,7 @@ class _Worker:
         tasks, begun = _read_job(job), job.with_suffix(".begun")
         # A node that lacks the mount would record every photo as failed.
         on_disks = np.repeat([not is_url(run.root) for run in tasks.sources.runs], np.diff(tasks.sources.starts))
-        present = tasks.sources.where((tasks.stamps[:, 0] > 0) & on_disks)
+        present = tasks.sources.where((tasks.stamp[:, 0] > 0) & on_disks)
         if len(present) and all(
             Store.entry(s.member.shard if s.member else s.location) is not Entry.FILE for s in present
         ):
@@ -166,8 +166,8 @@ class _Worker:
         def made() -> Iterator[Rows]:
             nonlocal count
             for done in executor.score([tasks], suspects):
-                problems.extend((count + place, problem) for place, problem in done.problems.items())
-                count += len(done.tasks)
+                problems.extend((count + place, problem) for place, problem in done.batch.problems.items())
+                count += done.batch.input_count
                 yield from (rows for rows in done.new if isinstance(rows, Rows))
 
         with ThreadPoolExecutor(1) as disk:
@@ -185,8 +185,39 @@ class _Worker:
         return LocalExecutor(self._folder, model, snapshot.manifest.regions, self._reading), snapshot.manifest
 
 
-def _read_job(job: Path) -> Tasks:
-    return Tasks.from_fields(json.loads(job.read_text()))
+def _job_text(batch: Batch) -> str:
+    """Write a batch of integer columns as JSON, which unlike a pickle is safe to read from a shared folder."""
+    columns = {name: column.tolist() for name, column in batch.columns.items()}
+    return json.dumps({"runs": list(map(_run_fields, batch.sources.runs)), "columns": columns})
+
+
+def _read_job(job: Path) -> Batch:
+    fields = json.loads(job.read_text())
+    columns = {name: np.array(values, np.int64) for name, values in fields["columns"].items()}
+    return Batch(Sources(map(_run_from, fields["runs"])), columns)
+
+
+def _run_fields(run: Run) -> list[Any]:
+    if isinstance(run, Source):
+        return [None, run.name, run.root, run.path, run.error, run.member]
+    members = run.members and [run.members.shard, run.members.version, run.members.places.tolist()]
+    return [run.names, run.spelled, run.root, run.folder, members, None if run.stamps is None else run.stamps.tolist()]
+
+
+def _run_from(fields: list[Any]) -> Run:
+    names, spelled, root, path, *rest = fields
+    if names is None:
+        error, member = rest
+        return Source(spelled, root, path, None, error, member and Member(*member))
+    members, stamps = rest
+    return Files(
+        spelled,
+        root,
+        path,
+        names,
+        members and Members(members[0], members[1], np.array(members[2], np.int64)),
+        stamps and np.array(stamps, np.int64),
+    )
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from gpu_hcp.analyzers import ANALYZERS
+
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
@@ -77,7 +79,7 @@ class Stacked:
 
 Column = np.ndarray | Ragged
 _Stored = TypeVar("_Stored", np.ndarray, Ragged)
-ROWS, TAGS, EMBEDDINGS, REGIONS, SKETCHES = GROUPS = "rows", "tags", "embeddings", "regions", "sketches"
+ROWS, TAGS, EMBEDDINGS, REGIONS, SKETCHES = "rows", "tags", "embeddings", "regions", "sketches"
 GROUP_OF: dict[str, str] = {}
 """Each column's group. Each group is a file, so that one is replaced, or never opened, without the others."""
 PLACE = "root", "path"
@@ -192,6 +194,9 @@ class Rows:
         """Absolute paths; a row with no root is known by its name alone."""
         prefixes = {number: prefix(self.roots[number]) for number in np.unique(self.root).tolist()}
         return [prefixes[root] + path for root, path in zip(self.root.tolist(), self.path.texts(), strict=True)]
+
+
+GROUP_OF.update((name, each.group) for each in ANALYZERS for name in (*each.outputs, each.version_column))
 
 
 def joined(parts: Sequence[Column]) -> Column:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.index.columns import NO_ROWS, Rows
-from gpu_hcp.index.facts import facts_in
+from gpu_hcp.index.schema import RowFields, field_values
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS, Verdict, all_tags, verdicts_in
 from gpu_hcp.methods.embedding.boxes import Box
@@ -17,20 +17,11 @@ from gpu_hcp.model.choice import TagChoice
 from gpu_hcp.model.model import Model
 
 
-@dataclass(frozen=True)
-class IndexedPhoto:
-    """``image`` is absolute: ``path`` joined to ``root``. Tags are best first."""
+@dataclass(frozen=True, kw_only=True)
+class IndexedPhoto(RowFields):
+    """A row's fields, with its ``tags``, best first, and their ``boxes`` if those were asked for."""
 
-    image: str
     tags: list[Tag]
-    root: str | None
-    path: str
-    content_hash: str | None
-    width: int | None = None
-    height: int | None = None
-    taken: str | None = None
-    latitude: float | None = None
-    longitude: float | None = None
     boxes: list[Box] | None = None
     change: str | None = None
     """``added``, ``updated`` or ``removed``, if changes were asked for."""
@@ -64,12 +55,12 @@ def photos_in(rows: Rows, changes: Sequence[str | None], model: Model, choice: T
     concepts, scores, counts = chosen_tags(rows, choice) if "score" in rows else (NO_ROWS, NO_ROWS, 0 * rows.root)
     tags = map(Tag, map(model.concepts.__getitem__, concepts.tolist()), scores.tolist())
     ends, boxed = counts.cumsum().tolist(), "code" in rows
-    for row, ((image, *facts), count) in enumerate(zip(facts_in(rows), counts.tolist(), strict=True)):
+    for row, (values, count) in enumerate(zip(field_values(rows), counts.tolist(), strict=True)):
         found = None
         if boxed:
             own, size = concepts[ends[row] - count : ends[row]].tolist(), tuple(rows.dimensions[row].tolist())
             found = model.boxes(rows.code[row], own, size)
-        yield IndexedPhoto(image, list(islice(tags, count)), *facts, found, changes[row])  # type: ignore[arg-type, call-arg]
+        yield IndexedPhoto(*values, tags=list(islice(tags, count)), boxes=found, change=changes[row])
 
 
 def chosen_tags(rows: Rows, choice: TagChoice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import chain, islice
+from enum import Enum, auto
+from itertools import chain
 from threading import Event
 from typing import IO, NamedTuple
 
@@ -15,11 +16,11 @@ from gpu_hcp.index.columns import NO_ROWS, Rows
 from gpu_hcp.index.known import UNKNOWN, KnownRows
 from gpu_hcp.index.pruning import Pruner, Pruning
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.survey import Survey, task_for
-from gpu_hcp.index.tasks import Had, Task, Tasks
-from gpu_hcp.io.images import Finder
+from gpu_hcp.index.survey import Survey
+from gpu_hcp.index.work import Previous, batch_for_rows
+from gpu_hcp.io.images import Batch, Finder
 from gpu_hcp.io.images.files import hash_files
-from gpu_hcp.io.images.hashes import NO_HASH, FileHashes
+from gpu_hcp.io.images.hashes import HASH_BYTES, NO_HASH, FileHashes
 from gpu_hcp.io.store import ABSENT
 from gpu_hcp.io.workers import Crew
 from gpu_hcp_kernels.threads import thread_count
@@ -38,21 +39,18 @@ class Choices(NamedTuple):
     workers: int | None = None
 
 
-class Carry(NamedTuple):
-    """A file whose content the row ``origin`` has already: its own if only its time has changed, or one that moved."""
+class Action(Enum):
+    """What is to be done with a batch of files."""
 
-    task: Task
-    origin: int
-    picture_hash: bytes
-
-
-class Edited(NamedTuple):
-    """Files with new content that may differ from their rows' photos only in their metadata."""
-
-    tasks: Tasks
+    TAG = auto()
+    """They are new content, and go through the model."""
+    KEEP_ROW = auto()
+    """The row ``origin`` has each one's content already: its own, or that of a file that has gone."""
+    COMPARE = auto()
+    """They have new content, but may differ from their rows' photos only in their metadata."""
 
 
-Step = Tasks | Carry | Edited
+Step = tuple[Action, Batch]
 
 
 class Plan:
@@ -102,48 +100,47 @@ class Plan:
 
     def steps(self) -> Generator[Step, None, None]:
         """Files are hashed as they come, so that a stop costs no more of that work than of any other."""
-        repairs = self._repair_tasks(self._repairs)
-        while len(some := Tasks.of(islice(repairs, _HASHED_AT_ONCE))):
-            yield some
+        for batch in self._repair_batches(self._repairs):
+            yield Action.TAG, batch
         with closing(Crew(thread_count())) as crew:
             for block in self._survey.tasks():
                 if not self._worth_hashing(block).any():
-                    yield block
+                    yield Action.TAG, block
                     continue
                 for start in range(0, len(block), _HASHED_AT_ONCE):
-                    yield from self._compared(block.cut(start, start + _HASHED_AT_ONCE), crew)
+                    yield from self._compared(block[start : start + _HASHED_AT_ONCE], crew)
 
-    def _worth_hashing(self, tasks: Tasks) -> np.ndarray:
-        return self._has_photo_row(tasks) | np.isin(tasks.stamps[:, 0], self._absent.sizes)
+    def _worth_hashing(self, batch: Batch) -> np.ndarray:
+        return self._has_photo_row(batch) | np.isin(batch.stamp[:, 0], self._absent.sizes)
 
-    def _has_photo_row(self, tasks: Tasks) -> np.ndarray:
-        has_row = tasks.had == Had.PHOTO
-        has_row[has_row] = ~self._lost[tasks.old[has_row]]
+    def _has_photo_row(self, batch: Batch) -> np.ndarray:
+        has_row = batch.previous == Previous.PHOTO
+        has_row[has_row] = ~self._lost[batch.old_row[has_row]]
         return has_row
 
-    def _compared(self, tasks: Tasks, crew: Crew) -> Iterator[Step]:
-        hashed, has_row = self._worth_hashing(tasks), self._has_photo_row(tasks)
-        new, edited = np.ones(len(tasks), bool), np.zeros(len(tasks), bool)
-        old = dict(zip(np.flatnonzero(has_row).tolist(), self._hashes_of(tasks.old[has_row]), strict=True))
-        sources = tasks.sources.where(hashed)
+    def _compared(self, batch: Batch, crew: Crew) -> Iterator[Step]:
+        """Hash the files that may have a row already, and sort the batch by what is to be done."""
+        hashed, has_row = self._worth_hashing(batch), self._has_photo_row(batch)
+        old = dict(zip(np.flatnonzero(has_row).tolist(), self._hashes_of(batch.old_row[has_row]), strict=True))
+        sources = batch.sources.where(hashed)
         step = -(-len(sources) // thread_count()) or 1
         jobs = [crew.submit(hash_files, sources.cut(at, at + step)) for at in range(0, len(sources), step)]
-        for row, found in zip(
-            np.flatnonzero(hashed).tolist(), chain.from_iterable(map(crew.result, jobs)), strict=True
-        ):
+        origins, edited = np.full(len(batch), UNKNOWN), np.zeros(len(batch), bool)
+        picture_hashes, results = np.zeros((len(batch), HASH_BYTES), np.uint8), map(crew.result, jobs)
+        for row, found in zip(np.flatnonzero(hashed).tolist(), chain.from_iterable(results), strict=True):
             if found is None:
                 continue
-            task, before = tasks[row], old.get(row)
-            origin = task.old if before and before.content == found.content else self._absent.claim(found.content)
-            if origin != UNKNOWN:
-                new[row] = False
-                yield Carry(task, origin, found.picture)
-            elif before and before.picture in (found.picture, NO_HASH):
-                new[row], edited[row] = False, True
-        if edited.any():
-            yield Edited(tasks.where(edited))
-        if new.any():
-            yield tasks.where(new)
+            before, picture_hashes[row] = old.get(row), np.frombuffer(found.picture, np.uint8)
+            is_unchanged = before and before.content == found.content
+            origins[row] = batch.old_row[row] if is_unchanged else self._absent.claim(found.content)
+            edited[row] = origins[row] == UNKNOWN and before is not None and before.picture in (found.picture, NO_HASH)
+        known = origins != UNKNOWN
+        steps = (
+            (Action.KEEP_ROW, batch.with_columns({"origin": origins, "picture_hash": picture_hashes})[known]),
+            (Action.COMPARE, batch[edited]),
+            (Action.TAG, batch[~known & ~edited]),
+        )
+        yield from ((action, part) for action, part in steps if len(part))
 
     def pruning(self) -> Pruning:
         return self._pruner.pruning()
@@ -153,15 +150,16 @@ class Plan:
         known, survey = self._known, self._survey
         wanted = self._lost & known.present & (survey.settled | ~survey.seen & ~known.failed[:-1])
         wanted[known.doubles] = False
-        return np.fromiter((task.old for task in self._repair_tasks(np.flatnonzero(wanted))), np.int64)
+        return np.concatenate([NO_ROWS, *(batch.old_row for batch in self._repair_batches(np.flatnonzero(wanted)))])
 
-    def _repair_tasks(self, lost: np.ndarray) -> Iterator[Task]:
+    def _repair_batches(self, lost: np.ndarray) -> Iterator[Batch]:
         for numbers, rows in self._known.read([], lost):
-            for number, root, path in zip(numbers.tolist(), rows.row_roots(), rows.path.texts(), strict=True):
-                failed = self._known.failed[number]
-                task = root and task_for(root, path, number, Had.SAME_FAILURE if failed else Had.PHOTO)
-                if task and (failed or task.stamp != ABSENT):
-                    yield task
+            if (has_file := np.array([root is not None for root in rows.row_roots()])).any():
+                failed = self._known.failed[numbers[has_file]]
+                previous = np.where(failed, Previous.SAME_FAILURE, Previous.PHOTO)
+                batch = batch_for_rows(rows[has_file], numbers[has_file], previous)
+                if len(batch := batch[failed | (batch.stamp[:, 0] != ABSENT.size)]):
+                    yield batch
 
     def _hashes_of(self, numbers: np.ndarray) -> list[FileHashes]:
         found = [FileHashes()] * len(numbers)

@@ -5,7 +5,6 @@ old rows until one manifest swaps them all. Whoever calls it holds the lock.
 """
 
 import shutil
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -21,10 +20,9 @@ from gpu_hcp.index.folder import adopt, create_folder
 from gpu_hcp.index.known import KnownRows
 from gpu_hcp.index.manifest import Kind, Manifest
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.survey import task_for
-from gpu_hcp.index.tasks import Tasks
+from gpu_hcp.index.work import batch_for_rows
 from gpu_hcp.index.writer import Change, Finish, Writer, commit, ready_to_write
-from gpu_hcp.io.images import QUIETLY, Failure
+from gpu_hcp.io.images import QUIETLY, Batch, Failure
 from gpu_hcp.io.store import Store
 from gpu_hcp.model.model import Model
 
@@ -36,32 +34,30 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finis
     staged = _resumed(snapshot.folder / STAGING, model, regions)
     known, writer = KnownRows(staged, Store()), Writer(staged)
     # A row keeps its generation, which also tells whether the index has taken its photo in anew since it was staged.
-    born, in_flight = np.zeros(known.size + 1, np.int64), deque[int]()
+    born = np.zeros(known.size + 1, np.int64)
     for numbers, rows in staged.scan(["generation"], Kind.PHOTOS):
         born[numbers] = rows.generation
     born[staged.lost()] = 0
     wanted, failures = np.zeros(known.size, bool), []
     with progress_bar("reading photos again", snapshot.manifest.count(Kind.PHOTOS), progress) as bar:
 
-        def tasks() -> Iterator[Tasks]:
+        def tasks() -> Iterator[Batch]:
             for segment, _ in snapshot.of_kind(Kind.PHOTOS):
                 rows = segment.read([*PLACE, "generation"], segment.live())
                 numbers = known.look_up_rows(rows)
                 there = born[numbers] == rows.generation
                 wanted[numbers[there]] = True
                 bar.update(int(there.sum()))
-                rest = rows[~there]
-                in_flight.extend(rest.generation.tolist())
-                yield Tasks.of(map(task_for, map(str, rest.row_roots()), rest.path.texts()))
+                if not there.all():
+                    rest = rows[~there]
+                    yield batch_for_rows(rest).with_columns({"generation": rest.generation})
 
         executor = LocalExecutor(staged.folder, model, regions, QUIETLY)
         with writer.committing(), closing(executor.run(tasks())) as finished:
-            for done in finished:
-                generations = np.array([in_flight.popleft() for _ in range(len(done.tasks))], np.uint32)
-                kept = Rows({"generation": np.delete(generations, list(done.problems))})
-                writer.change(Change([rows | kept for rows in done.new if isinstance(rows, Rows) and "score" in rows]))
-                failures += [Failure(task.source.location, why.reason) for task, why in done.failed()]
-                bar.update(len(done.tasks))
+            for batch, new in finished:
+                writer.change(Change([rows for rows in new if isinstance(rows, Rows) and "score" in rows]))
+                failures += batch.failures()
+                bar.update(batch.input_count)
     # Rows that the index has lost or changed since an earlier run staged them, and damaged ones.
     writer.change(Change(removed=np.append(np.flatnonzero(known.present & ~wanted), staged.lost())))
     writer.compact()

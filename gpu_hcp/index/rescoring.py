@@ -23,6 +23,7 @@ from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import KEPT_SCORES, TAG_COLUMNS, tags_of
 from gpu_hcp.index.writer import Finish, commit
 from gpu_hcp.model.model import Model
+from gpu_hcp.model.ranking import Ranked
 
 STAGING = "retagging"
 _SCORES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 2048
@@ -87,6 +88,6 @@ def _tags(segment: Segment, model: Model, bar: tqdm) -> Rows:
     for start in range(0, segment.entry.rows, step):
         rows = segment.read(names, np.arange(start, min(start + step, segment.entry.rows)))
         scored = model.score_embeddings(rows.embedding, codes=rows.code if model.has_cells else None, best=KEPT_SCORES)
-        parts.append(tags_of(scored.best, model.thresholds))
+        parts.append(tags_of(Ranked.of(scored), model.thresholds))
         bar.update(len(rows))
     return Rows({name: joined([part.columns[name] for part in parts]) for name in TAG_COLUMNS})

@@ -64,6 +64,14 @@ class Segment:
         """Whether it has the files of those columns."""
         return all(GROUP_OF[name] in self._files for name in names)
 
+    def column_names(self) -> set[str]:
+        """Return the names of the columns in those of its files that can be opened."""
+        names: set[str] = set()
+        for group, file in self._files.items():
+            with self._opening(group):
+                names.update(file.names)
+        return names
+
     def live(self) -> np.ndarray:
         return np.flatnonzero(self.entry.alive())
 

@@ -8,14 +8,12 @@ from typing import IO
 
 import numpy as np
 
-from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.index.columns import prefix_of
 from gpu_hcp.index.known import UNKNOWN, KnownRows, joined_to
-from gpu_hcp.index.tasks import Had, Task, Tasks
-from gpu_hcp.io.images import Files, Finder, Run, Source, Sources
-from gpu_hcp.io.images.sources import Portions
+from gpu_hcp.index.work import Previous, stamp_of
+from gpu_hcp.io.images import Batch, Files, Finder, Run, Source, Sources
+from gpu_hcp.io.images.batch import Portions
 from gpu_hcp.io.store import ABSENT, UNREADABLE, Stamp, Store
 from gpu_hcp.io.workers.errands import Errands
 
@@ -45,11 +43,11 @@ class Survey:
                     pickle.dump(tasks, self._spool)
                     self._blocks += 1
                     self.task_count += len(tasks)
-                    sizes.append(tasks.stamps[:, 0].copy())
+                    sizes.append(tasks.stamp[:, 0].copy())
                 bar.update(len(block))
         self.task_sizes = np.unique(np.concatenate(sizes))
 
-    def tasks(self) -> Iterator[Tasks]:
+    def tasks(self) -> Iterator[Batch]:
         self._spool.seek(0)
         return (pickle.load(self._spool) for _ in range(self._blocks))
 
@@ -57,7 +55,7 @@ class Survey:
         """The files a block at a time, with their stamps, which workers find meanwhile."""
         with closing(self._finder.runs()) as runs, closing(Errands()) as errands:
             portions, waiting = Portions(runs), deque[tuple[Sources, Callable[[], np.ndarray]]]()
-            while len(block := Sources(portions.take(_BLOCK))) or waiting:
+            while len(block := portions.take(_BLOCK).sources) or waiting:
                 if len(block):
                     asked = [self._to_stamp(run) for run in block.runs]
                     waiting.append((block, errands.start(Store.all_stamps, asked)))
@@ -73,7 +71,7 @@ class Survey:
             return run.stamps
         return run.members.stamps() if run.members else (self._known.real_prefix(run.root) + run.folder, run.names)
 
-    def _sort(self, block: Sources, stamps: np.ndarray) -> Tasks:
+    def _sort(self, block: Sources, stamps: np.ndarray) -> Batch:
         real: list[bytes] = []
         for run in block.runs:
             below, names = (run.folder, run.names) if isinstance(run, Files) else ("", [run.path or ""])
@@ -96,23 +94,9 @@ class Survey:
         self.unchanged += int(unchanged.sum())
         self.known_failed += int(known_failed.sum())
         self.vanished_roots |= self._known.roots.intersection(source.location for source in block.where(nowhere))
-        had = np.select(
+        previous = np.select(
             [photo, failed & same, failed & (old[:, 0] == UNREADABLE.size)],
-            [Had.PHOTO, Had.SAME_FAILURE, Had.PASSING_FAILURE],
+            [Previous.PHOTO, Previous.SAME_FAILURE, Previous.TRANSIENT_FAILURE],
         )
-        return Tasks(block, np.column_stack([stamps, numbers, had])).where(~(absent | unchanged | known_failed))
-
-
-def stamp_of(source: Source) -> Stamp:
-    if source.picture is not None:
-        raise InputError("an index holds files, not images in memory. Save the image and give its path")
-    if "\0" in source.name:
-        raise InputError(f"{source.name!r} is not a path: it holds a NUL character")
-    return UNREADABLE if source.error is not None else source.stamp()
-
-
-def task_for(root: str, path: str, old: int = UNKNOWN, had: Had = Had.NOTHING) -> Task:
-    """To read a row's photo again."""
-    source = Source.of_file(prefix_of(root) + path)
-    source.root, source.path = root, path
-    return Task(source, stamp_of(source), old, had)
+        batch = Batch(block, {"stamp": stamps, "old_row": numbers, "previous": previous})
+        return batch[~(absent | unchanged | known_failed)]

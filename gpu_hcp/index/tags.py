@@ -14,7 +14,6 @@ from gpu_hcp.model.choice import RULED_OUT
 from gpu_hcp.model.hierarchy import Propagation
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.ranking import Ranked
-from gpu_hcp.model.taught import TaughtModel
 
 KEPT_SCORES = 16
 BEST_COLUMNS = "concept", "score"
@@ -45,9 +44,8 @@ def verdicts_in(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return NO_ROWS, NO_ROWS, NO_ROWS
 
 
-def tags_of(best: Ranked | None, thresholds: np.ndarray) -> Rows:
+def tags_of(best: Ranked, thresholds: np.ndarray) -> Rows:
     """``best`` holds at least ``KEPT_SCORES`` concepts a photo."""
-    assert best is not None
     concepts, scores, _ = best
     more = scores[:, KEPT_SCORES:] >= thresholds[concepts[:, KEPT_SCORES:]]
     lengths, kind = more.sum(1, dtype=np.uint32), np.min_scalar_type(len(thresholds) - 1)
@@ -110,9 +108,10 @@ def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], prop
 
 def taught_tags(rows: Rows, model: Model) -> Rows:
     """For rows with their embeddings and codes, and the tags of ``model.untaught``."""
-    if not (isinstance(model, TaughtModel) and model.taught):
+    if not (model.layer and model.taught):
         return untaught_tags(rows)
-    scores = model.taught_scores(seen_in(rows), _scores_of(rows, model.columns), rows.score[:, -1])
+    own = _scores_of(rows, model.columns)
+    scores = model.layer.taught_scores(seen_in(rows), own, rows.score[:, -1], compiled=model.untaught.device != "cpu")
     return with_taught(untaught_tags(rows), scores, model.columns, model.propagation)
 
 

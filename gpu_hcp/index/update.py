@@ -15,23 +15,22 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.answer_tracking import AnswerTracker
 from gpu_hcp.index.answers import with_examples_of
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.executor import Executor, spares
+from gpu_hcp.index.executor import Executor
 from gpu_hcp.index.known import UNKNOWN
-from gpu_hcp.index.manifest import FORMAT_VERSION, Kind
-from gpu_hcp.index.metadata_edits import compare_pictures
+from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest
 from gpu_hcp.index.migration import migrate
-from gpu_hcp.index.plan import Carry, Choices, Edited, Plan, Step
+from gpu_hcp.index.plan import Action, Choices, Plan, Step
 from gpu_hcp.index.pruning import Pruning
+from gpu_hcp.index.refreshing import backfill, compare_pictures, outdated_rows
 from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.tasks import Had, Task, Tasks
+from gpu_hcp.index.work import Previous, keeps_old_row, replaced_rows, rows_of
 from gpu_hcp.index.writer import Change, Writer
-from gpu_hcp.io.images import Failure, Finder, Problem
+from gpu_hcp.io.images import Batch, Failure, Finder, Problem
 from gpu_hcp.io.store import ABSENT
 from gpu_hcp.model.model import Model
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
-_CARRIED_AT_ONCE = 256
 
 
 @dataclass
@@ -43,6 +42,8 @@ class Update:
     metadata_only: int = 0
     """Of the ``indexed`` photos, those whose picture was the same, so that their tags were kept."""
     unchanged: int = 0
+    backfilled: int = 0
+    """The rows of earlier runs that gained columns which they lacked."""
     moved: int = 0
     failed: int = 0
     new_failed: int = 0
@@ -81,14 +82,13 @@ class Updater:
                 self._snapshot.check_mirrored()
             self._result.warnings += self._snapshot.problems()
             with progress_bar("comparing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
-                for step in plan.steps():
-                    if isinstance(step, Carry):
-                        self._count_carried(step)
-                        bar.update()
+                for action, batch in plan.steps():
+                    if action is Action.KEEP_ROW:
+                        self._count_kept(batch)
                     else:
-                        tasks = step.tasks if isinstance(step, Edited) else step
-                        self._count(len(tasks), list(_foreseen(tasks)))
-                        bar.update(len(tasks))
+                        self._count_read(batch.with_failures(_foreseen(batch)))
+                    bar.update(len(batch))
+            self._result.backfilled = len(outdated_rows(self._snapshot))
             return self._finished(plan, plan.pruning())
 
     def run(self, model: Callable[[], Model], executor: Callable[[int], Executor]) -> Update:
@@ -115,81 +115,93 @@ class Updater:
                 pruning = plan.pruning()
                 writer.change(Change(removed=np.append(np.array(pruning.numbers, int), pruning.failures)))
         writer.compact()
+        result.generation = self._backfill(writer.manifest).public_generation
         for image, concepts in tracker.left_behind.items():
             about = ", ".join(map(repr, concepts))
             result.warnings.append(f"{image} is now another picture, so your answers about {about} do not apply to it")
-        result.generation = writer.manifest.public_generation
         return self._finished(plan, pruning)
 
-    def _new_content(self, steps: Iterator[Step]) -> Iterator[Tasks]:
-        """Records touched and moved photos with the rows that they had, and yields the other steps."""
-        carried: list[Carry] = []
-        for step in steps:
-            if isinstance(step, Tasks):
-                yield step
-                continue
-            if isinstance(step, Edited):
-                yield from self._edited_pictures(step.tasks)
-                continue
-            carried.append(step)
-            if len(carried) == _CARRIED_AT_ONCE:
-                self._carry_over(carried)
-                carried = []
-        self._carry_over(carried)
+    def _new_content(self, steps: Iterator[Step]) -> Iterator[Batch]:
+        """Carry out the steps that need no backbone, and yield the files that do need it."""
+        for action, batch in steps:
+            if action is Action.KEEP_ROW:
+                self._keep_rows(batch)
+            elif action is Action.COMPARE:
+                yield from self._edited_pictures(batch)
+            else:
+                yield batch
 
-    def _edited_pictures(self, tasks: Tasks) -> Iterator[Tasks]:
+    def _edited_pictures(self, edited: Batch) -> Iterator[Batch]:
         """Record the files of which only the metadata has changed, and yield the others."""
-        compared = list(compare_pictures(tasks, self._snapshot, self._model().record, self._choices.workers))
-        for rows, replaced, changed in compared:
-            self._writer.change(Change(rows, replaced))
-            self._result.indexed += len(replaced)
-            self._result.metadata_only += len(replaced)
-            self._bar.update(len(replaced))
+        compared = list(compare_pictures(edited, self._snapshot, self._model().record, self._choices.workers))
+        for change, changed in compared:
+            self._writer.change(change)
+            self._result.indexed += len(change.removed)
+            self._result.metadata_only += len(change.removed)
+            self._bar.update(len(change.removed))
             if len(changed):
                 yield changed
 
-    def _carry_over(self, carried: list[Carry]) -> None:
-        for segment, rows, places in self._snapshot.by_segment(np.array([each.origin for each in carried], int)):
-            own, stored = [carried[place] for place in places], segment.read(None, rows).copy()
-            old, origins = np.array([(each.task.old, each.origin) for each in own]).T
-            stayed, now = old == origins, Tasks.of(each.task for each in own).places()
+    def _keep_rows(self, batch: Batch) -> None:
+        """Give files that were only touched or moved the rows that they had, with their new paths and stamps."""
+        new = rows_of(batch)
+        for segment, rows, places in self._snapshot.by_segment(batch.origin):
+            stored, now = segment.read(None, rows).copy(), new[places].copy()
+            old, origins = batch.old_row[places], batch.origin[places]
             # Through another spelling of its root, a row that stays is a new one to whoever exports it.
-            stayed &= np.equal(now.images(), stored.images()) & np.equal(now.path.lengths, stored.path.lengths)
+            same_name = np.equal(now.images(), stored.images()) & np.equal(now.path.lengths, stored.path.lengths)
+            stayed = (old == origins) & same_name
             now.generation[stayed] = stored.generation[stayed]
-            # Rows of earlier releases gain their picture hash here.
-            hashes = np.frombuffer(b"".join(each.picture_hash for each in own), np.uint8).reshape(len(own), -1)
-            now |= Rows({"picture_hash": hashes})
             gone = np.concatenate([old[~stayed & (old != UNKNOWN)], origins[~stayed]])
             self._writer.change(Change([stored | now], gone, origins[stayed]))
-            for each in own:
-                self._count_carried(each)
-        self._bar.update(len(carried))
+        self._count_kept(batch)
+        self._bar.update(len(batch))
 
-    def _score(self, tasks: Iterator[Tasks], total: int, make_executor: Callable[[int], Executor]) -> None:
-        first = next(tasks, None)
+    def _score(self, batches: Iterator[Batch], total: int, make_executor: Callable[[int], Executor]) -> None:
+        first = next(batches, None)
         if first is None:
             return  # Before the model is loaded.
         executor = make_executor(total)
-        with closing(executor.run(chain([first], tasks))) as finished:
-            for number, done in enumerate(finished):
-                self._writer.change(Change(done.new, done.replaced()))
-                self._count(len(done.tasks), done.failed())
+        with closing(executor.run(chain([first], batches))) as finished:
+            for number, (batch, new) in enumerate(finished):
+                self._writer.change(Change(new, replaced_rows(batch)))
+                self._count_read(batch)
                 if not number:
                     self._result.device = executor.device
                     self._bar.set_description(f"indexing on {executor.device}")
-                self._bar.update(len(done.tasks))
+                self._bar.update(batch.input_count)
 
-    def _count(self, tasks: int, failed: list[tuple[Task, Problem]]) -> None:
-        self._result.indexed += tasks - len(failed)
+    def _backfill(self, manifest: Manifest) -> Manifest:
+        """Fill in the analyzers' columns that committed rows lack, and return the last manifest."""
+        snapshot = Snapshot(self._snapshot.folder, manifest)
+        if not len(numbers := outdated_rows(snapshot)):
+            return manifest
+        writer = Writer(snapshot, AnswerTracker(with_examples_of(self._model(), snapshot.answers), snapshot))
+        with writer.committing(), progress_bar("filling in columns", len(numbers), self._choices.progress) as bar:
+            for change in backfill(numbers, snapshot, self._model().record, self._choices.workers):
+                writer.change(change)
+                self._result.backfilled += len(change.removed)
+                bar.update(len(change.removed))
+        writer.compact()
+        return writer.manifest
+
+    def _count_read(self, batch: Batch) -> None:
+        self._result.indexed += len(batch)
+        if not (failed := batch.failed):
+            return
         self._result.failed += len(failed)
-        for task, problem in failed:
-            if task.had is not Had.SAME_FAILURE and not (task.had is Had.PASSING_FAILURE and problem.passing):
-                kept = ". Its row stays, and the next run tries again" * spares(problem, task)
-                self._result.failures.append(Failure(task.source.location, problem.reason + kept))
+        for source, problem, previous, row_stays in zip(
+            failed.sources, failed.problem, failed.previous, keeps_old_row(failed), strict=True
+        ):
+            if previous == Previous.SAME_FAILURE or (previous == Previous.TRANSIENT_FAILURE and problem.transient):
+                continue  # An earlier run has reported it.
+            advice = ". Its row stays, and the next run tries again" if row_stays else ""
+            self._result.failures.append(Failure(source.location, problem.reason + advice))
 
-    def _count_carried(self, carry: Carry) -> None:
-        self._result.unchanged += carry.origin == carry.task.old
-        self._result.moved += carry.origin != carry.task.old
+    def _count_kept(self, batch: Batch) -> None:
+        in_place = int((batch.origin == batch.old_row).sum())
+        self._result.unchanged += in_place
+        self._result.moved += len(batch) - in_place
 
     def _finished(self, plan: Plan, pruning: Pruning) -> Update:
         result = self._result
@@ -222,13 +234,14 @@ def _in_place(rows: Rows) -> Rows:
     return rows
 
 
-def _foreseen(tasks: Tasks) -> Iterator[tuple[Task, Problem]]:
-    """The failures that are sure with nothing decoded."""
-    for row in np.flatnonzero((tasks.had == Had.SAME_FAILURE) | (tasks.stamps[:, 0] <= 0)).tolist():
-        task = tasks[row]
-        reason = task.source.error or {ABSENT.size: "no such file", 0: "the file is empty"}.get(task.stamp.size)
-        if reason := "it failed before" if task.had is Had.SAME_FAILURE else reason:
-            yield task, Problem(reason)
+def _foreseen(batch: Batch) -> dict[int, Problem]:
+    """Return the failures that are certain with nothing decoded, by their positions."""
+    problems, failed_before, sizes = {}, batch.previous == Previous.SAME_FAILURE, batch.stamp[:, 0]
+    for row in np.flatnonzero(failed_before | (sizes <= 0)).tolist():
+        reason = batch.sources[row].error or {ABSENT.size: "no such file", 0: "the file is empty"}.get(int(sizes[row]))
+        if reason := "it failed before" if failed_before[row] else reason:
+            problems[row] = Problem(reason)
+    return problems
 
 
 def _loss_warnings(snapshot: Snapshot) -> Iterator[str]:

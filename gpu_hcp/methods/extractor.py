@@ -67,3 +67,17 @@ class Extractor(Protocol):
 
     def extract(self, pictures: "Pictures", marked: "Regions | None" = None) -> tuple[Features, Array]:
         """The pictures' features, and those [b, d] of the boxes that training labels have ``marked``."""
+
+
+class Scoring(Protocol):
+    """What the pipeline needs of a scorer."""
+
+    def score(self, features: Features) -> Array:
+        """Return float32 [n, V] in [0, 1]. A picture's scores do not depend on the others in its batch."""
+
+
+class PatchScorer(Scoring, Protocol):
+    """A scorer that can also say where in a photo a concept shows."""
+
+    def heat(self, cells: tuple[Array, Array, Array], concepts: list[int]) -> Array:
+        """Return [len(concepts), C]: the evidence for each concept in each of one photo's decoded cells."""

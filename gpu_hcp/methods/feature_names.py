@@ -1,12 +1,11 @@
-"""The values of ``--features`` and ``--preset``."""
+"""The values of ``--features``."""
 
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.runtimes.registry import BACKBONES
 
 CLASSIC = ("gist", "phog", "phog360", "self-similarity", "sift")
-BACKBONES = ("siglip2", "siglip", "dinov2")
 REGIONS, MAX_REGIONS = 22, 48
 """Region embeddings in the code of a photo's cells."""
-PRESETS = ("balanced", "fast")
 READY_MADE = "ready-made blobs"
 """The features of a model trained on an ARFF file, which has no extractor."""
 

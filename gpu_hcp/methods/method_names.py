@@ -4,7 +4,8 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.methods.feature_names import PRESETS, family
+from gpu_hcp.methods.feature_names import family
+from gpu_hcp.runtimes.registry import PRESETS
 
 if TYPE_CHECKING:
     from gpu_hcp.methods.scorer import Scorer
@@ -34,9 +35,9 @@ def paired(method: str | None, features: str | None, preset: str | None = None) 
     if preset is not None:
         if preset not in PRESETS:
             raise UsageError(f"unknown preset {preset!r}: use {', '.join(PRESETS)}")
-        if features not in (None, "siglip2"):
+        if features not in (None, PRESETS[preset].backbone.name):
             raise UsageError(f"a preset names its own backbone. Give either --preset {preset} or --features {features}")
-        features = "siglip2"
+        features = PRESETS[preset].backbone.name
     kind = "backbone" if features is None else family(features)
     method = _PARTNERS[kind] if method is None else method
     if method not in METHODS:

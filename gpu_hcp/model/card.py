@@ -14,22 +14,22 @@ from torch import Tensor
 
 from gpu_hcp.core import streams
 from gpu_hcp.core.errors import DeviceError, cause_of
-from gpu_hcp.model.annotation import Computed
+from gpu_hcp.io.images import Columns
 from gpu_hcp.model.ranking import Ranked
 
 BATCHES_BEFORE_A_GRAPH = 3
 """Of one kind. Capturing costs as much as a few batches."""
 FIRST_WIDTH = 64
 """Columns of tags that are fetched. It grows if a photo has more."""
-Compute = Callable[[Tensor], Computed]
+Compute = Callable[[Tensor], Columns]
 
 
 class _Graph(NamedTuple):
     replay: Callable[[], None]
     pixels: Tensor
-    results: Computed
+    results: Columns
 
-    def __call__(self, pixels: Tensor) -> Computed:
+    def __call__(self, pixels: Tensor) -> Columns:
         """A shorter batch is filled up by what the last one left. No photo's result depends on another's."""
         self.pixels[: len(pixels)].copy_(pixels)
         self.replay()
@@ -43,7 +43,7 @@ class CardRunner:
         self._size = self._seen = 0
         self._graph: _Graph | None = None
 
-    def start(self, compute: Compute, pixels: Tensor, kind: Hashable, size: int) -> Callable[[], Computed]:
+    def start(self, compute: Compute, pixels: Tensor, kind: Hashable, size: int) -> Callable[[], Columns]:
         """Queues ``compute``, and returns what waits for its results on the host.
 
         ``size`` is that of a full batch. Computations of one ``kind`` are the same, and None is for one that no graph
@@ -79,32 +79,34 @@ class CardRunner:
         logging.getLogger("gpu_hcp").warning(message, self._device, cause)
         return None
 
-    def _fetched(self, computed: Computed, count: int) -> Callable[[], Computed]:
+    def _fetched(self, computed: Columns, count: int) -> Callable[[], Columns]:
         # Copies, as the graph's next replay overwrites its results.
-        best = computed.best and Ranked(*(part[:count].clone() for part in computed.best))
-        sent = computed._replace(best=best and best.narrowed(self._width))
-        host = sent.each(lambda part: streams.fetched(part[:count]))
+        best = None if "scores" in computed else Ranked(*(part[:count].clone() for part in Ranked.of(computed)))
+        sent = computed | best.narrowed(self._width).columns() if best else computed
+        host = {name: streams.fetched(column[:count]) for name, column in sent.items()}
         copied = streams.event_on(torch.cuda.current_stream(self._device))
 
-        def finish() -> Computed:
+        def finish() -> Columns:
             copied.synchronize()
             # Pinned memory is scarce, so all is copied out of it but the codes, which nobody keeps past a commit.
-            found = host.each(lambda part: np.array(part.numpy(), copy=part is not host.codes))
-            if best and found.best:
-                if (width := int(found.best.counts.max())) > found.best.scores.shape[1]:
+            found = {name: np.array(column.numpy(), copy=name != "code") for name, column in host.items()}
+            if best:
+                ranking = Ranked.of(found)
+                if (width := int(ranking.counts.max())) > ranking.scores.shape[1]:
                     self._width = width + width // 4
-                    found = found._replace(best=Ranked(*(part.cpu().numpy() for part in best.narrowed(width))))
-                found = found._replace(best=found.best.narrowed(width))  # type: ignore[union-attr]
-            if not np.isfinite(found.best.scores if found.best else found.scores).all():
+                    ranking = Ranked(*(part.cpu().numpy() for part in best.narrowed(width)))
+                found |= ranking.narrowed(width).columns()
+            if not np.isfinite(found["ranked_scores" if best else "scores"]).all():
                 raise DeviceError(f"{self._device} gave scores that are no numbers. Run gpu-hcp info --verify")
             return found
 
         return finish
 
 
-def _floats(computed: Computed) -> list[Tensor]:
-    parts = computed.scores, computed.best and computed.best.scores[:, :1], computed.embeddings
-    return [part.float() for part in parts if part is not None]
+def _floats(computed: Columns) -> list[Tensor]:
+    """Return the results that a graph must get right: all scores or else each photo's best, and the embeddings."""
+    scores = computed["scores"] if "scores" in computed else computed["ranked_scores"][:, :1]
+    return [part.float() for part in (scores, computed.get("embedding")) if part is not None]
 
 
 def _alike(found: Tensor, expected: Tensor) -> bool:

@@ -12,7 +12,7 @@ from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.memory import Halving
 from gpu_hcp.core.progress import progress_bar
-from gpu_hcp.io.images import QUIETLY, Batch, Photo, Reading, Source
+from gpu_hcp.io.images import QUIETLY, Batch, DecodeOptions, Photo, Reading, Source
 from gpu_hcp.io.images.pixels import BILINEAR
 from gpu_hcp.io.labels import LabelledImage, Labels, Skipped, upright_boxes
 from gpu_hcp.io.labels.arff import BlobTable
@@ -54,7 +54,7 @@ class PhotoReader:
 
         for batch in self._batches(self.labels.images, extractor.side, "features", filter_of(extractor)):
             first, readable = len(kept), []
-            for photo in batch.photos:
+            for photo in batch.photos():
                 row = next(rows)
                 if photo.error is None:
                     kept.append(row)
@@ -81,15 +81,15 @@ class PhotoReader:
         self, images: Sequence[LabelledImage], side: int, label: str, resample: int = BILINEAR
     ) -> Iterator[Batch]:
         sources = (Source.of_file(image.path) for image in images)
-        batches = photo_batches(sources, side, self.device, self.reading, False, resample)
+        batches = photo_batches(sources, DecodeOptions(side, resample), self.device, self.reading)
         failures: list[Photo] = []
         with closing(batches), progress_bar(label, len(images), self.reading.progress and bool(images)) as bar:
             for batch in batches:
-                failures += [photo for photo in batch.photos if photo.error is not None]
+                failures += [photo for photo in batch.photos() if photo.error is not None]
                 if failures and (self.strict or len(failures) == len(images)):
                     raise unreadable(failures[0], self.strict)
                 yield batch
-                bar.update(len(batch.photos))
+                bar.update(batch.input_count)
 
     def marked(
         self, readable: list[tuple[LabelledImage, Photo]], columns: dict[str, int], extractor: Extractor

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_hcp.core.kernels import place_of
 from gpu_hcp.core.stages import CARD_DECODING
-from gpu_hcp.io.images import Batch, Card, Reading, Run, read_batches
+from gpu_hcp.io.images import Batch, Card, DecodeOptions, Reading, Run, read_batches
 from gpu_hcp.io.images.pixels import BILINEAR
 from gpu_hcp.io.images.routing import fixed_share
 from gpu_hcp.methods.embedding.backbone import Backbone
@@ -31,21 +31,15 @@ def batch_size_on(device: str) -> int:
 
 
 def photo_batches(
-    sources: Iterable[Run],
-    side: int,
-    device: str,
-    reading: Reading,
-    described: bool,
-    resample: int = BILINEAR,
-    managed: bool = True,
+    inputs: Iterable[Run | Batch], options: DecodeOptions, device: str, reading: Reading
 ) -> Generator[Batch, None, None]:
     """``read_batches``, with what ``reading`` leaves open chosen to suit ``device``."""
     size = batch_size_on(device) if reading.batch_size is None else reading.batch_size
     workers, card = thread_count() if reading.workers is None else reading.workers, None
     if device != "cpu":
-        decodes = resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in CARD_DECODING)
+        decodes = options.resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in CARD_DECODING)
         card = Card(device, fixed_share() if decodes else 0.0, reading.wary)
-    return read_batches(sources, side, size, workers, described, card, resample, managed)
+    return read_batches(inputs, options, size, workers, card)
 
 
 def filter_of(extractor: Extractor) -> int:

@@ -9,6 +9,7 @@ import torch
 
 from gpu_hcp.core.arrays import beside
 from gpu_hcp.io.images import Photo, Source, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.io.labels import LabelledImage, Skipped
 from gpu_hcp.io.labels.shapes import needs_orientation
 from gpu_hcp.methods.embedding.backbone import Backbone
@@ -50,7 +51,7 @@ def held_examples(
     read, skipped = iter(lacking), list[Skipped]()
     model, others = holder.model.untaught, [sources[place] for place in lacking]
     for batch in model.score_batches(others, reader.reading, regions=holder.regions, best=1) if others else ():
-        for photo, place in zip(batch.photos, read, strict=False):
+        for photo, place in zip(batch.photos(), read, strict=False):
             if photo.error is None:
                 photos[place] = photo
                 order.append(place)
@@ -58,8 +59,8 @@ def held_examples(
                 raise unreadable(photo, reader.strict)
             else:
                 skipped.append(Skipped(photo.source.name, photo.error))
-        if batch.embeddings is not None:
-            parts.append({"embedding": batch.embeddings} | ({} if batch.codes is None else {"code": batch.codes}))
+        if len(batch):
+            parts.append(batch.columns)
     kept, by_place = sorted(order), np.argsort(order)
     truth = torch.from_numpy(reader.labels.matrix(concepts)[kept]).to(reader.device)
     whole, codes = (
@@ -81,8 +82,8 @@ def _needs(image: LabelledImage, photo: Photo, reader: PhotoReader) -> bool:
 
 def _add_orientations(places: list[int], photos: dict[int, Photo]) -> None:
     """A row does not keep how its photo was turned."""
-    batches = read_batches([photos[place].source for place in places], 8, 256, 2)
-    for place, photo in zip(places, (photo for batch in batches for photo in batch.photos), strict=True):
+    batches = read_batches([photos[place].source for place in places], DecodeOptions(8), 256, 2)
+    for place, photo in zip(places, (photo for batch in batches for photo in batch.photos()), strict=True):
         if photo.error is None:
             photos[place] = photo
 

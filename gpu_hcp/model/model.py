@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.core.devices import for_brief_work, resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath, replacing
@@ -18,27 +19,29 @@ from gpu_hcp.core.kernels import checked_device
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.transport import Ground
-from gpu_hcp.io.images import QUIETLY, Finder, ImageInput, Reading, Run
+from gpu_hcp.io.images import QUIETLY, Batch, Columns, Finder, ImageInput, Reading, Run
 from gpu_hcp.io.labels import Skipped
+from gpu_hcp.io.labels.words import spellings_of
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.methods.feature_names import READY_MADE, REGIONS
 from gpu_hcp.model import file
-from gpu_hcp.model.annotation import Annotation, ScoredBatch, Tag, Wanted
+from gpu_hcp.model.annotation import Annotation, Tag
 from gpu_hcp.model.choice import TagChoice
 from gpu_hcp.model.hierarchy import Hierarchy, Propagation
+from gpu_hcp.model.pipeline import Pipeline, ScoringOptions
+from gpu_hcp.model.ranking import Ranked, score_columns
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.scores import checked_scores
+from gpu_hcp.model.taught import Taught, TaughtLayer
+from gpu_hcp.model.taught_examples import TaughtExamples
 
 if TYPE_CHECKING:
     import networkx
 
     from gpu_hcp.methods.extractor import Extractor
     from gpu_hcp.methods.feng_bhanu.context import Context
-    from gpu_hcp.model.pipeline import Pipeline
-    from gpu_hcp.model.taught import Taught
-    from gpu_hcp.model.taught_examples import TaughtExamples
 
 Images = ImageInput | Iterable[ImageInput]
 _FACTS = (
@@ -81,6 +84,9 @@ class Model:
         self.examples: dict[str, TaughtExamples] = {}
         """By concept. A corrected concept that a rescore has dropped keeps its examples, but is not ``taught``."""
         self.propagation = Propagation([], self.thresholds)
+        self.layer: TaughtLayer | None = None
+        """What was taught on top of the ``untaught`` model, which it holds whole so that it can forget."""
+        self._untaught: Model | None = None
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> "Model":
@@ -95,20 +101,48 @@ class Model:
             return loaded.untaught
         if "untaught" not in (tree := file.from_bytes(content, name)):
             return Model(ModelRecord.from_state(tree), device, content)
-        from gpu_hcp.model.taught import TaughtModel
+        base = cls.from_bytes(tree["untaught"].tobytes(), name, device, loaded)
+        return base._with_layer(TaughtLayer.from_state(tree, base.record, base.fingerprint), content)
 
-        return TaughtModel.from_state(tree, cls.from_bytes(tree["untaught"].tobytes(), name, device, loaded), content)
+    def with_taught(
+        self, taught: dict[str, Taught], examples: dict[str, TaughtExamples], names: Sequence[str] = ()
+    ) -> "Model":
+        """Return the untaught model with those taught concepts, and with ``names`` that only a user's answers set."""
+        base = self.untaught
+        if not (examples or names):
+            return base
+        return base._with_layer(TaughtLayer(base.record, base.fingerprint, taught, examples, names))
+
+    def _with_layer(self, layer: TaughtLayer, content: bytes | None = None) -> "Model":
+        model = Model(layer.record, self.device_name, content)
+        model._untaught, model.layer, model.propagation = self, layer, layer.propagation
+        model.taught, model.examples, model.columns = layer.taught, layer.examples, layer.columns
+        return model
 
     def state(self) -> Tree:
+        if self.layer:
+            return {"untaught": np.frombuffer(self.untaught.to_bytes(), np.uint8)} | self.layer.state()
         return self.record.state()
 
     @property
     def untaught(self) -> "Model":
-        return self
+        return self._untaught or self
 
     def save(self, path: StrPath) -> None:
         with replacing(path) as stream:
-            stream.write(self.to_bytes())
+            stream.write(self._without_pictures.to_bytes())
+
+    @cached_property
+    def _without_pictures(self) -> "Model":
+        """The small copies of teaching examples must not leave the index with a model that is shared."""
+        if not any(any(each.pictures) for each in self.examples.values()):
+            return self
+        return self.with_taught(self.taught, {name: each.without_pictures() for name, each in self.examples.items()})
+
+    def spellings(self) -> dict[str, str]:
+        """Return how the user wrote the concepts, where that is not their name."""
+        vocabulary, names = self.record.vocabulary, self.layer.names if self.layer else []
+        return spellings_of([*self.taught, *names]) | (vocabulary.spellings if vocabulary else {})
 
     def to_bytes(self) -> bytes:
         if self._content is None:
@@ -122,11 +156,12 @@ class Model:
 
     def is_made_of(self, other: "Model") -> bool:
         """Whether it is ``other``, as it is or with words added or taught."""
-        return other.fingerprint in (self.fingerprint, *self.record.extends)
+        return other.fingerprint in (self.fingerprint, *self.record.extends, self._without_pictures.fingerprint)
 
     def sees_as(self, other: "Model") -> bool:
         """Whether their embeddings can be mixed."""
-        return (self.embedding_space, self.record.managed) == (other.embedding_space, other.record.managed)
+        own, theirs = self.record.decode_options, other.record.decode_options
+        return (self.embedding_space, own.apply_icc) == (other.embedding_space, theirs.apply_icc)
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
@@ -145,18 +180,22 @@ class Model:
         """Of the concepts that it was trained on, which come before any that were added by name."""
         from gpu_hcp.methods.feng_bhanu.context import Context
 
+        if self._untaught:
+            return self._untaught.context
         if self.record.context is None:
             return Context.of_unrelated(self.concepts)
         return Context.from_state(self.concepts, self.record.context)
 
     @cached_property
-    def pipeline(self) -> "Pipeline":
-        from gpu_hcp.model.pipeline import Pipeline
-
+    def pipeline(self) -> Pipeline:
+        if self._untaught:
+            return self._untaught.pipeline
         return Pipeline(self.record, self.context if self.record.context else None, self.device, self._extractor)
 
     @cached_property
     def ground(self) -> Ground:
+        if self.layer:
+            return self.layer.ground(self.untaught.ground)
         if self.ground_name == "flat":
             return Ground.flat(len(self.concepts))
         return (
@@ -259,11 +298,11 @@ class Model:
         batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress))
         with closing(batches):
             for batch in batches:
-                for image, reason in batch.photos.failures():
+                for image, reason in batch.failures():
                     raise InputError(
                         f"cannot score {image}: {reason}. Leave it out, or use annotate, which goes on past failures"
                     )
-                names += batch.photos.sources.names()
+                names += batch.sources.names()
                 scores.append(batch.scores)
         return names, np.concatenate(scores)
 
@@ -286,29 +325,34 @@ class Model:
 
     def score_batches(
         self,
-        sources: Iterable[Run],
+        inputs: Iterable[Run | Batch],
         reading: Reading = QUIETLY,
         *,
         refine: str | None = None,
-        described: bool = False,
+        analyzers: tuple[Analyzer, ...] = (),
         regions: int = 0,
         best: int | None = None,
-    ) -> Generator[ScoredBatch, None, None]:
-        """Closing the generator stops the workers. ``refine`` overrides the model's refinement.
+    ) -> Generator[Batch, None, None]:
+        """Decode and score photos. Closing the generator stops the workers.
 
-        With ``regions``, a model that ``has_cells`` also gives their codes. With ``best``, a batch has
-        each photo's that many best concepts, and its confident ones, in place of all scores.
+        Each batch gains the column ``scores``, float32 [n, V], and the float16 ``embedding`` of a model that has one.
+        ``refine`` overrides the model's refinement. With ``regions``, a model that ``has_cells`` also gives their
+        ``code``. With ``best``, the columns of a ``Ranked`` take the place of the scores: each photo's that many best
+        concepts, and its confident ones. With ``analyzers``, it also has their columns and the files' hashes.
         """
         self._check_sees_photos()
-        batches = self.pipeline.run(
-            sources, Wanted(self._refinement(refine), regions, best, described), reading, described
-        )
+        options = ScoringOptions(self._refinement(refine), regions, best, analyzers)
+        if self.layer:
+            options = options._replace(regions=regions or REGIONS * self.layer.needs_codes, best=None)
+        batches = self.pipeline.run(inputs, options, reading, read_metadata=bool(analyzers or self.layer))
         total = None
-        if reading.progress and isinstance(sources, Finder | list):
-            total = sources.count() if isinstance(sources, Finder) else len(sources)
+        if reading.progress and isinstance(inputs, Finder | list):
+            total = inputs.count() if isinstance(inputs, Finder) else len(inputs)
         with closing(batches), progress_bar("tagging", total, reading.progress) as bar:
             for batch in batches:
-                bar.update(len(batch.photos))
+                bar.update(batch.input_count)
+                if self.layer:
+                    batch = batch.without("scores").with_columns(self._with_taught_scores(batch.columns, best))
                 yield batch
 
     def score_embeddings(
@@ -317,16 +361,27 @@ class Model:
         refine: str | None = None,
         codes: np.ndarray | None = None,
         best: int | None = None,
-    ) -> ScoredBatch:
-        """Scores [n, d] of this model's ``embedding_space``, or ready-made blobs. No backbone is loaded.
+    ) -> Columns:
+        """Score [n, d] of this model's ``embedding_space``, or ready-made blobs. No backbone is loaded.
 
-        A model that ``has_cells`` needs their ``codes`` too.
+        A model that ``has_cells`` needs their ``codes`` too. The columns are those of ``score_batches``.
         """
-        return self.pipeline.score_whole(embeddings, Wanted(self._refinement(refine), best=best), codes)
+        options = ScoringOptions(self._refinement(refine), best=None if self.layer else best)
+        scored = self.pipeline.score_whole(embeddings, options, codes)
+        return (
+            self._with_taught_scores(scored | {"embedding": embeddings, "code": codes}, best) if self.layer else scored
+        )
+
+    def _with_taught_scores(self, untaught: Columns, best: int | None) -> Columns:
+        assert self.layer is not None
+        return score_columns(self.layer.all_scores(untaught, self.untaught.device != "cpu"), best, self.thresholds)
 
     def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Box]:
         """Where each of ``concepts`` shows most in a photo of ``size``, from its code."""
-        return self.pipeline.boxes(code, concepts, size)
+        found = self.layer.boxes(code, concepts, size) if self.layer else {}
+        others = [concept for concept in concepts if concept not in found]
+        found.update(zip(others, self.pipeline.boxes(code, others, size), strict=True))
+        return [found[concept] for concept in concepts]
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d] of length 1, in this model's ``embedding_space``."""
@@ -335,7 +390,7 @@ class Model:
                 f"a {self.record.method} model on {self.record.features} features cannot read text. "
                 "Use a linear or zero-shot model on siglip2"
             )
-        return self._reader.embed_text(texts)
+        return self.untaught._reader.embed_text(texts)
 
     @cached_property
     def _reader(self) -> Backbone:
@@ -356,26 +411,27 @@ class Model:
         return self.record.refine if refine is None else self.context.checked(refine)
 
     def _annotations(
-        self, batches: Generator[ScoredBatch, None, None], choice: TagChoice, boxes: bool, reasons: bool
+        self, batches: Generator[Batch, None, None], choice: TagChoice, boxes: bool, reasons: bool
     ) -> Generator[Annotation, None, None]:
         names = np.array(self.concepts, object)
         with closing(batches):
             for batch in batches:
-                assert batch.best is not None
-                ranking, ranked, _ = batch.best.narrowed(choice.width)
-                kept, photos = choice.kept(ranking, ranked), batch.photos
+                ranking, ranked, _ = Ranked.of(batch.columns).narrowed(choice.width)
+                kept, problems = choice.kept(ranking, ranked), batch.problems
                 tags = map(Tag, names[ranking[kept]], ranked[kept].tolist())
-                counts = enumerate(kept.sum(1).tolist())
-                for place, image in enumerate(photos.sources.names()):
-                    if place in photos.problems:
-                        yield Annotation(image, [], photos.problems[place].reason)
+                scored = enumerate(zip(batch.sources.names(), kept.sum(1).tolist(), strict=True))
+                failures = iter(batch.failures())
+                for position in range(batch.input_count):
+                    if position in problems:
+                        image, reason = next(failures)
+                        yield Annotation(image, [], reason)
                         continue
-                    row, count = next(counts)
+                    row, (image, count) = next(scored)
                     annotation = Annotation(image, list(islice(tags, count)))
-                    if batch.codes is not None and batch.embeddings is not None and (boxes or reasons):
-                        size = tuple(photos.facts["dimensions"][place].tolist())
-                        asked = batch.codes[row], ranking[row, kept[row]].tolist(), size
-                        why = self.pipeline.reasons(batch.embeddings[row], *asked) if reasons else None
+                    if boxes or reasons:
+                        size = tuple(batch.dimensions[row].tolist())
+                        asked = batch.code[row], ranking[row, kept[row]].tolist(), size
+                        why = self.pipeline.reasons(batch.embedding[row], *asked) if reasons else None
                         annotation = replace(
                             annotation, boxes=self.boxes(*asked) if boxes else None, size=size, reasons=why
                         )

@@ -9,31 +9,46 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
+from typing import cast as cast_type
 
 import numpy as np
 
+from gpu_hcp.analyzers import analyzed
+from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.core.arrays import Array, Copies, cast, library, on_host, one_blas_thread
 from gpu_hcp.core.kernels import has_cupy, is_possible, place_of
 from gpu_hcp.core.memory import Halving
 from gpu_hcp.core.stages import CARD_DECODING, Stage
-from gpu_hcp.io.images import Batch, Reading, Run
+from gpu_hcp.io.images import Batch, Columns, Reading, Run
 from gpu_hcp.methods.embedding.backbone import Backbone
 from gpu_hcp.methods.embedding.boxes import Box, boxes_of
+from gpu_hcp.methods.embedding.cells import Coding
 from gpu_hcp.methods.embedding.zero_shot import ZeroShot
-from gpu_hcp.methods.extractor import Extractor, Features
-from gpu_hcp.methods.sketches import sketches_of
-from gpu_hcp.model.annotation import Computed, ScoredBatch, Wanted
+from gpu_hcp.methods.extractor import Extractor, Features, PatchScorer, Scoring
 from gpu_hcp.model.extractors import stored_extractor
-from gpu_hcp.model.feeding import batch_size_on, filter_of, photo_batches
+from gpu_hcp.model.feeding import batch_size_on, photo_batches
+from gpu_hcp.model.ranking import RANKED_COLUMNS, Ranked, score_columns
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.scorers import scorer_kind
 
 if TYPE_CHECKING:
+    from gpu_hcp.methods.embedding.regional import Reason, RegionScorer
     from gpu_hcp.methods.feng_bhanu.context import Context
     from gpu_hcp.model.card import CardRunner
 
 WHOLE_AT_ONCE = 1024
+
+
+class ScoringOptions(NamedTuple):
+    """Which columns are computed for each photo, besides the ``embedding`` of a model that has one."""
+
+    refine: str
+    regions: int = 0
+    """In the patch ``code``. With 0 there is no such column."""
+    best: int | None = None
+    """If given, the ``scores`` give way to this many best concepts, and those that reach their thresholds."""
+    analyzers: tuple[Analyzer, ...] = ()
 
 
 class Pipeline:
@@ -46,8 +61,10 @@ class Pipeline:
         self._given = extractor  # Training's, whose backbone may be loaded already.
         self.stage_seconds: dict[str, float] | None = None
         self._record, self._context, self._thresholds = record, context, Copies(record.thresholds)
-        self._scorer: Any = scorer_kind(record.method, "on_regions" in record.scorer).from_state(record.scorer, device)
-        self._general: Any = ZeroShot.from_state(record.general, device) if record.general else None
+        self._scorer: Scoring = scorer_kind(record.method, "on_regions" in record.scorer).from_state(
+            record.scorer, device
+        )
+        self._general = cast_type(ZeroShot, ZeroShot.from_state(record.general, device)) if record.general else None
         self._photos_fitting, self._rows_fitting = Halving(device), Halving(device, WHOLE_AT_ONCE)
 
     @cached_property
@@ -58,46 +75,50 @@ class Pipeline:
         return extractor
 
     @property
-    def _names(self) -> Any:
-        """The ``ZeroShot`` of a model that has cells."""
-        return getattr(self._scorer, "names", self._scorer)
+    def _names(self) -> ZeroShot:
+        """The zero-shot scorer of a model that has cells: its own, or the one that its trained scorer builds on."""
+        return cast_type(ZeroShot, getattr(self._scorer, "names", self._scorer))
+
+    @property
+    def _coding(self) -> Coding:
+        assert self._names.coding is not None
+        return self._names.coding
 
     def run(
-        self, sources: Iterable[Run], wanted: Wanted, reading: Reading, described: bool
-    ) -> Generator[ScoredBatch, None, None]:
-        """A GPU gets the next batch before the host waits for the last one's results."""
+        self, inputs: Iterable[Run | Batch], options: ScoringOptions, reading: Reading, read_metadata: bool
+    ) -> Generator[Batch, None, None]:
+        """Decode and score photos. A GPU gets the next batch before the host waits for the last one's results."""
         size = self._usual_size if reading.batch_size is None else reading.batch_size
-        side, resample = self.extractor.side, filter_of(self.extractor)
-        reading, managed = reading._replace(batch_size=size), self._record.managed
-        batches = photo_batches(sources, side, self.device, reading, described, resample, managed)
-        waiting: deque[Callable[[], ScoredBatch]] = deque()
+        decoding = self._record.decode_options._replace(read_metadata=read_metadata)
+        batches = photo_batches(inputs, decoding, self.device, reading._replace(batch_size=size))
+        waiting: deque[Callable[[], Batch]] = deque()
         with closing(batches):
             while True:
                 with self._stage("decode"):
                     batch = next(batches, None)
                 if batch is None:
                     break
-                waiting.append(self._start(batch, wanted, size))
+                waiting.append(self._start(batch, options, size))
                 if self.device == "cpu" or len(waiting) > 1:
                     yield waiting.popleft()()
         yield from (finish() for finish in waiting)
 
-    def score_whole(self, values: np.ndarray, wanted: Wanted, codes: np.ndarray | None = None) -> ScoredBatch:
+    def score_whole(self, values: np.ndarray, options: ScoringOptions, codes: np.ndarray | None = None) -> Columns:
         """Scores features [n, d] that were made earlier: stored embeddings with their codes, or ready-made blobs."""
 
-        def start(rows: slice) -> Callable[[], Computed]:
+        def start(rows: slice) -> Callable[[], Columns]:
             coded = None if codes is None else self._sent(codes[rows].copy())
             whole = self._sent(values[rows].astype(np.float32))
-            return self._queued(lambda whole: self._judge(Features.of_whole(whole, coded), wanted), whole)
+            return self._queued(lambda whole: self._score(Features.of_whole(whole, coded), options), whole)
 
-        return ScoredBatch.joined([finish() for finish in self._rows_fitting(start, len(values))])
+        return _joined([finish() for finish in self._rows_fitting(start, len(values))])
 
     def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Box]:
         """Where each of ``concepts`` shows most in a photo of ``size``, from its code."""
         if not concepts:
             return []
         trained = len(self._context.concepts) if self._general and self._context else sys.maxsize
-        cells = self._names.coding.decode(code[None])
+        cells = self._coding.decode(code[None])
         heat = np.empty((len(concepts), cells.shares.shape[1]))
         with one_blas_thread():
             for scorer, own in (
@@ -105,12 +126,14 @@ class Pipeline:
                 (self._general, np.greater_equal(concepts, trained)),
             ):
                 if own.any():
-                    heat[own] = scorer.heat(cells, np.compress(own, concepts).tolist())
+                    heat[own] = cast_type(PatchScorer, scorer).heat(cells, np.compress(own, concepts).tolist())
         return boxes_of(heat, size)
 
-    def reasons(self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Any]:
+    def reasons(
+        self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]
+    ) -> "list[Reason]":
         """Of a scorer of blobsets on cells."""
-        return self._scorer.reasons(embedding, code, concepts, size)
+        return cast_type("RegionScorer", self._scorer).reasons(embedding, code, concepts, size)
 
     @cached_property
     def _usual_size(self) -> int:
@@ -137,33 +160,41 @@ class Pipeline:
 
         return torch.as_tensor(values, device=self.device)
 
-    def _start(self, batch: Batch, wanted: Wanted, size: int) -> Callable[[], ScoredBatch]:
-        def start(rows: slice) -> Callable[[], Computed]:
-            kind = wanted if self.stage_seconds is None and self._fits_a_graph else None
+    def _start(self, batch: Batch, options: ScoringOptions, size: int) -> Callable[[], Batch]:
+        def start(rows: slice) -> Callable[[], Columns]:
+            kind = options if self.stage_seconds is None and self._fits_a_graph else None
             full = min(size, self._photos_fitting.most or size)
-            return self._queued(partial(self.compute, wanted=wanted), self._sent(batch.pixels[rows]), kind, full)
+            return self._queued(partial(self.compute, options=options), self._sent(batch.pixels[rows]), kind, full)
 
         parts = self._photos_fitting(start, len(batch.pixels))
-        if not parts:
-            nothing = Computed.of_scores(np.empty((0, len(self._record.concepts)), np.float32), wanted, np.empty(0))
-            parts.append(lambda: nothing)
-        return lambda: ScoredBatch.joined([finish() for finish in parts], batch.photos)
+
+        def finish() -> Batch:
+            if not parts:
+                nothing = np.empty((0, len(self._record.concepts)), np.float32)
+                return batch.without("pixels").with_columns(score_columns(nothing, options.best, np.empty(0)))
+            scored = batch.with_columns(_joined([wait() for wait in parts]))
+            return scored.with_columns(analyzed(scored.columns, options.analyzers)).without("pixels")
+
+        return finish
 
     def _queued(
-        self, compute: Callable[[Array], Computed], values: Array, kind: Wanted | None = None, size: int = 0
-    ) -> Callable[[], Computed]:
+        self, compute: Callable[[Array], Columns], values: Array, kind: ScoringOptions | None = None, size: int = 0
+    ) -> Callable[[], Columns]:
         if self.device != "cpu":
             return self._card.start(compute, values, kind, size)
-        computed = compute(values).each(on_host)
+        computed = {name: on_host(column) for name, column in compute(values).items()}
         return lambda: computed
 
-    def compute(self, pixels: Array, wanted: Wanted) -> Computed:
+    def compute(self, pixels: Array, options: ScoringOptions) -> Columns:
         """On the device, which it never waits for."""
-        computed = self._tagged(pixels, wanted)
+        computed = self._tagged(pixels, options)
         with one_blas_thread():
-            return computed._replace(sketches=sketches_of(pixels)) if wanted.sketch else computed
+            for analyzer in options.analyzers:
+                if analyzer.on_device:
+                    computed |= analyzer.compute(pixels)
+        return computed
 
-    def _tagged(self, pixels: Array, wanted: Wanted) -> Computed:
+    def _tagged(self, pixels: Array, options: ScoringOptions) -> Columns:
         if not isinstance(backbone := self.extractor, Backbone):
             from gpu_hcp.methods.regions.pictures import Pictures
 
@@ -171,28 +202,31 @@ class Pipeline:
             with library(pictures.pixels).inference_mode():
                 with self._stage("features"):
                     features, _ = self.extractor.extract(pictures)
-                return self._judge(features, wanted)
+                return self._score(features, options)
         with self._stage("features"):
             whole, cells = backbone.runtime.see(pixels)
-            scored = self._names.coding.regions if cells is not None and self._record.method != "zero-shot" else 0
-            counts = {scored, wanted.regions} - {0} if cells is not None else set()
+            scored = self._coding.regions if cells is not None and self._record.method != "zero-shot" else 0
+            counts = {scored, options.regions} - {0} if cells is not None else set()
             codes = {count: backbone.encode(cells, count) for count in counts}
         # Scoring the rounded embedding makes a later rescore agree with indexing afresh.
         embeddings = cast(whole, "float16")
         features = Features.of_whole(cast(embeddings, "float32"), codes.get(scored), cells)
-        return self._judge(features, wanted)._replace(embeddings=embeddings, codes=codes.get(wanted.regions))
+        computed = self._score(features, options) | {"embedding": embeddings}
+        if options.regions in codes:
+            computed["code"] = codes[options.regions]
+        return computed
 
-    def _judge(self, features: Features, wanted: Wanted) -> Computed:
+    def _score(self, features: Features, options: ScoringOptions) -> Columns:
         with self._stage("scorer"):
             scores = self._scorer.score(features)
-            general = self._general and self._general.score(features)[:, scores.shape[1] :]
+            general = self._general.score(features)[:, scores.shape[1] :] if self._general else None
         with self._stage("context"), one_blas_thread():
             if self._context is not None:
-                scores = self._context.refine(scores, wanted.refine)
+                scores = self._context.refine(scores, options.refine)
             scores = on_host(scores) if self.device == "cpu" else scores
             if general is not None:
                 scores = library(general).concatenate([scores, general], 1)
-            return Computed.of_scores(scores, wanted, *self._thresholds.beside(scores))
+            return score_columns(scores, options.best, *self._thresholds.beside(scores))
 
     @property
     def _embeds(self) -> bool:
@@ -206,3 +240,13 @@ class Pipeline:
             if self.device != "cpu":
                 sys.modules["torch"].cuda.synchronize(self.device)
             self.stage_seconds[name] = self.stage_seconds.get(name, 0.0) + time.perf_counter() - start
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    """Concatenate the results of a batch that was computed in parts, whose rankings may differ in width."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].keys() - RANKED_COLUMNS}
+    if "scores" not in joined:
+        joined |= Ranked.joined(list(map(Ranked.of, parts))).columns()
+    return joined

@@ -1,11 +1,14 @@
 """Puts each photo's concepts in order, where its scores are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_hcp.core.arrays import Array, library
+
+RANKED_COLUMNS = "ranked_concepts", "ranked_scores", "ranked_counts"
+"""The names that the fields of ``Ranked`` have as columns of a batch."""
 
 
 class Ranked(NamedTuple):
@@ -17,6 +20,13 @@ class Ranked(NamedTuple):
     """float32 [n, w]."""
     counts: Array
     """[n]: a photo's wanted concepts lie within this many columns."""
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Array]) -> "Ranked":
+        return cls(*(columns[name] for name in RANKED_COLUMNS))
+
+    def columns(self) -> dict[str, Array]:
+        return dict(zip(RANKED_COLUMNS, self, strict=True))
 
     def narrowed(self, width: int) -> "Ranked":
         return Ranked(self.concepts[:, :width], self.scores[:, :width], self.counts)
@@ -47,3 +57,8 @@ def ranked(scores: Array, best: int, thresholds: Array) -> Ranked:
     wanted = (values >= thresholds[concepts]) | (library(scores).arange(scores.shape[1], device=scores.device) < best)
     places = wanted.byte().argsort(dim=1, descending=True, stable=True)
     return Ranked(concepts.gather(1, places).int(), values.gather(1, places), wanted.sum(1))
+
+
+def score_columns(scores: Array, best: int | None, thresholds: Array) -> dict[str, Array]:
+    """Return the column ``scores`` [n, V] or, if only the ``best`` concepts are wanted, the ``RANKED_COLUMNS``."""
+    return {"scores": scores} if best is None else ranked(scores, best, thresholds).columns()

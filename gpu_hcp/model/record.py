@@ -1,12 +1,13 @@
 """What a model is made of, and its stored form. docs/model-format.md describes the fields."""
 
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from gpu_hcp.core.stages import Stage, stages_of_a_model
-from gpu_hcp.io.images.pixels import BILINEAR
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.io.storage import Tree
 from gpu_hcp.methods.embedding.lexicon import Lexicon
@@ -74,7 +75,8 @@ class ModelRecord:
         return cls(**stored)
 
     def state(self) -> Tree:
-        tree = {name: value for name, value in vars(self).items() if value is not None or name == "embedding_space"}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        tree = {name: value for name, value in values.items() if value is not None or name == "embedding_space"}
         tree |= {name: tree[name].state() for name in _PARTS if name in tree}
         return tree | {"by_concept": vars(self.by_concept)}
 
@@ -87,18 +89,13 @@ class ModelRecord:
     def has_backbone(self) -> bool:
         return "revision" in self.extractor
 
-    @property
-    def managed(self) -> bool:
-        """Whether photos' colour profiles are applied. A backbone says so itself, as newer models are built on it."""
-        return ModelSpec.from_state(self.extractor).managed if self.has_backbone else self.format_version > 1
-
-    @property
-    def input_format(self) -> tuple[int, int]:
-        """The side of the square that photos are squashed to, and Pillow's number for the filter."""
+    @cached_property
+    def decode_options(self) -> DecodeOptions:
+        """How photos are decoded for this model. Those of format 1, and models built on one, ignore colour profiles."""
         if not self.has_backbone:
-            return SIDE, BILINEAR
+            return DecodeOptions(SIDE, apply_icc=self.format_version > 1)
         spec = ModelSpec.from_state(self.extractor)
-        return spec.input_side, spec.resample
+        return DecodeOptions(spec.input_side, spec.resample, spec.managed)
 
     @property
     def embedding_width(self) -> int:

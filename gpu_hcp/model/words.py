@@ -16,7 +16,6 @@ from gpu_hcp.methods.embedding.zero_shot import ZeroShot
 from gpu_hcp.model.file import FORMAT_VERSION
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.record import ByConcept, ModelRecord
-from gpu_hcp.model.taught import with_lessons
 from gpu_hcp.runtimes.spec import ModelSpec
 
 
@@ -43,7 +42,7 @@ def with_leaning(model: Model, embeddings: np.ndarray, codes: np.ndarray | None)
     """For a model from words, with the context that its own tags give in a sample of a collection."""
     if len(embeddings) < LEAST_PHOTOS:
         raise InputError(f"learning from an index's own tags takes {LEAST_PHOTOS} photos or more. Leave out --index")
-    leaning = Leaning.fit(embeddings, model.score_embeddings(embeddings, codes=codes).scores, model.thresholds)
+    leaning = Leaning.fit(embeddings, model.score_embeddings(embeddings, codes=codes)["scores"], model.thresholds)
     record = replace(model.record, scorer=model.record.scorer | {"leaning": leaning._asdict()})
     return Model(record, model.device_name, extractor=model.pipeline.extractor)
 
@@ -51,7 +50,7 @@ def with_leaning(model: Model, embeddings: np.ndarray, codes: np.ndarray | None)
 def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
     """Concepts that the model was trained on stay as they are, and the others are scored by their names."""
     if model.examples:
-        return with_lessons(with_words(model.untaught, added, progress), model.taught, model.examples)
+        return with_words(model.untaught, added, progress).with_taught(model.taught, model.examples)
     record, spec = model.record, model.spec
     if spec is None:
         raise UsageError(

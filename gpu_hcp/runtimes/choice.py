@@ -11,12 +11,13 @@ from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import DeviceError, GpuHcpError, UsageError, cause_of
 from gpu_hcp.core.kernels import place_of
 from gpu_hcp.core.stages import Stage
+from gpu_hcp.runtimes.registry import BACKBONES
 from gpu_hcp.runtimes.runtime import Embeddings, Runtime
 from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
 from gpu_hcp.runtimes.tuned import TunedRuntime
 
 RUNTIMES = ("auto", "openvino", "torch")
-TUNED_CHECKPOINTS = {BUILT_IN["siglip2"].checkpoint}
+TUNED_CHECKPOINTS = {BUILT_IN[name].checkpoint for name, each in BACKBONES.items() if each.runs_in_int8}
 """Those whose accuracy in 8 bits has been measured."""
 
 

@@ -1,13 +1,15 @@
 """Says exactly what a backbone is: its weights, and how photos and texts are prepared for it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from PIL.Image import Resampling
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.storage import Tree
+from gpu_hcp.runtimes import registry
 from gpu_hcp.runtimes.checkpoint import Checkpoint
+from gpu_hcp.runtimes.registry import SIGLIP_2, BackboneInfo
 
 Colour = tuple[float, ...]
 
@@ -85,7 +87,7 @@ class ModelSpec:
         filtered = [] if self.resample == Resampling.BILINEAR else [Resampling(self.resample).name.lower()]
         marks = [*filtered, *[f"{self.input_side}px"] * self.resized]
         # The bare name is that of format 1, which ignores profiles, and also that of the default preset.
-        if self.managed and not marks and self.checkpoint != _SIGLIP_2.checkpoint:
+        if self.managed and not marks and self.checkpoint != (SIGLIP_2.checkpoint, SIGLIP_2.revision):
             marks = ["srgb"]
         return "/".join([self.checkpoint.space, *marks])
 
@@ -106,37 +108,22 @@ def _input_side(settings: Tree, name: str) -> int:
     return side
 
 
-# Written out, so that a run whose weights are converted already needs nothing from the hub's library.
-_SIGLIP_2 = ModelSpec(
-    "google/siglip2-base-patch16-224",
-    "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
-    input_side=224,
-    image_mean=(0.5, 0.5, 0.5),
-    image_std=(0.5, 0.5, 0.5),
-    reads_text=True,
-    grid=14,
-    lower_case=True,
-    text_masks=True,
-    managed=True,
-)
-BUILT_IN = {
-    "siglip2": _SIGLIP_2,
-    "siglip": replace(
-        _SIGLIP_2,
-        name="google/siglip-base-patch16-224",
-        revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
-        resample=int(Resampling.BICUBIC),
-    ),
-    "dinov2": ModelSpec(
-        "facebook/dinov2-small",
-        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-        input_side=224,
-        image_mean=(0.485, 0.456, 0.406),
-        image_std=(0.229, 0.224, 0.225),
-        reads_text=False,
-        resample=int(Resampling.BICUBIC),
+def _registered(backbone: BackboneInfo, input_side: int) -> ModelSpec:
+    return ModelSpec(
+        backbone.checkpoint,
+        backbone.revision,
+        input_side,
+        backbone.image_mean,
+        backbone.image_std,
+        backbone.reads_text,
+        backbone.resample,
+        grid=input_side // backbone.patch_size if backbone.patch_size else 0,
+        resized=input_side != backbone.input_side,
+        lower_case=backbone.lower_case,
         text_masks=True,
         managed=True,
-    ),
-}
-PRESETS = {"balanced": _SIGLIP_2, "fast": replace(_SIGLIP_2, input_side=160, grid=10, resized=True)}
+    )
+
+
+BUILT_IN = {name: _registered(each, each.input_side) for name, each in registry.BACKBONES.items()}
+PRESETS = {name: _registered(each.backbone, each.input_side) for name, each in registry.PRESETS.items()}

@@ -8,17 +8,15 @@ import pyarrow as pa
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.names import spellings
-from gpu_hcp.index.facts import FACT_COLUMNS, Facts, facts_in
 from gpu_hcp.index.photos import chosen_tags, tag_columns
+from gpu_hcp.index.schema import FIELD_COLUMNS, SCHEMA, table_columns
 from gpu_hcp.io.images import member_key
 from gpu_hcp.model.choice import TagChoice
 from gpu_hcp.search.listing import Block
 
+ARROW_TYPES = {str: pa.string(), int: pa.int32(), float: pa.float64(), bool: pa.bool_()}
 TYPES = {
-    **dict.fromkeys(("image", "root", "path", "content_hash", "key"), pa.string()),
-    **dict.fromkeys(("width", "height"), pa.int32()),
-    "taken": pa.string(),
-    **dict.fromkeys(("latitude", "longitude"), pa.float64()),
+    **{name: ARROW_TYPES[SCHEMA[name].value_type if name in SCHEMA else str] for name in table_columns()},
     "tags": pa.list_(pa.struct([("concept", pa.string()), ("score", pa.float64())])),
     "image_bytes": pa.binary(),
 }
@@ -37,7 +35,7 @@ def checked_columns(columns: Sequence[str]) -> list[str]:
 
 def stored_for(columns: Sequence[str], choice: TagChoice) -> list[str]:
     """The index's own columns that those are made from."""
-    return [*FACT_COLUMNS, *tag_columns(choice) * ("tags" in columns), *["embedding"] * ("embedding" in columns)]
+    return [*FIELD_COLUMNS, *tag_columns(choice) * ("tags" in columns), *["embedding"] * ("embedding" in columns)]
 
 
 def reader_of(
@@ -57,7 +55,7 @@ def reader_of(
 
     def batches() -> Iterator[pa.RecordBatch]:
         for rows, changes in blocks:
-            values: dict = dict(zip(Facts._fields, zip(*facts_in(rows), strict=True), strict=True))
+            values: dict = {name: field.values(rows) for name, field in SCHEMA.items() if name in ("image", *columns)}
             values |= {"change": changes, "key": map(member_key, values["image"]) if "key" in columns else ()}
             arrays = _arrays(values, types, columns)
             if "tags" in columns and "score" in rows:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.facts import FACT_COLUMNS
 from gpu_hcp.index.photos import IndexedPhoto, photos_in
+from gpu_hcp.index.schema import FIELD_COLUMNS
 from gpu_hcp.index.tags import TAG_COLUMNS
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
@@ -34,7 +34,7 @@ def photo_at(image: str, catalogue: Catalogue, model: Model) -> IndexedPhoto | N
     """With its confident tags, or its best if those are few, and their boxes if it has a code."""
     chosen = np.zeros(len(catalogue), bool)
     chosen[list(catalogue.rows_at({image}).values())] = True
-    for _, rows in catalogue.scan([*FACT_COLUMNS, *TAG_COLUMNS, "code"], chosen):
+    for _, rows in catalogue.scan([*FIELD_COLUMNS, *TAG_COLUMNS, "code"], chosen):
         photos = (next(photos_in(rows, [None], model, model.tag_choice(LEAST_TAGS, sure))) for sure in (True, False))
         return max(photos, key=lambda photo: len(photo.tags))
     return None

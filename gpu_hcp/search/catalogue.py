@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, cached_property, lru_cache
+from itertools import starmap
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from gpu_hcp.index.answer_matching import HASH_COLUMNS
 from gpu_hcp.index.answers import Answer
 from gpu_hcp.index.column_file import as_slice
 from gpu_hcp.index.columns import EMBEDDINGS, PLACE, Rows, prefix_of
-from gpu_hcp.index.facts import FACT_COLUMNS, Facts, facts_in
 from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.schema import FIELD_COLUMNS, RowFields, field_values
 from gpu_hcp.index.segment import Segment
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS
@@ -22,7 +23,7 @@ from gpu_hcp.search.answered import AnswerOverlay
 from gpu_hcp.search.distances import BY_EMBEDDINGS, cosine_distances
 from gpu_hcp_kernels.threads import run_sliced
 
-_DESCRIBED = *FACT_COLUMNS, *BEST_COLUMNS
+_DESCRIBED = *FIELD_COLUMNS, *BEST_COLUMNS
 _KEPT_OPEN = 64
 """Segments whose files stay mapped, as mapping one takes longer than describing a match. Each holds two descriptors."""
 _FEW_PATHS = 8
@@ -99,13 +100,13 @@ class Catalogue:
             names[places] = self._described(segment, rows, PLACE).images()
         return np.argsort(sorted(range(len(names)), key=names.tolist().__getitem__))
 
-    def describe(self, numbers: np.ndarray) -> tuple[list[Facts], np.ndarray, np.ndarray]:
+    def describe(self, numbers: np.ndarray) -> tuple[list[RowFields], np.ndarray, np.ndarray]:
         """The rows' facts, and their best concepts and scores [rows, width]."""
-        facts: dict[int, Facts] = {}
+        facts: dict[int, RowFields] = {}
         concepts, scores = (np.empty((len(numbers), self.width), kind) for kind in (np.intp, np.float32))
         for segment, own, places in self.snapshot.by_segment(numbers):
             rows = self._described(segment, own, _DESCRIBED)
-            facts.update(zip(places.tolist(), facts_in(rows), strict=True))
+            facts.update(zip(places.tolist(), starmap(RowFields, field_values(rows)), strict=True))
             concepts[places], scores[places] = rows.concept, rows.score
         return [facts[place] for place in range(len(numbers))], concepts, scores
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
-from gpu_hcp.io.images import Failure, Finder, Reading, Source, read_batches
+from gpu_hcp.io.images import Batch, Failure, Finder, Reading, Source, Sources, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp.search.catalogue import Catalogue
@@ -38,15 +39,14 @@ def examples_of(
     if not sources:
         raise InputError("the query holds no photo. Give a photo to compare with")
     if box is not None:
-        sources = [_part_of(source, box, model.record.managed) for source in sources]
+        sources = [_part_of(source, box, model.record.decode_options.apply_icc) for source in sources]
     found = _stored(rows_by_content(dict(enumerate(sources)), catalogue), catalogue, model)
     fresh, failures = [place for place in range(len(sources)) if place not in found], []
-    places = iter(fresh)
-    for batch in model.score_batches([sources[place] for place in fresh], reading) if fresh else ():
-        failures += batch.photos.failures()
-        good = (place for is_good, place in zip(batch.photos.good, places, strict=False) if is_good)
-        for row, place in enumerate(good):
-            found[place] = batch.scores[row], None if batch.embeddings is None else batch.embeddings[row]
+    new = Batch(Sources(sources[place] for place in fresh), {"place": np.array(fresh, int)})
+    for batch in model.score_batches([new], reading) if fresh else ():
+        failures += batch.failures()
+        embeddings = batch.columns.get("embedding", [None] * len(batch))
+        found.update(zip(batch.place.tolist(), zip(batch.scores, embeddings, strict=True), strict=True))
     scores, embeddings = (np.array([found[place][part] for place in sorted(found)]) for part in range(2))
     points = Points(scores, None if model.embedding_space is None else embeddings)
     return Examples([sources[place].name for place in sorted(found)], points, failures)
@@ -77,20 +77,20 @@ def _stored(
     return {place: found[number] for place, number in rows.items() if number in found}
 
 
-def _part_of(source: Source, box: Box, managed: bool) -> Source:
+def _part_of(source: Source, box: Box, apply_icc: bool) -> Source:
     """The box as a picture of its own, or a source that fails by name."""
-    (batch,) = read_batches([source], PART_SIDE, 1, 1)
-    if batch.photos.problems:
-        return Source(source.name, error=batch.photos.problems[0].reason)
-    size, corner, extent = batch.photos.facts["dimensions"][0].astype(int), np.array(box[:2]), np.array(box[2:])
+    (batch,) = read_batches([source], DecodeOptions(PART_SIDE), 1, 1)
+    if batch.problems:
+        return Source(source.name, error=batch.problems[0].reason)
+    size, corner, extent = batch.dimensions[0].astype(int), np.array(box[:2]), np.array(box[2:])
     if (corner + extent > size).any():
         raise InputError(
             f"the box {','.join(map(str, box))} does not lie within {source.name}, which is "
             f"{size[0]}x{size[1]} when upright. Give its x, y, width and height"
         )
     side = min(LARGEST_SIDE, math.ceil(PART_SIDE * (size / extent).max()))
-    (batch,) = read_batches([source], side, 1, 1, managed=managed)
+    (batch,) = read_batches([source], DecodeOptions(side, apply_icc=apply_icc), 1, 1)
     (left, top), (right, bottom) = corner * side // size, -(-(corner + extent) * side // size)
-    if batch.photos.problems:
-        return Source(source.name, error=batch.photos.problems[0].reason)
+    if batch.problems:
+        return Source(source.name, error=batch.problems[0].reason)
     return Source(source.name, picture=batch.pixels[0, top:bottom, left:right].copy())

@@ -10,6 +10,7 @@ import numpy as np
 from gpu_hcp.core.devices import for_brief_work
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.ties import least
+from gpu_hcp.index.schema import RowFields
 from gpu_hcp.io.images import QUIETLY, Failure, Reading, Source
 from gpu_hcp.methods.embedding.boxes import Box
 from gpu_hcp.model.choice import RULED_OUT
@@ -24,26 +25,17 @@ from gpu_hcp.search.texts import nearest_to_texts
 EXPLAINING_CONCEPTS = 3
 
 
-@dataclass(frozen=True)
-class Hit:
+@dataclass(frozen=True, kw_only=True)
+class Hit(RowFields):
     """One match. ``query`` is a photo's name, a text, or the row number of scores; None for filters alone."""
 
     query: str | int | None
     rank: int
-    image: str
     distance: float | None
-    root: str | None
-    path: str
-    content_hash: str | None
     score: float | None
     """The weakest score among the concepts that were asked for, if any were."""
     concepts: list[str]
     """What explains the match: those that it shares most with the query photo, or else its own best."""
-    width: int | None = None
-    height: int | None = None
-    taken: str | None = None
-    latitude: float | None = None
-    longitude: float | None = None
 
 
 class _Found(NamedTuple):
@@ -156,6 +148,6 @@ def hits_at(
         nothing if weakest is None else weakest[rows].tolist(),
     )
     return [
-        Hit(query, rank, distance=distance, score=score, concepts=best, **facts._asdict())
+        Hit(query=query, rank=rank, distance=distance, score=score, concepts=best, **vars(facts))
         for rank, (facts, distance, score, best) in enumerate(zip(places, *columns, explaining, strict=True), start=1)
     ]

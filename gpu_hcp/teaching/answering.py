@@ -60,7 +60,7 @@ def answered(snapshot: Snapshot, model: Model, given: NewAnswers, progress: bool
     """Return what is to be committed. No row is rewritten unless the concept has to be learned anew."""
     concept, catalogue = given.concept, Catalogue(snapshot, len(model.concepts))
     earlier = with_examples_of(model, snapshot.answers)
-    photos = identify([*given.yes, *given.no], catalogue, model.record.managed)
+    photos = identify([*given.yes, *given.no], catalogue, model.record.decode_options.apply_icc)
     outside = [photo for photo in photos if photo.row is None or (given.teaches and not catalogue.embedded[photo.row])]
     known = [KnownExamples(model.examples[concept], same_space=True)] if concept in model.examples else []
     if not given.teaches:
@@ -70,7 +70,9 @@ def answered(snapshot: Snapshot, model: Model, given: NewAnswers, progress: bool
         if outside:
             known.append(read_examples(outside, catalogue, model.untaught))
 
-    undone = _taken_back(identify(given.undo, catalogue, model.record.managed), concept, earlier, catalogue)
+    undone = _taken_back(
+        identify(given.undo, catalogue, model.record.decode_options.apply_icc), concept, earlier, catalogue
+    )
     new = _checked_answers(photos, given, earlier, undone) + undone
     stamp = {"time_ns": next_time(earlier), "generation": snapshot.manifest.generation + 1}
     answers = latest_answers([*earlier, *(answer._replace(**stamp) for answer in new)])  # type: ignore[arg-type]

@@ -146,7 +146,7 @@ class Classroom:
         model, ones = self._model, np.ones(len(seen.embeddings), np.float32)
         if column is None or (model.has_cells and seen.codes is None):
             return known_and_ceiling(ones, ones, None)
-        scores = model.score_embeddings(seen.embeddings, codes=seen.codes).scores[:, column]
+        scores = model.score_embeddings(seen.embeddings, codes=seen.codes)["scores"][:, column]
         return known_and_ceiling(scores, ones, model.thresholds[column])
 
     def _text(self, concept: str, column: int | None) -> np.ndarray:

@@ -40,7 +40,9 @@ def coding_in(catalogue: Catalogue, model: Model) -> Coding | None:
 def read_examples(photos: Sequence[Identified], catalogue: Catalogue, model: Model) -> KnownExamples:
     """Run the backbone on photos that the index does not hold. One that cannot be read is an error."""
     sources = [photo.source for photo in photos]
-    copies = list(small_copies(sources, model.record.managed))  # Before a backbone is loaded for nothing.
+    copies = list(
+        small_copies(sources, model.record.decode_options.apply_icc)
+    )  # Before a backbone is loaded for nothing.
     _refuse([Failure(source.name, copy.error) for source, copy in zip(sources, copies, strict=True) if copy.error])
     hashes, yes = np.array([photo.hashes[0] for photo in photos], HASH), np.ones(len(photos), bool)
     seen = _embedded(sources, catalogue, model)
@@ -95,7 +97,7 @@ def _put(seen: Seen, numbers: list[int], found: Seen) -> None:
 def _copies_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[bytes]:
     """Make small copies of indexed photos, which may be pruned later. A file that has gone or changed gives none."""
     facts = catalogue.describe(np.array(rows, int))[0]
-    copies = small_copies([Source.of_file(each.image) for each in facts], model.record.managed)
+    copies = small_copies([Source.of_file(each.image) for each in facts], model.record.decode_options.apply_icc)
     return [
         copy.jpeg if copy.content_hash.hex() == each.content_hash else b""
         for each, copy in zip(facts, copies, strict=True)
@@ -104,8 +106,8 @@ def _copies_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[byte
 
 def _embedded(sources: list[Source], catalogue: Catalogue, model: Model) -> Seen:
     batches = list(model.score_batches(sources, regions=catalogue.snapshot.manifest.regions, best=1))
-    _refuse([failure for batch in batches for failure in batch.photos.failures()])
-    return Seen.joined([Seen(np.asarray(batch.embeddings), batch.codes) for batch in batches])
+    _refuse([failure for batch in batches for failure in batch.failures()])
+    return Seen.joined([Seen(batch.embedding, batch.columns.get("code")) for batch in batches])
 
 
 def _refuse(failures: list[Failure]) -> None:

@@ -16,7 +16,6 @@ from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, untaught_tags, with_taught
 from gpu_hcp.index.writer import with_answers
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.taught import with_lessons
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.teaching.classroom import Classroom
 from gpu_hcp.teaching.gathering import KnownExamples, examples_for
@@ -71,7 +70,7 @@ def relearned(
             lessons[concept], scores[concept] = classroom.learn(concept, examples[concept], answered)
         else:  # No photos alone cannot say what it is. They are kept for when the model has the concept again.
             lessons.pop(concept, None)
-    return _rewritten(catalogue.snapshot, snapshot.manifest, model, with_lessons(base, lessons, examples), scores)
+    return _rewritten(catalogue.snapshot, snapshot.manifest, model, base.with_taught(lessons, examples), scores)
 
 
 def carried_over(

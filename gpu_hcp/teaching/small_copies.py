@@ -7,6 +7,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from gpu_hcp.io.images import Source, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 
 SIDE, QUALITY = 256, 92
 
@@ -22,10 +23,14 @@ class SmallCopy(NamedTuple):
 def small_copies(sources: Sequence[Source], apply_icc: bool) -> Iterator[SmallCopy]:
     if not sources:
         return
-    for batch in read_batches(sources, SIDE, 32, min(2, len(sources)), described=True, managed=apply_icc):
-        pixels = iter(batch.pixels)
-        for photo, content_hash in zip(batch.photos, batch.photos.facts["content_hash"], strict=True):
-            stream = io.BytesIO()
-            if photo.error is None:
-                Image.fromarray(next(pixels)).save(stream, "JPEG", quality=QUALITY)
-            yield SmallCopy(stream.getvalue(), content_hash.tobytes(), photo.error)
+    for batch in read_batches(
+        sources, DecodeOptions(SIDE, apply_icc=apply_icc, read_metadata=True), 32, min(2, len(sources))
+    ):
+        decoded = zip(batch.pixels, batch.content_hash, strict=True)
+        for photo in batch.photos():
+            if photo.error is not None:
+                yield SmallCopy(b"", b"", photo.error)
+                continue
+            pixels, content_hash = next(decoded)
+            Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=QUALITY)
+            yield SmallCopy(stream.getvalue(), content_hash.tobytes(), None)

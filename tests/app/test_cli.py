@@ -36,8 +36,8 @@ def test_from_labels_to_search(run, scenes, backbone, tmp_path):
     assert run("evaluate", scenes / "test.json", "--model", model).fields["map"] > 0.8
 
     counts = run("index", scenes / "images", "--model", model, "--out", index).fields
-    names = "found indexed metadata_only unchanged moved failed new_failed missing removed ignored"
-    names += " seconds device generation dry_run"
+    names = "found indexed metadata_only unchanged backfilled moved failed new_failed missing removed"
+    names += " ignored seconds device generation dry_run"
     assert (list(counts), counts["found"], counts["indexed"]) == ([*names.split(), "removed_by_folder"], 84, 84)
     hits = run("search", index, "--like", query, "--with", "sea", "--top", 3).records
     assert [(hit["query"], hit["rank"]) for hit in hits] == [(str(query), rank) for rank in (1, 2, 3)]
@@ -62,7 +62,7 @@ def test_from_labels_to_search(run, scenes, backbone, tmp_path):
         == 84
     )
     described = run("info", index, "--verify").fields
-    assert (described["images"], described["format_version"], described["calibrated"]) == (84, 2, False)
+    assert (described["images"], described["format_version"], described["calibrated"]) == (84, 3, False)
 
 
 def test_a_broken_photo_is_named_and_the_rest_go_on(run, photos, model_path, tmp_path):

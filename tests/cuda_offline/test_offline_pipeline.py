@@ -2,16 +2,15 @@
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
 
 import gpu_hcp
 from cuda_offline.emulator import pretend_gpu
 from cuda_offline.stand_in import HostTensors, fake_card
+from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.core.heads import Priors, fit_heads
 from gpu_hcp.methods.feng_bhanu.context import WalkSettings
 from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
-from gpu_hcp.model.annotation import Wanted
-from gpu_hcp.model.pipeline import Pipeline
+from gpu_hcp.model.pipeline import Pipeline, ScoringOptions
 from gpu_hcp.runtimes.checkpoint import Checkpoint
 
 
@@ -39,12 +38,12 @@ def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeyp
         pipeline = Pipeline(model.record, model.context.with_walk(WalkSettings()), "cuda:0")
         pixels = torch.empty(4, *[pipeline.extractor.side] * 2, 3, dtype=torch.uint8, device="cuda:0")
         for refine in ("none", "walk", "learned"):
-            pipeline.compute(pixels, wanted := Wanted(refine, regions=4, best=3))  # sends the weights, once
+            pipeline.compute(pixels, wanted := ScoringOptions(refine, 4, 3, ANALYZERS))  # sends the weights, once
             with HostTensors() as host:
                 found = pipeline.compute(pixels, wanted)
             assert host.operations == []
-            assert set(tree_leaves(found.each(lambda part: str(part.device)))) <= {"cuda:0", None}
-            assert (found.scores.shape, found.best.scores.shape) == ((4, 0), (4, len(model.concepts)))
+            assert {str(column.device) for column in found.values()} == {"cuda:0"}
+            assert (found["ranked_scores"].shape, len(found["sketch"])) == ((4, len(model.concepts)), 4)
 
 
 def test_training_makes_no_tensor_on_the_default_device():

@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from sidecar_files import edit, keyword_fields, listed, mode_of, sidecar_of, tags, texts, write_photo
 
 import gpu_hcp
 from gpu_hcp.core.errors import StorageError
@@ -11,6 +10,7 @@ from gpu_hcp.exports.sidecars.hierarchy import ConceptPaths
 from gpu_hcp.exports.sidecars.retries import FILE_NAME, RetryList
 from gpu_hcp.io.labels import Vocabulary, read_vocabulary
 from gpu_hcp.methods.embedding.everyday import everyday
+from sidecar_files import edit, keyword_fields, listed, mode_of, sidecar_of, tags, texts, write_photo
 
 WORDS = "Tiere\n\tHaustiere\n\t\tHund\n[Orte]\n\tStrand\n"
 PATHS = {"Tiere|Haustiere|Hund", "Orte|Strand"}

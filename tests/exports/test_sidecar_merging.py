@@ -9,6 +9,8 @@ import time
 import pytest
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
+
+from gpu_hcp.exports.sidecars.writer import TagUpdate
 from sidecar_files import (
     KEYWORD_FIELDS,
     add_segment,
@@ -23,8 +25,6 @@ from sidecar_files import (
     texts,
     write_photo,
 )
-
-from gpu_hcp.exports.sidecars.writer import TagUpdate
 
 STARS = 'xmp:Rating="4" xmp:Label="Red" own:secret="7"'
 FACE = """<mwg:Regions rdf:parseType="Resource"><mwg:RegionList><rdf:Bag>

@@ -9,10 +9,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sidecar_files import edit, exiftool, export, keyword_fields, listed, packet, sidecar_of, tags, texts, write_photo
 
 from gpu_hcp.io.labels import read_labels
 from needs import program
+from sidecar_files import edit, exiftool, export, keyword_fields, listed, packet, sidecar_of, tags, texts, write_photo
 
 DOG = "Tiere>Haustiere>Hund"
 FIELDS = {"Rating": 4, "Label": "Red", "Title": "Brücke", "Description": "At dusk", "Rights": "Ann"}

@@ -11,6 +11,7 @@ from PIL import Image
 
 from gpu_hcp.io.images import pixels
 from gpu_hcp.io.images.decoder import decode
+from gpu_hcp.io.images.pixels import DecodeOptions
 
 SMOOTH = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 30, 4), dtype=np.uint8)).resize((301, 203))
 
@@ -43,14 +44,14 @@ def as_huge(monkeypatch):
     def decoded(data):
         monkeypatch.setattr(pixels, "LARGE_PIXELS", 1000)
         monkeypatch.setattr(pixels, "_BAND_PIXELS", 5000)
-        return decode(data, 16, described=True)
+        return decode(data, DecodeOptions(16, read_metadata=True))
 
     return decoded
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_bands_give_the_same_photo(name, as_huge):
-    whole, banded = decode(FILES[name], 16, described=True), as_huge(FILES[name])
+    whole, banded = decode(FILES[name], DecodeOptions(16, read_metadata=True)), as_huge(FILES[name])
     np.testing.assert_array_equal(banded.pixels, whole.pixels)
     assert banded[1:] == whole[1:]
 

@@ -13,8 +13,8 @@ from PIL import Image
 from cuda_offline.card import CARD, pretend_card
 from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.io.images import Card, Finder, batches, card, read_batches
-from gpu_hcp.io.images.pieces import Report
-from gpu_hcp.io.images.pixels import UPRIGHT
+from gpu_hcp.io.images.pieces import FACTS, Report
+from gpu_hcp.io.images.pixels import UPRIGHT, DecodeOptions
 from gpu_hcp.io.images.routing import LEAST_SHARE, Router
 from gpu_hcp_kernels.resize import FILTERS, blocks
 
@@ -44,11 +44,11 @@ def mixed(photos):
 
 def read(folder, on):
     """What is known of each photo, the pixels, and how many the card decoded."""
-    found = list(read_batches(Finder(folder), 48, 3, 2, described=True, card=on))
-    facts = np.concatenate([batch.photos.facts[batch.photos.good] for batch in found])
-    known = [facts[name].tobytes() for name in facts.dtype.names if name != "file"]
+    found = list(read_batches(Finder(folder), DecodeOptions(48, read_metadata=True), 3, 2, card=on))
+    facts = {name: np.concatenate([batch.columns[name] for batch in found]) for name in FACTS.names}
+    known = [values.tobytes() for name, values in facts.items() if name != "file_span"]
     pixels = np.concatenate([torch.as_tensor(batch.pixels).cpu() for batch in found]).astype(int)
-    return (known, [batch.photos.failures() for batch in found]), pixels, int(facts["file"].any(1).sum())
+    return (known, [batch.failures() for batch in found]), pixels, int(facts["file_span"].any(1).sum())
 
 
 def by_card(folder, on):
@@ -77,7 +77,7 @@ def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkey
     def choosy(files, device):
         if refused in (file.numpy().tobytes() for file in files):
             raise RuntimeError("nvjpegDecodeBatched failed")
-        return decode(files, device)
+        return decode(files, DecodeOptions(device))
 
     monkeypatch.setattr(card, "decode_jpegs", choosy)
     monkeypatch.setattr(card, "CHUNK_PIXELS", 200_000)
@@ -94,9 +94,9 @@ def test_a_card_with_no_memory_for_a_batch_gets_it_from_the_host(mixed, gpu, mon
 
 def test_a_batch_of_any_shapes_takes_one_launch_and_memory_is_pinned_for_a_long_run_only(mixed):
     with pretend_card() as did:
-        list(read_batches(Finder(mixed), 16, 64, 2, card=Card(CARD, share=1.0)))
+        list(read_batches(Finder(mixed), DecodeOptions(16), 64, 2, card=Card(CARD, share=1.0)))
         assert (did.launches, did.ever_pinned) == (["squares"], False)
-        list(read_batches(Finder(mixed), 16, 2, 2, card=Card(CARD, share=0.0)))
+        list(read_batches(Finder(mixed), DecodeOptions(16), 2, 2, card=Card(CARD, share=0.0)))
         assert (did.ever_pinned, did.pinned) == (True, set())
 
 

@@ -17,6 +17,7 @@ from gpu_hcp import Model, train
 from gpu_hcp.io.images import Finder, pixels, read_batches
 from gpu_hcp.io.images.decoder import decode
 from gpu_hcp.io.images.jpeg import plain_header
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.io.labels import Vocabulary
 from gpu_hcp.model.words import with_words
 from gpu_hcp.runtimes.spec import PRESETS, ModelSpec
@@ -56,8 +57,8 @@ def test_a_profile_is_applied(kind, space):
     stored, profile = levels(coded(*SPACES[space])), rgb_profile(*SPACES[space])
     options = {"icc_profile": profile} | ({} if kind in ("TIFF", "HEIC") else {"quality": 98})
     data = heic(stored, **options) if kind == "HEIC" else saved(stored, kind, **options)
-    assert error(data, RGB) < 2.5 < error(data, RGB, managed=False)
-    assert error(data, stored, managed=False) < 2
+    assert error(data, RGB) < 2.5 < error(data, RGB, apply_icc=False)
+    assert error(data, stored, apply_icc=False) < 2
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("JPEG", np.uint8), ("PNG", np.uint16), ("TIFF", np.uint16)])
@@ -94,13 +95,15 @@ def test_code_points_are_applied():
 def test_the_grey_card_of_hdr_is_middle_grey(transfer, level):
     """ITU-R BT.2408 puts it at 26 nits, and white at 203."""
     data = with_cicp(saved(levels(np.full((32, 32, 3), level)), "PNG"), 9, transfer)
-    assert light(decode(data, 8).pixels).mean() == pytest.approx(26 / 203, abs=0.01)
+    assert light(decode(data, DecodeOptions(8)).pixels).mean() == pytest.approx(26 / 203, abs=0.01)
 
 
 @pytest.mark.parametrize("profile", [SRGB_PROFILE, LINEAR_PROFILE[:140], b"junk", grey_profile(1.0)], ids=range(4))
 def test_srgb_and_unusable_profiles_change_nothing(profile):
     data = saved(RGB, "JPEG", icc_profile=profile)
-    np.testing.assert_array_equal(decode(data, 32).pixels, decode(saved(RGB, "JPEG"), 32).pixels)
+    np.testing.assert_array_equal(
+        decode(data, DecodeOptions(32)).pixels, decode(saved(RGB, "JPEG"), DecodeOptions(32)).pixels
+    )
     assert plain_header(data)
 
 
@@ -108,7 +111,7 @@ def test_srgb_and_unusable_profiles_change_nothing(profile):
 def test_a_card_gets_no_jpeg_that_needs_converting(padding):
     data = saved(LINEAR, "JPEG", icc_profile=LINEAR_PROFILE + bytes(padding))
     assert plain_header(memoryview(data)) is None
-    assert plain_header(data, managed=False)
+    assert plain_header(data, apply_icc=False)
 
 
 @pytest.fixture
@@ -121,7 +124,7 @@ def twins(tmp_path):
 @pytest.mark.parametrize("managed", [False, True])
 def test_files_and_pictures_in_memory_are_alike(twins, managed):
     with Image.open(twins[1]) as image:
-        (batch,) = read_batches(Finder([*twins, image]), 16, 4, 1, managed=managed)
+        (batch,) = read_batches(Finder([*twins, image]), DecodeOptions(16, apply_icc=managed), 4, 1)
     bare, tagged, in_memory = batch.pixels
     assert np.array_equal(tagged, in_memory)
     assert np.array_equal(bare, tagged) != managed
@@ -129,10 +132,10 @@ def test_files_and_pictures_in_memory_are_alike(twins, managed):
 
 def test_models_of_format_1_ignore_profiles(twins):
     models = [Model.load(path, "cpu") for path in sorted(RELEASED.glob("format-1/*.h5"))]
-    assert not any(model.record.managed for model in models)
+    assert not any(model.record.decode_options.apply_icc for model in models)
     old = next(model for model in models if model.record.features == "blobs")
     np.testing.assert_array_equal(*old.scores(twins)[1])
-    assert Model(replace(old.record, format_version=2), "cpu").record.managed
+    assert Model(replace(old.record, format_version=2), "cpu").record.decode_options.apply_icc
 
 
 def test_a_backbone_keeps_its_decoding_and_a_space_for_it():
@@ -165,5 +168,5 @@ def test_what_is_built_on_format_1_ignores_profiles_too(twins, tmp_path, monkeyp
         np.testing.assert_allclose(*stored.scores(twins)[1], atol=1e-6)
     new = train(method="zero-shot", features=more.record.features, vocabulary=["heron", "sea"], device="cpu")
     assert new.embedding_space != more.embedding_space
-    bare, tagged = next(new.score_batches(Finder(twins))).embeddings
+    bare, tagged = next(new.score_batches(Finder(twins))).embedding
     assert not np.allclose(bare, tagged, atol=1e-3)

@@ -15,6 +15,7 @@ from PIL import Image, ImageFile
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.io.images import Finder, Source, read_batches
 from gpu_hcp.io.images.files import read_file
+from gpu_hcp.io.images.pixels import DecodeOptions
 from sample_pictures import STORED
 
 SIDE = 32
@@ -44,8 +45,8 @@ def encoded(image, format, **options):
 
 
 def read_one(item, side=SIDE):
-    (batch,) = read_batches(Finder(item), side, batch_size=4, workers=1)
-    (photo,) = batch.photos
+    (batch,) = read_batches(Finder(item), DecodeOptions(side), 4, 1)
+    (photo,) = batch.photos()
     assert len(batch.pixels) == (photo.error is None)
     return photo, None if photo.error else batch.pixels[0]
 
@@ -214,8 +215,8 @@ def test_failures_are_named_and_the_rest_keep_their_own_pixels(tmp_path):
     for name, size in (("h.tif", 2**30 + 1), ("i.jpg", 2**29)):
         (tmp_path / name).touch()
         os.truncate(tmp_path / name, size)
-    batches = list(read_batches(Finder([tmp_path, tmp_path / "typo.jpg"]), SIDE, batch_size=2, workers=3))
-    errors = {photo.source.path: photo.error for batch in batches for photo in batch.photos if photo.error}
+    batches = list(read_batches(Finder([tmp_path, tmp_path / "typo.jpg"]), DecodeOptions(SIDE), 2, 3))
+    errors = {photo.source.path: photo.error for batch in batches for photo in batch.photos() if photo.error}
     reasons = [
         "empty",
         "not a JPEG",
@@ -244,18 +245,18 @@ def test_batches_keep_the_input_order(tmp_path_factory, greys, batch_size, worke
     for grey in greys:
         Image.new("L", (5, 5), grey).save(folder / f"{grey}.png")
     sources = [Source.of_file(folder / f"{grey}.png") for grey in greys]
-    batches = list(read_batches(sources, 4, batch_size, workers))
-    assert [photo.source for batch in batches for photo in batch.photos] == sources
+    batches = list(read_batches(sources, DecodeOptions(4), batch_size, workers))
+    assert [photo.source for batch in batches for photo in batch.photos()] == sources
     assert [row[0, 0, 0] for batch in batches for row in batch.pixels] == greys
-    assert all(len(batch.photos) == batch_size for batch in batches[:-1])
+    assert all(batch.input_count == batch_size for batch in batches[:-1])
     assert all(batch.pixels.flags.c_contiguous and batch.pixels.flags.writeable for batch in batches)
 
 
 def test_the_hash_is_of_the_files_own_bytes(tmp_path):
     path, data = tmp_path / "a.jpg", encoded(scene(), "JPEG")[:-2]
     path.write_bytes(data)
-    (batch,) = read_batches(Finder(path), SIDE, 1, 1, described=True)
-    assert batch.photos.facts["content_hash"].tobytes() == hashlib.sha256(data).digest()[:16]
+    (batch,) = read_batches(Finder(path), DecodeOptions(SIDE, read_metadata=True), 1, 1)
+    assert batch.content_hash.tobytes() == hashlib.sha256(data).digest()[:16]
 
 
 def test_a_file_that_comes_in_parts_is_read_whole(tmp_path, monkeypatch):
@@ -271,7 +272,7 @@ def test_a_file_that_comes_in_parts_is_read_whole(tmp_path, monkeypatch):
 def test_reading_ahead_is_bounded(tmp_path):
     Image.fromarray(scene()).save(tmp_path / "a.jpg")
     sources = iter([Source.of_file(tmp_path / "a.jpg")] * 1000)
-    batches = read_batches(sources, SIDE, batch_size=10, workers=2)
+    batches = read_batches(sources, DecodeOptions(SIDE), 10, 2)
     next(batches)
     batches.close()
     assert 900 < len(list(sources)) < 990
@@ -284,7 +285,9 @@ def test_a_buffer_that_the_caller_reuses():
             frame[...] = grey
             yield frame
 
-    assert [row[0, 0, 0] for b in read_batches(Finder(frames()), 4, 2, 2) for row in b.pixels] == [*range(9)]
+    assert [row[0, 0, 0] for b in read_batches(Finder(frames()), DecodeOptions(4), 2, 2) for row in b.pixels] == [
+        *range(9)
+    ]
 
 
 @pytest.mark.parametrize("array", [np.zeros((8, 8)), np.zeros((3, 8, 8), "u1"), np.zeros((0, 8), "u1")])
@@ -295,7 +298,7 @@ def test_unusable_arrays_fail_with_a_reason(array):
 
 def test_no_workers_is_wrong_usage():
     with pytest.raises(UsageError, match="at least 1"):
-        next(read_batches([], SIDE, 4, 0))
+        next(read_batches([], DecodeOptions(SIDE), 4, 0))
 
 
 def test_reading_needs_neither_torch_nor_numba():
@@ -305,9 +308,9 @@ def test_reading_needs_neither_torch_nor_numba():
 
 def test_real_files(data):
     folders = [data / "formats" / name for name in ("images", "orientation")]
-    (batch,) = read_batches(Finder(folders), SIDE, 100, 2)
-    assert [photo.error for photo in batch.photos] == [None] * 34
-    pixels = {photo.source.path: row for photo, row in zip(batch.photos, batch.pixels, strict=True)}
+    (batch,) = read_batches(Finder(folders), DecodeOptions(SIDE), 100, 2)
+    assert [photo.error for photo in batch.photos()] == [None] * 34
+    pixels = {photo.source.path: row for photo, row in zip(batch.photos(), batch.pixels, strict=True)}
     assert all(distance(pixels[f"Landscape_{n}.jpg"], pixels["Landscape_1.jpg"]) < 2 for n in range(9))
     assert distance(pixels["hopper_orientation_6.webp"], pixels["hopper.webp"]) < 4
     assert pixels["16bit.MM.cropped.tif"].std() > 10

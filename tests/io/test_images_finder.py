@@ -9,6 +9,7 @@ from PIL import Image
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images import Finder, Source, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 
 
 @pytest.fixture(autouse=True)
@@ -84,8 +85,8 @@ def test_odd_names_open_again():
     touch(*odd)
     for name in odd:
         Image.new("L", (2, 2)).save(name)
-    (batch,) = read_batches(Finder("."), 4, 10, 1)
-    assert sorted(photo.source.path for photo in batch.photos) == sorted(odd)
+    (batch,) = read_batches(Finder("."), DecodeOptions(4), 10, 1)
+    assert sorted(photo.source.path for photo in batch.photos()) == sorted(odd)
     assert len(batch.pixels) == len(odd)
     assert names(odd) == odd
 
@@ -102,10 +103,10 @@ def test_an_unreadable_folder_fails_by_name(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", refusing)
         finder = Finder(["p", "p/locked"])
-        (batch,) = read_batches(finder, 4, 10, 1)
+        (batch,) = read_batches(finder, DecodeOptions(4), 10, 1)
     reason = "cannot list the folder: Permission denied"
-    assert [photo.source.name for photo in batch.photos] == ["p/locked", "p/z.jpg"]
-    assert batch.photos.problems[0] == (reason, False)
+    assert [photo.source.name for photo in batch.photos()] == ["p/locked", "p/z.jpg"]
+    assert batch.problems[0] == (reason, False)
     assert finder.unreadable == [(str(tmp_path / "p/locked"), reason)]
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from gpu_hcp.io.images.decoder import decode
 from gpu_hcp.io.images.jpeg import plain_header
-from gpu_hcp.io.images.pixels import upright_size
+from gpu_hcp.io.images.pixels import DecodeOptions, upright_size
 from gpu_hcp_kernels.resize import blocks
 
 
@@ -30,7 +30,7 @@ def exif(order, orientation, kind=3):
 
 def assert_as_pillow_reads_it(data, side):
     width, height, orientation, has_metadata = plain_header(memoryview(data))
-    decoded, opened = decode(data, side), Image.open(io.BytesIO(data))
+    decoded, opened = decode(data, DecodeOptions(side)), Image.open(io.BytesIO(data))
     assert (upright_size((width, height), orientation), orientation) == (decoded.size, decoded.orientation)
     assert has_metadata == any(name in ("APP1", "APP13") for name, _ in opened.applist)
     opened.draft(None, (side, side))

@@ -9,6 +9,7 @@ from PIL import Image
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images import foreign
 from gpu_hcp.io.images.decoder import decode, open_header
+from gpu_hcp.io.images.pixels import DecodeOptions
 from sample_pictures import (
     CLEAR_LEFT,
     GREY,
@@ -50,7 +51,7 @@ def test_deep_jpeg_xl():
     """imagecodecs declares what has over 8 bits as linear light."""
     assert error(jxl(levels(light(RGB), np.uint16)), RGB) < 1.5
     assert error(jxl(np.rint(light(RGB) * 4095).astype("u2"), bitspersample=12), RGB) < 1.5
-    assert error(jxl(light(RGB).astype("f4")), RGB, managed=False) < 1.5
+    assert error(jxl(light(RGB).astype("f4")), RGB, apply_icc=False) < 1.5
     assert error(jxl(light(GREY).astype("f2")), GREY) < 1.5
     assert error(jxl(levels(np.dstack([light(RGB), CLEAR_LEFT / 255]), np.uint16)), ON_WHITE) < 2
 
@@ -61,7 +62,7 @@ def test_a_recompressed_jpeg_keeps_its_orientation_profile_and_date(orientation)
     jpeg = saved(stored, "JPEG", quality=98, exif=exif(orientation), icc_profile=profile)
     data = bytes(imagecodecs.jpegxl_encode_jpeg(jpeg))
     assert error(data, RGB) < 2.5
-    assert decode(data, 8, described=True)[2:] == (orientation, CAPTURE)
+    assert decode(data, DecodeOptions(8, read_metadata=True))[2:] == (orientation, CAPTURE)
 
 
 def test_the_xmp_of_a_jpeg_xl():
@@ -110,13 +111,13 @@ def test_photoshops_composite(version, packed):
 
 def test_photoshops_metadata():
     data = psd(RGB, resources=[(1058, exif(6)[6:]), (1060, XMP)])
-    assert decode(data, 8, described=True)[1:] == ((128, 96), 1, CAPTURE)
+    assert decode(data, DecodeOptions(8, read_metadata=True))[1:] == ((128, 96), 1, CAPTURE)
     assert open_header(io.BytesIO(data)).info["xmp"] == XMP
 
 
 def test_a_photoshop_file_with_no_composite_fails():
     with pytest.raises(InputError, match="Maximize Compatibility"):
-        decode(psd(np.full_like(RGB, 255), resources=[(1057, b"\0\0\0\1\0")]), 8)
+        decode(psd(np.full_like(RGB, 255), resources=[(1057, b"\0\0\0\1\0")]), DecodeOptions(8))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_a_photoshop_file_with_no_composite_fails():
 def test_cut_and_oversized_files_fail(data, monkeypatch, capfd):
     for length in (20, len(data) // 2, len(data) - 9):
         with pytest.raises(Exception, match=r"truncated|damaged|unpack"):
-            decode(data[:length], 8)
+            decode(data[:length], DecodeOptions(8))
     monkeypatch.setattr(foreign, "MAX_PIXELS", 5000)
     with pytest.raises(InputError, match="128x96 is over the limit"):
         open_header(io.BytesIO(data))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gpu_hcp.io.images.decoder import decode, jpeg_capture
+from gpu_hcp.io.images.pixels import DecodeOptions
 from needs import program
 
 EXIF = ["-EXIF:DateTimeOriginal=2024:06:30 18:05:09", "-EXIF:OffsetTimeOriginal=+05:30"]
@@ -32,7 +33,10 @@ def written(path, *tags):
 )
 def test_every_format_gives_them(suffix, tags, expected, tmp_path):
     data = written(tmp_path / f"a.{suffix}", *tags)
-    assert (decode(data, 8, described=True).capture, decode(data, 8).capture) == (expected, (None, None))
+    assert (decode(data, DecodeOptions(8, read_metadata=True)).capture, decode(data, DecodeOptions(8)).capture) == (
+        expected,
+        (None, None),
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,12 +60,12 @@ def test_every_format_gives_them(suffix, tags, expected, tmp_path):
 )
 def test_what_is_partial_blank_or_impossible(tags, taken, tmp_path):
     data = written(tmp_path / "a.jpg", *tags)
-    assert decode(data, 8, described=True).capture == jpeg_capture(data) == (taken, None)
+    assert decode(data, DecodeOptions(8, read_metadata=True)).capture == jpeg_capture(data) == (taken, None)
 
 
 def test_real_files(data):
     files = sorted((data / "formats/metadata").iterdir())
-    found = {file.stem: decode(file.read_bytes(), 8, described=True).capture for file in files}
+    found = {file.stem: decode(file.read_bytes(), DecodeOptions(8, read_metadata=True)).capture for file in files}
     assert found == {
         "datetimeoriginal-gps": ("2025-12-01T11:30:00", (39, -108)),
         "gps-datetime": ("2023-11-15T12:30:00Z", pytest.approx((37.7749, -122.4194))),
@@ -78,6 +82,6 @@ def test_damaged_metadata_never_costs_the_photo(changes):
     for at, value in changes:
         block[at % (len(block) - 14) + 14] = value
     Image.new("RGB", (16, 16)).save(stream := io.BytesIO(), "JPEG", exif=bytes(block))
-    taken, position = decode(stream.getvalue(), 8, described=True).capture
+    taken, position = decode(stream.getvalue(), DecodeOptions(8, read_metadata=True)).capture
     assert len(taken or "") <= 25
     assert position is None or abs(position[0]) <= 90

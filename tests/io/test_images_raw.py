@@ -10,6 +10,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images import Finder, foreign, read_batches
 from gpu_hcp.io.images.decoder import decode, open_header
 from gpu_hcp.io.images.metadata import capture_of
+from gpu_hcp.io.images.pixels import DecodeOptions
 from sample_pictures import DATE, RGB, STORED, TAKEN, error, exif, levels, light, saved
 
 PHOTO = RGB.repeat(3, 0).repeat(3, 1)
@@ -38,7 +39,7 @@ def raw(picture=PHOTO, preview=None, orientation=1, marks=DNG, make="Maker", exp
 def test_the_sensors_data_is_developed_upright(orientation):
     data = raw(STORED[orientation](PHOTO), orientation=orientation)
     assert error(data, PHOTO) < 4
-    assert decode(data, 8, described=True)[2:] == (orientation, (TAKEN, None))
+    assert decode(data, DecodeOptions(8, read_metadata=True))[2:] == (orientation, (TAKEN, None))
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 8])
@@ -63,9 +64,9 @@ def test_a_dim_exposure_is_brightened():
 
 def test_a_makers_own_tiff_is_no_thumbnail():
     data = raw(PHOTO, OTHER[::3, ::3], marks=[], make="NIKON CORPORATION")
-    found = decode(data, 32)
+    found = decode(data, DecodeOptions(32))
     assert found.size == (384, 288)
-    assert np.corrcoef(found.pixels.ravel(), decode(saved(PHOTO, "PNG"), 32).pixels.ravel())[0, 1] > 0.8
+    assert np.corrcoef(found.pixels.ravel(), decode(saved(PHOTO, "PNG"), DecodeOptions(32)).pixels.ravel())[0, 1] > 0.8
 
 
 def test_a_cameras_ordinary_tiff_is_no_raw():
@@ -89,16 +90,16 @@ def test_each_makers_place_for_exif():
 def test_damaged_and_oversized_files_fail_in_silence(monkeypatch, capfd):
     for data in (raw()[:-50_000], raw(PHOTO, OTHER[::3, ::3])[:-50_000], b"FUJIFILMCCD-RAW " + bytes(999)):
         with pytest.raises(InputError, match="RAW"):
-            decode(data, 32)
+            decode(data, DecodeOptions(32))
     monkeypatch.setattr(foreign, "MAX_PIXELS", 5000)
     with pytest.raises(InputError, match="over the limit"):
-        decode(raw(), 32)
+        decode(raw(), DecodeOptions(32))
     assert capfd.readouterr() == ("", "")
 
 
 def test_both_files_of_a_pair_are_read_however_large(tmp_path):
     (tmp_path / "a.DNG").write_bytes(raw() + bytes(1 << 25))
     (tmp_path / "a.jpg").write_bytes(saved(PHOTO, "JPEG"))
-    (batch,) = read_batches(Finder(tmp_path), 32, 4, 1)
-    assert [photo.size for photo in batch.photos] == [(384, 288)] * 2
+    (batch,) = read_batches(Finder(tmp_path), DecodeOptions(32), 4, 1)
+    assert [photo.size for photo in batch.photos()] == [(384, 288)] * 2
     assert np.abs(np.diff(batch.pixels.astype(int), axis=0)).mean() < 4

@@ -9,6 +9,7 @@ from skimage import color
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images import foreign
 from gpu_hcp.io.images.decoder import decode, open_header
+from gpu_hcp.io.images.pixels import DecodeOptions
 from sample_pictures import (
     CLEAR_LEFT,
     DATE,
@@ -169,7 +170,7 @@ def test_orientation_and_metadata(orientation):
     tags = [(274, "H", 1, orientation), (700, "B", len(xmp), xmp), (33723, 7, 8, iptc), (36867, "s", 0, DATE)]
     data = tiff(STORED[orientation](DEEP / 65535), extratags=tags)
     assert error(data, RGB) < 1.5
-    assert decode(data, 8, described=True)[2:] == (orientation, (TAKEN, None))
+    assert decode(data, DecodeOptions(8, read_metadata=True))[2:] == (orientation, (TAKEN, None))
     header = open_header(io.BytesIO(data))
     assert (header.format, header.info["xmp"], IptcImagePlugin.getiptcinfo(header)) == ("TIFF", xmp, {(2, 25): b"sea"})
 
@@ -199,7 +200,7 @@ def test_a_foggy_photo_is_not_stretched():
 )
 def test_what_cannot_be_shown_fails(data, reason):
     with pytest.raises(InputError, match=reason):
-        decode(data, 8)
+        decode(data, DecodeOptions(8))
 
 
 def test_the_limit_is_that_of_the_picture_behind_a_thumbnail(monkeypatch):

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp.io.images import Files, Finder, Source, Sources, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.io.images.sources import Portions
 from gpu_hcp.io.workers import crew, errands, process
 from needs import lacking, program
@@ -47,11 +48,12 @@ print(sum(len(batch.pixels) for batch in read_batches(Finder(sys.argv[1]), 512, 
 
 
 def read(images, batch_size=4, workers=2):
-    batches = list(read_batches(Finder(images), 16, batch_size, workers))
+    batches = list(read_batches(Finder(images), DecodeOptions(16), batch_size, workers))
+    failed = [batch.failed for batch in batches if batch.failed]
     problems = {
-        os.path.basename(batch.photos.sources[row].name): problem
-        for batch in batches
-        for row, problem in batch.photos.problems.items()
+        os.path.basename(name): problem
+        for each in failed
+        for name, problem in zip(each.sources.names(), each.problem, strict=True)
     }
     return np.concatenate([batch.pixels for batch in batches]), problems
 
@@ -107,7 +109,7 @@ def test_workers_are_used_again_and_busy_ones_end_with_the_reading(photos, in_ch
     read(photos)
     assert (set(workers_of()), len(first)) == (first, 2)
     spoil(photos, "hang")
-    batches = read_batches(Finder(photos), 16, 2, 2)
+    batches = read_batches(Finder(photos), DecodeOptions(16), 2, 2)
     next(batches)
     batches.close()
     assert len(workers_of()) < 2

@@ -90,8 +90,9 @@ def test_an_index_made_on_a_card_has_the_cpus_rows(words, many, gpu, tmp_path, m
 
 def test_only_what_is_kept_comes_back(words, photos, gpu):
     (batch,) = on(gpu, words).score_batches(Finder(photos), best=2)
-    assert (batch.scores.shape, batch.best.scores.shape[1], batch.codes) == ((6, 0), batch.best.counts.max(), None)
-    assert batch.best.counts.max() < len(WORDS)
+    assert batch.columns.keys().isdisjoint({"scores", "code", "pixels"})
+    assert batch.ranked_scores.shape == (6, batch.ranked_counts.max())
+    assert batch.ranked_counts.max() < len(WORDS)
 
 
 def test_the_wanted_concepts_come_first_and_in_order(device):

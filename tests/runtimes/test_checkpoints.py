@@ -77,7 +77,7 @@ def test_photos_are_prepared_as_the_processor_does(file, resample, tmp_path):
     expected = transformers.AutoModel.from_pretrained(folder)(**processor(photo, return_tensors="pt")).pooler_output
     expected = torch.nn.functional.normalize(expected).detach().numpy()
     (batch,) = model.score_batches(Finder(tmp_path / "a.png"))
-    np.testing.assert_allclose(batch.embeddings, expected, atol=3e-3)
+    np.testing.assert_allclose(batch.embedding, expected, atol=3e-3)
     np.testing.assert_allclose(model.record.scorer["mean"], expected[0], atol=3e-3)
     assert model.embedding_space.endswith("/bicubic") == (resample == 3)
 

@@ -11,8 +11,8 @@ from scipy.fft import dctn
 from tqdm import tqdm
 
 from gpu_hcp import Index, UsageError
+from gpu_hcp.analyzers.sketch import FREQUENCY, WAVES, sketches_of, waves_of
 from gpu_hcp.checks.comparing import picture
-from gpu_hcp.methods.sketches import FREQUENCY, WAVES, sketches_of, waves_of
 from gpu_hcp.search.duplicates import comparing, forest, grouping
 from gpu_hcp.search.duplicates.finding import MAX_DISTANCE
 

@@ -40,7 +40,7 @@ def run(args: Namespace) -> int:
         write_duplicates(args.out, records)
         output.note_written(args)
     else:
-        output.show_records(args, records, _table, _COLUMNS + output.PLACE_COLUMNS)
+        output.show_records(args, records, _table, _COLUMNS + output.field_columns())
     groups = found[-1].group if found else 0
     output.note(args, f"groups: {groups}; photos besides those to keep: {len(found) - groups}")
     return output.code_after_reading(index)

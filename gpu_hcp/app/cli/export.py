@@ -19,10 +19,9 @@ examples:
   gpu-hcp export photos.idx --out tags.parquet
   gpu-hcp export photos.idx --top 3 | head
   gpu-hcp export photos.idx --xmp --dry-run
-  gpu-hcp export photos.idx --since 41 --out changes.jsonl
+  gpu-hcp export photos.idx --since 688983356 --out changes.jsonl
   gpu-hcp export photos.idx --embeddings --with dog --out dogs.parquet
 """
-_PLACE = [name for name in output.PLACE_COLUMNS if name != "key"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -78,9 +77,9 @@ def run(args: Namespace) -> int:
         else:
             photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **chosen)
             counted = (photo for photo in photos if bar.update() or True)
-            names = [*_PLACE, *changes]
+            names = [name for name in [*output.field_columns(), *changes] if name != "key"]
             records = (output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted)
-            output.show_tags(args, output.with_key(records), [*output.TAG_COLUMNS, *output.PLACE_COLUMNS, *changes])
+            output.show_tags(args, output.with_key(records), [*output.TAG_COLUMNS, *output.field_columns(), *changes])
     output.note(args, f"generation: {index.generation}")
     return code or output.code_after_reading(index)
 

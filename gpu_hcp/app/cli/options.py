@@ -12,7 +12,8 @@ from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import check_writable
 from gpu_hcp.core.urls import checked_url, is_url
-from gpu_hcp.methods.feature_names import MAX_REGIONS, PRESETS
+from gpu_hcp.methods.feature_names import MAX_REGIONS
+from gpu_hcp.runtimes.registry import PRESETS
 
 if TYPE_CHECKING:
     from gpu_hcp.model.model import Model

@@ -17,7 +17,18 @@ if TYPE_CHECKING:
 
 DONE_WITH_PROBLEMS = 3
 TAG_COLUMNS = ("image", "rank", "concept", "score")
-PLACE_COLUMNS = ("root", "path", "content_hash", "key", "width", "height", "taken", "latitude", "longitude")
+
+
+def field_columns() -> list[str]:
+    """Return the columns of a table that a row's fields fill, after ``image``."""
+    from gpu_hcp.index.schema import table_columns
+
+    return table_columns()[1:]
+
+
+def record_of(result: object, *first: str) -> Record:
+    """Return a search result's or a duplicate's fields, with those ``first`` in front."""
+    return dict.fromkeys(first) | vars(result)
 
 
 def warn(message: str) -> None:

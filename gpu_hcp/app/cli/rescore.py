@@ -56,6 +56,7 @@ def _changed(args: Namespace, own: "Model") -> "Model":
     """The index keeps whichever of its backbone and its words the options do not replace."""
     from gpu_hcp.io.labels import Vocabulary, read_vocabulary
     from gpu_hcp.model.words import from_words, is_from_words, vocabulary_of
+    from gpu_hcp.runtimes import registry
     from gpu_hcp.runtimes.spec import PRESETS
 
     if not args.vocabulary and not args.preset:
@@ -68,5 +69,6 @@ def _changed(args: Namespace, own: "Model") -> "Model":
     words = read_vocabulary(args.vocabulary) if args.vocabulary else vocabulary_of(own)
     words = words.joined(read_vocabulary(args.add) if args.add else Vocabulary())
     if args.preset or own.spec is None or not own.spec.reads_text:
-        return from_words(words, "siglip2", PRESETS[args.preset or "balanced"], args.device, not args.quiet)
+        preset = registry.PRESETS[args.preset or registry.DEFAULT_PRESET]
+        return from_words(words, preset.backbone.name, PRESETS[preset.name], args.device, not args.quiet)
     return from_words(words, own.record.features, own.spec, args.device, not args.quiet)

@@ -78,7 +78,7 @@ def run(args: Namespace) -> int:
         output.report_problems("failed", request.failures[:-1])
         raise unusable_query(request.failures[-1])
     code = output.report_problems("failed", request.failures)
-    records = output.with_key(map(vars, hits))
+    records = output.with_key(output.record_of(hit, *_COLUMNS) for hit in hits)
     if output.wants(args, ".html"):
         from gpu_hcp.app.pages.matches import write_matches
 
@@ -87,7 +87,7 @@ def run(args: Namespace) -> int:
     elif args.paths or args.null:
         output.show_paths(list(dict.fromkeys(hit.image for hit in hits)), args.null)
     else:
-        output.show_records(args, records, _table, _COLUMNS + output.PLACE_COLUMNS)
+        output.show_records(args, records, _table, [*_COLUMNS, *output.field_columns()])
     if not hits:
         output.note(args, "no photo matches")
     return code or output.code_after_reading(index)

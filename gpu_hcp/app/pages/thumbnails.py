@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from gpu_hcp.io.images import Source, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp_kernels.threads import thread_count
 
 LEAST_SIDE, MOST_SIDE = 224, 1280
@@ -19,8 +20,8 @@ def thumbnails(images: Iterable[str]) -> dict[str, str]:
     """A ``data:`` address for each photo that can be read. The fewer they are, the larger."""
     names, found = dict.fromkeys(images), {}
     side = min(MOST_SIDE, round((PIXELS / max(1, len(names))) ** 0.5))
-    for batch in read_batches(map(Source.of_file, names), side, 2 * thread_count(), thread_count()):
-        for photo, pixels in zip((p for p in batch.photos if p.error is None), batch.pixels, strict=True):
+    for batch in read_batches(map(Source.of_file, names), DecodeOptions(side), 2 * thread_count(), thread_count()):
+        for photo, pixels in zip((p for p in batch.photos() if p.error is None), batch.pixels, strict=True):
             found[photo.source.name] = (
                 "data:image/jpeg;base64," + base64.b64encode(as_jpeg(pixels, photo.size)).decode()
             )

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from gpu_hcp.app.pages.thumbnails import as_jpeg
 from gpu_hcp.io.images import Source, read_batches
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.io.store import ABSENT
 from gpu_hcp_kernels.threads import thread_count
 
@@ -19,13 +20,13 @@ _decoding = threading.Semaphore(thread_count())
 def picture_of(source: Source, side: int, content_hash: str | None = None) -> bytes:
     """A JPEG of at most ``side`` pixels, if the file still has that content."""
     with _decoding:
-        (batch,) = read_batches([source], side, 1, 1, described=True)
-    (photo,) = batch.photos
+        (batch,) = read_batches([source], DecodeOptions(side, read_metadata=True), 1, 1)
+    (photo,) = batch.photos()
     if photo.error:
         raise HTTPException(
             410, "This photo is gone." if source.stamp() == ABSENT else f"Cannot show it: {photo.error}."
         )
-    if content_hash not in (None, batch.photos.facts["content_hash"][0].tobytes().hex()):
+    if content_hash not in (None, batch.content_hash[0].tobytes().hex()):
         raise HTTPException(410, "This photo has changed since it was indexed.")
     return as_jpeg(batch.pixels[0], photo.size)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gpu_hcp.analyzers.sketch import COLOUR_WAVES, sketches_of, waves_of
 from gpu_hcp.io.images.decoder import decode
-from gpu_hcp.methods.sketches import COLOUR_WAVES, sketches_of, waves_of
+from gpu_hcp.io.images.pixels import DecodeOptions
 
 _FREQUENCIES = 5
 FINGERPRINT_BYTES = _FREQUENCIES**2 + 2 * COLOUR_WAVES**2
@@ -38,7 +39,7 @@ def fingerprint_of_file(photo: Path) -> bytes:
     """Decode a photo whose sketch is not at hand. The result is empty for a file that cannot be decoded."""
     data = photo.read_bytes()
     try:
-        pixels = decode(data, _DECODED_SIDE, alone=_one_at_a_time).pixels
+        pixels = decode(data, DecodeOptions(_DECODED_SIDE, memory_lock=_one_at_a_time)).pixels
     except Exception:  # A damaged file can raise anything.
         return b""
     return fingerprints_of(sketches_of(pixels[None])).tobytes()

@@ -16,7 +16,6 @@ from torch import Tensor
 from gpu_hcp.core import streams
 from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.core.memory import is_out_of_memory
-from gpu_hcp.io.images.photo import Photos
 from gpu_hcp.io.images.quiet import quietly
 
 CHUNK_PIXELS = 400_000_000
@@ -56,9 +55,9 @@ class Sender:
         self._thread.shutdown(cancel_futures=True)
         self._exit.close()
 
-    def start(self, first: int, photos: Photos, pin: bool) -> "Future[Sent]":
+    def start(self, first: int, facts: np.ndarray, good: np.ndarray, pin: bool) -> "Future[Sent]":
         """The photos' rows start at ``first``. They must stay as they are until the result has come."""
-        return self._thread.submit(self._send, first, photos, pin)
+        return self._thread.submit(self._send, first, facts, good, pin)
 
     def handed_over(self, sent: Sent, host: np.ndarray, good: np.ndarray) -> Tensor | np.ndarray:
         """The ``good`` rows, for the caller's stream. By now the cores have decoded the refused ones into ``host``."""
@@ -72,26 +71,26 @@ class Sender:
             pixels if good.all() else pixels[torch.from_numpy(np.flatnonzero(good)).to(self._device, non_blocking=True)]
         )
 
-    def _send(self, first: int, photos: Photos, pin: bool) -> Sent:
-        waiting, pixels = np.flatnonzero(photos.good & (photos.facts["file"][:, 1] > 0)), None
-        sizes, refused = photos.facts["dimensions"].prod(1, dtype=np.int64), []
+    def _send(self, first: int, facts: np.ndarray, good: np.ndarray, pin: bool) -> Sent:
+        waiting, pixels = np.flatnonzero(good & (facts["file_span"][:, 1] > 0)), None
+        sizes, refused = facts["dimensions"].prod(1, dtype=np.int64), []
         with streams.no_capture, streams.working_on(self._stream):
             if pin and not self._pinned:
                 self._exit.enter_context(streams.pinned(self._pixels, self._device))
                 self._pinned = True
-            started, host = time.perf_counter(), self._pixels[first : first + len(photos)]
+            started, host = time.perf_counter(), self._pixels[first : first + len(facts)]
             try:
                 pixels = torch.empty(host.shape, dtype=torch.uint8, device=self._device)
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
                 return Sent(None, waiting.tolist(), 0.0, 0)
-            if len(waiting) < len(photos):
+            if len(waiting) < len(facts):
                 pixels.copy_(host, non_blocking=True)
             chunks = list(_chunks(waiting, sizes[waiting]))
             while chunks:
                 try:
-                    self._fill(pixels, places := chunks.pop(), photos.facts[places])
+                    self._fill(pixels, places := chunks.pop(), facts[places])
                 except RuntimeError:  # A bad file, or no memory: halving deals with both.
                     if len(places) == 1:
                         refused += places.tolist()
@@ -100,7 +99,7 @@ class Sender:
         return Sent(pixels, refused, time.perf_counter() - started, int(sizes[waiting].sum()))
 
     def _fill(self, pixels: Tensor, places: np.ndarray, facts: np.ndarray) -> None:
-        cuts, spans = np.unique_inverse(facts["file"])
+        cuts, spans = np.unique_inverse(facts["file_span"])
         parts = self._files.tensor_split(cuts.tolist())
         # nvJPEG writes on a stream of its own, into memory that this stream has freed but whose queued kernels may
         # still read it (pytorch/vision#9606).

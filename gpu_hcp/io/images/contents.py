@@ -12,7 +12,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.core.files import replacing
 from gpu_hcp.io.images.exclusion import HIDDEN, NO_PHOTO, PHOTO_EXTENSIONS, is_hidden
-from gpu_hcp.io.images.shards import Members, members
+from gpu_hcp.io.images.shards import Members, members, reader_of
 from gpu_hcp.io.store import Stamp, Store
 
 
@@ -28,11 +28,12 @@ class Contents(NamedTuple):
 def contents_of(shard: str, stamp: Stamp | None = None) -> Contents:
     names, places, version, error = [], [], 0, None
     ignored: dict[str, list[str]] = {HIDDEN: [], NO_PHOTO: []}
+    by_name = reader_of(shard).has_file_names
     try:
         for stored, (_, name, offset, size, version, checksum) in members(shard, stamp):  # noqa: B007
-            if any(map(is_hidden, stored.split("/"))):
+            if by_name and any(map(is_hidden, stored.split("/"))):
                 ignored[HIDDEN].append(name)
-            elif not stored.lower().endswith(PHOTO_EXTENSIONS):
+            elif by_name and not stored.lower().endswith(PHOTO_EXTENSIONS):
                 ignored[NO_PHOTO].append(name)
             else:
                 names.append(name)

@@ -7,7 +7,6 @@ limit, and would try formats that are no photos, one of which (EPS) runs another
 import io
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
 from pkgutil import resolve_name
 from typing import IO
 
@@ -23,9 +22,9 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images import cicp, jpeg
-from gpu_hcp.io.images.foreign import Asked, Foreign, Turn, check_pixels
+from gpu_hcp.io.images.foreign import Foreign, check_pixels
 from gpu_hcp.io.images.metadata import UNKNOWN, Capture, capture_of
-from gpu_hcp.io.images.pixels import BILINEAR, Decoded, square
+from gpu_hcp.io.images.pixels import Decoded, DecodeOptions, square
 from gpu_hcp.io.images.quiet import quietly
 
 _Reader = Callable[[IO[bytes]], ImageFile.ImageFile]
@@ -54,25 +53,13 @@ _FORMATS: dict[bytes, _Reader] = {
 _SIGNATURES = [(re.compile(signature, re.DOTALL), reader) for signature, reader in _FORMATS.items()]
 
 
-def decode(
-    data: bytes,
-    side: int,
-    resample: int = BILINEAR,
-    described: bool = False,
-    alone: Turn = nullcontext,
-    managed: bool = True,
-) -> Decoded:
-    """Raises InputError with the reason for a file that is refused; a damaged one can raise anything.
-
-    Only if ``described`` is the ``capture`` read. A huge picture is decoded ``alone``, so that memory does not grow
-    with the number of workers. If ``managed``, a colour profile is applied.
-    """
-    asked = Asked(side, resample, managed, alone)
+def decode(data: bytes, options: DecodeOptions) -> Decoded:
+    """Decode a photo's file. A refused one raises InputError with the reason; a damaged one can raise anything."""
     with quietly:
         if not data.startswith(jpeg.START) or data.endswith(jpeg.END):
-            return _decode(data, asked, described)
-        decoded = _decode_unended_jpeg(data, asked)
-    return decoded._replace(capture=jpeg_capture(data)) if described else decoded
+            return _decode(data, options)
+        decoded = _decode_unended_jpeg(data, options._replace(read_metadata=False))
+    return decoded._replace(capture=jpeg_capture(data)) if options.read_metadata else decoded
 
 
 def jpeg_capture(data: bytes) -> Capture:
@@ -81,22 +68,22 @@ def jpeg_capture(data: bytes) -> Capture:
         return capture_of(open_header(io.BytesIO(data)))
 
 
-def _decode_unended_jpeg(data: bytes, asked: Asked) -> Decoded:
+def _decode_unended_jpeg(data: bytes, options: DecodeOptions) -> Decoded:
     # An interrupted download can leave zeros, which would decode as picture. A few are put back
     # because libjpeg reads a little ahead; a sequential JPEG needs no more to do without its end marker.
     data = data.rstrip(b"\0")
     try:
-        return _decode(data + bytes(16), asked)
+        return _decode(data + bytes(16), options)
     except OSError:
         header = open_header(io.BytesIO(data))
         if not header.info.get("progressive") or not jpeg.has_all_scans(data, len(header.getbands())):
             raise
         # libjpeg skips whatever follows a complete scan, but takes it as the rest of an incomplete one.
-        large = asked._replace(side=min(max(header.size), _CHECK_SIDE))
+        large = options._replace(side=min(max(header.size), _CHECK_SIDE))
         ended, padded = (_decode(data + junk + jpeg.END, large)[0] for junk in (b"", _JUNK))
         if not np.array_equal(ended, padded):
             raise
-        return _decode(data + jpeg.END, asked)
+        return _decode(data + jpeg.END, options)
 
 
 def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
@@ -111,22 +98,24 @@ def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
     return image
 
 
-def _decode(data: bytes, asked: Asked, described: bool = False) -> Decoded:
+def _decode(data: bytes, options: DecodeOptions) -> Decoded:
     image = open_header(_UnforgivingStream(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
     if isinstance(image, Foreign):
-        decoded = image.decoded(asked)
-        return decoded._replace(capture=capture_of(image).or_else(decoded.capture) if described else UNKNOWN)
-    (side, resample, managed, _), original = asked, image.size
-    if managed:
+        decoded = image.decoded(options)
+        return decoded._replace(
+            capture=capture_of(image).or_else(decoded.capture) if options.read_metadata else UNKNOWN
+        )
+    original = image.size
+    if options.apply_icc:
         cicp.note(image, data)
-    reduced = image.draft(None, (side, side))
-    with asked.turn_for(original):
+    reduced = image.draft(None, (options.side, options.side))
+    with options.lock_for(original):
         if isinstance(image, TiffImageFile):
             # Pillow applies its own pixel limit to a TIFF whose memory it has to allocate.
             image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
         full, extent = (original, reduced[1][2:]) if reduced else (None, None)
-        decoded = square(image, side, resample, full, extent, managed)
-        decoded = decoded._replace(capture=capture_of(image)) if described else decoded
+        decoded = square(image, options, full, extent)
+        decoded = decoded._replace(capture=capture_of(image)) if options.read_metadata else decoded
         image.close()
     return decoded
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.io.images.shards import CONTAINER_EXTENSIONS
 from gpu_hcp.io.images.source import absolute
 
 RAW_EXTENSIONS = (
@@ -18,7 +19,7 @@ PHOTO_EXTENSIONS = (
     *(".bmp", ".gif", ".avif", ".avifs", ".heic", ".heif", ".hif", ".jxl", ".psd", ".psb"),
     *RAW_EXTENSIONS,
 )
-PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, ".tar")
+PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, *CONTAINER_EXTENSIONS)
 # Where file servers and operating systems keep thumbnails and deleted files.
 SYSTEM_FOLDERS = frozenset(
     {"@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin", "__macosx", "lost+found"}

@@ -11,9 +11,9 @@ from gpu_hcp.core.children import cause_of_exit
 from gpu_hcp.core.errors import InputError, PassingError
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.urls import is_url
+from gpu_hcp.io.images.batch import Problem
 from gpu_hcp.io.images.decoder import open_header
 from gpu_hcp.io.images.hashes import FileHashes, hashes_of
-from gpu_hcp.io.images.photo import Problem
 from gpu_hcp.io.images.quiet import quietly
 from gpu_hcp.io.images.remote_files import UNKNOWN_SIZE, Fetch, Place, fetched_ahead
 from gpu_hcp.io.images.shards import Member
@@ -93,11 +93,13 @@ def hash_files(seat: Seat, sources: Sources) -> list[FileHashes | None]:
 
 def problem_of(error: Exception, path: str = "") -> Problem:
     """Of all OSErrors, only the system's have a number, and those may pass."""
-    passing = isinstance(error, PassingError | MemoryError) or (isinstance(error, OSError) and error.errno is not None)
+    transient = isinstance(error, PassingError | MemoryError) or (
+        isinstance(error, OSError) and error.errno is not None
+    )
     if isinstance(error, FileNotFoundError):
         dangling = not is_url(path) and Store.entry(path) is Entry.DANGLING
-        return Problem("a link to a file that does not exist" if dangling else "no such file", passing)
-    return Problem(_reason(error), passing)
+        return Problem("a link to a file that does not exist" if dangling else "no such file", transient)
+    return Problem(_reason(error), transient)
 
 
 def problem_of_loss(loss: Loss, decoding: bool) -> Problem:

@@ -29,7 +29,7 @@ from gpu_hcp.io.images.parts import Part
 from gpu_hcp.io.images.patterns import Match, Patterns, Unmatched, is_pattern
 from gpu_hcp.io.images.remote_walk import RemoteWalk, is_file_name
 from gpu_hcp.io.images.seen import SeenPaths
-from gpu_hcp.io.images.shards import SEPARATOR, is_shard
+from gpu_hcp.io.images.shards import CONTAINER_EXTENSIONS, SEPARATOR, is_shard
 from gpu_hcp.io.images.source import ImageInput, Picture, Source, absolute
 from gpu_hcp.io.images.sources import Files, Run, size_of, sources_in
 from gpu_hcp.io.store import Entry, Listing, Store
@@ -327,7 +327,10 @@ class Finder:
             kept = (name for name in names if not is_hidden(name) and not self.globs.reason(root, folder + name))
             return (os.path.join(within, name) for name in sorted(kept))
 
-        shards = filter(is_shard, listing.names) if ".tar/" in "/".join([*listing.names, ""]).lower() else ()
+        # One search of all names is quicker than a test of each, and most folders hold no shard.
+        all_names = "/".join([*listing.names, ""]).lower()
+        has_shards = any(extension + "/" in all_names for extension in CONTAINER_EXTENSIONS)
+        shards = filter(is_shard, listing.names) if has_shards else ()
         return _Folder(
             folder,
             real,

@@ -1,29 +1,16 @@
 """The header of a file that another library than Pillow decodes. To a reader of metadata it is a Pillow image."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import IO, NamedTuple
+from contextlib import suppress
+from typing import IO
 
 from PIL import ImageFile
 from PIL.TiffImagePlugin import XMP, ImageFileDirectory_v2, TiffImageFile
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images.pixels import LARGE_PIXELS, Decoded, Size
+from gpu_hcp.io.images.pixels import Decoded, DecodeOptions, Size
 
-Turn = Callable[[], AbstractContextManager[None]]
 MAX_PIXELS = 300_000_000
 MAX_DECODED_BYTES = 1 << 32
-
-
-class Asked(NamedTuple):
-    side: int
-    resample: int
-    managed: bool
-    """Whether colour profiles are applied."""
-    alone: Turn
-
-    def turn_for(self, size: Size) -> AbstractContextManager[None]:
-        return self.alone() if size[0] * size[1] > LARGE_PIXELS else nullcontext()
 
 
 def check_pixels(size: Size) -> None:
@@ -45,7 +32,7 @@ class Foreign(ImageFile.ImageFile):
         """Fills ``info``."""
         raise NotImplementedError
 
-    def decoded(self, asked: Asked) -> Decoded:
+    def decoded(self, options: DecodeOptions) -> Decoded:
         raise NotImplementedError
 
     def content(self) -> bytes:

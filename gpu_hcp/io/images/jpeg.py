@@ -15,12 +15,12 @@ _SEGMENT, _FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
 _ORIENTATION, _SHORT = 0x0112, 3
 
 
-def plain_header(data: bytes | memoryview, managed: bool = True) -> tuple[int, int, int, bool] | None:
+def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int, int, int, bool] | None:
     """The stored width and height, the EXIF orientation, and whether it has any EXIF, XMP or IPTC.
 
     That is for a JPEG that a card may decode: sequential, 8-bit, grey or YCbCr, not huge, and with its end. What is
     unusual, such as an orientation in XMP alone, gives None too, and so is left to Pillow. If colour is
-    ``managed``, so is a profile that is not sRGB's.
+    ``apply_icc``, so is a profile that is not sRGB's.
     """
     if data[:3] != START or data[-2:] != END:
         return None
@@ -42,7 +42,7 @@ def plain_header(data: bytes | memoryview, managed: bool = True) -> tuple[int, i
                 if bits != 8 or channels not in (1, 3) or content[6:15:3] == b"RGB":
                     return None
             elif marker == _PROFILE:
-                if managed and content.startswith(b"ICC_PROFILE\0"):
+                if apply_icc and content.startswith(b"ICC_PROFILE\0"):
                     profile.append(content)
             elif marker in (_METADATA, _PHOTOSHOP):
                 has_metadata = True

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images.foreign import Asked, Foreign
-from gpu_hcp.io.images.pixels import Decoded, Size
+from gpu_hcp.io.images.foreign import Foreign
+from gpu_hcp.io.images.pixels import Decoded, DecodeOptions, Size
 from gpu_hcp.io.images.samples import Samples, square_samples
 
 _BASIC_INFO, _COLOUR_ENCODING, _NEEDS_MORE, _OF_THE_PIXELS = 0x40, 0x100, 2, 1
@@ -45,13 +45,13 @@ class JxlFile(Foreign):
                     self.info["xmp"] = content
         return self._header.width, self._header.height
 
-    def decoded(self, asked: Asked) -> Decoded:
+    def decoded(self, options: DecodeOptions) -> Decoded:
         import imagecodecs
 
         header = self._header
         if header.profile[16:20] == b"CMYK":
             raise InputError("a JPEG XL in CMYK is not read; save it as RGB")
-        with asked.turn_for(self.size):
+        with options.lock_for(self.size):
             try:
                 stored = imagecodecs.jpegxl_decode(self._data, index=0, keeporientation=True, numthreads=1)
             except imagecodecs.JpegxlError as error:
@@ -70,7 +70,7 @@ class JxlFile(Foreign):
                 profile=header.profile,
             )
             # libjxl may give linear light for any picture, so its samples mean nothing without their profile.
-            return square_samples(samples, header.orientation, asked._replace(managed=True))
+            return square_samples(samples, header.orientation, options._replace(apply_icc=True))
 
 
 @cache

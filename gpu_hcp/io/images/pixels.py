@@ -1,5 +1,7 @@
 """Brings a decoded picture of any mode, size and orientation to one form: an upright 8-bit RGB square."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +33,23 @@ LARGE_PIXELS = 64_000_000
 _BAND_PIXELS = 2_000_000
 
 
+class DecodeOptions(NamedTuple):
+    """How photos are decoded. Every photo becomes an upright RGB square."""
+
+    side: int
+    resample: int = BILINEAR
+    """Pillow's number of the resizing filter."""
+    apply_icc: bool = True
+    """Whether colour profiles are applied."""
+    read_metadata: bool = False
+    """Whether the date and position are read too and, for a batch, the files' hashes."""
+    memory_lock: Callable[[], AbstractContextManager[None]] = nullcontext
+    """It is held while a huge picture is decoded, so that memory does not grow with the number of workers."""
+
+    def lock_for(self, size: Size) -> AbstractContextManager[None]:
+        return self.memory_lock() if size[0] * size[1] > LARGE_PIXELS else nullcontext()
+
+
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 [side, side, 3], upright.
     size: Size  # The photo's (width, height), upright.
@@ -44,22 +63,21 @@ def upright_size(stored: Size, orientation: int) -> Size:
 
 def square(
     picture: Picture,
-    side: int,
-    resample: int = BILINEAR,
+    options: DecodeOptions,
     original: Size | None = None,
     extent: tuple[float, float] | None = None,
-    managed: bool = True,
 ) -> Decoded:
-    """Squashes the picture to a square, with Pillow's filter ``resample``.
+    """Squashes the picture to a square.
 
     Where it is decoded at reduced size, ``original`` is its full size, and ``extent`` the width and height
-    that it fills of the reduced size, which is rounded up. If ``managed``, its colour profile is applied.
+    that it fills of the reduced size, which is rounded up.
     """
+    side, resample, apply_icc = options.side, options.resample, options.apply_icc
     image = _from_array(picture) if isinstance(picture, np.ndarray) else picture
     # Pillow turns a TIFF upright as it loads, and then removes the tag. libheif turns a HEIC likewise.
     undone = exif_orientation(image) if image.format == "TIFF" else image.info.get("original_orientation")
     deep, reduced = image.mode == "F" or image.mode.startswith("I"), None
-    convert = conversion_of(image) if managed else None
+    convert = conversion_of(image) if apply_icc else None
     inks = convert is not None and image.mode == "CMYK"
     if image.width * image.height > LARGE_PIXELS and not deep and extent is None:
         reduced, extent = _reduced(image, side, inks)
@@ -72,7 +90,7 @@ def square(
     if deep:
         values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
         small = np.asarray(_resized(Image.fromarray(values), side, resample, extent))
-        ends = (likely_range if managed else stated_or_stretched)(small, 1.0 if image.mode == "F" else 65535.0)
+        ends = (likely_range if apply_icc else stated_or_stretched)(small, 1.0 if image.mode == "F" else 65535.0)
         image = Image.fromarray(eight_bit(scaled(small, ends)))
     else:
         image = _resized(reduced or _opaque(image, inks), side, resample, extent)

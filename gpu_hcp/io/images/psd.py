@@ -11,8 +11,8 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images import cicp
-from gpu_hcp.io.images.foreign import Asked, Foreign
-from gpu_hcp.io.images.pixels import Decoded, Size
+from gpu_hcp.io.images.foreign import Foreign
+from gpu_hcp.io.images.pixels import Decoded, DecodeOptions, Size
 from gpu_hcp.io.images.samples import Samples, square_samples
 
 _HEADER = struct.Struct(">4xH6xHIIHH")
@@ -36,14 +36,14 @@ class PsdFile(Foreign):
         self._layers = self.stream.tell()
         return width, height
 
-    def decoded(self, asked: Asked) -> Decoded:
+    def decoded(self, options: DecodeOptions) -> Decoded:
         if self.info["photoshop"].get(_VERSION_INFO, b"")[4:5] == b"\0":
             raise InputError("it has layers but no composite picture; save it with Maximize Compatibility")
         mode = _MODES.get(self._kind)
         if mode is None or self._bits not in _TYPES or self._channels < len(mode):
             raise InputError("its colour mode is not read; save it as RGB")
-        with asked.turn_for(self.size):
-            return square_samples(self._samples(mode), 1, asked)
+        with options.lock_for(self.size):
+            return square_samples(self._samples(mode), 1, options)
 
     def _samples(self, mode: str) -> Samples:
         self.stream.seek(self._layers)

@@ -10,9 +10,9 @@ from PIL import ExifTags, Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images.foreign import Asked, Tagged, check_pixels, tags_of
+from gpu_hcp.io.images.foreign import Tagged, check_pixels, tags_of
 from gpu_hcp.io.images.metadata import capture_of
-from gpu_hcp.io.images.pixels import UPRIGHT, Decoded, Size, square, upright_size
+from gpu_hcp.io.images.pixels import UPRIGHT, Decoded, DecodeOptions, Size, square, upright_size
 from gpu_hcp.io.images.quiet import standard_error_muted
 
 # EXIF's number for each of LibRaw's flips.
@@ -40,13 +40,13 @@ class RawFile(Tagged):
                 self.info["exif"] = _canon_exif(start)
         return 1, 1
 
-    def decoded(self, asked: Asked) -> Decoded:
+    def decoded(self, options: DecodeOptions) -> Decoded:
         import rawpy
 
         _one_thread()
         try:
             with standard_error_muted(), rawpy.imread(io.BytesIO(self.content())) as raw:
-                return _squared(raw, asked)
+                return _squared(raw, options)
         except rawpy.LibRawUnsufficientMemoryError:
             raise MemoryError from None
         except rawpy.LibRawError as error:
@@ -63,19 +63,19 @@ def is_raw(stream: IO[bytes]) -> bool:
     return False
 
 
-def _squared(raw: Any, asked: Asked) -> Decoded:
+def _squared(raw: Any, options: DecodeOptions) -> Decoded:
     sizes = raw.sizes
     full, orientation = (sizes.width, sizes.height), _ORIENTATIONS[sizes.flip & 7]
     check_pixels((sizes.raw_width, sizes.raw_height))
     found, turned = None, False
     with suppress(Exception):  # Without a sound preview there is still the sensor's data.
-        found = _preview(raw, asked, min(max(asked.side, _LEAST_PREVIEW), *full))
+        found = _preview(raw, options, min(max(options.side, _LEAST_PREVIEW), *full))
     if found and found.pixels.any():
         # A few cameras turn the preview themselves.
         turned = orientation >= 5 and (found.size[0] - found.size[1]) * (full[0] - full[1]) < 0
     else:
-        with asked.turn_for(full):
-            developed = square(_developed(raw, min(full) >= 4 * asked.side), asked.side, asked.resample)
+        with options.lock_for(full):
+            developed = square(_developed(raw, min(full) >= 4 * options.side), options._replace(apply_icc=True))
         found = developed._replace(capture=found.capture) if found else developed
     pixels = found.pixels
     if orientation in UPRIGHT and not turned:
@@ -83,7 +83,7 @@ def _squared(raw: Any, asked: Asked) -> Decoded:
     return Decoded(pixels, upright_size(full, orientation), orientation, found.capture)
 
 
-def _preview(raw: Any, asked: Asked, least: int) -> Decoded:
+def _preview(raw: Any, options: DecodeOptions, least: int) -> Decoded:
     """As it is stored. One with a side under ``least`` comes back black, with only its date and position."""
     data = raw.extract_thumb().data
     image = JpegImageFile(io.BytesIO(data)) if isinstance(data, bytes) else Image.fromarray(data.squeeze())
@@ -92,9 +92,9 @@ def _preview(raw: Any, asked: Asked, least: int) -> Decoded:
     if min(size) < least:
         return Decoded(np.zeros(0, np.uint8), size, 1, capture)
     image.getexif().pop(ExifTags.Base.Orientation, None)
-    reduced = image.draft(None, (asked.side, asked.side))
+    reduced = image.draft(None, (options.side, options.side))
     extent = reduced[1][2:] if reduced else None
-    return square(image, asked.side, asked.resample, size, extent, asked.managed)._replace(capture=capture)
+    return square(image, options, size, extent)._replace(capture=capture)
 
 
 def _developed(raw: Any, halved: bool) -> np.ndarray:

@@ -9,8 +9,7 @@ from PIL import Image
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images.colour import conversion, deep_to_srgb
 from gpu_hcp.io.images.depth import Range, eight_bit, likely_range, scaled, stated_or_stretched
-from gpu_hcp.io.images.foreign import Asked
-from gpu_hcp.io.images.pixels import UPRIGHT, Decoded, upright_size
+from gpu_hcp.io.images.pixels import UPRIGHT, Decoded, DecodeOptions, upright_size
 from gpu_hcp_kernels.resize import REDUCING_GAP
 
 _BAND_PIXELS = 500_000
@@ -31,10 +30,10 @@ class Samples(NamedTuple):
     profile: bytes | None = None
 
 
-def square_samples(samples: Samples, orientation: int, asked: Asked) -> Decoded:
-    values, cover = _small(samples, asked)
-    profile, mode = samples.profile if asked.managed else None, samples.mode
-    ranges = samples.ranges or [_range(values[cover[..., 0] >= cover.max() / 2], samples, asked)] * values.shape[2]
+def square_samples(samples: Samples, orientation: int, options: DecodeOptions) -> Decoded:
+    values, cover = _small(samples, options)
+    profile, mode = samples.profile if options.apply_icc else None, samples.mode
+    ranges = samples.ranges or [_range(values[cover[..., 0] >= cover.max() / 2], samples, options)] * values.shape[2]
     shares = np.dstack([scaled(values[..., band], ends) for band, ends in enumerate(ranges)])
     shares = (1 - shares if samples.inverted else shares) * cover + np.multiply(_PAPER[mode], 1 - cover)
     convert = profile and conversion(profile, "RGB" if mode == "YCbCr" else mode)
@@ -47,37 +46,37 @@ def square_samples(samples: Samples, orientation: int, asked: Asked) -> Decoded:
     return Decoded(np.asarray(image.convert("RGB")), upright_size((width, height), orientation), orientation)
 
 
-def _range(values: np.ndarray, samples: Samples, asked: Asked) -> Range:
+def _range(values: np.ndarray, samples: Samples, options: DecodeOptions) -> Range:
     if samples.planes[0].dtype in (np.uint8, bool):
         return 0, samples.white
-    if samples.mode == "L" and not asked.managed:
+    if samples.mode == "L" and not options.apply_icc:
         wide = samples.white > 65535 >= values.max()
         return stated_or_stretched(values, 65535 if wide else samples.white)
-    if samples.profile or not asked.managed:
+    if samples.profile or not options.apply_icc:
         return likely_range(values, samples.white, 1 / 16)
     return likely_range(values, samples.white, None if samples.mode == "L" else 1 / 4)
 
 
-def _small(samples: Samples, asked: Asked) -> tuple[np.ndarray, np.ndarray]:
+def _small(samples: Samples, options: DecodeOptions) -> tuple[np.ndarray, np.ndarray]:
     """The square's values [side, side, bands], and how opaque it is [side, side, 1]."""
     if not any(np.isfinite(row).any() for row in samples.planes[0]):
         raise InputError("none of its pixels is a number")
     # An alpha that hides everything is a spare channel.
     alpha = samples.alpha if samples.alpha is not None and samples.alpha.any() else None
     weight = None if samples.premultiplied else alpha
-    values = np.dstack([_squashed(plane, weight, asked) for plane in samples.planes])
+    values = np.dstack([_squashed(plane, weight, options) for plane in samples.planes])
     if alpha is None:
         return values, np.ones_like(values[..., :1])
-    most, cover = float(np.nanmax(alpha)), _squashed(alpha, None, asked)[..., None]
+    most, cover = float(np.nanmax(alpha)), _squashed(alpha, None, options)[..., None]
     # Like the colours, it may have another range than its type.
     opaque = 2 ** int(most).bit_length() - 1 if 255 <= most <= samples.white / 4 else max(most, samples.white)
     divisor = cover / opaque if samples.premultiplied else cover
     return np.divide(values, divisor, out=np.zeros_like(values), where=cover > 0), scaled(cover, (0, opaque))
 
 
-def _squashed(plane: np.ndarray, weight: np.ndarray | None, asked: Asked) -> np.ndarray:
+def _squashed(plane: np.ndarray, weight: np.ndarray | None, options: DecodeOptions) -> np.ndarray:
     """As Pillow resizes in two steps, but with only a band of rows as floats at a time."""
-    (height, width), side = plane.shape, asked.side
+    (height, width), side = plane.shape, options.side
     across, down = (int(length / side / REDUCING_GAP) or 1 for length in (width, height))
     rows, parts = down * max(1, _BAND_PIXELS // (width * down)), []
     for top in range(0, height, rows):
@@ -89,4 +88,4 @@ def _squashed(plane: np.ndarray, weight: np.ndarray | None, asked: Asked) -> np.
             band[~(np.abs(band) < 1e30)] = 0
         parts.append(np.asarray(Image.fromarray(band).reduce((across, down))))
     reduced = Image.fromarray(np.concatenate(parts))
-    return np.asarray(reduced.resize((side, side), asked.resample, (0, 0, width / across, height / down)))
+    return np.asarray(reduced.resize((side, side), options.resample, (0, 0, width / across, height / down)))

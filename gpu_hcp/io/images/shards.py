@@ -1,26 +1,27 @@
-"""Lists and reads the files inside WebDataset tar shards, which are never unpacked."""
+"""The registry of readers, and the photos inside their container files, which are named ``container::member``."""
 
-import os
 import re
-import tarfile
 import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from gpu_hcp.core.errors import InputError, PassingError
-from gpu_hcp.core.remote import remote_of
+from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.urls import is_url, without_query
-from gpu_hcp.io.store import ABSENT, Stamp, Store, stamp_of_status
+from gpu_hcp.io.images.reader import Item, Reader, open_container
+from gpu_hcp.io.images.tar import TarReader
+from gpu_hcp.io.store import ABSENT, Stamp, Store
 
+READERS: tuple[Reader, ...] = (
+    TarReader(),  # WebDataset shards
+)
+CONTAINER_EXTENSIONS = tuple(extension for reader in READERS for extension in reader.extensions)
 SEPARATOR = "::"
-_MEMBER_PATH = re.compile(rf"(.*?\.tar(?:\?.*?)??){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
-_CHECKSUM = slice(148, 156)
-_END = bytes(tarfile.BLOCKSIZE)
+_ANY_EXTENSION = "|".join(map(re.escape, CONTAINER_EXTENSIONS))
+_MEMBER_PATH = re.compile(rf"(.*?(?:{_ANY_EXTENSION})(?:\?.*?)??){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
 _recent_stamps: dict[str, tuple[Stamp, float]] = {}
 """The stamp of the last remote shard that a member was looked up in, and the time until which it is reused."""
 
@@ -33,26 +34,11 @@ class Member(NamedTuple):
     offset: int
     size: int
     version: int  # The shard's. Members' own times are often all zero.
-    checksum: int  # Of its header: tar's own, or in a store a hash, since many headers share a checksum.
+    checksum: int
 
     def read(self) -> bytes:
-        if is_url(self.shard):
-            start, end = self.offset - tarfile.BLOCKSIZE, self.offset + self.size
-            both = remote_of(self.shard).read_range(self.shard, self.version, start, end, self._has_own_header)
-            header, data = both[: tarfile.BLOCKSIZE], both[tarfile.BLOCKSIZE :]
-        else:
-            with open(self.shard, "rb") as stream:
-                stream.seek(self.offset - tarfile.BLOCKSIZE)
-                header, data = stream.read(tarfile.BLOCKSIZE), stream.read(self.size)
-        if not self._has_own_header(header):
-            raise PassingError("the shard was rewritten during the run")
-        if len(data) < self.size:
-            raise InputError("the file is truncated")
-        return data
-
-    def _has_own_header(self, data: bytes) -> bool:
-        stated = data[_CHECKSUM].partition(b"\0")[0].strip().lstrip(b"0")
-        return stated == b"%o" % self.checksum or _header_hash(data) == self.checksum
+        item = Item(self.name, self.offset, self.size, self.checksum)
+        return reader_of(self.shard).read_item(self.shard, self.version, item)
 
 
 class Members(NamedTuple):
@@ -76,60 +62,30 @@ class Members(NamedTuple):
 
 
 def is_shard(name: str) -> bool:
-    if "?" in name and SEPARATOR not in name and without_query(name)[-4:].lower() == ".tar":
+    if "?" in name and SEPARATOR not in name and without_query(name).lower().endswith(CONTAINER_EXTENSIONS):
         return True
-    return name[-4:].lower() == ".tar"
+    return name.lower().endswith(CONTAINER_EXTENSIONS)
+
+
+@lru_cache(maxsize=64)
+def reader_of(shard: str) -> Reader:
+    """Return the reader for a container's name. Any other name gets the first, which then says what is wrong."""
+    names = shard.lower(), without_query(shard).lower()
+    return next((each for each in READERS if any(name.endswith(each.extensions) for name in names)), READERS[0])
 
 
 def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Member]]:
-    """Yields each plain file with its name as stored. Raises InputError where the shard stops being one."""
+    """Yield each item of a container, with its name as stored. Raise InputError where the container is damaged."""
     repeats: Counter[str] = Counter()
-    is_remote = is_url(shard)
     try:
-        stream, version = _opened(shard, stamp)
-        with stream, tarfile.TarFile(fileobj=stream) as archive:
-            while info := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
-                if info.size < 0:
-                    raise tarfile.ReadError
-                if info.isreg() and not info.issparse():
-                    stored = info.name.removeprefix("./")
-                    repeats[stored] += 1
-                    name = stored if repeats[stored] == 1 else f"{stored}#{repeats[stored]}"
-                    checksum = info.chksum
-                    if is_remote:
-                        stream.seek(info.offset_data - tarfile.BLOCKSIZE)
-                        checksum = _header_hash(stream.read(tarfile.BLOCKSIZE))
-                    yield stored, Member(shard, name, info.offset_data, info.size, version, checksum)
-            # tarfile takes a damaged or missing header for the end.
-            stream.seek(archive.offset)
-            if stream.read(len(_END)) != _END:
-                raise tarfile.ReadError
-    except InputError:
-        raise
+        stream, version = open_container(shard, stamp)
+        with stream:
+            for stored, offset, size, checksum in reader_of(shard).list_items(stream, is_url(shard)):
+                repeats[stored] += 1
+                name = stored if repeats[stored] == 1 else f"{stored}#{repeats[stored]}"
+                yield stored, Member(shard, name, offset, size, version, checksum)
     except OSError as error:
         raise InputError(f"cannot read the shard: {error.strerror or error}") from error
-    except (tarfile.TarError, ValueError, OverflowError, IndexError, MemoryError, RecursionError) as error:
-        if repeats:
-            raise InputError(f"the shard is cut short or damaged after {repeats.total()} files") from error
-        raise InputError("not a tar file; if it is compressed, decompress it first") from error
-
-
-def _header_hash(data: bytes) -> int:
-    """Hash the tar header that ``data`` starts with to 63 bits."""
-    return xxh3_64_intdigest(data[: tarfile.BLOCKSIZE]) >> 1
-
-
-def _opened(shard: str, stamp: Stamp | None) -> tuple[IO[bytes], int]:
-    """With its version. An object's ``stamp`` saves asking for it."""
-    if is_url(shard):
-        store = remote_of(shard)
-        size, version = stamp or store.size_and_version(shard)
-        return store.open(shard, size, version), version
-    if not os.path.isfile(shard):
-        raise InputError("not a regular file" if os.path.exists(shard) else "no such file")
-    stream = open(shard, "rb")  # noqa: SIM115
-    return stream, stamp_of_status(os.fstat(stream.fileno()))[1]
 
 
 def split_member_path(path: str) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
 """Many photos' sources at once, with no object for each."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain
@@ -43,8 +43,8 @@ class Files:
 Run = Files | Source
 
 
-def size_of(run: Run) -> int:
-    return len(run) if isinstance(run, Files) else 1
+def size_of(run: Source | Sized) -> int:
+    return 1 if isinstance(run, Source) else len(run)
 
 
 class Sources:
@@ -94,28 +94,6 @@ class Sources:
 
 def sources_in(run: Run) -> Iterable[Source]:
     return map(run.source, range(len(run))) if isinstance(run, Files) else [run]
-
-
-class Portions:
-    """Hands out a stream of runs so many photos at a time, and advances it no further than that takes."""
-
-    def __init__(self, runs: Iterable[Run]) -> None:
-        self._runs = iter(runs)
-        self._open: Run | None = None
-        self._used = 0
-
-    def take(self, count: int) -> Iterator[Run]:
-        while count:
-            if self._open is None:
-                self._open, self._used = next(self._runs, None), 0
-            if (run := self._open) is None:
-                return
-            start, self._used = self._used, min(self._used + count, size_of(run))
-            count -= self._used - start
-            if self._used == size_of(run):
-                self._open = None
-            if start < self._used:
-                yield run[start : self._used] if isinstance(run, Files) else run
 
 
 def _after(prefix: str, names: Sequence[str]) -> Iterable[str]:

@@ -7,8 +7,8 @@ from PIL.ExifTags import IFD, Base
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.io.images.depth import Range
-from gpu_hcp.io.images.foreign import MAX_DECODED_BYTES, Asked, Tagged
-from gpu_hcp.io.images.pixels import UPRIGHT, Decoded, Size, exif_orientation
+from gpu_hcp.io.images.foreign import MAX_DECODED_BYTES, Tagged
+from gpu_hcp.io.images.pixels import UPRIGHT, Decoded, DecodeOptions, Size, exif_orientation
 from gpu_hcp.io.images.samples import Samples, square_samples
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _INKS, _YCBCR, _CIE_LAB, _ICC_LAB = 0, 1, 2, 3, 5, 6, 8, 9
@@ -32,7 +32,7 @@ class TiffPageFile(Tagged):
         self.read_tags(page.offset if described else None)
         return page.imagewidth, page.imagelength
 
-    def decoded(self, asked: Asked) -> Decoded:
+    def decoded(self, options: DecodeOptions) -> Decoded:
         page = self._page
         kind = _kind(page)
         if page.nbytes > MAX_DECODED_BYTES:
@@ -43,10 +43,10 @@ class TiffPageFile(Tagged):
             raise InputError("the file is truncated")
         stated = page.tags.valueof(Base.Orientation)
         orientation = int(stated) if stated in UPRIGHT else exif_orientation(self)
-        with asked.turn_for(self.size):
+        with options.lock_for(self.size):
             stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
             planes = [plane[..., sample] for plane in stored for sample in range(stored.shape[-1])]
-            return square_samples(_meaning(page, kind, planes), orientation, asked)
+            return square_samples(_meaning(page, kind, planes), orientation, options)
 
 
 def _kind(page: Any) -> int:

@@ -14,6 +14,7 @@ from gpu_hcp.methods.embedding.cells import SHARPNESS, Cells, Coding, log_totals
 from gpu_hcp.methods.embedding.leaning import Leaning
 from gpu_hcp.methods.embedding.lexicon import Lexicon
 from gpu_hcp.methods.extractor import Features
+from gpu_hcp.runtimes.registry import PRESETS
 
 if TYPE_CHECKING:
     from gpu_hcp.methods.embedding.shares import Shares
@@ -69,6 +70,8 @@ class ZeroShot:
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
         lexicon, grid = Lexicon.of(vocabulary, backbone, progress), backbone.spec.grid
         weights = WHOLE_ONLY if not grid else _COARSE if grid < 14 else Weights()
+        if preset := backbone.spec.preset:
+            weights = weights._replace(offset=PRESETS[preset].score_offset)
         return cls(lexicon, weights, SHARPNESS, backbone.coding(lexicon.texts.shape[1]) if grid else None)
 
     @classmethod

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
+from gpu_hcp.analyzers.sketch import FREQUENCY, WAVES, cosines, midpoints, waves_of
 from gpu_hcp.core.arrays import in_parts, unit
-from gpu_hcp.methods.sketches import FREQUENCY, WAVES, cosines, midpoints, waves_of
 
 STEP, MOST_STEPS = 0.0025, 56
 """A crop of one edge is that many steps of the sketch's side: up to an eighth of the photo's."""

@@ -8,11 +8,12 @@ from numbers import Real
 
 import numpy as np
 
+from gpu_hcp.analyzers.sketch import SKETCH_BYTES, sketches_of
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.io.images import Source, read_batches
-from gpu_hcp.methods.sketches import SKETCH_BYTES, sketches_of
+from gpu_hcp.io.images.pixels import DecodeOptions
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp_kernels.threads import thread_count
 
@@ -100,17 +101,19 @@ def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sket
     chosen[rows] = True
     sources = (Source.of_file(image) for _, some in catalogue.scan(PLACE, chosen) for image in some.images())
     with (
-        closing(read_batches(sources, _SIDE, 32 * thread_count(), thread_count(), described=True)) as batches,
+        closing(
+            read_batches(sources, DecodeOptions(_SIDE, read_metadata=True), 32 * thread_count(), thread_count())
+        ) as batches,
         progress_bar("reading photos", len(rows), shown and len(rows) > 0) as bar,
     ):
         for batch in batches:
-            own, facts = rows[done:][: len(batch.photos)][batch.photos.good], batch.photos.facts[batch.photos.good]
+            own, facts = rows[done:][: batch.input_count][batch.photos.good], batch.photos.facts[batch.photos.good]
             same = np.ascontiguousarray(facts["content_hash"]).view("V16")[:, 0] == photos["hash"][own]
             if same.any():
                 sketches[own[same]], photos["has_sketch"][own[same]] = sketches_of(batch.pixels[same]), True
                 photos["pixels"][own[same]] = facts["dimensions"][same].prod(1, dtype=np.int64)
-            done, lacking = done + len(batch.photos), lacking + len(batch.photos) - int(same.sum())
-            bar.update(len(batch.photos))
+            done, lacking = done + batch.input_count, lacking + batch.input_count - int(same.sum())
+            bar.update(batch.input_count)
     if lacking:
         message = "gpu-hcp: rows of an earlier release whose photos have gone or changed match only equal bytes: %d"
         logging.getLogger("gpu_hcp").warning(message, lacking)

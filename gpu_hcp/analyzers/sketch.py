@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.core.arrays import Array, Copies, cast, library
 
 WAVES, COLOUR_WAVES = 13, 2
@@ -111,3 +112,13 @@ def _constants(side: int) -> Copies:
     analysis = (cosines(places) * inside / inside.sum()).astype(np.float32)
     plain = np.concatenate([[0], 3 * _COLOURED + 1, 3 * _COLOURED + 2])
     return Copies(analysis, _TO_YCC, 3 * _KEPT, FREQUENCY.ravel()[_KEPT], plain)
+
+
+SKETCH = Analyzer(
+    "sketch",
+    inputs=("pixels",),
+    outputs=("sketch",),
+    compute=lambda pixels: {"sketch": sketches_of(pixels)},
+    group="sketches",
+    on_device=True,
+)

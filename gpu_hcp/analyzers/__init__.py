@@ -1,0 +1,38 @@
+"""The registry of analyzers, which compute an index's columns other than the model's embeddings and tags."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from gpu_hcp.analyzers.analyzer import Analyzer
+from gpu_hcp.analyzers.sketch import SKETCH
+from gpu_hcp.core.arrays import Array
+
+METADATA = Analyzer(
+    "metadata",
+    inputs=("pixels", "dimensions", "taken", "position"),
+    outputs=("dimensions", "taken", "position"),
+    compute=lambda _, dimensions, taken, position: {"dimensions": dimensions, "taken": taken, "position": position},
+)
+"""The decoder reads these values while it has the file open. Declaring them here gets them filled in for old rows."""
+
+ANALYZERS: tuple[Analyzer, ...] = (
+    METADATA,
+    SKETCH,
+)
+
+
+def analyzed(columns: Mapping[str, Array], analyzers: Iterable[Analyzer]) -> dict[str, np.ndarray]:
+    """Run the analyzers in order on the host, and return their outputs and versions.
+
+    An analyzer whose outputs are among the ``columns`` already, as after a GPU's graph, is not run again.
+    """
+    found: dict[str, np.ndarray] = {}
+    for analyzer in analyzers:
+        if all(name in columns for name in analyzer.outputs):
+            outputs = {name: columns[name] for name in analyzer.outputs}
+        else:
+            outputs = analyzer.run_on_host({**columns, **found})
+        if outputs:
+            found |= outputs | analyzer.version_of(len(outputs[analyzer.outputs[0]]))
+    return found

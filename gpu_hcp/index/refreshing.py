@@ -1,0 +1,131 @@
+"""Brings rows up to date without the backbone: after an edit of a photo's metadata, and for an analyzer that is new."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_hcp.analyzers import ANALYZERS, analyzed
+from gpu_hcp.analyzers.analyzer import Analyzer
+from gpu_hcp.analyzers.sketch import SAME_PICTURE, SAME_PIXELS, sketch_differences, sketches_of
+from gpu_hcp.index.columns import PLACE, UNCOMMITTED, Rows
+from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.segment import Segment
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.work import batch_for_rows, rows_of
+from gpu_hcp.index.writer import Change
+from gpu_hcp.io.images import Batch, DecodeOptions, read_batches
+from gpu_hcp.model.record import ModelRecord
+from gpu_hcp_kernels.threads import thread_count
+
+_BATCH_SIZE = 64
+_ROWS_AT_ONCE = 4096
+
+
+class Compared(NamedTuple):
+    same_pictures: Change
+    """New rows for the files that show the same picture: the old tags and embeddings, with new hashes and dates."""
+    changed: Batch
+    """The other files, which have to be tagged again."""
+
+
+def compare_pictures(edited: Batch, snapshot: Snapshot, record: ModelRecord, workers: int | None) -> Iterator[Compared]:
+    """Decode edited files as the model would, and compare each with its row, a batch at a time."""
+    for batch in _decoded([edited], record, workers):
+        kept, is_same = [], np.zeros(len(batch), bool)
+        if len(batch):
+            batch = batch.with_columns({"sketch": sketches_of(batch.pixels)})
+        for segment, rows, places in snapshot.by_segment(batch.old_row):
+            old = segment.read(None, rows)
+            is_same[places] = same = _have_same_picture(old, rows_of(batch)[places])
+            if same.any():
+                kept.append(_refreshed(old[same], batch, places[same], ANALYZERS))
+        others = [batch[~is_same], *([batch.failed] if batch.failed else [])]
+        changed = Batch.joined(
+            [Batch(each.sources, {name: each.columns[name] for name in edited.columns}) for each in others]
+        )
+        yield Compared(Change(kept, batch.old_row[is_same]), changed)
+
+
+def outdated_rows(snapshot: Snapshot) -> np.ndarray:
+    """Return the numbers of the rows that have a file, and lack some analyzer's current columns."""
+    found = [np.empty(0, np.int64)]
+    for segment, start in snapshot.of_kind(Kind.PHOTOS):
+        names, rows = segment.column_names(), segment.live()
+        if "content_hash" not in names or segment.is_damaged:
+            continue
+        rows = rows[np.any([_lack_columns(segment, names, rows, analyzer) for analyzer in ANALYZERS], 0)]
+        if len(rows) and len(rows := segment.sound(None, rows)):
+            found.append(start + rows[[root is not None for root in segment.read(PLACE, rows).row_roots()]])
+    return np.concatenate(found)
+
+
+def backfill(numbers: np.ndarray, snapshot: Snapshot, record: ModelRecord, workers: int | None) -> Iterator[Change]:
+    """Yield replacements for those rows, with the columns that they lack. This is the one step for every analyzer.
+
+    Each change can be committed by itself, so a run that stops is resumed. A photo that cannot be read now, or is no
+    longer the row's, is left for the next run.
+    """
+    for segment, all_rows, all_places in snapshot.by_segment(numbers):
+        names = segment.column_names()
+        analyzers = [each for each in ANALYZERS if _lack_columns(segment, names, all_rows, each).any()]
+        for start in range(0, len(all_rows), _ROWS_AT_ONCE):
+            rows, own = all_rows[start : start + _ROWS_AT_ONCE], numbers[all_places[start : start + _ROWS_AT_ONCE]]
+            if not any("pixels" in analyzer.inputs for analyzer in analyzers):
+                old = segment.read(None, rows)
+                yield Change([_with_outputs(old, dict(old.columns), analyzers)], own)
+                continue
+            files = batch_for_rows(segment.read(PLACE, rows), own).with_columns({"row_in_segment": rows})
+            for batch in _decoded([files[files.stamp[:, 0] > 0]], record, workers):
+                if len(batch):
+                    old = segment.read(None, batch.row_in_segment)
+                    if (same := (old.content_hash == batch.content_hash).all(1)).any():
+                        new = _refreshed(old[same], batch, np.flatnonzero(same), analyzers)
+                        yield Change([new], batch.old_row[same])
+
+
+def _lack_columns(segment: Segment, names: set[str], rows: np.ndarray, analyzer: Analyzer) -> np.ndarray:
+    """Return bool [rows]. An analyzer that needs what the model never gives, such as an embedding, is not missed."""
+    computed = {name for each in ANALYZERS for name in each.outputs}
+    if not set(analyzer.inputs) <= {"pixels", *names, *computed}:
+        return np.zeros(len(rows), bool)
+    if not set(analyzer.stored_columns) <= names:
+        return np.ones(len(rows), bool)
+    if analyzer.version == 1:
+        return np.zeros(len(rows), bool)
+    return np.asarray(segment.read([analyzer.version_column], rows).columns[analyzer.version_column]) < analyzer.version
+
+
+def _decoded(batches: Iterable[Batch], record: ModelRecord, workers: int | None) -> Iterator[Batch]:
+    options: DecodeOptions = record.decode_options._replace(read_metadata=True)
+    with closing(read_batches(batches, options, _BATCH_SIZE, workers or thread_count())) as decoded:
+        yield from decoded
+
+
+def _refreshed(old: Rows, batch: Batch, places: np.ndarray, analyzers: Iterable[Analyzer]) -> Rows:
+    """Return the ``old`` rows with what has just been read for them, which is at ``places`` in the batch."""
+    read = rows_of(batch)[places]
+    fresh = {**read.columns, "pixels": batch.pixels[places]}
+    return _with_outputs(old | read, dict(old.columns), analyzers, fresh)
+
+
+def _with_outputs(rows: Rows, stored: dict, analyzers: Iterable[Analyzer], fresh: dict | None = None) -> Rows:
+    """Return new rows, with the analyzers' outputs computed from the ``stored`` columns and any ``fresh`` ones."""
+    analyzers = list(analyzers)
+    stale = {name for analyzer in analyzers for name in analyzer.outputs}
+    inputs = {name: column for name, column in stored.items() if name not in stale} | (fresh or {})
+    generation = np.full(len(rows), UNCOMMITTED, np.uint32)
+    return (rows | Rows(analyzed(inputs, analyzers) | {"generation": generation})).copy()
+
+
+def _have_same_picture(old: Rows, new: Rows) -> np.ndarray:
+    """Even equal image data must look the same, as metadata can turn a picture or give it other colours."""
+    if "sketch" not in old:
+        return np.zeros(len(old), bool)
+    same_data = np.zeros(len(old), bool)
+    if "picture_hash" in old:
+        same_data = (old.picture_hash == new.picture_hash).all(1) & new.picture_hash.any(1)
+    # With equal data there is room for a row that a GPU decoded, whose pixels differ a little from a CPU's.
+    alike = sketch_differences(old.sketch, new.sketch) <= np.where(same_data, SAME_PICTURE, SAME_PIXELS)
+    return alike & (old.dimensions == new.dimensions).all(1)
