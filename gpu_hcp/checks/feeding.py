@@ -47,7 +47,7 @@ def resizing(device: str) -> None:
         load_kernel("resize", "squares", device)(
             planes, np.array(_SIZES), orientations, orientations - 1, found, resample
         )
-        expected = [square(_turned(each, turn), SIDE, resample).pixels for turn, each in enumerate(stored, 1)]
+        expected = [square(_turned(each, turn), DecodeOptions(SIDE, resample)).pixels for turn, each in enumerate(stored, 1)]
         agree("pixels", found, np.stack(expected), 0.02)
     _fed(Card(device, share=0.5), _SIZES * 3, tolerance=0.03)
 
