@@ -39,7 +39,7 @@ from gpu_hcp.model.file import version_of
 from gpu_hcp.model.model import Images, Model, check_choice, check_top
 from gpu_hcp.search import held
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.duplicates.finding import Duplicate, checked_distance, duplicates_in
+from gpu_hcp.search.duplicates.finding import Duplicate, DuplicateOptions, duplicates_in
 from gpu_hcp.search.examples import sources_of
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.listing import Block, Listing
@@ -277,11 +277,21 @@ class Index:
         return self.ask(attempt)
 
     def duplicates(
-        self, max_distance: float | None = None, *, progress: bool = False, **filters: Unpack[Filters]
+        self,
+        max_distance: float | None = None,
+        *,
+        prefer: StrPath | Iterable[StrPath] = (),
+        similar: bool = False,
+        progress: bool = False,
+        **filters: Unpack[Filters],
     ) -> list[Duplicate]:
-        """The photos that are copies of each other, group after group. With 0, only equal files are."""
-        query, limit = Query.of(**filters), checked_distance(max_distance)
-        return self.ask(lambda rows, model: duplicates_in(rows, select(query, rows, model).allowed, limit, progress))
+        """Return the photos that are copies of each other, group after group.
+
+        A photo with ``keep`` false can be deleted and nothing is lost. The file to keep comes from the first folder
+        of ``prefer`` that has one. With ``similar``, photos that are alike but no copies are listed too.
+        """
+        query, options = Query.of(**filters), DuplicateOptions.of(max_distance, listed(prefer), similar, progress)
+        return self.ask(lambda rows, model: duplicates_in(rows, select(query, rows, model).allowed, options))
 
     def annotations(
         self,

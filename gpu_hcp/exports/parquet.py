@@ -12,7 +12,7 @@ from gpu_hcp.core.names import spellings
 ROWS_A_GROUP = 65_536
 _NUMBERS = {
     **dict.fromkeys(("rank", "width", "height", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
-    **dict.fromkeys(("images", "predicted", "group"), pa.int64()),
+    **dict.fromkeys(("images", "predicted", "group", "bytes"), pa.int64()),
     "keep": pa.bool_(),
     **dict.fromkeys(
         ("score", "distance", "latitude", "longitude", "precision", "recall", "average_precision"), pa.float64()

@@ -1,6 +1,7 @@
 """The HTML pages, in headless Chromium."""
 
 import os
+import re
 from collections import Counter
 
 import pytest
@@ -166,7 +167,9 @@ def test_duplicates_are_shown_side_by_side_on_a_phone(show, model, photos, tmp_p
     gpu_hcp.Index.create(tmp_path / "i", model).update(photos)
     page = show("duplicates", tmp_path / "i", "--max-distance", 0)
     page.set_viewport_size({"width": 375, "height": 700})
-    assert page.locator("figure b").all_inner_texts() == ["Keep", "Equal bytes"]
+    assert page.locator("figure b").all_inner_texts() == ["Keep", "Can be deleted"]
+    assert page.locator("figure .reason").all_inner_texts()[1] == "equal bytes"
+    assert re.fullmatch(r"\d+×\d+, [\d.]+ kB", page.locator("figure small").first.inner_text())  # noqa: RUF001
     assert page.locator("figure .name").all_inner_texts() == [f"{photos}/3.jpg", f"{photos}/{HOSTILE}.jpg"]
     assert len({each.bounding_box()["y"] for each in page.locator("figure img").all()}) == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 375

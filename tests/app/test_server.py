@@ -213,7 +213,8 @@ def test_duplicates_are_reviewed(page, home):
     page.click("#views [value=duplicates]")
     expected = [each for each in Index.open(home / "photos.idx").duplicates() if each.group <= 12]
     assert settled(page) == plain(expected)
-    assert page.locator("figure b").all_inner_texts().count("Equal bytes") == 2
+    assert page.locator("figure .reason").all_inner_texts().count("equal bytes") == 2
+    assert page.locator("figure.copy").count() == sum(each.keep is False for each in expected)
     assert_fits(page)
 
 

@@ -14,14 +14,14 @@ MOST_OF_A_GROUP = 24
 
 
 def write_duplicates(path: StrPath, records: Iterable[Record]) -> None:
-    """The least certain groups come first, as those are the ones to look at."""
+    """Write the page. The groups whose photos differ most come first, as those are the ones to look at."""
     groups = [list(own) for _, own in groupby(records, itemgetter("group"))]
     shown, room = [], MAX_PHOTOS
-    for group in sorted(groups, key=lambda group: -group[-1]["distance"]):
-        photos = [group[0], *group[1:][1 - MOST_OF_A_GROUP :]]
+    for group in sorted(groups, key=lambda group: -max(photo["distance"] for photo in group)):
+        photos = group[:MOST_OF_A_GROUP]
         if (room := room - len(photos)) < 0:
             break
         shown.append((photos, len(group)))
     pictures = thumbnails(photo["image"] for photos, _ in shown for photo in photos)
-    spare = sum(map(len, groups)) - len(groups)
+    spare = sum(photo["keep"] is False for group in groups for photo in group)
     write_page(path, "duplicates.html", groups=shown, total=len(groups), spare=spare, pictures=pictures)

@@ -118,8 +118,12 @@ class Routes:
         total, groups = found[-1].group if found else 0, []
         for _, members in islice(groupby(found, attrgetter("group")), start, start + GROUPS):
             own = list(members)
-            groups.append({"number": own[0].group, "size": len(own), "photos": self._cards(own[:MOST_OF_A_GROUP])})
-        return _json({"groups": groups, "total": total, "spare": len(found) - total, "more": total > start + GROUPS})
+            cards = self._cards(own[:MOST_OF_A_GROUP])
+            for card, photo in zip(cards, own, strict=False):
+                card.update(bytes=photo.bytes, reason=printable(photo.reason))
+            groups.append({"number": own[0].group, "size": len(own), "photos": cards})
+        spare = sum(photo.keep is False for photo in found)
+        return _json({"groups": groups, "total": total, "spare": spare, "more": total > start + GROUPS})
 
     async def upload(self, request: Request) -> Response:
         return _json({"dropped": await run_in_threadpool(self._uploads.add, await request.body())})

@@ -1,1 +1,1 @@
-"""Finds the copies among an index's photos: candidates by a forest, distances by their sketches, and then groups."""
+"""Finds the copies among an index's photos: candidates by their sketches, confirmed on the files, and then grouped."""

@@ -5,13 +5,13 @@ from functools import cache
 import numpy as np
 
 from gpu_hcp.core.arrays import in_parts, unit
-from gpu_hcp.methods.sketches import FREQUENCY, WAVES, cosines, midpoints, waves_of
+from gpu_hcp.methods.sketches import FREQUENCY, MARGIN, WAVES, cosines, midpoints, waves_of
 
 STEP, MOST_STEPS = 0.0025, 56
 """A crop of one edge is that many steps of the sketch's side: up to an eighth of the photo's."""
 BLURS = 5, 8, 10
 """The frequencies that each round of aligning sees. A coarse first round reaches further."""
-HOPELESS = 0.35
+HOPELESS = 0.26
 """A pair that is this much further apart than allowed after a round is not aligned any more."""
 _PAIRS_AT_ONCE = 512
 
@@ -35,7 +35,22 @@ def distances(sketches: np.ndarray, pairs: np.ndarray, limit: float) -> np.ndarr
     if not len(pairs):
         return np.empty(0, np.float32)
     first, second = pairs.T
-    return in_parts(lambda at: _distances(sketches[first[at]], sketches[second[at]], limit), pairs, _PAIRS_AT_ONCE)
+    return in_parts(lambda at: _aligned(sketches[first[at]], sketches[second[at]], limit)[0], pairs, _PAIRS_AT_ONCE)
+
+
+def placements(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return roughly where the second photo of each pair lies in the first.
+
+    The result is float [p, 4]: left, top, right and bottom, in fractions of the first photo's width and height.
+    """
+    first, second = pairs.T
+    edges = in_parts(lambda at: _aligned(sketches[first[at]], sketches[second[at]], 1)[1], pairs, _PAIRS_AT_ONCE)
+    # For each photo, the span that both sketches show: [p, axis (x, y), end].
+    cuts = STEP * edges.reshape(-1, 2, 2)[:, ::-1]
+    own, other = (MARGIN + (1 - 2 * MARGIN) * ([0, 1] + [1, -1] * each.clip(0)) for each in (cuts, -cuts))
+    scale = np.diff(own) / np.diff(other)
+    start = own[..., :1] - scale * other[..., :1]
+    return np.concatenate([start, start + scale], 1)[..., 0]
 
 
 def outlines(sketches: np.ndarray) -> np.ndarray:
@@ -52,8 +67,11 @@ def outlines(sketches: np.ndarray) -> np.ndarray:
     return in_parts(outline, sketches, 8 * _PAIRS_AT_ONCE)
 
 
-def _distances(first: np.ndarray, second: np.ndarray, limit: float) -> np.ndarray:
-    """Gauss and Newton's method finds each edge's crop: of the first sketch if positive, and else of the second."""
+def _aligned(first: np.ndarray, second: np.ndarray, limit: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distances [p], and the crop in steps of the top, bottom, left and right edges [p, 4].
+
+    Gauss-Newton steps find each edge's crop: of the first sketch if positive, and else of the second.
+    """
     (a, a_colour), (b, b_colour) = waves_of(first), waves_of(second)
     colour = np.linalg.norm(a_colour - b_colour, axis=1) / (np.linalg.norm(a_colour + b_colour, axis=1) / 2 + _GREYISH)
     colour = _COLOUR_WEIGHT * (colour - _COLOUR_LEEWAY).clip(0)
@@ -81,7 +99,9 @@ def _distances(first: np.ndarray, second: np.ndarray, limit: float) -> np.ndarra
     tones = unit(_detail(_GRID @ powers @ _GRID.T, _WEIGHTS) * sure[:, None])
     left = np.linalg.norm(rest - (_fitted(tones, rest)[:, None] @ tones)[:, 0], axis=1)
     found[open_] = np.hypot(left, colour[open_])
-    return found
+    crops = np.zeros((len(a), 4), int)
+    crops[open_] = edges
+    return found, crops
 
 
 def _mean_and_rest(a: np.ndarray, b: np.ndarray, edges: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:

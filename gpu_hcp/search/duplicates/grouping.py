@@ -1,82 +1,139 @@
-"""From sketches to groups in which every two are near, so that a chain of near ones is no group."""
+"""Forms groups of copies. A file is offered for deletion only after a direct comparison with one that is kept."""
 
-from collections.abc import Iterator
-from itertools import combinations
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from tqdm import tqdm
 
-from gpu_hcp.search.duplicates.comparing import distances, outlines
-from gpu_hcp.search.duplicates.forest import near_pairs
+from gpu_hcp.search.duplicates import keeping
+from gpu_hcp.search.duplicates.candidates import ALL_PAIRS, components, connected_sets
+from gpu_hcp.search.duplicates.confirming import Match
+from gpu_hcp.search.duplicates.files import File
+from gpu_hcp.search.duplicates.matches import Matches, Pair
 
-LEAST_COSINE = 0.62
-"""Of two copies' outlines."""
-ROUNDS = 4
-ALL_PAIRS = 24
-"""In a larger group, each is compared with its first and with this many others."""
-_PAIRS_AT_ONCE = 1 << 15
-
-
-def grouped(sketches: np.ndarray, limit: float, bar: tqdm) -> tuple[np.ndarray, np.ndarray]:
-    """For each sketch: the first of its group, which may be itself, and its distance from that."""
-    points, firsts, found = outlines(sketches), np.arange(len(sketches)), np.zeros(len(sketches), np.float32)
-    heads = _linked(sketches, points, limit, bar)
-    waiting = np.flatnonzero(np.bincount(heads)[heads] > 1)
-    # In turn, the first that is left of each linked set takes those that it can.
-    while len(waiting):
-        _, places, owners = np.unique(heads[waiting], return_index=True, return_inverse=True)
-        pairs = np.stack([waiting[places][owners], waiting], 1)
-        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-        others = pairs[np.einsum("pd,pd->p", *points[pairs.T]) >= LEAST_COSINE / 2]
-        apart = distances(sketches, others, limit)
-        near, apart = others[apart <= limit], apart[apart <= limit]
-        taken = _agreeing(sketches, near, apart, limit)
-        firsts[near[taken, 1]], found[near[taken, 1]] = near[taken, 0], apart[taken]
-        waiting = np.setdiff1d(pairs[:, 1], near[taken, 1], assume_unique=True)
-    return firsts, found
+_MAX_FAILURES = 3
+"""A photo stops looking for copies after this many of its neighbours were none, as among pages of one form."""
+_MAX_FURTHER_KEEPERS = 4
+_Result = TypeVar("_Result")
+Steps = Generator[list[Pair], None, _Result]
+"""Work that yields the pairs it needs compared, so that the comparisons of many groups can run together."""
 
 
-def _linked(sketches: np.ndarray, points: np.ndarray, limit: float, bar: tqdm) -> np.ndarray:
-    """For each, the first of all that near pairs join it to.
-
-    A photo's nearest neighbours may all be its closest copies, so each set then looks again, by its first alone.
-    """
-    heads = np.arange(len(points))
-    asked = np.einsum("nd,nd->n", points, points) > 0
-    for _ in range(ROUNDS):
-        if not asked.any():
-            break
-        alone = np.flatnonzero(heads == np.arange(len(heads)))
-        pairs = alone[near_pairs(points[alone] if len(alone) < len(points) else points, asked[alone], LEAST_COSINE)]
-        bar.total, links = bar.n + len(pairs), [np.empty((0, 2), np.int64)]
-        for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-            some = pairs[start : start + _PAIRS_AT_ONCE]
-            links.append(some[distances(sketches, some, limit) <= limit])
-            bar.update(len(some))
-        ends = np.concatenate(links).T
-        labels = connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(heads),) * 2), directed=False)[1]
-        heads = np.unique(labels, return_index=True)[1][labels][heads]
-        asked = np.zeros(len(heads), bool)
-        asked[heads[ends[0]]] = True
-    return heads
+class Member(NamedTuple):
+    file: File
+    keep: bool | None
+    reason: str
 
 
-def _agreeing(sketches: np.ndarray, near: np.ndarray, apart: np.ndarray, limit: float) -> np.ndarray:
-    """bool for ``near`` pairs of a first and another: whether that one is also near those that were taken before it."""
-    order = np.lexsort((near[:, 1], apart, near[:, 0]))
-    groups = np.split(order, np.flatnonzero(np.diff(near[order, 0])) + 1)
-    checks = np.array([pair for group in groups for pair in _checks(group.tolist())], int).reshape(-1, 2)
-    taken = np.ones(len(near), bool)
-    for earlier, later in checks[distances(sketches, near[checks, 1], limit) > limit].tolist():
-        taken[later] &= not taken[earlier]
-    return taken
+def groups_of_copies(files: list[File], pairs: np.ndarray, matches: Matches) -> list[list[Member]]:
+    """Return the groups, each with its best file first. ``pairs`` [p, 2] are contents that may be copies."""
+    by_content: dict[int, list[File]] = defaultdict(list)
+    for file in files:
+        by_content[file.content].append(file)
+    count = max(by_content, default=0) + 1
+    links = _confirmed_links(count, [(a, b) for a, b in pairs.tolist() if matches.may_match(a, b)], matches)
+    neighbours: dict[int, set[int]] = defaultdict(set)
+    for a, b in links:
+        neighbours[a].add(b)
+        neighbours[b].add(a)
+    sets = connected_sets(count, np.array(links, np.int64).reshape(-1, 2))
+    for contents in sets:
+        if len(contents) <= ALL_PAIRS:
+            neighbours.update({content: set(contents) for content in contents})
+    sets += [[content] for content, own in by_content.items() if len(own) > 1 and content not in neighbours]
+    groups: list[list[Member]] = []
+    grouper = _Grouper(matches, neighbours, groups)
+    running = [grouper.split([file for content in contents for file in by_content[content]]) for contents in sets]
+    while running:
+        asked = [(work, pairs) for work in running if (pairs := next(work, None)) is not None]
+        matches.compare(pair for _, pairs in asked for pair in pairs)
+        running = [work for work, _ in asked]
+    return groups
 
 
-def _checks(group: list[int]) -> Iterator[tuple[int, int]]:
-    """Earlier ones first, so that each is settled before it can keep another out."""
-    if len(group) <= ALL_PAIRS:
-        return combinations(group, 2)
-    sample = range(0, len(group), -(-len(group) // ALL_PAIRS))
-    return ((group[place], later) for place in sample for later in group[place + 1 :])
+def _confirmed_links(count: int, pairs: list[Pair], matches: Matches) -> list[Pair]:
+    """Return enough confirmed pairs to connect the copies. In each round, each content tries its nearest other."""
+    pairs = [pairs[place] for place in np.argsort(matches.distances(pairs), kind="stable")]
+    links: list[Pair] = []
+    failures: Counter[int] = Counter()
+    while pairs:
+        busy, now, later = set[int](), list[Pair](), list[Pair]()
+        for pair in pairs:
+            (later if busy.issuperset(pair) else now).append(pair)
+            busy.update(pair)
+        matches.compare(now)
+        links += [pair for pair in now if matches.get(*pair)]
+        failures.update(content for pair in now if not matches.get(*pair) for content in pair)
+        heads = components(count, np.array(links, np.int64).reshape(-1, 2))
+        pairs = [(a, b) for a, b in later if heads[a] != heads[b] and min(failures[a], failures[b]) < _MAX_FAILURES]
+    return links
+
+
+class _Grouper:
+    def __init__(self, matches: Matches, neighbours: dict[int, set[int]], groups: list[list[Member]]) -> None:
+        self._matches, self._neighbours, self._groups = matches, neighbours, groups
+
+    def split(self, files: list[File]) -> Steps[None]:
+        """Divide linked files into groups. Being linked is not enough, or a slow fade would be one group."""
+        waiting = _by_content(files)
+        for start in sorted(files, key=keeping.first_guess):
+            if start.content not in waiting:
+                continue
+            first, copies = yield from self._best(start, waiting)
+            for file in (first, *copies):
+                waiting.pop(file.content, None)
+            if any(file.identity != first.identity for file in copies):
+                self._groups.append((yield from self._decided(first, copies)))
+
+    def _best(self, best: File, files: dict[int, list[File]]) -> Steps[tuple[File, list[File]]]:
+        """Return the best of the copies of ``best`` among ``files``, and the others that match that one."""
+        tried = {best}
+        while True:
+            copies = yield from self._copies(best, files)
+            better = [
+                file for file in copies if file not in tried and keeping.outranks(file, best, self._match(file, best))
+            ]
+            if not better:
+                return best, copies
+            tried.add(best := min(better, key=keeping.first_guess))
+
+    def _copies(self, file: File, files: dict[int, list[File]]) -> Steps[list[File]]:
+        """Return those of ``files`` that match ``file``, going along the links for as long as they do."""
+        found, seen, latest = [file.content], {file.content}, [file.content]
+        while asked := sorted({each for near in latest for each in self._neighbours[near] if each in files} - seen):
+            yield [(file.content, content) for content in asked]
+            seen.update(asked)
+            latest = [content for content in asked if self._matches.get(file.content, content)]
+            found += latest
+        return [other for content in found for other in files[content] if other is not file]
+
+    def _decided(self, first: File, copies: list[File]) -> Steps[list[Member]]:
+        """Decide on each copy. One that ``first`` cannot replace stays, unless another that stays can replace it."""
+        reason = keeping.why_first(first, [(file, self._match(first, file)) for file in copies])
+        needed = {file: why for file in copies if (why := keeping.why_needed(file, first, self._match(file, first)))}
+        spare = {file: first for file in copies if file not in needed}
+        undecided = sorted((file for file in needed if not file.state.obstacle), key=keeping.first_guess)
+        for _ in range(_MAX_FURTHER_KEEPERS):
+            if len(undecided) < 2:
+                break
+            kept, others = yield from self._best(undecided[0], _by_content(undecided))
+            spare |= {file: kept for file in others if not keeping.why_needed(file, kept, self._match(file, kept))}
+            undecided = [file for file in undecided if file is not kept and file not in spare]
+        members = [Member(first, True, reason)]
+        members += [Member(file, True, why) for file, why in needed.items() if file not in spare]
+        for file, kept in spare.items():
+            members.append(Member(file, False, keeping.why_spare(file, kept, self._match(file, kept), kept is first)))
+        return members
+
+    def _match(self, file: File, other: File) -> Match:
+        match = self._matches.get(file.content, other.content)
+        assert match is not None
+        return match
+
+
+def _by_content(files: Iterable[File]) -> dict[int, list[File]]:
+    found: dict[int, list[File]] = {}
+    for file in files:
+        found.setdefault(file.content, []).append(file)
+    return found

@@ -58,12 +58,14 @@ const VIEWS = {
   async duplicates(query) {
     const { groups, total, spare, more } = await ask("duplicates", query);
     const card = photo => Object.assign(cardOf(photo, true,
-      make("b", {}, photo.keep ? "Keep" : photo.distance ? `Distance ${photo.distance.toFixed(3)}` : "Equal bytes"), make("small", {}, ` ${summaryOf(photo)}`),
-    ), { className: photo.keep ? "keep" : "copy" });
+      make("b", {}, { true: "Keep", false: "Can be deleted", null: "Similar" }[photo.keep]),
+      make("div", { className: "reason" }, photo.reason),
+      make("small", {}, [summaryOf(photo), `${count(Math.ceil(photo.bytes / 1000))} kB`].filter(Boolean).join(", ")),
+    ), { className: { true: "keep", false: "copy", null: "similar" }[photo.keep] });
     const sections = groups.map(({ number, size, photos }) => make("section", {},
       make("h2", {}, `Group ${number} `, size > photos.length && make("small", {}, `${photos.length} of ${count(size)} photos`)),
       make("div", { className: "grid" }, photos.map(card))));
-    const summary = total ? `Groups: ${count(total)}. Photos besides those to keep: ${count(spare)}. Nothing is ever deleted here.` : "No duplicates were found.";
+    const summary = total ? `Groups: ${count(total)}. Files that can be deleted: ${count(spare)}. Nothing is ever deleted here.` : "No duplicates were found.";
     return { more, parts: [make("p", {}, summary), ...sections] };
   },
   teach: teachingView,

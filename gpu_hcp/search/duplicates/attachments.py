@@ -1,0 +1,80 @@
+"""Finds what a file carries besides its picture and the usual metadata, such as the video of a motion photo."""
+
+from collections.abc import Iterator
+
+from xxhash import xxh3_128_hexdigest
+
+from gpu_hcp.io.images.colour import conversion_of
+from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.search.duplicates.metadata import OTHER, Entry
+
+TRAILER = "a video or other data after the picture"
+_JPEG_SCAN, _JPEG_END = 0xDA, b"\xff\xd9"
+_USUAL_SEGMENTS = (b"JFIF", b"JFXX", b"Exif", b"http://ns.adobe.com/xap/", b"ICC_PROFILE", b"MPF", b"Ducky", b"Adobe")
+_USUAL_RESOURCES = b"Photoshop 3.0"
+_USUAL_BOXES = (b"ftyp", b"meta", b"mdat", b"free", b"skip", b"moov")
+_USUAL_CHUNKS = (
+    b"IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP cICP sBIT bKGD hIST pHYs tIME tEXt zTXt iTXt eXIf acTL fcTL fdAT "
+    b"iDOT"
+).split()
+_CLIPPING_PATHS = range(2000, 2998)
+
+
+def attachments(frames: Frames) -> Iterator[Entry]:
+    """Yield an entry for each. Its value is a hash, so that only an equal attachment makes up for it."""
+    image, data = frames.header, frames.data
+    whole = xxh3_128_hexdigest(data)
+    if not frames.is_shown_in_full():
+        yield Entry("layers or more than 8 bits a channel, which are not compared", whole)
+    elif image.format in ("TIFF", "HEIF") and frames.count() > 1:
+        yield Entry("metadata of further pages, which is not compared", whole)
+    if image.info.get("depth_images") or image.info.get("aux") or (image.format == "AVIF" and b"tmap" in data[:4096]):
+        yield Entry("a depth or gain map", whole)
+    if conversion_of(image):
+        yield Entry("a colour profile", xxh3_128_hexdigest(image.info.get("icc_profile") or b""))
+    parts = [content for number, content in image.info.get("photoshop", {}).items() if number in _CLIPPING_PATHS]
+    end = len(data)
+    if image.format == "JPEG":
+        segments = (content for marker, content in getattr(image, "applist", ()) if marker != "COM")
+        parts += [each for each in segments if not each.startswith((*_USUAL_SEGMENTS, _USUAL_RESOURCES))]
+        end = _end_of_jpeg(data)
+    elif image.format == "PNG":
+        chunks, end = _png_chunks(data)
+        parts += chunks
+    elif image.format == "WEBP":
+        end = 8 + int.from_bytes(data[4:8], "little")
+    elif image.format in ("HEIF", "AVIF"):
+        end = _end_of_usual_boxes(data)
+    yield from (Entry(OTHER, xxh3_128_hexdigest(part)) for part in parts)
+    if trailer := data[end:].strip(b"\0\xff\r\n "):
+        yield Entry(TRAILER, xxh3_128_hexdigest(trailer))
+
+
+def _end_of_jpeg(data: bytes) -> int:
+    """Skip the segments before the first scan, since a thumbnail in them has an end marker of its own."""
+    at = 2
+    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _JPEG_SCAN:
+        at += 1 if data[at + 1] == 0xFF else 2 + int.from_bytes(data[at + 2 : at + 4])
+    end = data.find(_JPEG_END, at)
+    return len(data) if end < 0 else end + len(_JPEG_END)
+
+
+def _png_chunks(data: bytes) -> tuple[list[bytes], int]:
+    """Return the chunks of unknown types, and where the PNG ends."""
+    unknown, at, name = [], 8, b""
+    while at + 12 <= len(data) and name != b"IEND":
+        name, end = data[at + 4 : at + 8], at + 12 + int.from_bytes(data[at : at + 4])
+        if name not in _USUAL_CHUNKS:
+            unknown.append(data[at:end])
+        at = end
+    return unknown, at
+
+
+def _end_of_usual_boxes(data: bytes) -> int:
+    at = 0
+    while data[at + 4 : at + 8] in _USUAL_BOXES:
+        size = int.from_bytes(data[at : at + 4])
+        if size == 1:
+            size = int.from_bytes(data[at + 8 : at + 16])
+        at = at + size if size >= 8 else len(data)
+    return at

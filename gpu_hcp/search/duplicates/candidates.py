@@ -1,0 +1,151 @@
+"""Proposes copies from what the index holds: equal hashes, and sketches that are near each other."""
+
+import logging
+from contextlib import closing
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from tqdm import tqdm
+
+from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.index.columns import PLACE, Rows
+from gpu_hcp.io.images import Source, read_batches
+from gpu_hcp.methods.sketches import SKETCH_BYTES, sketches_of
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.duplicates.comparing import distances, outlines
+from gpu_hcp.search.duplicates.forest import near_pairs
+from gpu_hcp_kernels.threads import thread_count
+
+LEAST_COSINE = 0.62
+"""Of two copies' outlines."""
+ALL_PAIRS = 24
+"""In a connected set of up to this many, every pair is considered."""
+_ROUNDS = 4
+_PAIRS_AT_ONCE = 1 << 15
+_SIDE = 224
+_PHOTO = np.dtype([("hash", "V16"), ("has_file", "?"), ("has_sketch", "?")])
+
+
+class Candidates(NamedTuple):
+    """Files with equal bytes share one *content*. Contents are numbered from 0."""
+
+    rows: np.ndarray
+    """The rows that have a file and pass the filters."""
+    contents: np.ndarray
+    """The content of each of ``rows``."""
+    sketches: np.ndarray
+    """uint8 [contents, SKETCH_BYTES]; zeros for one that has no sketch."""
+    pairs: np.ndarray
+    """int [p, 2]: contents whose sketches are near each other."""
+    hashes: np.ndarray
+    """The content hash of every row of the index."""
+
+    def involved(self, more: np.ndarray) -> np.ndarray:
+        """Return which of ``rows`` have an equal file or a near one, or a content among ``more``."""
+        wanted = np.bincount(self.contents) > 1
+        wanted[self.pairs.ravel()] = wanted[more] = True
+        return wanted[self.contents]
+
+
+def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, progress: bool = False) -> Candidates:
+    """Return the candidates among the ``allowed`` rows. It reads only the photos of rows that have no sketch."""
+    photos, sketches = _read(catalogue, allowed, with_sketches=limit > 0)
+    rows = np.flatnonzero(allowed & catalogue.usable & photos["has_file"])
+    # Of equal files, one with a sketch stands for all.
+    rows = rows[np.argsort(~photos["has_sketch"][rows], kind="stable")]
+    _, places, contents = np.unique(photos["hash"][rows], return_index=True, return_inverse=True)
+    distinct, pairs = rows[places], np.empty((0, 2), np.int64)
+    if limit > 0 and len(distinct) > 1:
+        _sketch_now(catalogue, distinct[~photos["has_sketch"][distinct]], photos, sketches, progress)
+        sketches = sketches[distinct]
+        with progress_bar("comparing sketches", None, progress, "pair") as bar:
+            pairs = near_sketches(sketches, limit, bar)
+    return Candidates(rows, contents, sketches[: len(distinct)], pairs, photos["hash"])
+
+
+def components(count: int, pairs: np.ndarray) -> np.ndarray:
+    """Return, for each of ``count`` nodes, the lowest node that ``pairs`` [p, 2] connect it to."""
+    labels = connected_components(coo_array((np.ones(len(pairs)), pairs.T), (count, count)), directed=False)[1]
+    return np.unique(labels, return_index=True)[1][labels]
+
+
+def connected_sets(count: int, pairs: np.ndarray) -> list[list[int]]:
+    """Return the sets of two or more nodes that ``pairs`` connect, each in ascending order."""
+    sets: dict[int, list[int]] = {}
+    if len(pairs):
+        nodes = np.unique(pairs)
+        for node, head in zip(nodes.tolist(), components(count, pairs)[nodes].tolist(), strict=True):
+            sets.setdefault(head, []).append(node)
+    return list(sets.values())
+
+
+def near_sketches(sketches: np.ndarray, limit: float, bar: tqdm) -> np.ndarray:
+    """Return pairs [p, 2] of sketches within ``limit``: all within a small connected set, and a few each in a large.
+
+    A photo's nearest neighbours may all be its closest copies, so each set looks again, by its first member alone.
+    """
+    points, heads, found = outlines(sketches), np.arange(len(sketches)), np.empty((0, 2), np.int64)
+    asked = np.einsum("nd,nd->n", points, points) > 0
+    for _ in range(_ROUNDS):
+        if not asked.any():
+            break
+        alone = np.flatnonzero(heads == np.arange(len(heads)))
+        pairs = alone[near_pairs(points[alone] if len(alone) < len(points) else points, asked[alone], LEAST_COSINE)]
+        found = np.concatenate([found, pairs := within(sketches, pairs, limit, bar)])
+        heads = components(len(heads), found)
+        asked = np.zeros(len(heads), bool)
+        asked[heads[pairs[:, 0]]] = True
+    small = (members for members in connected_sets(len(heads), found) if 2 < len(members) <= ALL_PAIRS)
+    pairs = np.array([pair for members in small for pair in combinations(members, 2)], np.int64).reshape(-1, 2)
+    return np.unique(np.concatenate([found, within(sketches, pairs, limit, bar)]), axis=0)
+
+
+def within(sketches: np.ndarray, pairs: np.ndarray, limit: float, bar: tqdm) -> np.ndarray:
+    """Return those of ``pairs`` whose sketches are within ``limit``."""
+    bar.total, near = bar.n + len(pairs), [pairs[:0]]
+    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+        some = pairs[start : start + _PAIRS_AT_ONCE]
+        near.append(some[distances(sketches, some, limit) <= limit])
+        bar.update(len(some))
+    return np.concatenate(near)
+
+
+def _read(catalogue: Catalogue, allowed: np.ndarray, with_sketches: bool) -> tuple[np.ndarray, np.ndarray]:
+    photos, sketches = np.zeros(len(catalogue), _PHOTO), np.zeros((len(catalogue), SKETCH_BYTES), np.uint8)
+
+    def note(at: np.ndarray | slice, rows: Rows) -> None:
+        if "content_hash" in rows:
+            photos["hash"][at] = np.ascontiguousarray(rows.content_hash).view("V16")[:, 0]
+            photos["has_file"][at] = rows.stamp[:, 0] >= 0
+
+    def keep(at: np.ndarray | slice, rows: Rows) -> None:
+        sketches[at], photos["has_sketch"][at] = rows.sketch, True
+
+    catalogue.read_all(["stamp", "content_hash"], note)
+    if with_sketches:
+        catalogue.read_all(["sketch"], keep, allowed)
+    return photos, sketches
+
+
+def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sketches: np.ndarray, shown: bool) -> None:
+    """Make the sketches that rows of format 1 lack, from those of their photos that are unchanged."""
+    rows, chosen, done, lacking = np.sort(rows), np.zeros(len(catalogue), bool), 0, 0
+    chosen[rows] = True
+    sources = (Source.of_file(image) for _, some in catalogue.scan(PLACE, chosen) for image in some.images())
+    with (
+        closing(read_batches(sources, _SIDE, 32 * thread_count(), thread_count(), described=True)) as batches,
+        progress_bar("reading photos", len(rows), shown and len(rows) > 0) as bar,
+    ):
+        for batch in batches:
+            own, facts = rows[done:][: len(batch.photos)][batch.photos.good], batch.photos.facts[batch.photos.good]
+            same = np.ascontiguousarray(facts["content_hash"]).view("V16")[:, 0] == photos["hash"][own]
+            if same.any():
+                sketches[own[same]] = sketches_of(batch.pixels[same])
+            done, lacking = done + len(batch.photos), lacking + len(batch.photos) - int(same.sum())
+            bar.update(len(batch.photos))
+    if lacking:
+        message = "gpu-hcp: rows of an earlier release that are left out, as their photos have gone or changed: %d"
+        logging.getLogger("gpu_hcp").warning(message, lacking)

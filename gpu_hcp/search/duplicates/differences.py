@@ -1,0 +1,135 @@
+"""Looks for a local difference between two aligned pictures that compression and resampling do not explain."""
+
+from collections.abc import Iterator
+from itertools import pairwise, product
+from math import ceil, floor
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from gpu_hcp.search.duplicates.alignment import Box
+
+_TILE = 512
+_CELL = 8
+_CONTRAST_BANDS = (4, 12, 32, 80)
+_MAX_BLUR = 0.3
+"""How much of the second derivative the difference between two resampling filters may amount to."""
+
+
+class Noise(NamedTuple):
+    """What a true copy may have been through."""
+
+    luma_step: float
+    """JPEG's quantisation step for coarse luma detail, or an equivalent; 0 for lossless files."""
+    chroma_step: float
+    resampled: bool
+    toned: bool
+
+
+class _Check(NamedTuple):
+    """The tolerance of one comparison, in levels of 255. Each bound is a constant plus a multiple of the step."""
+
+    bands: tuple[int, ...]
+    reduction: int
+    least: tuple[float, float]
+    most: tuple[float, float]
+    for_resampling: float
+    for_tones: float
+
+
+_CHECKS = (
+    _Check((0, 3), 1, least=(3.0, 0.55), most=(6.0, 1.0), for_resampling=10.0, for_tones=6.0),
+    _Check((0, 3), 4, least=(2.0, 0.2), most=(4.0, 0.3), for_resampling=2.0, for_tones=4.0),
+    _Check((1, 2), 2, least=(4.0, 0.9), most=(8.0, 1.4), for_resampling=5.0, for_tones=6.0),
+)
+"""Fine luma and alpha, for strokes and dots; coarse luma and alpha, for faint areas; and chroma."""
+_TIMES_TYPICAL = 3.0
+
+
+def aligned_tiles(grid: Image.Image, other: Image.Image, box: Box) -> Iterator[tuple[Image.Image, Image.Image]]:
+    """Yield overlapping tiles of ``grid``, each with the same part of ``other`` resampled to match.
+
+    ``box`` is where ``other`` lies in ``grid``. Only what both show is covered.
+    """
+    left, top, right, bottom = box.in_pixels(grid.size)
+    scale_x, scale_y = other.width / (right - left), other.height / (bottom - top)
+    for (y0, y1), (x0, x1) in product(_spans(top, bottom, grid.height), _spans(left, right, grid.width)):
+        edges = (x0 - left) * scale_x, (y0 - top) * scale_y, (x1 - left) * scale_x, (y1 - top) * scale_y
+        part = tuple(np.clip(np.round(edges, 4), 0, other.size * 2).tolist())
+        yield grid.crop((x0, y0, x1, y1)), other.resize((x1 - x0, y1 - y0), Image.Resampling.BICUBIC, part)
+
+
+def excess(first: Image.Image, second: Image.Image, noise: Noise) -> float:
+    """Return the largest difference between two aligned tiles, as a multiple of what is tolerated there."""
+    if first.tobytes() == second.tobytes():
+        return 0.0
+    planes = _planes(first), _planes(second)
+    return max(
+        _plane_excess(planes[0][band], planes[1][band], check, noise)
+        for check in _CHECKS
+        for band in check.bands
+        if band < len(planes[0])
+    )
+
+
+def _spans(start: float, end: float, length: int) -> list[tuple[int, int]]:
+    first, last = max(0, ceil(start - 0.05)), min(length, floor(end + 0.05))
+    cuts = np.linspace(first, last, ceil((last - first) / _TILE) + 1).astype(int).tolist()
+    return [(max(first, low - _CELL), min(last, high + _CELL)) for low, high in pairwise(cuts)]
+
+
+def _planes(tile: Image.Image) -> list[Image.Image]:
+    """Return luma, two planes of chroma, and alpha if there is any."""
+    if tile.mode == "RGB":
+        return list(tile.convert("YCbCr").split())
+    *colours, alpha = tile.split()
+    return [*Image.merge("RGB", colours).convert("YCbCr").split(), alpha]
+
+
+def _plane_excess(first: Image.Image, second: Image.Image, check: _Check, noise: Noise) -> float:
+    """Compare each cell's peak difference with what is typical for cells of like contrast.
+
+    Compression errors are spread over all cells that have detail, while an edit stands out in a few.
+    """
+    a, b = (np.asarray(plane.reduce(check.reduction), np.int16) for plane in (first, second))
+    difference, mean = _smoothed(a - b), _smoothed((a + b) >> 1)
+    step = noise.luma_step if 0 in check.bands else noise.chroma_step
+    if noise.resampled or (step and 0 not in check.bands):  # Lossy formats resample their chroma.
+        difference = _without_blur(difference, mean)
+    peaks = _cell_maxima(np.abs(difference))
+    bands = np.digitize(_cell_maxima(mean) + _cell_maxima(-mean), _CONTRAST_BANDS)
+    typical = np.zeros(len(_CONTRAST_BANDS) + 1)
+    for band in np.unique(bands):
+        typical[band] = np.median(peaks[bands == band])
+    allowance = check.for_resampling * noise.resampled + check.for_tones * noise.toned
+    least = check.least[0] + check.least[1] * step + allowance / 3
+    most = check.most[0] + check.most[1] * step + allowance
+    return float((peaks / np.minimum(least + _TIMES_TYPICAL * typical[bands], most)).max())
+
+
+def _smoothed(plane: np.ndarray) -> np.ndarray:
+    """Apply a 5 x 5 binomial filter, which is close to a Gaussian with a sigma of one pixel."""
+    values = np.pad(plane, 2, "symmetric").astype(np.float32)
+    for _ in range(4):
+        values = values[1:] + values[:-1]
+        values = values[:, 1:] + values[:, :-1]
+    return values / 256
+
+
+def _without_blur(difference: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Remove what a slightly softer or sharper resampling filter explains."""
+    padded = np.pad(mean, 1, "edge")
+    curvature = padded[2:, 1:-1] + padded[:-2, 1:-1] + padded[1:-1, 2:] + padded[1:-1, :-2] - 4 * mean
+    amount = np.vdot(curvature, difference) / (np.vdot(curvature, curvature) + 1e-6)
+    return difference - np.clip(amount, -_MAX_BLUR, _MAX_BLUR) * curvature
+
+
+def _cell_maxima(values: np.ndarray) -> np.ndarray:
+    for _ in range(2):
+        rows = values[::_CELL].copy()
+        for offset in range(1, _CELL):
+            later = values[offset::_CELL]
+            np.maximum(rows[: len(later)], later, out=rows[: len(later)])
+        values = rows.T
+    return values

@@ -1,0 +1,66 @@
+"""Has pairs of contents compared by workers, each pair once, and keeps the results."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from tqdm import tqdm
+
+from gpu_hcp.io.images.photo import Problem
+from gpu_hcp.search.duplicates.alignment import Box
+from gpu_hcp.search.duplicates.comparing import distances, placements
+from gpu_hcp.search.duplicates.confirming import Match, Version
+from gpu_hcp.search.duplicates.files import File, indexed, warn
+from gpu_hcp.search.duplicates.inspection import compare
+from gpu_hcp.search.duplicates.workers import run_in_workers
+
+Pair = tuple[int, int]
+
+
+class Matches:
+    """Knows which contents show the same picture. Only pairs whose sketches are within ``limit`` can."""
+
+    def __init__(self, files: Iterable[File], sketches: np.ndarray, limit: float, bar: tqdm) -> None:
+        self._sketches, self._limit, self._bar = sketches, limit, bar
+        self._known: dict[Pair, Match | None] = {}
+        self._files: dict[int, File] = {}
+        for file in sorted(files, key=lambda file: file.state.status is None):  # Local files are read fastest.
+            self._files.setdefault(file.content, file)
+
+    def get(self, first: int, second: int) -> Match | None:
+        """Return what each is beside the other; None if they differ, or have not been compared."""
+        if first == second:
+            return Version(), Version()
+        if first < second:
+            return self._known.get((first, second))
+        match = self._known.get((second, first))
+        return match and (match[1], match[0])
+
+    def may_match(self, first: int, second: int) -> bool:
+        """Return whether their headers leave it open."""
+        if first not in self._files or second not in self._files:
+            return False
+        a, b = self._files[first].state, self._files[second].state
+        return a.frames == b.frames > 0 and not a.exposure.differs_from(b.exposure)
+
+    def distances(self, pairs: list[Pair]) -> np.ndarray:
+        return distances(self._sketches, np.array(pairs, np.int64).reshape(-1, 2), self._limit)
+
+    def compare(self, pairs: Iterable[Pair]) -> None:
+        """Compare those of ``pairs`` that are new. One that cannot be read is named in a warning, and is no match."""
+        new = sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]} - self._known.keys())
+        self._known.update(dict.fromkeys(new))
+        new = [pair for pair in new if self.may_match(*pair)]
+        new = [pair for pair, distance in zip(new, self.distances(new), strict=True) if distance <= self._limit]
+        if not new:
+            return
+        calls = [
+            (indexed(self._files[first].facts), indexed(self._files[second].facts), Box(*guess))
+            for (first, second), guess in zip(new, placements(self._sketches, np.array(new)).tolist(), strict=True)
+        ]
+        self._bar.total = self._bar.n + len(calls)
+        for pair, (first, second, _), match in zip(new, calls, run_in_workers(compare, calls), strict=True):
+            self._bar.update()
+            if isinstance(match, Problem):
+                warn(f"the pair {first.image} and {second.image}", match.reason)
+            else:
+                self._known[pair] = match

@@ -1,0 +1,58 @@
+"""The options of a search for duplicates."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Real
+
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.files import StrPath
+from gpu_hcp.core.urls import checked_url, is_url
+from gpu_hcp.io.store import Entry, Store
+
+MAX_DISTANCE, LIMIT = 0.25, 0.5
+"""The default, chosen on training photos; and where unrelated photos begin to match in numbers."""
+
+
+@dataclass(frozen=True)
+class DuplicateOptions:
+    max_distance: float
+    prefer: tuple[str, ...]
+    """Absolute folders with their links resolved, or URLs."""
+    similar: bool
+    progress: bool
+
+    @classmethod
+    def of(
+        cls, max_distance: float | None, prefer: Iterable[StrPath], similar: bool, progress: bool
+    ) -> "DuplicateOptions":
+        """Check what a user gave. Raises UsageError."""
+        if max_distance is not None and not (isinstance(max_distance, Real) and 0 <= max_distance <= LIMIT):
+            raise UsageError(
+                f"the maximum distance must be from 0 to {LIMIT}, not {max_distance!r}. The default is {MAX_DISTANCE}"
+            )
+        limit = MAX_DISTANCE if max_distance is None else float(max_distance)
+        return cls(limit, tuple(map(_folder, prefer)), bool(similar), progress)
+
+    def preference(self, image: str) -> int:
+        """Return the place in ``prefer`` of the first folder that holds the photo, or one past the last."""
+        if not self.prefer:
+            return 0
+        paths = [image]
+        if not is_url(image):
+            # The preferred folder may be reached through a link at any level.
+            folder = image
+            while folder != (folder := os.path.dirname(folder)):
+                paths.append(os.path.join(Store().real(folder), ""))
+        holds = (any(path.startswith(os.path.join(each, "")) for path in paths) for each in self.prefer)
+        return next((place for place, found in enumerate(holds) if found), len(self.prefer))
+
+
+def _folder(given: StrPath) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"a folder to prefer must be a path, not {given!r}")
+    if is_url(name := os.fspath(given)):
+        return checked_url(name)
+    if Store.entry(name) is not Entry.FOLDER:
+        raise UsageError(f"cannot prefer {name}: there is no such folder. Check the spelling")
+    return Store().real(name)

@@ -1,0 +1,84 @@
+"""The steps from an index to its groups: propose, check the files, compare, group, and check again."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.duplicates.candidates import components, find_candidates
+from gpu_hcp.search.duplicates.comparing import distances
+from gpu_hcp.search.duplicates.files import File, read_files, warn
+from gpu_hcp.search.duplicates.grouping import Member, groups_of_copies
+from gpu_hcp.search.duplicates.matches import Matches
+from gpu_hcp.search.duplicates.options import DuplicateOptions
+from gpu_hcp.search.duplicates.similar import least_distances, similar_groups
+
+LEAST_DISTANCE = 1e-4
+"""Of files whose bytes differ."""
+_ORDER = {True: 0, False: 1, None: 2}
+
+
+def find_groups(
+    catalogue: Catalogue, allowed: np.ndarray, options: DuplicateOptions
+) -> list[list[tuple[Member, float]]]:
+    """Return the groups, with each member's distance from the first."""
+    limit = options.max_distance
+    candidates = find_candidates(catalogue, allowed, limit, options.progress)
+    sketches, alike = candidates.sketches, []
+    if options.similar and limit > 0 and len(sketches) > 1:
+        with progress_bar("turning sketches", None, options.progress, "orientation") as bar:
+            alike = similar_groups(sketches, candidates.pairs, limit, bar)
+    chosen = candidates.involved(np.array([content for group in alike for content in group], np.int64))
+    if not chosen.any():
+        return []
+    files = read_files(catalogue, candidates, chosen, options)
+    with progress_bar("comparing photos", None, options.progress, "pair") as bar:
+        groups = groups_of_copies(files, candidates.pairs, Matches(files, sketches, limit, bar))
+    groups = list(filter(_is_still_true, groups))
+    if alike:
+        groups = _with_similar(groups, alike, files, len(sketches))
+    return _measured(sorted(groups, key=lambda group: group[0].file.image), sketches, options)
+
+
+def _is_still_true(group: list[Member]) -> bool:
+    """Return whether all of the group's files have stayed as they were while the others were compared."""
+    changed = [member.file for member in group if not member.file.is_unchanged()]
+    for file in changed:
+        warn(f"the group of {file.image}", "the file changed while photos were compared")
+    return not changed
+
+
+def _with_similar(
+    groups: list[list[Member]], alike: list[list[int]], files: list[File], count: int
+) -> list[list[Member]]:
+    """Join the groups of copies and the other files whose contents are ``alike``. Copies keep their verdicts."""
+    links = [(contents[0], other) for contents in alike for other in contents]
+    links += [(group[0].file.content, member.file.content) for group in groups for member in group]
+    heads = components(count, np.array(links))
+    joined: dict[int, list[Member]] = defaultdict(list)
+    for group in sorted(groups, key=lambda group: group[0].file.image):
+        joined[heads[group[0].file.content]] += group
+    grouped = {member.file for group in groups for member in group}
+    for file in sorted(files, key=lambda file: file.image):
+        if file not in grouped:
+            reason = "a RAW file, which nothing replaces" if file.state.is_raw else "alike, but not a copy"
+            joined[heads[file.content]].append(Member(file, None, reason))
+    return [group for group in joined.values() if len({member.file.identity for member in group}) > 1]
+
+
+def _measured(
+    groups: list[list[Member]], sketches: np.ndarray, options: DuplicateOptions
+) -> list[list[tuple[Member, float]]]:
+    """Add the distances. After its first, a group has the others to keep, then the spare ones, nearest first."""
+    contents = [(group[0].file.content, member.file.content) for group in groups for member in group]
+    pairs = np.array(contents, np.int64).reshape(-1, 2)
+    differ, found = pairs[:, 0] != pairs[:, 1], np.zeros(len(pairs), np.float32)
+    measure = least_distances if options.similar else distances
+    found[differ] = measure(sketches, pairs[differ], 1).clip(min(LEAST_DISTANCE, options.max_distance))
+    each, measured = iter(found.tolist()), []
+    for group in groups:
+        first, *rest = ((member, next(each)) for member in group)
+        rest.sort(key=lambda item: (_ORDER[item[0].keep], item[1], item[0].file.image))
+        measured.append([first, *rest])
+    return measured
