@@ -39,12 +39,14 @@ class _Check(NamedTuple):
 
 
 _CHECKS = (
-    _Check((0, 3), 1, least=(3.0, 0.55), most=(6.0, 1.0), for_resampling=10.0, for_tones=6.0),
+    _Check((0, 3), 1, least=(2.5, 0.4), most=(4.5, 0.75), for_resampling=7.0, for_tones=6.0),
     _Check((0, 3), 4, least=(2.0, 0.2), most=(4.0, 0.3), for_resampling=2.0, for_tones=4.0),
     _Check((1, 2), 2, least=(4.0, 0.9), most=(8.0, 1.4), for_resampling=5.0, for_tones=6.0),
 )
 """Fine luma and alpha, for strokes and dots; coarse luma and alpha, for faint areas; and chroma."""
-_TIMES_TYPICAL = 3.0
+_TIMES_TYPICAL = 2.5
+_MIN_TYPICAL_CELLS = 32
+"""Fewer cells of one contrast may all belong to an edit, so their median counts for less."""
 
 
 def aligned_tiles(grid: Image.Image, other: Image.Image, box: Box) -> Iterator[tuple[Image.Image, Image.Image]]:
@@ -76,6 +78,8 @@ def excess(first: Image.Image, second: Image.Image, noise: Noise) -> float:
 def _spans(start: float, end: float, length: int) -> list[tuple[int, int]]:
     first, last = max(0, ceil(start - 0.05)), min(length, floor(end + 0.05))
     cuts = np.linspace(first, last, ceil((last - first) / _TILE) + 1).astype(int).tolist()
+    # Tiles start on JPEG's grid of blocks, so that compressing one again can reproduce the file's pixels.
+    cuts[1:-1] = [cut - cut % _CELL for cut in cuts[1:-1]]
     return [(max(first, low - _CELL), min(last, high + _CELL)) for low, high in pairwise(cuts)]
 
 
@@ -101,7 +105,8 @@ def _plane_excess(first: Image.Image, second: Image.Image, check: _Check, noise:
     bands = np.digitize(_cell_maxima(mean) + _cell_maxima(-mean), _CONTRAST_BANDS)
     typical = np.zeros(len(_CONTRAST_BANDS) + 1)
     for band in np.unique(bands):
-        typical[band] = np.median(peaks[bands == band])
+        own = peaks[bands == band]
+        typical[band] = np.median(own) * min(1.0, len(own) / _MIN_TYPICAL_CELLS)
     allowance = check.for_resampling * noise.resampled + check.for_tones * noise.toned
     least = check.least[0] + check.least[1] * step + allowance / 3
     most = check.most[0] + check.most[1] * step + allowance

@@ -13,6 +13,7 @@ from gpu_hcp.search.duplicates.alignment import Box, grey_of
 _UNKNOWN_STEP = 10.0
 """Assumed for lossy formats other than JPEG. It is that of JPEG's quality 60."""
 _SAMPLE = 512
+_ROUNDING_RMS = 0.6
 
 
 class Encoding(NamedTuple):
@@ -79,9 +80,9 @@ def earlier_generation(
         return fine if _rms(_compressed(greys[fine], table), greys[coarse]) < 0.7 * difference else coarse, difference
     if encodings[coarse].luma_step < 1.1 * other.luma_step:
         return None, difference
-    # Off the grid of its blocks, compressing a picture costs as much as if it had never been compressed.
-    shifted = greys[fine].crop((min(3, greys[fine].width - 1), min(3, greys[fine].height - 1), *greys[fine].size))
-    return coarse if difference <= 0.7 * _rms(_compressed(shifted, table), shifted) else fine, difference
+    # If the finer file was made from the coarser one, saving that in the same way reproduces it.
+    remade = _compressed(greys[coarse], other.table) if other.table else greys[coarse]
+    return coarse if _rms(remade, greys[fine]) <= max(_ROUNDING_RMS, difference / 2) else fine, difference
 
 
 def _compressed(grey: Image.Image, table: list[int]) -> Image.Image:
