@@ -26,7 +26,9 @@ def expected(stored, tmp_path, monkeypatch):
     """Moves into a copy of the release's folder."""
     monkeypatch.setenv("GPU_HCP_DTYPE", "float32")
     monkeypatch.chdir(shutil.copytree(stored.parent, tmp_path / "copy"))
-    return json.loads(stored.with_name("expected.json").read_text())[stored.name]
+    facts = json.loads(stored.with_name("expected.json").read_text())[stored.name]
+    facts.pop("copies", None)  # These depend on the photos' files. search/test_duplicates.py checks the sketches.
+    return facts
 
 
 def assert_holds(found, expected, error, where=""):

@@ -76,7 +76,6 @@ def index_facts(index):
     if facts["info"]["regions"]:
         facts["changes"] = [[row.image, row.change] for row in index.annotations(since=2)]
         facts["by_regions"] = list(map(vars, index.search(text="boat", top=3)))
-        facts["copies"] = list(map(vars, index.duplicates(0.5)))
     return facts
 
 

@@ -1,6 +1,9 @@
+"""Finding candidates by their sketches, and the forms in which groups are given."""
+
 import csv
+import json
+import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,24 +13,22 @@ from PIL import Image, ImageEnhance
 from scipy.fft import dctn
 from tqdm import tqdm
 
+from copies import groups, photo, verdicts
 from gpu_hcp import Index, UsageError
 from gpu_hcp.checks.comparing import picture
 from gpu_hcp.methods.sketches import FREQUENCY, WAVES, sketches_of, waves_of
-from gpu_hcp.search.duplicates import comparing, forest, grouping
-from gpu_hcp.search.duplicates.finding import MAX_DISTANCE
-
-
-def photo(seed, size=(320, 240)):
-    return Image.fromarray(picture(seed, *size))
-
-
-def groups(found):
-    numbers = sorted({each.group for each in found})
-    return [[Path(each.image).stem for each in found if each.group == number] for number in numbers]
+from gpu_hcp.search.duplicates import comparing, forest
+from gpu_hcp.search.duplicates.candidates import components, find_candidates, near_sketches
+from gpu_hcp.search.duplicates.options import MAX_DISTANCE
+from write_released import RELEASED
 
 
 def sketches(images):
     return sketches_of(np.stack([np.asarray(image.resize((128, 128))) for image in images]))
+
+
+def heads(made):
+    return components(len(made), near_sketches(made, MAX_DISTANCE, tqdm(disable=True)))
 
 
 @pytest.fixture
@@ -54,15 +55,23 @@ def copies(model, tmp_path):
     return index
 
 
-def test_copies_are_grouped_and_the_largest_is_kept(copies):
+def test_copies_are_grouped_and_the_original_is_kept(copies):
     found = copies.duplicates()
-    first, second = groups(found)
-    assert (first[0], sorted(first[1:])) == ("original", ["bright", "cornered", "cropped", "half", "poor"])
-    assert second == ["other3", "same"]
+    assert verdicts(found) == {
+        "original.png": (True, "it has more detail, more of the picture"),
+        "half.png": (False, "a smaller copy"),
+        "cropped.png": (False, "a cropped copy"),
+        "cornered.png": (False, "a cropped copy"),
+        "bright.png": (False, "a smaller copy"),
+        "poor.jpg": (False, "a re-encoded copy"),
+        "other3.png": (True, "it is as good as the others, and comes first by name"),
+        "same.png": (False, "equal bytes"),
+    }
+    assert [each.bytes for each in found] == [os.path.getsize(each.image) for each in found]
     assert [each.keep for each in found] == [True, *[False] * 5, True, False]
     distances = [each.distance for each in found]
     assert distances[0] == distances[6] == distances[7] == 0 < distances[1] <= distances[5] <= MAX_DISTANCE
-    assert groups(copies.duplicates(0)) == [second]
+    assert groups(copies.duplicates(0)) == [["other3.png", "same.png"]]
 
 
 def test_equal_pixels_in_other_bytes_are_not_at_distance_zero(model, tmp_path):
@@ -73,20 +82,7 @@ def test_equal_pixels_in_other_bytes_are_not_at_distance_zero(model, tmp_path):
     assert ([each.distance > 0 for each in index.duplicates()], index.duplicates(0)) == ([False, True], [])
 
 
-@pytest.mark.parametrize("kind", ["pan", "fade"])
-def test_a_chain_of_near_ones_is_no_group(kind):
-    wide, ends = photo(1, (640, 240)), (photo(1), photo(2))
-    frames = [wide.crop((x, 0, x + 320, 240)) for x in range(0, 320, 16)]
-    frames = frames if kind == "pan" else [Image.blend(*ends, step / 29) for step in range(30)]
-    made = sketches(frames)[np.random.default_rng(0).permutation(len(frames))]
-    firsts, _ = grouping.grouped(made, MAX_DISTANCE, tqdm(disable=True))
-    together = np.argwhere(np.triu(firsts == firsts[:, None], 1))
-    assert len(together) > 0
-    assert len(set(firsts)) >= 4
-    assert comparing.distances(made, together, 1).max() <= MAX_DISTANCE * 1.05
-
-
-def test_many_copies_in_tight_clusters_are_one_group():
+def test_many_copies_in_tight_clusters_are_all_linked():
     random, image = np.random.default_rng(0), photo(1)
     kinds = [
         np.asarray(each.resize((128, 128)))
@@ -95,14 +91,14 @@ def test_many_copies_in_tight_clusters_are_one_group():
     noisy = [
         (each + random.integers(-3, 4, each.shape)).clip(0, 255).astype(np.uint8) for each in kinds for _ in range(15)
     ]
-    assert set(grouping.grouped(sketches_of(np.stack(noisy)), MAX_DISTANCE, tqdm(disable=True))[0]) == {0}
+    assert set(heads(sketches_of(np.stack(noisy)))) == {0}
 
 
 def test_photos_of_one_kind_of_scene_are_no_duplicates_and_their_copies_are(data):
     files = sorted((data / "osr/images").glob("coast_n2*.jpg"))
     images = [Image.open(file) for file in files]
     made = sketches([*images, *(image.crop((13, 13, 243, 243)).resize((115, 115)) for image in images)])
-    firsts, _ = grouping.grouped(made, MAX_DISTANCE, tqdm(disable=True))
+    firsts = heads(made)
     assert firsts[: len(files)].tolist() == [*range(len(files))]
     assert (firsts[len(files) :] == range(len(files))).mean() > 0.95
     assert len(files) > 15
@@ -134,26 +130,29 @@ def test_rows_of_the_first_format_are_sketched_from_their_photos(copies, tmp_pat
     monkeypatch.setattr(
         "gpu_hcp.index.segment.Segment.has", lambda own, names: "sketch" not in names and has(own, names)
     )
-    assert [sorted(group) for group in groups(copies.duplicates())] == list(map(sorted, expected))
+    assert groups(copies.duplicates()) == expected
     (tmp_path / "photos/half.png").unlink()
     shutil.copy(tmp_path / "photos/original.png", tmp_path / "photos/other2.png")
     assert [len(group) for group in groups(copies.duplicates())] == [5, 2]
-    assert caplog.messages[-1].endswith("match only equal bytes: 2")
+    assert caplog.messages[-1].endswith("their photos have gone or changed: 2")
 
 
 def test_the_command_writes_every_format_and_deletes_nothing(copies, tmp_path, run):
-    before, records = sorted((tmp_path / "photos").iterdir()), run("duplicates", tmp_path / "i").records
-    assert records == [vars(each) for each in copies.duplicates()]
+    photo(4).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "photos/other4 mirrored.png")
+    copies.update(tmp_path / "photos")
+    before, done = sorted((tmp_path / "photos").iterdir()), run("duplicates", tmp_path / "i", "--similar")
+    records = done.records
+    assert records == [vars(each) for each in copies.duplicates(similar=True)]
+    assert "groups: 3; files that can be deleted: 6 (" in done.err
     for suffix in ("csv", "parquet"):
-        run("duplicates", tmp_path / "i", "--out", tmp_path / f"d.{suffix}")
-    columns = ("group", "image", "distance", "keep")
+        run("duplicates", tmp_path / "i", "--similar", "--out", tmp_path / f"d.{suffix}")
+    columns = ("group", "image", "distance", "keep", "bytes", "reason")
     assert pq.read_table(tmp_path / "d.parquet", columns=list(columns)).to_pylist() == [
         {name: record[name] for name in columns} for record in records
     ]
-    assert [row["keep"] for row in csv.DictReader((tmp_path / "d.csv").read_text().splitlines())][:2] == [
-        "True",
-        "False",
-    ]
+    rows = list(csv.DictReader((tmp_path / "d.csv").read_text().splitlines()))
+    assert [row["keep"] for row in rows][-4:] == ["True", "False", "", ""]
+    assert [row["reason"] for row in rows] == [record["reason"] for record in records]
     assert sorted((tmp_path / "photos").iterdir()) == before
 
 
@@ -162,3 +161,17 @@ def test_an_empty_index_and_a_limit_that_matches_anything(model, tmp_path):
     assert index.duplicates() == []
     with pytest.raises(UsageError, match=r"from 0 to 0\.5"):
         index.duplicates(0.9)
+
+
+def test_the_sketches_of_a_released_index_are_as_far_apart_as_they_were(tmp_path):
+    folder = shutil.copytree(RELEASED / "format-2", tmp_path / "copy")
+    expected = json.loads((folder / "expected.json").read_text())["linear.idx"]["copies"]
+
+    def measured(catalogue, _):
+        found = find_candidates(catalogue, catalogue.usable, 0.5)
+        paths = [facts.path for facts in catalogue.describe(found.rows)[0]]
+        contents = [found.contents[paths.index(each["path"])] for each in expected]
+        return comparing.distances(found.sketches, np.array([(contents[0], each) for each in contents]), 0.5)
+
+    found = Index.open(folder / "linear.idx").ask(measured)
+    assert found.tolist() == pytest.approx([each["distance"] for each in expected], abs=3e-3)

@@ -23,7 +23,7 @@ _COLUMNS = ("group", "image", "distance", "keep")
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_index(parser)
-    what = "from 0, for equal bytes alone, to 0.5 (default 0.25)"
+    what = "from 0, for equal bytes alone, to 0.5 (default 0.2, or 0.3 with --similar)"
     parser.add_argument("--max-distance", type=options.fraction, metavar="X", help=what)
     what = "keep the file from this folder, if the group has one there; can be repeated, and earlier ones come first"
     parser.add_argument("--prefer", action="append", default=[], metavar="DIR", help=what)

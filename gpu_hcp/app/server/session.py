@@ -1,5 +1,6 @@
 """The index that is served, always at its latest generation, for requests on any thread."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
@@ -90,7 +91,21 @@ class Session:
         with self.latest() as index:
             generation = index.generation
         with self._comparing:
-            return self._duplicates(query, generation)
+            found, versions = self._duplicates(query, generation)
+            # The user may have acted on the groups, and a copy is needed once the kept file has gone.
+            if versions != _versions_of(found):
+                self._duplicates.cache_clear()
+                found, _ = self._duplicates(query, generation)
+            return found
 
-    def _find_duplicates(self, query: Query, generation: int) -> list[Duplicate]:
-        return Index.open(self.folder, verify=False).duplicates(**query.filters())
+    def _find_duplicates(self, query: Query, generation: int) -> tuple[list[Duplicate], list[object]]:
+        found = Index.open(self.folder, verify=False).duplicates(**query.filters())
+        return found, _versions_of(found)
+
+
+def _versions_of(photos: list[Duplicate]) -> list[object]:
+    """Return values that change when one of the local files does, or when a sidecar appears beside one."""
+    from gpu_hcp.search.duplicates.inspection import Status  # It needs SciPy, which the server starts without.
+
+    images = [photo.image for photo in photos]
+    return [Status.of(path) for path in (*images, *dict.fromkeys(map(os.path.dirname, images)))]

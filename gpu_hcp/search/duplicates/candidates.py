@@ -40,8 +40,8 @@ class Candidates(NamedTuple):
     """uint8 [contents, SKETCH_BYTES]; zeros for one that has no sketch."""
     pairs: np.ndarray
     """int [p, 2]: contents whose sketches are near each other."""
-    hashes: np.ndarray
-    """The content hash of every row of the index."""
+    hash_starts: np.ndarray
+    """uint64: the first half of the content hash, for every row of the index."""
 
     def involved(self, more: np.ndarray) -> np.ndarray:
         """Return which of ``rows`` have an equal file or a near one, or a content among ``more``."""
@@ -63,7 +63,8 @@ def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, pro
         sketches = sketches[distinct]
         with progress_bar("comparing sketches", None, progress, "pair") as bar:
             pairs = near_sketches(sketches, limit, bar)
-    return Candidates(rows, contents, sketches[: len(distinct)], pairs, photos["hash"])
+    hash_starts = np.ascontiguousarray(photos["hash"]).view(np.uint64)[::2].copy()
+    return Candidates(rows, contents, sketches[: len(distinct)], pairs, hash_starts)
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ STEP, MOST_STEPS = 0.0025, 56
 """A crop of one edge is that many steps of the sketch's side: up to an eighth of the photo's."""
 BLURS = 5, 8, 10
 """The frequencies that each round of aligning sees. A coarse first round reaches further."""
-HOPELESS = 0.26
+HOPELESS = 0.22
 """A pair that is this much further apart than allowed after a round is not aligned any more."""
 _PAIRS_AT_ONCE = 512
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import uuid
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -58,30 +59,34 @@ def read_files(
     """Return the files of the ``chosen`` candidates. One that has gone or changed is named in a warning instead."""
     rows, contents = candidates.rows[chosen], candidates.contents[chosen].tolist()
     described, files = catalogue.describe(rows)[0], []
-    states = run_in_workers(inspect, [(indexed(facts),) for facts in described])
+    search = uuid.uuid4().hex
+    states = run_in_workers(inspect, [(indexed(facts), search) for facts in described])
     with progress_bar("checking files", len(rows), options.progress) as bar:
-        for facts, content, answers, state in zip(described, contents, _answers(catalogue, rows), states, strict=True):
+        for facts, content, answers, state in zip(
+            described, contents, answers_of(catalogue, rows), states, strict=True
+        ):
             bar.update()
             if isinstance(state, Problem):
                 warn(facts.image, state.reason)
                 continue
             own = {Entry("an answer of yours", str(answer), concept) for concept, answer in answers.items()}
-            identity = state.status[:2] if state.status else facts.image
+            identity = state.status.identity if state.status else facts.image
             files.append(File(facts, content, state, state.entries | own, options.preference(facts.image), identity))
     _join_mounts(files)
     # A filter may have hidden a link to a candidate, which must not be left dangling.
-    others = np.isin(candidates.hashes, candidates.hashes[rows]) & catalogue.usable
+    others = np.isin(candidates.hash_starts, candidates.hash_starts[rows]) & catalogue.usable
     others[rows] = False
     statuses = (Status.of(facts.image) for facts in catalogue.describe(np.flatnonzero(others))[0])
     names: dict[Hashable, int] = defaultdict(int)
-    for identity in (*(file.identity for file in files), *(status[:2] for status in statuses if status)):
+    for identity in (*(file.identity for file in files), *(status.identity for status in statuses if status)):
         names[identity] += 1
     for file in files:
         file.has_other_names = names[file.identity] > 1
     return files
 
 
-def _answers(catalogue: Catalogue, rows: np.ndarray) -> list[dict[str, bool]]:
+def answers_of(catalogue: Catalogue, rows: np.ndarray) -> list[dict[str, bool]]:
+    """Return the user's answers about each row, from concept to yes or no. A catalogue does not hold any yet."""
     return [{} for _ in rows]
 
 

@@ -23,14 +23,19 @@ def near_pairs(points: np.ndarray, asked: np.ndarray, least: float) -> np.ndarra
         for leaf in leaves[start:stop]:
             leaf = leaf[leaf < len(points)]
             own = np.flatnonzero(asked[leaf])
-            cosines, every, mine = points[leaf[own]] @ points[leaf].T, np.arange(len(own)), leaf[own]
-            cosines[every, own] = -np.inf
+            near, mine = points[leaf], leaf[own]
+            cosines = near[own] @ near.T
+            cosines[np.arange(len(own)), own] = -np.inf
             for _ in range(NEIGHBOURS):
-                nearest = cosines.argmax(1)
-                value, other, weakest = cosines[every, nearest], leaf[nearest], best[mine].argmin(1)
-                new = (value > best[mine, weakest]) & ((found[mine] != other[:, None]) | np.isinf(best[mine])).all(1)
+                nearest, weakest = cosines.argmax(1), best[mine].argmin(1)
+                value = cosines[np.arange(len(mine)), nearest]
+                # Where the nearest is no better than what is known, the next nearest is not either.
+                better = np.flatnonzero(value > best[mine, weakest])
+                cosines, mine, nearest, weakest, value = (x[better] for x in (cosines, mine, nearest, weakest, value))
+                other = leaf[nearest]
+                new = ((found[mine] != other[:, None]) | np.isinf(best[mine])).all(1)
                 best[mine[new], weakest[new]], found[mine[new], weakest[new]] = value[new], other[new]
-                cosines[every, nearest] = -np.inf
+                cosines[np.arange(len(mine)), nearest] = -np.inf
 
     with one_blas_thread():
         for _ in range(TREES if depth else 1):

@@ -1,6 +1,7 @@
 """What workers do with candidates: check that a file is as it was indexed, and compare two files."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.io.images.files import digest_of, places_in, read_file
 from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.io.images.pixels import exif_orientation
+from gpu_hcp.io.images.shards import split_member_path
 from gpu_hcp.io.images.source import Source
 from gpu_hcp.io.images.sources import Sources
 from gpu_hcp.io.workers import Seat
@@ -17,7 +20,9 @@ from gpu_hcp.search.duplicates.companions import companion_entries
 from gpu_hcp.search.duplicates.confirming import Match, confirm
 from gpu_hcp.search.duplicates.metadata import Entry, Exposure, embedded_entries, exposure_of
 
-CHANGED = "it has changed since it was indexed"
+DISK, SHARDS = "disk", "shards"
+_BUCKET = re.compile(r"(s3a?|gs|gcs|az|abfss?)://[^/]+")
+"""In these stores, two keys of one bucket are two objects. Other servers may give one file under several URLs."""
 
 
 class Indexed(NamedTuple):
@@ -30,21 +35,28 @@ class Indexed(NamedTuple):
 
 
 class Status(NamedTuple):
-    """Of a local file, after following any links."""
+    """Of a local file, after following any links. A tar member has that of its shard, and its name there."""
 
     device: int
     inode: int
+    member: str
     modified_ns: int
     changed_ns: int
 
     @classmethod
-    def of(cls, path: str) -> "Status | None":
-        """Return None if there is no such file."""
+    def of(cls, image: str) -> "Status | None":
+        """Return None if there is no such local file."""
+        path, member = (None if os.path.lexists(image) else split_member_path(image)) or (image, "")
         try:
             found = os.stat(path)
         except (OSError, ValueError):
             return None
-        return cls(found.st_dev, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+        return cls(found.st_dev, found.st_ino, member, found.st_mtime_ns, found.st_ctime_ns)
+
+    @property
+    def identity(self) -> tuple[int, int, str]:
+        """Equal for all names of one file."""
+        return self.device, self.inode, self.member
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,9 @@ class Inspection:
 
     size: int
     status: Status | None
-    """None for a tar member or an object."""
+    """None for what is not local."""
+    storage: str
+    """``DISK``, ``SHARDS``, or the URL of a bucket. A photo is replaced only by one in the same storage."""
     obstacle: str | None
     """Why it is no file that could be deleted, as in "it is a link"."""
     entries: frozenset[Entry]
@@ -63,11 +77,14 @@ class Inspection:
     is_raw: bool
 
 
-def inspect(seat: Seat, photo: Indexed) -> Inspection:
-    """Read the photo and its metadata. Raises an error if it has gone or changed."""
-    status = None if is_url(photo.image) else Status.of(photo.image)
+def inspect(seat: Seat, photo: Indexed, search: str) -> Inspection:
+    """Read the photo and its metadata. Raises an error if it has gone or changed.
+
+    ``search`` is new for each search, so that a worker never relies on what it listed for an earlier one.
+    """
+    status = Status.of(photo.image)
     data, source = _read(seat, photo)
-    frames, exposure, entries = Frames(data), Exposure(), set[Entry]()
+    frames, exposure, orientation = Frames(data), Exposure(), 1
     is_raw = frames.header.format == "RAW"
     try:
         count = 0 if is_raw else frames.count()
@@ -75,20 +92,27 @@ def inspect(seat: Seat, photo: Indexed) -> Inspection:
         count = 0
     try:
         frames = Frames(data)
-        exposure = exposure_of(frames.header)
+        exposure, orientation = exposure_of(frames.header), exif_orientation(frames.header)
         entries = {*attachments(frames), *embedded_entries(frames)}
     except Exception:  # Damaged metadata raises errors of many types.
         entries = {Entry("metadata that cannot be read", str(photo.content_hash))}
-    obstacle = None
+    storage, obstacle = _storage_of(source)
+    if storage:
+        entries |= set(companion_entries(source, entries, orientation, search))
+    return Inspection(len(data), status, storage, obstacle, frozenset(entries), exposure, count, is_raw)
+
+
+def _storage_of(source: Source) -> tuple[str, str | None]:
+    """Return the storage, which is empty if nothing in it is ever offered, and any obstacle to deleting the photo."""
+    path = source.location
+    if not is_url(path):
+        is_link = os.path.islink(source.member.shard if source.member else path)
+        return SHARDS if source.member else DISK, "it is a link" if is_link else None
     if source.member:
-        obstacle = "it is inside an archive"
-    elif is_url(photo.image):
-        obstacle = "it is not a local file"
-    else:
-        entries |= set(companion_entries(photo.image, entries))
-        if os.path.islink(photo.image):
-            obstacle = "it is a link"
-    return Inspection(len(data), status, obstacle, frozenset(entries), exposure, count, is_raw)
+        return "", "it is inside a shard that is not local"
+    if bucket := _BUCKET.match(path):
+        return bucket[0], None
+    return "", "it is neither a local file nor an object in a bucket"
 
 
 def compare(seat: Seat, first: Indexed, second: Indexed, guess: Box) -> Match | None:
@@ -102,5 +126,5 @@ def _read(seat: Seat, photo: Indexed) -> tuple[bytes, Source]:
     [(path, member)] = places_in(Sources([source]), seat.owner)
     data = bytes(read_file(path or photo.image, member))
     if digest_of(data).hex() != photo.content_hash:
-        raise InputError(CHANGED)
+        raise InputError("it has changed since it was indexed")
     return data, source

@@ -5,6 +5,7 @@ import re
 
 from gpu_hcp.search.duplicates.confirming import RE_ENCODED, Match
 from gpu_hcp.search.duplicates.files import File
+from gpu_hcp.search.duplicates.inspection import DISK
 from gpu_hcp.search.duplicates.metadata import CAMERA, DATE
 
 _NAME_OF_A_COPY = re.compile(
@@ -59,6 +60,8 @@ def why_needed(file: File, kept: File, match: Match) -> str | None:
         return reason
     if kept.state.obstacle:
         return "the first of its group is no ordinary file"
+    if kept.state.storage != file.state.storage:
+        return "the first of its group is in another kind of storage, or another bucket"
     if _BIN.search(kept.image) and not _BIN.search(file.image):
         return "the first of its group is in a bin or a cache"
     if lost := losses(file, kept, match):
@@ -80,21 +83,25 @@ def why_first(kept: File, others: list[tuple[File, Match]]) -> str:
         return f"it has {', '.join(held)}"
     if any(match[1].alteration for _, match in others):
         return "it is the original"
-    if kept.state.obstacle is None and any(other.state.obstacle for other, _ in others):
+    if _is_ordinary(kept) and not all(_is_ordinary(other) for other, _ in others):
         return "it is an ordinary file"
     if reason := obstacle(kept):
         return reason
     if not _is_named_as_copy(kept) and any(_is_named_as_copy(other) for other, _ in others):
         return "it has the plain name"
-    if any(_standing(kept) < _standing(other) for other, _ in others):
+    if not _BIN.search(kept.image) and any(_BIN.search(other.image) for other, _ in others):
         return "it is not in a bin or a cache"
     if all(kept.state.size > other.state.size for other, _ in others):
         return "it is the largest file"
     return "it is as good as the others, and comes first by name"
 
 
-def _standing(file: File) -> tuple[int, bool, bool]:
-    return file.preference, file.state.obstacle is not None, bool(_BIN.search(file.image))
+def _standing(file: File) -> tuple[int, bool, bool, bool]:
+    return file.preference, file.state.obstacle is not None, not _is_ordinary(file), bool(_BIN.search(file.image))
+
+
+def _is_ordinary(file: File) -> bool:
+    return file.state.storage == DISK and file.state.obstacle is None
 
 
 def _is_from_camera(file: File) -> bool:

@@ -5,13 +5,16 @@ gives the same entry from each.
 """
 
 import io
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lxml import etree
 from PIL import Image, IptcImagePlugin
 from PIL.ExifTags import IFD, Base
+from PIL.TiffImagePlugin import TiffImageFile
 from xxhash import xxh3_128_hexdigest
 
 from gpu_hcp.core.errors import InputError
@@ -73,11 +76,14 @@ _XMP_KINDS = {
     **dict.fromkeys(("DateTimeOriginal", "DateCreated", "CreateDate", "DateTimeDigitized"), DATE),
 }
 _XMP_OF_THE_ENCODING = re.compile(
-    r"\{urn:gpu-hcp:xmp:1\}|\{http://www\.w3\.org/|\{http://ns\.adobe\.com/(xap/1\.0/mm|xmp/note)/\}"
+    r"\{urn:gpu-hcp:xmp:1/?\}|\{http://www\.w3\.org/|\{http://ns\.adobe\.com/(xap/1\.0/mm|xmp/note)/\}"
     r"|.*\}(CreatorTool|ModifyDate|MetadataDate|format|Software|Orientation|[XY]Resolution|ResolutionUnit|ColorSpace"
     r"|Pixel[XY]Dimension|Image(Width|Length)|ColorMode|ICCProfile|NativeDigest|LegacyIPTCDigest|ExifVersion"
     r"|GPSVersionID|SidecarForExtension)$"
 )
+_XMP_ORIENTATION = "{http://ns.adobe.com/tiff/1.0/}Orientation"
+_OWN_RECORD = re.compile(r"\{urn:gpu-hcp:xmp:1/?\}Record$")
+"""The bookkeeping of gpu-hcp's sidecars. Exiv2 adds the slash when it rewrites one."""
 _XMP_DEGREES = re.compile(r"(\d+),(\d+(?:\.\d+)?)(?:,(\d+(?:\.\d+)?))?([NSEW])")
 _PNG_OF_THE_ENCODING = re.compile(r"Software|date:\w+|XML:com\.adobe\.xmp|Raw profile type (exif|xmp|icc|APP1)", re.I)
 _ENCODER_COMMENT = re.compile(r"CREATOR: gd-jpeg|Lavc\d|Created with (The )?GIMP|Optimized by|Compressed by", re.I)
@@ -109,11 +115,28 @@ def embedded_entries(frames: Frames) -> set[Entry]:
             entries.update(xmp_entries(block))
         elif kind == "damage":
             raise InputError("its metadata is damaged")
+    if isinstance(image, TiffImageFile):
+        entries.update(_further_pages(image))
     return entries
 
 
-def xmp_entries(packet: bytes) -> set[Entry]:
-    """Return the entries of an XMP packet, without those that gpu-hcp wrote. Raises InputError if it is no XMP."""
+def _further_pages(image: TiffImageFile) -> Iterator[Entry]:
+    """Yield the entries of a TIFF's pages after the first, each of which has fields of its own."""
+    for page in range(1, image.n_frames):
+        image.seek(page)
+        yield from _exif_entries(image)
+        if packet := image.info.get("xmp"):
+            yield from xmp_entries(packet)
+        if block := image.tag_v2.get(Base.IPTCNAA):
+            yield Entry(OTHER, _text(block), "IPTC")
+    image.seek(0)
+
+
+def xmp_entries(packet: bytes, orientation: int | None = None) -> set[Entry]:
+    """Return the entries of an XMP packet, without those that gpu-hcp wrote. Raises InputError if it is no XMP.
+
+    For a sidecar, give the photo's own EXIF ``orientation``: any other one there is the user's work.
+    """
     content = re.split(rb"<\?xpacket\s+end=", packet)[0].strip(b"\0 \t\r\n")
     if not content:
         return set()
@@ -128,9 +151,20 @@ def xmp_entries(packet: bytes) -> set[Entry]:
         properties = [(name, [value]) for name, value in description.attrib.items()]
         properties += [(child.tag, _leaves(child)) for child in description.iterfind("*")]
         for tag, values in properties:
-            if not _XMP_OF_THE_ENCODING.match(tag) and all(tag != field.tag for field in FIELDS):
+            if _OWN_RECORD.match(tag):
+                entries.update(_deletions("".join(values)))
+            elif tag == _XMP_ORIENTATION and orientation and values != [str(orientation)]:
+                entries.add(Entry("a rotation", "".join(values)))
+            elif not _XMP_OF_THE_ENCODING.match(tag) and all(tag != field.tag for field in FIELDS):
                 entries.update(_property_entries(tag, values))
     return entries
+
+
+def _deletions(record: str) -> Iterator[Entry]:
+    """Yield the tags and keywords that the user has deleted from a sidecar, which its record remembers."""
+    with suppress(ValueError, TypeError, AttributeError):
+        for field in ("deleted_tags", "deleted_keywords"):
+            yield from (Entry("a deletion of a tag", str(each)) for each in json.loads(record).get(field, ()))
 
 
 def _property_entries(tag: str, values: list[str]) -> Iterator[Entry]:
@@ -173,6 +207,9 @@ def _exif_entries(image: Image.Image) -> Iterator[Entry]:
             yield from _date_entries(_text(value))
         else:
             yield from _entry(_EXIF_KINDS.get(tag, CAMERA), _text(value), f"EXIF {tag}")
+    # An editor that sets this date names itself. Otherwise it is the camera's, or the user's correction.
+    if Base.Software not in exif:
+        yield from _entry("a modification date", _text(exif.get(Base.DateTime, "")))
     for tag, value in exif.get_ifd(IFD.GPSInfo).items():
         if tag and (text := _text(value)):  # The first is the format's version.
             yield Entry(POSITION, text, f"GPS {tag}")

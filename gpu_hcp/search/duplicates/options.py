@@ -10,8 +10,10 @@ from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.urls import checked_url, is_url
 from gpu_hcp.io.store import Entry, Store
 
-MAX_DISTANCE, LIMIT = 0.25, 0.5
-"""The default, chosen on training photos; and where unrelated photos begin to match in numbers."""
+MAX_DISTANCE, SIMILAR_DISTANCE = 0.2, 0.3
+"""The default, chosen on training photos, and the default with ``similar``."""
+LIMIT = 0.5
+"""Here unrelated photos begin to match in numbers."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class DuplicateOptions:
             raise UsageError(
                 f"the maximum distance must be from 0 to {LIMIT}, not {max_distance!r}. The default is {MAX_DISTANCE}"
             )
-        limit = MAX_DISTANCE if max_distance is None else float(max_distance)
+        default = SIMILAR_DISTANCE if similar else MAX_DISTANCE
+        limit = default if max_distance is None else float(max_distance)
         return cls(limit, tuple(map(_folder, prefer)), bool(similar), progress)
 
     def preference(self, image: str) -> int:

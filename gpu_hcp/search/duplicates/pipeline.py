@@ -12,7 +12,7 @@ from gpu_hcp.search.duplicates.files import File, read_files, warn
 from gpu_hcp.search.duplicates.grouping import Member, groups_of_copies
 from gpu_hcp.search.duplicates.matches import Matches
 from gpu_hcp.search.duplicates.options import DuplicateOptions
-from gpu_hcp.search.duplicates.similar import least_distances, similar_groups
+from gpu_hcp.search.duplicates.similar import least_distances, similar_pairs
 
 LEAST_DISTANCE = 1e-4
 """Of files whose bytes differ."""
@@ -25,18 +25,18 @@ def find_groups(
     """Return the groups, with each member's distance from the first."""
     limit = options.max_distance
     candidates = find_candidates(catalogue, allowed, limit, options.progress)
-    sketches, alike = candidates.sketches, []
+    sketches, alike = candidates.sketches, candidates.pairs[:0]
     if options.similar and limit > 0 and len(sketches) > 1:
         with progress_bar("turning sketches", None, options.progress, "orientation") as bar:
-            alike = similar_groups(sketches, candidates.pairs, limit, bar)
-    chosen = candidates.involved(np.array([content for group in alike for content in group], np.int64))
+            alike = similar_pairs(catalogue, candidates, limit, bar)
+    chosen = candidates.involved(alike.ravel())
     if not chosen.any():
         return []
     files = read_files(catalogue, candidates, chosen, options)
     with progress_bar("comparing photos", None, options.progress, "pair") as bar:
         groups = groups_of_copies(files, candidates.pairs, Matches(files, sketches, limit, bar))
     groups = list(filter(_is_still_true, groups))
-    if alike:
+    if len(alike):
         groups = _with_similar(groups, alike, files, len(sketches))
     return _measured(sorted(groups, key=lambda group: group[0].file.image), sketches, options)
 
@@ -49,13 +49,10 @@ def _is_still_true(group: list[Member]) -> bool:
     return not changed
 
 
-def _with_similar(
-    groups: list[list[Member]], alike: list[list[int]], files: list[File], count: int
-) -> list[list[Member]]:
-    """Join the groups of copies and the other files whose contents are ``alike``. Copies keep their verdicts."""
-    links = [(contents[0], other) for contents in alike for other in contents]
-    links += [(group[0].file.content, member.file.content) for group in groups for member in group]
-    heads = components(count, np.array(links))
+def _with_similar(groups: list[list[Member]], alike: np.ndarray, files: list[File], count: int) -> list[list[Member]]:
+    """Join the groups of copies and the other files that the pairs ``alike`` connect. Copies keep their verdicts."""
+    copies = [(group[0].file.content, member.file.content) for group in groups for member in group]
+    heads = components(count, np.concatenate([alike, np.array(copies, np.int64).reshape(-1, 2)]))
     joined: dict[int, list[Member]] = defaultdict(list)
     for group in sorted(groups, key=lambda group: group[0].file.image):
         joined[heads[group[0].file.content]] += group

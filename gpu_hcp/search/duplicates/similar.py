@@ -1,23 +1,27 @@
-"""Groups photos that look alike, also when one of them is mirrored or turned."""
+"""Links photos that look alike: bursts, and photos of which one is mirrored or turned."""
 
 import numpy as np
 from tqdm import tqdm
 
+from gpu_hcp.index.columns import Rows
 from gpu_hcp.methods.sketches import COLOUR_WAVES, FREQUENCY, WAVES
-from gpu_hcp.search.duplicates.candidates import LEAST_COSINE, connected_sets
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.duplicates.candidates import LEAST_COSINE, Candidates
 from gpu_hcp.search.duplicates.comparing import distances, outlines
 from gpu_hcp.search.duplicates.forest import near_pairs
 
 ORIENTATIONS = 8
 """The bits of an orientation's number: 1 mirrors left and right, 2 top and bottom, and 4 swaps the axes."""
+BURST_SECONDS, BURST_DISTANCE = 10, 0.6
+"""Photos that were taken one after the other within this time are alike up to this distance."""
+_MOMENT = "S19"
 
 
-def similar_groups(sketches: np.ndarray, pairs: np.ndarray, limit: float, bar: tqdm) -> list[list[int]]:
-    """Return groups of sketches in which each is within ``limit`` of the first, so that a chain is no group.
-
-    ``pairs`` [p, 2] are those that are known to be near each other as they are.
-    """
-    count, points, links = len(sketches), outlines(sketches), [pairs]
+def similar_pairs(catalogue: Catalogue, candidates: Candidates, limit: float, bar: tqdm) -> np.ndarray:
+    """Return pairs [p, 2] of contents that are within ``limit`` in some orientation, or are frames of a burst."""
+    sketches = candidates.sketches
+    count, points, successive = len(sketches), outlines(sketches), _successive(catalogue, candidates)
+    links = [candidates.pairs, successive[distances(sketches, successive, BURST_DISTANCE) <= BURST_DISTANCE]]
     bar.total = ORIENTATIONS - 1
     for orientation in range(1, ORIENTATIONS):
         both = np.concatenate([points, outlines(oriented(sketches, orientation))])
@@ -26,14 +30,22 @@ def similar_groups(sketches: np.ndarray, pairs: np.ndarray, limit: float, bar: t
         found = found[found[:, 0] != found[:, 1]]
         links.append(found[_distances_when(orientation, sketches, found, limit) <= limit])
         bar.update()
-    groups, waiting = [], connected_sets(count, np.concatenate(links))
-    while waiting:
-        asked = np.array([(members[0], other) for members in waiting for other in members[1:]])
-        near = set(asked[least_distances(sketches, asked, limit) <= limit, 1].tolist())
-        groups += [[members[0], *(other for other in members if other in near)] for members in waiting]
-        rests = ([other for other in members[1:] if other not in near] for members in waiting)
-        waiting = [rest for rest in rests if len(rest) > 1]
-    return [group for group in groups if len(group) > 1]
+    return np.concatenate(links)
+
+
+def _successive(catalogue: Catalogue, candidates: Candidates) -> np.ndarray:
+    """Return pairs [p, 2] of contents of which the second was taken just after the first."""
+    taken, moments = np.zeros(len(catalogue), _MOMENT), np.zeros(len(candidates.sketches), _MOMENT)
+
+    def note(at: np.ndarray | slice, rows: Rows) -> None:
+        taken[at] = rows.taken
+
+    catalogue.read_all(["taken"], note)
+    moments[candidates.contents] = taken[candidates.rows]
+    dated = np.flatnonzero(np.strings.str_len(moments) == moments.itemsize)
+    dated = dated[np.argsort(moments[dated], kind="stable")]
+    gaps = np.diff(moments[dated].astype("datetime64[s]").astype(np.int64))
+    return np.stack([dated[:-1], dated[1:]], 1)[gaps <= BURST_SECONDS]
 
 
 def least_distances(sketches: np.ndarray, pairs: np.ndarray, limit: float) -> np.ndarray:
