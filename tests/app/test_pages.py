@@ -173,3 +173,8 @@ def test_duplicates_are_shown_side_by_side_on_a_phone(show, model, photos, tmp_p
     assert page.locator("figure .name").all_inner_texts() == [f"{photos}/3.jpg", f"{photos}/{HOSTILE}.jpg"]
     assert len({each.bounding_box()["y"] for each in page.locator("figure img").all()}) == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    Image.open(photos / "0.jpg").transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png")
+    gpu_hcp.Index.create(tmp_path / "two", model).update([photos / "0.jpg", tmp_path / "turned.png"])
+    page = show("duplicates", tmp_path / "two", "--similar")
+    assert page.locator("figure b").all_inner_texts() == ["Similar"] * 2
+    assert "Files that can be deleted: 0." in page.locator(".note").inner_text()

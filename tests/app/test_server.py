@@ -18,7 +18,9 @@ from playwright.sync_api import expect
 
 from browsing import HOSTILE, PHONE, assert_fits
 from gpu_hcp import Index, Model
+from gpu_hcp.app.server.session import Session
 from gpu_hcp.index.locks import locked
+from gpu_hcp.search.query import Query
 
 ROUTES = "state", "concepts", "photos", "together", "photo", "picture", "duplicates", "upload", "teach"
 expect.set_options(timeout=30_000)
@@ -216,6 +218,17 @@ def test_duplicates_are_reviewed(page, home):
     assert page.locator("figure .reason").all_inner_texts().count("equal bytes") == 2
     assert page.locator("figure.copy").count() == sum(each.keep is False for each in expected)
     assert_fits(page)
+
+
+def test_a_copy_is_no_longer_offered_once_the_kept_file_has_gone(model, photos, tmp_path):
+    shutil.copy(photos / "3.jpg", photos / "3 copy.jpg")
+    Index.create(tmp_path / "i", model).update([photos / "3.jpg", photos / "3 copy.jpg"])
+    session = Session(tmp_path / "i", "cpu", read_only=True)
+    found = session.duplicates(Query.of())
+    assert [(each.path, each.keep) for each in found] == [("3.jpg", True), ("3 copy.jpg", False)]
+    assert session.duplicates(Query.of()) is found
+    (photos / "3.jpg").unlink()
+    assert session.duplicates(Query.of()) == []
 
 
 def test_teaching_by_keyboard_a_locked_index_and_forgetting(page, home):

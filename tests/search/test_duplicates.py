@@ -58,7 +58,7 @@ def copies(model, tmp_path):
 def test_copies_are_grouped_and_the_original_is_kept(copies):
     found = copies.duplicates()
     assert verdicts(found) == {
-        "original.png": (True, "it has more detail, more of the picture"),
+        "original.png": (True, "it has more of the picture, more detail, tones that the other has clipped"),
         "half.png": (False, "a smaller copy"),
         "cropped.png": (False, "a cropped copy"),
         "cornered.png": (False, "a cropped copy"),

@@ -169,10 +169,10 @@ def test_a_sidecar_that_appears_later_decides_which_file_is_kept(twins, tmp_path
 
 
 def test_exported_tags_keep_no_copy(twins, tmp_path, run):
-    run("export", tmp_path / "i", "--format", "xmp")
+    run("export", tmp_path / "i", "--xmp", "--top", 3)
     (sidecar,) = (tmp_path / "photos").glob("a*.xmp")
     sidecar.unlink()
-    assert offered(twins.duplicates(prefer=tmp_path / "photos")) == ["b.jpg"]
+    assert offered(twins.duplicates()) == ["b.jpg"]
 
 
 def test_a_photo_with_an_answer_of_its_own_stays(model, tmp_path, monkeypatch):

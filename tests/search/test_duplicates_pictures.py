@@ -123,7 +123,7 @@ def test_the_original_is_kept(model, tmp_path):
     jpeg = {seed: encoded(photo(seed), quality=80) for seed in (2, 3)}
     decoded = {seed: next(iter(Frames(data))) for seed, data in jpeg.items()}
     pairs = [
-        ("heic", (tmp_path / "a.heic").read_bytes(), "jpg", encoded(photo(1), quality=95), "a re-encoded copy"),
+        ("heic", (tmp_path / "a.heic").read_bytes(), "jpg", encoded(photo(1), quality=95), "the same picture"),
         ("jpg", jpeg[2], "png", decoded[2], "a re-encoded copy"),
         ("jpg", jpeg[3], "jpg", encoded(decoded[3], quality=97), "a re-encoded copy"),
         ("jpg", encoded(photo(4), quality=92), "jpg", encoded(photo(4), quality=50), "a re-encoded copy"),

@@ -11,6 +11,7 @@ _SIDES = (48, 128, 384, 1024)
 _MAX_STEPS = 5
 _SETTLED_PIXELS = 0.03
 _SNAP_PIXELS = 0.12
+_CLEARLY_BETTER = 1.3
 _MIN_OVERLAP = 0.5
 _MIN_CORRELATION = 0.8
 
@@ -68,7 +69,9 @@ def align(first: Image.Image, second: Image.Image, guess: Box) -> Box | None:
         box, correlation = max((_refined(levels, box, side) for box in boxes), key=lambda found: found[1])
         if correlation < _MIN_CORRELATION:
             return None
-        if side >= _SIDES[2] and np.abs(np.subtract(box, WHOLE)).max() * full_side < 2 * _SNAP_PIXELS:
+        # One line on an empty page fits many boxes, so a crop must be clearly better than none.
+        is_fine = side >= min(_SIDES[2], int(full_side))
+        if is_fine and 1 - _refined(levels, WHOLE, side, steps=1)[1] <= _CLEARLY_BETTER * (1 - correlation) + 1e-5:
             return WHOLE
         if side == int(full_side):
             break
@@ -92,12 +95,12 @@ def _reduced(grey: Image.Image, side: int) -> Image.Image:
     return grey.resize(size_for(grey, 1.5 * side), Image.Resampling.BICUBIC, reducing_gap=3).convert("F")
 
 
-def _refined(levels: list[Image.Image], box: Box, side: int) -> tuple[Box, float]:
-    """Improve ``box`` by Gauss-Newton steps, and return it with the correlation of the two pictures."""
+def _refined(levels: list[Image.Image], box: Box, side: int, steps: int = _MAX_STEPS) -> tuple[Box, float]:
+    """Improve ``box`` by Gauss-Newton steps, and return it with the correlation before the last step."""
     first, second = levels
     size, correlation = size_for(second, side), 0.0
     across, down = ((np.arange(length, dtype=np.float32) + 0.5) / length for length in size)
-    for _ in range(_MAX_STEPS):
+    for _ in range(steps):
         if min(*box.extent, *box.clipped().extent, *box.inverse().clipped().extent) < _MIN_OVERLAP:
             return box, 0.0
         a, b = (gaussian_filter(np.asarray(part), 1.0) for part in overlap(first, second, box, size))

@@ -92,7 +92,7 @@ def compare(pictures: Pictures, encodings: tuple[Encoding, Encoding], guess: Box
         findings.note_generation(*earlier_generation(sample[::-1] if small else sample, encodings))
     else:
         upsampled = noise._replace(luma_step=hypot(*(each.luma_step for each in encodings)))
-        enlarged = looks_enlarged(pictures[large], pictures[small], boxes[large]) and bool(
+        enlarged = looks_enlarged(pictures[large], pictures[small], boxes[large], encodings[large]) and bool(
             _matching_tiles(pictures[large], pictures[small], boxes[large], upsampled)
         )
         findings.note_scale(large, enlarged)

@@ -13,6 +13,7 @@ from gpu_hcp.search.duplicates.alignment import Box
 _TILE = 512
 _CELL = 8
 _CONTRAST_BANDS = (4, 12, 32, 80)
+_MAX_LEAK = 12
 _MAX_BLUR = 0.3
 """How much of the second derivative the difference between two resampling filters may amount to."""
 
@@ -67,6 +68,8 @@ def excess(first: Image.Image, second: Image.Image, noise: Noise) -> float:
     if first.tobytes() == second.tobytes():
         return 0.0
     planes = _planes(first), _planes(second)
+    if noise.chroma_step:
+        planes[1][0] = _without_chroma_leak(*planes)
     return max(
         _plane_excess(planes[0][band], planes[1][band], check, noise)
         for check in _CHECKS
@@ -89,6 +92,16 @@ def _planes(tile: Image.Image) -> list[Image.Image]:
         return list(tile.convert("YCbCr").split())
     *colours, alpha = tile.split()
     return [*Image.merge("RGB", colours).convert("YCbCr").split(), alpha]
+
+
+def _without_chroma_leak(first: list[Image.Image], second: list[Image.Image]) -> Image.Image:
+    """Return the second luma, moved towards the first by as much as their difference in chroma explains.
+
+    Subsampled chroma spills over the edge of a saturated colour. Clipping the result to RGB then changes the luma.
+    """
+    luma, blue, red = (np.asarray(a, np.int16) - np.asarray(b) for a, b in zip(first[:3], second[:3], strict=True))
+    leak = np.minimum((np.abs(blue) + np.abs(red)) // 5, _MAX_LEAK)
+    return Image.fromarray((np.asarray(second[0]) + luma.clip(-leak, leak)).astype(np.uint8))
 
 
 def _plane_excess(first: Image.Image, second: Image.Image, check: _Check, noise: Noise) -> float:

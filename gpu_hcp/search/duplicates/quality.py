@@ -1,6 +1,7 @@
 """Tells which of two versions of one picture has the real detail."""
 
 import io
+from math import hypot
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ _UNKNOWN_STEP = 10.0
 """Assumed for lossy formats other than JPEG. It is that of JPEG's quality 60."""
 _SAMPLE = 512
 _ROUNDING_RMS = 0.6
+_MIN_ENLARGEMENT = 1.4
+"""Below this factor a blurry original cannot be told from an enlargement, so the larger picture is kept."""
+_FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 
 
 class Encoding(NamedTuple):
@@ -34,28 +38,40 @@ class Encoding(NamedTuple):
         return cls(0.0, 0.0) if frames.is_lossless() else cls(_UNKNOWN_STEP, 1.5 * _UNKNOWN_STEP)
 
 
-def looks_enlarged(large: Image.Image, small: Image.Image, box: Box) -> bool:
-    """Return whether ``large`` has the spectrum of an enlargement of ``small``, which lies at ``box`` in it.
+def looks_enlarged(large: Image.Image, small: Image.Image, box: Box, encoding: Encoding) -> bool:
+    """Return whether ``large``, which has that encoding, is an enlargement of ``small``, which lies at ``box`` in it.
 
-    Resampling weakens the finest detail that the smaller picture can hold, so the version that is weaker there was
-    made from the other. An enlargement also has next to nothing above that frequency.
+    A soft original has little more detail than its smaller copy, so a spectrum alone does not tell. Enlarging the
+    smaller picture must also give the larger one again.
     """
-    parts = []
-    keep = min(1.0, _SAMPLE / small.width), min(1.0, _SAMPLE / small.height)
-    for picture, shared in ((small, box.inverse().clipped()), (large, box.clipped())):
-        left, top, right, bottom = shared.in_pixels(picture.size)
-        trim_x, trim_y = (right - left) * (1 - keep[0]) / 2, (bottom - top) * (1 - keep[1]) / 2
-        middle = round(left + trim_x), round(top + trim_y), round(right - trim_x), round(bottom - trim_y)
-        pixels = np.asarray(grey_of(picture.crop(middle)), np.float32)
-        parts.append(dctn(pixels, norm="ortho") ** 2 / pixels.size)
-    height, width = parts[0].shape
+    left, top, right, bottom = box.clipped().in_pixels(large.size)
+    width, height = (min(_SAMPLE, int(length) - 2) for length in (right - left, bottom - top))
+    if min(width, height) < 16 or right - left < _MIN_ENLARGEMENT * small.width * box.inverse().clipped().extent[0]:
+        return False
+    x, y = round((left + right - width) / 2), round((top + bottom - height) / 2)
+    sample = grey_of(large.crop((x, y, x + width, y + height)))
+    corners = np.array([[x, y], [x + width, y + height]]) / large.size
+    part = tuple(((corners - box[:2]) / box.extent * small.size).ravel().tolist())
+    return _is_weaker(sample, grey_of(small.crop(part))) and _is_reproduced(sample, grey_of(small), part, encoding)
+
+
+def _is_weaker(large: Image.Image, small: Image.Image) -> bool:
+    """Resampling weakens the finest detail that the smaller picture can hold, and adds little above that."""
+    powers = [dctn(np.asarray(each, np.float32), norm="ortho") ** 2 / np.prod(each.size) for each in (large, small)]
 
     def amplitude(power: np.ndarray, low: float, high: float) -> float:
-        frequency = np.maximum(np.arange(len(power))[:, None] / height, np.arange(power.shape[1]) / width)
+        frequency = np.maximum(np.arange(len(power))[:, None] / small.height, np.arange(power.shape[1]) / small.width)
         return float(power[(frequency >= low) & (frequency < high)].sum() ** 0.5) + 1e-6
 
-    finest = [amplitude(power, 0.6, 1.0) for power in parts]
-    return finest[1] < 0.95 * finest[0] and amplitude(parts[1], 1.0, 2.0) < 0.75 * finest[0]
+    finest = [amplitude(power, 0.6, 1.0) for power in powers]
+    return finest[0] < 0.95 * finest[1] and amplitude(powers[0], 1.0, 2.0) < 0.75 * finest[1]
+
+
+def _is_reproduced(large: Image.Image, small: Image.Image, part: tuple, encoding: Encoding) -> bool:
+    """Return whether some filter turns that part of ``small`` into ``large``, but for the latter's compression."""
+    best = min((small.resize(large.size, each, part) for each in _FILTERS), key=lambda each: _rms(each, large))
+    noise = _rms(_compressed(best, encoding.table), best) if encoding.table else encoding.luma_step / 5
+    return _rms(best, large) <= hypot(_ROUNDING_RMS, 1.25 * noise)
 
 
 def earlier_generation(

@@ -12,8 +12,8 @@ from gpu_hcp.search.duplicates.forest import near_pairs
 
 ORIENTATIONS = 8
 """The bits of an orientation's number: 1 mirrors left and right, 2 top and bottom, and 4 swaps the axes."""
-BURST_SECONDS, BURST_DISTANCE = 10, 0.6
-"""Photos that were taken one after the other within this time are alike up to this distance."""
+BURST_SECONDS, BURST_COSINE = 10, 0.5
+"""Photos that were taken one after the other within this time are alike if their outlines agree this much."""
 _MOMENT = "S19"
 
 
@@ -21,7 +21,7 @@ def similar_pairs(catalogue: Catalogue, candidates: Candidates, limit: float, ba
     """Return pairs [p, 2] of contents that are within ``limit`` in some orientation, or are frames of a burst."""
     sketches = candidates.sketches
     count, points, successive = len(sketches), outlines(sketches), _successive(catalogue, candidates)
-    links = [candidates.pairs, successive[distances(sketches, successive, BURST_DISTANCE) <= BURST_DISTANCE]]
+    links = [candidates.pairs, successive[np.einsum("pd,pd->p", *points[successive.T]) >= BURST_COSINE]]
     bar.total = ORIENTATIONS - 1
     for orientation in range(1, ORIENTATIONS):
         both = np.concatenate([points, outlines(oriented(sketches, orientation))])
@@ -38,7 +38,8 @@ def _successive(catalogue: Catalogue, candidates: Candidates) -> np.ndarray:
     taken, moments = np.zeros(len(catalogue), _MOMENT), np.zeros(len(candidates.sketches), _MOMENT)
 
     def note(at: np.ndarray | slice, rows: Rows) -> None:
-        taken[at] = rows.taken
+        if "taken" in rows:
+            taken[at] = rows.taken
 
     catalogue.read_all(["taken"], note)
     moments[candidates.contents] = taken[candidates.rows]
