@@ -1,6 +1,7 @@
 """``duplicates`` at its default on all of Corel5k and OSR, with one copy planted of each of their test photos.
 
 The method was tuned on copies of training photos. It does not depend on the model, so a tiny one makes the index.
+The copies have no metadata and no telling names, so the pixels alone must show which file is the original.
 A pair that was not planted counts as real only if a judge that shares nothing with the method says so.
 """
 
@@ -74,22 +75,31 @@ def main() -> None:
         model = gpu_hcp.train(method="zero-shot", features=tiny, vocabulary=["sea"])
         rows = gpu_hcp.Index.create(folder / "index", model, regions=0).update([*sets, folder / "copies"]).indexed
         done, groups = run_command("duplicates", folder / "index"), defaultdict(list)
+    offered = set()
     for record in map(json.loads, done.out.splitlines()):
         groups[record["group"]].append(record["image"])
+        if record["keep"] is False:
+            offered.add(record["image"])
     pairs = {frozenset(pair) for group in groups.values() for pair in combinations(group, 2)}
     source = {copy: original for original, copy in (sorted(pair, key=lambda each: name in each) for pair in planted)}
     others = [sorted(source.get(image, image) for image in pair) for pair in pairs - planted.keys()]
     false = [pair for pair in others if not is_one_picture(*pair)]
     found = {kind: np.mean([pair in pairs for pair in planted if planted[pair] == kind]) for kind in KINDS}
+    with_copies = [group for group in groups.values() if source.keys() & group]
+    # Some photos are in the collections twice, and either of them will do.
+    original_kept = np.mean([group[0] not in source for group in with_copies])
     figures = {
         "rows": rows,
         "seconds": done.seconds,
         "found": found,
+        "copies_offered": len(offered & source.keys()) / len(source),
+        "groups": {"with_a_planted_copy": len(with_copies), "original_kept": original_kept},
         "pairs": {"planted": len(planted), "reported": len(pairs), "not_planted": len(others), "false": len(false)},
         "false_pairs": sorted({" ".join(Path(image).name for image in pair) for pair in false}),
     }
     targets = [
         at_least("copies found", np.mean([share for kind, share in found.items() if kind != NO_TARGET]), 0.98),
+        at_least("groups that keep the original", original_kept, 0.98),
         at_least("reported pairs that are real", 1 - len(false) / len(pairs), 0.98),
     ]
     finish("duplicates", figures, targets)
