@@ -50,6 +50,7 @@ DIFFERENT = {
     "a decimal point": lambda: (invoice("1786 45"), invoice("1786.45")),
     "pale print": lambda: (invoice("1786.45", "darkgrey"), invoice("1726.45", "darkgrey")),
     "a note": lambda: (written(NOTE, "Call at 10:30"), written(NOTE, "Call at 10:50")),
+    "a pale note": lambda: tuple(written(NOTE, text, ink="silver", size=16) for text in ("4781.45", "4761.45")),
     "a colour": lambda: (dotted("#e04040"), dotted("#20a020")),
     "a caption": lambda: (photo(1), written(photo(1), "Rome", ink="white")),
     "the very edge": lambda: (written(photo(1), "10:41", (1, 0)), written(photo(1), "10:47", (1, 0))),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import maximum_filter
 
 from gpu_hcp.search.duplicates.alignment import Box
 
@@ -46,6 +47,7 @@ _CHECKS = (
 )
 """Fine luma and alpha, for strokes and dots; coarse luma and alpha, for faint areas; and chroma."""
 _TIMES_TYPICAL = 2.5
+_PAPER_CONTRAST, _PRINT_CONTRAST, _SHARE_OF_PRINT = 2.0, 16.0, 0.12
 _MIN_TYPICAL_CELLS = 32
 """Fewer cells of one contrast may all belong to an edit, so their median counts for less."""
 
@@ -115,7 +117,8 @@ def _plane_excess(first: Image.Image, second: Image.Image, check: _Check, noise:
     if noise.resampled or (step and 0 not in check.bands):  # Lossy formats resample their chroma.
         difference = _without_blur(difference, mean)
     peaks = _cell_maxima(np.abs(difference))
-    bands = np.digitize(_cell_maxima(mean) + _cell_maxima(-mean), _CONTRAST_BANDS)
+    contrast = _cell_maxima(mean) + _cell_maxima(-mean)
+    bands = np.digitize(contrast, _CONTRAST_BANDS)
     typical = np.zeros(len(_CONTRAST_BANDS) + 1)
     for band in np.unique(bands):
         own = peaks[bands == band]
@@ -123,7 +126,13 @@ def _plane_excess(first: Image.Image, second: Image.Image, check: _Check, noise:
     allowance = check.for_resampling * noise.resampled + check.for_tones * noise.toned
     least = check.least[0] + check.least[1] * step + allowance / 3
     most = check.most[0] + check.most[1] * step + allowance
-    return float((peaks / np.minimum(least + _TIMES_TYPICAL * typical[bands], most)).max())
+    tolerance = np.minimum(least + _TIMES_TYPICAL * typical[bands], most)
+    if check is _CHECKS[0] and np.median(contrast) < _PAPER_CONTRAST:
+        # A changed letter of pale print differs by few levels, but by a large share of its own contrast.
+        nearby = maximum_filter(contrast, 3)
+        for_print = np.minimum(tolerance, check.least[0] + _SHARE_OF_PRINT * nearby)
+        tolerance = np.where(nearby >= _PRINT_CONTRAST, for_print, tolerance)
+    return float((peaks / tolerance).max())
 
 
 def _smoothed(plane: np.ndarray) -> np.ndarray:
