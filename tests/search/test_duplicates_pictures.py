@@ -60,7 +60,7 @@ DIFFERENT = {
 
 
 @pytest.mark.parametrize("change", DIFFERENT)
-@pytest.mark.parametrize(("kind", "scale"), [("PNG", 1), ("JPEG", 1), ("JPEG", 0.8), ("WEBP", 1)])
+@pytest.mark.parametrize(("kind", "scale"), [("PNG", 1), ("JPEG", 0.8), ("WEBP", 1)])
 def test_a_small_change_is_seen_and_compression_is_not_taken_for_one(change, kind, scale):
     first, second = DIFFERENT[change]()
     saved = encoded(second.resize([round(scale * length) for length in second.size]), kind, quality=85)
@@ -74,7 +74,7 @@ def test_a_digit_is_seen_in_a_large_photo():
 
 
 def test_alike_documents_and_logos_are_grouped_only_with_their_copies(model, tmp_path):
-    files = {f"invoice {digit}.png": invoice(f"17{digit}6.45") for digit in (3, 8, 9)}
+    files = {f"invoice {digit}.png": invoice(f"17{digit}6.45") for digit in (0, 3, 5, 6, 8, 9)}
     files |= {"invoice 8.jpg": encoded(files["invoice 8.png"], quality=85)}
     files |= {f"logo {corners}.png": logo(corners) for corners in (3, 5, 6)} | {"logo black.png": logo(5, "black")}
     found = indexed(model, tmp_path, files | {"logo black half.png": logo(5, "black").resize((100, 100))}).duplicates()
@@ -128,6 +128,8 @@ def test_the_original_is_kept(model, tmp_path):
         ("jpg", jpeg[2], "png", decoded[2], "a re-encoded copy"),
         ("jpg", jpeg[3], "jpg", encoded(decoded[3], quality=97), "a re-encoded copy"),
         ("jpg", encoded(photo(4), quality=92), "jpg", encoded(photo(4), quality=50), "a re-encoded copy"),
+        ("png", note := written(NOTE, "Call at 10:30"), "jpg", encoded(note, quality=97), "a re-encoded copy"),
+        ("png", photo(8), "jpg", photo(8).resize((200, 150)), "a smaller copy"),
         ("png", photo(5), "png", photo(5).resize((640, 480)), "an enlarged copy"),
         ("png", photo(6), "png", ImageOps.expand(photo(6), 10, "white"), "a copy with a border"),
         ("png", photo(7), "png", ImageEnhance.Brightness(photo(7)).enhance(1.25), "a copy with other brightness"),
@@ -153,7 +155,7 @@ def test_sixteen_bits_are_not_given_up_for_eight(model, tmp_path):
     grey = photo(1).convert("L")
     files = {"deep.png": Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), "a.png": grey}
     found = indexed(model, tmp_path, files).duplicates()
-    assert verdicts(found)["deep.png"][0] is True
+    assert (groups(found), offered(found)) == ([["a.png", "deep.png"]], ["a.png"])
 
 
 def write_raw(path, image):

@@ -25,8 +25,9 @@ def attachments(frames: Frames) -> Iterator[Entry]:
     image, data = frames.header, frames.data
     whole = xxh3_128_hexdigest(data)
     if not frames.is_shown_in_full():
-        yield Entry("layers or more than 8 bits a channel, which are not compared", whole)
-    elif image.format == "HEIF" and frames.count() > 1:
+        yield Entry("layers, deep colour or other content that is not compared", whole)
+        return
+    if image.format == "HEIF" and frames.count() > 1:
         yield Entry("metadata of further pictures, which is not compared", whole)
     if image.info.get("depth_images") or image.info.get("aux") or (image.format == "AVIF" and b"tmap" in data[:4096]):
         yield Entry("a depth or gain map", whole)

@@ -13,7 +13,10 @@ from gpu_hcp.search.duplicates.files import File
 from gpu_hcp.search.duplicates.matches import Matches, Pair
 
 _MAX_FAILURES = 3
-"""A photo stops looking for copies after this many of its neighbours were none, as among pages of one form."""
+"""A photo stops looking for copies after this many of its neighbours were none, as among pages of one form.
+
+Neighbours of another size or format are likelier to be copies, so ``ALL_PAIRS`` of them are tried.
+"""
 _MAX_FURTHER_KEEPERS = 4
 _Result = TypeVar("_Result")
 Steps = Generator[list[Pair], None, _Result]
@@ -57,6 +60,10 @@ def _confirmed_links(count: int, pairs: list[Pair], matches: Matches) -> list[Pa
     pairs = [pairs[place] for place in np.argsort(matches.distances(pairs), kind="stable")]
     links: list[Pair] = []
     failures: Counter[int] = Counter()
+
+    def is_hopeful(a: int, b: int) -> bool:
+        return min(failures[a], failures[b]) < (_MAX_FAILURES if matches.are_saved_alike(a, b) else ALL_PAIRS)
+
     while pairs:
         busy, now, later = set[int](), list[Pair](), list[Pair]()
         for pair in pairs:
@@ -66,7 +73,7 @@ def _confirmed_links(count: int, pairs: list[Pair], matches: Matches) -> list[Pa
         links += [pair for pair in now if matches.get(*pair)]
         failures.update(content for pair in now if not matches.get(*pair) for content in pair)
         heads = components(count, np.array(links, np.int64).reshape(-1, 2))
-        pairs = [(a, b) for a, b in later if heads[a] != heads[b] and min(failures[a], failures[b]) < _MAX_FAILURES]
+        pairs = [(a, b) for a, b in later if heads[a] != heads[b] and is_hopeful(a, b)]
     return links
 
 
@@ -95,8 +102,14 @@ class _Grouper:
                 file for file in copies if file not in tried and keeping.outranks(file, best, self._match(file, best))
             ]
             if not better:
-                return best, copies
+                break
             tried.add(best := min(better, key=keeping.first_guess))
+        # Ranking is not transitive, so an equal file that was tried earlier may still be the better one.
+        everyone = [best, *copies]
+        for file in files[best.content]:
+            if keeping.outranks(file, best, self._match(file, best)):
+                best = file
+        return best, [file for file in everyone if file is not best]
 
     def _copies(self, file: File, files: dict[int, list[File]]) -> Steps[list[File]]:
         """Return those of ``files`` that match ``file``, going along the links for as long as they do."""

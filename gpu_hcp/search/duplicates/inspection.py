@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.io.images.files import digest_of, places_in, read_file
+from gpu_hcp.io.images.foreign import Foreign
 from gpu_hcp.io.images.frames import Frames
 from gpu_hcp.io.images.pixels import exif_orientation
 from gpu_hcp.io.images.shards import split_member_path
@@ -92,8 +93,10 @@ def inspect(seat: Seat, photo: Indexed, search: str) -> Inspection:
         count = 0
     try:
         frames = Frames(data)
-        exposure, orientation = exposure_of(frames.header), exif_orientation(frames.header)
-        entries = {*attachments(frames), *embedded_entries(frames)}
+        entries = set(attachments(frames))
+        if not isinstance(frames.header, Foreign):
+            exposure, orientation = exposure_of(frames.header), exif_orientation(frames.header)
+            entries |= embedded_entries(frames)
     except Exception:  # Damaged metadata raises errors of many types.
         entries = {Entry("metadata that cannot be read", str(photo.content_hash))}
     storage, obstacle = _storage_of(source)

@@ -1,6 +1,7 @@
 """Has pairs of contents compared by workers, each pair once, and keeps the results."""
 
 from collections.abc import Iterable
+from os.path import splitext
 
 import numpy as np
 from tqdm import tqdm
@@ -41,6 +42,11 @@ class Matches:
             return False
         a, b = self._files[first].state, self._files[second].state
         return a.frames == b.frames > 0 and not a.exposure.differs_from(b.exposure)
+
+    def are_saved_alike(self, first: int, second: int) -> bool:
+        """Return whether they have one size and one extension."""
+        a, b = self._files[first].facts, self._files[second].facts
+        return (a.width, a.height, splitext(a.path)[1]) == (b.width, b.height, splitext(b.path)[1])
 
     def distances(self, pairs: list[Pair]) -> np.ndarray:
         return distances(self._sketches, np.array(pairs, np.int64).reshape(-1, 2), self._limit)

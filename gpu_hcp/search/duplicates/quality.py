@@ -14,7 +14,7 @@ from gpu_hcp.search.duplicates.alignment import Box, grey_of
 _UNKNOWN_STEP = 10.0
 """Assumed for lossy formats other than JPEG. It is that of JPEG's quality 60."""
 _SAMPLE = 512
-_ROUNDING_RMS = 0.6
+_EXACT_RMS, _ROUNDING_RMS = 0.05, 0.6
 _MIN_ENLARGEMENT = 1.4
 """Below this factor a blurry original cannot be told from an enlargement, so the larger picture is kept."""
 _FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
@@ -90,7 +90,7 @@ def earlier_generation(
     if table is None:
         if encodings[coarse].luma_step == other.luma_step:
             return None, difference
-        return coarse if difference < 0.5 else fine, difference
+        return coarse if difference <= _EXACT_RMS else fine, difference
     if other.table is None and other.luma_step:
         # The other format's coarseness is unknown, but compressing the source again reproduces the JPEG.
         return fine if _rms(_compressed(greys[fine], table), greys[coarse]) < 0.7 * difference else coarse, difference
@@ -98,7 +98,7 @@ def earlier_generation(
         return None, difference
     # If the finer file was made from the coarser one, saving that in the same way reproduces it.
     remade = _compressed(greys[coarse], other.table) if other.table else greys[coarse]
-    return coarse if _rms(remade, greys[fine]) <= max(_ROUNDING_RMS, difference / 2) else fine, difference
+    return coarse if _rms(remade, greys[fine]) <= max(_EXACT_RMS, difference / 2) else fine, difference
 
 
 def _compressed(grey: Image.Image, table: list[int]) -> Image.Image:
