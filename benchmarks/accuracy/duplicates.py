@@ -1,4 +1,4 @@
-"""``duplicates`` at its default on all of Corel5k and OSR, with one copy planted of each of their test photos.
+"""``duplicates`` at its default on Corel5k, OSR and the everyday photos, with a planted copy of each test photo.
 
 The method was tuned on copies of training photos. It does not depend on the model, so a tiny one makes the index.
 The copies have no metadata and no telling names, so the pixels alone must show which file is the original.

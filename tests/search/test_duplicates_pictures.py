@@ -67,6 +67,18 @@ def test_a_small_change_is_seen_and_compression_is_not_taken_for_one(change, kin
     assert (same(encoded(first, "BMP"), saved), same(encoded(second, "BMP"), saved)) == (False, True)
 
 
+@pytest.mark.parametrize(("ground", "size"), [(0, (64, 64)), (0, (48, 48)), (255, (64, 64))])
+@pytest.mark.parametrize("number", [2, 9])
+def test_masks_of_other_class_numbers_are_no_copies(ground, size, number):
+    def mask(value):
+        (image := Image.new("L", (64, 64))).paste(value, (16, 16, 48, 48))
+        image.paste(ground, (0, 0, 64, 8))
+        return image
+
+    assert not same(encoded(mask(1), "PNG"), encoded(mask(number).resize(size, Image.Resampling.NEAREST), "PNG"))
+    assert same(encoded(mask(number), "PNG"), encoded(mask(number), "BMP"))
+
+
 def test_a_digit_is_seen_in_a_large_photo():
     large = photo(1).resize((2400, 1800))
     first, second = (encoded(written(large, text, (2100, 1500), "white", 14), quality=90) for text in ("128", "123"))
@@ -110,9 +122,10 @@ def test_a_pair_that_cannot_be_decoded_is_named_and_not_offered(model, tmp_path,
 
 def test_a_slow_fade_loses_neither_of_its_ends(model, tmp_path):
     scene = photo(1, (160, 120))
-    files = {f"{step:02}.png": scene.copy() for step in range(12)}
-    for step, frame in enumerate(files.values()):
-        frame.paste(scene.crop((40, 40, 70, 70)).point(lambda level, step=step: level + step), (40, 40))
+    files = {}
+    for step in range(12):
+        (frame := scene.copy()).paste(scene.crop((40, 40, 72, 72)).point([*range(step, 256 + step)] * 3), (40, 40))
+        files[f"{step:02}.jpg"] = encoded(frame, quality=95)
     found = indexed(model, tmp_path, files).duplicates()
     steps = [[int(name[:2]) for name in group] for group in groups(found)]
     assert len(steps) > 1

@@ -47,7 +47,7 @@ def placements(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     edges = in_parts(lambda at: _aligned(sketches[first[at]], sketches[second[at]], 1)[1], pairs, _PAIRS_AT_ONCE)
     # For each photo, the span that both sketches show: [p, axis (x, y), end].
     cuts = STEP * edges.reshape(-1, 2, 2)[:, ::-1]
-    own, other = (MARGIN + (1 - 2 * MARGIN) * ([0, 1] + [1, -1] * each.clip(0)) for each in (cuts, -cuts))
+    own, other = (MARGIN + (1 - 2 * MARGIN) * (each.clip(0) * [1, -1] + [0, 1]) for each in (cuts, -cuts))
     scale = np.diff(own) / np.diff(other)
     start = own[..., :1] - scale * other[..., :1]
     return np.concatenate([start, start + scale], 1)[..., 0]

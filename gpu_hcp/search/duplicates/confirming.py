@@ -19,6 +19,7 @@ RE_ENCODED = "a re-encoded copy"
 _SAME_SCALE = 0.002
 _MAX_STRETCH = 0.025
 _VISIBLE_RMS = 2.0
+_MIN_RANGE = 32
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def compare(pictures: Pictures, encodings: tuple[Encoding, Encoding], guess: Box
         resampled=not same_scale or bool(np.abs(edges - edges.round()).max() > 0.01),
         toned=tones is not None,
     )
+    # No tolerance is due where nothing was lost, and any would hide all that a mask of class numbers shows.
+    is_exact = all(each.is_exact for each in encodings) and not (noise.resampled or noise.toned)
+    if is_exact or min(map(_range_of, (first, second))) < _MIN_RANGE:
+        noise = noise._replace(is_none=True)
+        pictures = first, second
     if (sample := _matching_tiles(pictures[small], pictures[large], boxes[small], noise)) is None:
         return None
 
@@ -98,6 +104,11 @@ def compare(pictures: Pictures, encodings: tuple[Encoding, Encoding], guess: Box
         findings.note_scale(large, enlarged)
         findings.note_tones(tones)
     return findings.match()
+
+
+def _range_of(picture: Image.Image) -> int:
+    """Return the largest difference between two levels of one channel."""
+    return int(np.ptp(picture.getextrema(), axis=1).max())
 
 
 def _is_plausible_crop(pictures: Pictures, margins: list[Margin], ratios: np.ndarray) -> bool:

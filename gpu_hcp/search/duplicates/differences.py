@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise, product
-from math import ceil, floor
+from math import ceil, floor, inf
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ class Noise(NamedTuple):
     chroma_step: float
     resampled: bool
     toned: bool
+    is_none: bool = False
+    """Whether the pixels must be equal."""
 
 
 class _Check(NamedTuple):
@@ -69,6 +71,8 @@ def excess(first: Image.Image, second: Image.Image, noise: Noise) -> float:
     """Return the largest difference between two aligned tiles, as a multiple of what is tolerated there."""
     if first.tobytes() == second.tobytes():
         return 0.0
+    if noise.is_none:
+        return inf
     planes = _planes(first), _planes(second)
     if noise.chroma_step:
         planes[1][0] = _without_chroma_leak(*planes)

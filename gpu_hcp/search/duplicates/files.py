@@ -3,7 +3,7 @@
 import logging
 import os
 import uuid
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -77,9 +77,7 @@ def read_files(
     others = np.isin(candidates.hash_starts, candidates.hash_starts[rows]) & catalogue.usable
     others[rows] = False
     statuses = (Status.of(facts.image) for facts in catalogue.describe(np.flatnonzero(others))[0])
-    names: dict[Hashable, int] = defaultdict(int)
-    for identity in (*(file.identity for file in files), *(status.identity for status in statuses if status)):
-        names[identity] += 1
+    names = Counter([*(file.identity for file in files), *(status.identity for status in statuses if status)])
     for file in files:
         file.has_other_names = names[file.identity] > 1
     return files

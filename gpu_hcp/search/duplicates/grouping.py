@@ -49,8 +49,8 @@ def groups_of_copies(files: list[File], pairs: np.ndarray, matches: Matches) -> 
     grouper = _Grouper(matches, neighbours, groups)
     running = [grouper.split([file for content in contents for file in by_content[content]]) for contents in sets]
     while running:
-        asked = [(work, pairs) for work in running if (pairs := next(work, None)) is not None]
-        matches.compare(pair for _, pairs in asked for pair in pairs)
+        asked = [(work, wanted) for work in running if (wanted := next(work, None)) is not None]
+        matches.compare(pair for _, wanted in asked for pair in wanted)
         running = [work for work, _ in asked]
     return groups
 

@@ -51,7 +51,7 @@ class Exposure(NamedTuple):
         return any(mine and theirs and mine != theirs for mine, theirs in zip(self, other, strict=True))
 
 
-_EXIF_KINDS = {
+_EXIF_KINDS: dict[int, str] = {
     **dict.fromkeys((Base.ImageDescription, Base.UserComment, Base.XPComment, Base.XPSubject), CAPTION),
     **{Base.XPTitle: TITLE, Base.Artist: CREATOR, Base.XPAuthor: CREATOR, Base.Copyright: RIGHTS, Base.Rating: RATING},
 }

@@ -28,6 +28,8 @@ class Encoding(NamedTuple):
     chroma_step: float
     table: list[int] | None = None
     """A JPEG's luma quantisation table."""
+    is_exact: bool = False
+    """Whether the decoded frames are the very pixels that were saved."""
 
     @classmethod
     def of(cls, frames: Frames) -> "Encoding":
@@ -35,7 +37,9 @@ class Encoding(NamedTuple):
             luma, chroma = tables[min(tables)], tables[max(tables)]
             steps = (float(np.reshape(table, (8, 8))[:3, :3].mean()) for table in (luma, chroma))
             return cls(next(steps), next(steps), list(luma))
-        return cls(0.0, 0.0) if frames.is_lossless() else cls(_UNKNOWN_STEP, 1.5 * _UNKNOWN_STEP)
+        if frames.is_lossless():
+            return cls(0.0, 0.0, is_exact=frames.is_shown_in_full())
+        return cls(_UNKNOWN_STEP, 1.5 * _UNKNOWN_STEP)
 
 
 def looks_enlarged(large: Image.Image, small: Image.Image, box: Box, encoding: Encoding) -> bool:
