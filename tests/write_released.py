@@ -77,7 +77,6 @@ def index_facts(index):
         offset = index._snapshot.manifest.generation_offset
         facts["changes"] = [[row.image, row.change] for row in index.annotations(since=offset + 2)]
         facts["by_regions"] = list(map(vars, index.search(text="boat", top=3)))
-        facts["copies"] = list(map(vars, index.duplicates(0.5)))
     return facts
 
 

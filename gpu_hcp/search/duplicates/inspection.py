@@ -1,0 +1,133 @@
+"""What workers do with candidates: check that a file is as it was indexed, and compare two files."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.urls import is_url
+from gpu_hcp.io.images.files import digest_of, places_in, read_file
+from gpu_hcp.io.images.foreign import Foreign
+from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.io.images.pixels import exif_orientation
+from gpu_hcp.io.images.shards import split_member_path
+from gpu_hcp.io.images.source import Source
+from gpu_hcp.io.images.sources import Sources
+from gpu_hcp.io.workers import Seat
+from gpu_hcp.search.duplicates.alignment import Box
+from gpu_hcp.search.duplicates.attachments import attachments
+from gpu_hcp.search.duplicates.companions import companion_entries
+from gpu_hcp.search.duplicates.confirming import Match, confirm
+from gpu_hcp.search.duplicates.metadata import Entry, Exposure, embedded_entries, exposure_of
+
+DISK, SHARDS = "disk", "shards"
+_BUCKET = re.compile(r"(s3a?|gs|gcs|az|abfss?)://[^/]+")
+"""In these stores, two keys of one bucket are two objects. Other servers may give one file under several URLs."""
+
+
+class Indexed(NamedTuple):
+    """A photo as the index knows it."""
+
+    image: str
+    content_hash: str | None
+    source: Source | None = None
+    """Given only where a worker could not find the photo by its name."""
+
+
+class Status(NamedTuple):
+    """Of a local file, after following any links. A tar member has that of its shard, and its name there."""
+
+    device: int
+    inode: int
+    member: str
+    modified_ns: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, image: str) -> "Status | None":
+        """Return None if there is no such local file."""
+        path, member = (None if os.path.lexists(image) else split_member_path(image)) or (image, "")
+        try:
+            found = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return cls(found.st_dev, found.st_ino, member, found.st_mtime_ns, found.st_ctime_ns)
+
+    @property
+    def identity(self) -> tuple[int, int, str]:
+        """Equal for all names of one file."""
+        return self.device, self.inode, self.member
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A photo that still has its indexed content."""
+
+    size: int
+    status: Status | None
+    """None for what is not local."""
+    storage: str
+    """``DISK``, ``SHARDS``, or the URL of a bucket. A photo is replaced only by one in the same storage."""
+    obstacle: str | None
+    """Why it is no file that could be deleted, as in "it is a link"."""
+    entries: frozenset[Entry]
+    exposure: Exposure
+    frames: int
+    """The number of pages or frames; 0 if its pixels are not to be compared."""
+    is_raw: bool
+
+
+def inspect(seat: Seat, photo: Indexed, search: str) -> Inspection:
+    """Read the photo and its metadata. Raises an error if it has gone or changed.
+
+    ``search`` is new for each search, so that a worker never relies on what it listed for an earlier one.
+    """
+    status = Status.of(photo.image)
+    data, source = _read(seat, photo)
+    frames, exposure, orientation = Frames(data), Exposure(), 1
+    is_raw = frames.header.format == "RAW"
+    try:
+        count = 0 if is_raw else frames.count()
+    except Exception:  # A later page is damaged, so only equal bytes are sure to be a copy.
+        count = 0
+    try:
+        frames = Frames(data)
+        entries = set(attachments(frames))
+        if not isinstance(frames.header, Foreign):
+            exposure, orientation = exposure_of(frames.header), exif_orientation(frames.header)
+            entries |= embedded_entries(frames)
+    except Exception:  # Damaged metadata raises errors of many types.
+        entries = {Entry("metadata that cannot be read", str(photo.content_hash))}
+    storage, obstacle = _storage_of(source)
+    if storage:
+        entries |= set(companion_entries(source, entries, orientation, search))
+    return Inspection(len(data), status, storage, obstacle, frozenset(entries), exposure, count, is_raw)
+
+
+def _storage_of(source: Source) -> tuple[str, str | None]:
+    """Return the storage, which is empty if nothing in it is ever offered, and any obstacle to deleting the photo."""
+    path = source.location
+    if not is_url(path):
+        is_link = os.path.islink(source.member.shard if source.member else path)
+        return SHARDS if source.member else DISK, "it is a link" if is_link else None
+    if source.member:
+        return "", "it is inside a shard that is not local"
+    if bucket := _BUCKET.match(path):
+        return bucket[0], None
+    return "", "it is neither a local file nor an object in a bucket"
+
+
+def compare(seat: Seat, first: Indexed, second: Indexed, guess: Box) -> Match | None:
+    """Decode both photos and compare them. Raises an error if either cannot be read, or has changed."""
+    a, b = (Frames(_read(seat, photo)[0], seat.alone) for photo in (first, second))
+    return confirm(a, b, guess)
+
+
+def _read(seat: Seat, photo: Indexed) -> tuple[bytes, Source]:
+    source = photo.source or Source.of_file(photo.image)
+    [(path, member)] = places_in(Sources([source]), seat.owner)
+    data = bytes(read_file(path or photo.image, member))
+    if digest_of(data).hex() != photo.content_hash:
+        raise InputError("it has changed since it was indexed")
+    return data, source

@@ -1,0 +1,75 @@
+"""Links photos that look alike: bursts, and photos of which one is mirrored or turned."""
+
+import numpy as np
+from tqdm import tqdm
+
+from gpu_hcp.analyzers.sketch import COLOUR_WAVES, FREQUENCY, WAVES
+from gpu_hcp.index.columns import Rows
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.duplicates.candidates import LEAST_COSINE, Candidates
+from gpu_hcp.search.duplicates.comparing import distances, outlines
+from gpu_hcp.search.duplicates.forest import near_pairs
+
+ORIENTATIONS = 8
+"""The bits of an orientation's number: 1 mirrors left and right, 2 top and bottom, and 4 swaps the axes."""
+BURST_SECONDS, BURST_COSINE = 10, 0.5
+"""Photos that were taken one after the other within this time are alike if their outlines agree this much."""
+_MOMENT = "S19"
+
+
+def similar_pairs(catalogue: Catalogue, candidates: Candidates, limit: float, bar: tqdm) -> np.ndarray:
+    """Return pairs [p, 2] of contents that are within ``limit`` in some orientation, or are frames of a burst."""
+    sketches = candidates.sketches
+    count, points, successive = len(sketches), outlines(sketches), _successive(catalogue, candidates)
+    links = [candidates.pairs, successive[np.einsum("pd,pd->p", *points[successive.T]) >= BURST_COSINE]]
+    bar.total = ORIENTATIONS - 1
+    for orientation in range(1, ORIENTATIONS):
+        both = np.concatenate([points, outlines(oriented(sketches, orientation))])
+        found = near_pairs(both, np.arange(2 * count) >= count, LEAST_COSINE)
+        found = found[(found[:, 0] < count) & (found[:, 1] >= count)] % count
+        found = found[found[:, 0] != found[:, 1]]
+        links.append(found[_distances_when(orientation, sketches, found, limit) <= limit])
+        bar.update()
+    return np.concatenate(links)
+
+
+def _successive(catalogue: Catalogue, candidates: Candidates) -> np.ndarray:
+    """Return pairs [p, 2] of contents of which the second was taken just after the first."""
+    taken, moments = np.zeros(len(catalogue), _MOMENT), np.zeros(len(candidates.sketches), _MOMENT)
+
+    def note(at: np.ndarray | slice, rows: Rows) -> None:
+        if "taken" in rows:
+            taken[at] = rows.taken
+
+    catalogue.read_all(["taken"], note)
+    moments[candidates.contents] = taken[candidates.rows]
+    dated = np.flatnonzero(np.strings.str_len(moments) == moments.itemsize)
+    dated = dated[np.argsort(moments[dated], kind="stable")]
+    gaps = np.diff(moments[dated].astype("datetime64[s]").astype(np.int64))
+    return np.stack([dated[:-1], dated[1:]], 1)[gaps <= BURST_SECONDS]
+
+
+def least_distances(sketches: np.ndarray, pairs: np.ndarray, limit: float) -> np.ndarray:
+    """Return the distance of each of ``pairs`` [p, 2] in the orientation that fits best."""
+    return np.min([_distances_when(number, sketches, pairs, limit) for number in range(ORIENTATIONS)], 0)
+
+
+def oriented(sketches: np.ndarray, orientation: int) -> np.ndarray:
+    """Return the sketches that the photos would have if they were mirrored or turned.
+
+    Mirroring negates the odd DCT coefficients along that axis, and swapping the axes transposes them.
+    """
+    # What each byte after the first two holds: (plane, frequency down, frequency across).
+    luma = [(0, y, x) for y, x in np.argwhere(FREQUENCY < WAVES).tolist()]
+    chroma = [(plane, y, x) for plane in (1, 2) for y, x in np.ndindex(COLOUR_WAVES, COLOUR_WAVES)]
+    layout = [*luma[1:], luma[0], *chroma]
+    sources = [layout.index((plane, x, y) if orientation & 4 else (plane, y, x)) for plane, y, x in layout]
+    negated = np.flatnonzero([(x * (orientation & 1) + y * (orientation >> 1 & 1)) % 2 for _, y, x in layout])
+    values = sketches[:, 2:][:, sources]
+    values[:, negated] = -np.maximum(values[:, negated], 1)  # They are stored around 128, in unsigned bytes.
+    return np.concatenate([sketches[:, :2], values], 1)
+
+
+def _distances_when(orientation: int, sketches: np.ndarray, pairs: np.ndarray, limit: float) -> np.ndarray:
+    both = np.concatenate([sketches[pairs[:, 0]], oriented(sketches[pairs[:, 1]], orientation)])
+    return distances(both, np.arange(len(both)).reshape(2, -1).T, limit)
