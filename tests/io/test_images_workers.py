@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp.io.images import Files, Finder, Source, Sources, read_batches
+from gpu_hcp.io.images.batch import Portions
 from gpu_hcp.io.images.pixels import DecodeOptions
-from gpu_hcp.io.images.sources import Portions
 from gpu_hcp.io.workers import crew, errands, process
 from needs import lacking, program
 
