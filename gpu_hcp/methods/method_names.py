@@ -20,12 +20,12 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "linear": Method("embedding.linear:Linear", "siglip2", regional=False),
-    "zero-shot": Method("embedding.zero_shot:ZeroShot", "siglip2", regional=False),
-    "exemplar-svm": Method("feng_bhanu.exemplar:ExemplarEnsembles", "classic", regional=True),
-    "generative": Method("feng_bhanu.generative:Generative", "classic", regional=True),
-    "apriori-conf": Method("tan_ngo.apriori:AprioriConfidence", "blobs", regional=True),
-    "apriori-dd": Method("tan_ngo.apriori:AprioriDiverseDensity", "blobs", regional=True),
+    "linear": Method("tagging.linear:Linear", "siglip2", regional=False),
+    "zero-shot": Method("tagging.zero_shot:ZeroShot", "siglip2", regional=False),
+    "exemplar-svm": Method("papers.feng_bhanu.exemplar:ExemplarEnsembles", "classic", regional=True),
+    "generative": Method("papers.feng_bhanu.generative:Generative", "classic", regional=True),
+    "apriori-conf": Method("papers.tan_ngo.apriori:AprioriConfidence", "blobs", regional=True),
+    "apriori-dd": Method("papers.tan_ngo.apriori:AprioriDiverseDensity", "blobs", regional=True),
 }
 _PARTNERS = {"backbone": "linear", "classic": "exemplar-svm", "blobs": "apriori-conf"}
 
@@ -48,4 +48,4 @@ def paired(method: str | None, features: str | None, preset: str | None = None) 
 
 
 def scorer_class(method: str) -> "type[Scorer]":
-    return resolve_name(f"gpu_hcp.methods.{METHODS[method].home}")
+    return resolve_name(f"gpu_hcp.{METHODS[method].home}")

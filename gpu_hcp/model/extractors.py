@@ -10,10 +10,10 @@ from gpu_hcp.methods.feature_names import family
 from gpu_hcp.runtimes.spec import ModelSpec
 
 _HOMES = {
-    "classic": "feng_bhanu.features.classic:Classic",
-    "blobs": "tan_ngo.blobs:Blobs",
-    "backbone": "embedding.backbone:Backbone",
-    "pooled": "embedding.pooled:PooledTokens",
+    "classic": "papers.feng_bhanu.features.classic:Classic",
+    "blobs": "papers.tan_ngo.blobs:Blobs",
+    "backbone": "tagging.backbone:Backbone",
+    "pooled": "tagging.pooled:PooledTokens",
 }
 
 
@@ -38,4 +38,4 @@ def stored_extractor(features: str, tree: Tree, device: str) -> Extractor:
 
 def _class(features: str, regional: bool) -> Any:
     kind = family(features)
-    return resolve_name(f"gpu_hcp.methods.{_HOMES['pooled' if kind == 'backbone' and regional else kind]}")
+    return resolve_name(f"gpu_hcp.{_HOMES['pooled' if kind == 'backbone' and regional else kind]}")

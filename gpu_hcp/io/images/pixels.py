@@ -12,7 +12,6 @@ from gpu_hcp.io.images.bands import bands_of
 from gpu_hcp.io.images.colour import conversion_of
 from gpu_hcp.io.images.depth import eight_bit, likely_range, scaled, stated_or_stretched
 from gpu_hcp.io.images.metadata import UNKNOWN, Capture
-from gpu_hcp.io.images.source import Picture
 from gpu_hcp_kernels.resize import REDUCING_GAP
 
 BACKGROUND = "white"
@@ -27,6 +26,7 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
+Picture = Image.Image | np.ndarray
 Size = tuple[int, int]
 BILINEAR = int(Image.Resampling.BILINEAR)
 LARGE_PIXELS = 64_000_000

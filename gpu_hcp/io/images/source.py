@@ -10,10 +10,10 @@ from PIL import Image
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.urls import checked_url, is_url, split_url
+from gpu_hcp.io.images.pixels import Picture
 from gpu_hcp.io.images.shards import SEPARATOR, Member, find_member, member_key, split_member_path
 from gpu_hcp.io.store import Entry, Stamp, Store
 
-Picture = Image.Image | np.ndarray
 ImageInput = StrPath | Picture
 
 
