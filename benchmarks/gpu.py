@@ -62,7 +62,7 @@ def run_part(name: str, device: str, folder: str, limit: float) -> dict:
     if name == "accuracy":
         return run(["-m", "benchmarks.accuracy.card_tags"], limit)
     if name == "sanitizer":
-        checks = "-c", "from gpu_hcp.checks.running import main; main()", device, *SANITISED
+        checks = "-c", "from gpu_hcp.self_check.runner import main; main()", device, *SANITISED
         return run([*checks], limit, under=["compute-sanitizer", "--error-exitcode", "1"])
     part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit)
     return part if "error" in part else {"seconds": part["seconds"]} | json.loads(part["out"])

@@ -9,12 +9,12 @@ from .core.itemsets import frequent_itemsets as frequent_itemsets
 from .core.transport import emd as emd
 from .core.transport import sinkhorn as sinkhorn
 from .evaluation import evaluate as evaluate
-from .model.annotation import Annotation as Annotation
-from .model.annotation import Tag as Tag
 from .model.model import Model as Model
-from .model.training import train as train
+from .model.tags import Annotation as Annotation
+from .model.tags import Tag as Tag
 from .search.duplicates.finding import Duplicate as Duplicate
 from .search.request import Hit as Hit
 from .teaching.reports import StoredAnswer as StoredAnswer
 from .teaching.reports import Tagging as Tagging
 from .teaching.reports import Teaching as Teaching
+from .training.train import train as train

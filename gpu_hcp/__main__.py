@@ -2,7 +2,7 @@
 
 import sys
 
-from gpu_hcp.app.cli import main
+from gpu_hcp.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

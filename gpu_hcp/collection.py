@@ -13,42 +13,41 @@ from numpy.typing import ArrayLike
 
 from gpu_hcp.core.errors import InputError, StorageError, UsageError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.features.names import MAX_REGIONS, REGIONS
 from gpu_hcp.index.answers import Answer, with_examples_of
-from gpu_hcp.index.cluster import RayExecutor, check_ray
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
-from gpu_hcp.index.folder import LISTINGS, create_folder, folder_named
+from gpu_hcp.index.exported_photos import IndexedPhoto, check_keeps, photos_in, tag_columns
+from gpu_hcp.index.external_scores import add_named, check_named
+from gpu_hcp.index.folder import LISTINGS, LostFileError, create_folder, folder_named
+from gpu_hcp.index.job_array import part_for, progress_of, working_on
+from gpu_hcp.index.legacy.migration import up_to_date
 from gpu_hcp.index.locks import ReaderMark, locked
 from gpu_hcp.index.manifest import Kind, Manifest
-from gpu_hcp.index.migration import up_to_date
-from gpu_hcp.index.mirrored import LostFileError
-from gpu_hcp.index.named import add_named, check_named
-from gpu_hcp.index.parts import part_for, progress_of, working_on
-from gpu_hcp.index.photos import IndexedPhoto, check_keeps, photos_in, tag_columns
 from gpu_hcp.index.plan import Choices
+from gpu_hcp.index.ray_executor import RayExecutor, check_ray
 from gpu_hcp.index.rescoring import rescore
 from gpu_hcp.index.schema import FIELD_COLUMNS
 from gpu_hcp.index.segment import DamageError
 from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.index.update import Update, Updater
 from gpu_hcp.index.writer import commit, ready_to_write
-from gpu_hcp.io.images import Failure, Finder, Reading, Source
-from gpu_hcp.io.images.contents import Listings
-from gpu_hcp.io.images.parts import Part
-from gpu_hcp.methods.embedding.boxes import Box
-from gpu_hcp.methods.feature_names import MAX_REGIONS, REGIONS
-from gpu_hcp.model.file import version_of
+from gpu_hcp.model.external_scores import concept_columns
 from gpu_hcp.model.model import Images, Model, check_choice, check_top
-from gpu_hcp.model.scores import concept_columns
-from gpu_hcp.search import held
-from gpu_hcp.search.answered import AnswerOverlay
+from gpu_hcp.model.record import version_of
+from gpu_hcp.readers import Failure, Finder, Reading, Source
+from gpu_hcp.readers.container_listings import Listings
+from gpu_hcp.readers.partitions import Part
+from gpu_hcp.search import lookup
+from gpu_hcp.search.answer_overlay import AnswerOverlay
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.finding import Duplicate, DuplicateOptions, duplicates_in
-from gpu_hcp.search.examples import sources_of
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.listing import Block, Listing
 from gpu_hcp.search.query import Date, Filters, Query, Words, listed
+from gpu_hcp.search.query_photos import sources_of
 from gpu_hcp.search.request import Hit, Request, unusable_query
+from gpu_hcp.tagging.boxes import Box
 
 if TYPE_CHECKING:
     import pyarrow
@@ -305,7 +304,7 @@ class Index:
 
     def least_sure(self, concept: str, top: int = 20, **filters: Unpack[Filters]) -> list[Hit]:
         """The photos with no answer yet whose scores lie nearest to the concept's threshold: those to teach it by."""
-        from gpu_hcp.teaching.doubts import least_sure
+        from gpu_hcp.teaching.uncertainty_sampling import least_sure
 
         check_top(top)
         return self.ask(partial(least_sure, concept, top, Query.of(**filters)))
@@ -424,15 +423,15 @@ class Index:
 
     def stored(self, sources: Sequence[Source]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """For training: the places of those photos that it holds, and their embeddings, codes and sizes."""
-        return self.ask(lambda catalogue, _: held.stored_for(sources, catalogue))
+        return self.ask(lambda catalogue, _: lookup.stored_for(sources, catalogue))
 
     def sample(self, count: int) -> dict[str, np.ndarray]:
         """For training: the embeddings and codes of up to ``count`` photos, the same ones on every call."""
-        return self.ask(lambda catalogue, _: held.sample_of(catalogue, count))
+        return self.ask(lambda catalogue, _: lookup.sample_of(catalogue, count))
 
     def paths_like(self, names: Sequence[str]) -> list[Path | None]:
         """For training: the photos that labels mean, where their files are away."""
-        return self.ask(lambda catalogue, _: held.paths_like(names, catalogue))
+        return self.ask(lambda catalogue, _: lookup.paths_like(names, catalogue))
 
     def refresh(self) -> None:
         """Moves on to what other processes have committed since."""

@@ -4,17 +4,17 @@ import os
 
 import numpy as np
 
-from gpu_hcp.methods.embedding import prompts
-from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.runtimes.spec import BUILT_IN
+from gpu_hcp.backbones.spec import BUILT_IN
+from gpu_hcp.tagging import lexicon
+from gpu_hcp.tagging.backbone import Backbone
 
 
 def main() -> None:
     os.environ["GPU_HCP_RUNTIME"] = "torch"  # They are made once, so they need not be in 8 bits.
     spec = BUILT_IN["siglip2"]
-    embeddings = prompts.name_embeddings(Backbone(spec, "cpu"), prompts.everyday_names(), progress=True)
-    np.savez(prompts.SHIPPED, embeddings=embeddings, made_of=prompts.everyday_digest(spec))
-    print(f"wrote {len(embeddings)} embeddings to {prompts.SHIPPED}")
+    embeddings = lexicon.name_embeddings(Backbone(spec, "cpu"), lexicon.everyday_names(), progress=True)
+    np.savez(lexicon.SHIPPED, embeddings=embeddings, made_of=lexicon.everyday_digest(spec))
+    print(f"wrote {len(embeddings)} embeddings to {lexicon.SHIPPED}")
 
 
 if __name__ == "__main__":

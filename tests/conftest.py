@@ -10,14 +10,13 @@ import pytest
 from hypothesis import settings
 
 import gpu_hcp
-from gpu_hcp.app.cli import main
-from gpu_hcp.core import kernels, verdicts
+from gpu_hcp.cli import main
+from gpu_hcp.core import kernels, self_check_results
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.index import compaction, writer
-from gpu_hcp.io.images.files import places_in, read_file
-from gpu_hcp.io.images.pieces import read_piece
-from gpu_hcp.io.workers import Crew, errands, process
-from gpu_hcp.model import feeding
+from gpu_hcp.model import pipeline
+from gpu_hcp.readers.worker_jobs import places_in, read_file, read_piece
+from gpu_hcp.workers import Crew, pool, prefetch
 from needs import lacking, program
 from scenes import write_scenes
 
@@ -41,7 +40,7 @@ def pytest_runtest_setup(item):
         if not torch.cuda.is_available():
             pytest.skip("needs an NVIDIA GPU")
         # A stage that is wrong must fail its own test, not go to the CPU.
-        verdicts.known.update({("cuda:0", stage): verdicts.Verdict() for stage in Stage})
+        self_check_results.known.update({("cuda:0", stage): self_check_results.Verdict() for stage in Stage})
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,7 +60,7 @@ def _segments_close_by_rows():
 @pytest.fixture(autouse=True)
 def _listings_stay_here(monkeypatch):
     """Tests that alter the file system's calls would otherwise depend on how fast the machine is."""
-    monkeypatch.setattr(errands, "OWN_SECONDS", float("inf"))
+    monkeypatch.setattr(prefetch, "OWN_SECONDS", float("inf"))
 
 
 @pytest.fixture
@@ -72,10 +71,10 @@ def in_children(tmp_path, monkeypatch):
         (tmp_path / "hook").mkdir()
         (tmp_path / "hook/sitecustomize.py").write_text(code)
         monkeypatch.setattr(sys, "path", [str(tmp_path / "hook"), *sys.path])
-        process.end_idle()
+        pool.end_idle()
 
     yield run_first
-    process.end_idle()
+    pool.end_idle()
 
 
 @pytest.fixture
@@ -84,8 +83,8 @@ def segments_of(monkeypatch):
 
     def choose(rows):
         monkeypatch.setattr(compaction, "SEGMENT_ROWS", rows)
-        monkeypatch.setattr(feeding, "CPU_BATCH", rows)
-        monkeypatch.setattr(feeding, "CPU_PHOTOS_A_THREAD", 0)
+        monkeypatch.setattr(pipeline, "CPU_BATCH", rows)
+        monkeypatch.setattr(pipeline, "CPU_PHOTOS_A_THREAD", 0)
 
     return choose
 

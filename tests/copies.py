@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from gpu_hcp import Index
-from gpu_hcp.checks.comparing import picture
+from gpu_hcp.self_check.comparison import picture
 
 _picture = cache(picture)
 

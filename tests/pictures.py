@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 
 from gpu_hcp.core.kernels import has_cupy
-from gpu_hcp.methods.regions.pictures import Pictures, Regions
+from gpu_hcp.features.regions.pictures import Pictures, Regions
 
 WHOLE = (0, 0, 256, 256)
 BOXES = [

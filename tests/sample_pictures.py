@@ -6,8 +6,8 @@ import struct
 import numpy as np
 from PIL import Image
 
-from gpu_hcp.io.images.decoder import decode
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode.decoder import decode
+from gpu_hcp.decode.pixels import DecodeOptions
 
 SIDE = 32
 _Y, _X = np.mgrid[:96, :128]

@@ -8,7 +8,7 @@ import numpy as np
 from lxml import etree
 from PIL import Image
 
-from gpu_hcp.exports.sidecars.writer import Job, write_sidecars
+from gpu_hcp.export.sidecars.writer import Job, write_sidecars
 from needs import program
 
 NAMESPACES = {

@@ -9,7 +9,7 @@ import pytest
 
 from gpu_hcp import Index, Model
 from gpu_hcp.index import manifest
-from gpu_hcp.model import file
+from gpu_hcp.model import record
 from write_released import RELEASED, ROOT, index_facts, model_facts, surface
 
 MAY_CHANGE = ("format_version", "fingerprint", "shards", "generation")
@@ -45,7 +45,7 @@ def assert_holds(found, expected, error, where=""):
 
 def test_every_earlier_format_has_stored_files():
     """The newest format gets its own when it is released, and may change until then."""
-    for version in range(1, max(file.FORMAT_VERSION, manifest.FORMAT_VERSION)):
+    for version in range(1, max(record.FORMAT_VERSION, manifest.FORMAT_VERSION)):
         assert (RELEASED / f"format-{version}/expected.json").exists()
 
 
@@ -92,7 +92,7 @@ def test_an_index_is_whole_after_its_migration(stored, expected, monkeypatch):
     index = Index.open(stored.name, "cpu")
     confident = list(index.annotations(confident=True))
     with monkeypatch.context() as patch:
-        patch.setattr("gpu_hcp.io.workers.Crew.submit", None)
+        patch.setattr("gpu_hcp.workers.Crew.submit", None)
         index.update([])
     assert index.info()["format_version"] == manifest.FORMAT_VERSION
     assert_holds(index_facts(Index.open(stored.name, "cpu", verify=True)), expected, 3e-3)

@@ -143,7 +143,7 @@ class Archive:
 
     def night(self):
         index = self.updated()
-        gpu_hcp.app.cli.main(["export", str(self.folder), "--xmp", "--top", "3", "--under", str(self.root), "--quiet"])
+        gpu_hcp.cli.main(["export", str(self.folder), "--xmp", "--top", "3", "--under", str(self.root), "--quiet"])
         rows = {row.image: dict(row.tags) for row in index.annotations(confident=True, under=self.root)}
         assert rows.keys() == set(map(str, self.photos))
         assert sorted(answer.answer == "yes" for answer in index.answers()) == sorted(self.answers.values())

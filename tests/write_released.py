@@ -18,14 +18,14 @@ import numpy as np
 from PIL import Image
 
 import gpu_hcp
-from gpu_hcp.app.cli.entry import build_parser
+from gpu_hcp.backbones.checkpoint import Checkpoint
+from gpu_hcp.cli.entry import build_parser
+from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.index.manifest import FORMAT_VERSION
 from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.io.store import Entry, Store
-from gpu_hcp.runtimes.checkpoint import Checkpoint
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.held import columns_at
+from gpu_hcp.search.lookup import columns_at
 from scenes import write_scenes
 
 RELEASED = Path(__file__).with_name("released")
@@ -99,8 +99,8 @@ def write_models(scenes):
     for method, (features, refine) in METHODS.items():
         # Few axes keep the files small.
         with (
-            mock.patch("gpu_hcp.methods.feng_bhanu.features.classic.AXES", 2),
-            mock.patch("gpu_hcp.methods.embedding.regional.AXES", 8),
+            mock.patch("gpu_hcp.papers.feng_bhanu.features.classic.AXES", 2),
+            mock.patch("gpu_hcp.tagging.regional.AXES", 8),
         ):
             model = gpu_hcp.train(scenes / "train.json", method=method, features=features, refine=refine, device="cpu")
         model.save(f"{method}.h5")

@@ -6,7 +6,7 @@ from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import above, at_least, finish
 from gpu_hcp.core.metrics import annotation_metrics, f05_gain, retrieval_metrics, same_category
 from gpu_hcp.evaluation.retrieval import neighbours
-from gpu_hcp.methods.feng_bhanu.context import WalkSettings
+from gpu_hcp.papers.feng_bhanu.context import WalkSettings
 from gpu_hcp.search.distances import Points
 
 

@@ -14,8 +14,8 @@ import gpu_hcp
 from benchmarks.support.harness import at_most, check, data_folder, finish
 from benchmarks.support.stand_ins import pretend_card
 from gpu_hcp.core.metrics import mean_average_precision
-from gpu_hcp.io.images import Finder, Reading
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
+from gpu_hcp.readers import Finder, Reading
 
 
 def main() -> None:

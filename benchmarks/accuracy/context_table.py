@@ -11,13 +11,13 @@ import numpy as np
 from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import at_least, finish, show_table
 from gpu_hcp.core.metrics import f_measure, image_precision_recall
-from gpu_hcp.methods.feng_bhanu.context import Context, WalkSettings
-from gpu_hcp.methods.feng_bhanu.context.learned import Learned
-from gpu_hcp.methods.feng_bhanu.context.tuning import ALPHAS
-from gpu_hcp.methods.feng_bhanu.context.walk import WEIGHTS
-from gpu_hcp.methods.method_names import METHODS, scorer_class
-from gpu_hcp.methods.scorer import Options
-from gpu_hcp.model.validation import cross_validate
+from gpu_hcp.features.names import METHODS, scorer_class
+from gpu_hcp.features.scorer import Options
+from gpu_hcp.papers.feng_bhanu.context import Context, WalkSettings
+from gpu_hcp.papers.feng_bhanu.context.learned import Learned
+from gpu_hcp.papers.feng_bhanu.context.tuning import ALPHAS
+from gpu_hcp.papers.feng_bhanu.context.walk import WEIGHTS
+from gpu_hcp.training.validation import cross_validate
 
 SCORERS = {"zero-shot": "siglip2", "linear": "siglip2", "apriori-conf": "blobs", "generative": "blobs"}
 WITHOUT = ("none", "frequency", "pairwise walk", "learned, pairwise")

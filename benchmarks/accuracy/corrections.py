@@ -15,7 +15,7 @@ import numpy as np
 import gpu_hcp
 from benchmarks.support import corpus
 from benchmarks.support.harness import at_most, check, data_folder, finish
-from gpu_hcp.io.labels import read_vocabulary
+from gpu_hcp.labels import read_vocabulary
 
 NO_PHOTOS, YES_PHOTOS, NEW_NAME = 2, 5, "type b"
 KINDS = "five", "confident"

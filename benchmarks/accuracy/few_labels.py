@@ -15,14 +15,14 @@ from scipy.sparse import csr_array
 from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import at_least, data_folder, finish
 from gpu_hcp.core.metrics import annotation_metrics
-from gpu_hcp.io.labels import read_tag_corpus
-from gpu_hcp.methods.embedding.linear import Linear
-from gpu_hcp.methods.feng_bhanu.context import Context, Eta, WalkSettings
-from gpu_hcp.methods.feng_bhanu.context.learned import Learned
-from gpu_hcp.methods.feng_bhanu.context.network import Network, ala, mix, ntd
-from gpu_hcp.methods.feng_bhanu.context.patterns import find_hierarchy
-from gpu_hcp.methods.scorer import Options
-from gpu_hcp.model.validation import cross_validate
+from gpu_hcp.features.scorer import Options
+from gpu_hcp.labels import read_tag_corpus
+from gpu_hcp.papers.feng_bhanu.context import Context, Eta, WalkSettings
+from gpu_hcp.papers.feng_bhanu.context.learned import Learned
+from gpu_hcp.papers.feng_bhanu.context.network import Network, ala, mix, ntd
+from gpu_hcp.papers.feng_bhanu.context.patterns import find_hierarchy
+from gpu_hcp.tagging.linear import Linear
+from gpu_hcp.training.validation import cross_validate
 
 COUNTS, DRAWS, CHOOSING, NEAREST = (25, 100), 3, 600, 5
 ALPHAS = 0.05, 0.2, 0.5

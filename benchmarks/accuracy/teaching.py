@@ -17,7 +17,7 @@ from benchmarks.support import corpus
 from benchmarks.support.harness import above, at_least, data_folder, finish
 from benchmarks.support.intervals import mean_gain
 from gpu_hcp.core.metrics import average_precision
-from gpu_hcp.io.labels import read_vocabulary
+from gpu_hcp.labels import read_vocabulary
 
 YES, DRAWS, ROUNDS, ANSWERS = 5, 3, 2, 10
 MEANINGLESS = "type b", "zxq 17", "class 4"

@@ -9,7 +9,7 @@ import gpu_hcp
 from benchmarks.support.harness import at_least, data_folder, finish
 from benchmarks.support.large_index import real_index
 from gpu_hcp.core.metrics import mean_average_precision
-from gpu_hcp.io.labels import read_labels, read_vocabulary
+from gpu_hcp.labels import read_labels, read_vocabulary
 
 METRICS, DRAWS = ("regions", "cosine"), 1000
 

@@ -8,9 +8,9 @@ import numpy as np
 import gpu_hcp
 from benchmarks.support.harness import at_least, at_most, data_folder, finish
 from gpu_hcp.core.metrics import mean_average_precision
-from gpu_hcp.io.images import Source
-from gpu_hcp.io.labels import Labels, Words, read_labels
-from gpu_hcp.methods.feature_names import REGIONS
+from gpu_hcp.features.names import REGIONS
+from gpu_hcp.labels import Labels, Words, read_labels
+from gpu_hcp.readers import Source
 
 
 def zero_shot(words: Words | None, preset: str = "balanced") -> gpu_hcp.Model:

@@ -17,14 +17,14 @@ from benchmarks.support.harness import RESULTS, data_folder, finish, show_table
 from gpu_hcp.core import metrics
 from gpu_hcp.core.transport import Ground
 from gpu_hcp.evaluation.retrieval import neighbours
-from gpu_hcp.io.labels import read_tag_corpus, read_text_corpus
-from gpu_hcp.methods.extractor import Features
-from gpu_hcp.methods.feng_bhanu.context import Context, WalkSettings
-from gpu_hcp.methods.feng_bhanu.context.learned import Learned
-from gpu_hcp.methods.method_names import scorer_class
-from gpu_hcp.methods.scorer import Boxes, Examples, Options
-from gpu_hcp.model.validation import cross_validate
+from gpu_hcp.features.extractor import Features
+from gpu_hcp.features.names import scorer_class
+from gpu_hcp.features.scorer import Boxes, Examples, Options
+from gpu_hcp.labels import read_tag_corpus, read_text_corpus
+from gpu_hcp.papers.feng_bhanu.context import Context, WalkSettings
+from gpu_hcp.papers.feng_bhanu.context.learned import Learned
 from gpu_hcp.search.distances import Points
+from gpu_hcp.training.validation import cross_validate
 
 SHARES, SPLITS, LENGTHS = (0.4, 0.6, 0.8), 3, range(1, 11)
 ETAS = dict(zip(printed.MEASURES, ((1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1)), strict=True))

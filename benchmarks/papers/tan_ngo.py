@@ -8,8 +8,8 @@ from benchmarks.papers.comparators import blobs as comparators
 from benchmarks.support import corpus, intervals
 from benchmarks.support.harness import RESULTS, at_least, data_folder, finish, show_table
 from gpu_hcp.core.metrics import annotation_metrics, concept_precision_recall
-from gpu_hcp.io.labels.arff import read_arff
-from gpu_hcp.methods.tan_ngo.apriori import blobset_levels
+from gpu_hcp.labels.arff import read_arff
+from gpu_hcp.papers.tan_ngo.apriori import blobset_levels
 
 COLUMNS = ("recall", "precision", "best 49: recall", "best 49: precision", "words recalled")
 PRINTED = {

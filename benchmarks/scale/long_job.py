@@ -22,7 +22,7 @@ import gpu_hcp
 from benchmarks.support import corpus
 from benchmarks.support.altered_photos import write_copies
 from benchmarks.support.harness import at_least, at_most, check, finish
-from gpu_hcp.index.cluster import JOB_PHOTOS
+from gpu_hcp.index.ray_executor import JOB_PHOTOS
 from gpu_hcp.index.writer import Writer
 
 PHOTOS, RAY_PHOTOS, RAY_ROUNDS = 100_000, 3 * JOB_PHOTOS["cpu"], 3

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.support.harness import at_most, check, data_folder, finish, run_command
-from gpu_hcp.io.labels import as_vocabulary
+from gpu_hcp.labels import as_vocabulary
 
 CONCEPTS, PHOTOS = 20_000, 64
 

@@ -17,7 +17,7 @@ SKETCHES_ALONE_SECONDS = 57.6
 WITHOUT_READING = """
 import sys
 from pathlib import Path
-from gpu_hcp.app.cli import main
+from gpu_hcp.cli import main
 from gpu_hcp.search.duplicates import files, matches
 from gpu_hcp.search.duplicates.confirming import MORE_PICTURE, Version
 from gpu_hcp.search.duplicates.inspection import DISK, Inspection, Status

@@ -14,7 +14,7 @@ from benchmarks.support.large_index import large_index
 from gpu_hcp.index.manifest import read_manifest, write_manifest
 
 ROWS, PARTS = 1_000_000, 16
-COMMAND = "import sys, gpu_hcp.app.cli; sys.exit(gpu_hcp.app.cli.main())"
+COMMAND = "import sys, gpu_hcp.cli; sys.exit(gpu_hcp.cli.main())"
 NO_LINKS = "import os\ndef refuse(*_): raise OSError\nos.link = refuse\n"
 
 

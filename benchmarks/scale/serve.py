@@ -17,12 +17,12 @@ import uvicorn
 import gpu_hcp
 from benchmarks.scale.teach import ROWS, linked
 from benchmarks.support.harness import CACHE, at_most, check, finish, race
-from gpu_hcp.app.cli.serve import listening
-from gpu_hcp.app.server.guard import Guard
-from gpu_hcp.app.server.pictures import Uploads
-from gpu_hcp.app.server.routes import PAGE, Routes
-from gpu_hcp.app.server.session import Session
-from gpu_hcp.runtimes.tuned import TunedRuntime
+from gpu_hcp.backbones.openvino_runtime import TunedRuntime
+from gpu_hcp.cli.serve import listening
+from gpu_hcp.web.server.guard import Guard
+from gpu_hcp.web.server.pictures import Uploads
+from gpu_hcp.web.server.routes import PAGE, Routes
+from gpu_hcp.web.server.session import Session
 
 QUERIES = {
     "concept": ({"with": "boat"}, {"with_concepts": "boat"}),

@@ -18,10 +18,10 @@ import gpu_hcp
 from benchmarks.support import object_store, stand_ins
 from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, race, run_command
 from gpu_hcp.index.locks import is_locked
-from gpu_hcp.io.images import Finder, Sources
-from gpu_hcp.io.images.files import hash_files
-from gpu_hcp.io.images.sources import Portions
-from gpu_hcp.io.workers import Crew
+from gpu_hcp.readers import Finder, Sources
+from gpu_hcp.readers.sources import Portions
+from gpu_hcp.readers.worker_jobs import hash_files
+from gpu_hcp.workers import Crew
 from gpu_hcp_kernels.threads import thread_count
 
 INDEXED, MANY, BATCH = 256, 20_000, 512

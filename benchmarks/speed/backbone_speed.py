@@ -25,9 +25,9 @@ from benchmarks.support.harness import (
     race,
     run_python,
 )
-from gpu_hcp.methods.embedding.everyday import everyday
-from gpu_hcp.methods.embedding.prompts import SHIPPED
-from gpu_hcp.runtimes.spec import PRESETS
+from gpu_hcp.backbones.spec import PRESETS
+from gpu_hcp.tagging.everyday import everyday
+from gpu_hcp.tagging.lexicon import SHIPPED
 
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",

@@ -41,7 +41,7 @@ def measure(size: tuple[int, int], count: int, profile: bytes | None) -> dict[st
     """Milliseconds a photo, on one core."""
     imports = {
         "first_release": f"{first_release()}; from gpu_hcp.images.decoder import decode",
-        "now": "from gpu_hcp.io.images.decoder import decode",
+        "now": "from gpu_hcp.decode.decoder import decode",
     }
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         write_photos(Path(folder), size, count, profile)

@@ -14,8 +14,8 @@ from scipy.sparse import csr_matrix
 
 from benchmarks.support import corpus
 from benchmarks.support.harness import at_least, at_most, finish
-from gpu_hcp.methods.feng_bhanu.exemplar import COSTS, exemplar_problem
-from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
+from gpu_hcp.papers.feng_bhanu.exemplar import COSTS, exemplar_problem
+from gpu_hcp.papers.feng_bhanu.hinge import train_exemplars
 from gpu_hcp_kernels.threads import thread_count
 
 SAMPLE = 40

@@ -23,14 +23,15 @@ import gpu_hcp
 from benchmarks.support import stand_ins
 from benchmarks.support.harness import at_least, at_most, check, finish, race
 from gpu_hcp.analyzers.sketch import SKETCH_BYTES
-from gpu_hcp.core import streams
+from gpu_hcp.core import cuda_streams
+from gpu_hcp.decode import nvjpeg
+from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.index.tags import KEPT_SCORES
-from gpu_hcp.io.images import Card, Columns, Finder, card, read_batches
-from gpu_hcp.io.images.pixels import DecodeOptions
-from gpu_hcp.methods.embedding.cells import Coding
-from gpu_hcp.model.card import FIRST_WIDTH
+from gpu_hcp.model.gpu_runner import FIRST_WIDTH
 from gpu_hcp.model.pipeline import Pipeline
-from gpu_hcp.model.ranking import ranked
+from gpu_hcp.model.tags import ranked
+from gpu_hcp.readers import Card, Columns, Finder, read_batches
+from gpu_hcp.tagging.patch_codes import Coding
 from gpu_hcp_kernels.threads import thread_count
 
 PHOTOS, DISTINCT, BATCH, ROUNDS = 131_072, 2048, 512, 5
@@ -82,9 +83,9 @@ def main() -> None:
         with (
             stand_ins.pretend_card(lambda source, name: lambda *arguments: None, "meta"),
             mock.patch.object(Pipeline, "compute", return_value=results),
-            mock.patch.object(streams, "fetched", torch.Tensor.detach),
+            mock.patch.object(cuda_streams, "fetched", torch.Tensor.detach),
             mock.patch.object(
-                card, "decode_jpegs", lambda files, _: torch.empty(len(files), *shape, device="meta").unbind()
+                nvjpeg, "decode_jpegs", lambda files, _: torch.empty(len(files), *shape, device="meta").unbind()
             ),
         ):
             hashes, spans = feed(many)

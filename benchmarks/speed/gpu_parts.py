@@ -22,18 +22,18 @@ from benchmarks.support import stand_ins
 from benchmarks.support.generated_signatures import dense, generate_ground, generate_signatures
 from benchmarks.support.harness import at_least, at_most, check, race, rounded
 from gpu_hcp.analyzers import ANALYZERS
+from gpu_hcp.backbones.spec import PRESETS, ModelSpec
 from gpu_hcp.core.transport import nearest
 from gpu_hcp.core.transport.exact import solve_exactly
+from gpu_hcp.decode.nvjpeg import decode_jpegs
 from gpu_hcp.evaluation.speed import measure_speed
-from gpu_hcp.io.images import Finder
-from gpu_hcp.io.images.card import decode_jpegs
-from gpu_hcp.methods.embedding.everyday import everyday
-from gpu_hcp.methods.feature_names import REGIONS
-from gpu_hcp.methods.feng_bhanu.exemplar import COSTS
-from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
+from gpu_hcp.features.names import REGIONS
 from gpu_hcp.model.pipeline import ScoringOptions
-from gpu_hcp.model.words import from_words
-from gpu_hcp.runtimes.spec import PRESETS, ModelSpec
+from gpu_hcp.papers.feng_bhanu.exemplar import COSTS
+from gpu_hcp.papers.feng_bhanu.hinge import train_exemplars
+from gpu_hcp.readers import Finder
+from gpu_hcp.tagging.everyday import everyday
+from gpu_hcp.training.from_words import from_words
 
 PART, DEVICE, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.support.harness import at_most, check, finish, run_python
 
 SIZES = (100_000, 1_000_000)
-IMPORT = "import sys, time; from gpu_hcp.io.labels import read_labels"
+IMPORT = "import sys, time; from gpu_hcp.labels import read_labels"
 READ = f"""{IMPORT}
 start = time.perf_counter()
 labels = read_labels(sys.argv[1])

@@ -8,10 +8,10 @@ import networkx as nx
 import numpy as np
 
 from benchmarks.support.harness import at_least, at_most, finish, race
-from gpu_hcp.methods.feng_bhanu.context.distance import path_distances
-from gpu_hcp.methods.feng_bhanu.context.network import Network, ala, pair_counts
-from gpu_hcp.methods.feng_bhanu.context.patterns import find_hierarchy
-from gpu_hcp.methods.feng_bhanu.context.walk import fold, transitions
+from gpu_hcp.papers.feng_bhanu.context.distance import path_distances
+from gpu_hcp.papers.feng_bhanu.context.network import Network, ala, pair_counts
+from gpu_hcp.papers.feng_bhanu.context.patterns import find_hierarchy
+from gpu_hcp.papers.feng_bhanu.context.walk import fold, transitions
 
 CONCEPTS, PHOTOS, TAGS_PER_PHOTO = 5800, 12000, 7
 SCENES, SCENES_PER_FAMILY = 200, 10

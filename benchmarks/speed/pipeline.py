@@ -14,12 +14,12 @@ import cv2
 import gpu_hcp
 from benchmarks.support import corpus
 from benchmarks.support.harness import at_least, at_most, check, finish, race, run_command
-from gpu_hcp.io.images import Finder, read_batches
-from gpu_hcp.io.images.pixels import DecodeOptions
-from gpu_hcp.methods.feng_bhanu.features.phog import edges
-from gpu_hcp.methods.feng_bhanu.features.sift import sift
-from gpu_hcp.methods.regions.meanshift import segment
-from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.features.regions.meanshift import segment
+from gpu_hcp.features.regions.pictures import Pictures
+from gpu_hcp.papers.feng_bhanu.features.phog import edges
+from gpu_hcp.papers.feng_bhanu.features.sift import sift
+from gpu_hcp.readers import Finder, read_batches
 from gpu_hcp_kernels.planes import SIDE
 from gpu_hcp_kernels.threads import thread_count
 

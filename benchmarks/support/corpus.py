@@ -13,20 +13,19 @@ import torch
 import gpu_hcp
 from benchmarks.support.harness import CACHE, data_folder
 from gpu_hcp import Index, Model
+from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.metrics import annotation_metrics
-from gpu_hcp.io.images import Reading
-from gpu_hcp.io.labels import Labels, read_labels
-from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.methods.extractor import Features
-from gpu_hcp.methods.feature_names import family
-from gpu_hcp.methods.method_names import METHODS, scorer_class
-from gpu_hcp.methods.scorer import Boxes, Examples, Options
-from gpu_hcp.model.examples import PhotoReader
-from gpu_hcp.model.extractors import fitted_extractor, stored_extractor
-from gpu_hcp.model.fitting import Corpora, fit_record
-from gpu_hcp.model.held import held_examples
-from gpu_hcp.model.recipe import Recipe
-from gpu_hcp.runtimes.spec import ModelSpec
+from gpu_hcp.features.extractor import Features
+from gpu_hcp.features.names import METHODS, family, scorer_class
+from gpu_hcp.features.scorer import Boxes, Examples, Options
+from gpu_hcp.labels import Labels, read_labels
+from gpu_hcp.model.factories import fitted_extractor, stored_extractor
+from gpu_hcp.readers import Reading
+from gpu_hcp.tagging.backbone import Backbone
+from gpu_hcp.training.dataset import PhotoReader
+from gpu_hcp.training.fitting import Corpora, fit_record
+from gpu_hcp.training.from_index import held_examples
+from gpu_hcp.training.recipe import Recipe
 
 FILES = {"osr": "{}.json", "corel5k": "{}.csv", "everyday": "{}.json"}
 

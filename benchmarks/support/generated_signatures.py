@@ -7,8 +7,8 @@ scores high on its own tags, and low but above zero on those that often occur wi
 import numpy as np
 
 from gpu_hcp.core.transport import Signatures, signatures_of
-from gpu_hcp.methods.feng_bhanu.context.distance import path_distances
-from gpu_hcp.methods.feng_bhanu.context.network import ala
+from gpu_hcp.papers.feng_bhanu.context.distance import path_distances
+from gpu_hcp.papers.feng_bhanu.context.network import ala
 
 CONCEPTS, SCENES, TAGS_PER_PHOTO = 260, 50, 4
 DISTINCT_PHOTOS = 100_000

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_hcp.exports.terminal import table
+from gpu_hcp.export.terminal import table
 from gpu_hcp_kernels.threads import thread_count
 
 RESULTS = Path(__file__).parents[1] / "results"

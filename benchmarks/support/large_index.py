@@ -16,13 +16,13 @@ from benchmarks.support.altered_photos import PER_FOLDER, name_of, originals
 from benchmarks.support.harness import CACHE, data_folder
 from gpu_hcp.analyzers.sketch import sketches_of
 from gpu_hcp.core.arrays import unit
+from gpu_hcp.core.store import Store
+from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Writer
-from gpu_hcp.io.images import Finder, read_batches
-from gpu_hcp.io.images.pixels import DecodeOptions
-from gpu_hcp.io.store import Store
+from gpu_hcp.readers import Finder, read_batches
 
 REAL_PHOTOS, STEP, SWAPPED = 1000, 2048, 5
 COPY_EVERY, _SIDE = 100, 32

@@ -12,8 +12,8 @@ import numpy as np
 
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import DeviceError
+from gpu_hcp.core.self_check_results import verdicts_on
 from gpu_hcp.core.stages import CARD_DECODING, NUMBA_KERNELS, VITAL, Stage
-from gpu_hcp.core.verdicts import verdicts_on
 
 _AGAIN = "gpu-hcp info --verify checks again, and prints a report"
 

@@ -10,14 +10,14 @@ from gpu_hcp.core.files import StrPath
 from gpu_hcp.evaluation.annotation import judge_confident, judge_tags
 from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, judge_search
-from gpu_hcp.io.images import Reading
-from gpu_hcp.io.labels import Skipped, Vocabulary, read_labels
-from gpu_hcp.io.labels.arff import check_whole, is_arff
-from gpu_hcp.io.labels.in_memory import LabelSource, is_path, name_of
-from gpu_hcp.io.labels.vocabulary import with_parents
-from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.labels import Skipped, Vocabulary, read_labels
+from gpu_hcp.labels.arff import check_whole, is_arff
+from gpu_hcp.labels.in_memory import LabelSource, is_path, name_of
+from gpu_hcp.labels.vocabulary import with_parents
 from gpu_hcp.model.model import Model, check_choice, check_top
+from gpu_hcp.readers import Reading
 from gpu_hcp.search.distances import METRICS, check_embeddings
+from gpu_hcp.tagging.everyday import everyday
 
 TASKS = ("annotation", "retrieval")
 

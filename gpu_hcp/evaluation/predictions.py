@@ -8,11 +8,11 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.io.images import Reading, Source
-from gpu_hcp.io.labels import Labels, Skipped, read_scores
-from gpu_hcp.io.labels.arff import read_arff
-from gpu_hcp.io.labels.records import tag_matrix
+from gpu_hcp.labels import Labels, Skipped, read_scores
+from gpu_hcp.labels.arff import read_arff
+from gpu_hcp.labels.records import tag_matrix
 from gpu_hcp.model.model import Model
+from gpu_hcp.readers import Reading, Source
 
 
 class Predictions(NamedTuple):

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import QUIETLY, Failure, Finder, Reading
-from gpu_hcp.io.images.batch import Portions
 from gpu_hcp.model.model import Images, Model
+from gpu_hcp.readers import QUIETLY, Failure, Finder, Reading
+from gpu_hcp.readers.batch import Portions
 from gpu_hcp_kernels.threads import thread_count
 
 WARM_UP_PHOTOS, TAGS = 8, 16

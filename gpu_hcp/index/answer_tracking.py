@@ -12,15 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.analyzers.sketch import SAME_PICTURE, rows_with_same_pixels, sketch_differences
+from gpu_hcp.core.store import ABSENT, Store
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.index.answer_matching import HASH_COLUMNS, AnswerMatcher, hashes_in
-from gpu_hcp.index.answers import Answer
+from gpu_hcp.index.answers import HASH_COLUMNS, Answer, AnswerMatcher, hashes_in
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.segment import Segment
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.io.images import Source
-from gpu_hcp.io.store import ABSENT, Store
+from gpu_hcp.readers import Source
 
 _COLUMNS = *PLACE, *HASH_COLUMNS, "sketch"
 

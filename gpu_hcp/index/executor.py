@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gpu_hcp.analyzers import ANALYZERS
+from gpu_hcp.features.names import REGIONS
 from gpu_hcp.index import compaction
+from gpu_hcp.index.batches import failure_rows, rows_of
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.folder import marked_as_scoring
 from gpu_hcp.index.manifest import SegmentEntry
 from gpu_hcp.index.tags import KEPT_SCORES, tags_of, taught_tags
-from gpu_hcp.index.work import failure_rows, rows_of
-from gpu_hcp.io.images import Batch, Reading
-from gpu_hcp.methods.feature_names import REGIONS
-from gpu_hcp.model.ranking import Ranked
+from gpu_hcp.model.tags import Ranked
+from gpu_hcp.readers import Batch, Reading
 
 if TYPE_CHECKING:
     from gpu_hcp.model.model import Model

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.core.files import replacing
-from gpu_hcp.methods.feature_names import REGIONS
+from gpu_hcp.features.names import REGIONS
 
 FORMAT = "gpu-hcp-index"
 FORMAT_VERSION = 3

@@ -15,16 +15,16 @@ import numpy as np
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.core.files import sync_folder
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.core.store import Store
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.folder import LISTINGS, as_found, check_vacant, create_folder, sweep, writing
-from gpu_hcp.index.known import KnownRows
+from gpu_hcp.index.job_array import progress_of
 from gpu_hcp.index.locks import locked
 from gpu_hcp.index.manifest import Kind, Manifest, SegmentEntry, new_generation_offset
-from gpu_hcp.index.parts import progress_of
+from gpu_hcp.index.path_index import KnownRows
 from gpu_hcp.index.segment import Segment, write_segment
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Finish, Writer, commit
-from gpu_hcp.io.store import Store
 from gpu_hcp.model.model import Model
 from gpu_hcp_kernels.threads import thread_count
 

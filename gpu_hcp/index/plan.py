@@ -10,19 +10,19 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from gpu_hcp.index.absent import AbsentRows
-from gpu_hcp.index.answer_matching import HASH_COLUMNS, hashes_in
+from gpu_hcp.core.store import ABSENT
+from gpu_hcp.index.answers import HASH_COLUMNS, hashes_in
+from gpu_hcp.index.batches import Previous, batch_for_rows
 from gpu_hcp.index.columns import NO_ROWS, Rows
-from gpu_hcp.index.known import UNKNOWN, KnownRows
+from gpu_hcp.index.missing_files import AbsentRows
+from gpu_hcp.index.path_index import UNKNOWN, KnownRows
 from gpu_hcp.index.pruning import Pruner, Pruning
+from gpu_hcp.index.scan import Survey
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.survey import Survey
-from gpu_hcp.index.work import Previous, batch_for_rows
-from gpu_hcp.io.images import Batch, Finder
-from gpu_hcp.io.images.files import hash_files
-from gpu_hcp.io.images.hashes import HASH_BYTES, NO_HASH, FileHashes
-from gpu_hcp.io.store import ABSENT
-from gpu_hcp.io.workers import Crew
+from gpu_hcp.readers import Batch, Finder
+from gpu_hcp.readers.hashes import HASH_BYTES, NO_HASH, FileHashes
+from gpu_hcp.readers.worker_jobs import hash_files
+from gpu_hcp.workers import Crew
 from gpu_hcp_kernels.threads import thread_count
 
 _HASHED_AT_ONCE = 256

@@ -13,14 +13,14 @@ from functools import cache
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.index.absent import AbsentRows
 from gpu_hcp.index.columns import NO_ROWS, prefix_of
-from gpu_hcp.index.known import KnownRows
-from gpu_hcp.io.images import Finder
-from gpu_hcp.io.images.exclusion import is_hidden
-from gpu_hcp.io.images.shards import split_member_path
-from gpu_hcp.io.store import Entry, Store
+from gpu_hcp.index.missing_files import AbsentRows
+from gpu_hcp.index.path_index import KnownRows
+from gpu_hcp.readers import Finder
+from gpu_hcp.readers.containers import split_member_path
+from gpu_hcp.readers.exclusion import is_hidden
 
 DEFAULT_LIMITS = (0.1, 20), (0.5, 5)
 """Without ``--max-prune``, pruning is refused if it exceeds both such a share of a root and such a count of rows."""

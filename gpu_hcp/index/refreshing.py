@@ -9,14 +9,14 @@ import numpy as np
 from gpu_hcp.analyzers import ANALYZERS, analyzed
 from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.analyzers.sketch import SAME_PICTURE, SAME_PIXELS, sketch_differences, sketches_of
+from gpu_hcp.index.batches import batch_for_rows, rows_of
 from gpu_hcp.index.columns import PLACE, UNCOMMITTED, Rows
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.segment import Segment
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.work import batch_for_rows, rows_of
 from gpu_hcp.index.writer import Change
-from gpu_hcp.io.images import Batch, DecodeOptions, read_batches
 from gpu_hcp.model.record import ModelRecord
+from gpu_hcp.readers import Batch, DecodeOptions, read_batches
 from gpu_hcp_kernels.threads import thread_count
 
 _BATCH_SIZE = 64

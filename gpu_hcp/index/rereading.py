@@ -14,17 +14,17 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.core.store import Store
+from gpu_hcp.index.batches import batch_for_rows
 from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.index.executor import LocalExecutor
 from gpu_hcp.index.folder import adopt, create_folder
-from gpu_hcp.index.known import KnownRows
 from gpu_hcp.index.manifest import Kind, Manifest
+from gpu_hcp.index.path_index import KnownRows
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.work import batch_for_rows
 from gpu_hcp.index.writer import Change, Finish, Writer, commit, ready_to_write
-from gpu_hcp.io.images import QUIETLY, Batch, Failure
-from gpu_hcp.io.store import Store
 from gpu_hcp.model.model import Model
+from gpu_hcp.readers import QUIETLY, Batch, Failure
 
 STAGING = "rescoring"
 _NAMED_FAILURES = 3

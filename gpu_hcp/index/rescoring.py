@@ -14,8 +14,8 @@ from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import EMBEDDINGS, REGIONS, TAGS, Rows, joined
 from gpu_hcp.index.folder import adopt, as_checked, store_model, writing
+from gpu_hcp.index.legacy.migration import up_to_date
 from gpu_hcp.index.manifest import Kind, Manifest, StoredFile
-from gpu_hcp.index.migration import up_to_date
 from gpu_hcp.index.recovery import labels_in
 from gpu_hcp.index.rereading import reread
 from gpu_hcp.index.segment import Segment, with_columns
@@ -23,7 +23,7 @@ from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import KEPT_SCORES, TAG_COLUMNS, tags_of
 from gpu_hcp.index.writer import Finish, commit
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.ranking import Ranked
+from gpu_hcp.model.tags import Ranked
 
 STAGING = "retagging"
 _SCORES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 2048

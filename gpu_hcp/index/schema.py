@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.index.columns import PLACE, Rows
-from gpu_hcp.io.images.hashes import HASH_BYTES
+from gpu_hcp.readers.hashes import HASH_BYTES
 
 
 class Field(NamedTuple):

@@ -13,7 +13,7 @@ from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.column_file import ColumnFile, UnreadableDirectoryError
 from gpu_hcp.index.columns import GROUP_OF, ROWS, UNCOMMITTED, Column, Rows
 from gpu_hcp.index.folder import COLUMNS_SUFFIX, as_found, store_columns
-from gpu_hcp.index.format_1 import ShardFile
+from gpu_hcp.index.legacy.format_1 import ShardFile
 from gpu_hcp.index.manifest import Kind, Manifest, SegmentEntry, StoredFile
 
 REPAIR = "Run gpu-hcp index on the same photos to rebuild its rows"

@@ -13,8 +13,8 @@ import numpy as np
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.answers import Answer, parse_answers
 from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.folder import LostFileError, read_mirrored
 from gpu_hcp.index.manifest import COPY_SUFFIX, MANIFEST_NAME, Kind, Manifest, StoredFile
-from gpu_hcp.index.mirrored import LostFileError, read_mirrored
 from gpu_hcp.index.recovery import latest_manifest
 from gpu_hcp.index.segment import Segment
 from gpu_hcp_kernels.threads import thread_count

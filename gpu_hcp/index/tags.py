@@ -9,11 +9,10 @@ from enum import IntEnum
 import numpy as np
 
 from gpu_hcp.index.columns import NO_ROWS, Ragged, Rows
-from gpu_hcp.methods.embedding.lessons import Seen
-from gpu_hcp.model.choice import RULED_OUT
 from gpu_hcp.model.hierarchy import Propagation
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.ranking import Ranked
+from gpu_hcp.model.tags import RULED_OUT, Ranked
+from gpu_hcp.tagging.concept_head import Seen
 
 KEPT_SCORES = 16
 BEST_COLUMNS = "concept", "score"

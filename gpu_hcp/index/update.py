@@ -12,23 +12,23 @@ import numpy as np
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.core.store import ABSENT
 from gpu_hcp.index.answer_tracking import AnswerTracker
 from gpu_hcp.index.answers import with_examples_of
+from gpu_hcp.index.batches import Previous, keeps_old_row, replaced_rows, rows_of
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.executor import Executor
-from gpu_hcp.index.known import UNKNOWN
+from gpu_hcp.index.legacy.migration import migrate
 from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest
-from gpu_hcp.index.migration import migrate
+from gpu_hcp.index.path_index import UNKNOWN
 from gpu_hcp.index.plan import Action, Choices, Plan, Step
 from gpu_hcp.index.pruning import Pruning
 from gpu_hcp.index.refreshing import backfill, compare_pictures, outdated_rows
 from gpu_hcp.index.relocation import Relocation
 from gpu_hcp.index.snapshot import Snapshot
-from gpu_hcp.index.work import Previous, keeps_old_row, replaced_rows, rows_of
 from gpu_hcp.index.writer import Change, Writer
-from gpu_hcp.io.images import Batch, Failure, Finder, Problem
-from gpu_hcp.io.store import ABSENT
 from gpu_hcp.model.model import Model
+from gpu_hcp.readers import Batch, Failure, Finder, Problem
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
 

@@ -15,7 +15,7 @@ from gpu_hcp.index import compaction
 from gpu_hcp.index.answer_tracking import AnswerTracker
 from gpu_hcp.index.answers import Answer, serialise_answers
 from gpu_hcp.index.columns import NO_ROWS, PLACE, Rows
-from gpu_hcp.index.folder import store_answers, sweep
+from gpu_hcp.index.folder import restore_mirrored, store_answers, sweep
 from gpu_hcp.index.locks import has_readers
 from gpu_hcp.index.manifest import (
     COPY_NAME,
@@ -28,7 +28,6 @@ from gpu_hcp.index.manifest import (
     read_manifest,
     write_manifest,
 )
-from gpu_hcp.index.mirrored import restore_mirrored
 from gpu_hcp.index.segment import write_segment
 from gpu_hcp.index.snapshot import Snapshot
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp.methods.embedding.lessons import log_odds_of, probability
 from gpu_hcp.model.record import ModelRecord
+from gpu_hcp.tagging.concept_head import log_odds_of, probability
 
 
 class Hierarchy:

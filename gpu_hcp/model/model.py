@@ -15,33 +15,31 @@ from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.core.devices import for_brief_work, resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath, replacing
+from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.core.kernels import checked_device
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.transport import Ground
-from gpu_hcp.io.images import QUIETLY, Batch, Columns, Finder, ImageInput, Reading, Run
-from gpu_hcp.io.labels import Skipped
-from gpu_hcp.io.labels.words import spellings_of
-from gpu_hcp.io.storage import Tree
-from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.methods.embedding.boxes import Box
-from gpu_hcp.methods.feature_names import READY_MADE, REGIONS
-from gpu_hcp.model import file
-from gpu_hcp.model.annotation import Annotation, Tag
-from gpu_hcp.model.choice import TagChoice
+from gpu_hcp.features.names import READY_MADE, REGIONS
+from gpu_hcp.labels import Skipped
+from gpu_hcp.labels.words import spellings_of
+from gpu_hcp.model import record as file
+from gpu_hcp.model.external_scores import checked_scores
 from gpu_hcp.model.hierarchy import Hierarchy, Propagation
 from gpu_hcp.model.pipeline import Pipeline, ScoringOptions
-from gpu_hcp.model.ranking import Ranked, score_columns
 from gpu_hcp.model.record import ModelRecord
-from gpu_hcp.model.scores import checked_scores
+from gpu_hcp.model.tags import Annotation, Ranked, Tag, TagChoice, score_columns
 from gpu_hcp.model.taught import Taught, TaughtLayer
 from gpu_hcp.model.taught_examples import TaughtExamples
+from gpu_hcp.readers import QUIETLY, Batch, Columns, Finder, ImageInput, Reading, Run
+from gpu_hcp.tagging.backbone import Backbone
+from gpu_hcp.tagging.boxes import Box
 
 if TYPE_CHECKING:
     import networkx
 
-    from gpu_hcp.methods.extractor import Extractor
-    from gpu_hcp.methods.feng_bhanu.context import Context
+    from gpu_hcp.features.extractor import Extractor
+    from gpu_hcp.papers.feng_bhanu.context import Context
 
 Images = ImageInput | Iterable[ImageInput]
 _FACTS = (
@@ -178,7 +176,7 @@ class Model:
     @cached_property
     def context(self) -> "Context":
         """Of the concepts that it was trained on, which come before any that were added by name."""
-        from gpu_hcp.methods.feng_bhanu.context import Context
+        from gpu_hcp.papers.feng_bhanu.context import Context
 
         if self._untaught:
             return self._untaught.context

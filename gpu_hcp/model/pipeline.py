@@ -1,6 +1,8 @@
 """Runs a model's stages on its device: pixels go in once, and only what the caller keeps comes back.
 
 A zero-shot model on a CPU runs on NumPy arrays, and never imports torch.
+
+Sets the feed up for a device: the batch size, the workers, and what the card decodes itself.
 """
 
 import sys
@@ -20,22 +22,56 @@ from gpu_hcp.core.arrays import Array, Copies, cast, library, on_host, one_blas_
 from gpu_hcp.core.kernels import has_cupy, is_possible, place_of
 from gpu_hcp.core.memory import Halving
 from gpu_hcp.core.stages import CARD_DECODING, Stage
-from gpu_hcp.io.images import Batch, Columns, Reading, Run
-from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.methods.embedding.boxes import Box, boxes_of
-from gpu_hcp.methods.embedding.cells import Coding
-from gpu_hcp.methods.embedding.zero_shot import ZeroShot
-from gpu_hcp.methods.extractor import Extractor, Features, PatchScorer, Scoring
-from gpu_hcp.model.extractors import stored_extractor
-from gpu_hcp.model.feeding import batch_size_on, photo_batches
-from gpu_hcp.model.ranking import RANKED_COLUMNS, Ranked, score_columns
+from gpu_hcp.decode.pixels import BILINEAR
+from gpu_hcp.features.extractor import Extractor, Features, PatchScorer, Scoring
+from gpu_hcp.model.factories import scorer_kind, stored_extractor
 from gpu_hcp.model.record import ModelRecord
-from gpu_hcp.model.scorers import scorer_kind
+from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
+from gpu_hcp.readers import Batch, Card, Columns, DecodeOptions, Reading, Run, read_batches
+from gpu_hcp.readers.loader import fixed_share
+from gpu_hcp.tagging.backbone import Backbone
+from gpu_hcp.tagging.boxes import Box, boxes_of
+from gpu_hcp.tagging.patch_codes import Coding
+from gpu_hcp.tagging.zero_shot import ZeroShot
+from gpu_hcp_kernels.resize import FILTERS
+from gpu_hcp_kernels.threads import thread_count
 
 if TYPE_CHECKING:
-    from gpu_hcp.methods.embedding.regional import Reason, RegionScorer
-    from gpu_hcp.methods.feng_bhanu.context import Context
-    from gpu_hcp.model.card import CardRunner
+    from gpu_hcp.model.gpu_runner import CardRunner
+    from gpu_hcp.papers.feng_bhanu.context import Context
+    from gpu_hcp.tagging.regional import Reason, RegionScorer
+
+CPU_BATCH = 32
+CPU_PHOTOS_A_THREAD = 4
+GPU_BATCHES = (16, 512)
+GPU_BYTES_PER_PHOTO = 64 << 20
+"""A generous guess at a photo's working memory. If it is too low, the batch is halved."""
+
+
+def batch_size_on(device: str) -> int:
+    if device == "cpu":
+        return max(CPU_BATCH, CPU_PHOTOS_A_THREAD * thread_count())
+    import torch
+
+    fitting = torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_PHOTO
+    return int(np.clip(fitting // 16 * 16, *GPU_BATCHES))
+
+
+def photo_batches(
+    inputs: Iterable[Run | Batch], options: DecodeOptions, device: str, reading: Reading
+) -> Generator[Batch, None, None]:
+    """``read_batches``, with what ``reading`` leaves open chosen to suit ``device``."""
+    size = batch_size_on(device) if reading.batch_size is None else reading.batch_size
+    workers, card = thread_count() if reading.workers is None else reading.workers, None
+    if device != "cpu":
+        decodes = options.resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in CARD_DECODING)
+        card = Card(device, fixed_share() if decodes else 0.0, reading.wary)
+    return read_batches(inputs, options, size, workers, card)
+
+
+def filter_of(extractor: Extractor) -> int:
+    return extractor.spec.resample if isinstance(extractor, Backbone) else BILINEAR
+
 
 WHOLE_AT_ONCE = 1024
 
@@ -142,7 +178,7 @@ class Pipeline:
 
     @cached_property
     def _card(self) -> "CardRunner":
-        from gpu_hcp.model.card import CardRunner
+        from gpu_hcp.model.gpu_runner import CardRunner
 
         return CardRunner(self.device)
 
@@ -196,7 +232,7 @@ class Pipeline:
 
     def _tagged(self, pixels: Array, options: ScoringOptions) -> Columns:
         if not isinstance(backbone := self.extractor, Backbone):
-            from gpu_hcp.methods.regions.pictures import Pictures
+            from gpu_hcp.features.regions.pictures import Pictures
 
             pictures = Pictures.on(self.device, pixels)
             with library(pictures.pixels).inference_mode():

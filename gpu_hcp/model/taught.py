@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.core.transport import Ground
-from gpu_hcp.io.images import Columns
-from gpu_hcp.io.labels.words import spelled, spellings_of
-from gpu_hcp.io.storage import Tree
-from gpu_hcp.methods.embedding.boxes import Box, boxes_of
-from gpu_hcp.methods.embedding.lessons import THRESHOLD, Evidence, Lesson, Seen, log_odds_of, probability
-from gpu_hcp.methods.embedding.look_alikes import DROP, LookAlikes
-from gpu_hcp.methods.embedding.repeats import CANDIDATES
-from gpu_hcp.model import file
-from gpu_hcp.model.choice import RULED_OUT
+from gpu_hcp.labels.words import spelled, spellings_of
+from gpu_hcp.model import record
 from gpu_hcp.model.hierarchy import Hierarchy, Link, Propagation
 from gpu_hcp.model.record import ModelRecord
+from gpu_hcp.model.tags import RULED_OUT
 from gpu_hcp.model.taught_examples import TaughtExamples
+from gpu_hcp.readers import Columns
+from gpu_hcp.tagging.boxes import Box, boxes_of
+from gpu_hcp.tagging.concept_head import THRESHOLD, Evidence, Lesson, Seen, log_odds_of, probability
+from gpu_hcp.tagging.look_alikes import DROP, LookAlikes
+from gpu_hcp.tagging.redundancy import CANDIDATES
 
 
 class Taught(NamedTuple):
@@ -79,7 +79,7 @@ class TaughtLayer:
             by_concept=base.by_concept.with_untrained(own, len(concepts)),
             repeats=base.repeats and base.repeats.among(own, len(concepts)),
             extends=[*base.extends, fingerprint],
-            format_version=file.TAUGHT_FORMAT_VERSION,
+            format_version=record.TAUGHT_FORMAT_VERSION,
         )
         self.record.by_concept.examples[columns] += np.array([examples[each].yes.sum() for each in taught], int)
         self._base, self.taught, self.examples, self.columns, self.names = base, taught, examples, columns, list(names)

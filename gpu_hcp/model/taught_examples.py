@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from gpu_hcp.io.storage import Tree
-from gpu_hcp.methods.embedding.lessons import Seen
-from gpu_hcp.model.choice import RULED_OUT
+from gpu_hcp.core.hdf5 import Tree
+from gpu_hcp.model.tags import RULED_OUT
+from gpu_hcp.tagging.concept_head import Seen
 
 HASH = "V16"
 

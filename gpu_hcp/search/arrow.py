@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.core.names import spellings
-from gpu_hcp.index.photos import chosen_tags, tag_columns
+from gpu_hcp.core.file_names import spellings
+from gpu_hcp.index.exported_photos import chosen_tags, tag_columns
 from gpu_hcp.index.schema import FIELD_COLUMNS, SCHEMA, table_columns
-from gpu_hcp.io.images import member_key
-from gpu_hcp.model.choice import TagChoice
+from gpu_hcp.model.tags import TagChoice
+from gpu_hcp.readers import member_key
 from gpu_hcp.search.listing import Block
 
 ARROW_TYPES = {str: pa.string(), int: pa.int32(), float: pa.float64(), bool: pa.bool_()}

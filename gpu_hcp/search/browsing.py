@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.photos import IndexedPhoto, photos_in
+from gpu_hcp.index.exported_photos import IndexedPhoto, photos_in
 from gpu_hcp.index.schema import FIELD_COLUMNS
 from gpu_hcp.index.tags import TAG_COLUMNS
 from gpu_hcp.model.model import Model

@@ -10,8 +10,7 @@ import numpy as np
 from gpu_hcp.core.arrays import one_blas_thread
 from gpu_hcp.core.transport import Signatures
 from gpu_hcp.core.transport.signatures import signatures_of_best
-from gpu_hcp.index.answer_matching import HASH_COLUMNS
-from gpu_hcp.index.answers import Answer
+from gpu_hcp.index.answers import HASH_COLUMNS, Answer
 from gpu_hcp.index.column_file import as_slice
 from gpu_hcp.index.columns import EMBEDDINGS, PLACE, Rows, prefix_of
 from gpu_hcp.index.manifest import Kind
@@ -19,7 +18,7 @@ from gpu_hcp.index.schema import FIELD_COLUMNS, RowFields, field_values
 from gpu_hcp.index.segment import Segment
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import BEST_COLUMNS, KEPT_SCORES, TAG_COLUMNS
-from gpu_hcp.search.answered import AnswerOverlay
+from gpu_hcp.search.answer_overlay import AnswerOverlay
 from gpu_hcp.search.distances import BY_EMBEDDINGS, cosine_distances
 from gpu_hcp_kernels.threads import run_sliced
 

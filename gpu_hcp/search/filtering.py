@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
 from gpu_hcp.index.tags import scores_and_floor, scoring_columns
-from gpu_hcp.io.images.shards import SEPARATOR, is_shard
-from gpu_hcp.io.images.source import absolute
-from gpu_hcp.io.store import Entry, Store
+from gpu_hcp.model.external_scores import concept_columns
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.scores import concept_columns
+from gpu_hcp.readers.containers import SEPARATOR, is_shard
+from gpu_hcp.readers.sources import absolute
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.query import Query, days_of
 

@@ -11,16 +11,16 @@ from gpu_hcp.core.devices import for_brief_work
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.ties import least
 from gpu_hcp.index.schema import RowFields
-from gpu_hcp.io.images import QUIETLY, Failure, Reading, Source
-from gpu_hcp.methods.embedding.boxes import Box
-from gpu_hcp.model.choice import RULED_OUT
 from gpu_hcp.model.model import Model, check_choice, check_top
+from gpu_hcp.model.tags import RULED_OUT
+from gpu_hcp.readers import QUIETLY, Failure, Reading, Source
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Points, Scope, check_embeddings, nearest_by
-from gpu_hcp.search.examples import checked_box, examples_of
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Query
-from gpu_hcp.search.texts import nearest_to_texts
+from gpu_hcp.search.query_photos import checked_box, examples_of
+from gpu_hcp.search.text_search import nearest_to_texts
+from gpu_hcp.tagging.boxes import Box
 
 EXPLAINING_CONCEPTS = 3
 

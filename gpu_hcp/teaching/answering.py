@@ -10,12 +10,12 @@ from gpu_hcp.index.answers import Answer, latest_answers, next_time, with_exampl
 from gpu_hcp.index.manifest import Manifest
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import with_answers
-from gpu_hcp.io.images import Source
-from gpu_hcp.io.labels import concept_name
-from gpu_hcp.io.labels.words import check_concept_count
+from gpu_hcp.labels import concept_name
+from gpu_hcp.labels.words import check_concept_count
 from gpu_hcp.model.model import Images, Model
+from gpu_hcp.readers import Source
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.teaching.gathering import KnownExamples, read_examples
+from gpu_hcp.teaching.examples import KnownExamples, read_examples
 from gpu_hcp.teaching.identifying import Identified, identify, sources_in
 from gpu_hcp.teaching.relearning import relearned
 

@@ -8,16 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.index.answer_matching import HASH_COLUMNS, AnswerMatcher, hashes_in
-from gpu_hcp.index.answers import Answer
+from gpu_hcp.index.answers import HASH_COLUMNS, Answer, AnswerMatcher, hashes_in
 from gpu_hcp.index.manifest import Kind
-from gpu_hcp.io.images import Finder, Source
-from gpu_hcp.io.images.files import read_file
-from gpu_hcp.io.images.hashes import FileHashes, content_hash_of, hashes_of
-from gpu_hcp.io.images.source import Picture
 from gpu_hcp.model.model import Images
+from gpu_hcp.readers import Finder, Source
+from gpu_hcp.readers.hashes import FileHashes, content_hash_of, hashes_of
+from gpu_hcp.readers.sources import Picture
+from gpu_hcp.readers.worker_jobs import read_file
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.held import rows_unread
+from gpu_hcp.search.lookup import rows_unread
 from gpu_hcp.search.query import listed
 from gpu_hcp.teaching.small_copies import small_copies
 

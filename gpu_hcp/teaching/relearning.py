@@ -17,8 +17,8 @@ from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, untaught_tags, with_
 from gpu_hcp.index.writer import with_answers
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.teaching.classroom import Classroom
-from gpu_hcp.teaching.gathering import KnownExamples, examples_for
+from gpu_hcp.teaching.concept_trainer import Classroom
+from gpu_hcp.teaching.examples import KnownExamples, examples_for
 from gpu_hcp.teaching.identifying import rows_of
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from gpu_hcp.io.images import Source, read_batches
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.readers import Source, read_batches
 
 SIDE, QUALITY = 256, 92
 

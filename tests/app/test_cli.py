@@ -13,16 +13,15 @@ import networkx as nx
 import pytest
 
 import gpu_hcp
-from gpu_hcp.app.cli import entry
-from gpu_hcp.app.cli import index as index_command
+from gpu_hcp.cli import entry
+from gpu_hcp.cli import index as index_command
 
 COMMAND = [sys.executable, "-m", "gpu_hcp"]
 
 
 def modules_loaded_by(*words):
     script = (
-        "import sys, atexit; atexit.register(lambda: print(*sys.modules)); "
-        "import gpu_hcp.app.cli as c; sys.exit(c.main())"
+        "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import gpu_hcp.cli as c; sys.exit(c.main())"
     )
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True)
     return set(done.stdout.splitlines()[-1].split())
@@ -200,22 +199,22 @@ def test_bench(run, photos, model_path):
 
 @pytest.mark.parametrize("installed", [True, False])
 def test_info_tells_each_stages_path_and_what_to_install(run, installed, monkeypatch):
-    from gpu_hcp.model import paths
+    from gpu_hcp.model import stage_report
 
     assert run("info", "--device", "cpu").fields["stages"]["EMD"] == "numba on cpu"
     monkeypatch.setenv("GPU_HCP_DTYPE", "bfloat16")
     monkeypatch.setattr("gpu_hcp.core.kernels._is_installed", lambda _: installed)
-    stages = paths.stage_paths("cuda:0")
+    stages = stage_report.stage_paths("cuda:0")
     for stage, path in (("mean shift", "CuPy on cuda:0"), ("EMD", "numba on cuda:0")):
         assert (stages[stage] == path) == installed != ("install gpu-hcp[cuda1" in stages[stage])
 
 
 def test_info_names_the_presets_runtime_or_why_it_cannot_start(run, monkeypatch):
-    from gpu_hcp.model import paths
+    from gpu_hcp.model import stage_report
 
     fields = run("info", "--device", "cpu").fields
     assert (fields["runtime"], fields["stages"]["presets"][:16]) == ("openvino", "OpenVINO in int8")
-    monkeypatch.setattr(paths, "float_type", lambda: __import__("openvino_that_is_gone"))
+    monkeypatch.setattr(stage_report, "float_type", lambda: __import__("openvino_that_is_gone"))
     fields = run("info", "--device", "cpu").fields
     assert (fields["runtime"], "cannot start: No module" in fields["stages"]["presets"]) == ("torch", True)
 

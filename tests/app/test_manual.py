@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import gpu_hcp
-from gpu_hcp.app.cli.entry import build_parser
-from gpu_hcp.runtimes import spec
+from gpu_hcp.backbones import spec
+from gpu_hcp.cli.entry import build_parser
 
 TOP = Path(__file__).parents[2]
 PAGES = {str(path.relative_to(TOP)): path.read_text() for path in [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]}

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 import gpu_hcp
 from browsing import HOSTILE, PHONE, assert_fits
-from gpu_hcp.app.pages import gallery
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
+from gpu_hcp.web.pages import gallery
 
 
 @pytest.fixture

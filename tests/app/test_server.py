@@ -18,9 +18,9 @@ from playwright.sync_api import expect
 
 from browsing import HOSTILE, PHONE, assert_fits
 from gpu_hcp import Index, Model
-from gpu_hcp.app.server.session import Session
 from gpu_hcp.index.locks import locked
 from gpu_hcp.search.query import Query
+from gpu_hcp.web.server.session import Session
 
 ROUTES = "state", "concepts", "photos", "together", "photo", "picture", "duplicates", "upload", "teach"
 expect.set_options(timeout=30_000)

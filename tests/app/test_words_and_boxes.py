@@ -14,9 +14,9 @@ from PIL import Image
 
 import gpu_hcp
 from gpu_hcp import Index, Model
-from gpu_hcp.io.labels import read_labels
-from gpu_hcp.methods.embedding.everyday import everyday
-from gpu_hcp.runtimes.spec import BUILT_IN, PRESETS, ModelSpec
+from gpu_hcp.backbones.spec import BUILT_IN, PRESETS, ModelSpec
+from gpu_hcp.labels import read_labels
+from gpu_hcp.tagging.everyday import everyday
 from write_released import RELEASED
 
 

@@ -11,22 +11,22 @@ from cuda_offline.card import CARD, pretend_card
 from cuda_offline.emulator import emulated_kernel
 from cuda_offline.harness import simulate
 from gpu_hcp import DeviceError, Model
-from gpu_hcp.checks import solving
-from gpu_hcp.checks.running import check
-from gpu_hcp.core import kernels, verdicts
+from gpu_hcp.core import kernels, self_check_results
+from gpu_hcp.core.self_check_results import Verdict
 from gpu_hcp.core.stages import NUMBA_KERNELS, Stage
-from gpu_hcp.core.verdicts import Verdict
-from gpu_hcp.model.paths import stages_on
+from gpu_hcp.model.stage_report import stages_on
+from gpu_hcp.self_check import solvers
+from gpu_hcp.self_check.runner import check
 
 BROKEN = """
 import os, sys
 if "checks" in " ".join(sys.orig_argv):
-    from gpu_hcp.checks import running, solving
-    solving.emd("cpu")  # Compiling it may take longer than this limit.
+    from gpu_hcp.self_check import running, solving
+    solvers.emd("cpu")  # Compiling it may take longer than this limit.
     running.STAGE_SECONDS = 3
-    area, solving._area = solving._area, lambda a, b: area(a, b) * 1.01
-    solving.sinkhorn = lambda device: os.abort()
-    solving.support_counting = lambda device: os.read(os.pipe()[0], 1)
+    area, solvers._area = solvers._area, lambda a, b: area(a, b) * 1.01
+    solvers.sinkhorn = lambda device: os.abort()
+    solvers.support_counting = lambda device: os.read(os.pipe()[0], 1)
 """
 SMALL = Stage.SUPPORT_COUNTING, Stage.EMD, Stage.SINKHORN
 
@@ -34,15 +34,15 @@ SMALL = Stage.SUPPORT_COUNTING, Stage.EMD, Stage.SINKHORN
 @pytest.fixture
 def strange_card(monkeypatch, tmp_path):
     """torch reports a card, on which nothing can start. Gives the stages of each child that is asked."""
-    asked, ask = [], verdicts._from_a_child
+    asked, ask = [], self_check_results._from_a_child
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(verdicts, "known", {})
-    monkeypatch.setattr(verdicts, "card_of", lambda device: ("a card", "1", "driver 1"))
+    monkeypatch.setattr(self_check_results, "known", {})
+    monkeypatch.setattr(self_check_results, "card_of", lambda device: ("a card", "1", "driver 1"))
     monkeypatch.setattr(
-        verdicts, "_from_a_child", lambda device, stages: asked.append(stages[0]) or ask(device, stages)
+        self_check_results, "_from_a_child", lambda device, stages: asked.append(stages[0]) or ask(device, stages)
     )
     kernels._name_once.cache_clear()
     return asked
@@ -56,7 +56,7 @@ def test_every_stage_agrees_on_this_machine(run, device):
 
 def test_the_report_names_a_stage_that_differs_crashes_or_hangs(run, in_children, monkeypatch):
     in_children(BROKEN)
-    monkeypatch.setattr("gpu_hcp.model.paths.stages_on", lambda device: SMALL)
+    monkeypatch.setattr("gpu_hcp.model.stage_report.stages_on", lambda device: SMALL)
     records = run("info", "--verify", "--device", "cpu", code=1).records
     assert [(each["stage"], each["agrees"], each["reason"]) for each in records] == [
         ("support counting", False, "it does not finish"),
@@ -71,14 +71,14 @@ def test_a_card_that_cannot_start_is_named_once_and_is_an_error_if_it_was_asked_
     assert (Model.load(model_path).scores(photos)[1] == model.scores(photos)[1]).all()
     (message,) = caplog.messages
     assert "copying cannot run on cuda:0, so the whole model runs on the CPU: it cannot start" in message
-    verdicts.known.clear()  # As in a later process.
+    self_check_results.known.clear()  # As in a later process.
     outcome = run("index", photos, "--model", model_path, "--out", tmp_path / "i", "--device", "cuda", code=1)
     assert ("copying cannot run on cuda:0" in outcome.err, (tmp_path / "i").exists()) == (True, False)
     assert strange_card == [Stage.COPYING]
 
-    verdicts.known.clear()
-    monkeypatch.setattr(verdicts, "card_of", lambda device: ("a card", "1", "driver 2"))
-    monkeypatch.setattr(verdicts, "_from_a_child", lambda device, stages: [Verdict()] * len(stages))
+    self_check_results.known.clear()
+    monkeypatch.setattr(self_check_results, "card_of", lambda device: ("a card", "1", "driver 2"))
+    monkeypatch.setattr(self_check_results, "_from_a_child", lambda device, stages: [Verdict()] * len(stages))
     assert Model.load(model_path).device == "cuda:0"
 
 
@@ -94,11 +94,11 @@ def test_a_verdict_on_a_full_card_is_not_kept(strange_card, monkeypatch):
     def full(device):
         raise RuntimeError("CUDA error: out of memory")
 
-    monkeypatch.setattr(solving, "emd", full)
-    monkeypatch.setattr(verdicts, "_from_a_child", lambda device, stages: [check(stages[0], device)])
+    monkeypatch.setattr(solvers, "emd", full)
+    monkeypatch.setattr(self_check_results, "_from_a_child", lambda device, stages: [check(stages[0], device)])
     assert kernels.place_of(Stage.EMD, "cuda:0") == "cpu"
-    verdicts.known.clear()
-    monkeypatch.setattr(solving, "emd", lambda device: None)
+    self_check_results.known.clear()
+    monkeypatch.setattr(solvers, "emd", lambda device: None)
     assert kernels.place_of(Stage.EMD, "cuda:0") == "cuda:0"
 
 
@@ -152,9 +152,9 @@ def test_a_fault_in_torch_on_the_card_is_caught(stage, operation, monkeypatch):
 
 
 def checked_in_the_simulator(stage):
-    solving.PAIRS = 3
+    solvers.PAIRS = 3
     kernels.resolve_device = str
-    verdicts.known["cuda:0", stage] = Verdict()
+    self_check_results.known["cuda:0", stage] = Verdict()
     return check(stage, "cuda:0")
 
 

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_hcp.core.algebra import leading_axes, solved
+from gpu_hcp.core.arrays import leading_axes, solved
 
 LIBRARIES = st.sampled_from([np.asarray, torch.from_numpy])
 

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from gpu_hcp.core import budget
-from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp.core import thread_budget
+from gpu_hcp.features.regions.pictures import Pictures
 from gpu_hcp_kernels import threads
 
 
@@ -38,7 +38,7 @@ def test_every_pool_of_a_command_keeps_to_it():
     script = """
 import sys, gpu_hcp_kernels.threads as threads
 threads.cpu_quotas, sys.argv = lambda: (1,), ["gpu-hcp", "info", "--device", "cpu"]
-from gpu_hcp.app.cli import main
+from gpu_hcp.cli import main
 main()
 import threadpoolctl, torch
 print({threads.thread_count(), torch.get_num_threads(), *(p["num_threads"] for p in threadpoolctl.threadpool_info())})
@@ -50,7 +50,7 @@ print({threads.thread_count(), torch.get_num_threads(), *(p["num_threads"] for p
 @pytest.mark.parametrize(("quotas", "expected"), [((), 6), ((8,), 6), ((8, 3), 3)])
 def test_inside_a_program_torch_is_only_held_to_a_quota(quotas, expected, monkeypatch):
     threads = [6]
-    monkeypatch.setattr(budget, "cpu_quotas", lambda: quotas)
+    monkeypatch.setattr(thread_budget, "cpu_quotas", lambda: quotas)
     monkeypatch.setattr("torch.get_num_threads", lambda: threads[-1])
     monkeypatch.setattr("torch.set_num_threads", threads.append)
     Pictures.on("cpu", np.zeros((1, 8, 8, 3), np.uint8))

@@ -13,10 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from cuda_offline.emulator import emulated_kernel, pretend_gpu
-from gpu_hcp.core import kernels, verdicts
+from gpu_hcp.core import kernels, self_check_results
 from gpu_hcp.core.stages import Stage
-from gpu_hcp.methods.regions import fused
-from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp.features.regions import fused
+from gpu_hcp.features.regions.pictures import Pictures
 
 CARD = "cpu:0"
 WAITING = {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "_linalg_check_errors", "equal"}
@@ -118,7 +118,9 @@ def pretend_card(raw_kernel=emulated_kernel, device=CARD):
             mock.patch.multiple(torch.cuda, **calls),
             mock.patch.multiple(torch.Tensor, is_cpu=False, record_stream=lambda self, stream: None),
             mock.patch.object(kernels, "resolve_device", lambda name: name if name == "cpu" else device),
-            mock.patch.dict(verdicts.known, {(device, stage): verdicts.Verdict() for stage in Stage}),
+            mock.patch.dict(
+                self_check_results.known, {(device, stage): self_check_results.Verdict() for stage in Stage}
+            ),
         ):
             stack.enter_context(patch)
         yield card

@@ -17,9 +17,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gpu_hcp_kernels
-from gpu_hcp.core import verdicts
+from gpu_hcp.core import self_check_results
+from gpu_hcp.core.self_check_results import Verdict
 from gpu_hcp.core.stages import Stage
-from gpu_hcp.core.verdicts import Verdict
 
 PROGRAMS = {
     path.parent.name: import_module(f"gpu_hcp_kernels.{path.parent.name}.cuda").PROGRAM
@@ -62,8 +62,10 @@ def pretend_gpu(raw_kernel=emulated_kernel):
     with (
         _module("cupy", cupy),
         mock.patch("torch.cuda.current_stream"),
-        mock.patch.dict(verdicts.known, {(on, stage): Verdict() for on in ("cuda:0", "meta") for stage in Stage}),
-        mock.patch("gpu_hcp.methods.regions.fused._device_of", return_value="cuda:0"),
+        mock.patch.dict(
+            self_check_results.known, {(on, stage): Verdict() for on in ("cuda:0", "meta") for stage in Stage}
+        ),
+        mock.patch("gpu_hcp.features.regions.fused._device_of", return_value="cuda:0"),
         ExitStack() as stack,
     ):
         for program in PROGRAMS.values():

@@ -7,11 +7,11 @@ import gpu_hcp
 from cuda_offline.emulator import pretend_gpu
 from cuda_offline.stand_in import HostTensors, fake_card
 from gpu_hcp.analyzers import ANALYZERS
+from gpu_hcp.backbones.checkpoint import Checkpoint
 from gpu_hcp.core.heads import Priors, fit_heads
-from gpu_hcp.methods.feng_bhanu.context import WalkSettings
-from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
 from gpu_hcp.model.pipeline import Pipeline, ScoringOptions
-from gpu_hcp.runtimes.checkpoint import Checkpoint
+from gpu_hcp.papers.feng_bhanu.context import WalkSettings
+from gpu_hcp.papers.feng_bhanu.hinge import train_exemplars
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cuda_offline.harness import ARCHITECTURES, compile_for, simulate
-from gpu_hcp.core import transport, verdicts
+from gpu_hcp.core import self_check_results, transport
 from gpu_hcp.core.stages import Stage
 from gpu_hcp_kernels.bounds import cuda as bounds
 from gpu_hcp_kernels.emd import cuda as emd
@@ -16,7 +16,7 @@ from transport_problems import cost_of, dense, rows_of
 
 
 def on_gpu(function, *arguments, **options):
-    verdicts.known.update({("cuda:0", stage): verdicts.Verdict() for stage in Stage})
+    self_check_results.known.update({("cuda:0", stage): self_check_results.Verdict() for stage in Stage})
     with mock.patch("gpu_hcp.core.kernels.resolve_device", return_value="cuda:0"):
         return function(*arguments, device="cuda", **options)
 

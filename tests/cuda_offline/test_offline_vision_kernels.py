@@ -12,13 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cuda_offline.emulator import PROGRAMS, GuardedMemory, emulated_kernel, pretend_gpu
 from cuda_offline.harness import ARCHITECTURES
-from gpu_hcp.methods.feng_bhanu.features.gist import crops
-from gpu_hcp.methods.feng_bhanu.features.phog import edges
-from gpu_hcp.methods.feng_bhanu.features.pooling import Points, pyramids
-from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
-from gpu_hcp.methods.regions.fused import run_fused
-from gpu_hcp.methods.regions.meanshift import lab_colours
-from gpu_hcp.methods.regions.planes import half_grey
+from gpu_hcp.features.regions.fused import run_fused
+from gpu_hcp.features.regions.meanshift import lab_colours
+from gpu_hcp.features.regions.planes import half_grey
+from gpu_hcp.papers.feng_bhanu.features.gist import crops
+from gpu_hcp.papers.feng_bhanu.features.phog import edges
+from gpu_hcp.papers.feng_bhanu.features.pooling import Points, pyramids
+from gpu_hcp.papers.feng_bhanu.features.self_similarity import self_similarity
 from gpu_hcp_kernels.meanshift import cuda as meanshift_cuda
 from pictures import BOXES, batch, faint_spiral, flat, leaves, noise, regions, winding_modes
 

@@ -5,14 +5,14 @@ import torch
 
 from cuda_offline.emulator import PROGRAMS, pretend_gpu
 from cuda_offline.stand_in import HostTensors
-from gpu_hcp.methods.feng_bhanu.features.gist import gist
-from gpu_hcp.methods.feng_bhanu.features.phog import phog, phog360
-from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
-from gpu_hcp.methods.feng_bhanu.features.sift import sift
-from gpu_hcp.methods.feng_bhanu.features.words import BagOfWords
-from gpu_hcp.methods.kmeans import kmeans
-from gpu_hcp.methods.regions import meanshift
-from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp.features.kmeans import kmeans
+from gpu_hcp.features.regions import meanshift
+from gpu_hcp.features.regions.pictures import Pictures
+from gpu_hcp.papers.feng_bhanu.features.gist import gist
+from gpu_hcp.papers.feng_bhanu.features.phog import phog, phog360
+from gpu_hcp.papers.feng_bhanu.features.self_similarity import self_similarity
+from gpu_hcp.papers.feng_bhanu.features.sift import sift
+from gpu_hcp.papers.feng_bhanu.features.words import BagOfWords
 from pictures import BOXES, batch, leaves, regions
 
 BAGS = BagOfWords(self_similarity, 300, 3), BagOfWords(sift, 1000, 1)

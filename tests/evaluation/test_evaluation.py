@@ -6,7 +6,7 @@ import pytest
 
 import gpu_hcp
 from gpu_hcp import InputError, UsageError
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
 
 
 def write_scores(path, rows):

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from gpu_hcp import InputError
-from gpu_hcp.exports.records import write_records
-from gpu_hcp.exports.sidecars.writer import write_sidecars
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.export.records import write_records
+from gpu_hcp.export.sidecars.writer import write_sidecars
+from gpu_hcp.labels import read_labels
 from needs import program
 
 COLUMNS = ("image", "rank", "concept", "score")

@@ -6,10 +6,10 @@ import pytest
 
 import gpu_hcp
 from gpu_hcp.core.errors import StorageError
-from gpu_hcp.exports.sidecars.hierarchy import ConceptPaths
-from gpu_hcp.exports.sidecars.retries import FILE_NAME, RetryList
-from gpu_hcp.io.labels import Vocabulary, read_vocabulary
-from gpu_hcp.methods.embedding.everyday import everyday
+from gpu_hcp.export.sidecars.hierarchy import ConceptPaths
+from gpu_hcp.export.sidecars.retries import FILE_NAME, RetryList
+from gpu_hcp.labels import Vocabulary, read_vocabulary
+from gpu_hcp.tagging.everyday import everyday
 from sidecar_files import edit, keyword_fields, listed, mode_of, sidecar_of, tags, texts, write_photo
 
 WORDS = "Tiere\n\tHaustiere\n\t\tHund\n[Orte]\n\tStrand\n"

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
-from gpu_hcp.exports.sidecars.writer import TagUpdate
+from gpu_hcp.export.sidecars.writer import TagUpdate
 from sidecar_files import (
     KEYWORD_FIELDS,
     add_segment,

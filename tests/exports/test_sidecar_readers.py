@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
 from needs import program
 from sidecar_files import edit, exiftool, export, keyword_fields, listed, packet, sidecar_of, tags, texts, write_photo
 

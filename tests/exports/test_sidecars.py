@@ -9,9 +9,9 @@ import pytest
 from test_exports import FOREIGN, keywords, statuses
 
 import gpu_hcp
-from gpu_hcp.exports.graphml import write_graphml
-from gpu_hcp.methods.feng_bhanu.context import Context
+from gpu_hcp.export.graphml import write_graphml
 from gpu_hcp.model.taught import spellings
+from gpu_hcp.papers.feng_bhanu.context import Context
 from needs import program
 
 RATED = FOREIGN[: FOREIGN.index("<dc:subject>")] + "</rdf:Description></rdf:RDF></x:xmpmeta>"

@@ -19,7 +19,7 @@ PHOTOS, MODEL, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 # Small jobs, and a pause after each commit, so that there is a middle to be killed in. It cannot fetch objects.
 DRIVER = """
 import sys, time
-from gpu_hcp.app.cli import main
+from gpu_hcp.cli import main
 from gpu_hcp.core import remote
 from gpu_hcp.index import cluster, writer
 del remote.Remote.read

@@ -10,9 +10,8 @@ import tarfile
 import pytest
 
 from gpu_hcp import Index
-from gpu_hcp.io.images import pieces
-from gpu_hcp.io.store import Store
-from gpu_hcp.io.workers import Crew
+from gpu_hcp.core.store import Store
+from gpu_hcp.workers import Crew
 from reference.index import read_rows
 
 
@@ -56,7 +55,7 @@ def test_a_dry_run_counts_what_the_run_then_does(folder, photos, run, decoded):
 
 
 def test_a_dry_run_makes_no_index_and_loads_no_model(photos, tmp_path, run, monkeypatch):
-    monkeypatch.setattr("gpu_hcp.app.cli.options.load_model", None)
+    monkeypatch.setattr("gpu_hcp.cli.options.load_model", None)
     assert run("index", photos, "--out", tmp_path / "new.idx", "--dry-run").fields["indexed"] == 6
     assert not (tmp_path / "new.idx").exists()
 

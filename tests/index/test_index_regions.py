@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from gpu_hcp import Index, Model, UsageError, train
 from gpu_hcp.index import rescoring
-from gpu_hcp.methods.embedding.cells import Coding
+from gpu_hcp.tagging.patch_codes import Coding
 from index_checks import assert_no_strays, assert_same_rows
 from reference.index import read_rows
 

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from gpu_hcp import Index, IndexLockedError, StorageError
-from gpu_hcp.app.cli import main
+from gpu_hcp.cli import main
 from gpu_hcp.index import writer
 from gpu_hcp.index.locks import locked
 from index_checks import assert_no_strays, assert_same_rows
@@ -20,7 +20,7 @@ from index_checks import assert_no_strays, assert_same_rows
 # Commits two segments, writes a third, and waits to be killed before the manifest that would name it.
 STALLING_WRITER = """
 import sys
-from gpu_hcp.app.cli import main
+from gpu_hcp.cli import main
 from gpu_hcp.index import compaction, writer
 
 def write_manifest(folder, manifest, write=writer.write_manifest):
@@ -35,7 +35,7 @@ main([*sys.argv[1:], "--batch-size", "2"])
 
 POISON = """
 import os, signal
-from gpu_hcp.io.images import decoder
+from gpu_hcp.readers import decoder
 
 def crash_or_decode(data, *how, decode=decoder._decode):
     if b"poison" in data:

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp import Index, InputError, StorageError
-from gpu_hcp.index import survey
+from gpu_hcp.index import scan
 from gpu_hcp.index.tags import all_tags, scores_for, tags_of
-from gpu_hcp.model.ranking import ranked
+from gpu_hcp.model.tags import ranked
 from reference.index import read_rows
 
 COUNTS = ("indexed", "unchanged", "moved", "failed", "new_failed", "missing", "ignored")
@@ -61,7 +61,7 @@ def test_a_rerun_decodes_and_writes_nothing(index, photos, tmp_path, decoded):
 
 
 def test_only_new_content_is_decoded(index, photos, scenes, decoded, monkeypatch, segments_of):
-    monkeypatch.setattr(survey, "_BLOCK", 3)
+    monkeypatch.setattr(scan, "_BLOCK", 3)
     segments_of(2)
     before = by_path(index)
     added, edited = (file.read_bytes() for file in sorted((scenes / "images").iterdir())[6:8])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpu_hcp import Index, InputError, Model
-from gpu_hcp.index import compaction, known, writer
+from gpu_hcp.index import compaction, path_index, writer
 from reference.index import read_manifest, read_rows
 
 
@@ -68,7 +68,7 @@ def test_prune_spares_a_folder_that_cannot_be_read_and_a_link_to_a_missing_drive
 def test_relocation_of_a_moved_folder_reads_nothing_and_can_be_repeated(index, photos, tmp_path, monkeypatch):
     (tmp_path / "mnt").mkdir()
     moved = photos.rename(tmp_path / "mnt/photos")
-    monkeypatch.setattr("gpu_hcp.io.workers.Crew.submit", None)
+    monkeypatch.setattr("gpu_hcp.workers.Crew.submit", None)
     for _ in range(2):
         assert index.update(moved, relocate=(tmp_path, tmp_path / "mnt")).unchanged == 6
         assert images(index) == [f"{moved}/{n}.jpg" for n in range(6)]
@@ -126,7 +126,7 @@ def test_a_subfolder_is_relocated(target, index, photos, tmp_path, monkeypatch):
     index.update(photos)
     new.parent.mkdir(exist_ok=True)
     old.rename(new)
-    monkeypatch.setattr("gpu_hcp.io.workers.Crew.submit", None)
+    monkeypatch.setattr("gpu_hcp.workers.Crew.submit", None)
     for dry_run in (True, False, False):
         update = index.update([photos, new], relocate=(old, new), dry_run=dry_run)
         assert (update.unchanged, update.found, update.missing) == (8, 8, 0)
@@ -160,8 +160,8 @@ def test_a_list_of_paths(index, photos, tmp_path):
 
 
 def test_paths_that_share_a_hash_stay_apart(index, photos, monkeypatch):
-    keys = known._keys
-    monkeypatch.setattr(known, "_keys", lambda names: keys(names) * [0, 1])
+    keys = path_index._keys
+    monkeypatch.setattr(path_index, "_keys", lambda names: keys(names) * [0, 1])
     shutil.copy(photos / "0.jpg", photos / "new.jpg")
     update = index.update(photos)
     assert (update.unchanged, update.indexed, len(index)) == (6, 1, 7)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gpu_hcp.io.images import pixels
-from gpu_hcp.io.images.decoder import decode
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode import pixels
+from gpu_hcp.decode.decoder import decode
+from gpu_hcp.decode.pixels import DecodeOptions
 
 SMOOTH = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 30, 4), dtype=np.uint8)).resize((301, 203))
 

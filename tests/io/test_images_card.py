@@ -12,10 +12,11 @@ from PIL import Image
 
 from cuda_offline.card import CARD, pretend_card
 from gpu_hcp.core.kernels import load_kernel
-from gpu_hcp.io.images import Card, Finder, batches, card, read_batches
-from gpu_hcp.io.images.pieces import FACTS, Report
-from gpu_hcp.io.images.pixels import UPRIGHT, DecodeOptions
-from gpu_hcp.io.images.routing import LEAST_SHARE, Router
+from gpu_hcp.decode import nvjpeg
+from gpu_hcp.decode.pixels import UPRIGHT, DecodeOptions
+from gpu_hcp.readers import Card, Finder, loader, read_batches
+from gpu_hcp.readers.loader import LEAST_SHARE, Router
+from gpu_hcp.readers.worker_jobs import FACTS, Report
 from gpu_hcp_kernels.resize import FILTERS, blocks
 
 PLAIN = 6 + 8 + 1 + 2
@@ -66,12 +67,12 @@ def test_plain_jpegs_go_to_the_card_and_all_is_as_on_the_host(mixed, gpu):
 
 
 def test_files_with_no_room_left_are_decoded_on_the_cores(mixed, gpu, monkeypatch):
-    monkeypatch.setattr(batches, "ROOM", (mixed / "turned1.jpg").stat().st_size * 2 // 3)
+    monkeypatch.setattr(loader, "ROOM", (mixed / "turned1.jpg").stat().st_size * 2 // 3)
     assert 0 < by_card(mixed, Card(gpu, share=1.0)) < PLAIN
 
 
 def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkeypatch):
-    refused, decode = (mixed / "turned6.jpg").read_bytes(), card.decode_jpegs
+    refused, decode = (mixed / "turned6.jpg").read_bytes(), nvjpeg.decode_jpegs
     (mixed / "tableless.jpg").write_bytes(refused.replace(b"\xff\xdb", b"\xff\xfe"))
 
     def choosy(files, device):
@@ -79,8 +80,8 @@ def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkey
             raise RuntimeError("nvjpegDecodeBatched failed")
         return decode(files, DecodeOptions(device))
 
-    monkeypatch.setattr(card, "decode_jpegs", choosy)
-    monkeypatch.setattr(card, "CHUNK_PIXELS", 200_000)
+    monkeypatch.setattr(nvjpeg, "decode_jpegs", choosy)
+    monkeypatch.setattr(nvjpeg, "CHUNK_PIXELS", 200_000)
     assert by_card(mixed, Card(gpu, share=1.0)) == PLAIN - 1
 
 

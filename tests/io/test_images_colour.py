@@ -14,13 +14,14 @@ import pytest
 from PIL import Image, ImageCms
 
 from gpu_hcp import Model, train
-from gpu_hcp.io.images import Finder, pixels, read_batches
-from gpu_hcp.io.images.decoder import decode
-from gpu_hcp.io.images.jpeg import plain_header
-from gpu_hcp.io.images.pixels import DecodeOptions
-from gpu_hcp.io.labels import Vocabulary
-from gpu_hcp.model.words import with_words
-from gpu_hcp.runtimes.spec import PRESETS, ModelSpec
+from gpu_hcp.backbones.spec import PRESETS, ModelSpec
+from gpu_hcp.decode import pixels
+from gpu_hcp.decode.decoder import decode
+from gpu_hcp.decode.jpeg import plain_header
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.labels import Vocabulary
+from gpu_hcp.readers import Finder, read_batches
+from gpu_hcp.training.from_words import with_words
 from sample_pictures import (
     ADOBE,
     CLEAR_LEFT,
@@ -152,7 +153,7 @@ def test_plain_files_load_no_other_library(tmp_path):
     for kind in ("JPEG", "PNG", "TIFF"):
         (tmp_path / kind).write_bytes(saved(RGB, kind))
     code = (
-        "import sys, pathlib; from gpu_hcp.io.images.decoder import decode\n"
+        "import sys, pathlib; from gpu_hcp.decode.decoder import decode\n"
         "for path in pathlib.Path(sys.argv[1]).iterdir(): decode(path.read_bytes(), 8, described=True)\n"
         "print({'PIL.ImageCms', 'tifffile', 'imagecodecs', 'rawpy'} & set(sys.modules))"
     )

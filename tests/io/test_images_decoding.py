@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.io.images import Finder, Source, read_batches
-from gpu_hcp.io.images.files import read_file
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.readers import Finder, Source, read_batches
+from gpu_hcp.readers.worker_jobs import read_file
 from sample_pictures import STORED
 
 SIDE = 32
@@ -302,7 +302,7 @@ def test_no_workers_is_wrong_usage():
 
 
 def test_reading_needs_neither_torch_nor_numba():
-    code = "import sys, gpu_hcp.io.images, gpu_hcp.io.labels; print({'torch', 'numba'} & set(sys.modules))"
+    code = "import sys, gpu_hcp.readers, gpu_hcp.labels; print({'torch', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

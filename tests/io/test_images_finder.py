@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import Finder, Source, read_batches
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.readers import Finder, Source, read_batches
 
 
 @pytest.fixture(autouse=True)

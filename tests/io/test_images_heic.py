@@ -6,8 +6,8 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from gpu_hcp.io.images import Finder, read_batches
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.readers import Finder, read_batches
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])

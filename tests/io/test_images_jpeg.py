@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from gpu_hcp.io.images.decoder import decode
-from gpu_hcp.io.images.jpeg import plain_header
-from gpu_hcp.io.images.pixels import DecodeOptions, upright_size
+from gpu_hcp.decode.decoder import decode
+from gpu_hcp.decode.jpeg import plain_header
+from gpu_hcp.decode.pixels import DecodeOptions, upright_size
 from gpu_hcp_kernels.resize import blocks
 
 

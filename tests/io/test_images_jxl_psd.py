@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import foreign
-from gpu_hcp.io.images.decoder import decode, open_header
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode import formats
+from gpu_hcp.decode.decoder import decode, open_header
+from gpu_hcp.decode.pixels import DecodeOptions
 from sample_pictures import (
     CLEAR_LEFT,
     GREY,
@@ -127,7 +127,7 @@ def test_cut_and_oversized_files_fail(data, monkeypatch, capfd):
     for length in (20, len(data) // 2, len(data) - 9):
         with pytest.raises(Exception, match=r"truncated|damaged|unpack"):
             decode(data[:length], DecodeOptions(8))
-    monkeypatch.setattr(foreign, "MAX_PIXELS", 5000)
+    monkeypatch.setattr(formats, "MAX_PIXELS", 5000)
     with pytest.raises(InputError, match="128x96 is over the limit"):
         open_header(io.BytesIO(data))
     assert capfd.readouterr() == ("", "")

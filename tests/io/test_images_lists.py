@@ -6,7 +6,7 @@ import pytest
 
 from gpu_hcp import Index
 from gpu_hcp.core.urls import checked_url, without_secrets
-from gpu_hcp.io.images import Finder
+from gpu_hcp.readers import Finder
 
 HOST, SECRET = "http://127.0.0.1:9", "0123456789abcdef" * 3
 PARAMETERS = (

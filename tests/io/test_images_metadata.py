@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from gpu_hcp.io.images.decoder import decode, jpeg_capture
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode.decoder import decode, jpeg_capture
+from gpu_hcp.decode.pixels import DecodeOptions
 from needs import program
 
 EXIF = ["-EXIF:DateTimeOriginal=2024:06:30 18:05:09", "-EXIF:OffsetTimeOriginal=+05:30"]

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpu_hcp import Index, InputError, UsageError
-from gpu_hcp.io.images import Finder
-from gpu_hcp.io.images.braces import expand_braces
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
+from gpu_hcp.readers import Finder
+from gpu_hcp.readers.patterns import expand_braces
 from stores import tar_of
 
 FILES = ("a1.jpg", "a2.png", "a[1].jpg", "a.txt", ".a3.jpg", "{x,y}/0.jpg", "Trip [1]/b.jpg", "Trip [1]/in/c.jpg")

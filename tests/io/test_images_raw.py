@@ -7,10 +7,11 @@ import tifffile
 from PIL import Image
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import Finder, foreign, read_batches
-from gpu_hcp.io.images.decoder import decode, open_header
-from gpu_hcp.io.images.metadata import capture_of
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode import formats
+from gpu_hcp.decode.decoder import decode, open_header
+from gpu_hcp.decode.metadata import capture_of
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.readers import Finder, read_batches
 from sample_pictures import DATE, RGB, STORED, TAKEN, error, exif, levels, light, saved
 
 PHOTO = RGB.repeat(3, 0).repeat(3, 1)
@@ -91,7 +92,7 @@ def test_damaged_and_oversized_files_fail_in_silence(monkeypatch, capfd):
     for data in (raw()[:-50_000], raw(PHOTO, OTHER[::3, ::3])[:-50_000], b"FUJIFILMCCD-RAW " + bytes(999)):
         with pytest.raises(InputError, match="RAW"):
             decode(data, DecodeOptions(32))
-    monkeypatch.setattr(foreign, "MAX_PIXELS", 5000)
+    monkeypatch.setattr(formats, "MAX_PIXELS", 5000)
     with pytest.raises(InputError, match="over the limit"):
         decode(raw(), DecodeOptions(32))
     assert capfd.readouterr() == ("", "")

@@ -7,9 +7,9 @@ from PIL import Image, IptcImagePlugin
 from skimage import color
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images import foreign
-from gpu_hcp.io.images.decoder import decode, open_header
-from gpu_hcp.io.images.pixels import DecodeOptions
+from gpu_hcp.decode import formats
+from gpu_hcp.decode.decoder import decode, open_header
+from gpu_hcp.decode.pixels import DecodeOptions
 from sample_pictures import (
     CLEAR_LEFT,
     DATE,
@@ -204,6 +204,6 @@ def test_what_cannot_be_shown_fails(data, reason):
 
 
 def test_the_limit_is_that_of_the_picture_behind_a_thumbnail(monkeypatch):
-    monkeypatch.setattr(foreign, "MAX_PIXELS", 5000)
+    monkeypatch.setattr(formats, "MAX_PIXELS", 5000)
     with pytest.raises(InputError, match="128x96 is over the limit"):
         open_header(io.BytesIO(pages(page(RGB[::8, ::8], subfiletype=1), page(RGB))))

@@ -15,15 +15,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_hcp.io.images import Files, Finder, Source, Sources, read_batches
-from gpu_hcp.io.images.batch import Portions
-from gpu_hcp.io.images.pixels import DecodeOptions
-from gpu_hcp.io.workers import crew, errands, process
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.readers import Files, Finder, Source, Sources, read_batches
+from gpu_hcp.readers.batch import Portions
+from gpu_hcp.workers import pool as crew
+from gpu_hcp.workers import pool as process
+from gpu_hcp.workers import prefetch
 from needs import lacking, program
 
 TROUBLE = """
 import ctypes, os, signal, time
-from gpu_hcp.io.images import decoder, pieces
+from gpu_hcp.readers import decoder, pieces
 
 def decode(data, *how, decode=decoder._decode):
     if data.endswith(b"crash\\xff\\xd9"):
@@ -41,7 +43,7 @@ decoder._decode, pieces.read_file = decode, read_file
 """
 UNGUARDED = """
 import sys
-from gpu_hcp.io.images import Finder, read_batches
+from gpu_hcp.readers import Finder, read_batches
 print("started")
 print(sum(len(batch.pixels) for batch in read_batches(Finder(sys.argv[1]), 512, 64, 2)))
 """
@@ -116,7 +118,7 @@ def test_workers_are_used_again_and_busy_ones_end_with_the_reading(photos, in_ch
 
 
 def test_an_idle_worker_ends_by_itself(photos, in_children):
-    in_children("from gpu_hcp.io.workers import seat; seat.IDLE_SECONDS = 0.2")
+    in_children("from gpu_hcp.workers import seat; seat.IDLE_SECONDS = 0.2")
     expected, _ = read(photos)
     assert soon(lambda: all(worker.process.poll() == 0 for worker in process._idle))
     assert np.array_equal(read(photos)[0], expected)
@@ -186,7 +188,7 @@ def test_with_no_workers_to_be_had_the_photos_are_still_read(executable, photos,
 
 def test_jobs_and_replies_larger_than_a_socket_holds():
     names = [f"{number:0100}" for number in range(20_000)]
-    errand = errands.Errands()
+    errand = prefetch.Errands()
     errand._spent = float("inf")
     results = [errand.start(sorted, names[::-1]) for _ in range(5)]
     assert all(result() == names for result in results)
@@ -211,7 +213,7 @@ def test_workers_list_what_this_process_would(photos, monkeypatch):
         return list(finder), ignored, finder.ignored, finder.unreadable
 
     expected, jobs, submit = walk(), [], crew.Crew.submit
-    monkeypatch.setattr(errands, "OWN_SECONDS", 0)
+    monkeypatch.setattr(prefetch, "OWN_SECONDS", 0)
     monkeypatch.setattr(crew.Crew, "submit", lambda *job: jobs.append(job[3]) or submit(*job))
     assert walk() == expected
     assert (len(expected[0]), expected[2], len(jobs)) == (6 + 2 * 11 + 1, 3 * 11 + 1, 4 + 11 + 12)
@@ -228,6 +230,6 @@ def test_sources_are_cut_and_chosen_as_a_list_is(sizes, step, data):
     assert [sources[row] for row in range(len(sources))] == plain
     assert (sources.names(), sources.paths()) == ([each.name for each in plain], [each.path for each in plain])
     for start in range(0, len(plain), step):
-        assert list(sources.cut(start, start + step)) == list(Sources(portions.take(step))) == plain[start:][:step]
+        assert list(sources.cut(start, start + step)) == list(portions.take(step).sources) == plain[start:][:step]
     chosen = np.array(data.draw(st.lists(st.booleans(), min_size=len(plain), max_size=len(plain))), bool)
     assert list(sources.where(chosen)) == [each for each, kept in zip(plain, chosen, strict=True) if kept]

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.labels import Box, concept_name, read_labels, read_tag_corpus, read_text_corpus, read_vocabulary
+from gpu_hcp.labels import Box, concept_name, read_labels, read_tag_corpus, read_text_corpus, read_vocabulary
 
 EXPECTED = {"a.jpg": {"sky", "sea"}, "b.jpg": {"café"}, "c.jpg": set()}
 

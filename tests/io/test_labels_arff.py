@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.labels import arff
-from gpu_hcp.io.labels.arff import is_arff, read_arff
+from gpu_hcp.labels import arff
+from gpu_hcp.labels.arff import is_arff, read_arff
 
 HEADER = """% Three photos
 @relation coast

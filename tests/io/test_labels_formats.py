@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gpu_hcp import InputError
-from gpu_hcp.io.images import Photo, Source
-from gpu_hcp.io.images.pixels import UPRIGHT
-from gpu_hcp.io.labels import Box, LabelledImage, read_labels, read_scores, upright_boxes
+from gpu_hcp.decode.pixels import UPRIGHT
+from gpu_hcp.labels import Box, LabelledImage, read_labels, read_scores, upright_boxes
+from gpu_hcp.readers import Photo, Source
 
 XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
 <rdf:Description xmlns:dc="http://purl.org/dc/elements/1.1/" xmlns:lr="http://ns.adobe.com/lightroom/1.0/"

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.io.labels import Vocabulary, read_labels
+from gpu_hcp.labels import Vocabulary, read_labels
 
 ROW = "{} .5 .5 .2 .2\n"
 

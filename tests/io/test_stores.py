@@ -14,8 +14,8 @@ from xxhash import xxh3_64_intdigest
 
 import gpu_hcp
 from gpu_hcp import Index
-from gpu_hcp.io.images import Finder
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
+from gpu_hcp.readers import Finder
 from stores import KEY, S3, SECRET, environment, tar_of
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from gpu_hcp import InputError
-from gpu_hcp.io.labels import Vocabulary, as_vocabulary, read_labels, read_vocabulary, vocabulary
+from gpu_hcp.labels import Vocabulary, as_vocabulary, read_labels, read_vocabulary, vocabulary
 
 KEYWORDS = "[Places]\n\tCoast\n\t\t{Seaside}\n\t\tBeach\n\t\t\t{strand}\n\t\t{shore}\n\tForest\nDog\n"
 

@@ -9,10 +9,10 @@ from xxhash import xxh3_64_intdigest
 from gpu_hcp import Index, InputError
 from gpu_hcp.core import remote
 from gpu_hcp.core.files import open_bytes
-from gpu_hcp.io.images import Finder, Source, Sources
-from gpu_hcp.io.images.files import places_in, read_file
-from gpu_hcp.io.labels import read_labels
-from gpu_hcp.io.store import Store
+from gpu_hcp.core.store import Store
+from gpu_hcp.labels import read_labels
+from gpu_hcp.readers import Finder, Source, Sources
+from gpu_hcp.readers.worker_jobs import places_in, read_file
 from stores import Web, tar_of
 
 MONDAY, TUESDAY = "Mon, 01 Jan 2024 10:00:00 GMT", "Tue, 02 Jan 2024 10:00:00 GMT"

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import gpu_hcp
 from gpu_hcp import InputError, frequent_itemsets
-from gpu_hcp.methods.extractor import Features
-from gpu_hcp.methods.method_names import scorer_class
-from gpu_hcp.methods.regions.pictures import Pictures, Regions
-from gpu_hcp.methods.scorer import Examples, Options
-from gpu_hcp.methods.tan_ngo.blobs import describe, describe_boxes
+from gpu_hcp.features.extractor import Features
+from gpu_hcp.features.names import scorer_class
+from gpu_hcp.features.regions.pictures import Pictures, Regions
+from gpu_hcp.features.scorer import Examples, Options
+from gpu_hcp.papers.tan_ngo.blobs import describe, describe_boxes
 
 
 def count_subsets(transactions, min_count, max_size=99):

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
+from gpu_hcp.core import hdf5
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.metrics import annotation_metrics, f05_gain
-from gpu_hcp.io import storage
-from gpu_hcp.methods.feng_bhanu.context import Context, Eta, WalkSettings, tuning
-from gpu_hcp.methods.feng_bhanu.context.calibration import Calibration
-from gpu_hcp.methods.feng_bhanu.context.walk import WEIGHTS, transitions
+from gpu_hcp.papers.feng_bhanu.context import Context, Eta, WalkSettings, tuning
+from gpu_hcp.papers.feng_bhanu.context.calibration import Calibration
+from gpu_hcp.papers.feng_bhanu.context.walk import WEIGHTS, transitions
 from reference import context as reference
 
 NAMES = [f"c{number}" for number in range(25)]
@@ -59,7 +59,7 @@ def test_many_concepts_walk_and_measure_alike_with_no_matrix(alpha, monkeypatch)
         monkeypatch.setattr(f"gpu_hcp.{module}.DENSE_CONCEPTS", 10)
     state = Context.fit(NAMES, tags, NOTHING, NOTHING).with_fixed_walk(alpha).state()
     assert ("ground_distance" in state, "matrix" in state["walk"]) == (False, False)
-    sparse = Context.from_state(NAMES, storage.decode(storage.encode(state)))
+    sparse = Context.from_state(NAMES, hdf5.decode(hdf5.encode(state)))
     np.testing.assert_allclose(sparse.walk(scores), dense.walk(scores), rtol=1e-3)
     np.testing.assert_allclose(sparse.ground.rows(np.array([7, 2])), dense.ground.matrix()[[7, 2]], rtol=0.02)
 
@@ -194,9 +194,9 @@ def test_any_small_context_works_and_survives_storage(seed, concepts, photos, he
     truth = tags[:held_out]
     fitted = Context.fit(NAMES[:concepts], tags, random.random(truth.shape).round(), truth)
     assert (fitted.calibrated, fitted.settings.alpha) == ((True, 0) if truth.any() else (False, 0.6))
-    content = storage.encode(fitted.state())
-    loaded = Context.from_state(NAMES[:concepts], storage.decode(content))
-    assert storage.encode(loaded.state()) == content
+    content = hdf5.encode(fitted.state())
+    loaded = Context.from_state(NAMES[:concepts], hdf5.decode(content))
+    assert hdf5.encode(loaded.state()) == content
     assert loaded.patterns() == fitted.patterns()
     np.testing.assert_array_equal(loaded.ground.matrix(), fitted.ground.matrix())
     scores = random.choice([0, 0.3, 1], (4, concepts))
@@ -210,16 +210,16 @@ def test_any_small_context_works_and_survives_storage(seed, concepts, photos, he
 def test_the_same_seed_gives_the_same_bytes(context):
     tags, scores = scenes(600, 0)
     again = Context.fit(NAMES, tags, scores[:300], tags[:300], tuning_tags=tags[300:])
-    assert storage.encode(again.state()) == storage.encode(context.state())
+    assert hdf5.encode(again.state()) == hdf5.encode(context.state())
 
 
 def test_a_loaded_context_imports_nothing_slow(context, tmp_path):
-    (tmp_path / "context.h5").write_bytes(storage.encode(context.state()))
+    (tmp_path / "context.h5").write_bytes(hdf5.encode(context.state()))
     script = f"""
 import sys, numpy, pathlib
-from gpu_hcp.methods.feng_bhanu import context
+from gpu_hcp.papers.feng_bhanu import context
 from gpu_hcp.io import storage
-loaded = context.Context.from_state({NAMES}, storage.decode(pathlib.Path("context.h5").read_bytes()))
+loaded = context.Context.from_state({NAMES}, hdf5.decode(pathlib.Path("context.h5").read_bytes()))
 loaded.patterns(), loaded.ground.matrix(), loaded.refine(numpy.ones((1, 25)), "walk")
 print(sorted({{"torch", "numba", "networkx"}} & set(sys.modules)))
 """

@@ -6,12 +6,12 @@ import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from gpu_hcp.core import hdf5
 from gpu_hcp.core.heads import Priors, fit_heads
 from gpu_hcp.core.metrics import annotation_metrics
-from gpu_hcp.io import storage
-from gpu_hcp.methods.feng_bhanu.context import Context
-from gpu_hcp.methods.feng_bhanu.context.learned import Learned
-from gpu_hcp.model.fitting import _best_refinement
+from gpu_hcp.papers.feng_bhanu.context import Context
+from gpu_hcp.papers.feng_bhanu.context.learned import Learned
+from gpu_hcp.training.fitting import _best_refinement
 
 NAMES = [f"word {n}" for n in range(24)]
 
@@ -53,7 +53,7 @@ def test_its_own_validation_is_not_flattered_by_noise():
 
 def test_storage_and_devices_change_nothing(context, device):
     scores = np.r_[photos(5, 5)[0], np.zeros((1, 24), np.float32), np.ones((1, 24), np.float32)]
-    loaded = Context.from_state(NAMES, storage.decode(storage.encode(context.state())))
+    loaded = Context.from_state(NAMES, hdf5.decode(hdf5.encode(context.state())))
     found = loaded.refine(torch.tensor(scores, device=device), "learned").cpu().numpy()
     np.testing.assert_allclose(found, context.refine(scores, "learned"), rtol=1e-3)
     assert ((found > 0) & (found <= 1)).all()

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from gpu_hcp.methods.feng_bhanu.context.corpora import find_in_texts
-from gpu_hcp.methods.feng_bhanu.context.distance import as_pairs, from_pairs, path_distances
-from gpu_hcp.methods.feng_bhanu.context.network import Eta, Measure, ala, mix, ngd, ntd, pair_counts
-from gpu_hcp.methods.feng_bhanu.context.patterns import find_hierarchy
+from gpu_hcp.papers.feng_bhanu.context.corpora import find_in_texts
+from gpu_hcp.papers.feng_bhanu.context.distance import as_pairs, from_pairs, path_distances
+from gpu_hcp.papers.feng_bhanu.context.network import Eta, Measure, ala, mix, ngd, ntd, pair_counts
+from gpu_hcp.papers.feng_bhanu.context.patterns import find_hierarchy
 from reference import context as reference
 
 seeds = st.integers(0, 2**31)

@@ -6,10 +6,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from gpu_hcp.methods.feng_bhanu.features.gist import crops, gist
-from gpu_hcp.methods.feng_bhanu.features.phog import edges, phog, phog360
-from gpu_hcp.methods.feng_bhanu.features.pooling import Points, pyramids
-from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp.features.regions.pictures import Pictures
+from gpu_hcp.papers.feng_bhanu.features.gist import crops, gist
+from gpu_hcp.papers.feng_bhanu.features.phog import edges, phog, phog360
+from gpu_hcp.papers.feng_bhanu.features.pooling import Points, pyramids
 from pictures import (
     BOXES,
     WHOLE,

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpu_hcp.methods.feng_bhanu.features import sift
-from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
-from gpu_hcp.methods.regions.fused import run_fused
-from gpu_hcp.methods.regions.planes import half_grey
+from gpu_hcp.features.regions.fused import run_fused
+from gpu_hcp.features.regions.planes import half_grey
+from gpu_hcp.papers.feng_bhanu.features import sift
+from gpu_hcp.papers.feng_bhanu.features.self_similarity import self_similarity
 from pictures import batch, either_form, flat, host, in_grey, leaves, noise, stripes
 from reference import local_features as reference
 from reference.box_features import grey

@@ -9,13 +9,13 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from gpu_hcp.core.kernels import has_cupy
-from gpu_hcp.methods.feng_bhanu.features.gist import gist
-from gpu_hcp.methods.feng_bhanu.features.phog import phog, phog360
-from gpu_hcp.methods.feng_bhanu.features.self_similarity import self_similarity
-from gpu_hcp.methods.feng_bhanu.features.sift import sift
-from gpu_hcp.methods.feng_bhanu.features.words import BagOfWords
-from gpu_hcp.methods.kmeans import kmeans, nearest_centres
-from gpu_hcp.methods.regions.meanshift import salient_regions
+from gpu_hcp.features.kmeans import kmeans, nearest_centres
+from gpu_hcp.features.regions.meanshift import salient_regions
+from gpu_hcp.papers.feng_bhanu.features.gist import gist
+from gpu_hcp.papers.feng_bhanu.features.phog import phog, phog360
+from gpu_hcp.papers.feng_bhanu.features.self_similarity import self_similarity
+from gpu_hcp.papers.feng_bhanu.features.sift import sift
+from gpu_hcp.papers.feng_bhanu.features.words import BagOfWords
 from pictures import BOXES, WHOLE, batch, either_form, flat, host, leaves, noise, regions
 from reference.box_features import pyramid
 

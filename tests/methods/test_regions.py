@@ -4,9 +4,9 @@ import torch
 from PIL import Image
 from skimage.color import rgb2lab
 
-from gpu_hcp.methods.regions import meanshift
-from gpu_hcp.methods.regions.fused import run_fused
-from gpu_hcp.methods.regions.pictures import Pictures
+from gpu_hcp.features.regions import meanshift
+from gpu_hcp.features.regions.fused import run_fused
+from gpu_hcp.features.regions.pictures import Pictures
 from pictures import WHOLE, batch, either_form, flat, host, leaves, noise, winding_modes
 from reference import segments as reference
 

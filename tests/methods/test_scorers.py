@@ -10,11 +10,11 @@ from sklearn.svm import LinearSVC
 
 import gpu_hcp
 from gpu_hcp.core.logistic import fit_platt
-from gpu_hcp.methods.extractor import Features
-from gpu_hcp.methods.feng_bhanu.generative import Generative
-from gpu_hcp.methods.feng_bhanu.hinge import train_exemplars
-from gpu_hcp.methods.method_names import METHODS, scorer_class
-from gpu_hcp.methods.scorer import Examples, Options
+from gpu_hcp.features.extractor import Features
+from gpu_hcp.features.names import METHODS, scorer_class
+from gpu_hcp.features.scorer import Examples, Options
+from gpu_hcp.papers.feng_bhanu.generative import Generative
+from gpu_hcp.papers.feng_bhanu.hinge import train_exemplars
 
 TRAINED = [method for method in METHODS if method != "zero-shot"]
 

@@ -9,22 +9,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpu_hcp
+from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
 from gpu_hcp.core.arrays import unit
-from gpu_hcp.io.labels import Vocabulary, concept_name
-from gpu_hcp.methods.embedding import prompts
-from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.methods.embedding.boxes import boxes_of
-from gpu_hcp.methods.embedding.cells import Aim, Coding
-from gpu_hcp.methods.embedding.detectors import fit_detectors
-from gpu_hcp.methods.embedding.everyday import BROAD, COMMON, PLAIN, everyday
-from gpu_hcp.methods.embedding.lexicon import Lexicon
-from gpu_hcp.methods.embedding.pooled import PooledTokens
-from gpu_hcp.methods.embedding.repeats import zero_shot_thresholds
-from gpu_hcp.methods.embedding.zero_shot import Weights, ZeroShot
-from gpu_hcp.methods.extractor import Features
-from gpu_hcp.methods.regions.pictures import Pictures, Regions
-from gpu_hcp.methods.scorer import Boxes
-from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
+from gpu_hcp.features.extractor import Features
+from gpu_hcp.features.regions.pictures import Pictures, Regions
+from gpu_hcp.features.scorer import Boxes
+from gpu_hcp.labels import Vocabulary, concept_name
+from gpu_hcp.tagging import lexicon as prompts
+from gpu_hcp.tagging.backbone import Backbone
+from gpu_hcp.tagging.boxes import boxes_of
+from gpu_hcp.tagging.detectors import fit_detectors
+from gpu_hcp.tagging.everyday import BROAD, COMMON, PLAIN, everyday
+from gpu_hcp.tagging.lexicon import Lexicon
+from gpu_hcp.tagging.patch_codes import Aim, Coding
+from gpu_hcp.tagging.pooled import PooledTokens
+from gpu_hcp.tagging.redundancy import zero_shot_thresholds
+from gpu_hcp.tagging.zero_shot import Weights, ZeroShot
 from reference import zero_shot as reference
 from reference.index import read_code
 

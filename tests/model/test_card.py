@@ -12,14 +12,14 @@ import gpu_hcp
 from cuda_offline.card import CARD, pretend_card
 from cuda_offline.emulator import PROGRAMS
 from gpu_hcp import DeviceError, Index, Model
-from gpu_hcp.core import streams, verdicts
+from gpu_hcp.core import cuda_streams, self_check_results
+from gpu_hcp.core.self_check_results import Verdict
 from gpu_hcp.core.stages import Stage
-from gpu_hcp.core.verdicts import Verdict
-from gpu_hcp.io.images import Finder
-from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.methods.embedding.zero_shot import ZeroShot
-from gpu_hcp.model import card
-from gpu_hcp.model.ranking import ranked
+from gpu_hcp.model import gpu_runner
+from gpu_hcp.model.tags import ranked
+from gpu_hcp.readers import Finder
+from gpu_hcp.tagging.backbone import Backbone
+from gpu_hcp.tagging.zero_shot import ZeroShot
 
 WORDS = [f"thing {letter}{other}" for letter in "abcdefgh" for other in "xyz"]
 
@@ -64,15 +64,15 @@ def test_a_long_run_is_replayed_and_tags_as_the_cpu_does(
     kind, words, linear_path, model, many, gpu, caplog, monkeypatch
 ):
     model = {"words": words, "linear": Model.load(linear_path, "cpu"), "classic": model}[kind]
-    captures, capture = [], streams.captured
-    monkeypatch.setattr(streams, "captured", lambda *how: captures.append(1) or capture(*how))
+    captures, capture = [], cuda_streams.captured
+    monkeypatch.setattr(cuda_streams, "captured", lambda *how: captures.append(1) or capture(*how))
     assert_alike(tags(on(gpu, model), many), tags(on("cpu", model), many))
     assert (captures, caplog.messages) == ([1], [])
 
 
 def test_an_index_made_on_a_card_has_the_cpus_rows(words, many, gpu, tmp_path, monkeypatch):
     """Its thresholds are such that photos have more confident tags than are fetched at first."""
-    monkeypatch.setattr(card, "FIRST_WIDTH", 17)
+    monkeypatch.setattr(gpu_runner, "FIRST_WIDTH", 17)
     record = replace(words.record, thresholds=np.where(np.arange(len(WORDS)) % 8, 1e-37, 2).astype(np.float32))
     found = []
     for device in (gpu, "cpu"):
@@ -149,7 +149,7 @@ def test_a_stage_that_failed_its_check_runs_on_the_cpu_and_the_others_do_not(sta
     monkeypatch.setenv("GPU_HCP_DECODE", "card")
     expected = model.scores(photos)[1]
     with pretend_card() as did:
-        verdicts.known[CARD, stage] = Verdict("it is broken")
+        self_check_results.known[CARD, stage] = Verdict("it is broken")
         assert np.abs(on("auto", model).scores(photos)[1] - expected).mean() < 0.02
         with pytest.raises(DeviceError, match=f"{stage} cannot run on {CARD}: it is broken"):
             on("cuda", model).scores(photos)

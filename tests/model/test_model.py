@@ -11,7 +11,7 @@ from PIL import Image
 
 import gpu_hcp
 from gpu_hcp import DeviceError, InputError, Model, StorageError, UsageError
-from gpu_hcp.model import file
+from gpu_hcp.model import record
 
 
 def test_annotations_keep_their_order_past_failures(model, photos):
@@ -135,7 +135,7 @@ def test_damage_anywhere_in_the_file_is_noticed(model_path, tmp_path, monkeypatc
 
 
 def test_a_failed_save_keeps_the_old_file(model, tmp_path, monkeypatch):
-    (tmp_path / "m.h5").write_bytes(file.MAGIC)
+    (tmp_path / "m.h5").write_bytes(record.MAGIC)
 
     def full(_):
         raise OSError(28, "No space left on device")
@@ -143,7 +143,7 @@ def test_a_failed_save_keeps_the_old_file(model, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(StorageError, match="No space left"):
         model.save(tmp_path / "m.h5")
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [file.MAGIC]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [record.MAGIC]
 
 
 def test_a_batch_is_halved_until_it_fits(model, model_path, photos, monkeypatch):

@@ -6,11 +6,11 @@ import torch
 
 import gpu_hcp
 from gpu_hcp import Index, Model
-from gpu_hcp.io.labels import Vocabulary, read_labels
-from gpu_hcp.methods.embedding.cells import Cells
-from gpu_hcp.methods.embedding.leaning import Leaning
-from gpu_hcp.methods.embedding.regional import ROUNDS, clustered
-from gpu_hcp.model.words import with_words
+from gpu_hcp.labels import Vocabulary, read_labels
+from gpu_hcp.tagging.patch_codes import Cells
+from gpu_hcp.tagging.regional import ROUNDS, clustered
+from gpu_hcp.tagging.self_training import Leaning
+from gpu_hcp.training.from_words import with_words
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +137,7 @@ def test_an_index_gives_context_with_no_labels(run, folder, photos, decoded, tmp
     # The tiny backbone is confident of nothing at the usual thresholds.
     middle = np.median(plain.scores(photos)[1], 0)
     monkeypatch.setattr(
-        "gpu_hcp.model.words.zero_shot_thresholds", lambda lexicon: np.resize(middle, len(lexicon.rows))
+        "gpu_hcp.training.from_words.zero_shot_thresholds", lambda lexicon: np.resize(middle, len(lexicon.rows))
     )
     decoded.clear()
     assert run("train", "--method", "zero-shot", "--index", folder, "--out", tmp_path / "m.h5").fields["concepts"] == 3

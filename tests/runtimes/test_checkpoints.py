@@ -16,11 +16,11 @@ from safetensors.numpy import load_file, save_file
 import gpu_hcp
 import tiny_backbones
 from gpu_hcp import InputError, Model, UsageError
-from gpu_hcp.io.images import Finder
-from gpu_hcp.runtimes.choice import ChosenRuntime
-from gpu_hcp.runtimes.packing import pack_linear_layers
-from gpu_hcp.runtimes.spec import PRESETS, ModelSpec
-from gpu_hcp.runtimes.torch_runtime import TorchRuntime
+from gpu_hcp.backbones.onednn import pack_linear_layers
+from gpu_hcp.backbones.runtime_choice import ChosenRuntime
+from gpu_hcp.backbones.spec import PRESETS, ModelSpec
+from gpu_hcp.backbones.torch_runtime import TorchRuntime
+from gpu_hcp.readers import Finder
 
 
 @pytest.fixture(autouse=True)

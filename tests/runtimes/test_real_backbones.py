@@ -17,22 +17,22 @@ from PIL import Image
 
 import gpu_hcp
 from gpu_hcp import InputError
-from gpu_hcp.methods.embedding import prompts
-from gpu_hcp.methods.embedding.backbone import Backbone
-from gpu_hcp.runtimes.spec import BUILT_IN, ModelSpec
+from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
+from gpu_hcp.tagging import lexicon
+from gpu_hcp.tagging.backbone import Backbone
 from needs import lacking
 
 SAMPLES = {"chelsea.png": "cat", "coffee.png": "coffee", "rocket.jpg": "rocket", "astronaut.png": "astronaut"}
 PHOTOS = [files("skimage") / "data" / name for name in SAMPLES]
 WATCHED = """
-import sys, gpu_hcp.app.cli
+import sys, gpu_hcp.cli
 seen = []
 def note(event, arguments):
     to_a_worker = event == "socket.sendmsg" and arguments[0].family.name == "AF_UNIX"
     if event.startswith(("socket.", "urllib.", "os.fork")) and not to_a_worker:
         seen.append(event)
 sys.addaudithook(note)
-code = gpu_hcp.app.cli.main()
+code = gpu_hcp.cli.main()
 print([event for event in seen if event != "socket.__new__" and event != "socket.bind"], *sys.modules, file=sys.stderr)
 sys.exit(code)
 """
@@ -76,11 +76,11 @@ def test_siglip_agrees_with_the_stock_script(name, runtime):
 
 
 def test_the_shipped_embeddings_are_those_of_the_words():
-    backbone, names = Backbone(downloaded("siglip2"), "cpu"), prompts.everyday_names()
-    with np.load(prompts.SHIPPED) as shipped:
-        assert shipped["made_of"] == prompts.everyday_digest(backbone.spec), "run scripts/embed_everyday_words.py"
+    backbone, names = Backbone(downloaded("siglip2"), "cpu"), lexicon.everyday_names()
+    with np.load(lexicon.SHIPPED) as shipped:
+        assert shipped["made_of"] == lexicon.everyday_digest(backbone.spec), "run scripts/embed_everyday_words.py"
         stored = shipped["embeddings"][::150].astype(float)
-    assert (stored * prompts.embedded(backbone, names[::150])).sum(1).min() > 0.999
+    assert (stored * lexicon.embedded(backbone, names[::150])).sum(1).min() > 0.999
 
 
 def test_the_default_tags_what_is_in_a_photo(default):

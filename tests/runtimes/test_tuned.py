@@ -11,11 +11,11 @@ import transformers
 
 import tiny_backbones
 from gpu_hcp import DeviceError, UsageError
+from gpu_hcp.backbones import openvino_graphs, openvino_runtime, runtime_choice
+from gpu_hcp.backbones.runtime_choice import ChosenRuntime
+from gpu_hcp.backbones.spec import ModelSpec
+from gpu_hcp.backbones.torch_runtime import TorchRuntime
 from gpu_hcp.core.arrays import unit
-from gpu_hcp.runtimes import choice, graphs, tuned
-from gpu_hcp.runtimes.choice import ChosenRuntime
-from gpu_hcp.runtimes.spec import ModelSpec
-from gpu_hcp.runtimes.torch_runtime import TorchRuntime
 
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
 
@@ -37,7 +37,7 @@ def spec(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def towers(spec, tmp_path, monkeypatch):
-    monkeypatch.setattr(choice, "TUNED_CHECKPOINTS", {spec.checkpoint})
+    monkeypatch.setattr(runtime_choice, "TUNED_CHECKPOINTS", {spec.checkpoint})
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path / "gpu-hcp/towers"
 
@@ -45,8 +45,10 @@ def towers(spec, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("side", "rounded", "error"), [(32, False, 0.15), (24, False, 0.15), (32, True, 0.3)])
 def test_it_sees_what_torch_sees(spec, side, rounded, error, monkeypatch):
     """How much 8 bits cost so small a network depends on the processor, so the graph is also checked without."""
-    tower = graphs.Tower
-    monkeypatch.setattr(graphs, "Tower", lambda weights, config, wanted: tower(weights, config, wanted and rounded))
+    tower = openvino_graphs.Tower
+    monkeypatch.setattr(
+        openvino_graphs, "Tower", lambda weights, config, wanted: tower(weights, config, wanted and rounded)
+    )
     spec, pixels = replace(spec, input_side=side, grid=side // 8, resized=side != 32), PIXELS[:, :side, :side]
     runtime = ChosenRuntime(spec, "cpu")
     found = runtime.see(pixels)
@@ -73,7 +75,7 @@ def test_it_converts_once_and_again_after_damage(spec, towers, monkeypatch):
     expected = ChosenRuntime(spec, "cpu").see(PIXELS).whole
     (file,) = towers.iterdir()
     with monkeypatch.context() as patched:
-        patched.setattr(graphs, "Tower", None)
+        patched.setattr(openvino_graphs, "Tower", None)
         again = ChosenRuntime(spec, "cpu")
         np.testing.assert_array_equal(again.see(PIXELS).whole, expected)
         assert again.name == "openvino"
@@ -86,7 +88,7 @@ def test_it_converts_once_and_again_after_damage(spec, towers, monkeypatch):
 
 def test_another_processor_converts_for_itself(spec, towers, monkeypatch):
     ChosenRuntime(spec, "cpu").see(PIXELS)
-    monkeypatch.setattr(tuned, "_processor", lambda: ["flags: fewer"])
+    monkeypatch.setattr(openvino_runtime, "_processor", lambda: ["flags: fewer"])
     ChosenRuntime(spec, "cpu").see(PIXELS)
     assert len(list(towers.iterdir())) == 2
 
@@ -101,7 +103,9 @@ def test_if_it_cannot_start_it_says_why_and_torch_runs(cause, spec, towers, monk
     def broken():
         raise ImportError(cause)
 
-    monkeypatch.setattr(*((tuned, "openvino", broken) if "lib" in cause else (graphs, "NORMAL_RANGE", 0.01)))
+    monkeypatch.setattr(
+        *((openvino_runtime, "openvino", broken) if "lib" in cause else (openvino_graphs, "NORMAL_RANGE", 0.01))
+    )
     runtime = ChosenRuntime(spec, "cpu")
     np.testing.assert_array_equal(runtime.see(PIXELS).whole, TorchRuntime(spec, "cpu").see(PIXELS).whole)
     assert (runtime.name, len(caplog.messages), cause in caplog.text, towers.exists()) == ("torch", 1, True, False)

@@ -16,10 +16,10 @@ from tqdm import tqdm
 from copies import groups, photo, verdicts
 from gpu_hcp import Index, UsageError
 from gpu_hcp.analyzers.sketch import FREQUENCY, WAVES, sketches_of, waves_of
-from gpu_hcp.checks.comparing import picture
 from gpu_hcp.search.duplicates import comparing, forest
 from gpu_hcp.search.duplicates.candidates import components, find_candidates, near_sketches
 from gpu_hcp.search.duplicates.options import MAX_DISTANCE
+from gpu_hcp.self_check.comparison import picture
 from write_released import RELEASED
 
 

@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from copies import camera, encoded, groups, indexed, offered, photo, verdicts
-from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.decode.frames import Frames
 from gpu_hcp.search.duplicates.alignment import WHOLE
 from gpu_hcp.search.duplicates.confirming import confirm
 

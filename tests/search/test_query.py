@@ -16,10 +16,10 @@ from PIL import Image
 import gpu_hcp
 from gpu_hcp import Index, InputError, Model, UsageError
 from gpu_hcp.core.arrays import unit
-from gpu_hcp.methods.embedding.cells import SHARPNESS, Coding
-from gpu_hcp.methods.embedding.looking import best_cells
-from gpu_hcp.methods.embedding.prompts import PROMPTS
-from gpu_hcp.search import texts
+from gpu_hcp.search import text_search
+from gpu_hcp.tagging.lexicon import PROMPTS
+from gpu_hcp.tagging.patch_codes import SHARPNESS, Coding
+from gpu_hcp.tagging.patch_search import best_cells
 from reference.index import read_code, read_rows
 from scenes import dated
 
@@ -170,7 +170,7 @@ def test_a_photo_that_the_index_holds_is_read_from_its_row(metric, linear_path, 
 def test_neither_a_row_nor_a_filter_loads_torch_even_beside_a_driver(home):
     script = f"""
 import sys
-from gpu_hcp.app.cli import main
+from gpu_hcp.cli import main
 from gpu_hcp.core import devices
 devices.has_driver = lambda: True
 like = ["--like", "{home}/photos/e.jpg"]
@@ -216,8 +216,8 @@ def test_paths_are_the_file_systems_own_bytes(model, photos, tmp_path, run):
 def test_a_text_is_looked_for_in_the_regions_and_the_best_are_exact(
     text, weight, compiled, worded, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(texts, "FIRST_ROWS", 3)
-    monkeypatch.setattr(texts, "MANY_CODES", 0 if compiled else 1000)
+    monkeypatch.setattr(text_search, "FIRST_ROWS", 3)
+    monkeypatch.setattr(text_search, "MANY_CODES", 0 if compiled else 1000)
     forms = [prompt.format("red boat") for prompt in PROMPTS] if weight == 1.8 else [text]
     direction, coding = unit(worded.model.embed_text(forms).sum(0)), worded.model.pipeline.extractor.coding
     expected = []

@@ -10,7 +10,7 @@ from PIL import Image
 import gpu_hcp
 from gpu_hcp import Index, Model, StorageError
 from gpu_hcp.index.executor import LocalExecutor
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
 from gpu_hcp.teaching import answering
 from index_checks import assert_no_strays, flip_a_bit
 from sidecar_files import edit, exiftool, sidecar_of, tags, write_photo

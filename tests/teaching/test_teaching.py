@@ -13,10 +13,10 @@ from gpu_hcp import Index, IndexLockedError, InputError, Model, UsageError
 from gpu_hcp.core.metrics import mean_average_precision
 from gpu_hcp.index.locks import locked
 from gpu_hcp.index.tags import KEPT_SCORES, all_tags, tags_of, untaught_tags, with_taught
-from gpu_hcp.io.labels import read_labels
+from gpu_hcp.labels import read_labels
 from gpu_hcp.model.hierarchy import Propagation
-from gpu_hcp.model.ranking import ranked
-from gpu_hcp.teaching import answering, classroom
+from gpu_hcp.model.tags import ranked
+from gpu_hcp.teaching import answering, concept_trainer
 from index_checks import assert_no_strays
 
 
@@ -58,8 +58,8 @@ def outside(photo, path):
 
 @pytest.mark.parametrize("compiled_rows", [1, 10**6])
 def test_five_photos_teach_a_concept(folder, sea, run, decoded, compiled_rows, monkeypatch):
-    monkeypatch.setattr(classroom, "COMPILED_ROWS", compiled_rows)
-    monkeypatch.setattr("gpu_hcp.search.held.read_file", None)
+    monkeypatch.setattr(concept_trainer, "COMPILED_ROWS", compiled_rows)
+    monkeypatch.setattr("gpu_hcp.search.lookup.read_file", None)
     said = run("teach", folder, " Our  Bay", "--yes", *sea[0][:3], "--no", sea[1][0], "--yes", *sea[0][3:5]).fields
     index = Index.open(folder, verify=True)
     matches, scores = (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_128_hexdigest
 
-from gpu_hcp.io.images.colour import conversion_of
-from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.decode.colour import conversion_of
+from gpu_hcp.decode.frames import Frames
 from gpu_hcp.search.duplicates.metadata import OTHER, Entry
 
 TRAILER = "a video or other data after the picture"

@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from gpu_hcp.analyzers.sketch import SKETCH_BYTES, sketches_of
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.index.batches import batch_for_rows
 from gpu_hcp.index.columns import PLACE, Rows
-from gpu_hcp.index.work import batch_for_rows
-from gpu_hcp.io.images import DecodeOptions, read_batches
+from gpu_hcp.readers import DecodeOptions, read_batches
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.comparing import distances, outlines
 from gpu_hcp.search.duplicates.forest import near_pairs

@@ -13,9 +13,9 @@ from functools import lru_cache, partial
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.io.images.exclusion import PHOTO_EXTENSIONS, PICKED_EXTENSIONS
-from gpu_hcp.io.images.shards import Member, members
-from gpu_hcp.io.images.source import Source
+from gpu_hcp.readers.containers import Member, members
+from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, PICKED_EXTENSIONS
+from gpu_hcp.readers.sources import Source
 from gpu_hcp.search.duplicates.metadata import OTHER, Entry, xmp_entries
 
 _OBJECT_SUFFIXES = (".xmp", ".json", ".txt")

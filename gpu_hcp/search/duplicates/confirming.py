@@ -7,7 +7,7 @@ from math import hypot
 import numpy as np
 from PIL import Image
 
-from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.decode.frames import Frames
 from gpu_hcp.search.duplicates.alignment import WHOLE, Box, align
 from gpu_hcp.search.duplicates.differences import Noise, aligned_tiles, excess
 from gpu_hcp.search.duplicates.margins import Margin, margin_of

@@ -7,19 +7,18 @@ from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.io.images.files import digest_of, places_in, read_file
-from gpu_hcp.io.images.foreign import Foreign
-from gpu_hcp.io.images.frames import Frames
-from gpu_hcp.io.images.pixels import exif_orientation
-from gpu_hcp.io.images.shards import split_member_path
-from gpu_hcp.io.images.source import Source
-from gpu_hcp.io.images.sources import Sources
-from gpu_hcp.io.workers import Seat
+from gpu_hcp.decode.formats import Foreign
+from gpu_hcp.decode.frames import Frames
+from gpu_hcp.decode.pixels import exif_orientation
+from gpu_hcp.readers.containers import split_member_path
+from gpu_hcp.readers.sources import Source, Sources
+from gpu_hcp.readers.worker_jobs import digest_of, places_in, read_file
 from gpu_hcp.search.duplicates.alignment import Box
 from gpu_hcp.search.duplicates.attachments import attachments
 from gpu_hcp.search.duplicates.companions import companion_entries
 from gpu_hcp.search.duplicates.confirming import Match, confirm
 from gpu_hcp.search.duplicates.metadata import Entry, Exposure, embedded_entries, exposure_of
+from gpu_hcp.workers import Seat
 
 DISK, SHARDS = "disk", "shards"
 _BUCKET = re.compile(r"(s3a?|gs|gcs|az|abfss?)://[^/]+")

@@ -6,7 +6,7 @@ from os.path import splitext
 import numpy as np
 from tqdm import tqdm
 
-from gpu_hcp.io.images.batch import Problem
+from gpu_hcp.readers.batch import Problem
 from gpu_hcp.search.duplicates.alignment import Box
 from gpu_hcp.search.duplicates.comparing import distances, placements
 from gpu_hcp.search.duplicates.confirming import Match, Version

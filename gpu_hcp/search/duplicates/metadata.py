@@ -18,11 +18,11 @@ from PIL.TiffImagePlugin import TiffImageFile
 from xxhash import xxh3_128_hexdigest
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.io.images.frames import Frames
-from gpu_hcp.io.images.metadata import capture_of
-from gpu_hcp.io.labels.keywords import FIELDS, RDF, Keywords
-from gpu_hcp.io.labels.keywords_formats import blocks
-from gpu_hcp.io.labels.words import folded
+from gpu_hcp.decode.frames import Frames
+from gpu_hcp.decode.metadata import capture_of
+from gpu_hcp.labels.keywords import FIELDS, RDF, Keywords
+from gpu_hcp.labels.keywords_formats import blocks
+from gpu_hcp.labels.words import folded
 
 CAMERA, DATE, POSITION, KEYWORD = "the camera's metadata", "a date", "a position", "a keyword"
 RATING, CAPTION, TITLE, CREATOR, RIGHTS = "a rating", "a caption", "a title", "a creator", "a rights notice"

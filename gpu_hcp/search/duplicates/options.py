@@ -7,8 +7,8 @@ from numbers import Real
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.core.urls import checked_url, is_url
-from gpu_hcp.io.store import Entry, Store
 
 MAX_DISTANCE, SIMILAR_DISTANCE = 0.2, 0.3
 """The default, chosen on training photos, and the default with ``similar``."""

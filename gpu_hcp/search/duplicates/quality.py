@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy.fft import dctn
 
-from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.decode.frames import Frames
 from gpu_hcp.search.duplicates.alignment import Box, grey_of
 
 _UNKNOWN_STEP = 10.0

@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from gpu_hcp.io.images.batch import Problem
-from gpu_hcp.io.images.files import problem_of, problem_of_loss
-from gpu_hcp.io.images.quiet import quietly
-from gpu_hcp.io.workers import Crew, Job, Seat
+from gpu_hcp.decode.quiet import quietly
+from gpu_hcp.readers.batch import Problem
+from gpu_hcp.readers.worker_jobs import problem_of, problem_of_loss
+from gpu_hcp.workers import Crew, Job, Seat
 from gpu_hcp_kernels.threads import thread_count
 
 _Result = TypeVar("_Result")

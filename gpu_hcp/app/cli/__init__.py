@@ -1,5 +1,0 @@
-"""The ``gpu-hcp`` command. Commands import the library only when they run, so that ``--help`` is instant."""
-
-from gpu_hcp.app.cli.entry import main
-
-__all__ = ["main"]

@@ -1,0 +1,159 @@
+"""Runs any backbone that transformers can load, on any device."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL.Image import Resampling
+from torch import Tensor
+
+from gpu_hcp.backbones.onednn import pack_linear_layers
+from gpu_hcp.backbones.runtime import Embeddings, resized_positions
+from gpu_hcp.backbones.spec import ModelSpec
+from gpu_hcp.core.arrays import Array, on_host
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.core.thread_budget import hold_torch_to_quota
+
+CPU_PICTURES_AT_ONCE = 16
+"""Fewer leave the matrix products small, and more do not fit the cache."""
+TEXTS_AT_ONCE = 32
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+def compute_dtype(device: str) -> torch.dtype:
+    """``GPU_HCP_DTYPE`` if set; else bfloat16 where the hardware has it, since emulating it is slow."""
+    if name := os.environ.get("GPU_HCP_DTYPE"):
+        if name not in DTYPES:
+            raise UsageError(f"GPU_HCP_DTYPE is {name!r}: use {' or '.join(DTYPES)}")
+        return DTYPES[name]
+    if device.startswith("cuda"):
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+class TorchRuntime:
+    """A dual encoder such as SigLIP or CLIP, a vision transformer, or a convolutional network.
+
+    Each tower moves to the device when it is first used, so tagging never pays for the text tower.
+    """
+
+    name = "torch"
+
+    def __init__(self, spec: ModelSpec, device: str, network: Any = None, dtype: torch.dtype | None = None) -> None:
+        hold_torch_to_quota()
+        self._spec, self._device, self._dtype = spec, device, dtype or compute_dtype(device)
+        self.dtype = str(self._dtype).removeprefix("torch.")
+        self._model = spec.checkpoint.network() if network is None else network
+        self._reads_text = hasattr(self._model, "get_text_features")
+        self._mean, self._deviation = (
+            255 * torch.tensor(colour, device=device)[:, None, None] for colour in (spec.image_mean, spec.image_std)
+        )
+
+    @torch.no_grad()
+    def see(self, pixels: Array) -> Embeddings:
+        parts = []
+        for values in self._normalised(torch.as_tensor(pixels, device=self._device)):
+            whole, tokens = self._see(values)
+            parts.append(
+                torch.cat([whole[:, None], self._each_alone(tokens)], 1) if self._spec.grid else whole[:, None]
+            )
+        found: Array = F.normalize(torch.cat(parts).float(), dim=2)
+        found = on_host(found) if isinstance(pixels, np.ndarray) else found.to(pixels.device)
+        return Embeddings(found[:, 0], found[:, 1:] if self._spec.grid else None)
+
+    @torch.no_grad()
+    def tokens(self, pixels: Tensor) -> Tensor:
+        """The last layer's patch tokens [n, g, g, c], from uint8 [n, side, side, 3] of any side."""
+        return torch.cat([self._see(values)[1] for values in self._normalised(pixels.to(self._device))]).to(
+            pixels.device
+        )
+
+    @torch.no_grad()
+    def read(self, texts: Sequence[str]) -> np.ndarray:
+        tokenizer, length = self._text_tower
+        # SigLIP pools the last position, so it must be padded as it was in training.
+        made = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True)
+        names = ["input_ids", *["attention_mask"] * (self._spec.text_masks and "attention_mask" in made)]
+        parts = zip(*(torch.tensor(made[name]).to(self._device).split(TEXTS_AT_ONCE) for name in names), strict=True)
+        found = [self._model.get_text_features(**dict(zip(names, part, strict=True))).pooler_output for part in parts]
+        return on_host(F.normalize(torch.cat(found).float()))
+
+    def _normalised(self, pixels: Tensor) -> Iterator[Tensor]:
+        for part in pixels.split(CPU_PICTURES_AT_ONCE) if pixels.is_cpu else [pixels]:
+            values = (part.permute(0, 3, 1, 2) - self._mean) / self._deviation
+            if part.shape[1] != self._spec.input_side:
+                # The nearer to Pillow's, of the two filters that torch can antialias.
+                mode = "bicubic" if self._spec.resample in (Resampling.BICUBIC, Resampling.LANCZOS) else "bilinear"
+                values = F.interpolate(values, self._spec.input_side, mode=mode, antialias=True)
+            yield values
+
+    def _each_alone(self, tokens: Tensor) -> Tensor:
+        """SigLIP's pooling head on each token. With one token to attend to, attention is just its value."""
+        head = self._model.vision_model.head
+        attention, width = head.attention, tokens.shape[-1]
+        values = F.linear(tokens.flatten(1, 2), attention.in_proj_weight[-width:], attention.in_proj_bias[-width:])
+        pooled = attention.out_proj(values)
+        return pooled + head.mlp(head.layernorm(pooled))
+
+    def _see(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        output = self._vision_tower(pixel_values=values.to(self._dtype))
+        hidden = output.last_hidden_state
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3)), hidden.permute(0, 2, 3, 1)
+        grid = math.isqrt(hidden.shape[1])
+        tokens = hidden[:, -grid * grid :].unflatten(1, (grid, grid))
+        if self._reads_text:
+            return output.pooler_output, tokens
+        # The class token, if there is one. A classifier's checkpoint has no trained pooler.
+        return hidden[:, 0] if hidden.shape[1] > grid * grid else hidden.mean(1), tokens
+
+    @cached_property
+    def _vision_tower(self) -> Any:
+        model = self._model
+        if not hasattr(model, "get_image_features") and model.main_input_name != "pixel_values":
+            raise InputError(f"{self._spec.name} does not take pictures. Give an image backbone")
+        if self._spec.resized:
+            _resize_positions(model.vision_model.embeddings, self._spec.grid)
+        tower = self._placed("vision_model", "visual_projection") if self._reads_text else [model]
+        tower[0].to(self._device, self._dtype)
+        for part in tower[0].modules():
+            if isinstance(part, torch.nn.MultiheadAttention) and part.batch_first:
+                part.register_forward_pre_hook(_tokens_outermost)
+        if os.environ.get("GPU_HCP_COMPILE") == "1":
+            # Layer by layer: they share one compiled graph, so the work is that of one.
+            for layers in (part for part in tower[0].modules() if isinstance(part, torch.nn.ModuleList)):
+                for layer in layers:
+                    layer.compile(dynamic=True)
+        elif (self._device, self._dtype) == ("cpu", torch.bfloat16):
+            pack_linear_layers(tower[0])
+        return model.get_image_features if self._reads_text else model
+
+    @cached_property
+    def _text_tower(self) -> tuple[Any, int]:
+        self._placed("text_model", "text_projection")
+        return self._spec.checkpoint.tokenizer(), self._model.config.text_config.max_position_embeddings
+
+    def _placed(self, *names: str) -> list[Any]:
+        parts = [getattr(self._model, name) for name in names if hasattr(self._model, name)]
+        return [part.to(self._device, self._dtype) for part in parts]
+
+
+def _resize_positions(embeddings: Any, grid: int) -> None:
+    table = embeddings.position_embedding.weight
+    table.data = torch.from_numpy(resized_positions(on_host(table.detach().float()), grid)).to(table)
+    embeddings.position_ids = embeddings.position_ids[:, : grid * grid]
+
+
+def _tokens_outermost(_: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+    """The same values, laid out as SigLIP's pooling head reads them. Else torch copies its weights for each token."""
+    if len(inputs) != 3 or inputs[1] is not inputs[2]:
+        return None
+    tokens = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
+    return inputs[0], tokens, tokens

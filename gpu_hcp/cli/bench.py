@@ -1,0 +1,34 @@
+"""``gpu-hcp bench``"""
+
+import time
+from argparse import ArgumentParser, Namespace
+
+from gpu_hcp.cli import options, output
+
+SUMMARY = "measure how fast this machine tags your photos"
+EXAMPLES = """\
+examples:
+  gpu-hcp bench photos/
+  gpu-hcp bench photos/ --model scenes.h5 --limit 20000 --device cuda:1 --json
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_images(parser)
+    options.add_model(parser)
+    parser.add_argument("--limit", type=options.at_least(1), metavar="N", help="use only the first N photos")
+    options.add_computing(parser)
+
+
+def run(args: Namespace) -> int:
+    from gpu_hcp.evaluation.speed import measure_speed
+    from gpu_hcp.readers import Reading
+
+    started = time.perf_counter()
+    options.check_images(args.images)
+    model = options.load_model(args, args.device)
+    output.note(args, f"device: {model.device}")
+    figures, failures = measure_speed(model, args.images, args.limit, started, Reading(**options.computing(args)))
+    code = output.report_problems("failed", failures)
+    output.show_fields(args, figures)
+    return code

@@ -1,0 +1,116 @@
+"""``gpu-hcp export``"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import gpu_hcp
+from gpu_hcp.cli import filters, options, output
+from gpu_hcp.core.errors import StorageError, UsageError
+from gpu_hcp.core.files import replacing
+
+if TYPE_CHECKING:
+    from gpu_hcp.export.sidecars.export import SidecarExport
+
+SUMMARY = "write out the tags that an index holds"
+EXAMPLES = """\
+examples:
+  gpu-hcp export photos.idx --out tags.parquet
+  gpu-hcp export photos.idx --top 3 | head
+  gpu-hcp export photos.idx --xmp --dry-run
+  gpu-hcp export photos.idx --since 688983356 --out changes.jsonl
+  gpu-hcp export photos.idx --embeddings --with dog --out dogs.parquet
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_index(parser)
+    target = parser.add_mutually_exclusive_group()
+    options.add_out(target)
+    target.add_argument("--xmp", action="store_true", help="merge the confident tags into XMP sidecars")
+    parser.add_argument(
+        "--sidecar",
+        choices=("stem", "full"),
+        help="name new sidecars a.xmp (stem) or a.jpg.xmp (full, the default)",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="with --xmp: name the changes, and make none")
+    options.add_tag_choice(parser)
+    what = "only what has changed after it, as added, updated or removed"
+    parser.add_argument("--since", type=options.at_least(0), metavar="GENERATION", help=what)
+    parser.add_argument("--embeddings", action="store_true", help="one row a photo, with its embedding; for .parquet")
+    filters.add_filters(parser)
+
+
+def run(args: Namespace) -> int:
+    from gpu_hcp.core.progress import progress_bar
+
+    if (args.sidecar or args.dry_run) and not args.xmp:
+        raise UsageError("--sidecar and --dry-run need --xmp")
+    if args.boxes and args.xmp:
+        raise UsageError("sidecars hold keywords, and no boxes. Leave out --boxes, or use --out")
+    if args.embeddings and (args.boxes or not output.wants(args, ".parquet")):
+        raise UsageError("--embeddings needs --out FILE.parquet, and gives no boxes")
+    if args.since is not None and output.wants(args, ".html"):
+        raise UsageError("a page cannot show what was removed. Write the changes as .jsonl, .csv or .parquet")
+    options.check_out(args.out, [])
+    chosen, changes = filters.filters_of(args), ["change"] * (args.since is not None)
+    index = gpu_hcp.Index.open(args.index, verify=False)
+    top, confident, code = args.top or options.DEFAULT_TAGS, args.confident or (args.xmp and args.top is None), 0
+    total = None if changes or any(chosen.values()) else len(index)
+    with progress_bar("exporting", total, not args.quiet and bool(args.out or args.xmp)) as bar:
+        if args.embeddings:
+            from gpu_hcp.export.parquet import write_batches
+            from gpu_hcp.search.arrow import TYPES
+
+            reader = index.to_arrow(
+                [*TYPES, "embedding", *changes], top=top, confident=confident, since=args.since, **chosen
+            )
+            with replacing(args.out) as stream:
+                write_batches(stream, reader, bar.update)
+            output.note_written(args)
+        elif args.xmp:
+            from gpu_hcp.export.sidecars.export import SidecarExport
+
+            export = SidecarExport(index, Path(args.index), top, confident, args.since, chosen)
+            code = _write_sidecars(args, export, bar.update)
+        else:
+            photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **chosen)
+            counted = (photo for photo in photos if bar.update() or True)
+            names = [name for name in [*output.field_columns(), *changes] if name != "key"]
+            records = (output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted)
+            output.show_tags(args, output.with_key(records), [*output.TAG_COLUMNS, *output.field_columns(), *changes])
+    output.note(args, f"generation: {index.generation}")
+    return code or output.code_after_reading(index)
+
+
+def _write_sidecars(args: Namespace, export: "SidecarExport", on_row: Callable[[], object]) -> int:
+    counts = dict.fromkeys(("created", "updated", "unchanged", "failed", "skipped"), 0)
+    for image, status, detail in export.run(args.sidecar or "full", args.dry_run, on_row):
+        counts[status] += 1
+        if status in ("failed", "skipped"):
+            output.report_problems(status, [(image, detail)])
+        elif args.dry_run and status != "unchanged":
+            output.note(args, f"would be {status}: {detail}")
+    if export.without_file:
+        counts["skipped"] += export.without_file
+        output.warn(
+            f"rows with no file of their own, such as tar members and URLs, got no sidecar: {export.without_file}"
+        )
+    output.show_fields(args, counts | {"dry_run": args.dry_run})
+    if not args.dry_run:
+        _save_retries(args, export)
+    return output.DONE_WITH_PROBLEMS if export.to_retry else 0
+
+
+def _save_retries(args: Namespace, export: "SidecarExport") -> None:
+    try:
+        export.save_retries()
+    except StorageError as error:
+        if not export.to_retry:
+            return
+        message = f"the photos named above could not be noted for the next export: {error}"
+        if args.since is None:
+            return output.warn(f"{message}. Export them again without --since")
+        # A script that went on to the next generation would never come back to these photos.
+        raise StorageError(f"{message}. Export again with --since {args.since}") from error

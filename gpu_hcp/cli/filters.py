@@ -1,0 +1,37 @@
+"""The options that choose photos, alike for ``search``, ``export`` and ``duplicates``."""
+
+from argparse import ArgumentParser, Namespace
+
+from gpu_hcp.cli import options
+from gpu_hcp.search.query import Filters, Query
+
+
+def add_filters(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("filters").add_argument
+    for flag, name, what in (("--with", "with_concepts", "must"), ("--without", "without_concepts", "must not")):
+        add(
+            flag,
+            dest=name,
+            action="append",
+            default=[],
+            metavar="CONCEPT",
+            help=f"{what} reach its threshold; repeatable",
+        )
+    add("--min-score", type=options.fraction, metavar="X", help="in place of the thresholds")
+    add(
+        "--under",
+        type=options.path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="in this folder; repeat it for any of several",
+    )
+    add("--taken-from", metavar="DATE", help="2024, 2024-06 or 2024-06-30, by the photo's own date")
+    add("--taken-to", metavar="DATE", help="the same; both ends are included, and undated photos never match")
+
+
+def filters_of(args: Namespace) -> Filters:
+    """They are checked at once."""
+    chosen: Filters = {name: getattr(args, name) for name in Filters.__annotations__}  # type: ignore[assignment]
+    Query.of(**chosen)
+    return chosen

@@ -1,0 +1,1 @@
+"""Decodes image files of every supported format into upright RGB squares."""

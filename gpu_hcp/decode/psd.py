@@ -1,0 +1,107 @@
+"""The composite picture of a Photoshop file, PSD or PSB.
+
+Pillow reads neither PSB nor 16 bits, and takes a saved selection for transparency.
+"""
+
+import io
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.decode import colour as cicp
+from gpu_hcp.decode.formats import Foreign
+from gpu_hcp.decode.pixels import Decoded, DecodeOptions, Size
+from gpu_hcp.decode.samples import Samples, square_samples
+
+_HEADER = struct.Struct(">4xH6xHIIHH")
+_BITMAP, _INDEXED = 0, 2
+# A duotone is stored as grey.
+_MODES = {_BITMAP: "L", 1: "L", _INDEXED: "L", 3: "RGB", 4: "CMYK", 8: "L", 9: "LAB"}
+_TYPES = {1: "u1", 8: "u1", 16: ">u2", 32: ">f4"}
+_INFO = {1039: "icc_profile", 1058: "exif", 1060: "xmp"}
+_VERSION_INFO, _CLEAR_INDEX = 1057, 1047
+_RAW, _PACKBITS = 0, 1
+
+
+class PsdFile(Foreign):
+    format = "PSD"
+
+    def read_header(self) -> Size:
+        self._version, self._channels, height, width, self._bits, self._kind = _HEADER.unpack(self._read(_HEADER.size))
+        self._palette = self._read(self._number(4))
+        self.info["photoshop"] = resources = dict(_resources(self._read(self._number(4))))
+        self.info |= {name: resources[number] for number, name in _INFO.items() if number in resources}
+        self._layers = self.stream.tell()
+        return width, height
+
+    def decoded(self, options: DecodeOptions) -> Decoded:
+        if self.info["photoshop"].get(_VERSION_INFO, b"")[4:5] == b"\0":
+            raise InputError("it has layers but no composite picture; save it with Maximize Compatibility")
+        mode = _MODES.get(self._kind)
+        if mode is None or self._bits not in _TYPES or self._channels < len(mode):
+            raise InputError("its colour mode is not read; save it as RGB")
+        with options.lock_for(self.size):
+            return square_samples(self._samples(mode), 1, options)
+
+    def _samples(self, mode: str) -> Samples:
+        self.stream.seek(self._layers)
+        length = self._number(4 * self._version)
+        end = self.stream.tell() + length
+        # A negative number of layers says that the first extra channel is transparency.
+        clear = length > 4 * self._version and self._number(4 * self._version) > 0 and self._number(2) >= 1 << 15
+        self.stream.seek(end)
+        planes = list(self._planes(len(mode) + (clear and mode in ("L", "RGB") and self._channels > len(mode))))
+        white, profile = 1 if self._bits in (1, 32) else 2**self._bits - 1, self.info.get("icc_profile")
+        if len(planes) > len(mode):
+            # Photoshop has put the composite on white already, but not every other writer has.
+            hidden = white - planes.pop()
+            planes = [np.maximum(plane, hidden) for plane in planes]
+        if self._kind == _INDEXED:
+            table = np.frombuffer(self._palette, np.uint8, 768).reshape(3, 256).copy()
+            if index := self.info["photoshop"].get(_CLEAR_INDEX):
+                table[:, index[1]] = 255
+            planes, mode = [row[planes[0]] for row in table], "RGB"
+        if self._bits == 32 and not (profile and mode == "RGB"):
+            planes, mode, profile = (planes * 3)[:3], "RGB", cicp.profile(cicp.BT_709, cicp.LINEAR)
+        inverted = self._kind == _BITMAP or mode == "CMYK"
+        return Samples(planes, mode, white, [(0, white)] * len(planes), inverted, profile=profile)
+
+    def _planes(self, count: int) -> Iterator[np.ndarray]:
+        (width, height), compression = self.size, self._number(2)
+        size = height * -(-width * self._bits // 8)
+        if compression not in (_RAW, _PACKBITS):
+            raise InputError("its composite picture has a compression that is not read")
+        lengths = [size] * count
+        if compression == _PACKBITS:
+            rows = np.frombuffer(self._read(self._channels * height * 2 * self._version), f">u{2 * self._version}")
+            lengths = rows.reshape(-1, height).sum(1)[:count].tolist()
+        for length in lengths:
+            data = self._read(length)
+            if compression == _PACKBITS:
+                import imagecodecs
+
+                data = bytes(imagecodecs.packbits_decode(data, out=size))
+            plane = np.frombuffer(data, _TYPES[self._bits], size * 8 // max(self._bits, 8)).reshape(height, -1)
+            yield np.unpackbits(plane, 1, width) if self._bits == 1 else plane
+
+    def _read(self, size: int) -> bytes:
+        at = self.stream.tell()
+        if at + size > self.stream.seek(0, io.SEEK_END):
+            raise InputError("the file is truncated")
+        self.stream.seek(at)
+        return self.stream.read(size)
+
+    def _number(self, size: int) -> int:
+        return int.from_bytes(self._read(size))
+
+
+def _resources(block: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each has a mark, a number, a name and a content. The last two are padded to even lengths."""
+    at = 0
+    while at + 12 <= len(block):
+        start = at + 6 + (block[at + 6] + 2 & ~1) + 4
+        length = int.from_bytes(block[start - 4 : start])
+        yield int.from_bytes(block[at + 4 : at + 6]), block[start : start + length]
+        at = start + length + length % 2

@@ -1,0 +1,41 @@
+"""The hierarchy of patterns as a directed graph, for Gephi, yEd, Cytoscape or networkx."""
+
+import networkx as nx
+
+from gpu_hcp.core.files import StrPath, replacing
+from gpu_hcp.labels.words import NOT_XML
+from gpu_hcp.papers.feng_bhanu.context import Context
+from gpu_hcp.papers.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
+
+NAMING_CONCEPTS = 3
+
+
+def pattern_name(concepts: list[str]) -> str:
+    """A pattern is called after its commonest concepts, which come first."""
+    return ", ".join(concepts[:NAMING_CONCEPTS])
+
+
+def write_graphml(path: StrPath, context: Context) -> None:
+    """Edges lead from the root through the patterns to the concepts; a second parent's is ``shared``."""
+    graph = nx.DiGraph()
+    concepts = list(map(_escaped, context.concepts))
+    below = [f"concept:{concept}" for concept in concepts]
+    for node, concept, frequency in zip(below, concepts, context.frequency.tolist(), strict=True):
+        graph.add_node(node, kind="concept", label=concept, level=1, frequency=frequency)
+    for row in context.patterns():
+        node, label = f"pattern:{row['level']}:{row['pattern']}", _escaped(pattern_name(row["concepts"]))
+        graph.add_node(node, kind="pattern", label=label, level=row["level"], concepts=len(row["concepts"]))
+    for number, level in enumerate(context.hierarchy.levels, FIRST_PATTERN_LEVEL):
+        above = [f"pattern:{number}:{pattern}" for pattern in range(level.primary.max() + 1)]
+        graph.add_edges_from(((above[p], below[n]) for n, p in enumerate(level.primary)), shared=False)
+        graph.add_edges_from(((above[p], below[n]) for n, p in level.shared), shared=True)
+        below = above
+    graph.add_node("root", kind="root", label="all concepts", level=context.hierarchy.height)
+    graph.add_edges_from((("root", node) for node in below), shared=False)
+    with replacing(path) as stream:
+        nx.write_graphml(graph, stream)
+
+
+def _escaped(name: str) -> str:
+    """A stored model may have names that XML cannot hold, and networkx takes no subclass of str."""
+    return NOT_XML.sub(lambda found: f"\\u{ord(found[0]):04x}", str(name))

@@ -1,0 +1,197 @@
+"""Converts the EXIF and IPTC fields that a sidecar can hide to their XMP properties."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import IO, Any
+
+from PIL.ExifTags import GPS, IFD, Base
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+from gpu_hcp.decode.quiet import quietly
+from gpu_hcp.export.sidecars.packet import Properties, name_of, new_property
+from gpu_hcp.labels.keywords_iptc import iptc_texts, text_of_unknown_encoding
+
+_IPTC_PROPERTIES = {
+    4: "Iptc4xmpCore:IntellectualGenre",
+    5: "dc:title",
+    10: "photoshop:Urgency",
+    12: "Iptc4xmpCore:SubjectCode",
+    15: "photoshop:Category",
+    20: "photoshop:SupplementalCategories",
+    40: "photoshop:Instructions",
+    80: "dc:creator",
+    85: "photoshop:AuthorsPosition",
+    90: "photoshop:City",
+    92: "Iptc4xmpCore:Location",
+    95: "photoshop:State",
+    100: "Iptc4xmpCore:CountryCode",
+    101: "photoshop:Country",
+    103: "photoshop:TransmissionReference",
+    105: "photoshop:Headline",
+    110: "photoshop:Credit",
+    115: "photoshop:Source",
+    116: "dc:rights",
+    120: "dc:description",
+    122: "photoshop:CaptionWriter",
+}
+"""By the dataset's number in the application record."""
+_IPTC_DATES = {"photoshop:DateCreated": (55, 60), "xmp:CreateDate": (62, 63)}
+_EXIF_TEXTS = {
+    "dc:title": (Base.XPTitle,),
+    "dc:description": (Base.ImageDescription, Base.XPSubject, Base.XPComment),
+    "dc:creator": (Base.Artist, Base.XPAuthor),
+    "dc:rights": (Base.Copyright,),
+    "exif:UserComment": (Base.UserComment, Base.XPComment),
+}
+"""The first tag that is not blank is taken."""
+_EXIF_DATES = {
+    "exif:DateTimeOriginal": (Base.DateTimeOriginal, Base.SubsecTimeOriginal, Base.OffsetTimeOriginal),
+    "xmp:CreateDate": (Base.DateTimeDigitized, Base.SubsecTimeDigitized, Base.OffsetTimeDigitized),
+}
+_WINDOWS_TAGS = (Base.XPTitle, Base.XPSubject, Base.XPComment, Base.XPAuthor)
+_CONTAINERS = {
+    "dc:title": "Alt",
+    "dc:description": "Alt",
+    "dc:rights": "Alt",
+    "exif:UserComment": "Alt",
+    "dc:creator": "Seq",
+    "photoshop:SupplementalCategories": "Bag",
+    "Iptc4xmpCore:SubjectCode": "Bag",
+}
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+_Tags = dict[int, Any]
+_Values = Iterator[tuple[str, list[str]]]
+
+
+def properties_of_iptc(block: bytes) -> Properties:
+    """Convert a block of IPTC-IIM. Raises InputError if its character set is not read."""
+    texts = iptc_texts(block, [*_IPTC_PROPERTIES, *(number for pair in _IPTC_DATES.values() for number in pair)])
+    found = {name: texts.get(number, []) for number, name in _IPTC_PROPERTIES.items()}
+    for name, (date, time) in _IPTC_DATES.items():
+        found[name] = [_iptc_date(texts.get(date, [""])[0], texts.get(time, [""])[0])]
+    return _properties(found)
+
+
+def properties_of_exif(stream: IO[bytes], only_gps: bool = False) -> Properties:
+    """Convert the TIFF structure that ``stream`` holds. With ``only_gps``, its first directory is that of GPS tags.
+
+    Damaged and impossible values are left out.
+    """
+    stream.seek(0)
+    header = stream.read(16)
+    if header[:4] == b"II+\0":
+        first = _directory(stream, header, None)
+    else:
+        # Some RAW formats have their own magic number.
+        header = (b"II*\0" if header.startswith(b"II") else b"MM\0*") + header[4:8]
+        first = _directory(stream, header, None)
+    if only_gps:
+        return _properties(dict(_position(first)))
+    exif, gps = (_directory(stream, header, first[tag]) if tag in first else {} for tag in (IFD.Exif, IFD.GPSInfo))
+    found = dict(_described(first | exif, "utf-16-le" if header.startswith(b"II") else "utf-16-be"))
+    return _properties(found | dict(_position(gps)))
+
+
+def _properties(found: dict[str, list[str]]) -> Properties:
+    properties = {}
+    for name, texts in found.items():
+        if cleaned := list(filter(None, (_NOT_IN_XML.sub(" ", text).strip() for text in texts))):
+            properties[name_of(name)] = new_property(name, cleaned, _CONTAINERS.get(name))
+    return properties
+
+
+def _directory(stream: IO[bytes], header: bytes, offset: int | None) -> _Tags:
+    """Read the directory at ``offset``, or the first one."""
+    tags = {}
+    with quietly, suppress(Exception):  # Damaged metadata raises errors of many types.
+        directory = ImageFileDirectory_v2(header)
+        stream.seek(directory.next if offset is None else offset)
+        directory.load(stream)
+        for tag in directory:
+            with suppress(Exception):
+                tags[tag] = directory[tag]
+    return tags
+
+
+def _described(tags: _Tags, utf16: str) -> _Values:
+    for name, sources in _EXIF_TEXTS.items():
+        text = next(filter(None, (_text(tags, tag, utf16) for tag in sources)), "")
+        yield name, text.split(";") if name == "dc:creator" else [text]
+    for name, sources in _EXIF_DATES.items():
+        yield name, [_exif_date(*(_text(tags, tag, utf16) for tag in sources))]
+    if tags.get(Base.Orientation) in range(1, 9):
+        yield "tiff:Orientation", [str(int(tags[Base.Orientation]))]
+    if tags.get(Base.Rating) in range(6):
+        yield "xmp:Rating", [str(int(tags[Base.Rating]))]
+
+
+def _text(tags: _Tags, tag: int, utf16: str = "utf-16") -> str:
+    value = tags.get(tag)
+    # Pillow gives an ASCII tag decoded as Latin-1, whatever it holds.
+    data = value.encode("latin-1", "replace") if isinstance(value, str) else value
+    if not isinstance(data, bytes):
+        return ""
+    if tag in _WINDOWS_TAGS:
+        text = data.decode("utf-16-le", "ignore")
+    elif tag == Base.UserComment and data.startswith(b"UNICODE\0"):
+        text = data[8:].decode("utf-16" if data[8:10] in (b"\xff\xfe", b"\xfe\xff") else utf16, "ignore")
+    elif tag == Base.UserComment and data.startswith((b"ASCII\0\0\0", bytes(8))):
+        text = text_of_unknown_encoding(data[8:])
+    else:
+        text = text_of_unknown_encoding(data)
+    return text.strip("\0 ")
+
+
+def _exif_date(moment: str, fraction: str, offset: str) -> str:
+    try:
+        text = datetime.strptime(moment, "%Y:%m:%d %H:%M:%S").isoformat()
+    except ValueError:
+        return ""
+    if re.fullmatch("[0-9]+", fraction):
+        text += f".{fraction}"
+    return text + offset if re.fullmatch("[+-][0-9]{2}:[0-9]{2}", offset) else text
+
+
+def _iptc_date(date: str, time: str) -> str:
+    """Zeros stand for a month or a day that is not known."""
+    if not re.fullmatch("(?!0000)[0-9]{8}", date):
+        return ""
+    year, month, day = date[:4], date[4:6], date[6:]
+    if month == "00":
+        return year
+    if day == "00":
+        return f"{year}-{month}"
+    with suppress(ValueError):
+        return datetime.fromisoformat(f"{date}T{time}").isoformat()
+    with suppress(ValueError):
+        return datetime.fromisoformat(date).date().isoformat()
+    return ""
+
+
+def _position(gps: _Tags) -> _Values:
+    north, east = _degrees(gps.get(GPS.GPSLatitude)), _degrees(gps.get(GPS.GPSLongitude))
+    # A receiver with no fix writes zeros.
+    if not (north <= 90 and east <= 180 and (north or east)):
+        return
+    yield "exif:GPSLatitude", [_coordinate(north, "S" if _text(gps, GPS.GPSLatitudeRef)[:1] == "S" else "N")]
+    yield "exif:GPSLongitude", [_coordinate(east, "W" if _text(gps, GPS.GPSLongitudeRef)[:1] == "W" else "E")]
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        yield "exif:GPSAltitude", [f"{round(abs(float(gps[GPS.GPSAltitude])) * 1000)}/1000"]
+        yield "exif:GPSAltitudeRef", ["1" if gps.get(GPS.GPSAltitudeRef) in (1, b"\1") else "0"]
+
+
+def _degrees(parts: Any) -> float:
+    """Add up degrees, minutes and seconds. NaN if they are missing or no numbers."""
+    try:
+        listed = parts if isinstance(parts, tuple) else (parts,)
+        return sum(abs(float(part)) / 60**place for place, part in enumerate(listed[:3]))
+    except (TypeError, ValueError):
+        return float("nan")
+
+
+def _coordinate(degrees: float, side: str) -> str:
+    whole, minutes = divmod(round(degrees * 60, 8), 60)
+    return f"{whole:.0f},{minutes:.8f}{side}"

@@ -1,0 +1,1 @@
+"""Opens and migrates indexes of earlier formats."""

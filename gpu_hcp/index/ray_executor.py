@@ -1,0 +1,258 @@
+"""Scores photos on Ray Data: one model an actor, one segment a job. Only the driver commits.
+
+Jobs wait as files in the index's folder, which every node can reach, so the driver's memory stays flat.
+"""
+
+import json
+import logging
+import os
+import platform
+import signal
+import sys
+import threading
+import uuid
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpu_hcp.core.devices import resolve_device
+from gpu_hcp.core.errors import DeviceError, GpuHcpError, StorageError, UsageError
+from gpu_hcp.core.store import Entry, Store
+from gpu_hcp.core.thread_budget import hold_libraries_to_budget
+from gpu_hcp.core.urls import is_url
+from gpu_hcp.index import compaction
+from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.executor import Done, LocalExecutor
+from gpu_hcp.index.manifest import Manifest, SegmentEntry
+from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.index.writer import write_rows
+from gpu_hcp.model.model import Model
+from gpu_hcp.readers import Batch, Files, Problem, Reading, Run, Source, Sources
+from gpu_hcp.readers.batch import Portions
+from gpu_hcp.readers.containers import Member, Members
+
+ACTOR_CPUS = 4
+"""Of a CPU actor. Each holds a copy of the model, so one for every core would take too much memory."""
+JOB_PHOTOS = {"gpu": 65_536, "cpu": 2048, "cpu backbone": 96}
+"""Some seconds of one actor's work, which is what a crash costs."""
+MIN_JOB_PHOTOS = 8
+
+
+def check_ray(device: str) -> None:
+    if not find_spec("ray"):
+        raise UsageError("--executor ray needs Ray: install gpu-hcp[ray]")
+    if device not in ("auto", "cpu", "cuda"):
+        raise UsageError("with Ray the device is auto, cpu or cuda. Choose GPUs with CUDA_VISIBLE_DEVICES")
+
+
+@dataclass
+class RayExecutor:
+    folder: Path
+    model: Model
+    device: str
+    """As it was asked for, until a worker has said where it ran."""
+    reading: Reading
+    address: str | None
+    total: int
+    """About how many tasks there will be, so that few are still spread over all actors."""
+
+    def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]:
+        with _connected(self.address) as ray:
+            actors, cpus, gpus = self._actors([node["Resources"] for node in ray.nodes() if node["Alive"]])
+            asked, told = self.device if gpus else "cpu", set[str]()
+            kind = "gpu" if gpus else "cpu backbone" if self.model.record.has_backbone else "cpu"
+            size = min(JOB_PHOTOS[kind], max(MIN_JOB_PHOTOS, -(-self.total // actors)))
+            jobs = set(self._write_jobs(tasks, size))
+            results = ray.data.from_items([{"job": job} for job in jobs], override_num_blocks=len(jobs)).map_batches(
+                _Worker,
+                batch_size=1,
+                compute=ray.data.ActorPoolStrategy(size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=1),
+                fn_constructor_args=(str(self.folder), asked, cpus, self.reading),
+                num_cpus=cpus,
+                num_gpus=gpus,
+            )
+            for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+                for job, text in zip(batch["job"], batch["result"], strict=True):
+                    if job in jobs:  # Ray may run a job twice.
+                        jobs.remove(job)
+                        yield self._finished(self.folder / job, json.loads(text), told)
+
+    def _actors(self, nodes: list[dict[str, float]]) -> tuple[int, int, int]:
+        """How many, and the CPUs and GPUs of each."""
+        cards = [(int(node["GPU"]), int(node.get("CPU", 0))) for node in nodes if node.get("GPU")]
+        if cards and self.device != "cpu":
+            return sum(gpus for gpus, _ in cards), min(cpus // gpus for gpus, cpus in cards), 1
+        cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+        if self.device == "cuda" or not cores:
+            lacking = "GPU" if cores else "CPU"
+            raise DeviceError(f"the Ray cluster has no {lacking}. Start a node that has one, or change --device")
+        each = min(ACTOR_CPUS, *cores)
+        return sum(count // each for count in cores), each, 0
+
+    def _write_jobs(self, tasks: Iterator[Batch], size: int) -> Iterator[str]:
+        portions = Portions(tasks)
+        while len(batch := portions.take(size)):
+            path = self.folder / f"work-{uuid.uuid4().hex}.json"
+            try:
+                path.write_text(_job_text(batch))
+            except OSError as error:
+                raise StorageError(f"cannot write {path}: {error.strerror}") from error
+            yield path.name
+
+    def _finished(self, job: Path, result: dict[str, Any], told: set[str]) -> Done:
+        for note in sorted(set(result["notes"]) - told):
+            told.add(note)
+            logging.getLogger("gpu_hcp").warning("%s", note)
+        if "error" in result:
+            raise GpuHcpError(f"a Ray worker stopped: {result['error']}")
+        self.device, tasks = result["device"], _read_job(job)
+        job.unlink()
+        job.with_suffix(".begun").unlink(missing_ok=True)
+        problems = {place: Problem(*problem) for place, problem in result["problems"]}
+        return Done(tasks.with_failures(problems), list(map(SegmentEntry.from_fields, result["entries"])))
+
+
+class _Worker:
+    def __init__(self, folder: str, device: str, cpus: int, reading: Reading) -> None:
+        os.environ["GPU_HCP_THREADS"] = str(max(1, cpus))
+        hold_libraries_to_budget()
+        self._folder, self._device, self._reading = Path(folder), device, reading
+        self._name = platform.node() + f", GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}" * (device != "cpu")
+        logging.getLogger("gpu_hcp").addHandler(log := BufferingHandler(sys.maxsize))
+        self._log = log
+
+    def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {
+            "job": batch["job"],
+            "result": np.array([json.dumps(self._attempt(job)) for job in batch["job"]]),
+        }
+
+    def _attempt(self, job: str) -> dict[str, Any]:
+        """What the worker had to say goes to the driver, as nobody reads its log."""
+        try:
+            result = self._do(self._folder / job)
+        except DeviceError as error:
+            result = {"error": f"{self._name}: {error}"}
+        except (GpuHcpError, OSError) as error:
+            result = {
+                "error": f"{error}. Every node needs the index, and any photos on disks, under the driver's paths"
+            }
+        said = (record.getMessage().removeprefix("gpu-hcp: ") for record in self._log.buffer)
+        return result | {"notes": [f"gpu-hcp: {self._name}: {message}" for message in said]}
+
+    def _do(self, job: Path) -> dict[str, Any]:
+        executor, manifest = self._loaded
+        tasks, begun = _read_job(job), job.with_suffix(".begun")
+        # A node that lacks the mount would record every photo as failed.
+        on_disks = np.repeat([not is_url(run.root) for run in tasks.sources.runs], np.diff(tasks.sources.starts))
+        present = tasks.sources.where((tasks.stamp[:, 0] > 0) & on_disks)
+        if len(present) and all(
+            Store.entry(s.member.shard if s.member else s.location) is not Entry.FILE for s in present
+        ):
+            raise StorageError(f"this node has no {present[0].location}")
+        # Ray gives a dead actor's job to another, which one of its files might kill too.
+        suspects = len(tasks) * begun.exists()
+        begun.touch()
+        problems, count = list[tuple[int, Problem]](), 0
+
+        def made() -> Iterator[Rows]:
+            nonlocal count
+            for done in executor.score([tasks], suspects):
+                problems.extend((count + place, problem) for place, problem in done.batch.problems.items())
+                count += done.batch.input_count
+                yield from (rows for rows in done.new if isinstance(rows, Rows))
+
+        with ThreadPoolExecutor(1) as disk:
+            groups = compaction.fitting_together(made(), len)
+            written = [disk.submit(write_rows, self._folder, group, manifest) for group in groups]
+        entries = [entry.fields() for each in written for entry in each.result()]
+        return {"entries": entries, "problems": problems, "device": executor.device.partition(":")[0]}
+
+    @cached_property
+    def _loaded(self) -> tuple[LocalExecutor, Manifest]:
+        snapshot = Snapshot.latest(self._folder)
+        model = Model.from_bytes(snapshot.model_bytes(), snapshot.manifest.model.name, self._device)
+        if self._device != "cpu" == resolve_device(self._device):
+            logging.getLogger("gpu_hcp").warning("torch sees no GPU, so it runs on the CPU")
+        return LocalExecutor(self._folder, model, snapshot.manifest.regions, self._reading), snapshot.manifest
+
+
+def _job_text(batch: Batch) -> str:
+    """Write a batch of integer columns as JSON, which unlike a pickle is safe to read from a shared folder."""
+    columns = {name: column.tolist() for name, column in batch.columns.items()}
+    return json.dumps({"runs": list(map(_run_fields, batch.sources.runs)), "columns": columns})
+
+
+def _read_job(job: Path) -> Batch:
+    fields = json.loads(job.read_text())
+    columns = {name: np.array(values, np.int64) for name, values in fields["columns"].items()}
+    return Batch(Sources(map(_run_from, fields["runs"])), columns)
+
+
+def _run_fields(run: Run) -> list[Any]:
+    if isinstance(run, Source):
+        return [None, run.name, run.root, run.path, run.error, run.member]
+    members = run.members and [run.members.shard, run.members.version, run.members.places.tolist()]
+    return [run.names, run.spelled, run.root, run.folder, members, None if run.stamps is None else run.stamps.tolist()]
+
+
+def _run_from(fields: list[Any]) -> Run:
+    names, spelled, root, path, *rest = fields
+    if names is None:
+        error, member = rest
+        return Source(spelled, root, path, None, error, member and Member(*member))
+    members, stamps = rest
+    return Files(
+        spelled,
+        root,
+        path,
+        names,
+        members and Members(members[0], members[1], np.array(members[2], np.int64)),
+        stamps and np.array(stamps, np.int64),
+    )
+
+
+@contextmanager
+def _connected(address: str | None) -> Iterator[Any]:
+    """Joins the cluster, or starts one on loopback. A connection that the program already has is used."""
+    # Ray would report usage, and find this machine's address by routing to an outside one.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address is None:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    import ray
+
+    own = not ray.is_initialized()
+    try:
+        if own:
+            _start(ray, address)
+        yield ray
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise GpuHcpError(f"Ray failed: {cause}. Finished work is kept, and the same command resumes") from error
+    finally:
+        if own:
+            ray.shutdown()
+
+
+def _start(ray: Any, address: str | None) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    local = {} if address else {"include_dashboard": False}
+    try:
+        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise GpuHcpError(f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {cause}") from error
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's would exit without the last commit.
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)

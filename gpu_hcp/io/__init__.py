@@ -1,1 +1,0 @@
-"""Reading photos and labels, and writing files safely."""

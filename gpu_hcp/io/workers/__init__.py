@@ -1,6 +1,0 @@
-"""Child processes that list, read and decode. Each has Python's lock to itself, and dies alone."""
-
-from gpu_hcp.io.workers.crew import Crew, Job
-from gpu_hcp.io.workers.seat import Loss, Seat
-
-__all__ = ["Crew", "Job", "Loss", "Seat"]

@@ -1,0 +1,43 @@
+"""Reads a folder for each concept, which may lie in or hold a folder for each split."""
+
+from itertools import groupby
+from pathlib import Path
+
+from gpu_hcp.labels.locator import USUAL_FOLDERS
+from gpu_hcp.labels.naming import name_at
+from gpu_hcp.labels.records import Entry, Skipped
+from gpu_hcp.labels.splits import Splits, role, split_in
+
+# Where CVAT, Datumaro, FiftyOne and Roboflow put photos that nobody labelled.
+_UNLABELLED = ("no_label", "_unlabeled", "unlabeled", "unlabelled")
+
+
+def read(folder: Path, photos: list[Path], splits: Splits) -> list[Entry | Skipped]:
+    """Nothing, unless the photos lie in two such folders or more."""
+    homes = {home: home.relative_to(folder).parts for home in dict.fromkeys(photo.parent for photo in photos)}
+    places = {home: _place(parts) for home, parts in homes.items()}
+    if any(split for split, _ in places.values()):
+        # Beside splits, test/ with no folders in it holds unlabelled photos, and is no concept.
+        places = {home: place for home, place in places.items() if place[0] or not split_in(place[1])}
+    while len({parts[0] for _, parts in places.values() if parts}) == 1:
+        places = {home: (split, parts[1:]) for home, (split, parts) in places.items()}
+    names = {parts[0] for _, parts in places.values() if parts}
+    if all(role(name) or name in USUAL_FOLDERS for name in names):
+        return []
+    records: list[tuple[str, Entry | Skipped]] = []
+    for photo in (photo for photo in photos if photo.parent in places):
+        split, parts = places[photo.parent]
+        if not parts or not (concept := name_at(parts[0], photo.parent)):
+            records.append((split, Skipped(str(photo), "it lies in no concept's folder")))
+        elif concept not in _UNLABELLED:
+            records.append((split, Entry(str(photo), photo.name, [concept], file=photo)))
+    return list(splits.among(folder, records))
+
+
+def _place(parts: tuple[str, ...]) -> tuple[str, list[str]]:
+    """The split, and the other folders. A lone ``train`` is the vehicle."""
+    # An archive that is unpacked into a folder of its own name doubles that name.
+    names = [name for name, _ in groupby(parts)] if len(parts) > 2 else list(parts)
+    if split := split_in(names) if len(names) > 1 else "":
+        names.remove(split)
+    return split, names

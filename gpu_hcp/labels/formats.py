@@ -1,0 +1,172 @@
+"""Tells which format a label file or folder is in, by content, and hands it to that format's reader."""
+
+import logging
+import re
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.labels import (
+    class_folders,
+    coco,
+    cvat,
+    image_sets,
+    jsonl,
+    label_studio,
+    labelme_json,
+    labelme_xml,
+    rows,
+    table,
+    voc,
+    webdataset,
+    xmp,
+    yolo,
+)
+from gpu_hcp.labels.documents import squeezed
+from gpu_hcp.labels.folders import each_file, walk
+from gpu_hcp.labels.records import Entry, Skipped
+from gpu_hcp.labels.request import Request
+from gpu_hcp.labels.splits import split_in, split_of
+from gpu_hcp.labels.text import read_start
+from gpu_hcp.labels.yolo_names import names_classes
+from gpu_hcp.labels.yolo_sets import has_rows
+from gpu_hcp.readers.containers import is_shard
+
+Records = Iterable[Entry | Skipped]
+
+_NAMES = "COCO, PASCAL VOC, LabelMe, CVAT, Label Studio, YOLO, CSV, TSV, JSON Lines, WebDataset or XMP"
+_SUFFIXES = (".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
+_ARCHIVES = (b"PK\3\4", b"\xd0\xcf", b"\x1f\x8b")
+_COCO_RECORDS = re.compile(rb'"(images|annotations|categories|licenses)":\[\{')
+_SCORES = re.compile(rb'"concept":"[^"]*","score":|concept[,;]score')
+_TEXT_BEFORE_JSON = re.compile(rb"(```|//|/\*|#).*?\n\s*[\[{]", re.DOTALL)
+# Formats with a file for each photo. The two kinds of XML count as one, as their emptiest files are alike.
+_XML, _LABELME, _YOLO = "PASCAL VOC or LabelMe XML", "labelme JSON", "YOLO"
+
+
+def read_records(path: Path, request: Request) -> tuple[Records, bool]:
+    """The entries and what was skipped, and whether they are keywords from XMP."""
+    if path.is_dir():
+        return _read_folder(path, request)
+    if is_shard(path.name) and path.is_file():
+        return webdataset.read(path, [path], request), False
+    start = read_start(path)
+    if not start:
+        raise InputError(f"{path} is empty. Give a file with labelled photos")
+    if xmp.is_photo(path) or xmp.recognises(start):
+        return xmp.read(path), True
+    is_plain = table.recognises(start) and not coco.recognises(start) and not rows.has_header(start)
+    if yolo.is_darknet(path, start) or names_classes(path, start) or (is_plain and has_rows(start)):
+        return yolo.read(path, request.splits), False
+    return _read_file(path, request), False
+
+
+def _read_file(path: Path, request: Request) -> Records:
+    start = read_start(path)
+    if start.startswith(_ARCHIVES):
+        raise InputError(f"{path}: an archive or a workbook is not read. Unpack it, or save it as CSV")
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") and _TEXT_BEFORE_JSON.match(start):
+        raise InputError(f"{path}, line 1: not valid JSON. Remove the comment or the code fence above it")
+    # The first match reads.
+    for reader in (labelme_json, label_studio, jsonl, coco, cvat, labelme_xml, voc, xmp, table):
+        if reader.recognises(start):
+            return reader.read(path, request) if reader in (jsonl, cvat, table) else reader.read(path)
+    raise InputError(f"{path}: not labels in {_NAMES}. Save the labels as one of these")
+
+
+def _read_folder(folder: Path, request: Request) -> tuple[Records, bool]:
+    files = walk(folder)
+    sets: dict[str | Path, list[Path]] = {}
+    for file in files:
+        if file.suffix.lower() in _SUFFIXES and (kind := _kind(file)):
+            sets.setdefault(kind, []).append(file)
+    if len(sets) > 1 and (chosen := _split_files(folder, list(sets), request)):
+        return chain.from_iterable(_read_file(file, request) for file in chosen), False
+    if len(sets) > 1:
+        found = [f"{kind} in {own[0].parent}" if isinstance(kind, str) else str(kind) for kind, own in sets.items()]
+        more = ", ..." if len(found) > 5 else ""
+        raise InputError(f"{folder} holds several sets of labels ({', '.join(found[:5])}{more}). Give one of them")
+    if not sets:
+        return _read_photos(folder, files, request)
+    ((kind, own),) = sets.items()
+    if isinstance(kind, Path):
+        records = list(_read_file(kind, request))
+        request.splits.choose(folder, [split_of(kind, folder)])
+        return records, False
+    if kind == _YOLO:
+        return yolo.read(folder, request.splits), False
+    # A neighbour that is too damaged to be recognised is to be named, not passed over.
+    homes, known = {file.parent for file in own}, set(own)
+    suffix = own[0].suffix.lower()
+    damaged = (f for f in files if f not in known and f.parent in homes and f.suffix.lower() == suffix)
+    chosen, unlabelled = image_sets.chosen_files(folder, sorted([*own, *damaged]), request.splits)
+    return chain(each_file(chosen, _read_own_file), unlabelled), False
+
+
+def _split_files(folder: Path, sets: list[str | Path], request: Request) -> list[Path]:
+    """The chosen ones, if each set is a file and the only one of its split."""
+    files = [file for file in sets if isinstance(file, Path)]
+    if len(files) < len(sets):
+        return []
+    # COCO's captions and keypoints are about the same photos as its instances.
+    files = [file for file in files if file.name.startswith("instances_")] or files
+    stated = {split_of(file, folder): file for file in files}
+    if len(stated) < len(files) or "" in stated:
+        return []
+    return [stated[name] for name in request.splits.choose(folder, stated)]
+
+
+def _read_photos(folder: Path, files: list[Path], request: Request) -> tuple[Records, bool]:
+    """With no label file, the labels are in the photos, in shards, or in the folders' names."""
+    photos, shards = list(filter(xmp.is_photo, files)), [file for file in files if is_shard(file.name)]
+    if not photos and not shards and not any(file.suffix.lower() == ".xmp" for file in files):
+        raise InputError(f"{folder} holds no labels in {_NAMES}. Give the labels' file or folder")
+    keywords = list(xmp.read_files(files))
+    if described := sum(isinstance(record, Entry) and bool(record.concepts) for record in keywords):
+        # Photos from the web often bring keywords along, but nobody sorts a library of their own into splits.
+        in_splits = all(len(parts := photo.relative_to(folder).parts) > 2 and split_in(parts[:-1]) for photo in photos)
+        few = 2 * described < len(photos)
+        if in_splits and few and (classes := class_folders.read(folder, photos, request.splits)):
+            return classes, False
+        if few and all(photo.parent != folder for photo in photos):
+            logging.getLogger("gpu_hcp").warning(
+                "gpu-hcp: %d of the %d photos in %s have keywords, which are read as the labels. "
+                "To read its folders as the concepts instead, move them into a folder named train",
+                *(described, len(photos), folder),
+            )
+        return keywords, True
+    if classes := class_folders.read(folder, photos, request.splits):
+        return classes, False
+    return (webdataset.read(folder, shards, request), False) if shards else (keywords, True)
+
+
+def _read_own_file(path: Path) -> Records:
+    start = read_start(path)
+    for reader in (labelme_json, labelme_xml, voc):
+        if reader.recognises(start):
+            return reader.read(path)
+    raise InputError(f"{path}: {'not a label file like those beside it' if start else 'the file is empty'}")
+
+
+def _kind(file: Path) -> str | Path | None:
+    """The name of a format with a file for each photo; the file itself if it labels a whole set."""
+    try:
+        start = read_start(file)
+    except InputError:
+        return None
+    if labelme_json.recognises(start):
+        return _LABELME
+    if voc.recognises(start):
+        return _XML
+    if _SCORES.search(squeezed(start)):
+        return None  # Predictions that were saved among the photos.
+    if file.suffix.lower() == ".txt":
+        return _YOLO if has_rows(start) else None
+    if label_studio.recognises(start):
+        return file
+    if file.name == "notes.json" and b'"images"' not in start and b'"categories"' in start:
+        return None  # Label Studio repeats YOLO's classes there.
+    if coco.recognises(start):
+        return file if _COCO_RECORDS.search(squeezed(start)) or jsonl.has_tags(start) else None
+    return file if cvat.recognises(start) or (table.recognises(start) and rows.has_header(start)) else None

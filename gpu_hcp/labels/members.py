@@ -1,0 +1,38 @@
+"""Finds labelled photos inside tar shards."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.labels.matching import best_matches
+from gpu_hcp.readers.containers import SEPARATOR, is_shard, members
+from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, is_hidden
+
+
+def is_photo(member: str) -> bool:
+    return member.lower().endswith(PHOTO_EXTENSIONS) and not any(map(is_hidden, member.split("/")))
+
+
+def photos_in(shard: str) -> set[str]:
+    names = set()
+    with suppress(InputError):  # What lies before the damage can still be read.
+        for stored, member in members(shard):
+            if is_photo(stored):
+                names.add(member.name)
+    return names
+
+
+def shards_at(places: Iterable[Path]) -> list[Path]:
+    """Each place is a shard, or a folder that may hold some."""
+    files = (file for place in places for file in (sorted(place.glob("[!.]*")) if os.path.isdir(place) else [place]))
+    return [file for file in dict.fromkeys(files) if is_shard(file.name) and os.path.isfile(file)]
+
+
+def find_members(names: Sequence[str], shards: Sequence[Path]) -> list[Path | None]:
+    """For names that do not say their shard. None for a name that is in no shard, or in several."""
+    found = [(shard, name) for shard in shards for name in sorted(photos_in(str(shard)))]
+    wanted = [name.strip().replace(SEPARATOR, "/") for name in names]
+    rows = best_matches(wanted, [f"{shard}/{name}" for shard, name in found])
+    return [None if row is None else Path(f"{found[row][0]}{SEPARATOR}{found[row][1]}") for row in rows]

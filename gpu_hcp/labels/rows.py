@@ -1,0 +1,90 @@
+"""Splits a CSV or TSV file into its header and rows, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.labels.text import read_lines
+from gpu_hcp.labels.words import folded
+
+# Headings are compared by their letters alone. Where several name the photo, the earliest here counts.
+PHOTO_HEADINGS = (
+    *("imagepath", "filepath", "path", "sourcefile", "filename", "imagefilename", "imagefile", "imagename"),
+    *("image", "file", "images", "img", "photo", "picture", "imageid", "name", "id"),
+)
+TAG_HEADINGS = frozenset(
+    {"tag", "tags", "label", "labels", "concept", "concepts", "keyword", "keywords"}
+    | {"class", "classes", "category", "categories", "labelname", "classname", "categoryname"}
+)
+SPLIT_HEADINGS = ("split", "subset", "set", "partition", "dataset")
+_DELIMITERS = ",\t;|"
+_HEADER_WITHIN = 50  # lines
+
+Row = tuple[int, list[str]]  # Its first line's number, and its cells.
+Fields = tuple[str, dict[str, Any]]  # A row's place, and its values by their columns.
+
+
+@lru_cache(maxsize=1024)
+def heading(cell: str) -> str:
+    return re.sub(r"[\W\d_]", "", folded(cell))
+
+
+def is_numbered(cell: str) -> bool:
+    return any(map(str.isdecimal, cell))
+
+
+def has_header(start: bytes) -> bool:
+    return _find_header(start.replace(b"\0", b"").decode(errors="ignore").splitlines()) is not None
+
+
+def read_table(path: Path, example: str = "image,tags") -> tuple[int, list[str], list[Row]]:
+    """The header's line number, its cells, and the rows below it. ``example`` is a header to advise."""
+    lines = list(read_lines(path))
+    if (found := _find_header(lines)) is None:
+        raise InputError(
+            f"{path} is in no known format, and has no header that names a column of photos beside others. "
+            f'If it is a table, start it with the line "{example}"'
+        )
+    (first, header), *rows = _rows(path, lines, *found)
+    while not header[-1].strip():
+        header.pop()
+    if set(map(heading, header)).isdisjoint(PHOTO_HEADINGS):
+        raise InputError(f"{path}, line {first}: malformed header. Check that its quotes enclose whole cells")
+    # Files that were joined repeat their header.
+    return first, header, [(line, cells) for line, cells in rows if cells[: len(header)] != header]
+
+
+def _find_header(lines: list[str]) -> tuple[int, str] | None:
+    """The header's line index and the delimiter. Titles above it may hold a heading's word by chance."""
+    candidates = []
+    for index, line in enumerate(lines[:_HEADER_WITHIN]):
+        for delimiter in _DELIMITERS:
+            cells = [cell for cell in line.split(delimiter) if cell.strip('" \t\n')]
+            headings = {heading(cell) for cell in cells}
+            if len(cells) > 1 and not headings.isdisjoint(PHOTO_HEADINGS):
+                candidates.append((headings.isdisjoint(TAG_HEADINGS), index, delimiter))
+    return min(candidates)[1:] if candidates else None
+
+
+def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[Row]:
+    """The rows that are not empty. Strict, since an unclosed quote would swallow the rows after it."""
+    csv.field_size_limit(2**31 - 1)  # A cell may hold a whole mask.
+    reader = csv.reader(map(_trimmed, lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: malformed row ({error}). Check that its quotes enclose whole cells"
+        ) from error
+
+
+def _trimmed(line: str) -> str:
+    return line.rstrip(" \n") + "\n"

@@ -1,0 +1,117 @@
+"""Concept names, and the corpora that hold them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.files import StrPath
+from gpu_hcp.labels.text import read_lines
+
+MAX_CONCEPTS = 20_000
+
+# Soft hyphens, zero-width spaces, direction marks and byte order marks come along with pasted text.
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
+NOT_XML = re.compile("[\ufffe\uffff]")
+"""All else that XML cannot hold is unprintable, and so becomes a space."""
+SEPARATOR = re.compile(r"[;,|\t\n]")
+_QUOTED = re.compile(r"""(["'])(.*)\1""")
+
+
+class Spelled(str):
+    """A concept's name that remembers how the user wrote it."""
+
+    spelling: str
+
+
+def spelled(name: str, spelling: str) -> str:
+    if spelling == name:
+        return name
+    remembering = Spelled(name)
+    remembering.spelling = spelling
+    return remembering
+
+
+def spellings_of(names: Iterable[str]) -> dict[str, str]:
+    return {str(name): name.spelling for name in names if isinstance(name, Spelled)}
+
+
+def concept_name(text: str) -> str:
+    """The one name of a concept: Unicode NFKC, lower case, single spaces. Empty if there is no name."""
+    # The cache could not tell two spellings of one name apart.
+    return text if isinstance(text, Spelled) else _name(text)
+
+
+@lru_cache(maxsize=1 << 16)
+def _name(text: str) -> str:
+    if found := NOT_XML.search(text):
+        raise InputError(
+            f"the name {text.strip()[:60]!r} holds U+{ord(found[0]):04X}, which is no character. Remove it"
+        )
+    return spelled(folded(text), unicodedata.normalize("NFC", tidied(text)))
+
+
+def tidied(text: str) -> str:
+    """With single spaces, and nothing that cannot be seen."""
+    return " ".join(_UNPRINTABLE.sub(" ", _INVISIBLE.sub("", text)).split())
+
+
+@lru_cache(maxsize=1 << 16)
+def folded(text: str) -> str:
+    """What names are compared by. Unlike ``concept_name``, it refuses nothing."""
+    text = tidied(NOT_XML.sub("", text))
+    # Normalised twice, because lower case can leave letters and accents that combine.
+    return " ".join(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).lower()).split())
+
+
+def name_in(value: object) -> str:
+    """The concept that a value in JSON or YAML names; empty unless it is text or a whole number."""
+    if isinstance(value, Spelled):
+        return value
+    return concept_name(str(value)) if isinstance(value, str | int) and not isinstance(value, bool) else ""
+
+
+def check_concept_count(count: int, path: StrPath) -> None:
+    if count > MAX_CONCEPTS:
+        raise InputError(f"{path} has more concepts than the limit of {MAX_CONCEPTS:,}. Select fewer with --vocabulary")
+
+
+def split_tags(text: str) -> list[str]:
+    """The distinct concepts in ``sky;sea``, ``sky, sea``, ``sky|sea`` or ``['sky', 'sea']``, in order."""
+    text = text.strip().strip('"')
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    names = (concept_name(unquoted(tag).strip('"')) for tag in SEPARATOR.split(text))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def unquoted(text: str) -> str:
+    text = text.strip()
+    quoted = _QUOTED.fullmatch(text)
+    return quoted[2] if quoted else text
+
+
+def read_tag_corpus(path: StrPath) -> list[tuple[str, ...]]:
+    """One photo's tags a line. Lines with no tag are left out."""
+    photos = []
+    for number, line in enumerate(read_lines(path), 1):
+        try:
+            if tags := split_tags(line):
+                photos.append(tuple(tags))
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
+    if not photos:
+        raise InputError(f"{path} holds no tag. Put one photo's tags on each line, separated by commas")
+    return photos
+
+
+def read_text_corpus(path: StrPath) -> Iterator[str]:
+    """Streams the documents, one a line, with single spaces. Empty lines are left out."""
+    empty = True
+    for words in filter(None, map(str.split, read_lines(path))):
+        empty = False
+        yield " ".join(words)
+    if empty:
+        raise InputError(f"{path} holds no text. Put one document on each line")

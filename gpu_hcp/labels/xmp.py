@@ -1,0 +1,106 @@
+"""Reads keywords as labels: those inside a photo, in ``a.xmp`` and in ``a.jpg.xmp``."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.labels.documents import load_xml, root_tag
+from gpu_hcp.labels.folders import skipped_for
+from gpu_hcp.labels.keywords import Keywords
+from gpu_hcp.labels.keywords_embedded import embedded
+from gpu_hcp.labels.keywords_sidecars import Namesakes, is_raw, is_sidecar, stated_extension
+from gpu_hcp.labels.records import Entry, Skipped
+from gpu_hcp.labels.text import read_start, reading
+from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS
+
+
+def recognises(start: bytes) -> bool:
+    return root_tag(start) in (b"xmpmeta", b"xapmeta", b"RDF")
+
+
+def is_photo(path: Path) -> bool:
+    return path.suffix.lower() in PHOTO_EXTENSIONS
+
+
+def read(path: Path) -> Iterator[Entry | Skipped]:
+    """One sidecar, or one photo with its sidecars."""
+    namesakes = Namesakes.in_folder(path.parent)
+    if is_photo(path):
+        yield from _read_photo(path, namesakes, set())
+    else:
+        yield _read_sidecar(path, namesakes)
+
+
+def read_files(files: list[Path]) -> Iterator[Entry | Skipped]:
+    """Every photo among ``files``, with or without keywords, and every sidecar whose photo is elsewhere."""
+    namesakes = Namesakes(files)
+    claimed: set[Path] = set()
+    for photo in filter(is_photo, files):
+        yield from _read_photo(photo, namesakes, claimed)
+    others = {name for file in files if not is_sidecar(file) for name in (file, file.parent / file.stem)}
+    for sidecar in (file for file in files if is_sidecar(file) and file not in claimed):
+        try:
+            entry = _read_sidecar(sidecar, namesakes)
+        except InputError as error:
+            yield skipped_for(sidecar, error)
+            continue
+        if entry.concepts and sidecar.parent / sidecar.stem in others:
+            yield Skipped(entry.item, "its photo is missing, or in a format that is not read")
+        elif entry.concepts:
+            yield entry
+
+
+def _read_photo(photo: Path, namesakes: Namesakes, claimed: set[Path]) -> Iterator[Entry | Skipped]:
+    """Adds the photo's sidecars to ``claimed``."""
+    found = []
+    try:
+        # One that is gone, or a pipe, fails by name when it is decoded.
+        if os.path.isfile(photo):
+            with reading(photo):
+                inside = embedded(photo)
+            yield from (skipped_for(photo, fault) for fault in inside.faults[:1])
+            found.append(inside.keywords)
+            _check_names(inside.keywords, photo)
+    except InputError as error:
+        found.clear()
+        yield skipped_for(photo, error)
+    for sidecar in namesakes.sidecars(photo):
+        try:
+            keywords, stated = _load(sidecar)
+        except InputError as error:
+            if photo in namesakes.owners(sidecar, "") and sidecar not in claimed:
+                claimed.add(sidecar)
+                yield skipped_for(sidecar, error)
+            continue
+        if photo in namesakes.owners(sidecar, stated):
+            claimed.add(sidecar)
+            found.append(keywords)
+    yield Entry(str(photo), photo.name, Keywords().joined(*found).concepts(), home=photo.parent, file=photo)
+
+
+def _check_names(keywords: Keywords, photo: Path) -> None:
+    """IPTC and EXIF can hold what XML cannot."""
+    try:
+        keywords.concepts()
+    except InputError as error:
+        raise InputError(f"{photo}: {error}") from error
+
+
+def _load(sidecar: Path) -> tuple[Keywords, str]:
+    read_start(sidecar)  # Refuses a pipe, which would block.
+    packet = load_xml(sidecar)
+    return Keywords.of_packet(packet), stated_extension(packet)
+
+
+def _read_sidecar(path: Path, namesakes: Namesakes) -> Entry:
+    keywords, stated = _load(path)
+    entry = Entry.of_own_file(path)
+    entry.concepts = keywords.concepts()
+    # Its stem alone would find a pair's JPEG.
+    names = [owner.name for owner in namesakes.owners(path, stated) if stated or is_raw(owner)]
+    if stated and not is_photo(Path(path.stem)):
+        names += [path.stem + stated, path.stem + stated.upper()]
+    entry.photo, *aliases = dict.fromkeys([*names, entry.photo])
+    entry.aliases = tuple(aliases)
+    return entry

@@ -1,0 +1,63 @@
+"""Says how each stage runs on a device, and what to install where there is a faster way."""
+
+import torch
+
+from gpu_hcp.backbones.openvino_runtime import float_type
+from gpu_hcp.backbones.runtime_choice import is_tuned
+from gpu_hcp.backbones.spec import PRESETS
+from gpu_hcp.backbones.torch_runtime import compute_dtype
+from gpu_hcp.core.errors import cause_of
+from gpu_hcp.core.kernels import has_cupy, is_possible
+from gpu_hcp.core.stages import IMAGE_KERNELS, NUMBA_KERNELS, Stage
+
+_CUPY, _NUMBA = tuple(IMAGE_KERNELS.values()), tuple(NUMBA_KERNELS.values())
+_NUMBA_ON_CPU_ONLY = Stage.GIST_FILTERS, Stage.VISUAL_WORDS, Stage.EXEMPLAR_TRAINING
+_TORCH = Stage.SCORERS, Stage.CONTEXT
+_OF_A_CARD = Stage.COPYING, Stage.RESIZING, Stage.SKETCHES, Stage.GRAPHS
+_FLOATS = {"bf16": "bfloat16", "f32": "float32"}
+
+
+def preset_runtime(device: str) -> str:
+    return "openvino" if is_tuned(PRESETS["balanced"], device) and not tuned_trouble() else "torch"
+
+
+def tuned_trouble() -> str | None:
+    try:
+        float_type()
+    except Exception as error:  # A native library fails in many ways.
+        return cause_of(error)
+    return None
+
+
+def stages_on(device: str) -> list[Stage]:
+    """Those that would run there, with what is installed."""
+    if device != "cpu":
+        return list(filter(is_possible, Stage))
+    tuned = is_tuned(PRESETS["balanced"], device)
+    return [stage for stage in Stage if stage not in _OF_A_CARD and (tuned or stage is not Stage.PRESETS)]
+
+
+def stage_paths(device: str) -> dict[str, str]:
+    """For ``cpu`` or ``cuda:N``."""
+    backbone = f"torch in {str(compute_dtype(device)).removeprefix('torch.')} on {device}"
+    paths = {"decoding": "Pillow on cpu", "presets": backbone, "backbones": backbone}
+    if is_tuned(PRESETS["balanced"], device):
+        if trouble := tuned_trouble():
+            paths["presets"] += f", as OpenVINO cannot start: {trouble}"
+        else:
+            paths["presets"] = f"OpenVINO in int8 and {_FLOATS[float_type()]} on cpu"
+    paths |= dict.fromkeys(_CUPY + _NUMBA_ON_CPU_ONLY + _NUMBA, "numba on cpu")
+    paths |= dict.fromkeys(_TORCH, f"torch on {device}")
+    extra = f"gpu-hcp[{'cuda12' if str(torch.version.cuda).startswith('12.') else 'cuda13'}]"
+    if device == "cpu":
+        if not torch.cuda.is_available():
+            needed = "an NVIDIA driver" if torch.version.cuda else "a CUDA build of torch"
+            paths["for a GPU"] = f"install {needed}, and {extra}"
+        return paths
+    shared = f"plain JPEGs shared by nvJPEG on {device} and Pillow on cpu; others with Pillow"
+    paths["decoding"] = shared if has_cupy() else f"Pillow on cpu; for nvJPEG install {extra}"
+    paths |= dict.fromkeys(_NUMBA_ON_CPU_ONLY, f"torch on {device}")
+    slow = f"torch on {device}; for the fused kernel install {extra}"
+    paths |= dict.fromkeys(_CUPY, f"CuPy on {device}" if has_cupy() else slow)
+    slow = f"numba on cpu; for the GPU install {extra}"
+    return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if is_possible(Stage.EMD) else slow)

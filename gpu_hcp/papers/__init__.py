@@ -1,0 +1,1 @@
+"""The two papers' methods: Feng and Bhanu's, and Tan and Ngo's."""

@@ -1,0 +1,28 @@
+"""Finds photos, and decodes them into batches of pixels while the caller computes."""
+
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.readers.batch import Batch, Columns, Failure, Photo, Problem
+from gpu_hcp.readers.containers import member_key
+from gpu_hcp.readers.finder import Finder
+from gpu_hcp.readers.loader import QUIETLY, Card, Reading, read_batches
+from gpu_hcp.readers.sources import Files, ImageInput, Run, Source, Sources
+
+__all__ = [
+    "QUIETLY",
+    "Batch",
+    "Card",
+    "Columns",
+    "DecodeOptions",
+    "Failure",
+    "Files",
+    "Finder",
+    "ImageInput",
+    "Photo",
+    "Problem",
+    "Reading",
+    "Run",
+    "Source",
+    "Sources",
+    "member_key",
+    "read_batches",
+]

@@ -1,0 +1,74 @@
+"""Which files and folders a walk passes over, and why."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Sequence
+
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.readers.containers import CONTAINER_EXTENSIONS
+from gpu_hcp.readers.sources import absolute
+
+RAW_EXTENSIONS = (
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl"),
+    *(".pef", ".srw", ".3fr", ".fff", ".iiq", ".erf", ".mef", ".mos", ".mrw", ".dcr", ".kdc"),
+)
+# A label that gives only a stem finds the first of these, so a pair's JPEG comes before its RAW.
+PHOTO_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff"),
+    *(".bmp", ".gif", ".avif", ".avifs", ".heic", ".heif", ".hif", ".jxl", ".psd", ".psb"),
+    *RAW_EXTENSIONS,
+)
+PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, *CONTAINER_EXTENSIONS)
+# Where file servers and operating systems keep thumbnails and deleted files.
+SYSTEM_FOLDERS = frozenset(
+    {"@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin", "__macosx", "lost+found"}
+    | {"system volume information"}
+)
+HIDDEN, NO_PHOTO, OWN_FOLDER = "hidden, or a system folder", "not a photo's extension", "the index's own folder"
+
+
+def is_hidden(name: str) -> bool:
+    return (name.startswith(".") and name not in (".", "..")) or name.lower() in SYSTEM_FOLDERS
+
+
+class Globs:
+    """Each is tried on a path below its root, from each folder in it on, and on the path as a shell would take it."""
+
+    def __init__(self, globs: Sequence[str]) -> None:
+        if not all(isinstance(glob, str) and glob.strip("/") for glob in globs):
+            raise UsageError("a pattern to exclude is empty. Give one such as '*.png' or 'thumbnails'")
+        self._globs = [(glob, _below_root(glob), _as_path(glob)) for glob in globs]
+
+    def __bool__(self) -> bool:
+        return bool(self._globs)
+
+    def reason(self, root: str, path: str) -> str | None:
+        """Why ``path``, below ``root``, is excluded: it matches, or a folder or shard above it does."""
+        for glob, below, whole in self._globs:
+            if (below and below.match(path)) or (whole and whole.match(os.path.join(root, path))):
+                return f"excluded by {glob}"
+        return None
+
+
+def _below_root(glob: str) -> re.Pattern[str] | None:
+    if os.path.isabs(glob):
+        return None
+    return _compiled(re.sub(r"^(\./|\*+/)+", "", glob), lead="(?s:.*/|.*::)?")
+
+
+def _as_path(glob: str) -> re.Pattern[str] | None:
+    """A pattern that starts with a wildcard must not see the folders above the root, which could match it."""
+    if "/" not in glob.rstrip("/") or glob[0] in "*?[":
+        return None
+    return _compiled(absolute(os.path.expanduser(glob)))
+
+
+def _compiled(glob: str, lead: str = "") -> re.Pattern[str]:
+    glob = glob.rstrip("/")
+    forms = {glob, glob.replace("/**/", "/"), glob.removeprefix("./")}
+    # A name that holds brackets, as in "Trip [2019]", means itself too.
+    patterns = [
+        fnmatch.translate(form + end) for form in forms | {glob.replace("[", "[[]")} for end in ("", "/*", "::*")
+    ]
+    return re.compile(f"{lead}(?:{'|'.join(patterns)})")

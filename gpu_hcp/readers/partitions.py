@@ -1,0 +1,44 @@
+"""Splits a collection into parts that jobs take on by themselves."""
+
+import os
+from contextlib import suppress
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.readers.sources import Files, Run
+
+MAX_PARTS = 100_000
+
+
+class Part(NamedTuple):
+    """Stored indexes rely on the hash."""
+
+    number: int
+    of: int
+
+    @classmethod
+    def given(cls, shard: str | tuple[int, int]) -> "Part":
+        with suppress(TypeError, ValueError):
+            number, of = map(int, shard.split("/")) if isinstance(shard, str) else shard
+            if isinstance(number, Integral) and isinstance(of, Integral) and 0 <= number < of <= MAX_PARTS:
+                return cls(int(number), int(of))
+        raise UsageError(
+            f"{shard!r} is not part K of N, as in 0/16, where K runs from 0 to N - 1 and N is at most {MAX_PARTS:,}"
+        )
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+    def holds(self, path: str) -> bool:
+        """``path`` is below its root."""
+        return xxh3_64_intdigest(os.fsencode(path)) % self.of == self.number
+
+    def share_of(self, run: Run) -> Run | None:
+        """A folder that cannot be listed fails in every part, as each lacks its photos."""
+        if isinstance(run, Files):
+            return run[np.flatnonzero([self.holds(run.folder + name) for name in run.names])] or None
+        return run if run.error is not None or self.holds(run.path or "") else None

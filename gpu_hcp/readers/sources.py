@@ -1,0 +1,186 @@
+"""Says where one photo comes from.
+
+Many photos' sources at once, with no object for each.
+"""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, chain
+
+import numpy as np
+
+from gpu_hcp.core.files import StrPath
+from gpu_hcp.core.remote import remote_of
+from gpu_hcp.core.store import Entry, Stamp, Store
+from gpu_hcp.core.urls import checked_url, is_url, split_url
+from gpu_hcp.decode.pixels import Picture
+from gpu_hcp.readers.containers import SEPARATOR, Member, Members, find_member, member_key, split_member_path
+
+ImageInput = StrPath | Picture
+
+
+# Never changed once made. It is not frozen only because that would double the time of a folder walk.
+@dataclass(slots=True, unsafe_hash=True)
+class Source:
+    """A file or tar member (``root`` and ``path``), or an image in memory (``picture``). It pickles."""
+
+    name: str  # As the user spelled it.
+    root: str | None = None  # The absolute folder that was named, or a named file's parent.
+    path: str | None = None  # Relative to root; ``shard.tar::member.jpg`` for a member.
+    picture: Picture | None = field(default=None, compare=False, repr=False)
+    error: str | None = None  # Set for a folder or shard that could not be listed. It fails like a photo.
+    member: Member | None = None
+    content: bytes | None = field(default=None, compare=False, repr=False)  # Of an object that no worker can reach.
+
+    @classmethod
+    def of_file(cls, path: StrPath) -> "Source":
+        """The source for a path as any output spells it, a member's included."""
+        name = os.fspath(path)
+        if (parts := split_member_path(name)) and (is_url(name) or Store.entry(name) is Entry.NOTHING):
+            shard = cls(parts[0], *_root_and_path(parts[0]))
+            if member := find_member(shard.location, parts[1]):
+                return shard.inside(member)._with_content()
+            return cls(name, shard.root, f"{shard.path}{SEPARATOR}{parts[1]}")
+        return cls(name, *_root_and_path(name))._with_content()
+
+    def below(self, root: str) -> "Source":
+        return replace(self, root=root, path=self.location[len(root) + 1 :])
+
+    def _with_content(self) -> "Source":
+        with suppress(OSError):
+            if is_in_memory(self.name):
+                return replace(
+                    self, content=self.member.read() if self.member else remote_of(self.name).read(self.name)
+                )
+        return self
+
+    def inside(self, member: Member) -> "Source":
+        """The source for one member of this shard."""
+        suffix = SEPARATOR + member.name
+        return Source(self.name + suffix, self.root, f"{self.path}{suffix}", member=member)
+
+    @property
+    def location(self) -> str:
+        """The absolute path. An image in memory has only its name."""
+        if self.root is None or self.path is None:
+            return self.name
+        return os.path.join(self.root, "") + self.path if self.path else self.root
+
+    @property
+    def key(self) -> str | None:
+        """A member's WebDataset key."""
+        return member_key(self.path or "") if self.member else None
+
+    def stamp(self) -> Stamp:
+        return Stamp(self.member.size, self.member.version) if self.member else Store.stamp(self.location)
+
+
+def _root_and_path(file: str) -> tuple[str, str]:
+    return split_url(file) if is_url(file) else os.path.split(absolute(file))
+
+
+def is_in_memory(name: str) -> bool:
+    """Such a store exists in one process alone."""
+    return name.startswith("memory://")
+
+
+def absolute(path: str) -> str:
+    """Keeps links as they are spelled, except before a ``..``, which leads out of a link's target."""
+    if is_url(path):
+        return checked_url(path)
+    before, up, after = f"/{path}/".rpartition("/../")
+    if up and "\0" not in path:
+        path = os.path.realpath(f"{before}/.."[1:]) + "/" + after
+    return os.path.abspath(path)
+
+
+@dataclass(slots=True)
+class Files:
+    """Photos that follow each other in one folder or tar shard."""
+
+    spelled: str
+    """What stands before a name, as the user spelled it."""
+    root: str
+    folder: str
+    """What stands before a name below the root. It is empty, or ends in a slash or a shard's separator."""
+    names: list[str]
+    members: Members | None = None
+    stamps: np.ndarray | None = None
+    """int64 [n, 2], for objects, whose listing tells them."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Files":
+        names = self.names[rows] if isinstance(rows, slice) else list(map(self.names.__getitem__, rows.tolist()))
+        stamps = None if self.stamps is None else self.stamps[rows]
+        return Files(self.spelled, self.root, self.folder, names, self.members and self.members.some(rows), stamps)
+
+    def source(self, row: int) -> Source:
+        name = self.names[row]
+        member = self.members and self.members.one(row, name)
+        return Source(self.spelled + name, self.root, self.folder + name, member=member)
+
+
+Run = Files | Source
+
+
+def size_of(run: Source | Sized) -> int:
+    return 1 if isinstance(run, Source) else len(run)
+
+
+class Sources:
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self.runs = list(runs)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [0, *accumulate(map(size_of, self.runs))]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def __getitem__(self, row: int) -> Source:
+        run = self.runs[number := bisect_right(self.starts, row) - 1]
+        return run.source(row - self.starts[number]) if isinstance(run, Files) else run
+
+    def __iter__(self) -> Iterator[Source]:
+        return chain.from_iterable(map(sources_in, self.runs))
+
+    def cut(self, start: int, end: int) -> "Sources":
+        numbers = range(bisect_right(self.starts, start) - 1, bisect_right(self.starts, min(end, len(self)) - 1))
+        runs = ((self.runs[number], self.starts[number]) for number in numbers)
+        return Sources(run[max(0, start - at) : end - at] if isinstance(run, Files) else run for run, at in runs)
+
+    def where(self, chosen: np.ndarray) -> "Sources":
+        """``chosen`` is bool [sources]."""
+        if chosen.all():
+            return self
+        rows, kept = np.flatnonzero(chosen), []
+        bounds = np.searchsorted(rows, self.starts).tolist()
+        for run, start, first, end in zip(self.runs, self.starts, bounds, bounds[1:], strict=False):
+            if first < end:
+                kept.append(run[rows[first:end] - start] if isinstance(run, Files) else run)
+        return Sources(kept)
+
+    def names(self) -> list[str]:
+        """As the user spelled them."""
+        parts = (_after(run.spelled, run.names) if isinstance(run, Files) else [run.name] for run in self.runs)
+        return list(chain.from_iterable(parts))
+
+    def paths(self) -> list[str]:
+        """Below their roots."""
+        parts = (_after(run.folder, run.names) if isinstance(run, Files) else [run.path or ""] for run in self.runs)
+        return list(chain.from_iterable(parts))
+
+
+def sources_in(run: Run) -> Iterable[Source]:
+    return map(run.source, range(len(run))) if isinstance(run, Files) else [run]
+
+
+def _after(prefix: str, names: Sequence[str]) -> Iterable[str]:
+    return map(prefix.__add__, names) if prefix else names

@@ -1,0 +1,74 @@
+"""Reads WebDataset tar shards, which are never unpacked."""
+
+import tarfile
+from collections.abc import Iterator
+from functools import partial
+from typing import IO
+
+from xxhash import xxh3_64_intdigest
+
+from gpu_hcp.core.errors import InputError, PassingError
+from gpu_hcp.core.remote import remote_of
+from gpu_hcp.core.urls import is_url
+from gpu_hcp.readers.reader import Item, Reader
+
+_CHECKSUM = slice(148, 156)
+_END = bytes(tarfile.BLOCKSIZE)
+
+
+class TarReader(Reader):
+    """An item's ``checksum`` is that of its header: tar's own or, in a store, a hash, since many headers share one."""
+
+    extensions = (".tar",)
+
+    def list_items(self, stream: IO[bytes], is_remote: bool) -> Iterator[Item]:
+        count = 0
+        try:
+            with tarfile.TarFile(fileobj=stream) as archive:
+                while info := archive.next():
+                    archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+                    if info.size < 0:
+                        raise tarfile.ReadError
+                    if info.isreg() and not info.issparse():
+                        checksum, count = info.chksum, count + 1
+                        if is_remote:
+                            stream.seek(info.offset_data - tarfile.BLOCKSIZE)
+                            checksum = _header_hash(stream.read(tarfile.BLOCKSIZE))
+                        yield Item(info.name.removeprefix("./"), info.offset_data, info.size, checksum)
+                # tarfile takes a damaged or missing header for the end.
+                stream.seek(archive.offset)
+                if stream.read(len(_END)) != _END:
+                    raise tarfile.ReadError
+        except (InputError, OSError):
+            raise
+        except (tarfile.TarError, ValueError, OverflowError, IndexError, MemoryError, RecursionError) as error:
+            if count:
+                raise InputError(f"the shard is cut short or damaged after {count} files") from error
+            raise InputError("not a tar file; if it is compressed, decompress it first") from error
+
+    def read_item(self, container: str, version: int, item: Item) -> bytes:
+        """Read the member with one seek or one range request. Its header comes too, to prove that it is the one."""
+        start = item.offset - tarfile.BLOCKSIZE
+        if is_url(container):
+            check = partial(_starts_with_header, item)
+            both = remote_of(container).read_range(container, version, start, item.offset + item.size, check)
+            header, data = both[: tarfile.BLOCKSIZE], both[tarfile.BLOCKSIZE :]
+        else:
+            with open(container, "rb") as stream:
+                stream.seek(start)
+                header, data = stream.read(tarfile.BLOCKSIZE), stream.read(item.size)
+        if not _starts_with_header(item, header):
+            raise PassingError("the shard was rewritten during the run")
+        if len(data) < item.size:
+            raise InputError("the file is truncated")
+        return data
+
+
+def _starts_with_header(item: Item, data: bytes) -> bool:
+    stated = data[_CHECKSUM].partition(b"\0")[0].strip().lstrip(b"0")
+    return stated == b"%o" % item.checksum or _header_hash(data) == item.checksum
+
+
+def _header_hash(data: bytes) -> int:
+    """Hash the tar header that ``data`` starts with to 63 bits."""
+    return xxh3_64_intdigest(data[: tarfile.BLOCKSIZE]) >> 1

@@ -1,0 +1,96 @@
+"""Turns the photos to search with into scores and embeddings. One that the index holds is read from its row."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_hcp.core.errors import InputError, UsageError
+from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
+from gpu_hcp.model.model import Images, Model
+from gpu_hcp.readers import Batch, Failure, Finder, Reading, Source, Sources, read_batches
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.distances import Points
+from gpu_hcp.search.lookup import rows_by_content
+from gpu_hcp.tagging.boxes import Box
+
+PART_SIDE, LARGEST_SIDE = 256, 4096
+"""A photo is decoded so that its box has that many pixels a side, as far as this allows."""
+
+
+class Examples(NamedTuple):
+    names: list[str]
+    points: Points
+    failures: list[Failure]
+
+
+def sources_of(images: Images) -> list[Source]:
+    """Files that are not there stay, as the index may hold them."""
+    return list(Finder(images, all_may_be_missing=True))
+
+
+def examples_of(
+    sources: Sequence[Source], box: Box | None, catalogue: Catalogue, model: Model, reading: Reading
+) -> Examples:
+    if not sources:
+        raise InputError("the query holds no photo. Give a photo to compare with")
+    if box is not None:
+        sources = [_part_of(source, box, model.record.decode_options.apply_icc) for source in sources]
+    found = _stored(rows_by_content(dict(enumerate(sources)), catalogue), catalogue, model)
+    fresh, failures = [place for place in range(len(sources)) if place not in found], []
+    new = Batch(Sources(sources[place] for place in fresh), {"place": np.array(fresh, int)})
+    for batch in model.score_batches([new], reading) if fresh else ():
+        failures += batch.failures()
+        embeddings = batch.columns.get("embedding", [None] * len(batch))
+        found.update(zip(batch.place.tolist(), zip(batch.scores, embeddings, strict=True), strict=True))
+    scores, embeddings = (np.array([found[place][part] for place in sorted(found)]) for part in range(2))
+    points = Points(scores, None if model.embedding_space is None else embeddings)
+    return Examples([sources[place].name for place in sorted(found)], points, failures)
+
+
+def checked_box(box: Sequence[int]) -> Box:
+    with suppress(TypeError, ValueError):
+        x, y, width, height = box
+        if all(isinstance(each, Integral) for each in box) and min(x, y) >= 0 and min(width, height) > 0:
+            return int(x), int(y), int(width), int(height)
+    raise UsageError(
+        f"the box {box!r} is not x, y, width and height: four whole numbers of pixels, as in 40,25,300,200"
+    )
+
+
+def _stored(
+    rows: dict[int, int], catalogue: Catalogue, model: Model
+) -> dict[int, tuple[np.ndarray, np.ndarray | None]]:
+    """Scores that a row does not keep are 0, which gives the same signature."""
+    chosen, found = np.zeros(len(catalogue), bool), dict[int, tuple]()
+    chosen[list(rows.values())] = True
+    for numbers, some in catalogue.scan([*TAG_COLUMNS, "embedding"], chosen):
+        if model.embedding_space is None or "embedding" in some:
+            scores, (owners, concepts, values) = np.zeros((len(some), len(model.concepts)), np.float32), all_tags(some)
+            scores[owners, concepts] = values
+            embeddings = some.embedding.copy() if "embedding" in some else [None] * len(some)
+            found |= dict(zip(numbers.tolist(), zip(scores, embeddings, strict=True), strict=True))
+    return {place: found[number] for place, number in rows.items() if number in found}
+
+
+def _part_of(source: Source, box: Box, apply_icc: bool) -> Source:
+    """The box as a picture of its own, or a source that fails by name."""
+    (batch,) = read_batches([source], DecodeOptions(PART_SIDE), 1, 1)
+    if batch.problems:
+        return Source(source.name, error=batch.problems[0].reason)
+    size, corner, extent = batch.dimensions[0].astype(int), np.array(box[:2]), np.array(box[2:])
+    if (corner + extent > size).any():
+        raise InputError(
+            f"the box {','.join(map(str, box))} does not lie within {source.name}, which is "
+            f"{size[0]}x{size[1]} when upright. Give its x, y, width and height"
+        )
+    side = min(LARGEST_SIDE, math.ceil(PART_SIDE * (size / extent).max()))
+    (batch,) = read_batches([source], DecodeOptions(side, apply_icc=apply_icc), 1, 1)
+    (left, top), (right, bottom) = corner * side // size, -(-(corner + extent) * side // size)
+    if batch.problems:
+        return Source(source.name, error=batch.problems[0].reason)
+    return Source(source.name, picture=batch.pixels[0, top:bottom, left:right].copy())

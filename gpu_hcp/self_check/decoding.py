@@ -1,0 +1,90 @@
+"""From files to pixels on the device, beside Pillow in this process."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image
+
+from gpu_hcp.core import cuda_streams
+from gpu_hcp.core.arrays import on_host
+from gpu_hcp.core.kernels import load_kernel
+from gpu_hcp.decode.decoder import decode
+from gpu_hcp.decode.nvjpeg import decode_jpegs
+from gpu_hcp.decode.pixels import DecodeOptions, square
+from gpu_hcp.readers import Card, Finder, read_batches
+from gpu_hcp.self_check.comparison import DisagreementError, agree, picture
+from gpu_hcp_kernels.resize import FILTERS
+
+SIDE = 64
+_SIZES = (64, 64), (41, 97), (150, 131), (333, 257), (640, 530), (1200, 70), (90, 500), (67, 65)
+
+
+def copying(device: str) -> None:
+    """Through pinned memory, with enough batches that each part of it is used again."""
+    _fed(Card(device, share=0.0), _SIZES * 3, tolerance=0.0)
+
+
+def decoding(device: str) -> None:
+    if device == "cpu":
+        return _fed(None, _SIZES, tolerance=0.0)
+    with tempfile.TemporaryDirectory() as folder:
+        # Alone first, as the feed would hide a decoder that cannot start by giving its photos to the cores.
+        files = _written(Path(folder), _SIZES)
+        decoded = decode_jpegs([torch.from_numpy(np.fromfile(file, np.uint8)) for file in files], device)
+        for found, file in zip(decoded, files, strict=True):
+            with Image.open(file) as image:
+                agree("pixels", found.permute(1, 2, 0)[None], np.asarray(image.convert("RGB"))[None], 0.03)
+
+
+def resizing(device: str) -> None:
+    stored, orientations = [picture(seed, *size) for seed, size in enumerate(_SIZES)], np.arange(1, 9)
+    planes = [torch.tensor(each, device=device).permute(2, 0, 1).contiguous() for each in stored]
+    for resample in FILTERS:
+        found = torch.zeros(len(stored), SIDE, SIDE, 3, dtype=torch.uint8, device=device)
+        load_kernel("resize", "squares", device)(
+            planes, np.array(_SIZES), orientations, orientations - 1, found, resample
+        )
+        expected = [
+            square(_turned(each, turn), DecodeOptions(SIDE, resample)).pixels for turn, each in enumerate(stored, 1)
+        ]
+        agree("pixels", found, np.stack(expected), 0.02)
+    _fed(Card(device, share=0.5), _SIZES * 3, tolerance=0.03)
+
+
+def graphs(device: str) -> None:
+    inputs, weights = torch.zeros(8, 64, device=device), torch.linspace(-1, 1, 64 * 64, device=device).view(64, 64)
+    replay, result = cuda_streams.captured(lambda: (inputs @ weights).sort().values, device)
+    for seed in range(2):
+        values = np.random.default_rng(seed).random((8, 64), np.float32)
+        inputs.copy_(torch.from_numpy(values))
+        replay()
+        agree("replayed results", result, np.sort(values @ on_host(weights)), 0.01)
+
+
+def _fed(card: Card | None, sizes: Sequence[tuple[int, int]], tolerance: float) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        files = _written(Path(folder), sizes)
+        batches = list(read_batches(Finder(files), DecodeOptions(SIDE), 4, 2, card=card))
+        for failure in (failure for batch in batches for failure in batch.failures()):
+            raise DisagreementError(f"a sound photo fails: {failure.reason}")
+        expected = np.stack([decode(file.read_bytes(), DecodeOptions(SIDE)).pixels for file in files])
+        agree("pixels", np.concatenate([on_host(batch.pixels) for batch in batches]), expected, tolerance)
+
+
+def _written(folder: Path, sizes: Sequence[tuple[int, int]]) -> list[Path]:
+    """JPEGs of every orientation and subsampling, and grey ones."""
+    files = [folder / f"{number}.jpg" for number in range(len(sizes))]
+    for number, (file, size) in enumerate(zip(files, sizes, strict=True)):
+        image = _turned(picture(number, *size), 1 + number % 8).convert("L" if number % 4 == 3 else "RGB")
+        image.save(file, quality=90, subsampling=number % 4 % 3, exif=image.getexif())
+    return files
+
+
+def _turned(pixels: np.ndarray, orientation: int) -> Image.Image:
+    image, exif = Image.fromarray(pixels), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    image.info["exif"] = exif.tobytes()
+    return image

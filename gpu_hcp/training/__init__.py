@@ -1,0 +1,1 @@
+"""Trains models from labelled photos, from an index, or from words alone."""

@@ -1,0 +1,86 @@
+"""Held-out scores, and what training learns from them about a model's quality and thresholds."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from gpu_hcp.core.metrics import annotation_metrics, f_measure
+from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.features.scorer import Examples, Options, Scorer
+
+FOLDS = 5
+MIN_PHOTOS = 10
+ENOUGH_PHOTOS = 5000
+"""No further fold is held out once this many photos have been."""
+SCORED_AT_ONCE = 256
+
+UNCALIBRATED_THRESHOLD = 0.5
+MIN_THRESHOLD = 0.05
+OWN_THRESHOLD_EXAMPLES = 10
+"""With this many held-out examples, a concept's own best threshold weighs as much as the shared one."""
+
+
+class HeldOut(NamedTuple):
+    """Training photos' ``rows`` [m], in random order, and their ``scores`` [m, V] from scorers that lacked them."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+
+
+def cross_validate(
+    kind: type[Scorer], examples: Examples, options: Options, progress: bool = False
+) -> tuple[Scorer, HeldOut]:
+    """The scorer fitted on all examples, and held-out scores."""
+    order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(options.seed))
+    folds = order.tensor_split(FOLDS) if len(examples) >= MIN_PHOTOS else ()
+    count = min(len(folds), -(-FOLDS * ENOUGH_PHOTOS // max(1, len(examples))))
+    scores = [np.empty((0, len(examples.concepts)), np.float32)]
+    with progress_bar("fitting", count + 1, progress and count > 0, unit="fit") as bar:
+        for fold in range(count):
+            scorer = kind.fit(examples[torch.cat(folds[:fold] + folds[fold + 1 :])], options)
+            for part in folds[fold].split(SCORED_AT_ONCE):
+                scores.append(scorer.score(examples.features[part]).cpu().numpy())
+            bar.update()
+        scorer = kind.fit(examples, options)
+        bar.update()
+    joined = np.concatenate(scores)
+    return scorer, HeldOut(order[: len(joined)].numpy(), joined)
+
+
+def summary(
+    refined: dict[str, np.ndarray], truth: np.ndarray, frequency: np.ndarray, unsure: np.ndarray | None = None
+) -> dict[str, Any]:
+    """The metrics of the frequency prior and of each refinement's scores [m, V]."""
+    if not truth.any():
+        return {}
+    rows = {"prior": np.broadcast_to(frequency, truth.shape), **refined}
+    return {"images": len(truth)} | {
+        name: annotation_metrics(scores, truth, unsure=unsure) for name, scores in rows.items()
+    }
+
+
+def thresholds(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """float32 [V]: each concept's threshold of best F1, drawn towards the best one for all concepts."""
+    if not truth.any():
+        return np.full(truth.shape[1], UNCALIBRATED_THRESHOLD, np.float32)
+    shared = _best_threshold(scores.ravel(), truth.ravel())
+    own = np.array([_best_threshold(*column) for column in zip(scores.T, truth.T, strict=True)])
+    trust = truth.sum(0) / (truth.sum(0) + OWN_THRESHOLD_EXAMPLES)
+    return np.maximum(trust * own + (1 - trust) * shared, MIN_THRESHOLD).astype(np.float32)
+
+
+def precision_recall(confident: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each concept; NaN where it was never predicted, or never true."""
+    with np.errstate(invalid="ignore"):
+        hits = (confident & truth).sum(0)
+        return hits / confident.sum(0), hits / truth.sum(0)
+
+
+def _best_threshold(scores: np.ndarray, truth: np.ndarray) -> float:
+    """Halfway between the last score that the best F1 takes and the first that it leaves."""
+    order = np.argsort(-scores)
+    ranked, hits = np.append(scores[order], 0), truth[order].cumsum()
+    f1 = f_measure(hits / np.arange(1, len(hits) + 1), hits / max(hits[-1], 1), beta=1)
+    last = np.where(ranked[:-1] > ranked[1:], f1, -1).argmax()
+    return float(ranked[last] + ranked[last + 1]) / 2

@@ -1,0 +1,27 @@
+"""Groups of duplicates, side by side."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
+
+from gpu_hcp.core.files import StrPath
+from gpu_hcp.export.records import Record
+from gpu_hcp.web.pages.gallery import MAX_PHOTOS
+from gpu_hcp.web.pages.render import write_page
+from gpu_hcp.web.pages.thumbnails import thumbnails
+
+MOST_OF_A_GROUP = 24
+
+
+def write_duplicates(path: StrPath, records: Iterable[Record]) -> None:
+    """Write the page. The groups whose photos differ most come first, as those are the ones to look at."""
+    groups = [list(own) for _, own in groupby(records, itemgetter("group"))]
+    shown, room = [], MAX_PHOTOS
+    for group in sorted(groups, key=lambda group: -max(photo["distance"] for photo in group)):
+        photos = group[:MOST_OF_A_GROUP]
+        if (room := room - len(photos)) < 0:
+            break
+        shown.append((photos, len(group)))
+    pictures = thumbnails(photo["image"] for photos, _ in shown for photo in photos)
+    spare = sum(photo["keep"] is False for group in groups for photo in group)
+    write_page(path, "duplicates.html", groups=shown, total=len(groups), spare=spare, pictures=pictures)

@@ -1,0 +1,48 @@
+"""The hierarchy of patterns, drawn as boxes within boxes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpu_hcp.core.files import StrPath
+from gpu_hcp.export.graphml import pattern_name
+from gpu_hcp.export.records import Record
+from gpu_hcp.papers.feng_bhanu.context import Context
+from gpu_hcp.papers.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
+from gpu_hcp.web.pages.render import write_page
+
+COMPANIONS = 12
+
+
+def write_patterns(path: StrPath, context: Context, name: str) -> None:
+    rows = context.patterns()
+    nodes: dict[tuple[int, int], Record] = {
+        (r["level"], r["pattern"]): r | {"name": pattern_name(r["concepts"]), "children": []} for r in rows
+    }
+    tops: list[Record] = []
+    for node in nodes.values():
+        (tops if node["parent"] is None else nodes[node["level"] + 1, node["parent"]]["children"]).append(node)
+    grouped = [node for node in tops if len(node["concepts"]) > 1]
+    placed = {concept for node in grouped for concept in node["concepts"]}
+    frequency = context.frequency / max(float(context.frequency.max()), 1e-9)
+    write_page(
+        path,
+        "patterns.html",
+        name=name,
+        tops=grouped,
+        concepts=[(concept, None) for concept in sorted(context.concepts)],
+        companions=list(_companions(context)),
+        alone=[concept for concept in context.concepts if concept not in placed],
+        weights=dict(zip(context.concepts, (frequency**0.5).tolist(), strict=True)),
+        levels=list(enumerate((level.modularity for level in context.hierarchy.levels), FIRST_PATTERN_LEVEL)),
+    )
+
+
+def _companions(context: Context) -> Iterator[tuple[str, list[tuple[str, int]]]]:
+    """Each concept's closest neighbours in the network, with the training photos that hold both."""
+    similarity, counts = context.network
+    for row, concept in enumerate(context.concepts):
+        near, shared = (slice(*graph.indptr[row : row + 2]) for graph in context.network)
+        photos = dict(zip(counts.indices[shared].tolist(), counts.data[shared].tolist(), strict=True))
+        best = similarity.indices[near][np.argsort(-similarity.data[near], kind="stable")[:COMPANIONS]].tolist()
+        yield concept, [(context.concepts[other], int(photos.get(other, 0))) for other in best]
