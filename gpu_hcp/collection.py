@@ -24,7 +24,7 @@ from gpu_hcp.index.job_array import part_for, progress_of, working_on
 from gpu_hcp.index.legacy.migration import up_to_date
 from gpu_hcp.index.locks import ReaderMark, locked
 from gpu_hcp.index.manifest import Kind, Manifest
-from gpu_hcp.index.plan import Choices
+from gpu_hcp.index.plan import UpdateOptions
 from gpu_hcp.index.ray_executor import RayExecutor, check_ray
 from gpu_hcp.index.rescoring import rescore
 from gpu_hcp.index.schema import FIELD_COLUMNS
@@ -35,7 +35,7 @@ from gpu_hcp.index.writer import commit, ready_to_write
 from gpu_hcp.model.external_scores import concept_columns
 from gpu_hcp.model.model import Images, Model, check_choice, check_top
 from gpu_hcp.model.record import version_of
-from gpu_hcp.readers import Failure, Finder, Reading, Source
+from gpu_hcp.readers import Failure, Finder, LoaderOptions, Source
 from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.readers.partitions import Part
 from gpu_hcp.search import lookup
@@ -178,8 +178,8 @@ class Index:
             raise UsageError(f"max_prune must be a share from 0 to 1, not {max_prune!r}")
         part, listings = None if shard is None else Part.given(shard), Listings(self._folder / LISTINGS, not dry_run)
         finder = Finder(images, self._folder, listed(exclude), on_ignored, listings=listings)
-        choices = Choices(prune, max_prune, prune_excluded, retry_failed, progress, workers)
-        reading = Reading(batch_size, workers)
+        choices = UpdateOptions(prune, max_prune, prune_excluded, retry_failed, progress, workers)
+        reading = LoaderOptions(batch_size, workers)
 
         def scoring(total: int) -> Executor:
             if executor == "ray":

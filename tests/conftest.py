@@ -16,7 +16,7 @@ from gpu_hcp.core.stages import Stage
 from gpu_hcp.index import compaction, writer
 from gpu_hcp.model import pipeline
 from gpu_hcp.readers.worker_jobs import places_in, read_file, read_piece
-from gpu_hcp.workers import Crew, pool, prefetch
+from gpu_hcp.workers import WorkerPool, pool, prefetch
 from needs import lacking, program
 from scenes import write_scenes
 
@@ -104,10 +104,10 @@ def device(request):
 
 @pytest.fixture(params=["pretend", pytest.param("cuda:0", marks=pytest.mark.cuda)])
 def gpu(request):
-    from cuda_offline.card import CARD, pretend_card
+    from cuda_offline.simulated_gpu import SIMULATED_GPU, simulated_gpu
 
-    with pretend_card() if request.param == "pretend" else nullcontext():
-        yield CARD if request.param == "pretend" else request.param
+    with simulated_gpu() if request.param == "pretend" else nullcontext():
+        yield SIMULATED_GPU if request.param == "pretend" else request.param
 
 
 @pytest.fixture(scope="session")
@@ -167,7 +167,7 @@ def index(model, photos, tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """Gets the bytes of each file that is given to a worker to decode from now on."""
-    files, submit = [], Crew.submit
+    files, submit = [], WorkerPool.submit
 
     def content(path, member):
         with suppress(OSError, ValueError):
@@ -178,7 +178,7 @@ def decoded(monkeypatch):
             files.extend(filter(None, (content(*place) for place in places_in(arguments[2], os.getpid()) if place[0])))
         return submit(crew, function, *arguments)
 
-    monkeypatch.setattr(Crew, "submit", noting)
+    monkeypatch.setattr(WorkerPool, "submit", noting)
     return files
 
 

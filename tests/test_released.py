@@ -92,7 +92,7 @@ def test_an_index_is_whole_after_its_migration(stored, expected, monkeypatch):
     index = Index.open(stored.name, "cpu")
     confident = list(index.annotations(confident=True))
     with monkeypatch.context() as patch:
-        patch.setattr("gpu_hcp.workers.Crew.submit", None)
+        patch.setattr("gpu_hcp.workers.WorkerPool.submit", None)
         index.update([])
     assert index.info()["format_version"] == manifest.FORMAT_VERSION
     assert_holds(index_facts(Index.open(stored.name, "cpu", verify=True)), expected, 3e-3)

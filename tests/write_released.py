@@ -57,7 +57,7 @@ def model_facts(model):
         "report": model.concept_report(),
         "info": model.info(),
     }
-    if model.has_cells:
+    if model.has_patches:
         catalogue = Catalogue(Snapshot.latest(Path("linear.idx")), 1)
         rows = columns_at(catalogue, ["embedding", "code"], np.flatnonzero(catalogue.embedded).tolist())
         facts["scores_of_codes"] = model.score_embeddings(rows.embedding, codes=rows.code)["scores"].tolist()

@@ -17,7 +17,7 @@ import uvicorn
 import gpu_hcp
 from benchmarks.scale.teach import ROWS, linked
 from benchmarks.support.harness import CACHE, at_most, check, finish, race
-from gpu_hcp.backbones.openvino_runtime import TunedRuntime
+from gpu_hcp.backbones.openvino_runtime import OpenVinoRuntime
 from gpu_hcp.cli.serve import listening
 from gpu_hcp.web.server.guard import Guard
 from gpu_hcp.web.server.pictures import Uploads
@@ -50,7 +50,7 @@ def main() -> None:
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
         ask, figures = asking(listener), {}
         with mock.patch.object(
-            TunedRuntime, "start_reading", autospec=True, side_effect=TunedRuntime.start_reading
+            OpenVinoRuntime, "start_text_encoder", autospec=True, side_effect=OpenVinoRuntime.start_text_encoder
         ) as loads:
             for what, (query, arguments) in QUERIES.items():
                 photos = ask("photos", query)["photos"]

@@ -19,9 +19,9 @@ from benchmarks.support import object_store, stand_ins
 from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, race, run_command
 from gpu_hcp.index.locks import is_locked
 from gpu_hcp.readers import Finder, Sources
-from gpu_hcp.readers.sources import Portions
+from gpu_hcp.readers.sources import Rebatcher
 from gpu_hcp.readers.worker_jobs import hash_files
-from gpu_hcp.workers import Crew
+from gpu_hcp.workers import WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
 INDEXED, MANY, BATCH = 256, 20_000, 512
@@ -30,8 +30,8 @@ AT_ONCE = 64, 128, 256
 
 def ours(url: str) -> list[bytes]:
     """Listing, fetching and hashing, as the workers of the feed do for a card's batches."""
-    portions = Portions(Finder(url).runs())
-    with closing(Crew(thread_count())) as crew:
+    portions = Rebatcher(Finder(url).runs())
+    with closing(WorkerPool(thread_count())) as crew:
         pieces = iter(lambda: Sources(portions.take(BATCH // thread_count())).runs, [])
         jobs = [crew.submit(hash_files, Sources(runs)) for runs in pieces]
         return [hashes.content for hashes in chain.from_iterable(map(crew.result, jobs))]

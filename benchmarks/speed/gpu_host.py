@@ -30,8 +30,8 @@ from gpu_hcp.index.tags import KEPT_SCORES
 from gpu_hcp.model.gpu_runner import FIRST_WIDTH
 from gpu_hcp.model.pipeline import Pipeline
 from gpu_hcp.model.tags import ranked
-from gpu_hcp.readers import Card, Columns, Finder, read_batches
-from gpu_hcp.tagging.patch_codes import Coding
+from gpu_hcp.readers import Columns, Finder, GpuDecoding, read_batches
+from gpu_hcp.tagging.patch_codes import PatchCodec
 from gpu_hcp_kernels.threads import thread_count
 
 PHOTOS, DISTINCT, BATCH, ROUNDS = 131_072, 2048, 512, 5
@@ -49,7 +49,11 @@ def digests(folder: Path) -> list[bytes]:
 
 def feed(folder: Path) -> list[np.ndarray]:
     batches = read_batches(
-        Finder(folder), DecodeOptions(224, read_metadata=True), BATCH, thread_count(), card=Card("meta", share=1.0)
+        Finder(folder),
+        DecodeOptions(224, read_metadata=True),
+        BATCH,
+        thread_count(),
+        card=GpuDecoding("meta", share=1.0),
     )
     return list(map(np.concatenate, zip(*((batch.content_hash, batch.file_span) for batch in batches), strict=True)))
 
@@ -59,7 +63,7 @@ def ready_made(model: gpu_hcp.Model) -> Columns:
     scores = torch.rand(BATCH, len(thresholds)) * thresholds * (1 + CONFIDENT / len(thresholds))
     sketches = torch.randint(256, (BATCH, SKETCH_BYTES), dtype=torch.uint8)
     best = ranked(scores, KEPT_SCORES, thresholds).narrowed(FIRST_WIDTH)
-    codes = torch.randint(256, (BATCH, Coding(196, 768).size), dtype=torch.uint8)
+    codes = torch.randint(256, (BATCH, PatchCodec(196, 768).size), dtype=torch.uint8)
     return best.columns() | {"embedding": torch.randn(BATCH, 768).half(), "code": codes, "sketch": sketches}
 
 
@@ -81,7 +85,7 @@ def main() -> None:
             shutil.rmtree(folder / "index")
 
         with (
-            stand_ins.pretend_card(lambda source, name: lambda *arguments: None, "meta"),
+            stand_ins.simulated_gpu(lambda source, name: lambda *arguments: None, "meta"),
             mock.patch.object(Pipeline, "compute", return_value=results),
             mock.patch.object(cuda_streams, "fetched", torch.Tensor.detach),
             mock.patch.object(

@@ -92,7 +92,7 @@ def indexing(model: gpu_hcp.Model, kind: str, least: int) -> tuple[dict, list]:
         partial(model.pipeline.compute, pixels, ScoringOptions("none", REGIONS, 16, ANALYZERS))
     )
     if model.spec:
-        bare["backbone"] = len(pixels) / seconds(partial(model.pipeline.extractor.runtime.see, pixels))
+        bare["backbone"] = len(pixels) / seconds(partial(model.pipeline.extractor.runtime.encode_image, pixels))
     rate = update.indexed / update.seconds
     figures = {"images": update.indexed, "images_per_second": rate, "bare_per_second": bare, "bench": stages}
     return figures, [at_least(f"{PART}: images a second", rate, least)]

@@ -20,7 +20,7 @@ from gpu_hcp.features.names import METHODS, family, scorer_class
 from gpu_hcp.features.scorer import Boxes, Examples, Options
 from gpu_hcp.labels import Labels, read_labels
 from gpu_hcp.model.factories import fitted_extractor, stored_extractor
-from gpu_hcp.readers import Reading
+from gpu_hcp.readers import LoaderOptions
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.training.dataset import PhotoReader
 from gpu_hcp.training.fitting import Corpora, fit_record
@@ -71,7 +71,7 @@ def examples(collection: str, features: str, regional: bool = False) -> tuple[Ex
     path = CACHE / f"{collection}-{features}-{'regions' if regional else 'whole'}.pt"
     train = labels(collection, "train")
     if not path.exists():
-        reader = PhotoReader(train, "cpu", reading=Reading(progress=True))
+        reader = PhotoReader(train, "cpu", reading=LoaderOptions(progress=True))
         spec = ModelSpec.named(features) if family(features) == "backbone" else None
         extractor = fitted_extractor(features, spec, reader.sample, regional, "cpu", 0, progress=True)
         readers = reader, replace(reader, labels=labels(collection, "test"))

@@ -26,10 +26,10 @@ from benchmarks.support.generated_signatures import generate_tags
 SIZE = (640, 480)
 
 
-def pretend_card(*how: Any) -> Any:
+def simulated_gpu(*how: Any) -> Any:
     """The tests' own, on which the GPU path runs with no GPU."""
     sys.path.append(str(Path(__file__).parents[2] / "tests"))
-    return import_module("cuda_offline.card").pretend_card(*how)
+    return import_module("cuda_offline.simulated_gpu").simulated_gpu(*how)
 
 
 def write_photos(folder: Path, count: int, size: tuple[int, int] = SIZE) -> list[Path]:

@@ -10,32 +10,32 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.analyzers.analyzer import Analyzer
-from gpu_hcp.core.arrays import Array, Copies, cast, library
+from gpu_hcp.core.arrays import Array, DeviceCopies, cast, library
 
-WAVES, COLOUR_WAVES = 13, 2
+DCT_SIZE, COLOUR_DCT_SIZE = 13, 2
 """Along each side. Of those of brightness, a quarter circle is kept."""
 MARGIN = 1 / 16
-FREQUENCY = np.hypot(*np.indices((WAVES, WAVES), np.float32))
-_KEPT = np.flatnonzero(FREQUENCY < WAVES)[1:]
-_COLOURED = np.flatnonzero((np.indices((WAVES, WAVES)) < COLOUR_WAVES).all(0))
+FREQUENCY = np.hypot(*np.indices((DCT_SIZE, DCT_SIZE), np.float32))
+_KEPT = np.flatnonzero(FREQUENCY < DCT_SIZE)[1:]
+_COLOURED = np.flatnonzero((np.indices((DCT_SIZE, DCT_SIZE)) < COLOUR_DCT_SIZE).all(0))
 SKETCH_BYTES = 2 + len(_KEPT) + 1 + 2 * len(_COLOURED)
 SAME_PIXELS, SAME_PICTURE = 0.02, 0.6
 """The largest ``sketch_differences`` of equal pixels, and of a picture that was saved again or decoded another way."""
 _TO_YCC = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, -0.081]], np.float32)
 
 
-class Waves(NamedTuple):
+class DctCoefficients(NamedTuple):
     """float32, in levels of 255."""
 
     brightness: np.ndarray
-    """[n, WAVES, WAVES], down and across. The first is the mean."""
+    """[n, DCT_SIZE, DCT_SIZE], down and across. The first is the mean."""
     colour: np.ndarray
     """[n, 8]."""
 
 
 def cosines(places: np.ndarray) -> np.ndarray:
-    """[..., WAVES, p]: each wave at ``places`` [..., p] from 0 to 1. Over that span they are orthonormal."""
-    numbers = np.arange(WAVES)[:, None]
+    """[..., DCT_SIZE, p]: each wave at ``places`` [..., p] from 0 to 1. Over that span they are orthonormal."""
+    numbers = np.arange(DCT_SIZE)[:, None]
     return (np.cos(np.pi * numbers * places[..., None, :]) * np.where(numbers, 2**0.5, 1)).astype(np.float32)
 
 
@@ -47,7 +47,7 @@ def sketches_of(pixels: Array) -> Array:
     """uint8 [n, SKETCH_BYTES], from uint8 [n, side, side, 3]."""
     xp, (count, side) = library(pixels), pixels.shape[:2]
     analysis, to_ycc, kept, frequency, plain = _constants(side).beside(pixels)
-    down = (analysis @ cast(pixels, "float32").reshape(count, side, -1)).reshape(count, WAVES, side, 3)
+    down = (analysis @ cast(pixels, "float32").reshape(count, side, -1)).reshape(count, DCT_SIZE, side, 3)
     waves = (analysis @ down @ to_ycc).reshape(count, -1)
     # Photos have less of a wave the finer it is, so that is evened out before rounding.
     fine = waves[:, kept] * frequency
@@ -57,12 +57,12 @@ def sketches_of(pixels: Array) -> Array:
     return xp.concatenate([step.view(xp.uint8), cast(levels.round().clip(0, 255), "uint8")], 1)
 
 
-def waves_of(sketches: np.ndarray) -> Waves:
+def dct_coefficients(sketches: np.ndarray) -> DctCoefficients:
     step, levels = _steps(sketches), sketches[:, 2:].astype(np.float32)
-    brightness = np.zeros((len(sketches), WAVES * WAVES), np.float32)
+    brightness = np.zeros((len(sketches), DCT_SIZE * DCT_SIZE), np.float32)
     brightness[:, _KEPT] = (levels[:, : len(_KEPT)] - 128) * step / FREQUENCY.ravel()[_KEPT]
     brightness[:, 0] = levels[:, len(_KEPT)]
-    return Waves(brightness.reshape(-1, WAVES, WAVES), levels[:, len(_KEPT) + 1 :] - 128)
+    return DctCoefficients(brightness.reshape(-1, DCT_SIZE, DCT_SIZE), levels[:, len(_KEPT) + 1 :] - 128)
 
 
 def sketch_differences(first: np.ndarray, second: np.ndarray, any_orientation: bool = False) -> np.ndarray:
@@ -72,8 +72,8 @@ def sketch_differences(first: np.ndarray, second: np.ndarray, any_orientation: b
     processor. With ``any_orientation`` it is the least over the eight ways to turn and mirror ``second``.
     """
     step = np.maximum(_steps(first), _steps(second))
-    (brightness, colour), other = waves_of(first), waves_of(second)
-    colour = colour.reshape(-1, 2, COLOUR_WAVES, COLOUR_WAVES)
+    (brightness, colour), other = dct_coefficients(first), dct_coefficients(second)
+    colour = colour.reshape(-1, 2, COLOUR_DCT_SIZE, COLOUR_DCT_SIZE)
     orientations = product((False, True), repeat=3) if any_orientation else [(False, False, False)]
     differences = []
     for orientation in orientations:
@@ -106,12 +106,12 @@ def _oriented(coefficients: np.ndarray, transposed: bool, flipped_down: bool, fl
 
 
 @cache
-def _constants(side: int) -> Copies:
+def _constants(side: int) -> DeviceCopies:
     places = (midpoints(side) - MARGIN) / (1 - 2 * MARGIN)
     inside = (np.minimum(places, 1 - places) * side * (1 - 2 * MARGIN) + 0.5).clip(0, 1)
     analysis = (cosines(places) * inside / inside.sum()).astype(np.float32)
     plain = np.concatenate([[0], 3 * _COLOURED + 1, 3 * _COLOURED + 2])
-    return Copies(analysis, _TO_YCC, 3 * _KEPT, FREQUENCY.ravel()[_KEPT], plain)
+    return DeviceCopies(analysis, _TO_YCC, 3 * _KEPT, FREQUENCY.ravel()[_KEPT], plain)
 
 
 SKETCH = Analyzer(

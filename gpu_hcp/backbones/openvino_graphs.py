@@ -40,7 +40,7 @@ class Affine(NamedTuple):
 
 
 @dataclass
-class Tower:
+class TowerBuilder:
     """``weights(name)`` gives a float32 array of the tower, and ``config`` is its part of config.json."""
 
     weights: Callable[[str], np.ndarray]
@@ -53,7 +53,7 @@ class Tower:
         self._op = openvino().opset13
         self._width, self._heads = self.config.get("hidden_size", 768), self.config.get("num_attention_heads", 12)
 
-    def seeing(self, spec: ModelSpec, count: int) -> Any:
+    def image_encoder(self, spec: ModelSpec, count: int) -> Any:
         """uint8 [count, side, side, 3] to [count, 1 + grid², d]: the whole photo's embedding, then each cell's."""
         op, kernel = self._op, self.weights("embeddings.patch_embedding.weight")
         patch = kernel.shape[-1]
@@ -70,7 +70,7 @@ class Tower:
         tokens = self._normalised(self._encoded(stream, count, grid * grid))
         return openvino().Model([self._pooled(tokens, count)], [pixels])
 
-    def reading(self, count: int) -> Any:
+    def text_encoder(self, count: int) -> Any:
         """The tokens' embeddings, float32 [count, length, c], to the texts' [count, d]."""
         op, positions = self._op, self.weights("embeddings.position_embedding.weight")
         tokens = op.parameter([count, *positions.shape], np.float32)

@@ -40,13 +40,13 @@ def _instruction_cap() -> str:
     return os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
 
 
-class TunedRuntime:
+class OpenVinoRuntime:
     name, dtype = "openvino", "int8"
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
 
-    def start_seeing(self) -> None:
+    def start_image_encoder(self) -> None:
         spec = self._spec
         if not spec.grid:
             raise ValueError(f"it runs only SigLIP with regions, which this model on {spec.name} is not")
@@ -55,10 +55,10 @@ class TunedRuntime:
         count = max(1, TOKENS_AT_ONCE // spec.grid**2)
         shape = count, spec.input_side, spec.image_mean, spec.image_std
         self._eyes = self._started(
-            "vision", shape, lambda tower: tower.seeing(spec, count), blots[:, places][:, :, places]
+            "vision", shape, lambda tower: tower.image_encoder(spec, count), blots[:, places][:, :, places]
         )
 
-    def start_reading(self) -> None:
+    def start_text_encoder(self) -> None:
         from sentencepiece import SentencePieceProcessor
 
         checkpoint = self._spec.checkpoint
@@ -67,17 +67,19 @@ class TunedRuntime:
         with checkpoint.fetching():
             self._tokenizer = SentencePieceProcessor(model_proto=checkpoint.file("tokenizer.model").read_bytes())
         count = max(1, TOKENS_AT_ONCE // length)
-        self._reader = self._started("text", count, lambda tower: tower.reading(count), self._tokens(["a red boat"]))
+        self._reader = self._started(
+            "text", count, lambda tower: tower.text_encoder(count), self._tokens(["a red boat"])
+        )
 
-    def stop_reading(self) -> None:
+    def stop_text_encoder(self) -> None:
         for name in ("_tokenizer", "_reader"):
             vars(self).pop(name, None)
 
-    def see(self, pixels: Array) -> Embeddings:
+    def encode_image(self, pixels: Array) -> Embeddings:
         found = beside(self._eyes.each(on_host(pixels)), pixels)
         return Embeddings(found[:, 0], found[:, 1:])
 
-    def read(self, texts: Sequence[str]) -> np.ndarray:
+    def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         return self._reader.each(self._tokens(list(texts)))
 
     def _tokens(self, texts: list[str]) -> np.ndarray:
@@ -94,7 +96,7 @@ class TunedRuntime:
         return self._spec.checkpoint.rows("text_model.embeddings.token_embedding.weight", rows.tolist())[places]
 
     def _started(
-        self, part: str, shape: object, build: Callable[[openvino_graphs.Tower], Any], sample: np.ndarray
+        self, part: str, shape: object, build: Callable[[openvino_graphs.TowerBuilder], Any], sample: np.ndarray
     ) -> "_Requests":
         """``shape`` is all that ``build`` depends on besides the weights."""
         ov, spec = openvino(), self._spec
@@ -111,7 +113,7 @@ class TunedRuntime:
 
         def compiled(quantised: bool) -> Any:
             config = spec.checkpoint.settings("config.json")[f"{part}_config"]
-            tower = openvino_graphs.Tower(
+            tower = openvino_graphs.TowerBuilder(
                 lambda name: spec.checkpoint.weight(f"{part}_model.{name}"), config, quantised
             )
             return core.compile_model(build(tower), "CPU", settings)

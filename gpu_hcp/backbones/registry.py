@@ -40,7 +40,7 @@ class Preset:
     backbone: BackboneInfo
     input_side: int
     score_offset: float
-    """The constant term of a concept's log-odds. docs/how-tagging-works.md says how it is fitted."""
+    """The constant term of a concept's log-odds. docs/tagging.md says how it is fitted."""
 
 
 SIGLIP_2 = BackboneInfo(

@@ -13,7 +13,7 @@ class Embeddings(NamedTuple):
 
     whole: Array
     """[n, d]."""
-    cells: Array | None
+    patches: Array | None
     """[n, grid², d], row by row: what the pooling head makes of each patch alone. None if the spec has no grid."""
 
 
@@ -26,10 +26,10 @@ class Runtime(Protocol):
     def dtype(self) -> str:
         """Of most of its arithmetic."""
 
-    def see(self, pixels: Array) -> Embeddings:
+    def encode_image(self, pixels: Array) -> Embeddings:
         """From uint8 [n, side, side, 3]. An array gives arrays, and a tensor tensors."""
 
-    def read(self, texts: Sequence[str]) -> np.ndarray:
+    def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [n, d] of length 1. A text is cut at the tower's limit, 64 tokens for SigLIP."""
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpu_hcp.backbones.openvino_runtime import TunedRuntime
+from gpu_hcp.backbones.openvino_runtime import OpenVinoRuntime
 from gpu_hcp.backbones.registry import BACKBONES
 from gpu_hcp.backbones.runtime import Embeddings, Runtime
 from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
@@ -40,7 +40,7 @@ class ChosenRuntime:
 
     def __init__(self, spec: ModelSpec, device: str) -> None:
         self._spec, self._device = spec, place_of(Stage.BACKBONES, device)
-        self._tuned = TunedRuntime(spec) if is_tuned(spec, self._device) else None
+        self._tuned = OpenVinoRuntime(spec) if is_tuned(spec, self._device) else None
 
     @property
     def name(self) -> str:
@@ -50,28 +50,32 @@ class ChosenRuntime:
     def dtype(self) -> str:
         return self._seeing.dtype
 
-    def see(self, pixels: Array) -> Embeddings:
-        return self._seeing.see(pixels)
+    def encode_image(self, pixels: Array) -> Embeddings:
+        return self._seeing.encode_image(pixels)
 
-    def read(self, texts: Sequence[str]) -> np.ndarray:
+    def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         if not self._spec.reads_text:
             raise UsageError(f"{self._spec.name} cannot read text. Use a backbone that can, such as siglip2")
-        return self._reading.read([text.lower() for text in texts] if self._spec.lower_case else texts)
+        return self._reading.encode_text([text.lower() for text in texts] if self._spec.lower_case else texts)
 
-    def stop_reading(self) -> None:
+    def stop_text_encoder(self) -> None:
         """Frees the text tower and its tokenizer, which take more memory than tagging does."""
         vars(self).pop("_reading", None)
         if self._tuned:
-            self._tuned.stop_reading()
+            self._tuned.stop_text_encoder()
 
     @cached_property
     def _seeing(self) -> Runtime:
-        return self._started(TunedRuntime.start_seeing)
+        return self._started(OpenVinoRuntime.start_image_encoder)
 
     @cached_property
     def _reading(self) -> Runtime:
         # Other checkpoints' tokenizers may need what only transformers does to them.
-        return self._started(TunedRuntime.start_reading) if self._spec.checkpoint in TUNED_CHECKPOINTS else self._torch
+        return (
+            self._started(OpenVinoRuntime.start_text_encoder)
+            if self._spec.checkpoint in TUNED_CHECKPOINTS
+            else self._torch
+        )
 
     @cached_property
     def _torch(self) -> Runtime:
@@ -79,7 +83,7 @@ class ChosenRuntime:
 
         return TorchRuntime(self._spec, self._device)
 
-    def _started(self, start: Callable[[TunedRuntime], None]) -> Runtime:
+    def _started(self, start: Callable[[OpenVinoRuntime], None]) -> Runtime:
         if self._tuned is None:
             return self._torch
         try:

@@ -57,7 +57,7 @@ class TorchRuntime:
         )
 
     @torch.no_grad()
-    def see(self, pixels: Array) -> Embeddings:
+    def encode_image(self, pixels: Array) -> Embeddings:
         parts = []
         for values in self._normalised(torch.as_tensor(pixels, device=self._device)):
             whole, tokens = self._see(values)
@@ -76,7 +76,7 @@ class TorchRuntime:
         )
 
     @torch.no_grad()
-    def read(self, texts: Sequence[str]) -> np.ndarray:
+    def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         tokenizer, length = self._text_tower
         # SigLIP pools the last position, so it must be padded as it was in training.
         made = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True)

@@ -22,13 +22,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from gpu_hcp.evaluation.speed import measure_speed
-    from gpu_hcp.readers import Reading
+    from gpu_hcp.readers import LoaderOptions
 
     started = time.perf_counter()
     options.check_images(args.images)
     model = options.load_model(args, args.device)
     output.note(args, f"device: {model.device}")
-    figures, failures = measure_speed(model, args.images, args.limit, started, Reading(**options.computing(args)))
+    figures, failures = measure_speed(model, args.images, args.limit, started, LoaderOptions(**options.computing(args)))
     code = output.report_problems("failed", failures)
     output.show_fields(args, figures)
     return code

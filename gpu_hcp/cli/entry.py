@@ -124,7 +124,8 @@ class _Terminated(KeyboardInterrupt):
     """SIGTERM unwinds like Ctrl-C, so finished work is committed and partial files are removed."""
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(only: str | None = None) -> argparse.ArgumentParser:
+    """Build the parser of all commands or, to start sooner, one that knows the options of ``only`` that command."""
     parser = _Parser(prog="gpu-hcp", description="Tag and search image collections.", epilog=EXAMPLES)
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -136,7 +137,8 @@ def build_parser() -> argparse.ArgumentParser:
             description=f"gpu-hcp {name}: {command.SUMMARY}.",
             epilog=command.EXAMPLES,
         )
-        command.add_arguments(subparser)
+        if only in (None, name):
+            command.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print JSON Lines on a terminal too")
         subparser.add_argument("--quiet", action="store_true", help="show no progress; problems still show")
         subparser.set_defaults(run=command.run)
@@ -155,7 +157,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: Sequence[str]) -> int:
-    parser = build_parser()
+    parser = build_parser(words[0] if words and not words[0].startswith("-") else None)
     if not words:
         parser.exit(2, parser.format_help())
     args = parser.parse_args(words)

@@ -160,7 +160,7 @@ def _opened(args: Namespace) -> Iterator["Index"]:
     # A Ray driver need not have the device that its workers use.
     here = args.device if args.executor == "local" else "auto"
     model = options.load_model(args, here)
-    if args.regions and not model.has_cells:
+    if args.regions and not model.has_patches:
         output.warn(f"this {model.record.method} model on {model.record.features} features has no regions to keep")
     index = gpu_hcp.Index.create(folder, model, regions=args.regions)
     if here != args.device:

@@ -72,7 +72,7 @@ def run(args: Namespace) -> int:
 def _verify_stages(args: Namespace) -> int:
     """On every card, unless one device is named. The verdicts replace those that were kept."""
     from gpu_hcp.core.progress import progress_bar
-    from gpu_hcp.core.self_check_results import card_of, checked_afresh
+    from gpu_hcp.core.self_check_results import checked_afresh, gpu_identity
     from gpu_hcp.model.stage_report import stages_on
 
     installation, records = _installation(args.device), []
@@ -81,7 +81,7 @@ def _verify_stages(args: Namespace) -> int:
     output.note(args, ", ".join(f"{name} {version}" for name, version in versions.items() if version))
     for device in cards or [installation["device"]]:
         if device != "cpu":
-            output.note(args, f"{device}: {', '.join(filter(None, card_of(device)))}")
+            output.note(args, f"{device}: {', '.join(filter(None, gpu_identity(device)))}")
         stages = stages_on(device)
         with progress_bar(f"checking {device}", len(stages), not args.quiet, "stage") as bar:
             for stage, (reason, _) in checked_afresh(device, stages):

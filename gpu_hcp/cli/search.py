@@ -57,7 +57,7 @@ def _box(text: str) -> tuple[int, ...]:
 
 
 def run(args: Namespace) -> int:
-    from gpu_hcp.readers import Reading
+    from gpu_hcp.readers import LoaderOptions
     from gpu_hcp.search.query import Query
     from gpu_hcp.search.query_photos import sources_of
     from gpu_hcp.search.request import Request, unusable_query
@@ -67,7 +67,7 @@ def run(args: Namespace) -> int:
     options.check_out(args.out, args.like)
     options.check_device(args.device)
     query, top = Query.of(**filters.filters_of(args)), None if args.all else args.top or 10
-    photos, reading = sources_of(args.like) if args.like else None, Reading(args.batch_size, args.workers)
+    photos, reading = sources_of(args.like) if args.like else None, LoaderOptions(args.batch_size, args.workers)
     request = Request(query, photos, None, args.text, top, args.metric, args.box, reading)
     # The search checks each block as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)

@@ -67,7 +67,7 @@ def group_sums(values: Array, groups: Array, count: int) -> Array:
     return values.new_zeros(len(values), count).index_add_(1, groups, values)
 
 
-class Copies:
+class DeviceCopies:
     """Arrays that are sent to each device once."""
 
     def __init__(self, *arrays: np.ndarray) -> None:

@@ -11,7 +11,7 @@ class InputError(GpuHcpError, ValueError):
     """Labels, photos or arrays that cannot be used."""
 
 
-class PassingError(InputError):
+class TransientError(InputError):
     """A photo that cannot be read just now, through no fault of its content."""
 
 

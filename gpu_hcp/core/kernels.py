@@ -13,7 +13,7 @@ import numpy as np
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import DeviceError
 from gpu_hcp.core.self_check_results import verdicts_on
-from gpu_hcp.core.stages import CARD_DECODING, NUMBA_KERNELS, VITAL, Stage
+from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, VITAL, Stage
 
 _AGAIN = "gpu-hcp info --verify checks again, and prints a report"
 
@@ -26,7 +26,7 @@ def is_possible(stage: Stage) -> bool:
     """Whether what a card needs for it is installed."""
     if stage in NUMBA_KERNELS.values():
         return _is_installed("numba_cuda")
-    return has_cupy() if stage in CARD_DECODING else stage is not Stage.PRESETS
+    return has_cupy() if stage in GPU_DECODING else stage is not Stage.PRESETS
 
 
 def checked_device(name: str, stages: Sequence[Stage]) -> str:

@@ -17,7 +17,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | own) or bool(_NO_MEMORY.search(str(error)))
 
 
-class Halving:
+class AdaptiveBatchSize:
     """``most`` is the number of rows that fit at once, when that is known."""
 
     def __init__(self, device: str, most: int | None = None) -> None:

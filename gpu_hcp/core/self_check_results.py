@@ -88,11 +88,13 @@ def _keep(device: str, stage: Stage, verdict: Verdict) -> None:
 
 
 def _file(device: str, stage: Stage) -> Path:
-    return cache_file("verdicts", card_of(device), _software(), [os.environ.get(name) for name in _SETTINGS], stage)
+    return cache_file(
+        "verdicts", gpu_identity(device), _software(), [os.environ.get(name) for name in _SETTINGS], stage
+    )
 
 
 @cache
-def card_of(device: str) -> tuple[str, str, str]:
+def gpu_identity(device: str) -> tuple[str, str, str]:
     """Its name, its own number among all cards, and its driver."""
     import torch
 

@@ -47,7 +47,7 @@ NUMBA_KERNELS = {
     "sinkhorn": Stage.SINKHORN,
     "bounds": Stage.SEARCH,
 }
-CARD_DECODING = Stage.DECODING, Stage.RESIZING
+GPU_DECODING = Stage.DECODING, Stage.RESIZING
 VITAL = (
     Stage.COPYING,
     Stage.REGIONS,
@@ -63,4 +63,4 @@ VITAL = (
 def stages_of_a_model(has_backbone: bool, has_image_kernels: bool) -> list[Stage]:
     image = *IMAGE_KERNELS.values(), Stage.GIST_FILTERS, Stage.VISUAL_WORDS
     own = *(Stage.BACKBONES, Stage.REGIONS) * has_backbone, *image * has_image_kernels
-    return [Stage.COPYING, *CARD_DECODING, *own, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]
+    return [Stage.COPYING, *GPU_DECODING, *own, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]

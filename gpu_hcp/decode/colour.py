@@ -20,7 +20,7 @@ _SAME = 3
 def conversion_of(image: Image.Image) -> Conversion | None:
     profile = image.info.get("icc_profile")
     if nclx := image.info.get("nclx_profile"):
-        profile = profile or profile(nclx["color_primaries"], nclx["transfer_characteristics"])
+        profile = profile or profile_of_code_points(nclx["color_primaries"], nclx["transfer_characteristics"])
     if not profile or not isinstance(profile, bytes):
         return None
     return conversion(profile, _SPACES.get(image.mode.partition(";")[0], "RGB"))
@@ -106,7 +106,7 @@ _CURVES: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 
 
 @lru_cache(maxsize=32)
-def profile(primaries: int, transfer: int) -> bytes | None:
+def profile_of_code_points(primaries: int, transfer: int) -> bytes | None:
     """As an ICC profile, or None for sRGB."""
     if primaries not in _PRIMARIES and transfer not in _CURVES:
         return None
@@ -123,6 +123,8 @@ def note(image: ImageFile.ImageFile, data: bytes) -> None:
     if image.format == "PNG" and image.tile:
         # They outrank a PNG's ICC profile, which is only there for older readers.
         if (at := data.find(b"\0\0\0\4cICP", 0, image.tile[0].offset)) >= 0:
-            image.info["icc_profile"] = profile(data[at + 8], data[at + 9])
+            image.info["icc_profile"] = profile_of_code_points(data[at + 8], data[at + 9])
     elif image.format == "AVIF" and (at := data.find(b"\0\0\0\x13colrnclx", 0, _HEADER_BYTES)) >= 0:
-        image.info["icc_profile"] = image.info.get("icc_profile") or profile(data[at + 13], data[at + 15])
+        image.info["icc_profile"] = image.info.get("icc_profile") or profile_of_code_points(
+            data[at + 13], data[at + 15]
+        )

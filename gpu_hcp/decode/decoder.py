@@ -22,7 +22,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode import colour, jpeg
-from gpu_hcp.decode.formats import Foreign, check_pixels
+from gpu_hcp.decode.formats import ExternalFormat, check_pixels
 from gpu_hcp.decode.metadata import UNKNOWN, Capture, capture_of
 from gpu_hcp.decode.pixels import Decoded, DecodeOptions, square
 from gpu_hcp.decode.quiet import quietly
@@ -100,7 +100,7 @@ def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
 
 def _decode(data: bytes, options: DecodeOptions) -> Decoded:
     image = open_header(_UnforgivingStream(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
-    if isinstance(image, Foreign):
+    if isinstance(image, ExternalFormat):
         decoded = image.decoded(options)
         return decoded._replace(
             capture=capture_of(image).or_else(decoded.capture) if options.read_metadata else UNKNOWN

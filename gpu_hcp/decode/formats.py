@@ -20,7 +20,7 @@ def check_pixels(size: Size) -> None:
         )
 
 
-class Foreign(ImageFile.ImageFile):
+class ExternalFormat(ImageFile.ImageFile):
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream = stream
         super().__init__(stream)
@@ -40,7 +40,7 @@ class Foreign(ImageFile.ImageFile):
         return self.stream.read()
 
 
-class Tagged(Foreign, TiffImageFile):
+class Tagged(ExternalFormat, TiffImageFile):
     """With TIFF's directories, in which Pillow finds EXIF and IPTC."""
 
     def read_tags(self, offset: int | None = None) -> None:

@@ -13,7 +13,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode import colour
 from gpu_hcp.decode.colour import conversion_of
 from gpu_hcp.decode.decoder import decode, open_header
-from gpu_hcp.decode.formats import Foreign, check_pixels
+from gpu_hcp.decode.formats import ExternalFormat, check_pixels
 from gpu_hcp.decode.pixels import LARGE_PIXELS, UPRIGHT, DecodeOptions, exif_orientation
 
 MAX_FRAME_PIXELS = 26_000_000
@@ -37,7 +37,7 @@ class Frames:
 
     def count(self) -> int:
         """Return the number of pages or frames."""
-        if not isinstance(self.header, Foreign):
+        if not isinstance(self.header, ExternalFormat):
             return getattr(self.header, "n_frames", 1)
         if self.header.format == "JXL":
             return 2 if _has_second_jxl_frame(self.data) else 1
@@ -51,7 +51,7 @@ class Frames:
     def is_shown_in_full(self) -> bool:
         """Return whether the frames hold all of the picture. They lack layers, and any bits beyond 8 a channel."""
         image, data = self.header, self.data
-        if isinstance(image, Foreign) or image.mode == "F" or image.mode.startswith("I"):
+        if isinstance(image, ExternalFormat) or image.mode == "F" or image.mode.startswith("I"):
             return False
         if image.format == "PNG":
             return data[24] <= 8
@@ -71,7 +71,7 @@ class Frames:
     def __iter__(self) -> Iterator[Image.Image]:
         """Yield each frame upright and in sRGB: mode ``RGB``, or premultiplied ``RGBa`` if it has transparency."""
         image, count = self.header, self.count()
-        if isinstance(image, Foreign) or image.mode == "F" or image.mode.startswith("I"):
+        if isinstance(image, ExternalFormat) or image.mode == "F" or image.mode.startswith("I"):
             if count > 1:
                 raise InputError("only its first page or frame can be decoded")
             yield self._through_square()

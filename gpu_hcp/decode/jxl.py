@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.decode.formats import Foreign
+from gpu_hcp.decode.formats import ExternalFormat
 from gpu_hcp.decode.pixels import Decoded, DecodeOptions, Size
 from gpu_hcp.decode.samples import Samples, square_samples
 
@@ -31,7 +31,7 @@ class _Header(NamedTuple):
     profile: bytes
 
 
-class JxlFile(Foreign):
+class JxlFile(ExternalFormat):
     format = "JXL"
 
     def read_header(self) -> Size:

@@ -39,7 +39,7 @@ def decode_jpegs(files: list[Tensor], device: str) -> list[Tensor]:
         return decode_jpeg(files, ImageReadMode.RGB, torch.device(device), apply_exif_orientation=False)
 
 
-class Sender:
+class GpuDecoder:
     """Works on a thread and a stream of its own, so a batch is copied and decoded while the last one is scored.
 
     ``pixels`` and ``files`` are the workers' memory. The files need no pinning, as nvJPEG takes them from any.

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.decode import colour as cicp
-from gpu_hcp.decode.formats import Foreign
+from gpu_hcp.decode.colour import BT_709, LINEAR, profile_of_code_points
+from gpu_hcp.decode.formats import ExternalFormat
 from gpu_hcp.decode.pixels import Decoded, DecodeOptions, Size
 from gpu_hcp.decode.samples import Samples, square_samples
 
@@ -25,7 +25,7 @@ _VERSION_INFO, _CLEAR_INDEX = 1057, 1047
 _RAW, _PACKBITS = 0, 1
 
 
-class PsdFile(Foreign):
+class PsdFile(ExternalFormat):
     format = "PSD"
 
     def read_header(self) -> Size:
@@ -64,7 +64,7 @@ class PsdFile(Foreign):
                 table[:, index[1]] = 255
             planes, mode = [row[planes[0]] for row in table], "RGB"
         if self._bits == 32 and not (profile and mode == "RGB"):
-            planes, mode, profile = (planes * 3)[:3], "RGB", cicp.profile(cicp.BT_709, cicp.LINEAR)
+            planes, mode, profile = (planes * 3)[:3], "RGB", profile_of_code_points(BT_709, LINEAR)
         inverted = self._kind == _BITMAP or mode == "CMYK"
         return Samples(planes, mode, white, [(0, white)] * len(planes), inverted, profile=profile)
 

@@ -15,7 +15,7 @@ from gpu_hcp.labels.arff import check_whole, is_arff
 from gpu_hcp.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.labels.vocabulary import with_parents
 from gpu_hcp.model.model import Model, check_choice, check_top
-from gpu_hcp.readers import Reading
+from gpu_hcp.readers import LoaderOptions
 from gpu_hcp.search.distances import METRICS, check_embeddings
 from gpu_hcp.tagging.everyday import everyday
 
@@ -94,7 +94,7 @@ def evaluate(
             refine = refine or ("none" if model is None else "walk")
             predictions = from_file(read, scores, model, refine == "walk", strict)
         elif model is not None:
-            predictions = from_photos(read, model, refine, strict, Reading(batch_size, workers, progress))
+            predictions = from_photos(read, model, refine, strict, LoaderOptions(batch_size, workers, progress))
     facts |= {"refine": refine or (model and model.record.refine), "skipped": len(predictions.skipped)}
 
     if model is not None and task == "retrieval":

@@ -12,7 +12,7 @@ from gpu_hcp.labels import Labels, Skipped, read_scores
 from gpu_hcp.labels.arff import read_arff
 from gpu_hcp.labels.records import tag_matrix
 from gpu_hcp.model.model import Model
-from gpu_hcp.readers import Reading, Source
+from gpu_hcp.readers import LoaderOptions, Source
 
 
 class Predictions(NamedTuple):
@@ -37,7 +37,7 @@ class Predictions(NamedTuple):
         return self.concepts + unknown, scores, tag_matrix(self.tags, self.concepts + unknown)
 
 
-def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, reading: Reading) -> Predictions:
+def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, reading: LoaderOptions) -> Predictions:
     sources = [Source.of_file(image.path) for image in labels.images]
     truth, skipped = iter(labels.images), list(labels.skipped)
     kept, scores, embeddings = [], [], []

@@ -8,8 +8,8 @@ from typing import Any
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.model.model import Images, Model
-from gpu_hcp.readers import QUIETLY, Failure, Finder, Reading
-from gpu_hcp.readers.batch import Portions
+from gpu_hcp.readers import DEFAULT_LOADER, Failure, Finder, LoaderOptions
+from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp_kernels.threads import thread_count
 
 WARM_UP_PHOTOS, TAGS = 8, 16
@@ -18,10 +18,10 @@ STAGED_PHOTOS = 2048
 
 
 def measure_speed(
-    model: Model, images: Images, limit: int | None, started: float, reading: Reading = QUIETLY
+    model: Model, images: Images, limit: int | None, started: float, reading: LoaderOptions = DEFAULT_LOADER
 ) -> tuple[dict[str, Any], list[Failure]]:
     """The figures, and the photos that failed. ``started`` is the ``perf_counter`` before the model was loaded."""
-    sources, limit = Portions(Finder(images).runs()), limit or sys.maxsize
+    sources, limit = Rebatcher(Finder(images).runs()), limit or sys.maxsize
     first = list(sources.take(min(limit, STAGED_PHOTOS)).sources)
     pipeline, on_cpu = model.pipeline, model.device == "cpu"
     quiet = reading._replace(progress=False)
@@ -29,11 +29,11 @@ def measure_speed(
     startup = time.perf_counter() - started
 
     pipeline.stage_seconds = {} if on_cpu else None
-    count, pixels, by_card, failures = 0, 0, 0, []
+    count, pixels, by_gpu, failures = 0, 0, 0, []
     for batch in model.score_batches(chain(first, sources.parts(limit - len(first))), reading, best=TAGS):
         count += len(batch)
         pixels += int(batch.dimensions.prod(1, dtype=int).sum())
-        by_card += int((batch.file_span[:, 1] > 0).sum())
+        by_gpu += int((batch.file_span[:, 1] > 0).sum())
         failures += batch.failures()
     seconds = time.perf_counter() - started - startup
     if not count:
@@ -57,7 +57,7 @@ def measure_speed(
         "peak_memory_bytes": peak,
         "peak_device_memory_bytes": None if on_cpu else sys.modules["torch"].cuda.max_memory_allocated(model.device),
         "device": model.device,
-        "decoded_on_device": None if on_cpu else by_card / count,
+        "decoded_on_device": None if on_cpu else by_gpu / count,
         "threads": thread_count(),
         "runtime": runtime and runtime.name,
         "dtype": runtime.dtype if runtime else "float32",

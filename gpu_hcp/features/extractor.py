@@ -27,15 +27,15 @@ class Features:
     """bool [n, slots]."""
     codes: Array | None = None
     """uint8 [n, bytes]: a backbone's cells, as an index keeps them."""
-    cells: Array | None = None
+    patches: Array | None = None
     """float32 [n, C, d]: the same in full, while the pictures are at hand."""
     named: Array | None = None
     """float32 [n, e, V]: the evidence for the concepts' names, which training works out once."""
 
     @classmethod
-    def of_whole(cls, values: Array, codes: Array | None = None, cells: Array | None = None) -> "Features":
+    def of_whole(cls, values: Array, codes: Array | None = None, patches: Array | None = None) -> "Features":
         """``values`` [n, d] as pictures with no other slot."""
-        return cls(values[:, None], library(values).ones_like(values[:, :1], dtype=bool), codes, cells)
+        return cls(values[:, None], library(values).ones_like(values[:, :1], dtype=bool), codes, patches)
 
     @classmethod
     def joined(cls, parts: Sequence["Features"]) -> "Features":
@@ -79,5 +79,5 @@ class Scoring(Protocol):
 class PatchScorer(Scoring, Protocol):
     """A scorer that can also say where in a photo a concept shows."""
 
-    def heat(self, cells: tuple[Array, Array, Array], concepts: list[int]) -> Array:
+    def heat(self, patches: tuple[Array, Array, Array], concepts: list[int]) -> Array:
         """Return [len(concepts), C]: the evidence for each concept in each of one photo's decoded cells."""

@@ -15,7 +15,7 @@ from gpu_hcp.index.folder import marked_as_scoring
 from gpu_hcp.index.manifest import SegmentEntry
 from gpu_hcp.index.tags import KEPT_SCORES, tags_of, taught_tags
 from gpu_hcp.model.tags import Ranked
-from gpu_hcp.readers import Batch, Reading
+from gpu_hcp.readers import Batch, LoaderOptions
 
 if TYPE_CHECKING:
     from gpu_hcp.model.model import Model
@@ -44,7 +44,7 @@ class LocalExecutor:
     folder: Path
     model: "Model"
     regions: int
-    reading: Reading
+    reading: LoaderOptions
 
     @property
     def device(self) -> str:

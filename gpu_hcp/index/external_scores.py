@@ -9,7 +9,7 @@ from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.core.store import NO_FILE, Store
 from gpu_hcp.index import compaction
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.path_index import UNKNOWN, KnownRows
+from gpu_hcp.index.path_index import UNKNOWN, PathIndex
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.tags import KEPT_SCORES, tags_of, with_taught
 from gpu_hcp.index.writer import Change, Writer
@@ -38,7 +38,7 @@ def check_named(names: Sequence[str], scores: np.ndarray) -> None:
 
 
 def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, model: Model) -> None:
-    known, writer, thresholds = KnownRows(snapshot, Store()), Writer(snapshot), model.untaught.thresholds
+    known, writer, thresholds = PathIndex(snapshot, Store()), Writer(snapshot), model.untaught.thresholds
     if len(snapshot.lost()):
         raise StorageError(snapshot.problems()[-1])
     # A power of two, so that blocks fill segments.

@@ -21,7 +21,7 @@ from gpu_hcp.index.folder import LISTINGS, as_found, check_vacant, create_folder
 from gpu_hcp.index.job_array import progress_of
 from gpu_hcp.index.locks import locked
 from gpu_hcp.index.manifest import Kind, Manifest, SegmentEntry, new_generation_offset
-from gpu_hcp.index.path_index import KnownRows
+from gpu_hcp.index.path_index import PathIndex
 from gpu_hcp.index.segment import Segment, write_segment
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Finish, Writer, commit
@@ -157,7 +157,7 @@ def _without_doubles(folder: Path, manifest: Manifest) -> Manifest:
     """A photo's row goes before a failure's."""
     manifest = replace(manifest, segments=(*manifest.of_kind(Kind.FAILURES), *manifest.of_kind(Kind.PHOTOS)))
     snapshot = Snapshot(folder, manifest)
-    doubles = np.sort(KnownRows(snapshot, Store()).doubles)
+    doubles = np.sort(PathIndex(snapshot, Store()).doubles)
     dead = {segment.entry.name: rows for segment, rows, _ in snapshot.by_segment(doubles)}
     kept = (entry.without(dead[entry.name]) if entry.name in dead else entry for entry in manifest.segments)
     return replace(manifest, segments=tuple(entry for entry in kept if entry.live))

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpu_hcp.core.store import ABSENT, Entry, Store
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.index.path_index import UNKNOWN, KnownRows
-from gpu_hcp.index.scan import Survey
+from gpu_hcp.index.path_index import UNKNOWN, PathIndex
+from gpu_hcp.index.scan import Scan
 from gpu_hcp.readers import Finder, Source
 from gpu_hcp.readers.containers import SEPARATOR, split_member_path
 from gpu_hcp.readers.hashes import HASH_BYTES
@@ -18,21 +18,21 @@ from gpu_hcp.readers.hashes import HASH_BYTES
 _RECORD = np.dtype([("hash", f"S{HASH_BYTES}"), ("number", "i8"), ("size", "i8"), ("expected", "?")])
 
 
-class AbsentRows:
+class MissingFiles:
     """``stale_failures`` are the numbers of recorded failures whose cause is no longer there.
 
     ``roots`` are the folders and shards that this run named, by what the real names of their rows start with.
     """
 
-    def __init__(self, known: KnownRows, survey: Survey, finder: Finder) -> None:
+    def __init__(self, known: PathIndex, scan: Scan, finder: Finder) -> None:
         self._known, self._finder, self._members_of = known, finder, lru_cache(4)(self._find_members)
         # A root that has vanished altogether was met as a file that does not exist.
-        self.roots = {self._prefix(root): root for root in {*finder.roots, *finder.shards, *survey.vanished_roots}}
+        self.roots = {self._prefix(root): root for root in {*finder.roots, *finder.shards, *scan.vanished_roots}}
         self._unreadable = tuple(self._prefix(place) for place, _ in finder.unreadable)
         self._named_and_excluded = {
             known.real_prefix(folder) + name for folder, name in map(os.path.split, finder.excluded)
         }
-        unseen = known.present & ~survey.seen
+        unseen = known.present & ~scan.seen
         unseen[known.doubles] = unseen[known.snapshot.lost()] = False
         records, stale = [np.empty(0, _RECORD)], [np.empty(0, np.int64)]
         excluded, self._claimed = [np.empty(0, np.int64)], list[int]()
@@ -40,7 +40,7 @@ class AbsentRows:
             names, size = rows.images(known.real_prefix), known.stamps[numbers, 0]
             readable = ~_are_under(self._unreadable, names)
             passed_over = self._are_excluded(names)
-            expected = _are_under(tuple(self.roots), names) & ~passed_over | survey.named_but_absent[numbers]
+            expected = _are_under(tuple(self.roots), names) & ~passed_over | scan.named_but_absent[numbers]
             excluded.append(numbers[passed_over])
             if "content_hash" not in rows:
                 mistyped = ~expected & (size == ABSENT.size)
@@ -48,7 +48,7 @@ class AbsentRows:
                 stale.append(numbers[known.failed[numbers] & (expected & readable | mistyped)])
                 continue
             # Another root's file is looked for only if a new file has its size, and so may be it.
-            gone, roots = readable & (expected | np.isin(size, survey.task_sizes)), rows.row_roots()
+            gone, roots = readable & (expected | np.isin(size, scan.task_sizes)), rows.row_roots()
             gone[gone] = [roots[row] is not None and self.is_gone(names[row]) for row in np.flatnonzero(gone)]
             hashes = rows.content_hash[gone].view(_RECORD["hash"])[:, 0]
             records.append(np.rec.fromarrays([hashes, numbers[gone], size[gone], expected[gone]], _RECORD))

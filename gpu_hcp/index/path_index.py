@@ -16,7 +16,7 @@ UNKNOWN = -1
 KNOWN_COLUMNS = *PLACE, "stamp"
 
 
-class KnownRows:
+class PathIndex:
     """The live photos and failures whose places can be read: ``present`` [size], by the snapshot's numbers.
 
     ``stamps`` and ``failed`` have a last entry more, for UNKNOWN. ``doubles`` are the rows whose path a later row has

@@ -14,21 +14,21 @@ from gpu_hcp.core.store import ABSENT
 from gpu_hcp.index.answers import HASH_COLUMNS, hashes_in
 from gpu_hcp.index.batches import Previous, batch_for_rows
 from gpu_hcp.index.columns import NO_ROWS, Rows
-from gpu_hcp.index.missing_files import AbsentRows
-from gpu_hcp.index.path_index import UNKNOWN, KnownRows
+from gpu_hcp.index.missing_files import MissingFiles
+from gpu_hcp.index.path_index import UNKNOWN, PathIndex
 from gpu_hcp.index.pruning import Pruner, Pruning
-from gpu_hcp.index.scan import Survey
+from gpu_hcp.index.scan import Scan
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.readers import Batch, Finder
 from gpu_hcp.readers.hashes import HASH_BYTES, NO_HASH, FileHashes
 from gpu_hcp.readers.worker_jobs import hash_files
-from gpu_hcp.workers import Crew
+from gpu_hcp.workers import WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
 _HASHED_AT_ONCE = 256
 
 
-class Choices(NamedTuple):
+class UpdateOptions(NamedTuple):
     """As the options of ``index``."""
 
     prune: bool = False
@@ -61,30 +61,35 @@ class Plan:
     """
 
     def __init__(
-        self, snapshot: Snapshot, finder: Finder, choices: Choices, spool: IO[bytes], moved: Callable[[Rows], Rows]
+        self,
+        snapshot: Snapshot,
+        finder: Finder,
+        choices: UpdateOptions,
+        spool: IO[bytes],
+        moved: Callable[[Rows], Rows],
     ) -> None:
         self._snapshot, self._choices = snapshot, choices
-        self._known = known = KnownRows(snapshot, finder.store, moved)
-        self._survey = survey = Survey(known, finder, spool, choices.retry_failed)
-        _while_checking(snapshot, lambda: survey.walk(choices.progress))
+        self._known = known = PathIndex(snapshot, finder.store, moved)
+        self._scan = scan = Scan(known, finder, spool, choices.retry_failed)
+        _while_checking(snapshot, lambda: scan.walk(choices.progress))
         self._lost = np.zeros(snapshot.size, bool)
         self._lost[snapshot.lost()] = True
-        self._absent = AbsentRows(known, survey, finder)
+        self._absent = MissingFiles(known, scan, finder)
         self._repairs = self._repairable()
-        redone, failed = self._lost & survey.settled, known.failed[:-1]
-        self.unchanged = survey.unchanged - int((redone & ~failed).sum())
-        self.known_failed = survey.known_failed - int((redone & failed).sum())
-        self.step_count = survey.task_count + len(self._repairs)
+        redone, failed = self._lost & scan.settled, known.failed[:-1]
+        self.unchanged = scan.unchanged - int((redone & ~failed).sum())
+        self.known_failed = scan.known_failed - int((redone & failed).sum())
+        self.step_count = scan.task_count + len(self._repairs)
         # With nothing found, the drive is more likely unmounted than the failures mended.
         stale = self._absent.stale_failures if self.found else NO_ROWS
-        has_task = survey.seen & ~survey.settled
+        has_task = scan.seen & ~scan.settled
         beyond_repair = np.setdiff1d(np.flatnonzero(self._lost & ~has_task), self._repairs)
         self.beyond_repair = int((known.present & ~failed)[beyond_repair].sum())
         self.dropped = np.concatenate([known.doubles, stale, beyond_repair])
         self._pruner = Pruner(known, self._absent, choices.prune, choices.prune_excluded, choices.max_prune)
         # What is sure to be refused is refused before any work.
         self._pruner.check_roots()
-        self._pruner.pruning(but_for_sizes=survey.task_sizes)
+        self._pruner.pruning(but_for_sizes=scan.task_sizes)
 
     @property
     def found(self) -> int:
@@ -102,13 +107,13 @@ class Plan:
         """Files are hashed as they come, so that a stop costs no more of that work than of any other."""
         for batch in self._repair_batches(self._repairs):
             yield Action.TAG, batch
-        with closing(Crew(thread_count())) as crew:
-            for block in self._survey.tasks():
+        with closing(WorkerPool(thread_count())) as pool:
+            for block in self._scan.tasks():
                 if not self._worth_hashing(block).any():
                     yield Action.TAG, block
                     continue
                 for start in range(0, len(block), _HASHED_AT_ONCE):
-                    yield from self._compared(block[start : start + _HASHED_AT_ONCE], crew)
+                    yield from self._compared(block[start : start + _HASHED_AT_ONCE], pool)
 
     def _worth_hashing(self, batch: Batch) -> np.ndarray:
         return self._has_photo_row(batch) | np.isin(batch.stamp[:, 0], self._absent.sizes)
@@ -118,15 +123,15 @@ class Plan:
         has_row[has_row] = ~self._lost[batch.old_row[has_row]]
         return has_row
 
-    def _compared(self, batch: Batch, crew: Crew) -> Iterator[Step]:
+    def _compared(self, batch: Batch, pool: WorkerPool) -> Iterator[Step]:
         """Hash the files that may have a row already, and sort the batch by what is to be done."""
         hashed, has_row = self._worth_hashing(batch), self._has_photo_row(batch)
         old = dict(zip(np.flatnonzero(has_row).tolist(), self._hashes_of(batch.old_row[has_row]), strict=True))
         sources = batch.sources.where(hashed)
         step = -(-len(sources) // thread_count()) or 1
-        jobs = [crew.submit(hash_files, sources.cut(at, at + step)) for at in range(0, len(sources), step)]
+        jobs = [pool.submit(hash_files, sources.cut(at, at + step)) for at in range(0, len(sources), step)]
         origins, edited = np.full(len(batch), UNKNOWN), np.zeros(len(batch), bool)
-        picture_hashes, results = np.zeros((len(batch), HASH_BYTES), np.uint8), map(crew.result, jobs)
+        picture_hashes, results = np.zeros((len(batch), HASH_BYTES), np.uint8), map(pool.result, jobs)
         for row, found in zip(np.flatnonzero(hashed).tolist(), chain.from_iterable(results), strict=True):
             if found is None:
                 continue
@@ -147,8 +152,8 @@ class Plan:
 
     def _repairable(self) -> np.ndarray:
         """The lost rows that have no task yet, and whose files are there, whether or not this run named them."""
-        known, survey = self._known, self._survey
-        wanted = self._lost & known.present & (survey.settled | ~survey.seen & ~known.failed[:-1])
+        known, scan = self._known, self._scan
+        wanted = self._lost & known.present & (scan.settled | ~scan.seen & ~known.failed[:-1])
         wanted[known.doubles] = False
         return np.concatenate([NO_ROWS, *(batch.old_row for batch in self._repair_batches(np.flatnonzero(wanted)))])
 

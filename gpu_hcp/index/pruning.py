@@ -16,8 +16,8 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.columns import NO_ROWS, prefix_of
-from gpu_hcp.index.missing_files import AbsentRows
-from gpu_hcp.index.path_index import KnownRows
+from gpu_hcp.index.missing_files import MissingFiles
+from gpu_hcp.index.path_index import PathIndex
 from gpu_hcp.readers import Finder
 from gpu_hcp.readers.containers import split_member_path
 from gpu_hcp.readers.exclusion import is_hidden
@@ -45,7 +45,7 @@ class Pruner:
     """Make it before any row changes. ``max_share`` is the largest share of a root's rows that may go."""
 
     def __init__(
-        self, known: KnownRows, absent: AbsentRows, missing: bool, excluded: bool, max_share: float | None
+        self, known: PathIndex, absent: MissingFiles, missing: bool, excluded: bool, max_share: float | None
     ) -> None:
         self._known, self._absent, self._missing, self._excluded = known, absent, missing, excluded
         self._limits = DEFAULT_LIMITS if max_share is None else [(max_share, 0)]

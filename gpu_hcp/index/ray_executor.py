@@ -35,8 +35,8 @@ from gpu_hcp.index.manifest import Manifest, SegmentEntry
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import write_rows
 from gpu_hcp.model.model import Model
-from gpu_hcp.readers import Batch, Files, Problem, Reading, Run, Source, Sources
-from gpu_hcp.readers.batch import Portions
+from gpu_hcp.readers import Batch, Files, LoaderOptions, Problem, Run, Source, Sources
+from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.containers import Member, Members
 
 ACTOR_CPUS = 4
@@ -59,7 +59,7 @@ class RayExecutor:
     model: Model
     device: str
     """As it was asked for, until a worker has said where it ran."""
-    reading: Reading
+    reading: LoaderOptions
     address: str | None
     total: int
     """About how many tasks there will be, so that few are still spread over all actors."""
@@ -98,7 +98,7 @@ class RayExecutor:
         return sum(count // each for count in cores), each, 0
 
     def _write_jobs(self, tasks: Iterator[Batch], size: int) -> Iterator[str]:
-        portions = Portions(tasks)
+        portions = Rebatcher(tasks)
         while len(batch := portions.take(size)):
             path = self.folder / f"work-{uuid.uuid4().hex}.json"
             try:
@@ -121,7 +121,7 @@ class RayExecutor:
 
 
 class _Worker:
-    def __init__(self, folder: str, device: str, cpus: int, reading: Reading) -> None:
+    def __init__(self, folder: str, device: str, cpus: int, reading: LoaderOptions) -> None:
         os.environ["GPU_HCP_THREADS"] = str(max(1, cpus))
         hold_libraries_to_budget()
         self._folder, self._device, self._reading = Path(folder), device, reading

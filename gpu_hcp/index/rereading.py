@@ -20,11 +20,11 @@ from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.index.executor import LocalExecutor
 from gpu_hcp.index.folder import adopt, create_folder
 from gpu_hcp.index.manifest import Kind, Manifest
-from gpu_hcp.index.path_index import KnownRows
+from gpu_hcp.index.path_index import PathIndex
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Finish, Writer, commit, ready_to_write
 from gpu_hcp.model.model import Model
-from gpu_hcp.readers import QUIETLY, Batch, Failure
+from gpu_hcp.readers import DEFAULT_LOADER, Batch, Failure
 
 STAGING = "rescoring"
 _NAMED_FAILURES = 3
@@ -32,7 +32,7 @@ _NAMED_FAILURES = 3
 
 def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finish: Finish) -> None:
     staged = _resumed(snapshot.folder / STAGING, model, regions)
-    known, writer = KnownRows(staged, Store()), Writer(staged)
+    known, writer = PathIndex(staged, Store()), Writer(staged)
     # A row keeps its generation, which also tells whether the index has taken its photo in anew since it was staged.
     born = np.zeros(known.size + 1, np.int64)
     for numbers, rows in staged.scan(["generation"], Kind.PHOTOS):
@@ -52,7 +52,7 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finis
                     rest = rows[~there]
                     yield batch_for_rows(rest).with_columns({"generation": rest.generation})
 
-        executor = LocalExecutor(staged.folder, model, regions, QUIETLY)
+        executor = LocalExecutor(staged.folder, model, regions, DEFAULT_LOADER)
         with writer.committing(), closing(executor.run(tasks())) as finished:
             for batch, new in finished:
                 writer.change(Change([rows for rows in new if isinstance(rows, Rows) and "score" in rows]))

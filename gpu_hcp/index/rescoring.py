@@ -44,15 +44,15 @@ def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, pro
         return reread(snapshot, new, regions, progress, finish)
     manifest = snapshot.manifest
     same_model = new.fingerprint == old.fingerprint
-    needed = {EMBEDDINGS, REGIONS} if new.has_cells else {EMBEDDINGS}
+    needed = {EMBEDDINGS, REGIONS} if new.has_patches else {EMBEDDINGS}
     held = old.embedding_space is not None and new.sees_as(old)
     held &= all(needed <= entry.files.keys() for entry in manifest.of_kind(Kind.PHOTOS))
-    if (new.has_cells and regions not in (0, manifest.regions)) or not (held or same_model):
+    if (new.has_patches and regions not in (0, manifest.regions)) or not (held or same_model):
         return reread(snapshot, new, regions, progress, finish)
     changed = replace(manifest, regions=regions)
     if not same_model:
         changed = _retagged(snapshot, changed, new, progress)
-    if not (regions and new.has_cells):
+    if not (regions and new.has_patches):
         segments = (
             replace(e, files={g: file for g, file in e.files.items() if g != REGIONS}) for e in changed.segments
         )
@@ -83,11 +83,13 @@ def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bo
 
 def _tags(segment: Segment, model: Model, bar: tqdm) -> Rows:
     """Of dead rows too, as all files of a segment have the same rows."""
-    names, parts = ["embedding", "code"][: 1 + model.has_cells], []
+    names, parts = ["embedding", "code"][: 1 + model.has_patches], []
     step = max(1, min(_ROWS_AT_ONCE, _SCORES_AT_ONCE // len(model.concepts)))
     for start in range(0, segment.entry.rows, step):
         rows = segment.read(names, np.arange(start, min(start + step, segment.entry.rows)))
-        scored = model.score_embeddings(rows.embedding, codes=rows.code if model.has_cells else None, best=KEPT_SCORES)
+        scored = model.score_embeddings(
+            rows.embedding, codes=rows.code if model.has_patches else None, best=KEPT_SCORES
+        )
         parts.append(tags_of(Ranked.of(scored), model.thresholds))
         bar.update(len(rows))
     return Rows({name: joined([part.columns[name] for part in parts]) for name in TAG_COLUMNS})

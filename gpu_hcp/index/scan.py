@@ -12,22 +12,22 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import ABSENT, UNREADABLE, Stamp, Store
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.batches import Previous, stamp_of
-from gpu_hcp.index.path_index import UNKNOWN, KnownRows, joined_to
+from gpu_hcp.index.path_index import UNKNOWN, PathIndex, joined_to
 from gpu_hcp.readers import Batch, Files, Finder, Run, Source, Sources
-from gpu_hcp.readers.batch import Portions
-from gpu_hcp.workers.prefetch import Errands
+from gpu_hcp.readers.batch import Rebatcher
+from gpu_hcp.workers.prefetch import Prefetcher
 
 _BLOCK = 4096
 
 
-class Survey:
+class Scan:
     """Walking first gives the progress bar its total, and tells which rows' files may have moved.
 
     The tasks wait in ``spool``, a temporary file, so that memory does not grow with their number. The masks go by the
     rows' numbers: those that were met, those of them that need no work, and those whose named file is not there.
     """
 
-    def __init__(self, known: KnownRows, finder: Finder, spool: IO[bytes], retry_failed: bool) -> None:
+    def __init__(self, known: PathIndex, finder: Finder, spool: IO[bytes], retry_failed: bool) -> None:
         self._known, self._finder, self._spool, self._retry_failed = known, finder, spool, retry_failed
         self._blocks = 0
         self.unchanged = self.known_failed = self.task_count = 0
@@ -53,13 +53,13 @@ class Survey:
 
     def _stamped(self) -> Generator[tuple[Sources, np.ndarray], None, None]:
         """The files a block at a time, with their stamps, which workers find meanwhile."""
-        with closing(self._finder.runs()) as runs, closing(Errands()) as errands:
-            portions, waiting = Portions(runs), deque[tuple[Sources, Callable[[], np.ndarray]]]()
+        with closing(self._finder.runs()) as runs, closing(Prefetcher()) as prefetcher:
+            portions, waiting = Rebatcher(runs), deque[tuple[Sources, Callable[[], np.ndarray]]]()
             while len(block := portions.take(_BLOCK).sources) or waiting:
                 if len(block):
                     asked = [self._to_stamp(run) for run in block.runs]
-                    waiting.append((block, errands.start(Store.all_stamps, asked)))
-                if len(waiting) > errands.at_once or not len(block):
+                    waiting.append((block, prefetcher.start(Store.all_stamps, asked)))
+                if len(waiting) > prefetcher.at_once or not len(block):
                     oldest, stamps = waiting.popleft()
                     yield oldest, stamps()
 

@@ -12,7 +12,7 @@ from gpu_hcp.index.columns import NO_ROWS, Ragged, Rows
 from gpu_hcp.model.hierarchy import Propagation
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.tags import RULED_OUT, Ranked
-from gpu_hcp.tagging.concept_head import Seen
+from gpu_hcp.tagging.concept_head import PhotoEmbeddings
 
 KEPT_SCORES = 16
 BEST_COLUMNS = "concept", "score"
@@ -110,7 +110,9 @@ def taught_tags(rows: Rows, model: Model) -> Rows:
     if not (model.layer and model.taught):
         return untaught_tags(rows)
     own = _scores_of(rows, model.columns)
-    scores = model.layer.taught_scores(seen_in(rows), own, rows.score[:, -1], compiled=model.untaught.device != "cpu")
+    scores = model.layer.taught_scores(
+        embeddings_in(rows), own, rows.score[:, -1], compiled=model.untaught.device != "cpu"
+    )
     return with_taught(untaught_tags(rows), scores, model.columns, model.propagation)
 
 
@@ -118,8 +120,8 @@ def _scores_of(rows: Rows, concepts: Sequence[int]) -> np.ndarray:
     return np.stack([scores_for(rows, concept) for concept in concepts], 1)
 
 
-def seen_in(rows: Rows) -> Seen:
-    return Seen(rows.embedding, rows.code if "code" in rows else None)
+def embeddings_in(rows: Rows) -> PhotoEmbeddings:
+    return PhotoEmbeddings(rows.embedding, rows.code if "code" in rows else None)
 
 
 def scores_and_floor(rows: Rows, concept: int, model: Model) -> tuple[np.ndarray, np.ndarray]:

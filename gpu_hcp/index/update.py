@@ -21,7 +21,7 @@ from gpu_hcp.index.executor import Executor
 from gpu_hcp.index.legacy.migration import migrate
 from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest
 from gpu_hcp.index.path_index import UNKNOWN
-from gpu_hcp.index.plan import Action, Choices, Plan, Step
+from gpu_hcp.index.plan import Action, Plan, Step, UpdateOptions
 from gpu_hcp.index.pruning import Pruning
 from gpu_hcp.index.refreshing import backfill, compare_pictures, outdated_rows
 from gpu_hcp.index.relocation import Relocation
@@ -68,7 +68,7 @@ class Updater:
     """One run. Its caller holds the lock for ``run``, whose ``executor`` is told how many files need work."""
 
     def __init__(
-        self, snapshot: Snapshot, finder: Finder, choices: Choices, relocate: Sequence[StrPath] | None = None
+        self, snapshot: Snapshot, finder: Finder, choices: UpdateOptions, relocate: Sequence[StrPath] | None = None
     ) -> None:
         self._snapshot, self._finder, self._choices, self._relocate = snapshot, finder, choices, relocate
         self._started, self._result = time.monotonic(), Update()

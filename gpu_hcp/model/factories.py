@@ -31,7 +31,7 @@ def fitted_extractor(
         return kind.fit(spec, sample, device, seed)
     backbone = kind(spec, device)
     if spec.grid:
-        backbone.aim_codes(everyday_embeddings(backbone, progress))
+        backbone.fit_code_basis(everyday_embeddings(backbone, progress))
     return backbone
 
 
@@ -44,13 +44,13 @@ def _class(features: str, regional: bool) -> Any:
     return resolve_name(f"gpu_hcp.{_HOMES['pooled' if kind == 'backbone' and regional else kind]}")
 
 
-def takes_cells(method: str, features: str, spec: ModelSpec | None) -> bool:
+def takes_patches(method: str, features: str, spec: ModelSpec | None) -> bool:
     """Whether one of the papers' scorers gets its regions from cells. The first SigLIP's stay mean shift's."""
     return METHODS[method].regional and features != "siglip" and bool(spec and spec.grid and spec.reads_text)
 
 
-def scorer_kind(method: str, on_cells: bool) -> Any:
-    if not on_cells:
+def scorer_kind(method: str, on_patches: bool) -> Any:
+    if not on_patches:
         return scorer_class(method)
     from gpu_hcp.tagging.regional import OnRegions
 

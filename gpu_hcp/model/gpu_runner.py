@@ -36,7 +36,7 @@ class _Graph(NamedTuple):
         return self.results
 
 
-class CardRunner:
+class GpuRunner:
     def __init__(self, device: str) -> None:
         self._device, self._width, self._lock = device, FIRST_WIDTH, threading.Lock()
         self._kind: Hashable = None

@@ -29,9 +29,9 @@ from gpu_hcp.model.hierarchy import Hierarchy, Propagation
 from gpu_hcp.model.pipeline import Pipeline, ScoringOptions
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import Annotation, Ranked, Tag, TagChoice, score_columns
-from gpu_hcp.model.taught import Taught, TaughtLayer
+from gpu_hcp.model.taught import TaughtConcept, TaughtLayer
 from gpu_hcp.model.taught_examples import TaughtExamples
-from gpu_hcp.readers import QUIETLY, Batch, Columns, Finder, ImageInput, Reading, Run
+from gpu_hcp.readers import DEFAULT_LOADER, Batch, Columns, Finder, ImageInput, LoaderOptions, Run
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box
 
@@ -76,7 +76,7 @@ class Model:
         """Both None, unless the scorer sees nothing but a backbone's embeddings."""
         self.skipped: list[Skipped] = []
         """The labels and photos that training could not use. Not saved."""
-        self.taught: dict[str, Taught] = {}
+        self.taught: dict[str, TaughtConcept] = {}
         self.columns: list[int] = []
         """Of the ``taught`` concepts, in their order."""
         self.examples: dict[str, TaughtExamples] = {}
@@ -103,7 +103,7 @@ class Model:
         return base._with_layer(TaughtLayer.from_state(tree, base.record, base.fingerprint), content)
 
     def with_taught(
-        self, taught: dict[str, Taught], examples: dict[str, TaughtExamples], names: Sequence[str] = ()
+        self, taught: dict[str, TaughtConcept], examples: dict[str, TaughtExamples], names: Sequence[str] = ()
     ) -> "Model":
         """Return the untaught model with those taught concepts, and with ``names`` that only a user's answers set."""
         base = self.untaught
@@ -170,7 +170,7 @@ class Model:
         return checked_device(self.device_name, self.record.stages)
 
     @property
-    def has_cells(self) -> bool:
+    def has_patches(self) -> bool:
         return bool(self.spec and self.spec.grid)
 
     @cached_property
@@ -219,7 +219,7 @@ class Model:
             "format_version": self.record.format_version,
             **{name: getattr(self.record, name) for name in _FACTS},
             "preset": self.spec and self.spec.preset,
-            "regions": self.has_cells,
+            "regions": self.has_patches,
             "concepts": len(self.concepts),
             "calibrated": self.record.calibrated,
             "refinements": self.context.refinements,
@@ -266,9 +266,9 @@ class Model:
         self._check_sees_photos()
         if boxes:
             self.check_finds_boxes()
-        if reasons and not (self.record.method.startswith("apriori") and self.has_cells):
+        if reasons and not (self.record.method.startswith("apriori") and self.has_patches):
             raise UsageError("reasons are blobsets. Use a model of --method apriori-conf or apriori-dd on a preset")
-        reading, best = Reading(batch_size, workers, progress), 1 if confident else choice.width
+        reading, best = LoaderOptions(batch_size, workers, progress), 1 if confident else choice.width
         batches = self.score_batches(Finder(images), reading, regions=REGIONS * (boxes or reasons), best=best)
         return self._annotations(batches, choice, boxes, reasons)
 
@@ -277,7 +277,7 @@ class Model:
         return TagChoice(top, confident, self.thresholds, self.record.repeats)
 
     def check_finds_boxes(self) -> None:
-        if not self.has_cells:
+        if not self.has_patches:
             raise UsageError(
                 f"this {self.record.method} model on {self.record.features} features has no regions, "
                 "so it cannot give boxes. Use a preset's model; gpu-hcp rescore gives one to an index"
@@ -293,7 +293,7 @@ class Model:
     ) -> tuple[list[str], np.ndarray]:
         """The photos' names and their scores, float32 [n, V]. A photo that cannot be read is an error."""
         names, scores = [], [np.empty((0, len(self.concepts)), np.float32)]
-        batches = self.score_batches(Finder(images), Reading(batch_size, workers, progress))
+        batches = self.score_batches(Finder(images), LoaderOptions(batch_size, workers, progress))
         with closing(batches):
             for batch in batches:
                 for image, reason in batch.failures():
@@ -324,7 +324,7 @@ class Model:
     def score_batches(
         self,
         inputs: Iterable[Run | Batch],
-        reading: Reading = QUIETLY,
+        reading: LoaderOptions = DEFAULT_LOADER,
         *,
         refine: str | None = None,
         analyzers: tuple[Analyzer, ...] = (),
@@ -334,7 +334,7 @@ class Model:
         """Decode and score photos. Closing the generator stops the workers.
 
         Each batch gains the column ``scores``, float32 [n, V], and the float16 ``embedding`` of a model that has one.
-        ``refine`` overrides the model's refinement. With ``regions``, a model that ``has_cells`` also gives their
+        ``refine`` overrides the model's refinement. With ``regions``, a model that ``has_patches`` also gives their
         ``code``. With ``best``, the columns of a ``Ranked`` take the place of the scores: each photo's that many best
         concepts, and its confident ones. With ``analyzers``, it also has their columns and the files' hashes.
         """
@@ -362,7 +362,7 @@ class Model:
     ) -> Columns:
         """Score [n, d] of this model's ``embedding_space``, or ready-made blobs. No backbone is loaded.
 
-        A model that ``has_cells`` needs their ``codes`` too. The columns are those of ``score_batches``.
+        A model that ``has_patches`` needs their ``codes`` too. The columns are those of ``score_batches``.
         """
         options = ScoringOptions(self._refinement(refine), best=None if self.layer else best)
         scored = self.pipeline.score_whole(embeddings, options, codes)

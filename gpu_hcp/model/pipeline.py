@@ -18,26 +18,26 @@ import numpy as np
 
 from gpu_hcp.analyzers import analyzed
 from gpu_hcp.analyzers.analyzer import Analyzer
-from gpu_hcp.core.arrays import Array, Copies, cast, library, on_host, one_blas_thread
+from gpu_hcp.core.arrays import Array, DeviceCopies, cast, library, on_host, one_blas_thread
 from gpu_hcp.core.kernels import has_cupy, is_possible, place_of
-from gpu_hcp.core.memory import Halving
-from gpu_hcp.core.stages import CARD_DECODING, Stage
+from gpu_hcp.core.memory import AdaptiveBatchSize
+from gpu_hcp.core.stages import GPU_DECODING, Stage
 from gpu_hcp.decode.pixels import BILINEAR
 from gpu_hcp.features.extractor import Extractor, Features, PatchScorer, Scoring
 from gpu_hcp.model.factories import scorer_kind, stored_extractor
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
-from gpu_hcp.readers import Batch, Card, Columns, DecodeOptions, Reading, Run, read_batches
+from gpu_hcp.readers import Batch, Columns, DecodeOptions, GpuDecoding, LoaderOptions, Run, read_batches
 from gpu_hcp.readers.loader import fixed_share
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box, boxes_of
-from gpu_hcp.tagging.patch_codes import Coding
+from gpu_hcp.tagging.patch_codes import PatchCodec
 from gpu_hcp.tagging.zero_shot import ZeroShot
 from gpu_hcp_kernels.resize import FILTERS
 from gpu_hcp_kernels.threads import thread_count
 
 if TYPE_CHECKING:
-    from gpu_hcp.model.gpu_runner import CardRunner
+    from gpu_hcp.model.gpu_runner import GpuRunner
     from gpu_hcp.papers.feng_bhanu.context import Context
     from gpu_hcp.tagging.regional import Reason, RegionScorer
 
@@ -58,14 +58,14 @@ def batch_size_on(device: str) -> int:
 
 
 def photo_batches(
-    inputs: Iterable[Run | Batch], options: DecodeOptions, device: str, reading: Reading
+    inputs: Iterable[Run | Batch], options: DecodeOptions, device: str, reading: LoaderOptions
 ) -> Generator[Batch, None, None]:
     """``read_batches``, with what ``reading`` leaves open chosen to suit ``device``."""
     size = batch_size_on(device) if reading.batch_size is None else reading.batch_size
     workers, card = thread_count() if reading.workers is None else reading.workers, None
     if device != "cpu":
-        decodes = options.resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in CARD_DECODING)
-        card = Card(device, fixed_share() if decodes else 0.0, reading.wary)
+        decodes = options.resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in GPU_DECODING)
+        card = GpuDecoding(device, fixed_share() if decodes else 0.0, reading.wary)
     return read_batches(inputs, options, size, workers, card)
 
 
@@ -96,18 +96,18 @@ class Pipeline:
         self.device = device
         self._given = extractor  # Training's, whose backbone may be loaded already.
         self.stage_seconds: dict[str, float] | None = None
-        self._record, self._context, self._thresholds = record, context, Copies(record.thresholds)
+        self._record, self._context, self._thresholds = record, context, DeviceCopies(record.thresholds)
         self._scorer: Scoring = scorer_kind(record.method, "on_regions" in record.scorer).from_state(
             record.scorer, device
         )
         self._general = cast_type(ZeroShot, ZeroShot.from_state(record.general, device)) if record.general else None
-        self._photos_fitting, self._rows_fitting = Halving(device), Halving(device, WHOLE_AT_ONCE)
+        self._photos_fitting, self._rows_fitting = AdaptiveBatchSize(device), AdaptiveBatchSize(device, WHOLE_AT_ONCE)
 
     @cached_property
     def extractor(self) -> Extractor:
         extractor = self._given or stored_extractor(self._record.features, self._record.extractor, self.device)
         if isinstance(extractor, Backbone) and extractor.spec.grid:
-            extractor.aim_codes(self._names.lexicon.texts[: self._names.lexicon.background])
+            extractor.fit_code_basis(self._names.lexicon.texts[: self._names.lexicon.background])
         return extractor
 
     @property
@@ -116,12 +116,12 @@ class Pipeline:
         return cast_type(ZeroShot, getattr(self._scorer, "names", self._scorer))
 
     @property
-    def _coding(self) -> Coding:
+    def _coding(self) -> PatchCodec:
         assert self._names.coding is not None
         return self._names.coding
 
     def run(
-        self, inputs: Iterable[Run | Batch], options: ScoringOptions, reading: Reading, read_metadata: bool
+        self, inputs: Iterable[Run | Batch], options: ScoringOptions, reading: LoaderOptions, read_metadata: bool
     ) -> Generator[Batch, None, None]:
         """Decode and score photos. A GPU gets the next batch before the host waits for the last one's results."""
         size = self._usual_size if reading.batch_size is None else reading.batch_size
@@ -154,15 +154,15 @@ class Pipeline:
         if not concepts:
             return []
         trained = len(self._context.concepts) if self._general and self._context else sys.maxsize
-        cells = self._coding.decode(code[None])
-        heat = np.empty((len(concepts), cells.shares.shape[1]))
+        patches = self._coding.decode(code[None])
+        heat = np.empty((len(concepts), patches.shares.shape[1]))
         with one_blas_thread():
             for scorer, own in (
                 (self._scorer, np.less(concepts, trained)),
                 (self._general, np.greater_equal(concepts, trained)),
             ):
                 if own.any():
-                    heat[own] = cast_type(PatchScorer, scorer).heat(cells, np.compress(own, concepts).tolist())
+                    heat[own] = cast_type(PatchScorer, scorer).heat(patches, np.compress(own, concepts).tolist())
         return boxes_of(heat, size)
 
     def reasons(
@@ -177,15 +177,15 @@ class Pipeline:
         return batch_size_on(self.device)
 
     @cached_property
-    def _card(self) -> "CardRunner":
-        from gpu_hcp.model.gpu_runner import CardRunner
+    def _card(self) -> "GpuRunner":
+        from gpu_hcp.model.gpu_runner import GpuRunner
 
-        return CardRunner(self.device)
+        return GpuRunner(self.device)
 
     @cached_property
     def _fits_a_graph(self) -> bool:
         """Not with a stage on the CPU, nor with the image kernels' twins, which loop on values."""
-        stages = (stage for stage in self._record.stages if stage not in CARD_DECODING and is_possible(stage))
+        stages = (stage for stage in self._record.stages if stage not in GPU_DECODING and is_possible(stage))
         whole = all(place_of(stage, self.device) != "cpu" for stage in stages)
         return whole and (has_cupy() or Stage.MEAN_SHIFT not in self._record.stages)
 
@@ -240,13 +240,13 @@ class Pipeline:
                     features, _ = self.extractor.extract(pictures)
                 return self._score(features, options)
         with self._stage("features"):
-            whole, cells = backbone.runtime.see(pixels)
-            scored = self._coding.regions if cells is not None and self._record.method != "zero-shot" else 0
-            counts = {scored, options.regions} - {0} if cells is not None else set()
-            codes = {count: backbone.encode(cells, count) for count in counts}
+            whole, patches = backbone.runtime.encode_image(pixels)
+            scored = self._coding.regions if patches is not None and self._record.method != "zero-shot" else 0
+            counts = {scored, options.regions} - {0} if patches is not None else set()
+            codes = {count: backbone.encode(patches, count) for count in counts}
         # Scoring the rounded embedding makes a later rescore agree with indexing afresh.
         embeddings = cast(whole, "float16")
-        features = Features.of_whole(cast(embeddings, "float32"), codes.get(scored), cells)
+        features = Features.of_whole(cast(embeddings, "float32"), codes.get(scored), patches)
         computed = self._score(features, options) | {"embedding": embeddings}
         if options.regions in codes:
             computed["code"] = codes[options.regions]

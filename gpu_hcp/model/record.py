@@ -21,7 +21,7 @@ from gpu_hcp.core.stages import Stage, stages_of_a_model
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging.lexicon import Lexicon
-from gpu_hcp.tagging.redundancy import Repeats
+from gpu_hcp.tagging.redundancy import Redundancy
 from gpu_hcp_kernels.planes import SIDE
 
 FORMAT_VERSION = 2
@@ -124,7 +124,7 @@ class ModelRecord:
     """A zero-shot scorer of all concepts, if some were added by name to trained ones."""
     vocabulary: Vocabulary | None = None
     label_kinds: Vocabulary | None = None
-    repeats: Repeats | None = None
+    repeats: Redundancy | None = None
     extends: list[str] = field(default_factory=list)
     blob_names: list[str] | None = None
     calibrated: bool = False
@@ -186,4 +186,4 @@ class ModelRecord:
         return Lexicon.from_state(names["lexicon"]) if "lexicon" in names else None
 
 
-_PARTS: dict[str, Any] = {"vocabulary": Vocabulary, "label_kinds": Vocabulary, "repeats": Repeats}
+_PARTS: dict[str, Any] = {"vocabulary": Vocabulary, "label_kinds": Vocabulary, "repeats": Redundancy}

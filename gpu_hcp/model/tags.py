@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_hcp.core.arrays import Array, library
 from gpu_hcp.tagging.boxes import Box
-from gpu_hcp.tagging.redundancy import CANDIDATES, Repeats
+from gpu_hcp.tagging.redundancy import CANDIDATES, Redundancy
 
 if TYPE_CHECKING:
     from gpu_hcp.tagging.regional import Reason
@@ -107,7 +107,7 @@ class TagChoice:
     top: int
     confident: bool
     thresholds: np.ndarray
-    repeats: Repeats | None
+    repeats: Redundancy | None
 
     @property
     def width(self) -> int:

@@ -16,15 +16,15 @@ from gpu_hcp.model.tags import RULED_OUT
 from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.readers import Columns
 from gpu_hcp.tagging.boxes import Box, boxes_of
-from gpu_hcp.tagging.concept_head import THRESHOLD, Evidence, Lesson, Seen, log_odds_of, probability
+from gpu_hcp.tagging.concept_head import THRESHOLD, ConceptHead, Evidence, PhotoEmbeddings, log_odds_of, probability
 from gpu_hcp.tagging.look_alikes import DROP, LookAlikes
 from gpu_hcp.tagging.redundancy import CANDIDATES
 
 
-class Taught(NamedTuple):
+class TaughtConcept(NamedTuple):
     """What was learned about one concept."""
 
-    lesson: Lesson
+    lesson: ConceptHead
     corrects: bool
     """Whether the lesson builds on the model's own score for a concept of its name."""
     look_alikes: LookAlikes | None = None
@@ -62,7 +62,7 @@ class TaughtLayer:
         self,
         base: ModelRecord,
         fingerprint: str,
-        taught: dict[str, Taught],
+        taught: dict[str, TaughtConcept],
         examples: dict[str, TaughtExamples],
         names: Sequence[str] = (),
     ) -> None:
@@ -103,7 +103,7 @@ class TaughtLayer:
             examples[concept] = TaughtExamples.from_state(part["answers"])
             if "lesson" in part:
                 look_alikes = LookAlikes(**part["look_alikes"]) if "look_alikes" in part else None
-                taught[concept] = Taught(Lesson.from_state(part["lesson"]), part["corrects"], look_alikes)
+                taught[concept] = TaughtConcept(ConceptHead.from_state(part["lesson"]), part["corrects"], look_alikes)
         layer = cls(base, fingerprint, taught, examples)
         layer.record = replace(layer.record, format_version=tree["format_version"])
         return layer
@@ -140,7 +140,7 @@ class TaughtLayer:
     def needs_codes(self) -> bool:
         return any(each.lesson.coding for each in self.taught.values())
 
-    def taught_scores(self, seen: Seen, own: np.ndarray, floor: np.ndarray, compiled: bool) -> np.ndarray:
+    def taught_scores(self, seen: PhotoEmbeddings, own: np.ndarray, floor: np.ndarray, compiled: bool) -> np.ndarray:
         """float32 [n, T]. ``own`` [n, T] are the untaught scores, or -1 if not kept; ``floor`` [n] is the 16th."""
         scores = np.empty(own.shape, np.float32)
         for number, taught in enumerate(self.taught.values()):
@@ -161,7 +161,7 @@ class TaughtLayer:
         floor, before = np.sort(untaught)[:, -min(CANDIDATES, own)], scores[:, self.columns]
         limits = np.minimum(floor[:, None], np.resize(self._base.thresholds, width)[self.columns])
         before = np.where((before >= limits) & np.less(self.columns, own), before, -1)
-        after = self.taught_scores(Seen(columns["embedding"], columns.get("code")), before, floor, compiled)
+        after = self.taught_scores(PhotoEmbeddings(columns["embedding"], columns.get("code")), before, floor, compiled)
         if "content_hash" in columns:
             for number, concept in enumerate(self.taught):
                 after[:, number] = self.examples[concept].enforced(after[:, number], columns["content_hash"])

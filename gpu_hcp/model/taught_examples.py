@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.model.tags import RULED_OUT
-from gpu_hcp.tagging.concept_head import Seen
+from gpu_hcp.tagging.concept_head import PhotoEmbeddings
 
 HASH = "V16"
 
@@ -20,7 +20,7 @@ class TaughtExamples:
     """``HASH`` [n]."""
     yes: np.ndarray
     """bool [n]."""
-    seen: Seen
+    seen: PhotoEmbeddings
     """The embedding is all zeros for a photo that could not be had for the present backbone."""
     pictures: list[bytes]
     """A small JPEG of each photo, for when the backbone changes. It is empty if the photo could not be read."""
@@ -28,7 +28,9 @@ class TaughtExamples:
     @classmethod
     def from_state(cls, tree: Tree) -> Self:
         pictures = [part.tobytes() for part in np.split(tree["pictures"], tree["picture_ends"])[:-1]]
-        return cls(as_hashes(tree["hashes"]), tree["yes"], Seen(tree["embeddings"], tree.get("codes")), pictures)
+        return cls(
+            as_hashes(tree["hashes"]), tree["yes"], PhotoEmbeddings(tree["embeddings"], tree.get("codes")), pictures
+        )
 
     def state(self) -> Tree:
         return {

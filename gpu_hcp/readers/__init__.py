@@ -4,22 +4,22 @@ from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.readers.batch import Batch, Columns, Failure, Photo, Problem
 from gpu_hcp.readers.containers import member_key
 from gpu_hcp.readers.finder import Finder
-from gpu_hcp.readers.loader import QUIETLY, Card, Reading, read_batches
+from gpu_hcp.readers.loader import DEFAULT_LOADER, GpuDecoding, LoaderOptions, read_batches
 from gpu_hcp.readers.sources import Files, ImageInput, Run, Source, Sources
 
 __all__ = [
-    "QUIETLY",
+    "DEFAULT_LOADER",
     "Batch",
-    "Card",
     "Columns",
     "DecodeOptions",
     "Failure",
     "Files",
     "Finder",
+    "GpuDecoding",
     "ImageInput",
+    "LoaderOptions",
     "Photo",
     "Problem",
-    "Reading",
     "Run",
     "Source",
     "Sources",

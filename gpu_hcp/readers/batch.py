@@ -126,7 +126,7 @@ class Batch:
                 yield Photo(source, None, (width, height), orientation)
 
 
-class Portions:
+class Rebatcher:
     """Hands out a stream of runs or batches so many photos at a time, and advances it no further than that takes."""
 
     def __init__(self, stream: Iterable[Run | Batch]) -> None:

@@ -32,7 +32,7 @@ from gpu_hcp.readers.path_set import SeenPaths
 from gpu_hcp.readers.patterns import Match, Patterns, Unmatched, is_pattern
 from gpu_hcp.readers.remote_walk import RemoteWalk, is_file_name
 from gpu_hcp.readers.sources import Files, ImageInput, Picture, Run, Source, absolute, size_of, sources_in
-from gpu_hcp.workers.prefetch import Ahead, Errands
+from gpu_hcp.workers.prefetch import PrefetchedCalls, Prefetcher
 
 _COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MISSING_HELD_BACK = 10_000
@@ -107,7 +107,7 @@ class Finder:
 
     def runs(self) -> Generator[Run, None, None]:
         self._reset()
-        with closing(Errands()) as self._errands:
+        with closing(Prefetcher()) as self._prefetcher:
             named = self._inputs if isinstance(self._inputs, list | tuple) else ()
             names = [os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike) and not is_list(item)]
             # Patterns are expanded first, so that a refusal costs no work and their shards are listed ahead.
@@ -115,8 +115,8 @@ class Finder:
             if self._expanded:
                 names = [each.name for name in names for each in self._expanded.get(name) or [Match(name)]]
             shards = list(map(absolute, filter(is_shard, names)))
-            self._named_contents = Ahead(self._errands, contents_of, filterfalse(is_url, shards))
-            self._remote = RemoteWalk(self, self._errands, filter(is_url, shards))
+            self._named_contents = PrefetchedCalls(self._prefetcher, contents_of, filterfalse(is_url, shards))
+            self._remote = RemoteWalk(self, self._prefetcher, filter(is_url, shards))
             for run in self._found():
                 self.met_any = True
                 if own := self.part.share_of(run) if self.part else run:
@@ -335,8 +335,8 @@ class Finder:
             real,
             listing,
             self._runs(listing, root, folder, real),
-            Ahead(self._errands, self.store.listing, wanted(listing.folders, real)),
-            Ahead(self._errands, contents_of, wanted(shards, os.path.join(root, folder))),
+            PrefetchedCalls(self._prefetcher, self.store.listing, wanted(listing.folders, real)),
+            PrefetchedCalls(self._prefetcher, contents_of, wanted(shards, os.path.join(root, folder))),
         )
 
     def _runs(self, listing: Listing, root: str, folder: str, real: str) -> Iterator[list[str] | str]:

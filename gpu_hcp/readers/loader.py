@@ -19,19 +19,19 @@ from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.decode.pixels import DecodeOptions, square
 from gpu_hcp.decode.quiet import quietly
-from gpu_hcp.readers.batch import Batch, Portions, Problem
+from gpu_hcp.readers.batch import Batch, Problem, Rebatcher
 from gpu_hcp.readers.finder import Finder
 from gpu_hcp.readers.hashes import FileHashes
 from gpu_hcp.readers.sources import Run, Source
 from gpu_hcp.readers.worker_jobs import FACTS, Layout, Report, problem_of, read_piece, write_facts
-from gpu_hcp.workers import Crew, Job
+from gpu_hcp.workers import Job, WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
 if TYPE_CHECKING:
     from gpu_hcp.decode.nvjpeg import Sent
 
 
-class Reading(NamedTuple):
+class LoaderOptions(NamedTuple):
     """What is None suits the device."""
 
     batch_size: int | None = None
@@ -41,7 +41,7 @@ class Reading(NamedTuple):
     """This many of the first photos are kept from a card's decoder, which runs in this process."""
 
 
-QUIETLY = Reading()
+DEFAULT_LOADER = LoaderOptions()
 
 
 FIRST_SHARE = 1 / 8
@@ -60,7 +60,7 @@ def fixed_share() -> float | None:
     return _FIXED[name]
 
 
-class Router:
+class DecodeBalancer:
     """``share`` is the card's. With it, the card and ``cores`` workers would finish a batch together."""
 
     def __init__(self, cores: int, fixed: float | None = None) -> None:
@@ -87,7 +87,7 @@ ROOM = 1 << 20
 """For each photo of a batch, the bytes of files that may wait for the card. What does not fit, a core decodes."""
 
 
-class Card(NamedTuple):
+class GpuDecoding(NamedTuple):
     """Where the pixels are wanted, and which photos it decodes itself."""
 
     device: str
@@ -120,7 +120,11 @@ class _Pending:
 
 
 def read_batches(
-    inputs: Iterable[Run | Batch], options: DecodeOptions, batch_size: int, workers: int, card: Card | None = None
+    inputs: Iterable[Run | Batch],
+    options: DecodeOptions,
+    batch_size: int,
+    workers: int,
+    card: GpuDecoding | None = None,
 ) -> Generator[Batch, None, None]:
     """Decode photos in worker processes, and yield them ``batch_size`` at a time. Closing it stops the workers.
 
@@ -136,7 +140,7 @@ def read_batches(
     layout = Layout(slots * batch_size, options.side, ROOM if card and card.share != 0 else 0)
     with ExitStack() as stack:
         stream = stack.enter_context(closing(inputs.runs())) if isinstance(inputs, Finder) else inputs
-        feed = _Feed(stack, Portions(stream), layout, options, batch_size, workers, card)
+        feed = _Feed(stack, Rebatcher(stream), layout, options, batch_size, workers, card)
         reading: deque[_Pending] = deque()
         sending: deque[_Pending] = deque()
         while True:
@@ -155,23 +159,23 @@ class _Feed:
     def __init__(
         self,
         stack: ExitStack,
-        portions: Portions,
+        portions: Rebatcher,
         layout: Layout,
         options: DecodeOptions,
         size: int,
         workers: int,
-        card: Card | None,
+        card: GpuDecoding | None,
     ) -> None:
         self._portions, self._layout, self._options = portions, layout, options
         self._size, self._workers, self._card, self._taken, self._sender = size, workers, card, 0, None
-        self._crew = stack.enter_context(closing(Crew(workers, layout.size)))
-        self._pixels, self._table = layout.pixels(self._crew.memory), layout.facts(self._crew.memory)
+        self._pool = stack.enter_context(closing(WorkerPool(workers, layout.size)))
+        self._pixels, self._table = layout.pixels(self._pool.memory), layout.facts(self._pool.memory)
         self._facts = np.frombuffer(self._table, FACTS)
-        self._router = Router(min(workers, thread_count()), card.share if card else 0.0)
+        self._router = DecodeBalancer(min(workers, thread_count()), card.share if card else 0.0)
         if card:
-            from gpu_hcp.decode.nvjpeg import Sender
+            from gpu_hcp.decode.nvjpeg import GpuDecoder
 
-            sender = Sender(card.device, self._pixels, layout.files(self._crew.memory), options.resample)
+            sender = GpuDecoder(card.device, self._pixels, layout.files(self._pool.memory), options.resample)
             self._sender = stack.enter_context(closing(sender))
 
     def start(self) -> _Pending | None:
@@ -210,7 +214,7 @@ class _Feed:
     def _submit(self, pending: _Pending, start: int, end: int, share: float) -> None:
         piece = pending.batch.sources.cut(start, end)
         if any(run.root is not None for run in piece.runs):
-            job = self._crew.submit(read_piece, self._layout, pending.first + start, piece, self._options, share)
+            job = self._pool.submit(read_piece, self._layout, pending.first + start, piece, self._options, share)
             pending.jobs.append(job)
 
     def _settled(self, source: Source, row: int, problems: dict[int, Problem]) -> Source:
@@ -230,7 +234,7 @@ class _Feed:
 
     def _wait(self, pending: _Pending) -> None:
         while pending.jobs:
-            pending.reports.append(report := self._crew.result(pending.jobs.pop()))
+            pending.reports.append(report := self._pool.result(pending.jobs.pop()))
             pending.problems |= report.problems
 
     def _decoded(self, pending: _Pending, pixels: Array) -> Batch:

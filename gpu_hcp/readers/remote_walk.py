@@ -16,7 +16,7 @@ from gpu_hcp.readers.containers import forget_stamps, is_shard, split_member_pat
 from gpu_hcp.readers.exclusion import HIDDEN, NO_PHOTO, PICKED_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.readers.path_set import SeenPaths
 from gpu_hcp.readers.sources import Files, Run, Source, is_in_memory, sources_in
-from gpu_hcp.workers.prefetch import Ahead, Errands
+from gpu_hcp.workers.prefetch import PrefetchedCalls, Prefetcher
 
 
 class Pass(Protocol):
@@ -43,8 +43,8 @@ def is_file_name(url: str) -> bool:
 class RemoteWalk:
     """``shards`` will be named, and are listed ahead."""
 
-    def __init__(self, finder: Pass, errands: Errands, shards: Iterable[str]) -> None:
-        self._finder, self._errands = finder, errands
+    def __init__(self, finder: Pass, prefetcher: Prefetcher, shards: Iterable[str]) -> None:
+        self._finder, self._prefetcher = finder, prefetcher
         self._named_contents = self._ahead({}, shards)
         self._listed: list[str] = []
         self._taken: SeenPaths | None = None
@@ -125,7 +125,7 @@ class RemoteWalk:
 
     def _ahead(self, stamps: dict[str, Stamp], shards: Iterable[str]) -> Callable[[str], Contents]:
         contents = partial(self._finder.listings.contents_of, stamps)
-        ahead = Ahead(self._errands, contents, filterfalse(is_in_memory, shards))
+        ahead = PrefetchedCalls(self._prefetcher, contents, filterfalse(is_in_memory, shards))
         return lambda shard: contents(shard) if is_in_memory(shard) else ahead(shard)
 
 

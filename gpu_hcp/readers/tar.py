@@ -7,7 +7,7 @@ from typing import IO
 
 from xxhash import xxh3_64_intdigest
 
-from gpu_hcp.core.errors import InputError, PassingError
+from gpu_hcp.core.errors import InputError, TransientError
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.readers.reader import Item, Reader
@@ -58,7 +58,7 @@ class TarReader(Reader):
                 stream.seek(start)
                 header, data = stream.read(tarfile.BLOCKSIZE), stream.read(item.size)
         if not _starts_with_header(item, header):
-            raise PassingError("the shard was rewritten during the run")
+            raise TransientError("the shard was rewritten during the run")
         if len(data) < item.size:
             raise InputError("the file is truncated")
         return data

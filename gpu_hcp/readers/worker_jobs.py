@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp.core.errors import InputError, PassingError
+from gpu_hcp.core.errors import InputError, TransientError
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.core.subprocesses import cause_of_exit
@@ -32,7 +32,7 @@ from gpu_hcp.readers.containers import Member
 from gpu_hcp.readers.hashes import HASH_BYTES, FileHashes, hashes_of
 from gpu_hcp.readers.remote_prefetch import UNKNOWN_SIZE, Fetch, Place, fetched_ahead
 from gpu_hcp.readers.sources import Files, Run, Sources
-from gpu_hcp.workers import Loss, Seat
+from gpu_hcp.workers import Loss, WorkerContext
 
 MAX_FILE_BYTES = 1 << 30
 # A larger file shows its header before it is read whole.
@@ -91,12 +91,12 @@ def read_file(path: str, member: Member | Fetch | None, room: memoryview = _NO_R
     return Store.read(path, size)
 
 
-def hash_files(seat: Seat, sources: Sources) -> list[FileHashes | None]:
+def hash_files(worker: WorkerContext, sources: Sources) -> list[FileHashes | None]:
     """A worker's job. None for a file that cannot be read."""
     found: list[FileHashes | None] = [None] * len(sources)
-    for row, (path, member) in enumerate(places_in(sources, seat.owner)):
-        if path is not None and row not in seat.losses:
-            seat.mark[0] = row
+    for row, (path, member) in enumerate(places_in(sources, worker.owner)):
+        if path is not None and row not in worker.losses:
+            worker.mark[0] = row
             try:
                 found[row] = hashes_of(read_file(path, member))
             except Exception:  # Decoding will meet it again, and name it.
@@ -106,7 +106,7 @@ def hash_files(seat: Seat, sources: Sources) -> list[FileHashes | None]:
 
 def problem_of(error: Exception, path: str = "") -> Problem:
     """Of all OSErrors, only the system's have a number, and those may pass."""
-    transient = isinstance(error, PassingError | MemoryError) or (
+    transient = isinstance(error, TransientError | MemoryError) or (
         isinstance(error, OSError) and error.errno is not None
     )
     if isinstance(error, FileNotFoundError):
@@ -209,15 +209,15 @@ class Report(NamedTuple):
 
 
 def read_piece(
-    seat: Seat, layout: Layout, first: int, sources: Sources, options: DecodeOptions, share: float
+    worker: WorkerContext, layout: Layout, first: int, sources: Sources, options: DecodeOptions, share: float
 ) -> Report:
     """Fills the rows from ``first`` on. The card gets ``share`` of the plain JPEGs, as far as there is room."""
-    options, read_metadata = options._replace(memory_lock=seat.alone), options.read_metadata
-    pixels, files, facts = layout.pixels(seat.memory), layout.files(seat.memory), layout.facts(seat.memory)
+    options, read_metadata = options._replace(memory_lock=worker.alone), options.read_metadata
+    pixels, files, facts = layout.pixels(worker.memory), layout.files(worker.memory), layout.facts(worker.memory)
     at, end = first * layout.room, (first + len(sources)) * layout.room
-    problems, mark, losses = {}, seat.mark, seat.losses
+    problems, mark, losses = {}, worker.mark, worker.losses
     started, plain_seconds, plain_pixels = perf_counter(), 0.0, 0
-    for row, (path, member) in enumerate(places_in(sources, seat.owner), first):
+    for row, (path, member) in enumerate(places_in(sources, worker.owner), first):
         if path is None:
             continue
         if losses and (loss := losses.get(2 * row) or losses.get(2 * row + 1)):

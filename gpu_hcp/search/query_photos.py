@@ -12,7 +12,7 @@ from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
 from gpu_hcp.model.model import Images, Model
-from gpu_hcp.readers import Batch, Failure, Finder, Reading, Source, Sources, read_batches
+from gpu_hcp.readers import Batch, Failure, Finder, LoaderOptions, Source, Sources, read_batches
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import Points
 from gpu_hcp.search.lookup import rows_by_content
@@ -34,7 +34,7 @@ def sources_of(images: Images) -> list[Source]:
 
 
 def examples_of(
-    sources: Sequence[Source], box: Box | None, catalogue: Catalogue, model: Model, reading: Reading
+    sources: Sequence[Source], box: Box | None, catalogue: Catalogue, model: Model, reading: LoaderOptions
 ) -> Examples:
     if not sources:
         raise InputError("the query holds no photo. Give a photo to compare with")

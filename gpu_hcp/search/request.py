@@ -13,7 +13,7 @@ from gpu_hcp.core.ties import least
 from gpu_hcp.index.schema import RowFields
 from gpu_hcp.model.model import Model, check_choice, check_top
 from gpu_hcp.model.tags import RULED_OUT
-from gpu_hcp.readers import QUIETLY, Failure, Reading, Source
+from gpu_hcp.readers import DEFAULT_LOADER, Failure, LoaderOptions, Source
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Points, Scope, check_embeddings, nearest_by
 from gpu_hcp.search.filtering import select
@@ -58,7 +58,7 @@ class Request:
     top: int | None = 10
     metric: str | None = None
     box: Box | None = None
-    reading: Reading = QUIETLY
+    reading: LoaderOptions = DEFAULT_LOADER
     failures: list[Failure] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -115,7 +115,7 @@ class Request:
         if self.scores is not None:
             yield from nearest(range(len(self.scores)), Points(self.scores), self.metric or "emd")
         if self.texts:
-            has_regions = bool(model.has_cells and catalogue.snapshot.manifest.regions)
+            has_regions = bool(model.has_patches and catalogue.snapshot.manifest.regions)
             if self.metric == "regions" and not has_regions:
                 raise UsageError("the index keeps no regions. Use the metric cosine, or gpu-hcp rescore --regions")
             yield from nearest(self.texts, None, self.metric or ("regions" if has_regions else "cosine"))

@@ -16,8 +16,8 @@ from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import Scope
 from gpu_hcp.tagging.lexicon import PROMPTS
-from gpu_hcp.tagging.patch_codes import SHARPNESS, Coding
-from gpu_hcp.tagging.patch_search import MANY_CODES, best_cells, load_kernel_early
+from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec
+from gpu_hcp.tagging.patch_search import MANY_CODES, best_patches, load_kernel_early
 
 WEIGHT, NAME_WORDS = 1.8, 3
 """Of the penalty, for a text of up to that many words. A longer one tends to describe the whole photo, and the weight
@@ -38,14 +38,14 @@ def nearest_to_texts(
     allowed = np.arange(len(catalogue)) if scope.allowed is None else np.flatnonzero(scope.allowed)
     for start in range(0, len(texts), step):
         directions, weights = _read(texts[start : start + step], model)
-        coding = Coding(model.spec.grid**2, directions.shape[1])
+        coding = PatchCodec(model.spec.grid**2, directions.shape[1])
         wholes = catalogue.cosine_distances(directions, "cpu", scope.allowed)
         for direction, weight, whole in zip(directions, weights, wholes, strict=True):
             exact, waiting = np.full(len(catalogue), np.inf, np.float32), allowed
             # The nearest few first, which gives a limit for all the others.
             chosen = least(whole[waiting], waiting, max(FIRST_ROWS, scope.top), None)
             for _ in range(2):
-                exact[chosen] = whole[chosen] + weight * _penalties(catalogue, chosen, coding, direction) / SHARPNESS
+                exact[chosen] = whole[chosen] + weight * _penalties(catalogue, chosen, coding, direction) / LOGIT_SCALE
                 known = np.flatnonzero(exact < np.inf)
                 best = least(exact[known], known, scope.top, scope.tie_ranks)
                 limit = exact[best[-1]] if len(best) == scope.top else np.inf
@@ -68,13 +68,13 @@ def _read(texts: Sequence[str], model: Model) -> tuple[np.ndarray, list[float]]:
     return directions, [WEIGHT * min(1, NAME_WORDS / length) for length in lengths]
 
 
-def _penalties(catalogue: Catalogue, rows: np.ndarray, coding: Coding, direction: np.ndarray) -> np.ndarray:
+def _penalties(catalogue: Catalogue, rows: np.ndarray, coding: PatchCodec, direction: np.ndarray) -> np.ndarray:
     """Minus the log of the text's share, beside the built-in words, in a row's best cells. Infinite if damaged."""
     found, chosen = np.full(len(catalogue), np.inf, np.float32), np.zeros(len(catalogue), bool)
     chosen[rows] = True
 
     def fill(at: np.ndarray | slice, some: Rows) -> None:
-        shares = best_cells(some.code, coding, SHARPNESS * direction, compiled=len(catalogue) >= MANY_CODES)
+        shares = best_patches(some.code, coding, LOGIT_SCALE * direction, compiled=len(catalogue) >= MANY_CODES)
         found[at] = np.logaddexp(0, -shares)
 
     with one_blas_thread():

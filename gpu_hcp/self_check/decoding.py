@@ -14,7 +14,7 @@ from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.decode.decoder import decode
 from gpu_hcp.decode.nvjpeg import decode_jpegs
 from gpu_hcp.decode.pixels import DecodeOptions, square
-from gpu_hcp.readers import Card, Finder, read_batches
+from gpu_hcp.readers import Finder, GpuDecoding, read_batches
 from gpu_hcp.self_check.comparison import DisagreementError, agree, picture
 from gpu_hcp_kernels.resize import FILTERS
 
@@ -24,7 +24,7 @@ _SIZES = (64, 64), (41, 97), (150, 131), (333, 257), (640, 530), (1200, 70), (90
 
 def copying(device: str) -> None:
     """Through pinned memory, with enough batches that each part of it is used again."""
-    _fed(Card(device, share=0.0), _SIZES * 3, tolerance=0.0)
+    _fed(GpuDecoding(device, share=0.0), _SIZES * 3, tolerance=0.0)
 
 
 def decoding(device: str) -> None:
@@ -51,7 +51,7 @@ def resizing(device: str) -> None:
             square(_turned(each, turn), DecodeOptions(SIDE, resample)).pixels for turn, each in enumerate(stored, 1)
         ]
         agree("pixels", found, np.stack(expected), 0.02)
-    _fed(Card(device, share=0.5), _SIZES * 3, tolerance=0.03)
+    _fed(GpuDecoding(device, share=0.5), _SIZES * 3, tolerance=0.03)
 
 
 def graphs(device: str) -> None:
@@ -64,7 +64,7 @@ def graphs(device: str) -> None:
         agree("replayed results", result, np.sort(values @ on_host(weights)), 0.01)
 
 
-def _fed(card: Card | None, sizes: Sequence[tuple[int, int]], tolerance: float) -> None:
+def _fed(card: GpuDecoding | None, sizes: Sequence[tuple[int, int]], tolerance: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         files = _written(Path(folder), sizes)
         batches = list(read_batches(Finder(files), DecodeOptions(SIDE), 4, 2, card=card))

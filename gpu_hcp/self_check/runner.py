@@ -10,14 +10,14 @@ from gpu_hcp.core import self_check_results
 from gpu_hcp.core.errors import cause_of
 from gpu_hcp.core.memory import is_out_of_memory
 from gpu_hcp.core.self_check_results import LEAD, Verdict
-from gpu_hcp.core.stages import CARD_DECODING, NUMBA_KERNELS, Stage
+from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, Stage
 from gpu_hcp.self_check.comparison import DisagreementError
 
 STAGE_SECONDS = 600
 """Compiling a stage's kernels is part of it."""
 _BUSY = re.compile("busy or unavailable|DEVICES?_UNAVAILABLE")
 _HOMES = {
-    "decoding": (Stage.COPYING, *CARD_DECODING, Stage.GRAPHS),
+    "decoding": (Stage.COPYING, *GPU_DECODING, Stage.GRAPHS),
     "tagging": (Stage.BACKBONES, Stage.PRESETS, Stage.REGIONS, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT),
     "solvers": tuple(NUMBA_KERNELS.values()),
     "features": tuple(Stage),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpu_hcp.analyzers.sketch import FREQUENCY, sketches_of, waves_of
+from gpu_hcp.analyzers.sketch import FREQUENCY, dct_coefficients, sketches_of
 from gpu_hcp.backbones import openvino_graphs
 from gpu_hcp.backbones.openvino_import import openvino
 from gpu_hcp.backbones.openvino_runtime import float_type
@@ -19,51 +19,53 @@ from gpu_hcp.papers.feng_bhanu.context import Context, WalkSettings
 from gpu_hcp.papers.feng_bhanu.context.walk import transitions
 from gpu_hcp.self_check.comparison import agree, pictures
 from gpu_hcp.tagging.lexicon import Lexicon
-from gpu_hcp.tagging.patch_codes import SHARPNESS, Aim, Coding
+from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, CodeBasis, PatchCodec
 from gpu_hcp.tagging.zero_shot import Weights, ZeroShot
 
 _SPEC, _WIDTH, _WORDS = PRESETS["balanced"], 768, 300
 
 
 def backbones(device: str) -> None:
-    found = TorchRuntime(_SPEC, device, _network()).see(pictures(2, _SPEC.input_side))
-    _agree_with_float32(np.concatenate([found.whole[:, None], found.cells], 1), 0.05)
+    found = TorchRuntime(_SPEC, device, _network()).encode_image(pictures(2, _SPEC.input_side))
+    _agree_with_float32(np.concatenate([found.whole[:, None], found.patches], 1), 0.05)
 
 
 def presets(device: str) -> None:
     network = _network()
     weights = {name: value.numpy() for name, value in network.vision_model.state_dict().items()}
-    graph = openvino_graphs.Tower(weights.__getitem__, network.config.vision_config.to_dict()).seeing(_SPEC, 2)
+    graph = openvino_graphs.TowerBuilder(weights.__getitem__, network.config.vision_config.to_dict()).image_encoder(
+        _SPEC, 2
+    )
     compiled = openvino().Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": float_type()})
     _agree_with_float32(unit(compiled(pictures(2, _SPEC.input_side))[0]), 0.1)
 
 
 def regions(device: str) -> None:
     """A code's bits follow every rounding, so the twin is what the code stands for."""
-    texts, cells = _embeddings()
-    coding, aim = Coding(*cells.shape[1:]), Aim.at(texts)
-    sent = Aim(*(_sent(part, device) for part in aim))
-    codes = coding.encode(_sent(cells, device), sent)
+    texts, patches = _embeddings()
+    coding, aim = PatchCodec(*patches.shape[1:]), CodeBasis.at(texts)
+    sent = CodeBasis(*(_sent(part, device) for part in aim))
+    codes = coding.encode(_sent(patches, device), sent)
     logits = coding.decode(on_host(codes)).along(aim.texts)
-    agree("the codes' logits", logits, aim.texts @ cells.mT, 0.15)
+    agree("the codes' logits", logits, aim.texts @ patches.mT, 0.15)
     agree("the decoded logits", coding.decode(codes).along(sent.texts), logits, 0.01)
 
 
 def sketches(device: str) -> None:
     pixels = pictures(2, _SPEC.input_side)
-    found, expected = (waves_of(on_host(sketches_of(each))) for each in (_sent(pixels, device), pixels))
+    found, expected = (dct_coefficients(on_host(sketches_of(each))) for each in (_sent(pixels, device), pixels))
     agree("waves", found.brightness * FREQUENCY, expected.brightness * FREQUENCY, 0.02)
 
 
 def scorers(device: str) -> None:
-    texts, cells = _embeddings()
-    whole, words, weights = unit(cells.mean(1)), np.arange(_WORDS), Weights()
+    texts, patches = _embeddings()
+    whole, words, weights = unit(patches.mean(1)), np.arange(_WORDS), Weights()
     lexicon = Lexicon(texts, _WORDS, np.zeros(_WORDS, bool), words, words, words)
-    scorer = ZeroShot(lexicon, weights, SHARPNESS, Coding(*cells.shape[1:]))
-    found = scorer.score(Features.of_whole(_sent(whole, device), cells=_sent(cells, device)))
-    logits = SHARPNESS * np.concatenate([whole[:, None], cells], 1).astype(np.float64) @ texts.T
+    scorer = ZeroShot(lexicon, weights, LOGIT_SCALE, PatchCodec(*patches.shape[1:]))
+    found = scorer.score(Features.of_whole(_sent(whole, device), patches=_sent(patches, device)))
+    logits = LOGIT_SCALE * np.concatenate([whole[:, None], patches], 1).astype(np.float64) @ texts.T
     shares = logits - np.logaddexp.reduce(logits, 2, keepdims=True)
-    odds = weights.whole * shares[:, 0] + weights.cells * np.sort(shares[:, 1:], 1)[:, -2:].mean(1) + weights.offset
+    odds = weights.whole * shares[:, 0] + weights.patches * np.sort(shares[:, 1:], 1)[:, -2:].mean(1) + weights.offset
     agree("scores", found, 1 / (1 + np.exp(-odds)), 0.01)
     best = ranked(found, 16, _sent(np.ones(_WORDS, np.float32), device))
     agree("the best concepts", best.concepts[:, :16], np.argsort(-on_host(found), 1, kind="stable")[:, :16], 0)
@@ -104,7 +106,7 @@ def _network() -> Any:
 
 def _agree_with_float32(found: np.ndarray, tolerance: float) -> None:
     """What all embeddings share is taken away, or it would hide an error."""
-    twin = TorchRuntime(_SPEC, "cpu", _network(), torch.float32).see(pictures(2, _SPEC.input_side))
-    expected = np.concatenate([twin.whole[:, None], twin.cells], 1)
+    twin = TorchRuntime(_SPEC, "cpu", _network(), torch.float32).encode_image(pictures(2, _SPEC.input_side))
+    expected = np.concatenate([twin.whole[:, None], twin.patches], 1)
     for what, part in (("embeddings", slice(1)), ("the cells' embeddings", slice(1, None))):
         agree(what, found[:, part] - expected.mean((0, 1)), expected[:, part] - expected.mean((0, 1)), tolerance)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.arrays import Array, in_parts, mean_of_best_two, unit
-from gpu_hcp.tagging.concept_head import Seen, text_evidence
+from gpu_hcp.tagging.concept_head import PhotoEmbeddings, text_evidence
 from gpu_hcp.tagging.lexicon import Lexicon
-from gpu_hcp.tagging.patch_codes import SHARPNESS, Cells, Coding
+from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec, Patches
 
 WORD_SHARPNESS, CELL_SHARPNESS = 1.6, 0.7
 """How much a word counts for more, by deviation and yes photo; and a cell, by log-share."""
@@ -32,13 +32,13 @@ class Looks(NamedTuple):
     """Some photos' embeddings [n, d] and, if they have codes, their cells and each word's best log-share [n, t]."""
 
     embeddings: np.ndarray
-    cells: Cells | None = None
+    patches: Patches | None = None
     words: np.ndarray | None = None
 
     def only(self, rows: np.ndarray) -> "Looks":
-        if self.cells is None or self.words is None:
+        if self.patches is None or self.words is None:
             return Looks(self.embeddings[rows])
-        return Looks(self.embeddings[rows], Cells(*(part[rows] for part in self.cells)), self.words[rows])
+        return Looks(self.embeddings[rows], Patches(*(part[rows] for part in self.patches)), self.words[rows])
 
 
 class Directions(NamedTuple):
@@ -53,25 +53,25 @@ class Directions(NamedTuple):
 class Background:
     """A sample of the collection. The ``lexicon``'s built-in words tell what to look for in a photo, and where."""
 
-    def __init__(self, sample: Seen, coding: Coding | None, lexicon: Lexicon | None) -> None:
+    def __init__(self, sample: PhotoEmbeddings, coding: PatchCodec | None, lexicon: Lexicon | None) -> None:
         self.coding = None if sample.codes is None else coding
-        self._words = SHARPNESS * lexicon.texts[: lexicon.background].astype(np.float32) if lexicon else None
+        self._words = LOGIT_SCALE * lexicon.texts[: lexicon.background].astype(np.float32) if lexicon else None
         self._odds = COMMON_ODDS * lexicon.common[: lexicon.background] if lexicon else 0
         self._sample = self.looks_of(sample)
         self.centre = self._sample.embeddings.mean(0)
         self.radius = float(np.linalg.norm(deviation_of(self._sample.embeddings)))
 
-    def looks_of(self, seen: Seen) -> Looks:
+    def looks_of(self, seen: PhotoEmbeddings) -> Looks:
         embeddings = seen.embeddings.astype(np.float32)
         if self.coding is None or seen.codes is None:
             return Looks(embeddings)
-        cells = self.coding.decode(seen.codes)
+        patches = self.coding.decode(seen.codes)
 
         def best_words(rows: slice) -> np.ndarray:
-            some = Cells(*(part[rows] for part in cells))
+            some = Patches(*(part[rows] for part in patches))
             return mean_of_best_two(some.along(self._words) - some.totals)
 
-        return Looks(embeddings, cells, in_parts(best_words, embeddings, 4))
+        return Looks(embeddings, patches, in_parts(best_words, embeddings, 4))
 
     def directions(self, yes: Looks, no: Looks, text: np.ndarray, trust: float) -> Directions:
         """Its text is the name's, as far as that is trusted, and else that of the words which the examples show."""
@@ -81,12 +81,12 @@ class Background:
         against = len(no.embeddings) / (len(no.embeddings) + 5)
         whole = self._whitening @ _apart(yes.embeddings, no.embeddings, self.centre, against * NO_LOOKS)
         whole *= WHOLE_SHARE / deviation_of(sample.embeddings @ whole)
-        if yes.cells and no.cells and sample.words is not None:
+        if yes.patches and no.patches and sample.words is not None:
             lifts = _apart(yes.words, no.words, sample.words.mean(0), against * NO_WORDS) / self._word_deviations
             odds = WORD_SHARPNESS * min(len(yes.embeddings), 6) * lifts + self._odds
             word = unit(np.exp(odds - odds.max(), dtype=np.float32) @ self._words)
             text, (centre, whitening) = unit((1 - trust) * word + trust * text), self._cell_statistics
-            (good, shown), (bad, _) = _places(yes.cells, text), _places(no.cells, text)
+            (good, shown), (bad, _) = _places(yes.patches, text), _places(no.patches, text)
             clear = np.average(good, 0, np.exp(CLEAR_SHARPNESS * (shown - shown.max())))
             look = whitening @ _apart(clear[None], bad, centre, against * NO_LOOKS)
             look /= deviation_of(best_along(sample, look))
@@ -104,12 +104,12 @@ class Background:
         """Of a text's ``evidence`` in the sample."""
         if (words := self._sample.words) is None or self._words is None:
             return deviation_of(evidence)
-        return _steadied(evidence, text_evidence(self._sample.embeddings @ self._words.T / SHARPNESS, words))
+        return _steadied(evidence, text_evidence(self._sample.embeddings @ self._words.T / LOGIT_SCALE, words))
 
     def above_average(self, photos: Looks, text: np.ndarray) -> np.ndarray:
         """A text's evidence in them."""
         own, usual = (
-            text_evidence(each.embeddings @ text, each.cells and mean_of_best_two(_heat(each.cells, text))[:, 0])
+            text_evidence(each.embeddings @ text, each.patches and mean_of_best_two(_heat(each.patches, text))[:, 0])
             for each in (photos, self._sample)
         )
         return own - usual.mean()
@@ -125,10 +125,10 @@ class Background:
 
     @cached_property
     def _cell_statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self._sample.cells is not None
-        vectors, shares, _ = self._sample.cells
-        cells = (shares[:, :: max(1, len(shares) // 100) | 1] @ vectors).reshape(-1, vectors.shape[2])
-        return cells.mean(0), self._whitening_of(cells, CELL_SHRINKAGE)
+        assert self._sample.patches is not None
+        vectors, shares, _ = self._sample.patches
+        patches = (shares[:, :: max(1, len(shares) // 100) | 1] @ vectors).reshape(-1, vectors.shape[2])
+        return patches.mean(0), self._whitening_of(patches, CELL_SHRINKAGE)
 
     def _whitening_of(self, values: np.ndarray, shrinkage: float) -> np.ndarray:
         centred = values - values.mean(0)
@@ -141,24 +141,24 @@ def _apart(yes: Array, no: Array, centre: np.ndarray, against: float) -> np.ndar
     return (yes - centre).mean(0) - against * (no - centre).sum(0) / max(1, len(no))
 
 
-def _places(cells: Cells, finder: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _places(patches: Patches, finder: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """[n, d]: each photo's cells, weighed by how much they show ``finder``; and [n] its best log-share."""
-    if not len(cells.vectors):
-        return cells.vectors[:, 0], np.empty(0)
-    heat = _heat(cells, finder)
+    if not len(patches.vectors):
+        return patches.vectors[:, 0], np.empty(0)
+    heat = _heat(patches, finder)
     weights = np.exp(CELL_SHARPNESS * (heat - heat.max(2, keepdims=True)))
-    places = (weights / weights.sum(2, keepdims=True)) @ cells.shares @ cells.vectors
+    places = (weights / weights.sum(2, keepdims=True)) @ patches.shares @ patches.vectors
     return places[:, 0], mean_of_best_two(heat)[:, 0]
 
 
-def _heat(cells: Cells, text: np.ndarray) -> np.ndarray:
-    return cells.along(SHARPNESS * text[None]) - cells.totals
+def _heat(patches: Patches, text: np.ndarray) -> np.ndarray:
+    return patches.along(LOGIT_SCALE * text[None]) - patches.totals
 
 
 def best_along(photos: Looks, look: np.ndarray) -> np.ndarray:
-    if photos.cells is None:
+    if photos.patches is None:
         return np.zeros(len(photos.embeddings), np.float32)
-    return mean_of_best_two(photos.cells.along(look[None]))[:, 0]
+    return mean_of_best_two(photos.patches.along(look[None]))[:, 0]
 
 
 def _steadied(values: np.ndarray, words: np.ndarray) -> np.ndarray:

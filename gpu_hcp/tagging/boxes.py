@@ -22,9 +22,9 @@ def boxes_of(heat: np.ndarray, size: tuple[int, int]) -> list[Box]:
     return _enclosing(inside, size)
 
 
-def box_around(cells: np.ndarray, size: tuple[int, int]) -> Box:
-    """``cells`` is bool [grid²]."""
-    return _enclosing(cells.reshape(1, round(len(cells) ** 0.5), -1), size)[0]
+def box_around(patches: np.ndarray, size: tuple[int, int]) -> Box:
+    """``patches`` is bool [grid²]."""
+    return _enclosing(patches.reshape(1, round(len(patches) ** 0.5), -1), size)[0]
 
 
 def _enclosing(inside: np.ndarray, size: tuple[int, int]) -> list[Box]:

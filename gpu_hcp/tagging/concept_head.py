@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpu_hcp.core.hdf5 import Tree
-from gpu_hcp.tagging.patch_codes import SHARPNESS, Cells, Coding
-from gpu_hcp.tagging.patch_search import best_cells
+from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec, Patches
+from gpu_hcp.tagging.patch_search import best_patches
 from gpu_hcp.tagging.zero_shot import WHOLE_ONLY, Weights
 
 THRESHOLD = 0.5
@@ -16,19 +16,19 @@ _MARGIN = 1.0
 """Log-odds by which a score that a row does not keep is taken to lie below the most that it can be."""
 
 
-class Seen(NamedTuple):
+class PhotoEmbeddings(NamedTuple):
     """Photos, as an index keeps them."""
 
     embeddings: np.ndarray
     codes: np.ndarray | None
 
     @classmethod
-    def joined(cls, parts: Sequence["Seen"]) -> "Seen":
+    def joined(cls, parts: Sequence["PhotoEmbeddings"]) -> "PhotoEmbeddings":
         embeddings, codes = zip(*parts, strict=True)
         return cls(np.concatenate(embeddings), None if codes[0] is None else np.concatenate(codes))
 
-    def only(self, rows: np.ndarray | slice) -> "Seen":
-        return Seen(self.embeddings[rows], None if self.codes is None else self.codes[rows])
+    def only(self, rows: np.ndarray | slice) -> "PhotoEmbeddings":
+        return PhotoEmbeddings(self.embeddings[rows], None if self.codes is None else self.codes[rows])
 
 
 class Evidence(NamedTuple):
@@ -49,14 +49,14 @@ class Evidence(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class ConceptHead:
     """``log-odds = trust · (name) + weight · (best cells along look) + whole · embedding + offset``."""
 
     text: np.ndarray
     """float32 [d]: the name's embedding, blended with the words that fit a new concept better; or zeros."""
     look: np.ndarray
     whole: np.ndarray
-    coding: Coding | None
+    coding: PatchCodec | None
     name_offset: float = 0.0
     """Makes the text's evidence stand in for the model's own score, where a row does not keep that."""
     trust: float = 0.0
@@ -65,19 +65,19 @@ class Lesson:
 
     @classmethod
     def from_state(cls, tree: Tree) -> Self:
-        fields: Tree = tree | {"coding": Coding(*tree["coding"]) if tree["coding"] else None}
+        fields: Tree = tree | {"coding": PatchCodec(*tree["coding"]) if tree["coding"] else None}
         return cls(**fields)
 
     def state(self) -> Tree:
         return vars(self) | {"coding": self.coding and list(vars(self.coding).values())}
 
-    def evidence(self, seen: Seen, known: np.ndarray, ceiling: np.ndarray, compiled: bool) -> Evidence:
+    def evidence(self, seen: PhotoEmbeddings, known: np.ndarray, ceiling: np.ndarray, compiled: bool) -> Evidence:
         text, whole = np.stack([self.text, self.whole]) @ seen.embeddings.astype(np.float32).T
-        in_cells, look = None, np.zeros_like(text)
+        in_patches, look = None, np.zeros_like(text)
         if self.coding and seen.codes is not None and len(text):
-            in_cells = best_cells(seen.codes, self.coding, SHARPNESS * self.text, compiled)
-            look = best_cells(seen.codes, self.coding, self.look, compiled, as_shares=False)
-        return Evidence(text_evidence(text, in_cells), look, whole, known, ceiling)
+            in_patches = best_patches(seen.codes, self.coding, LOGIT_SCALE * self.text, compiled)
+            look = best_patches(seen.codes, self.coding, self.look, compiled, as_shares=False)
+        return Evidence(text_evidence(text, in_patches), look, whole, known, ceiling)
 
     def named(self, found: Evidence) -> np.ndarray:
         guess = np.minimum(found.name + np.float32(self.name_offset), found.ceiling - np.float32(_MARGIN))
@@ -86,17 +86,17 @@ class Lesson:
     def log_odds(self, found: Evidence) -> np.ndarray:
         return self.trust * self.named(found) + self.weight * found.look + found.whole + self.offset
 
-    def heat(self, cells: Cells) -> np.ndarray:
+    def heat(self, patches: Patches) -> np.ndarray:
         """[C], for one photo."""
-        name, look = cells.along(np.stack([SHARPNESS * self.text, self.look]))[0]
-        return self.trust * (name - cells.totals[0, 0]) + self.weight * look
+        name, look = patches.along(np.stack([LOGIT_SCALE * self.text, self.look]))[0]
+        return self.trust * (name - patches.totals[0, 0]) + self.weight * look
 
 
-def text_evidence(cosines: np.ndarray, in_cells: np.ndarray | None) -> np.ndarray:
+def text_evidence(cosines: np.ndarray, in_patches: np.ndarray | None) -> np.ndarray:
     """From a text's cosine with each photo and, if there are cells, its log-share in the best ones."""
-    if in_cells is None:
-        return WHOLE_ONLY.whole * SHARPNESS * cosines
-    return Weights().whole * SHARPNESS * cosines + Weights().cells * in_cells
+    if in_patches is None:
+        return WHOLE_ONLY.whole * LOGIT_SCALE * cosines
+    return Weights().whole * LOGIT_SCALE * cosines + Weights().patches * in_patches
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Learns a ``Lesson`` from a few examples, with the collection as their background. docs/teaching.md has the steps.
+"""Learns a ``ConceptHead`` from a few examples, against a sample of the collection. docs/teaching.md has the steps.
 
 The constants were chosen on training photos.
 """
@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_hcp.tagging.background import SLOPE, Background, Directions, best_along
-from gpu_hcp.tagging.concept_head import Evidence, Lesson, Seen, probability
+from gpu_hcp.tagging.concept_head import ConceptHead, Evidence, PhotoEmbeddings, probability
 
 SAMPLE_PHOTOS, ANCHORS, FOLDS = 512, 256, 5
 WORD_TRUST = 0.2
@@ -27,20 +27,20 @@ FREEDOM, REWEIGHING, HOLD = 1.5, 0.1, 5.0
 """How far answers may move a photo's log-odds, and the weights; and how firmly other doubtful photos stay put."""
 
 
-class Learner:
+class ConceptLearner:
     """One concept's examples, ``seen``, of which ``answers`` (bool [n]) are the yes photos.
 
     Its ``draft`` finds the evidence in the collection, from which it is then ``calibrated`` and ``refined``.
     """
 
     def __init__(
-        self, background: Background, text: np.ndarray, seen: Seen, answers: np.ndarray, corrects: bool
+        self, background: Background, text: np.ndarray, seen: PhotoEmbeddings, answers: np.ndarray, corrects: bool
     ) -> None:
         self._background, self._answers, self._corrects = background, answers, corrects
         self._seen, self._looks = seen, background.looks_of(seen)
-        self.blank = Lesson(text, 0 * text, 0 * text, background.coding)
+        self.blank = ConceptHead(text, 0 * text, 0 * text, background.coding)
 
-    def draft(self, in_examples: Evidence, in_sample: Evidence) -> Lesson:
+    def draft(self, in_examples: Evidence, in_sample: Evidence) -> ConceptHead:
         """From the ``blank`` lesson's evidence."""
         lesson = _with_name_offset(self.blank, in_sample)
         trust = self._trust(lesson.named(in_examples), lesson.named(in_sample))
@@ -50,7 +50,7 @@ class Learner:
             lesson, trust = replace(lesson, text=text), trust + (1 - trust) * WORD_TRUST
         return replace(lesson, look=look, whole=whole, trust=trust, offset=offset)
 
-    def calibrated(self, draft: Lesson, collection: Evidence) -> Lesson:
+    def calibrated(self, draft: ConceptHead, collection: Evidence) -> ConceptHead:
         """With log-odds of 0 at its threshold. A concept of the model brings its own for its part of the evidence."""
         lesson, count = _with_name_offset(draft, collection), int(self._answers.sum())
         if not count:
@@ -63,7 +63,7 @@ class Learner:
         self._unseen = self._unseen._replace(whole=share * self._unseen.whole)
         return replace(lesson, weight=share, whole=share * lesson.whole, offset=share * (lesson.offset - threshold))
 
-    def refined(self, lesson: Lesson, doubtful: Evidence, embeddings: np.ndarray) -> Lesson:
+    def refined(self, lesson: ConceptHead, doubtful: Evidence, embeddings: np.ndarray) -> ConceptHead:
         """Moved towards every answer, by a logistic regression that has ``lesson`` as its prior.
 
         ``doubtful`` photos of the collection, with their ``embeddings``, hold the change to what the answers show.
@@ -136,7 +136,7 @@ def doubtful_rows(log_odds: np.ndarray) -> np.ndarray:
     return np.sort(np.argsort(keys)[: min(ANCHORS, -(-len(keys) // 8))])
 
 
-def _with_name_offset(lesson: Lesson, found: Evidence) -> Lesson:
+def _with_name_offset(lesson: ConceptHead, found: Evidence) -> ConceptHead:
     """So that the text's evidence matches the model's own scores, and never passes for one that is kept."""
     if (kept := ~np.isnan(found.known)).any():
         return replace(lesson, name_offset=float(np.median((found.known - found.name)[kept])))
@@ -165,5 +165,5 @@ def _fitted(features: np.ndarray, answers: np.ndarray, start: np.ndarray, prior:
     return change
 
 
-def _adjustable(lesson: Lesson, found: Evidence) -> np.ndarray:
+def _adjustable(lesson: ConceptHead, found: Evidence) -> np.ndarray:
     return np.stack([lesson.named(found), found.look], 1)

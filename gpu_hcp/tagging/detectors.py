@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpu_hcp.core.arrays import mean_of_best_two
 from gpu_hcp.features.scorer import Boxes
-from gpu_hcp.tagging.patch_codes import Cells, Coding
+from gpu_hcp.tagging.patch_codes import PatchCodec, Patches
 
 SAMPLE_PHOTOS = 256
 SHRINKAGE = 0.3
@@ -25,23 +25,24 @@ class Detectors(NamedTuple):
     """[V, d]."""
     centre: Tensor
 
-    def evidence(self, codes: Tensor, coding: Coding) -> Tensor:
+    def evidence(self, codes: Tensor, coding: PatchCodec) -> Tensor:
         """[n, V]: the mean of each concept's two best cells."""
         best = [
-            mean_of_best_two(cells.along(self.directions)) for cells in _decoded(codes, coding, len(self.directions))
+            mean_of_best_two(patches.along(self.directions))
+            for patches in _decoded(codes, coding, len(self.directions))
         ]
         return torch.cat(best) - self.directions @ self.centre
 
 
-def fit_detectors(codes: Tensor, coding: Coding, boxes: Boxes, names: Tensor) -> tuple[Detectors, Tensor]:
+def fit_detectors(codes: Tensor, coding: PatchCodec, boxes: Boxes, names: Tensor) -> tuple[Detectors, Tensor]:
     """From photos' ``codes``, their boxes' mean cells, and the names' embeddings [V, d].
 
     Also gives those photos' evidence [n, V], each as if its own boxes had not been seen.
     """
     sample = coding.decode(codes[:: -(-len(codes) // SAMPLE_PHOTOS)])
-    cells = (sample.shares @ sample.vectors).flatten(0, 1)
-    centre = cells.mean(0)
-    spread = (cells - centre).T @ (cells - centre) / len(cells)
+    patches = (sample.shares @ sample.vectors).flatten(0, 1)
+    centre = patches.mean(0)
+    spread = (patches - centre).T @ (patches - centre) / len(patches)
     ridge = SHRINKAGE * spread.diagonal().mean() + 1e-9
     whitening = torch.linalg.inv(spread + ridge * torch.eye(len(spread), device=spread.device))
 
@@ -69,5 +70,5 @@ def fit_detectors(codes: Tensor, coding: Coding, boxes: Boxes, names: Tensor) ->
     return detectors, evidence
 
 
-def _decoded(codes: Tensor, coding: Coding, concepts: int) -> Iterator[Cells]:
-    return map(coding.decode, codes.split(max(1, _AT_ONCE // (coding.cells * max(concepts, SAMPLE_PHOTOS)))))
+def _decoded(codes: Tensor, coding: PatchCodec, concepts: int) -> Iterator[Patches]:
+    return map(coding.decode, codes.split(max(1, _AT_ONCE // (coding.patches * max(concepts, SAMPLE_PHOTOS)))))

@@ -44,7 +44,7 @@ def name_embeddings(backbone: Backbone, names: Sequence[Names], progress: bool =
                 found[row] = values
                 keep(files[row], values.tobytes())
             bar.update(len(rows))
-    backbone.runtime.stop_reading()
+    backbone.runtime.stop_text_encoder()
     return np.array(found)
 
 

@@ -15,7 +15,7 @@ from gpu_hcp.features.extractor import Features
 from gpu_hcp.features.scorer import Examples, Options
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.detectors import Detectors, fit_detectors
-from gpu_hcp.tagging.patch_codes import Cells
+from gpu_hcp.tagging.patch_codes import Patches
 from gpu_hcp.tagging.zero_shot import ZeroShot
 from gpu_hcp.tagging.zero_shot_format_1 import Shares
 
@@ -100,10 +100,10 @@ class Linear:
         own = torch.addmm(self.biases, F.normalize(features.whole - self.mean), self.weights)
         return (own + (self.trust * self._evidence(features)).sum(0)).sigmoid()
 
-    def heat(self, cells: Cells, concepts: list[int]) -> np.ndarray:
+    def heat(self, patches: Patches, concepts: list[int]) -> np.ndarray:
         """As ``ZeroShot.heat``. Cells lie in the photo's own space, so a head can judge each."""
         assert isinstance(self.names, ZeroShot)
-        return cells.along(on_host(self.weights[:, concepts]).T)[0] + self.names.heat(cells, concepts)
+        return patches.along(on_host(self.weights[:, concepts]).T)[0] + self.names.heat(patches, concepts)
 
     def _evidence(self, features: Features, first_own: int | None = None) -> Tensor:
         """[e, n, V]. In training the photos are the neighbours from ``first_own`` on, and none votes for itself."""

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp.core.arrays import Array, Copies, cast, leading_axes, library, solved
+from gpu_hcp.core.arrays import Array, DeviceCopies, cast, leading_axes, library, solved
 from gpu_hcp.features.names import MAX_REGIONS, REGIONS
 
 MEAN_BITS, REGION_BITS, SHARE_BITS, TOTAL_BITS = 4, 2, 3, 8
-SHARPNESS = 60.0
+LOGIT_SCALE = 60.0
 """What cosines are multiplied by: less than the backbones train with, as a photo has several concepts."""
 TEXT_AXES, QUIET_AXES = 96, 192
 _QUIETING_ROUNDS = 4
@@ -22,7 +22,7 @@ _STEP = {MEAN_BITS: 0.335, REGION_BITS: 0.996}
 """The best even steps for normal values, in deviations (Max, 1960)."""
 
 
-class Cells(NamedTuple):
+class Patches(NamedTuple):
     """Their embeddings [n, C, d] are ``shares @ vectors``."""
 
     vectors: Array
@@ -39,7 +39,7 @@ class Cells(NamedTuple):
         return (self.vectors.reshape(-1, width) @ directions.T).reshape(count, rank, -1).mT @ self.shares.mT
 
 
-class Aim(NamedTuple):
+class CodeBasis(NamedTuple):
     """What codes are to keep: how the cosines with some texts differ."""
 
     texts: Array
@@ -50,8 +50,8 @@ class Aim(NamedTuple):
     """[d, q], orthonormal: the directions in which the texts differ most."""
 
     @classmethod
-    def at(cls, texts: np.ndarray) -> "Aim":
-        scaled = SHARPNESS * texts.astype(np.float32)
+    def at(cls, texts: np.ndarray) -> "CodeBasis":
+        scaled = LOGIT_SCALE * texts.astype(np.float32)
         centred = scaled - scaled.mean(0)
         variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
         quiet = min(QUIET_AXES, len(axes) // 3)
@@ -59,17 +59,17 @@ class Aim(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Coding:
+class PatchCodec:
     """A code is uint8 [bytes]: float16 scales, then the levels of each part, bit by bit."""
 
-    cells: int
+    patches: int
     width: int
     regions: int = REGIONS
 
-    def keeping(self, regions: int) -> "Coding":
-        return replace(self, regions=min(regions, self.width // 2, self.cells // 2))
+    def keeping(self, regions: int) -> "PatchCodec":
+        return replace(self, regions=min(regions, self.width // 2, self.patches // 2))
 
-    def encode(self, embeddings: Array, aim: Aim) -> Array:
+    def encode(self, embeddings: Array, aim: CodeBasis) -> Array:
         """[n, C, d] to uint8 [n, bytes]."""
         xp = library(embeddings)
         mean_levels, mean_step = _rounded(embeddings.mean(1)[:, None], MEAN_BITS, aim.quiet)
@@ -95,11 +95,11 @@ class Coding:
         parts = zip((mean_levels, levels, share_levels, total_levels), self.parts, strict=True)
         return xp.concatenate([scales.view(xp.uint8), *(_packed(part, bits) for part, (*_, bits) in parts)], 1)
 
-    def of(self, codes: Array) -> "Coding":
+    def of(self, codes: Array) -> "PatchCodec":
         """With the number of regions that the codes' length tells."""
         return next(each for each in map(self.keeping, range(1, MAX_REGIONS + 1)) if each.size == codes.shape[1])
 
-    def decode(self, codes: Array) -> Cells:
+    def decode(self, codes: Array) -> Patches:
         """Codes of any number of regions."""
         own = self.of(codes)
         at, parts = own._scale_bytes, []
@@ -131,8 +131,8 @@ class Coding:
         return [
             (1, self.width, MEAN_BITS),
             (self.regions, self.width, REGION_BITS),
-            (self.regions, self.cells, SHARE_BITS),
-            (1, self.cells, TOTAL_BITS),
+            (self.regions, self.patches, SHARE_BITS),
+            (1, self.patches, TOTAL_BITS),
         ]
 
 
@@ -142,13 +142,13 @@ def log_totals(logits: Array) -> Array:
     return xp.log(xp.exp(logits).sum(1))[:, None]
 
 
-def _cells(mean: Array, regions: Array, shares: Array, totals: Array) -> Cells:
+def _cells(mean: Array, regions: Array, shares: Array, totals: Array) -> Patches:
     xp = library(mean)
     whole = xp.ones_like(shares[:, :1])
-    return Cells(xp.concatenate([mean, regions], 1), xp.concatenate([whole, shares], 1).mT, totals)
+    return Patches(xp.concatenate([mean, regions], 1), xp.concatenate([whole, shares], 1).mT, totals)
 
 
-_BITS = Copies(np.arange(8, dtype=np.uint8))
+_BITS = DeviceCopies(np.arange(8, dtype=np.uint8))
 
 
 def _rounded(values: Array, bits: int, quiet: Array) -> tuple[Array, Array]:

@@ -26,7 +26,7 @@ it, and a broad one ``DIVIDES`` into all its confident kinds."""
 
 
 @dataclass(frozen=True, eq=False)
-class Repeats:
+class Redundancy:
     pairs: np.ndarray
     """int64 [p], sorted: ``first * V + second``."""
     relations: np.ndarray
@@ -60,9 +60,9 @@ class Repeats:
     def state(self) -> Tree:
         return dict(vars(self))
 
-    def among(self, own: int, count: int) -> "Repeats":
+    def among(self, own: int, count: int) -> "Redundancy":
         """For ``count`` concepts, of which those after its ``own`` repeat nothing."""
-        return Repeats(self.pairs // own * count + self.pairs % own, self.relations)
+        return Redundancy(self.pairs // own * count + self.pairs % own, self.relations)
 
     def distinct(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         """bool [n, w]: which of each photo's best ``concepts`` [n, w], in order, repeat no other."""

@@ -19,7 +19,7 @@ from gpu_hcp.features.pca import principal_axes
 from gpu_hcp.features.scorer import Examples, Options, Scorer
 from gpu_hcp.tagging.boxes import Box, box_around
 from gpu_hcp.tagging.lexicon import Names, everyday_names
-from gpu_hcp.tagging.patch_codes import Cells, Coding
+from gpu_hcp.tagging.patch_codes import PatchCodec, Patches
 from gpu_hcp.tagging.zero_shot import ZeroShot
 
 TILES, ROUNDS, AXES = 3, 6, 256
@@ -43,9 +43,9 @@ class Reason(NamedTuple):
     measure: float
 
 
-def clustered(cells: Cells) -> tuple[Tensor, Tensor]:
+def clustered(patches: Patches) -> tuple[Tensor, Tensor]:
     """The regions' mean cells [n, k, d], and their members, bool [n, k, C]. A region may be empty."""
-    vectors, shares, _ = cells
+    vectors, shares, _ = patches
     # Distances between cells are found in the code's few dimensions.
     gram, grid = vectors @ vectors.mT, round(shares.shape[1] ** 0.5)
     mapped, tiles = shares @ gram, torch.arange(grid, device=shares.device) * TILES // grid
@@ -134,8 +134,8 @@ class RegionScorer(NamedTuple):
         """Training's features are projected already, and have no codes."""
         return self.inner.score(features if features.codes is None else self.projection(features))
 
-    def heat(self, cells: Cells, concepts: list[int]) -> np.ndarray:
-        return self.names.heat(cells, concepts)
+    def heat(self, patches: Patches, concepts: list[int]) -> np.ndarray:
+        return self.names.heat(patches, concepts)
 
     def reasons(
         self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]
@@ -153,7 +153,7 @@ class RegionScorer(NamedTuple):
         return [Reason(list(map(blob, blobs)), measure) for blobs, measure in found]
 
 
-def _regions(coding: Coding | None, codes: Tensor | None) -> tuple[Tensor, Tensor]:
+def _regions(coding: PatchCodec | None, codes: Tensor | None) -> tuple[Tensor, Tensor]:
     assert coding is not None
     regions, members = clustered(coding.decode(codes))
     return regions, members.any(2)

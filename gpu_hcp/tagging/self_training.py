@@ -13,7 +13,7 @@ FEW_CONFIDENT = 1
 """A concept with so many confident photos gets half of the strength. One with none gets none."""
 
 
-class Leaning(NamedTuple):
+class SelfTraining(NamedTuple):
     """``embedding @ weights + biases`` is added to the log-odds."""
 
     weights: Array
@@ -21,7 +21,7 @@ class Leaning(NamedTuple):
     biases: Array
 
     @classmethod
-    def fit(cls, embeddings: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> "Leaning":
+    def fit(cls, embeddings: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> "SelfTraining":
         """A ridge regression of the squared ``scores`` [n, V]. As many photos stay confident as were."""
         values = embeddings.astype(np.float32)
         centred, targets = values - values.mean(0), scores**2
@@ -38,10 +38,10 @@ class Leaning(NamedTuple):
         middle = np.where(confident < len(ranked), (last + first) / 2, last - 1)
         return cls(weights, np.where(confident > 0, _log_odds(thresholds) - middle, 0).astype(np.float32))
 
-    def among(self, count: int) -> "Leaning":
+    def among(self, count: int) -> "SelfTraining":
         """For more concepts, of which the later ones get none."""
         more = count - len(self.biases)
-        return Leaning(np.pad(self.weights, ((0, 0), (0, more))), np.pad(self.biases, (0, more)))
+        return SelfTraining(np.pad(self.weights, ((0, 0), (0, more))), np.pad(self.biases, (0, more)))
 
 
 def _log_odds(scores: np.ndarray) -> np.ndarray:

@@ -9,15 +9,15 @@ import numpy as np
 from gpu_hcp.core.arrays import one_blas_thread, unit
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, scores_for, seen_in, untaught_tags
+from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, embeddings_in, scores_for, untaught_tags
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.taught import Taught, known_and_ceiling
+from gpu_hcp.model.taught import TaughtConcept, known_and_ceiling
 from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.lookup import columns_at
 from gpu_hcp.tagging.background import Background
-from gpu_hcp.tagging.concept_head import Evidence, Lesson, Seen
-from gpu_hcp.tagging.concept_learning import SAMPLE_PHOTOS, Learner, doubtful_rows
+from gpu_hcp.tagging.concept_head import ConceptHead, Evidence, PhotoEmbeddings
+from gpu_hcp.tagging.concept_learning import SAMPLE_PHOTOS, ConceptLearner, doubtful_rows
 from gpu_hcp.tagging.lexicon import PROMPTS
 from gpu_hcp.tagging.look_alikes import LookAlikes
 from gpu_hcp.teaching.examples import coding_in
@@ -29,13 +29,15 @@ _NEVER = -60.0
 _SEEN = "embedding", "code"
 
 
-class Classroom:
+class ConceptTrainer:
     """``model`` is untaught. The rows' tags are its own, with or without lessons on top."""
 
     def __init__(self, catalogue: Catalogue, model: Model, progress: bool) -> None:
         self._catalogue, self._model, self._progress = catalogue, model, progress
 
-    def learn(self, concept: str, examples: TaughtExamples, answered: Sequence[int]) -> tuple[Taught, np.ndarray]:
+    def learn(
+        self, concept: str, examples: TaughtExamples, answered: Sequence[int]
+    ) -> tuple[TaughtConcept, np.ndarray]:
         """Learn a concept from examples, whose own rows are ``answered``. Also return every row's score."""
         model, catalogue = self._model, self._catalogue
         column = model.concepts.index(concept) if concept in model.concepts else None
@@ -55,10 +57,12 @@ class Classroom:
             lesson = self._fitted(concept, column, usable, found, rest, sample)
         else:
             blank = np.zeros(model.record.embedding_width, np.float32)
-            lesson = Lesson(blank, blank, blank, None, _NEVER, float(column is not None), 0, _NEVER * (column is None))
-        taught = Taught(lesson, corrects=False)
+            lesson = ConceptHead(
+                blank, blank, blank, None, _NEVER, float(column is not None), 0, _NEVER * (column is None)
+            )
+        taught = TaughtConcept(lesson, corrects=False)
         if column is not None:
-            taught = Taught(lesson, True, self._look_alikes(column, usable, found, rest, sample))
+            taught = TaughtConcept(lesson, True, self._look_alikes(column, usable, found, rest, sample))
         scores = taught.scores(found, own, threshold, self._excluded(taught, found))
         return taught, np.where(catalogue.embedded, scores, own.clip(0))
 
@@ -81,7 +85,7 @@ class Classroom:
             self._catalogue.read_all(["embedding"], narrow, confident > 0)
         return balls._replace(radii=np.min(radii, 0))
 
-    def _excluded(self, taught: Taught, found: Evidence) -> np.ndarray:
+    def _excluded(self, taught: TaughtConcept, found: Evidence) -> np.ndarray:
         excluded = np.zeros(len(self._catalogue), bool)
 
         def test(at: np.ndarray | slice, rows: Rows) -> None:
@@ -100,19 +104,19 @@ class Classroom:
         found: Evidence,
         rest: np.ndarray,
         sample: np.ndarray,
-    ) -> Lesson:
+    ) -> ConceptHead:
         """Fills in what is ``found`` in each row for the lesson that it returns."""
         catalogue = self._catalogue
-        seen = seen_in(columns_at(catalogue, _SEEN, sample.tolist()))
+        seen = embeddings_in(columns_at(catalogue, _SEEN, sample.tolist()))
         background = Background(seen, coding_in(catalogue, self._model), self._model.record.lexicon)
-        learner = Learner(background, self._text(concept, column), answers.seen, answers.yes, column is not None)
+        learner = ConceptLearner(background, self._text(concept, column), answers.seen, answers.yes, column is not None)
         draft = learner.draft(
             learner.blank.evidence(answers.seen, *self._judged(answers.seen, column), self._compiled),
             learner.blank.evidence(seen, found.known[sample], found.ceiling[sample], self._compiled),
         )
 
         def look(at: np.ndarray | slice, rows: Rows) -> None:
-            evidence = draft.evidence(seen_in(rows), found.known[at], found.ceiling[at], self._compiled)
+            evidence = draft.evidence(embeddings_in(rows), found.known[at], found.ceiling[at], self._compiled)
             found.name[at], found.look[at], found.whole[at] = evidence[:3]
             bar.update(len(rows))
 
@@ -141,10 +145,10 @@ class Classroom:
             self._catalogue.read_all([*TAG_COLUMNS, *TAUGHT_COLUMNS], note_scores)
         return own, floor
 
-    def _judged(self, seen: Seen, column: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _judged(self, seen: PhotoEmbeddings, column: int | None) -> tuple[np.ndarray, np.ndarray]:
         """The ``known`` and ``ceiling`` of examples, which need not have rows."""
         model, ones = self._model, np.ones(len(seen.embeddings), np.float32)
-        if column is None or (model.has_cells and seen.codes is None):
+        if column is None or (model.has_patches and seen.codes is None):
             return known_and_ceiling(ones, ones, None)
         scores = model.score_embeddings(seen.embeddings, codes=seen.codes)["scores"][:, column]
         return known_and_ceiling(scores, ones, model.thresholds[column])

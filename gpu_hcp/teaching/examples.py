@@ -9,14 +9,14 @@ from PIL import Image
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.index.answers import Answer
-from gpu_hcp.index.tags import seen_in
+from gpu_hcp.index.tags import embeddings_in
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.taught_examples import HASH, TaughtExamples
 from gpu_hcp.readers import Failure, Source
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.lookup import columns_at
-from gpu_hcp.tagging.concept_head import Seen
-from gpu_hcp.tagging.patch_codes import Coding
+from gpu_hcp.tagging.concept_head import PhotoEmbeddings
+from gpu_hcp.tagging.patch_codes import PatchCodec
 from gpu_hcp.teaching.identifying import Identified
 from gpu_hcp.teaching.small_copies import small_copies
 
@@ -29,12 +29,12 @@ class KnownExamples(NamedTuple):
     """Whether their embeddings come from the backbone that the index has now."""
 
 
-def coding_in(catalogue: Catalogue, model: Model) -> Coding | None:
+def coding_in(catalogue: Catalogue, model: Model) -> PatchCodec | None:
     """Of the index's rows, if they have codes."""
     regions = catalogue.snapshot.manifest.regions
-    if not (model.spec and model.has_cells and regions):
+    if not (model.spec and model.has_patches and regions):
         return None
-    return Coding(model.spec.grid**2, model.record.embedding_width).keeping(regions)
+    return PatchCodec(model.spec.grid**2, model.record.embedding_width).keeping(regions)
 
 
 def read_examples(photos: Sequence[Identified], catalogue: Catalogue, model: Model) -> KnownExamples:
@@ -63,7 +63,7 @@ def examples_for(
     """
     coding, count = coding_in(catalogue, model), len(answers)
     embeddings = np.zeros((count, model.record.embedding_width), np.float16)
-    seen = Seen(embeddings, np.zeros((count, coding.size), np.uint8) if coding else None)
+    seen = PhotoEmbeddings(embeddings, np.zeros((count, coding.size), np.uint8) if coding else None)
     hashes, pictures = [answer.hashes[0] for answer in answers], [b""] * count
     numbers = {each: number for number, answer in enumerate(answers) for each in answer.hashes}
     for examples, same_space in known:
@@ -77,7 +77,11 @@ def examples_for(
 
     held = {number: own[0] for number, own in enumerate(rows) if own and catalogue.embedded[own[0]]}
     if wanted := [number for number in held if not embeddings[number].any()]:
-        _put(seen, wanted, seen_in(columns_at(catalogue, ["embedding", "code"], [held[number] for number in wanted])))
+        _put(
+            seen,
+            wanted,
+            embeddings_in(columns_at(catalogue, ["embedding", "code"], [held[number] for number in wanted])),
+        )
     if wanted := [number for number in range(count) if pictures[number] and not embeddings[number].any()]:
         copies = [Source("example", picture=Image.open(io.BytesIO(pictures[number]))) for number in wanted]
         _put(seen, wanted, _embedded(copies, catalogue, model))
@@ -88,7 +92,7 @@ def examples_for(
     return examples.only(np.argsort(examples.hashes))
 
 
-def _put(seen: Seen, numbers: list[int], found: Seen) -> None:
+def _put(seen: PhotoEmbeddings, numbers: list[int], found: PhotoEmbeddings) -> None:
     seen.embeddings[numbers] = found.embeddings
     if seen.codes is not None:
         seen.codes[numbers] = found.codes
@@ -104,10 +108,10 @@ def _copies_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[byte
     ]
 
 
-def _embedded(sources: list[Source], catalogue: Catalogue, model: Model) -> Seen:
+def _embedded(sources: list[Source], catalogue: Catalogue, model: Model) -> PhotoEmbeddings:
     batches = list(model.score_batches(sources, regions=catalogue.snapshot.manifest.regions, best=1))
     _refuse([failure for batch in batches for failure in batch.failures()])
-    return Seen.joined([Seen(batch.embedding, batch.columns.get("code")) for batch in batches])
+    return PhotoEmbeddings.joined([PhotoEmbeddings(batch.embedding, batch.columns.get("code")) for batch in batches])
 
 
 def _refuse(failures: list[Failure]) -> None:

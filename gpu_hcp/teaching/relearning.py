@@ -17,7 +17,7 @@ from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, untaught_tags, with_
 from gpu_hcp.index.writer import with_answers
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.teaching.concept_trainer import Classroom
+from gpu_hcp.teaching.concept_trainer import ConceptTrainer
 from gpu_hcp.teaching.examples import KnownExamples, examples_for
 from gpu_hcp.teaching.identifying import rows_of
 
@@ -66,7 +66,7 @@ def relearned(
         examples[concept] = examples_for(own, rows, known[concept], catalogue, base)
         if concept in base.concepts or examples[concept].yes.any():
             answered = [row for each in rows for row in each]
-            classroom = Classroom(catalogue, base, progress)
+            classroom = ConceptTrainer(catalogue, base, progress)
             lessons[concept], scores[concept] = classroom.learn(concept, examples[concept], answered)
         else:  # No photos alone cannot say what it is. They are kept for when the model has the concept again.
             lessons.pop(concept, None)

@@ -10,7 +10,7 @@ import torch
 
 from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.core.memory import Halving
+from gpu_hcp.core.memory import AdaptiveBatchSize
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.decode.pixels import BILINEAR
 from gpu_hcp.features.extractor import Extractor, Features
@@ -19,7 +19,7 @@ from gpu_hcp.features.scorer import Boxes, Examples
 from gpu_hcp.labels import LabelledImage, Labels, Skipped, upright_boxes
 from gpu_hcp.labels.arff import BlobTable
 from gpu_hcp.model.pipeline import filter_of, photo_batches
-from gpu_hcp.readers import QUIETLY, Batch, DecodeOptions, Photo, Reading, Source
+from gpu_hcp.readers import DEFAULT_LOADER, Batch, DecodeOptions, LoaderOptions, Photo, Source
 from gpu_hcp.tagging.backbone import Backbone
 
 MAX_BOXES = 32
@@ -36,7 +36,7 @@ class PhotoReader:
     device: str
     seed: int = 0
     strict: bool = False
-    reading: Reading = QUIETLY
+    reading: LoaderOptions = DEFAULT_LOADER
     box_frame: str = "upright"
 
     def examples(self, concepts: list[str], extractor: Extractor, regional: bool) -> tuple[Examples, list[Skipped]]:
@@ -45,7 +45,7 @@ class PhotoReader:
         columns = {concept: column for column, concept in enumerate(concepts)} if boxed else {}
         parts, boxes, skipped = [], [], []
         kept: list[int] = []
-        rows, fitting = iter(range(len(self.labels.images))), Halving(self.device)
+        rows, fitting = iter(range(len(self.labels.images))), AdaptiveBatchSize(self.device)
 
         def extracted(pixels: Array, readable: list, first: int, some: slice) -> tuple[Features, Boxes]:
             regions, box_concepts = self.marked(readable[some], columns, extractor)

@@ -18,7 +18,7 @@ from gpu_hcp.model.record import ByConcept, ModelRecord
 from gpu_hcp.papers.feng_bhanu.context import Context, learned
 from gpu_hcp.papers.feng_bhanu.context.calibration import Calibration
 from gpu_hcp.tagging.backbone import Backbone
-from gpu_hcp.tagging.redundancy import Repeats, zero_shot_thresholds
+from gpu_hcp.tagging.redundancy import Redundancy, zero_shot_thresholds
 from gpu_hcp.tagging.zero_shot import ZeroShot
 from gpu_hcp.training import validation
 from gpu_hcp.training.recipe import Recipe
@@ -90,7 +90,7 @@ def fit_record(
     extractor = examples.extractor
     repeats = None
     if isinstance(scorer, ZeroShot):
-        repeats = Repeats.of(examples.concepts, scorer.lexicon)
+        repeats = Redundancy.of(examples.concepts, scorer.lexicon)
         thresholds = thresholds if calibrated else zero_shot_thresholds(scorer.lexicon)
     few = [concept for concept, count in zip(examples.concepts, counts, strict=True) if count < FEW_EXAMPLES]
     return ModelRecord(

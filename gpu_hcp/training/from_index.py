@@ -21,7 +21,7 @@ from gpu_hcp.training.dataset import PhotoReader, unreadable
 _DECODED_AT_ONCE = 64
 
 
-class Holder(Protocol):
+class EmbeddingSource(Protocol):
     """An index."""
 
     @property
@@ -38,7 +38,7 @@ class Holder(Protocol):
 
 
 def held_examples(
-    reader: PhotoReader, holder: Holder, concepts: list[str], backbone: Backbone
+    reader: PhotoReader, holder: EmbeddingSource, concepts: list[str], backbone: Backbone
 ) -> tuple[Examples, list[Skipped]]:
     """Photos that the index lacks are read, and those that cannot be are left out and listed."""
     images = reader.labels.images
@@ -97,7 +97,7 @@ def _boxes(
     for start in range(0, len(labelled), _DECODED_AT_ONCE):
         some = slice(start, start + _DECODED_AT_ONCE)
         marked, concepts = reader.marked(labelled[some], columns, backbone)
-        cells = coding.decode(found.features[some].codes)
-        means = backbone.box_means(cells.shares, marked)
-        parts.append(Boxes((means[:, None] @ cells.vectors[marked.owner])[:, 0], marked.owner + start, concepts))
+        patches = coding.decode(found.features[some].codes)
+        means = backbone.box_means(patches.shares, marked)
+        parts.append(Boxes((means[:, None] @ patches.vectors[marked.owner])[:, 0], marked.owner + start, concepts))
     return Boxes(*map(torch.cat, zip(*parts, strict=True)))

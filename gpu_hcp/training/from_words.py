@@ -13,8 +13,8 @@ from gpu_hcp.model.model import Model
 from gpu_hcp.model.record import FORMAT_VERSION, ByConcept, ModelRecord
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.everyday import everyday
-from gpu_hcp.tagging.redundancy import Repeats, zero_shot_thresholds
-from gpu_hcp.tagging.self_training import LEAST_PHOTOS, Leaning
+from gpu_hcp.tagging.redundancy import Redundancy, zero_shot_thresholds
+from gpu_hcp.tagging.self_training import LEAST_PHOTOS, SelfTraining
 from gpu_hcp.tagging.zero_shot import ZeroShot
 
 
@@ -32,16 +32,16 @@ def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: s
         thresholds=zero_shot_thresholds(scorer.lexicon),
         by_concept=ByConcept.untrained(len(vocabulary.concepts)),
         vocabulary=vocabulary,
-        repeats=Repeats.of(vocabulary.concepts, scorer.lexicon),
+        repeats=Redundancy.of(vocabulary.concepts, scorer.lexicon),
     )
     return Model(record, device, extractor=backbone)
 
 
-def with_leaning(model: Model, embeddings: np.ndarray, codes: np.ndarray | None) -> Model:
+def with_self_training(model: Model, embeddings: np.ndarray, codes: np.ndarray | None) -> Model:
     """For a model from words, with the context that its own tags give in a sample of a collection."""
     if len(embeddings) < LEAST_PHOTOS:
         raise InputError(f"learning from an index's own tags takes {LEAST_PHOTOS} photos or more. Leave out --index")
-    leaning = Leaning.fit(embeddings, model.score_embeddings(embeddings, codes=codes)["scores"], model.thresholds)
+    leaning = SelfTraining.fit(embeddings, model.score_embeddings(embeddings, codes=codes)["scores"], model.thresholds)
     record = replace(model.record, scorer=model.record.scorer | {"leaning": leaning._asdict()})
     return Model(record, model.device_name, extractor=model.pipeline.extractor)
 
@@ -62,7 +62,9 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
         remade = from_words(vocabulary, record.features, spec, model.device_name, progress)
         scorer = remade.record.scorer
         if "leaning" in record.scorer:
-            scorer = scorer | {"leaning": Leaning(**record.scorer["leaning"]).among(len(vocabulary.concepts))._asdict()}
+            scorer = scorer | {
+                "leaning": SelfTraining(**record.scorer["leaning"]).among(len(vocabulary.concepts))._asdict()
+            }
         remade.record = replace(remade.record, scorer=scorer, extends=extends)
         return remade
     backbone = _reading_backbone(record.features, spec, model.device_name)
@@ -72,7 +74,7 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
         concepts=vocabulary.concepts,
         general=general.state(),
         vocabulary=vocabulary,
-        repeats=Repeats.of(vocabulary.concepts, general.lexicon, protected=trained),
+        repeats=Redundancy.of(vocabulary.concepts, general.lexicon, protected=trained),
         thresholds=np.append(model.thresholds[:trained], zero_shot_thresholds(general.lexicon)[trained:]),
         by_concept=record.by_concept.with_untrained(trained, len(vocabulary.concepts)),
         extends=extends,

@@ -28,17 +28,17 @@ from gpu_hcp.labels import (
 from gpu_hcp.labels.arff import check_whole, is_arff, read_arff
 from gpu_hcp.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.labels.vocabulary import with_parents
-from gpu_hcp.model.factories import fitted_extractor, takes_cells
+from gpu_hcp.model.factories import fitted_extractor, takes_patches
 from gpu_hcp.model.model import Model
-from gpu_hcp.readers import Reading
+from gpu_hcp.readers import LoaderOptions
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.everyday import everyday
 from gpu_hcp.tagging.self_training import SAMPLE_PHOTOS
-from gpu_hcp.training.from_words import check_reads_text, from_words, vocabulary_of, with_leaning, with_words
+from gpu_hcp.training.from_words import check_reads_text, from_words, vocabulary_of, with_self_training, with_words
 from gpu_hcp.training.recipe import Recipe
 
 if TYPE_CHECKING:
-    from gpu_hcp.training.from_index import Holder
+    from gpu_hcp.training.from_index import EmbeddingSource
 
 ZERO_SHOT_PHOTOS = 1000
 """Enough to calibrate a scorer that learns nothing from them."""
@@ -50,7 +50,7 @@ def train(
     labels: LabelSource | None = None,
     *,
     images: StrPath | None = None,
-    index: "StrPath | Holder | None" = None,
+    index: "StrPath | EmbeddingSource | None" = None,
     method: str | None = None,
     features: str | None = None,
     preset: str | None = None,
@@ -125,8 +125,8 @@ def train(
         words, general = (words or _default_words(holder)).joined(general), None
     if spec and labels is None and tag_corpus is None and text_corpus is None:
         return _with_no_labels(words, recipe, spec, holder, device, progress)
-    on_cells = takes_cells(method, features, spec)
-    if ground_distance == "text" and not (spec and spec.reads_text and (on_cells or not METHODS[method].regional)):
+    on_patches = takes_patches(method, features, spec)
+    if ground_distance == "text" and not (spec and spec.reads_text and (on_patches or not METHODS[method].regional)):
         raise UsageError("--ground-distance text needs the concepts' names read, as with a preset. Use network or flat")
 
     read = Labels([], [])
@@ -156,7 +156,7 @@ def train(
     from gpu_hcp.training.fitting import Corpora, fit_record
     from gpu_hcp.training.from_index import held_examples
 
-    regional, own = METHODS[method].regional and not on_cells, _TRAINING_STAGES.get(method.partition("-")[0], [])
+    regional, own = METHODS[method].regional and not on_patches, _TRAINING_STAGES.get(method.partition("-")[0], [])
     stages = stages_of_a_model(spec is not None, not ready_made and (regional or spec is None))
     resolved, concepts = checked_device(device, stages + own), words.concepts
     more_tags: Sequence[Sequence[str]] = ()
@@ -172,7 +172,7 @@ def train(
             read, more_tags = _split_off_tags(read, ZERO_SHOT_PHOTOS * needs_photos, int(seed))
             if labels is None and tag_lists:
                 more_tags, tag_lists = tag_lists, None if eta is None else tag_lists
-        reader = PhotoReader(read, resolved, int(seed), strict, Reading(batch_size, workers, progress), box_frame)
+        reader = PhotoReader(read, resolved, int(seed), strict, LoaderOptions(batch_size, workers, progress), box_frame)
         extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
         if holder is not None and isinstance(extractor, Backbone):
             examples, unreadable = held_examples(reader, holder, concepts, extractor)
@@ -190,12 +190,17 @@ def train(
     return with_words(model, general, progress) if general else model
 
 
-def _default_words(holder: "Holder | None") -> Vocabulary:
+def _default_words(holder: "EmbeddingSource | None") -> Vocabulary:
     return everyday() if holder is None else vocabulary_of(holder.model.untaught)
 
 
 def _with_no_labels(
-    words: Vocabulary | None, recipe: Recipe, spec: ModelSpec, holder: "Holder | None", device: str, progress: bool
+    words: Vocabulary | None,
+    recipe: Recipe,
+    spec: ModelSpec,
+    holder: "EmbeddingSource | None",
+    device: str,
+    progress: bool,
 ) -> Model:
     """With an index, its words by default, and the context that its photos give."""
     model = from_words(words or _default_words(holder), recipe.features, spec, device, progress)
@@ -203,16 +208,16 @@ def _with_no_labels(
     if holder is None:
         return model
     sample = holder.sample(min(SAMPLE_PHOTOS, _MOST_SCORES // len(model.concepts)))
-    return with_leaning(model, sample["embedding"], sample.get("code"))
+    return with_self_training(model, sample["embedding"], sample.get("code"))
 
 
 def _opened(
-    index: "StrPath | Holder",
+    index: "StrPath | EmbeddingSource",
     method: str | None,
     features: str | None,
     preset: str | None,
     device: str,
-) -> "Holder":
+) -> "EmbeddingSource":
     """Refuses what the index's embeddings cannot give."""
     holder = gpu_hcp.Index.open(index, device, verify=False) if isinstance(index, str | os.PathLike) else index
     model, record = holder.model, holder.model.record
@@ -221,12 +226,12 @@ def _opened(
             f"the index's {record.method} model on {record.features} features has no embeddings. Leave out --index"
         )
     method = paired(method, record.features)[0]
-    if METHODS[method].regional and not takes_cells(method, record.features, model.spec):
+    if METHODS[method].regional and not takes_patches(method, record.features, model.spec):
         raise UsageError(f"{method} needs features that an index does not keep. Leave out --index, or use linear")
     if features not in (None, record.features) or preset not in (None, model.spec.preset):
         made_with = f"--preset {model.spec.preset}" if model.spec.preset else f"--features {record.features}"
         raise UsageError(f"the index was made with {made_with}. Leave out --features and --preset, or --index")
-    if model.has_cells and not holder.regions:
+    if model.has_patches and not holder.regions:
         raise UsageError("the index keeps no regions, which training needs. Leave out --index, or rescore --regions")
     return holder
 

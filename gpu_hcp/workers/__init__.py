@@ -1,6 +1,6 @@
 """Child processes that list, read and decode. Each has Python's lock to itself, and dies alone."""
 
-from gpu_hcp.workers.pool import Crew, Job
-from gpu_hcp.workers.worker import Loss, Seat
+from gpu_hcp.workers.pool import Job, WorkerPool
+from gpu_hcp.workers.worker import Loss, WorkerContext
 
-__all__ = ["Crew", "Job", "Loss", "Seat"]
+__all__ = ["Job", "Loss", "WorkerContext", "WorkerPool"]

@@ -21,23 +21,23 @@ from functools import cache
 from typing import Any
 
 from gpu_hcp.core.subprocesses import cause_of_exit, start_python
-from gpu_hcp.workers import worker as seat
-from gpu_hcp.workers.worker import IDLE, LENGTH, MARK_BYTES, UNWATCHED, Loss, Seat, framed
+from gpu_hcp.workers import worker as protocol
+from gpu_hcp.workers.worker import IDLE, LENGTH, MARK_BYTES, UNWATCHED, Loss, WorkerContext, framed
 
 _RECEIVED_AT_ONCE = 1 << 16
 _END_SECONDS = 2.0
 _STORE_SETTINGS = "AWS_", "AZURE_", "GOOGLE_", "FSSPEC_", "GPU_HCP_PATIENCE"
-_idle: list["Worker"] = []
+_idle: list["WorkerProcess"] = []
 
 
-class Worker:
+class WorkerProcess:
     """No call blocks, so a worker that has stopped listening cannot hold up its owner."""
 
     def __init__(self) -> None:
         self.channel, theirs = socket.socketpair()
         with theirs:
             try:
-                self.process = start_python(seat.__name__, stdin=theirs, stdout=subprocess.PIPE)
+                self.process = start_python(protocol.__name__, stdin=theirs, stdout=subprocess.PIPE)
             except OSError:
                 self.channel.close()
                 raise
@@ -45,7 +45,7 @@ class Worker:
         self.unsent, self._received, self._started_as = bytearray(), bytearray(), _standing()
 
     @classmethod
-    def hired(cls, descriptor: int, place: tuple[int, ...]) -> "Worker":
+    def hired(cls, descriptor: int, place: tuple[int, ...]) -> "WorkerProcess":
         """An idle or a new one, which has been given the crew's memory and its place. Raises OSError."""
         while True:
             try:
@@ -113,7 +113,7 @@ def start_one() -> None:
     """Lets the first worker start while its owner is busy with something else."""
     if not _idle:
         with suppress(OSError):
-            _idle.append(Worker())
+            _idle.append(WorkerProcess())
 
 
 @atexit.register
@@ -155,13 +155,13 @@ class Job:
 @dataclass(eq=False)
 class _Post:
     mark: memoryview
-    worker: Worker | None = None
+    worker: WorkerProcess | None = None
     jobs: deque[Job] = field(default_factory=deque)
     last_seen: tuple[Job, int] | None = None
     still_seconds: float = 0.0
 
 
-class Crew:
+class WorkerPool:
     """Up to ``size`` workers, hired as jobs come, for one thread at a time.
 
     ``memory`` is a file with no name, so the size of ``/dev/shm`` does not limit it, and only the pages that are
@@ -178,9 +178,9 @@ class Crew:
         except OSError as error:
             self._stop_hiring(str(error))
             shared = mmap.mmap(-1, self._start + memory_bytes)
-        seats = [Seat(shared, None, number, self._start, self._owner) for number in range(size)]
+        seats = [WorkerContext(shared, None, number, self._start, self._owner) for number in range(size)]
         self._own, self.memory = seats[0], seats[0].memory
-        self._posts = [_Post(seat.mark) for seat in seats]
+        self._posts = [_Post(context.mark) for context in seats]
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Job:
         self._assign(job := Job(function, arguments))
@@ -223,7 +223,7 @@ class Crew:
             assert self._descriptor is not None
             post.mark[0] = IDLE
             try:
-                post.worker = Worker.hired(self._descriptor, (self._posts.index(post), self._start, self._owner))
+                post.worker = WorkerProcess.hired(self._descriptor, (self._posts.index(post), self._start, self._owner))
             except OSError as error:
                 self._stop_hiring(str(error))
                 return self._assign(job)

@@ -26,7 +26,7 @@ class Loss(NamedTuple):
     seconds: float | None = None
 
 
-class Seat:
+class WorkerContext:
     """What every job gets first. ``memory`` is shared by the whole crew and its owner.
 
     A job writes to ``mark[0]`` which item it is at, from 0 up. If it dies or hangs there, it is run again with that
@@ -73,18 +73,18 @@ def main() -> None:
             channel.settimeout(IDLE_SECONDS)
             place, (descriptor,) = _receive(channel)
             channel.settimeout(None)
-            _work(channel, Seat(mmap.mmap(descriptor, 0), descriptor, *place))
+            _work(channel, WorkerContext(mmap.mmap(descriptor, 0), descriptor, *place))
             os.close(descriptor)
 
 
-def _work(channel: socket.socket, seat: Seat) -> None:
+def _work(channel: socket.socket, worker: WorkerContext) -> None:
     while job := _receive(channel)[0]:
-        function, arguments, seat.losses = job
+        function, arguments, worker.losses = job
         try:
-            reply: tuple[object, Exception | None] = function(seat, *arguments), None
+            reply: tuple[object, Exception | None] = function(worker, *arguments), None
         except Exception as error:
             reply = None, error
-        seat.mark[0] = IDLE
+        worker.mark[0] = IDLE
         channel.sendall(framed(reply))
 
 

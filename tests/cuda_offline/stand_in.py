@@ -26,7 +26,7 @@ class HostTensors(TorchDispatchMode):
 
 
 @contextmanager
-def fake_card():
+def fake_gpu():
     """Tensors can be made on ``cuda:0``, and keep its rules for types and devices."""
 
     def moved(module, device, dtype):

@@ -5,7 +5,7 @@ import torch
 
 import gpu_hcp
 from cuda_offline.emulator import pretend_gpu
-from cuda_offline.stand_in import HostTensors, fake_card
+from cuda_offline.stand_in import HostTensors, fake_gpu
 from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.backbones.checkpoint import Checkpoint
 from gpu_hcp.core.heads import Priors, fit_heads
@@ -34,7 +34,7 @@ def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeyp
     if model.record.has_backbone:  # Real weights are loaded before tensors become fake.
         network = model.pipeline.extractor.spec.checkpoint.network()
         monkeypatch.setattr(Checkpoint, "network", lambda _: network)
-    with pretend_gpu(lambda source, name: lambda *arguments: None), fake_card():
+    with pretend_gpu(lambda source, name: lambda *arguments: None), fake_gpu():
         pipeline = Pipeline(model.record, model.context.with_walk(WalkSettings()), "cuda:0")
         pixels = torch.empty(4, *[pipeline.extractor.side] * 2, 3, dtype=torch.uint8, device="cuda:0")
         for refine in ("none", "walk", "learned"):

@@ -11,7 +11,8 @@ import pytest
 
 from gpu_hcp import Index
 from gpu_hcp.core.store import Store
-from gpu_hcp.workers import Crew
+from gpu_hcp.readers import worker_jobs
+from gpu_hcp.workers import WorkerPool
 from reference.index import read_rows
 
 
@@ -180,8 +181,8 @@ def test_a_passing_failure_spares_the_old_row_and_is_tried_again(where, error, f
     place(photos, "1.jpg", "new.jpg")
     before, command = read_rows(folder), ["index", photos, "--out", folder]
     with monkeypatch.context() as patch:
-        patch.setattr(Crew, "_assign", lambda *_: None)  # This process then does the jobs.
-        patch.setattr(pieces if where == "decode" else Store, where, fail)
+        patch.setattr(WorkerPool, "_assign", lambda *_: None)  # This process then does the jobs.
+        patch.setattr(worker_jobs if where == "decode" else Store, where, fail)
         for new_failures in (2, 1):
             done = run(*command, "--prune", code=3)
             assert (done.fields["failed"], done.fields["new_failed"]) == (2, new_failures)

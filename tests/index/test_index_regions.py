@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from gpu_hcp import Index, Model, UsageError, train
 from gpu_hcp.index import rescoring
-from gpu_hcp.tagging.patch_codes import Coding
+from gpu_hcp.tagging.patch_codes import PatchCodec
 from index_checks import assert_no_strays, assert_same_rows
 from reference.index import read_rows
 
@@ -27,7 +27,7 @@ def test_the_regions_that_are_kept_do_not_change_the_tags(regions, linear_path, 
     assert_same_rows(folder, tmp_path / "default")
     shutil.copy(photos / "0.jpg", photos / "new.jpg")
     run("index", photos, "--out", folder)
-    assert code_sizes(folder) == {regions and Coding(16, 32, regions).size}
+    assert code_sizes(folder) == {regions and PatchCodec(16, 32, regions).size}
     assert run("info", folder).fields["regions"] == regions
     assert "rescore --regions 3" in run("index", photos, "--out", folder, "--regions", 3, code=1).err
     boxes = run("export", folder, "--boxes", code=0 if regions else 2)
@@ -43,8 +43,8 @@ def test_rescore_drops_regions_with_no_photo_and_reads_photos_to_get_them(
     for options, reads, size in [
         (["--regions", 0], 0, 0),
         (["--model", tmp_path / "words.h5"], 6, 0),
-        (["--regions", 3], 6, Coding(16, 32, 3).size),
-        (["--model", linear_path], 0, Coding(16, 32, 3).size),
+        (["--regions", 3], 6, PatchCodec(16, 32, 3).size),
+        (["--model", linear_path], 0, PatchCodec(16, 32, 3).size),
     ]:
         decoded.clear()
         run("rescore", folder, *options)

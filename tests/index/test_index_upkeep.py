@@ -68,7 +68,7 @@ def test_prune_spares_a_folder_that_cannot_be_read_and_a_link_to_a_missing_drive
 def test_relocation_of_a_moved_folder_reads_nothing_and_can_be_repeated(index, photos, tmp_path, monkeypatch):
     (tmp_path / "mnt").mkdir()
     moved = photos.rename(tmp_path / "mnt/photos")
-    monkeypatch.setattr("gpu_hcp.workers.Crew.submit", None)
+    monkeypatch.setattr("gpu_hcp.workers.WorkerPool.submit", None)
     for _ in range(2):
         assert index.update(moved, relocate=(tmp_path, tmp_path / "mnt")).unchanged == 6
         assert images(index) == [f"{moved}/{n}.jpg" for n in range(6)]
@@ -126,7 +126,7 @@ def test_a_subfolder_is_relocated(target, index, photos, tmp_path, monkeypatch):
     index.update(photos)
     new.parent.mkdir(exist_ok=True)
     old.rename(new)
-    monkeypatch.setattr("gpu_hcp.workers.Crew.submit", None)
+    monkeypatch.setattr("gpu_hcp.workers.WorkerPool.submit", None)
     for dry_run in (True, False, False):
         update = index.update([photos, new], relocate=(old, new), dry_run=dry_run)
         assert (update.unchanged, update.found, update.missing) == (8, 8, 0)

@@ -7,9 +7,9 @@ import torch
 import gpu_hcp
 from gpu_hcp import Index, Model
 from gpu_hcp.labels import Vocabulary, read_labels
-from gpu_hcp.tagging.patch_codes import Cells
+from gpu_hcp.tagging.patch_codes import Patches
 from gpu_hcp.tagging.regional import ROUNDS, clustered
-from gpu_hcp.tagging.self_training import Leaning
+from gpu_hcp.tagging.self_training import SelfTraining
 from gpu_hcp.training.from_words import with_words
 
 
@@ -74,12 +74,12 @@ def test_settings_that_cannot_be_met_are_refused(run, scenes, tmp_path, options,
 def test_regions_are_those_of_plain_k_means(seed):
     random = np.random.default_rng(seed)
     vectors, shares = random.normal(size=(1, 5, 12)), random.normal(size=(1, 49, 5))
-    cells = (shares @ vectors)[0]
+    patches = (shares @ vectors)[0]
     owners = np.array([row * 3 // 7 * 3 + column * 3 // 7 for row in range(7) for column in range(7)])
     for _ in range(ROUNDS):
-        last, centres = owners, {k: cells[owners == k].mean(0) for k in sorted(set(owners))}
-        owners = np.array([min(centres, key=lambda k: np.linalg.norm(cell - centres[k])) for cell in cells])
-    found, members = clustered(Cells(torch.tensor(vectors).float(), torch.tensor(shares).float(), None))
+        last, centres = owners, {k: patches[owners == k].mean(0) for k in sorted(set(owners))}
+        owners = np.array([min(centres, key=lambda k: np.linalg.norm(cell - centres[k])) for cell in patches])
+    found, members = clustered(Patches(torch.tensor(vectors).float(), torch.tensor(shares).float(), None))
     np.testing.assert_array_equal(members[0].numpy().argmax(0), last)
     np.testing.assert_allclose(found[0, list(centres)], list(centres.values()), atol=1e-4)
 
@@ -122,7 +122,7 @@ def test_a_leaning_ranks_better_and_keeps_the_number_of_confident_tags():
     truth = random.random((400, 4)) < [0.1, 0.3, 0, 1]
     embeddings = truth @ random.normal(size=(4, 20)) + random.normal(size=(400, 20))
     log_odds = (3 * truth - 2 + random.normal(size=truth.shape) * 1.5 + [0, 0, -9, 9]).astype(np.float32)
-    leaning = Leaning.fit(embeddings, 1 / (1 + np.exp(-log_odds)), np.full(4, 0.5, np.float32))
+    leaning = SelfTraining.fit(embeddings, 1 / (1 + np.exp(-log_odds)), np.full(4, 0.5, np.float32))
     leaned = log_odds + embeddings @ leaning.weights + leaning.biases
     assert (leaned >= 0).sum(0).tolist() == (log_odds >= 0).sum(0).tolist()
     assert (

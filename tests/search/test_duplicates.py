@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from copies import groups, photo, verdicts
 from gpu_hcp import Index, UsageError
-from gpu_hcp.analyzers.sketch import FREQUENCY, WAVES, sketches_of, waves_of
+from gpu_hcp.analyzers.sketch import DCT_SIZE, FREQUENCY, dct_coefficients, sketches_of
 from gpu_hcp.search.duplicates import comparing, forest
 from gpu_hcp.search.duplicates.candidates import components, find_candidates, near_sketches
 from gpu_hcp.search.duplicates.options import MAX_DISTANCE
@@ -107,11 +107,17 @@ def test_photos_of_one_kind_of_scene_are_no_duplicates_and_their_copies_are(data
 def test_a_sketch_holds_the_cosine_transform_of_the_middle():
     pixels = np.stack([picture(seed, 160, 160) for seed in range(3)])
     expected = (
-        dctn(pixels[:, 10:-10, 10:-10] @ [0.299, 0.587, 0.114], axes=(1, 2), norm="ortho")[:, :WAVES, :WAVES] / 140
+        dctn(pixels[:, 10:-10, 10:-10] @ [0.299, 0.587, 0.114], axes=(1, 2), norm="ortho")[:, :DCT_SIZE, :DCT_SIZE]
+        / 140
     )
     for made in (sketches_of(pixels), sketches_of(torch.from_numpy(pixels)).numpy()):
-        np.testing.assert_allclose(waves_of(made).brightness, expected * (FREQUENCY < WAVES), atol=0.51, rtol=0)
-        assert np.abs(waves_of(made).brightness - expected)[:, (FREQUENCY > 3) & (FREQUENCY < WAVES)].max() < 0.1
+        np.testing.assert_allclose(
+            dct_coefficients(made).brightness, expected * (FREQUENCY < DCT_SIZE), atol=0.51, rtol=0
+        )
+        assert (
+            np.abs(dct_coefficients(made).brightness - expected)[:, (FREQUENCY > 3) & (FREQUENCY < DCT_SIZE)].max()
+            < 0.1
+        )
 
 
 @pytest.mark.parametrize("count", [1, 2, 300, 5001])

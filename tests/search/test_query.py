@@ -18,8 +18,8 @@ from gpu_hcp import Index, InputError, Model, UsageError
 from gpu_hcp.core.arrays import unit
 from gpu_hcp.search import text_search
 from gpu_hcp.tagging.lexicon import PROMPTS
-from gpu_hcp.tagging.patch_codes import SHARPNESS, Coding
-from gpu_hcp.tagging.patch_search import best_cells
+from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec
+from gpu_hcp.tagging.patch_search import best_patches
 from reference.index import read_code, read_rows
 from scenes import dated
 
@@ -223,10 +223,10 @@ def test_a_text_is_looked_for_in_the_regions_and_the_best_are_exact(
     expected = []
     for row in read_rows(tmp_path / "w"):
         own = coding(len(direction))
-        cells, totals = read_code(np.asarray(row["code"], np.uint8), own.regions, own.cells, own.width)
-        share = np.sort(SHARPNESS * cells @ direction - totals)[-2:].mean()
+        patches, totals = read_code(np.asarray(row["code"], np.uint8), own.regions, own.patches, own.width)
+        share = np.sort(LOGIT_SCALE * patches @ direction - totals)[-2:].mean()
         cosine = unit(np.asarray(row["embedding"], float)) @ direction
-        expected.append((1 - cosine + weight * np.log1p(np.exp(-share)) / SHARPNESS, row["image"]))
+        expected.append((1 - cosine + weight * np.log1p(np.exp(-share)) / LOGIT_SCALE, row["image"]))
     for top in (1, 7, None):
         hits = worded.search(text=text, top=top)
         assert [hit.distance for hit in hits] == pytest.approx([each for each, _ in sorted(expected)[:top]], abs=1e-5)
@@ -234,12 +234,12 @@ def test_a_text_is_looked_for_in_the_regions_and_the_best_are_exact(
 
 
 @given(st.integers(0, 999), st.sampled_from([4, 9, 100, 196]), st.sampled_from([12, 64, 100]), st.integers(1, 30))
-def test_the_kernel_agrees_with_decoding(seed, cells, width, regions):
-    random, coding = np.random.default_rng(seed), Coding(cells, width).keeping(regions)
+def test_the_kernel_agrees_with_decoding(seed, patches, width, regions):
+    random, coding = np.random.default_rng(seed), PatchCodec(patches, width).keeping(regions)
     codes = random.integers(256, size=(3, coding.size), dtype=np.uint8)
     codes[:, : 6 + 4 * coding.regions] = random.normal(size=(3, 3 + 2 * coding.regions)).astype("<f2").view(np.uint8)
     direction = random.normal(size=width).astype(np.float32)
-    found, expected = (best_cells(codes, coding, direction, compiled) for compiled in (True, False))
+    found, expected = (best_patches(codes, coding, direction, compiled) for compiled in (True, False))
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-2)
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gpu_hcp.analyzers.sketch import COLOUR_WAVES, sketches_of, waves_of
+from gpu_hcp.analyzers.sketch import COLOUR_DCT_SIZE, dct_coefficients, sketches_of
 from gpu_hcp.decode.decoder import decode
 from gpu_hcp.decode.pixels import DecodeOptions
 
 _FREQUENCIES = 5
-FINGERPRINT_BYTES = _FREQUENCIES**2 + 2 * COLOUR_WAVES**2
+FINGERPRINT_BYTES = _FREQUENCIES**2 + 2 * COLOUR_DCT_SIZE**2
 _DECODED_SIDE = 224
 _TOLERANCE = 2
 """Levels of 255, by which two decoders or two sizes of decoding may differ."""
@@ -24,8 +24,8 @@ def fingerprints_of(sketches: np.ndarray) -> np.ndarray:
 
     A fingerprint holds the magnitudes of the coarsest DCT coefficients, too few to show anything.
     """
-    brightness, colour = waves_of(sketches)
-    channels = colour.reshape(len(sketches), 2, COLOUR_WAVES, COLOUR_WAVES)
+    brightness, colour = dct_coefficients(sketches)
+    channels = colour.reshape(len(sketches), 2, COLOUR_DCT_SIZE, COLOUR_DCT_SIZE)
     parts = []
     for coefficients in (brightness[:, :_FREQUENCIES, :_FREQUENCIES], channels[:, 0], channels[:, 1]):
         # Mirroring changes signs, and a quarter turn swaps the axes.

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from gpu_hcp.analyzers.sketch import FREQUENCY, MARGIN, WAVES, cosines, midpoints, waves_of
+from gpu_hcp.analyzers.sketch import DCT_SIZE, FREQUENCY, MARGIN, cosines, dct_coefficients, midpoints
 from gpu_hcp.core.arrays import in_parts, unit
 
 STEP, MOST_STEPS = 0.0025, 56
@@ -20,7 +20,7 @@ _PAIRS_AT_ONCE = 512
 _WEIGHTS = FREQUENCY**1.5 * np.cos((FREQUENCY / 11.5).clip(0, 1) ** 2 * np.pi / 2)
 _WEIGHTS[0] *= 0.3
 _WEIGHTS[:, 0] *= 0.3
-_PLACES = midpoints(WAVES)
+_PLACES = midpoints(DCT_SIZE)
 _POINTS = cosines(_PLACES)
 # A sketch says least near its edges.
 _FADED = (_POINTS * np.sin(np.pi / 2 * ((np.minimum(_PLACES, 1 - _PLACES) - 0.04) / 0.2).clip(0, 1))).T
@@ -59,7 +59,7 @@ def outlines(sketches: np.ndarray) -> np.ndarray:
     faded = cosines(places) * np.sin(np.pi * places).astype(np.float32) ** 0.5 @ cosines(places).T
 
     def outline(some: slice) -> np.ndarray:
-        waves = waves_of(sketches[some]).brightness
+        waves = dct_coefficients(sketches[some]).brightness
         waves[:, 0, 0] = 0
         values = (faded @ waves @ faded.T)[:, coarse] * FREQUENCY[coarse] ** 0.5
         return unit(np.sign(values) * np.abs(values) ** 0.7)
@@ -72,7 +72,7 @@ def _aligned(first: np.ndarray, second: np.ndarray, limit: float) -> tuple[np.nd
 
     Gauss-Newton steps find each edge's crop: of the first sketch if positive, and else of the second.
     """
-    (a, a_colour), (b, b_colour) = waves_of(first), waves_of(second)
+    (a, a_colour), (b, b_colour) = dct_coefficients(first), dct_coefficients(second)
     colour = np.linalg.norm(a_colour - b_colour, axis=1) / (np.linalg.norm(a_colour + b_colour, axis=1) / 2 + _GREYISH)
     colour = _COLOUR_WEIGHT * (colour - _COLOUR_LEEWAY).clip(0)
     found, open_ = np.ones(len(a), np.float32), np.flatnonzero(colour <= limit)
@@ -117,7 +117,7 @@ def _mean_and_rest(a: np.ndarray, b: np.ndarray, edges: np.ndarray, weights: np.
 
 
 def _detail(waves: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (_FADED @ (waves * weights) @ _FADED.T).reshape(*waves.shape[:-2], WAVES * WAVES)
+    return (_FADED @ (waves * weights) @ _FADED.T).reshape(*waves.shape[:-2], DCT_SIZE * DCT_SIZE)
 
 
 def _fitted(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -131,7 +131,7 @@ def _fitted(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 @cache
 def _crops() -> np.ndarray:
-    """[near, far, WAVES, WAVES]: turns waves into those of the span that is left by so many steps at each end."""
+    """[near, far, DCT_SIZE, DCT_SIZE]: turns waves into those of the span that is left by so many steps at each end."""
     places, cuts = midpoints(48), STEP * np.arange(MOST_STEPS + 1)
     near, far = cuts[:, None, None], cuts[None, :, None]
     return cosines(places) @ cosines(near + (1 - near - far) * places).mT / len(places)

@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.decode.formats import Foreign
+from gpu_hcp.decode.formats import ExternalFormat
 from gpu_hcp.decode.frames import Frames
 from gpu_hcp.decode.pixels import exif_orientation
 from gpu_hcp.readers.containers import split_member_path
+from gpu_hcp.readers.hashes import content_hash_of
 from gpu_hcp.readers.sources import Source, Sources
-from gpu_hcp.readers.worker_jobs import digest_of, places_in, read_file
+from gpu_hcp.readers.worker_jobs import places_in, read_file
 from gpu_hcp.search.duplicates.alignment import Box
 from gpu_hcp.search.duplicates.attachments import attachments
 from gpu_hcp.search.duplicates.companions import companion_entries
 from gpu_hcp.search.duplicates.confirming import Match, confirm
 from gpu_hcp.search.duplicates.metadata import Entry, Exposure, embedded_entries, exposure_of
-from gpu_hcp.workers import Seat
+from gpu_hcp.workers import WorkerContext
 
 DISK, SHARDS = "disk", "shards"
 _BUCKET = re.compile(r"(s3a?|gs|gcs|az|abfss?)://[^/]+")
@@ -77,13 +78,13 @@ class Inspection:
     is_raw: bool
 
 
-def inspect(seat: Seat, photo: Indexed, search: str) -> Inspection:
+def inspect(worker: WorkerContext, photo: Indexed, search: str) -> Inspection:
     """Read the photo and its metadata. Raises an error if it has gone or changed.
 
     ``search`` is new for each search, so that a worker never relies on what it listed for an earlier one.
     """
     status = Status.of(photo.image)
-    data, source = _read(seat, photo)
+    data, source = _read(worker, photo)
     frames, exposure, orientation = Frames(data), Exposure(), 1
     is_raw = frames.header.format == "RAW"
     try:
@@ -93,7 +94,7 @@ def inspect(seat: Seat, photo: Indexed, search: str) -> Inspection:
     try:
         frames = Frames(data)
         entries = set(attachments(frames))
-        if not isinstance(frames.header, Foreign):
+        if not isinstance(frames.header, ExternalFormat):
             exposure, orientation = exposure_of(frames.header), exif_orientation(frames.header)
             entries |= embedded_entries(frames)
     except Exception:  # Damaged metadata raises errors of many types.
@@ -117,16 +118,16 @@ def _storage_of(source: Source) -> tuple[str, str | None]:
     return "", "it is neither a local file nor an object in a bucket"
 
 
-def compare(seat: Seat, first: Indexed, second: Indexed, guess: Box) -> Match | None:
+def compare(worker: WorkerContext, first: Indexed, second: Indexed, guess: Box) -> Match | None:
     """Decode both photos and compare them. Raises an error if either cannot be read, or has changed."""
-    a, b = (Frames(_read(seat, photo)[0], seat.alone) for photo in (first, second))
+    a, b = (Frames(_read(worker, photo)[0], worker.alone) for photo in (first, second))
     return confirm(a, b, guess)
 
 
-def _read(seat: Seat, photo: Indexed) -> tuple[bytes, Source]:
+def _read(worker: WorkerContext, photo: Indexed) -> tuple[bytes, Source]:
     source = photo.source or Source.of_file(photo.image)
-    [(path, member)] = places_in(Sources([source]), seat.owner)
+    [(path, member)] = places_in(Sources([source]), worker.owner)
     data = bytes(read_file(path or photo.image, member))
-    if digest_of(data).hex() != photo.content_hash:
+    if content_hash_of(data).hex() != photo.content_hash:
         raise InputError("it has changed since it was indexed")
     return data, source

@@ -3,7 +3,7 @@
 import numpy as np
 from tqdm import tqdm
 
-from gpu_hcp.analyzers.sketch import COLOUR_WAVES, FREQUENCY, WAVES
+from gpu_hcp.analyzers.sketch import COLOUR_DCT_SIZE, DCT_SIZE, FREQUENCY
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.candidates import LEAST_COSINE, Candidates
@@ -60,8 +60,8 @@ def oriented(sketches: np.ndarray, orientation: int) -> np.ndarray:
     Mirroring negates the odd DCT coefficients along that axis, and swapping the axes transposes them.
     """
     # What each byte after the first two holds: (plane, frequency down, frequency across).
-    luma = [(0, y, x) for y, x in np.argwhere(FREQUENCY < WAVES).tolist()]
-    chroma = [(plane, y, x) for plane in (1, 2) for y, x in np.ndindex(COLOUR_WAVES, COLOUR_WAVES)]
+    luma = [(0, y, x) for y, x in np.argwhere(FREQUENCY < DCT_SIZE).tolist()]
+    chroma = [(plane, y, x) for plane in (1, 2) for y, x in np.ndindex(COLOUR_DCT_SIZE, COLOUR_DCT_SIZE)]
     layout = [*luma[1:], luma[0], *chroma]
     sources = [layout.index((plane, x, y) if orientation & 4 else (plane, y, x)) for plane, y, x in layout]
     negated = np.flatnonzero([(x * (orientation & 1) + y * (orientation >> 1 & 1)) % 2 for _, y, x in layout])

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.readers.batch import Problem
 from gpu_hcp.readers.worker_jobs import problem_of, problem_of_loss
-from gpu_hcp.workers import Crew, Job, Seat
+from gpu_hcp.workers import Job, WorkerContext, WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
 _Result = TypeVar("_Result")
@@ -19,7 +19,7 @@ def run_in_workers(function: Callable[..., _Result], calls: Sequence[tuple[Any, 
     """Yield ``function(seat, *arguments)`` for each of ``calls`` in order, or the problem that it met."""
     window = _JOBS_A_WORKER * thread_count()
     step = max(1, min(_MAX_CALLS_A_JOB, len(calls) // (4 * window)))
-    pool, jobs = Crew(thread_count()), deque[Job]()
+    pool, jobs = WorkerPool(thread_count()), deque[Job]()
     try:
         for start in range(0, len(calls), step):
             jobs.append(pool.submit(_run, function, calls[start : start + step]))
@@ -31,16 +31,18 @@ def run_in_workers(function: Callable[..., _Result], calls: Sequence[tuple[Any, 
         pool.close()
 
 
-def _run(seat: Seat, function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]]) -> list[_Result | Problem]:
+def _run(
+    worker: WorkerContext, function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]]
+) -> list[_Result | Problem]:
     results: list[_Result | Problem] = []
     for number, arguments in enumerate(calls):
-        if number in seat.losses:
-            results.append(problem_of_loss(seat.losses[number], decoding=True))
+        if number in worker.losses:
+            results.append(problem_of_loss(worker.losses[number], decoding=True))
             continue
-        seat.mark[0] = number
+        worker.mark[0] = number
         try:
             with quietly:
-                results.append(function(seat, *arguments))
+                results.append(function(worker, *arguments))
         except Exception as error:  # Damaged files make the decoders raise errors of almost every type.
             results.append(problem_of(error))
     return results

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from scipy.sparse import csr_array, triu
 
-from gpu_hcp.core.arrays import Copies, library
+from gpu_hcp.core.arrays import DeviceCopies, library
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.core.transport.ground import DENSE_CONCEPTS, Ground
@@ -208,14 +208,14 @@ class Context:
         return steps.T.tocsr().astype(np.float32)
 
     @cached_property
-    def _matrix_copies(self) -> Copies:
+    def _matrix_copies(self) -> DeviceCopies:
         assert self.matrix is not None
-        return Copies(self.matrix)
+        return DeviceCopies(self.matrix)
 
     @cached_property
-    def _learned_copies(self) -> Copies:
+    def _learned_copies(self) -> DeviceCopies:
         assert self.learned is not None
-        return Copies(*self.learned)
+        return DeviceCopies(*self.learned)
 
     @cached_property
     def _ceiling(self) -> float:

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import gpu_hcp
-from cuda_offline.card import CARD, pretend_card
 from cuda_offline.emulator import emulated_kernel
 from cuda_offline.harness import simulate
+from cuda_offline.simulated_gpu import SIMULATED_GPU, simulated_gpu
 from gpu_hcp import DeviceError, Model
 from gpu_hcp.core import kernels, self_check_results
 from gpu_hcp.core.self_check_results import Verdict
@@ -32,7 +32,7 @@ SMALL = Stage.SUPPORT_COUNTING, Stage.EMD, Stage.SINKHORN
 
 
 @pytest.fixture
-def strange_card(monkeypatch, tmp_path):
+def broken_gpu(monkeypatch, tmp_path):
     """torch reports a card, on which nothing can start. Gives the stages of each child that is asked."""
     asked, ask = [], self_check_results._from_a_child
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -40,7 +40,7 @@ def strange_card(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(self_check_results, "known", {})
-    monkeypatch.setattr(self_check_results, "card_of", lambda device: ("a card", "1", "driver 1"))
+    monkeypatch.setattr(self_check_results, "gpu_identity", lambda device: ("a card", "1", "driver 1"))
     monkeypatch.setattr(
         self_check_results, "_from_a_child", lambda device, stages: asked.append(stages[0]) or ask(device, stages)
     )
@@ -66,7 +66,7 @@ def test_the_report_names_a_stage_that_differs_crashes_or_hangs(run, in_children
 
 
 def test_a_card_that_cannot_start_is_named_once_and_is_an_error_if_it_was_asked_for(
-    strange_card, model_path, model, photos, run, tmp_path, caplog, monkeypatch
+    broken_gpu, model_path, model, photos, run, tmp_path, caplog, monkeypatch
 ):
     assert (Model.load(model_path).scores(photos)[1] == model.scores(photos)[1]).all()
     (message,) = caplog.messages
@@ -74,23 +74,23 @@ def test_a_card_that_cannot_start_is_named_once_and_is_an_error_if_it_was_asked_
     self_check_results.known.clear()  # As in a later process.
     outcome = run("index", photos, "--model", model_path, "--out", tmp_path / "i", "--device", "cuda", code=1)
     assert ("copying cannot run on cuda:0" in outcome.err, (tmp_path / "i").exists()) == (True, False)
-    assert strange_card == [Stage.COPYING]
+    assert broken_gpu == [Stage.COPYING]
 
     self_check_results.known.clear()
-    monkeypatch.setattr(self_check_results, "card_of", lambda device: ("a card", "1", "driver 2"))
+    monkeypatch.setattr(self_check_results, "gpu_identity", lambda device: ("a card", "1", "driver 2"))
     monkeypatch.setattr(self_check_results, "_from_a_child", lambda device, stages: [Verdict()] * len(stages))
     assert Model.load(model_path).device == "cuda:0"
 
 
-def test_a_numba_stage_that_cannot_start_runs_on_the_cpu(strange_card, caplog):
+def test_a_numba_stage_that_cannot_start_runs_on_the_cpu(broken_gpu, caplog):
     problem = [[1, 0]], [[0, 1]], [[0, 2], [2, 0]]
     assert gpu_hcp.emd(*problem).tolist() == [2]
     with pytest.raises(DeviceError, match="EMD cannot run on cuda:0: it cannot start"):
         gpu_hcp.emd(*problem, device="cuda")
-    assert (strange_card, len(caplog.messages)) == ([Stage.EMD], 1)
+    assert (broken_gpu, len(caplog.messages)) == ([Stage.EMD], 1)
 
 
-def test_a_verdict_on_a_full_card_is_not_kept(strange_card, monkeypatch):
+def test_a_verdict_on_a_full_card_is_not_kept(broken_gpu, monkeypatch):
     def full(device):
         raise RuntimeError("CUDA error: out of memory")
 
@@ -103,9 +103,9 @@ def test_a_verdict_on_a_full_card_is_not_kept(strange_card, monkeypatch):
 
 
 def test_every_other_stage_agrees_on_the_pretend_card():
-    stages = [stage for stage in stages_on(CARD) if stage not in NUMBA_KERNELS.values()]
-    with pretend_card():
-        assert {stage: check(stage, CARD) for stage in stages} == dict.fromkeys(stages, Verdict())
+    stages = [stage for stage in stages_on(SIMULATED_GPU) if stage not in NUMBA_KERNELS.values()]
+    with simulated_gpu():
+        assert {stage: check(stage, SIMULATED_GPU) for stage in stages} == dict.fromkeys(stages, Verdict())
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,8 @@ def test_every_other_stage_agrees_on_the_pretend_card():
     ],
 )
 def test_a_kernel_with_a_fault_in_its_source_is_caught(stage, right, wrong):
-    with pretend_card(lambda source, name: emulated_kernel(source.replace(right, wrong), name)):
-        assert "differ from the twin's" in check(stage, CARD).reason
+    with simulated_gpu(lambda source, name: emulated_kernel(source.replace(right, wrong), name)):
+        assert "differ from the twin's" in check(stage, SIMULATED_GPU).reason
 
 
 @pytest.mark.parametrize(
@@ -146,9 +146,9 @@ def test_a_fault_in_torch_on_the_card_is_caught(stage, operation, monkeypatch):
             return sound(result, result.flip(-1))
         return result.flip(-1) if next(calls, None) is not None else result
 
-    with pretend_card():
+    with simulated_gpu():
         monkeypatch.setattr(owner, name, faulty)
-        assert "differ from the twin's" in check(stage, CARD).reason
+        assert "differ from the twin's" in check(stage, SIMULATED_GPU).reason
 
 
 def checked_in_the_simulator(stage):

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cuda_offline.card import CARD, pretend_card
+from cuda_offline.simulated_gpu import SIMULATED_GPU, simulated_gpu
 from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.decode import nvjpeg
 from gpu_hcp.decode.pixels import UPRIGHT, DecodeOptions
-from gpu_hcp.readers import Card, Finder, loader, read_batches
-from gpu_hcp.readers.loader import LEAST_SHARE, Router
+from gpu_hcp.readers import Finder, GpuDecoding, loader, read_batches
+from gpu_hcp.readers.loader import LEAST_SHARE, DecodeBalancer
 from gpu_hcp.readers.worker_jobs import FACTS, Report
 from gpu_hcp_kernels.resize import FILTERS, blocks
 
@@ -52,7 +52,7 @@ def read(folder, on):
     return (known, [batch.failures() for batch in found]), pixels, int(facts["file_span"].any(1).sum())
 
 
-def by_card(folder, on):
+def by_gpu(folder, on):
     (known, pixels, count), (expected_known, expected, _) = read(folder, on), read(folder, None)
     assert known == expected_known
     assert np.abs(pixels - expected).mean((1, 2, 3)).max() < 3
@@ -60,15 +60,15 @@ def by_card(folder, on):
 
 
 def test_plain_jpegs_go_to_the_card_and_all_is_as_on_the_host(mixed, gpu):
-    assert by_card(mixed, Card(gpu, share=1.0)) == PLAIN
-    assert 0 < by_card(mixed, Card(gpu, share=0.5)) < PLAIN
-    assert by_card(mixed, Card(gpu, share=0.0)) == 0
-    assert by_card(mixed, Card(gpu, share=1.0, wary=6)) == PLAIN - 6
+    assert by_gpu(mixed, GpuDecoding(gpu, share=1.0)) == PLAIN
+    assert 0 < by_gpu(mixed, GpuDecoding(gpu, share=0.5)) < PLAIN
+    assert by_gpu(mixed, GpuDecoding(gpu, share=0.0)) == 0
+    assert by_gpu(mixed, GpuDecoding(gpu, share=1.0, wary=6)) == PLAIN - 6
 
 
 def test_files_with_no_room_left_are_decoded_on_the_cores(mixed, gpu, monkeypatch):
     monkeypatch.setattr(loader, "ROOM", (mixed / "turned1.jpg").stat().st_size * 2 // 3)
-    assert 0 < by_card(mixed, Card(gpu, share=1.0)) < PLAIN
+    assert 0 < by_gpu(mixed, GpuDecoding(gpu, share=1.0)) < PLAIN
 
 
 def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkeypatch):
@@ -82,7 +82,7 @@ def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkey
 
     monkeypatch.setattr(nvjpeg, "decode_jpegs", choosy)
     monkeypatch.setattr(nvjpeg, "CHUNK_PIXELS", 200_000)
-    assert by_card(mixed, Card(gpu, share=1.0)) == PLAIN - 1
+    assert by_gpu(mixed, GpuDecoding(gpu, share=1.0)) == PLAIN - 1
 
 
 def test_a_card_with_no_memory_for_a_batch_gets_it_from_the_host(mixed, gpu, monkeypatch):
@@ -90,14 +90,14 @@ def test_a_card_with_no_memory_for_a_batch_gets_it_from_the_host(mixed, gpu, mon
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(torch, "empty", full)
-    assert by_card(mixed, Card(gpu, share=1.0)) == 0
+    assert by_gpu(mixed, GpuDecoding(gpu, share=1.0)) == 0
 
 
 def test_a_batch_of_any_shapes_takes_one_launch_and_memory_is_pinned_for_a_long_run_only(mixed):
-    with pretend_card() as did:
-        list(read_batches(Finder(mixed), DecodeOptions(16), 64, 2, card=Card(CARD, share=1.0)))
+    with simulated_gpu() as did:
+        list(read_batches(Finder(mixed), DecodeOptions(16), 64, 2, card=GpuDecoding(SIMULATED_GPU, share=1.0)))
         assert (did.launches, did.ever_pinned) == (["squares"], False)
-        list(read_batches(Finder(mixed), DecodeOptions(16), 2, 2, card=Card(CARD, share=0.0)))
+        list(read_batches(Finder(mixed), DecodeOptions(16), 2, 2, card=GpuDecoding(SIMULATED_GPU, share=0.0)))
         assert (did.ever_pinned, did.pinned) == (True, set())
 
 
@@ -134,7 +134,7 @@ def test_a_picture_that_is_not_as_its_header_says_is_never_read(gpu):
 )
 def test_the_card_and_the_cores_come_to_finish_together(card_rate, share):
     """Sixteen cores each decode 1,000 photos a second, and read 10,000."""
-    router = Router(cores=16)
+    router = DecodeBalancer(cores=16)
     for number in range(12):
         sent = round(512 * router.share)
         decoding = (512 - sent) / 1000

@@ -18,7 +18,7 @@ from gpu_hcp.core.stages import Stage
 from gpu_hcp.features.regions import fused
 from gpu_hcp.features.regions.pictures import Pictures
 
-CARD = "cpu:0"
+SIMULATED_GPU = "cpu:0"
 WAITING = {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "_linalg_check_errors", "equal"}
 
 
@@ -70,7 +70,7 @@ class Graph(TorchDispatchMode):
 
 
 @contextmanager
-def pretend_card(raw_kernel=emulated_kernel, device=CARD):
+def simulated_gpu(raw_kernel=emulated_kernel, device=SIMULATED_GPU):
     """Every device but ``cpu`` is the card. Yields the counts of what it did, and the addresses that are pinned."""
     card = SimpleNamespace(replays=0, launches=[], pinned=set(), ever_pinned=False)
 

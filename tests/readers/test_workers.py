@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.readers import Files, Finder, Source, Sources, read_batches
-from gpu_hcp.readers.batch import Portions
+from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.workers import pool as crew
 from gpu_hcp.workers import pool as process
 from gpu_hcp.workers import prefetch
@@ -188,7 +188,7 @@ def test_with_no_workers_to_be_had_the_photos_are_still_read(executable, photos,
 
 def test_jobs_and_replies_larger_than_a_socket_holds():
     names = [f"{number:0100}" for number in range(20_000)]
-    errand = prefetch.Errands()
+    errand = prefetch.Prefetcher()
     errand._spent = float("inf")
     results = [errand.start(sorted, names[::-1]) for _ in range(5)]
     assert all(result() == names for result in results)
@@ -212,9 +212,9 @@ def test_workers_list_what_this_process_would(photos, monkeypatch):
         finder = Finder(inputs, exclude=["e4", "skip.*"], on_ignored=lambda *why: ignored.append(why))
         return list(finder), ignored, finder.ignored, finder.unreadable
 
-    expected, jobs, submit = walk(), [], crew.Crew.submit
+    expected, jobs, submit = walk(), [], crew.WorkerPool.submit
     monkeypatch.setattr(prefetch, "OWN_SECONDS", 0)
-    monkeypatch.setattr(crew.Crew, "submit", lambda *job: jobs.append(job[3]) or submit(*job))
+    monkeypatch.setattr(crew.WorkerPool, "submit", lambda *job: jobs.append(job[3]) or submit(*job))
     assert walk() == expected
     assert (len(expected[0]), expected[2], len(jobs)) == (6 + 2 * 11 + 1, 3 * 11 + 1, 4 + 11 + 12)
     assert not any("e4" in path for path in jobs)
@@ -226,7 +226,7 @@ def test_sources_are_cut_and_chosen_as_a_list_is(sizes, step, data):
         Files(f"s{at}/", "/r", f"f{at}/", [*map(str, range(size))]) if size else Source(f"n{at}", "/r", f"p{at}")
         for at, size in enumerate(sizes)
     ]
-    plain, portions = list(sources := Sources(runs)), Portions(runs)
+    plain, portions = list(sources := Sources(runs)), Rebatcher(runs)
     assert [sources[row] for row in range(len(sources))] == plain
     assert (sources.names(), sources.paths()) == ([each.name for each in plain], [each.path for each in plain])
     for start in range(0, len(plain), step):

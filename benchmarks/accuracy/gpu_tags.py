@@ -12,10 +12,10 @@ import torch
 
 import gpu_hcp
 from benchmarks.support.harness import at_most, check, data_folder, finish
-from benchmarks.support.stand_ins import pretend_card
+from benchmarks.support.stand_ins import simulated_gpu
 from gpu_hcp.core.metrics import mean_average_precision
 from gpu_hcp.labels import read_labels
-from gpu_hcp.readers import Finder, Reading
+from gpu_hcp.readers import Finder, LoaderOptions
 
 
 def main() -> None:
@@ -25,12 +25,12 @@ def main() -> None:
     model = gpu_hcp.train(method="zero-shot", vocabulary=folder / "words.txt", device="cpu")
     truth, expected = labels.matrix(model.concepts), model.scores(photos)[1]
     os.environ["GPU_HCP_DECODE"] = "card"
-    with nullcontext() if real else pretend_card():
-        on_card = gpu_hcp.Model(model.record, "cuda")
-        batches = list(on_card.score_batches(Finder(photos), Reading(batch_size=16 if real else 64)))
-        dtype = on_card.pipeline.extractor.runtime.dtype
-    by_card = np.concatenate([batch.file_span.any(1) for batch in batches]).mean()
-    check(by_card > 0.9, "the card to decode the photos")
+    with nullcontext() if real else simulated_gpu():
+        on_gpu = gpu_hcp.Model(model.record, "cuda")
+        batches = list(on_gpu.score_batches(Finder(photos), LoaderOptions(batch_size=16 if real else 64)))
+        dtype = on_gpu.pipeline.extractor.runtime.dtype
+    by_gpu = np.concatenate([batch.file_span.any(1) for batch in batches]).mean()
+    check(by_gpu > 0.9, "the card to decode the photos")
     found = np.concatenate([batch.scores for batch in batches])
     maps = {"cpu": mean_average_precision(expected, truth), "card": mean_average_precision(found, truth)}
     figures = {"card": torch.cuda.get_device_name() if real else "pretend", "dtype": dtype, "map": maps}

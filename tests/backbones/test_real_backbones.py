@@ -63,7 +63,7 @@ def test_the_built_in_specs_are_what_their_checkpoints_state(name):
 def test_siglip_agrees_with_the_stock_script(name, runtime):
     spec, texts = downloaded(name), [f"A photo of a {word}." for word in SAMPLES.values()]
     backbone, photos = Backbone(spec, "cpu"), list(map(Image.open, PHOTOS))
-    seen = backbone.runtime.see(np.stack([photo.resize((224, 224), spec.resample) for photo in photos])).whole
+    seen = backbone.runtime.encode_image(np.stack([photo.resize((224, 224), spec.resample) for photo in photos])).whole
     read = backbone.embed_text(texts)
     assert (backbone.runtime.name, (seen @ read.T).argmax(1).tolist()) == (runtime, [0, 1, 2, 3])
     inputs = transformers.AutoProcessor.from_pretrained(spec.name, revision=spec.revision)(

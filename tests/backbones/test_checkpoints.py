@@ -45,11 +45,11 @@ def spec_of(folder):
 def test_embeddings_are_those_of_transformers(write, embed, dtype, error, device, tmp_path, monkeypatch):
     monkeypatch.setenv("GPU_HCP_DTYPE", dtype)
     pixels = torch.randint(256, (19, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    found = ChosenRuntime(spec_of(write(tmp_path)), device).see(pixels.to(device))
+    found = ChosenRuntime(spec_of(write(tmp_path)), device).encode_image(pixels.to(device))
     values = (pixels / 255 - torch.tensor([0.4, 0.5, 0.6])) / torch.tensor([0.2, 0.3, 0.4])
     expected = embed(transformers.AutoModel.from_pretrained(tmp_path), values.permute(0, 3, 1, 2)).detach()
     torch.testing.assert_close(found.whole.cpu(), torch.nn.functional.normalize(expected), atol=error, rtol=0)
-    assert (found.cells is not None) == (write is tiny_backbones.write_siglip)
+    assert (found.patches is not None) == (write is tiny_backbones.write_siglip)
 
 
 def test_a_cell_is_the_pooling_head_on_its_patch_alone(backbone, device):
@@ -58,7 +58,7 @@ def test_a_cell_is_the_pooling_head_on_its_patch_alone(backbone, device):
     values = (pixels / 255 - torch.tensor([0.4, 0.5, 0.6])) / torch.tensor([0.2, 0.3, 0.4])
     tokens = tower(values.permute(0, 3, 1, 2)).last_hidden_state
     expected = torch.nn.functional.normalize(tower.head(tokens.reshape(32, 1, -1))).reshape(2, 16, -1).detach()
-    found = TorchRuntime(ModelSpec.named(backbone), device).see(pixels.to(device)).cells
+    found = TorchRuntime(ModelSpec.named(backbone), device).encode_image(pixels.to(device)).patches
     torch.testing.assert_close(found.cpu(), expected, atol=2e-3, rtol=0)
 
 
@@ -93,9 +93,9 @@ def test_texts_are_lower_case_padded_and_masked_as_the_tokenizer_says(backbone):
         for given in (tokens, {"input_ids": tokens["input_ids"]})
     )
     assert np.abs(masked - unmasked).max() > 0.01
-    np.testing.assert_allclose(ChosenRuntime(spec, "cpu").read(["A Dog"]), masked, atol=1e-4)
+    np.testing.assert_allclose(ChosenRuntime(spec, "cpu").encode_text(["A Dog"]), masked, atol=1e-4)
     released = ModelSpec.from_state(dict(list(spec.state().items())[:6]))
-    np.testing.assert_allclose(ChosenRuntime(released, "cpu").read(["a dog"]), unmasked, atol=1e-4)
+    np.testing.assert_allclose(ChosenRuntime(released, "cpu").encode_text(["a dog"]), unmasked, atol=1e-4)
 
 
 def test_unlike_preparations_are_unlike_spaces():
@@ -122,7 +122,7 @@ def test_the_pooling_head_does_not_copy_its_weights_for_each_token(backbone, mon
     monkeypatch.setenv("GPU_HCP_DTYPE", "bfloat16")
     runtime = TorchRuntime(ModelSpec.named(backbone), "cpu")
     with torch.profiler.profile(record_shapes=True) as profile:
-        runtime.see(torch.zeros(3, 32, 32, 3, dtype=torch.uint8))
+        runtime.encode_image(torch.zeros(3, 32, 32, 3, dtype=torch.uint8))
     products = [event.input_shapes for event in profile.events() if event.name in ("aten::bmm", "aten::addmm")]
     assert products
     assert not [shapes for shapes in products if [16, 32, 64] in shapes]  # tokens, width, keys and values
@@ -136,14 +136,17 @@ def test_a_checkpoint_that_lacks_weights_is_refused_by_name(runtime, tmp_path, m
     del weights["vision_model.encoder.layers.0.mlp.fc1.weight"]
     save_file(weights, file, {"format": "pt"})
     with pytest.raises(InputError, match=rf"{tmp_path} lacks the weights vision_model\S+fc1\.weight"):
-        ChosenRuntime(spec_of(tmp_path), "cpu").see(np.zeros((1, 32, 32, 3), np.uint8))
+        ChosenRuntime(spec_of(tmp_path), "cpu").encode_image(np.zeros((1, 32, 32, 3), np.uint8))
 
 
 def test_a_classifier_needs_no_pooler(tmp_path):
     tiny_backbones.write_dinov2(tmp_path)
     config = transformers.ViTConfig(**tiny_backbones.VISION)
     transformers.ViTForImageClassification(config).save_pretrained(tmp_path)
-    assert ChosenRuntime(spec_of(tmp_path), "cpu").see(np.zeros((1, 32, 32, 3), np.uint8)).whole.shape == (1, 32)
+    assert ChosenRuntime(spec_of(tmp_path), "cpu").encode_image(np.zeros((1, 32, 32, 3), np.uint8)).whole.shape == (
+        1,
+        32,
+    )
 
 
 @pytest.mark.parametrize("write", [tiny_backbones.write_siglip, tiny_backbones.write_clip])

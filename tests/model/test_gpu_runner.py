@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import gpu_hcp
-from cuda_offline.card import CARD, pretend_card
 from cuda_offline.emulator import PROGRAMS
+from cuda_offline.simulated_gpu import SIMULATED_GPU, simulated_gpu
 from gpu_hcp import DeviceError, Index, Model
 from gpu_hcp.core import cuda_streams, self_check_results
 from gpu_hcp.core.self_check_results import Verdict
@@ -113,8 +113,8 @@ def test_a_model_that_no_graph_can_hold_is_named_and_still_right(fault, words, m
         return scores + 0 * scores.max().item() if fault == "waits" else torch.from_numpy(scores.numpy().copy())
 
     monkeypatch.setattr(ZeroShot, "score", faulty)
-    with pretend_card(), caplog.at_level(logging.WARNING):
-        assert_alike(tags(on(CARD, words), many), expected)
+    with simulated_gpu(), caplog.at_level(logging.WARNING):
+        assert_alike(tags(on(SIMULATED_GPU, words), many), expected)
     (message,) = caplog.messages
     assert ("not permitted" if fault == "waits" else "its results differ") in message
 
@@ -148,14 +148,16 @@ def test_running_out_of_memory_halves_the_batch(error, words, scenes, backbone, 
 def test_a_stage_that_failed_its_check_runs_on_the_cpu_and_the_others_do_not(stage, model, photos, monkeypatch, caplog):
     monkeypatch.setenv("GPU_HCP_DECODE", "card")
     expected = model.scores(photos)[1]
-    with pretend_card() as did:
-        self_check_results.known[CARD, stage] = Verdict("it is broken")
+    with simulated_gpu() as did:
+        self_check_results.known[SIMULATED_GPU, stage] = Verdict("it is broken")
         assert np.abs(on("auto", model).scores(photos)[1] - expected).mean() < 0.02
-        with pytest.raises(DeviceError, match=f"{stage} cannot run on {CARD}: it is broken"):
+        with pytest.raises(DeviceError, match=f"{stage} cannot run on {SIMULATED_GPU}: it is broken"):
             on("cuda", model).scores(photos)
     ran = {name for name, program in PROGRAMS.items() if set(program.kernels) & set(did.launches)}
     assert ran == {"meanshift", "gist", "pooling", "resize" if stage is Stage.EDGES else "canny"}
-    assert [f"{stage} cannot run on {CARD}, so it runs on the CPU" in each for each in caplog.messages] == [True]
+    assert [f"{stage} cannot run on {SIMULATED_GPU}, so it runs on the CPU" in each for each in caplog.messages] == [
+        True
+    ]
 
 
 def test_bench_tells_which_share_the_card_decoded(linear_path, photos, gpu, run, monkeypatch):

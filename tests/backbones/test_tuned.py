@@ -45,25 +45,25 @@ def towers(spec, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("side", "rounded", "error"), [(32, False, 0.15), (24, False, 0.15), (32, True, 0.3)])
 def test_it_sees_what_torch_sees(spec, side, rounded, error, monkeypatch):
     """How much 8 bits cost so small a network depends on the processor, so the graph is also checked without."""
-    tower = openvino_graphs.Tower
+    tower = openvino_graphs.TowerBuilder
     monkeypatch.setattr(
         openvino_graphs, "Tower", lambda weights, config, wanted: tower(weights, config, wanted and rounded)
     )
     spec, pixels = replace(spec, input_side=side, grid=side // 8, resized=side != 32), PIXELS[:, :side, :side]
     runtime = ChosenRuntime(spec, "cpu")
-    found = runtime.see(pixels)
+    found = runtime.encode_image(pixels)
     assert (runtime.name, runtime.dtype) == ("openvino", "int8")
     monkeypatch.setenv("GPU_HCP_DTYPE", "float32")
-    for ours, theirs in zip(found, TorchRuntime(spec, "cpu").see(pixels), strict=True):
+    for ours, theirs in zip(found, TorchRuntime(spec, "cpu").encode_image(pixels), strict=True):
         # Random networks give all photos much the same embedding, so it is the differences that must agree.
         ours, theirs = ours - theirs.mean(0), theirs - theirs.mean(0)
         assert np.linalg.norm(ours - theirs) < error * np.linalg.norm(theirs)
-    np.testing.assert_array_equal(runtime.see(pixels[3:]).cells, found.cells[3:])
+    np.testing.assert_array_equal(runtime.encode_image(pixels[3:]).patches, found.patches[3:])
 
 
 def test_it_reads_what_torch_reads(spec):
     texts = ["a dog", "sea", "x" * 500, "a red boat"]
-    found = ChosenRuntime(spec, "cpu").read(texts)
+    found = ChosenRuntime(spec, "cpu").encode_text(texts)
     pieces = sentencepiece.SentencePieceProcessor(f"{spec.name}/tokenizer.model").encode(texts)
     tokens = torch.tensor([[*each[:31], 1, *[0] * 32][:32] for each in pieces])
     with torch.no_grad():
@@ -72,24 +72,24 @@ def test_it_reads_what_torch_reads(spec):
 
 
 def test_it_converts_once_and_again_after_damage(spec, towers, monkeypatch):
-    expected = ChosenRuntime(spec, "cpu").see(PIXELS).whole
+    expected = ChosenRuntime(spec, "cpu").encode_image(PIXELS).whole
     (file,) = towers.iterdir()
     with monkeypatch.context() as patched:
         patched.setattr(openvino_graphs, "Tower", None)
         again = ChosenRuntime(spec, "cpu")
-        np.testing.assert_array_equal(again.see(PIXELS).whole, expected)
+        np.testing.assert_array_equal(again.encode_image(PIXELS).whole, expected)
         assert again.name == "openvino"
     content = file.read_bytes()
     for damaged in (b"", content[:-9], content[:5000] + bytes(500) + content[5500:]):
         file.write_bytes(damaged)
-        np.testing.assert_array_equal(ChosenRuntime(spec, "cpu").see(PIXELS).whole, expected)
+        np.testing.assert_array_equal(ChosenRuntime(spec, "cpu").encode_image(PIXELS).whole, expected)
         assert file.read_bytes() != damaged
 
 
 def test_another_processor_converts_for_itself(spec, towers, monkeypatch):
-    ChosenRuntime(spec, "cpu").see(PIXELS)
+    ChosenRuntime(spec, "cpu").encode_image(PIXELS)
     monkeypatch.setattr(openvino_runtime, "_processor", lambda: ["flags: fewer"])
-    ChosenRuntime(spec, "cpu").see(PIXELS)
+    ChosenRuntime(spec, "cpu").encode_image(PIXELS)
     assert len(list(towers.iterdir())) == 2
 
 
@@ -107,11 +107,13 @@ def test_if_it_cannot_start_it_says_why_and_torch_runs(cause, spec, towers, monk
         *((openvino_runtime, "openvino", broken) if "lib" in cause else (openvino_graphs, "NORMAL_RANGE", 0.01))
     )
     runtime = ChosenRuntime(spec, "cpu")
-    np.testing.assert_array_equal(runtime.see(PIXELS).whole, TorchRuntime(spec, "cpu").see(PIXELS).whole)
+    np.testing.assert_array_equal(
+        runtime.encode_image(PIXELS).whole, TorchRuntime(spec, "cpu").encode_image(PIXELS).whole
+    )
     assert (runtime.name, len(caplog.messages), cause in caplog.text, towers.exists()) == ("torch", 1, True, False)
     monkeypatch.setenv("GPU_HCP_RUNTIME", "openvino")
     with pytest.raises(DeviceError, match=cause):
-        ChosenRuntime(spec, "cpu").see(PIXELS)
+        ChosenRuntime(spec, "cpu").encode_image(PIXELS)
 
 
 def test_the_environment_can_choose_torch(spec, monkeypatch):

@@ -21,7 +21,7 @@ from gpu_hcp.tagging.boxes import boxes_of
 from gpu_hcp.tagging.detectors import fit_detectors
 from gpu_hcp.tagging.everyday import BROAD, COMMON, PLAIN, everyday
 from gpu_hcp.tagging.lexicon import Lexicon
-from gpu_hcp.tagging.patch_codes import Aim, Coding
+from gpu_hcp.tagging.patch_codes import CodeBasis, PatchCodec
 from gpu_hcp.tagging.pooled import PooledTokens
 from gpu_hcp.tagging.redundancy import zero_shot_thresholds
 from gpu_hcp.tagging.zero_shot import Weights, ZeroShot
@@ -38,8 +38,8 @@ def random_units(seed, *shape):
 
 
 def aim_at(width, device=None):
-    aim = Aim.at(random_units(7, 500, width))
-    return aim if device is None else Aim(*(torch.tensor(part, device=device) for part in aim))
+    aim = CodeBasis.at(random_units(7, 500, width))
+    return aim if device is None else CodeBasis(*(torch.tensor(part, device=device) for part in aim))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -50,7 +50,7 @@ def test_scores_are_the_plain_formulas(seed, device):
         [[0], [10, 1, 2], [11, 0]],
     )
     lexicon = Lexicon(texts, 10, common, np.array([0, 10, 11]), np.concatenate(members), np.array([0, 1, 1, 1, 2, 2]))
-    scorer, seen = ZeroShot(lexicon, Weights(), 60.0, Coding(9, 256, 4)), random_units(seed + 9, 4, 10, 256)
+    scorer, seen = ZeroShot(lexicon, Weights(), 60.0, PatchCodec(9, 256, 4)), random_units(seed + 9, 4, 10, 256)
     seen[0, 2] = seen[0, 1]  # Two cells that tie are the best two.
     expected = [
         reference.scores(each[0], each[1:], texts.astype(float), 10, common, members, Weights()) for each in seen
@@ -139,15 +139,15 @@ def test_the_everyday_words_are_distinct_concept_names(built_in):
 @given(st.integers(0, 999), st.sampled_from([9, 100, 196]), st.integers(1, 4))
 def test_a_code_keeps_the_cells_of_a_few_things(seed, count, things):
     owners = np.random.default_rng(seed).integers(things, size=count)
-    cells = unit(random_units(seed, 2, things, 64)[:, owners] + 0.05 * random_units(seed + 1, 2, count, 64))
-    coding, aim = Coding(count, 64, 4), aim_at(64)
-    codes = coding.encode(cells, aim)
-    decoded = Coding(count, 64).decode(codes)
-    assert (unit(decoded.shares @ decoded.vectors) * cells).sum(2).min() > 0.8
+    patches = unit(random_units(seed, 2, things, 64)[:, owners] + 0.05 * random_units(seed + 1, 2, count, 64))
+    coding, aim = PatchCodec(count, 64, 4), aim_at(64)
+    codes = coding.encode(patches, aim)
+    decoded = PatchCodec(count, 64).decode(codes)
+    assert (unit(decoded.shares @ decoded.vectors) * patches).sum(2).min() > 0.8
     embeddings, totals = read_code(codes[1], 4, count, 64)
     np.testing.assert_allclose(embeddings, decoded.shares[1] @ decoded.vectors[1], atol=1e-4)
     np.testing.assert_allclose(totals, decoded.totals[1, 0], atol=1e-4)
-    lost = np.linalg.norm((cells[1] - embeddings) @ aim.axes, axis=1)
+    lost = np.linalg.norm((patches[1] - embeddings) @ aim.axes, axis=1)
     np.testing.assert_allclose(totals, np.logaddexp.reduce(embeddings @ aim.texts.T, 1) - lost, atol=0.1)
     again = coding.decode(torch.tensor(codes))
     np.testing.assert_allclose(again.shares @ again.vectors, decoded.shares @ decoded.vectors, atol=1e-4)
@@ -155,38 +155,38 @@ def test_a_code_keeps_the_cells_of_a_few_things(seed, count, things):
 
 def test_a_code_rounds_where_no_word_looks():
     looked, others = np.split(np.linalg.qr(random_units(2, 384, 384))[0], [64])
-    aim = Aim.at(random_units(0, 300, 64) @ looked)
-    cells = np.repeat(random_units(1, 5, 1, 384), 16, 1)
-    errors = Coding(16, 384).decode(Coding(16, 384, 4).encode(cells, aim)).vectors[:, 0] - cells[:, 0]
+    aim = CodeBasis.at(random_units(0, 300, 64) @ looked)
+    patches = np.repeat(random_units(1, 5, 1, 384), 16, 1)
+    errors = PatchCodec(16, 384).decode(PatchCodec(16, 384, 4).encode(patches, aim)).vectors[:, 0] - patches[:, 0]
     assert (errors @ looked.T).std() < 0.7 * (errors @ others.T).std()
 
 
 def test_a_code_is_the_same_kind_on_any_device(device):
-    cells, coding = random_units(0, 3, 9, 20), Coding(9, 20, 4)
-    cells[2] = cells[2, 0]  # A blank photo.
-    codes = coding.encode(torch.tensor(cells, device=device), aim_at(20, device)).cpu().numpy()
-    found, expected = (coding.decode(each) for each in (codes, coding.encode(cells, aim_at(20))))
+    patches, coding = random_units(0, 3, 9, 20), PatchCodec(9, 20, 4)
+    patches[2] = patches[2, 0]  # A blank photo.
+    codes = coding.encode(torch.tensor(patches, device=device), aim_at(20, device)).cpu().numpy()
+    found, expected = (coding.decode(each) for each in (codes, coding.encode(patches, aim_at(20))))
     assert (unit(found.shares @ found.vectors) * unit(expected.shares @ expected.vectors)).sum(2).min() > 0.85
 
 
 def test_a_box_gives_the_mean_of_the_cells_that_it_covers(backbone, device):
     extractor = Backbone(ModelSpec.named(backbone), device)
-    extractor.aim_codes(random_units(0, 50, 32))
+    extractor.fit_code_basis(random_units(0, 50, 32))
     pixels = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(
         device
     )
     marked = Regions(*(torch.tensor(part, device=device) for part in ([[9, 17, 10, 18], [0, 0, 12, 8]], [0, 2])))
-    cells = extractor.runtime.see(pixels).cells
-    expected = torch.stack([cells[0, 9], (2 * cells[2, 0] + cells[2, 1]) / 3])
+    patches = extractor.runtime.encode_image(pixels).patches
+    expected = torch.stack([patches[0, 9], (2 * patches[2, 0] + patches[2, 1]) / 3])
     torch.testing.assert_close(extractor.extract(Pictures.on(device, pixels), marked)[1], expected, atol=1e-3, rtol=0)
 
 
 def test_a_detector_finds_a_small_thing_and_does_not_reward_memory(device):
     """Concept 0 is one look in two cells of 20 photos. Concept 1's boxes have nothing in common."""
-    cells, coding = random_units(0, 200, 16, 64), Coding(16, 64, 8)
-    cells[:20, :2], cells[20:25, 1] = random_units(1, 64), cells[20:25, 0]
-    cells, names, owner = (torch.tensor(part, device=device) for part in (cells, random_units(2, 2, 64), range(25)))
-    codes, boxes = coding.encode(cells, aim_at(64, device)), Boxes(cells[:25, 0], owner, (owner >= 20).long())
+    patches, coding = random_units(0, 200, 16, 64), PatchCodec(16, 64, 8)
+    patches[:20, :2], patches[20:25, 1] = random_units(1, 64), patches[20:25, 0]
+    patches, names, owner = (torch.tensor(part, device=device) for part in (patches, random_units(2, 2, 64), range(25)))
+    codes, boxes = coding.encode(patches, aim_at(64, device)), Boxes(patches[:25, 0], owner, (owner >= 20).long())
     detectors, held_out = fit_detectors(codes, coding, boxes, names)
     assert held_out[:20, 0].min() > held_out[20:, 0].max()
     assert abs(held_out[20:25, 1].mean() - held_out[25:, 1].mean()) < 0.5

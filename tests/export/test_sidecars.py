@@ -10,7 +10,6 @@ from test_exports import FOREIGN, keywords, statuses
 
 import gpu_hcp
 from gpu_hcp.export.graphml import write_graphml
-from gpu_hcp.model.taught import spellings
 from gpu_hcp.papers.feng_bhanu.context import Context
 from needs import program
 
@@ -105,4 +104,4 @@ def test_sidecars_have_the_users_spelling_and_all_else_the_name(run, backbone, p
     assert {type(name) for name in model.concepts} == {str}
 
     gpu_hcp.train(method="zero-shot", features=backbone, vocabulary=["iPhone", "sea"]).save(tmp_path / "m.h5")
-    assert spellings(gpu_hcp.Model.load(tmp_path / "m.h5")) == {"iphone": "iPhone"}
+    assert gpu_hcp.Model.load(tmp_path / "m.h5").spellings() == {"iphone": "iPhone"}

@@ -21,9 +21,9 @@ def best_shares(codes: np.ndarray, parts: np.ndarray, direction: np.ndarray, wit
 def _best_shares(
     codes: np.ndarray, scales: np.ndarray, parts: np.ndarray, direction: np.ndarray, found: np.ndarray
 ) -> None:
-    regions, width, cells = parts[1, 0], parts[1, 1], parts[2, 1]
-    words = np.empty((max(width, cells) * regions + 7) // 8, np.uint64)
-    levels, along, logits = words.view(np.uint8), np.empty(regions, np.float32), np.empty(cells, np.float32)
+    regions, width, patches = parts[1, 0], parts[1, 1], parts[2, 1]
+    words = np.empty((max(width, patches) * regions + 7) // 8, np.uint64)
+    levels, along, logits = words.view(np.uint8), np.empty(regions, np.float32), np.empty(patches, np.float32)
     total = direction.sum()
     for photo in range(len(codes)):
         code, scale = codes[photo], scales[photo]
@@ -37,11 +37,11 @@ def _best_shares(
         at = _unpack(code, at, parts[2], words)
         logits[:] = common
         for region in range(regions):
-            _add(logits, levels[region * cells : (region + 1) * cells], along[region] * scale[3 + regions + region])
+            _add(logits, levels[region * patches : (region + 1) * patches], along[region] * scale[3 + regions + region])
         _unpack(code, at, parts[3], words)
-        _add(logits, levels[:cells], -scale[2])
+        _add(logits, levels[:patches], -scale[2])
         best, second = max(logits[0], logits[1]), min(logits[0], logits[1])
-        for cell in range(2, cells):
+        for cell in range(2, patches):
             best, second = max(best, logits[cell]), max(second, min(best, logits[cell]))
         found[photo] = (best + second) / 2
 
