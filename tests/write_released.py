@@ -40,7 +40,7 @@ METHODS = {
 }
 INDEXES = "apriori-conf", "linear", "words"
 MEMBERS = {
-    "Model": "load save annotate scores refine info patterns concept_report network",
+    "Model": "load save annotate scores embed_text refine info patterns concept_report network",
     "Index": "create open update add_signatures search annotations rescore verify info "
     "duplicates to_arrow tag teach answers least_sure merge refresh",
 }
