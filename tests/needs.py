@@ -1,5 +1,6 @@
 """What tests need from outside Python. They skip without it, unless GPU_HCP_REQUIRE_ALL is set."""
 
+import importlib
 import os
 import shutil
 
@@ -12,3 +13,10 @@ def lacking(reason):
 
 def program(*names):
     return next(filter(None, map(shutil.which, names)), None) or lacking(f"{names[0]} is not installed")
+
+
+def module(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return lacking(f"{name} is not installed")

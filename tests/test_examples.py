@@ -8,11 +8,9 @@ import pytest
 
 import gpu_hcp
 from gpu_hcp.backbones import spec
-from write_released import MEMBERS
+from write_released import public_calls
 
-CALLS = {name: getattr(gpu_hcp, name) for name in gpu_hcp.__all__ if name.islower()} | {
-    f"{kind}.{name}": getattr(getattr(gpu_hcp, kind), name) for kind, names in MEMBERS.items() for name in names.split()
-}
+CALLS = public_calls()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What earlier releases stored, and the names that they offered, still work."""
 
+import inspect
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ import pytest
 from gpu_hcp import Index, Model
 from gpu_hcp.index import manifest
 from gpu_hcp.model import record
-from write_released import RELEASED, ROOT, index_facts, model_facts, surface
+from write_released import RELEASED, ROOT, index_facts, model_facts, signatures, surface
 
 MAY_CHANGE = ("format_version", "fingerprint", "shards", "generation")
 """By a migration."""
@@ -105,3 +106,19 @@ def test_no_public_name_has_gone(stored):
     now = surface()
     for name, members in json.loads(stored.read_text())["surface"].items():
         assert set(members) <= set(now[name]), name
+
+
+CHANGED_DEFAULTS = {("Index.update", "max_prune")}
+"""The changelog gives each one's upgrade step."""
+
+
+@each("signatures.json")
+def test_parameters_keep_their_order_and_defaults(stored):
+    for name, before in json.loads(stored.read_text()).items():
+        now = signatures()[name]
+        positional = [parameter for parameter, (kind, _) in before.items() if kind == "POSITIONAL_OR_KEYWORD"]
+        assert list(now)[: len(positional)] == positional, name
+        changed = {(name, parameter) for parameter in before if now.get(parameter) != before[parameter]}
+        assert changed <= CHANGED_DEFAULTS
+        added = (now[parameter] for parameter in now.keys() - before.keys())
+        assert all(default != repr(inspect.Parameter.empty) for _, default in added), name

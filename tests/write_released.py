@@ -80,10 +80,24 @@ def index_facts(index):
     return facts
 
 
+def public_calls():
+    calls = {name: getattr(gpu_hcp, name) for name in gpu_hcp.__all__ if name.islower()}
+    return calls | {
+        f"{kind}.{n}": getattr(getattr(gpu_hcp, kind), n) for kind, ns in MEMBERS.items() for n in ns.split()
+    }
+
+
+def signatures():
+    """Each public call's parameters in order, with their kinds and defaults."""
+    return {
+        name: {each.name: [each.kind.name, repr(each.default)] for each in inspect.signature(call).parameters.values()}
+        for name, call in public_calls().items()
+    }
+
+
 def surface():
     """The public names with their parameters, and the commands with their options."""
-    calls = {name: getattr(gpu_hcp, name) for name in gpu_hcp.__all__ if name.islower()}
-    calls |= {f"{kind}.{n}": getattr(getattr(gpu_hcp, kind), n) for kind, ns in MEMBERS.items() for n in ns.split()}
+    calls = public_calls()
     commands = build_parser()._subparsers._group_actions[0].choices
     return (
         {"gpu_hcp": gpu_hcp.__all__}
@@ -156,6 +170,7 @@ def main():
         expected = {path.name: model_facts(gpu_hcp.Model.load(path, "cpu")) for path in Path().glob("*.h5")}
         expected |= {path.name: index_facts(gpu_hcp.Index.open(path, "cpu")) for path in Path().glob("*.idx")}
         Path("expected.json").write_text(json.dumps(expected | {"surface": surface()}, sort_keys=True) + "\n")
+        Path("signatures.json").write_text(json.dumps(signatures()) + "\n")
         shutil.copytree(folder, RELEASED / f"format-{FORMAT_VERSION}")
 
 

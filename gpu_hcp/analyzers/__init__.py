@@ -1,25 +1,19 @@
 """The registry of analyzers, which compute an index's columns other than the model's embeddings and tags."""
 
 from collections.abc import Iterable, Mapping
+from pkgutil import resolve_name
 
 import numpy as np
 
 from gpu_hcp.analyzers.analyzer import Analyzer
-from gpu_hcp.analyzers.sketch import SKETCH
 from gpu_hcp.core.arrays import Array
 
-METADATA = Analyzer(
-    "metadata",
-    inputs=("pixels", "dimensions", "taken", "position"),
-    outputs=("dimensions", "taken", "position"),
-    compute=lambda _, dimensions, taken, position: {"dimensions": dimensions, "taken": taken, "position": position},
+_REGISTERED = (
+    "gpu_hcp.analyzers.metadata:METADATA",
+    "gpu_hcp.analyzers.sketch:SKETCH",
 )
-"""The decoder reads these values while it has the file open. Declaring them here gets them filled in for old rows."""
-
-ANALYZERS: tuple[Analyzer, ...] = (
-    METADATA,
-    SKETCH,
-)
+ANALYZERS: tuple[Analyzer, ...] = tuple(map(resolve_name, _REGISTERED))
+"""They run in this order, so one may take an earlier one's columns."""
 
 
 def analyzed(columns: Mapping[str, Array], analyzers: Iterable[Analyzer]) -> dict[str, np.ndarray]:

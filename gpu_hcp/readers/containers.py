@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.store import ABSENT, Stamp, Store
 from gpu_hcp.core.urls import is_url, without_query
 from gpu_hcp.readers.reader import Item, Reader, open_container
-from gpu_hcp.readers.tar import TarReader
 
-READERS: tuple[Reader, ...] = (
-    TarReader(),  # WebDataset shards
-)
+_REGISTERED = [
+    "gpu_hcp.readers.tar:TarReader",
+]
+READERS: list[Reader] = [resolve_name(name)() for name in _REGISTERED]
 CONTAINER_EXTENSIONS = tuple(extension for reader in READERS for extension in reader.extensions)
 SEPARATOR = "::"
 _ANY_EXTENSION = "|".join(map(re.escape, CONTAINER_EXTENSIONS))

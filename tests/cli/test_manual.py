@@ -13,7 +13,9 @@ from gpu_hcp.backbones import spec
 from gpu_hcp.cli.entry import build_parser
 
 TOP = Path(__file__).parents[2]
-PAGES = {str(path.relative_to(TOP)): path.read_text() for path in [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]}
+PAGES = {
+    str(path.relative_to(TOP)): path.read_text() for path in [*sorted(TOP.glob("*.md")), *sorted(TOP.glob("docs/*.md"))]
+}
 # Other tests run these, with what they need: a store, Ray, a browser, the real backbone.
 ELSEWHERE = re.compile(r"s3://|--executor ray|^serve|^info --verify|\$")
 OWN_TESTS = "docs/walkthrough.md", "docs/recipes.md"
@@ -89,4 +91,4 @@ def test_every_command_and_option_is_in_the_manual():
     manual = "\n".join(PAGES.values())
     for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
         flags = {flag for flag in parser._option_string_actions if flag.startswith("--")}
-        assert [word for word in (f"`{name}", *flags) if word not in manual] == []
+        assert [word for word in (f"`{name}", *flags) if not re.search(rf"{word}(?![\w-])", manual)] == []

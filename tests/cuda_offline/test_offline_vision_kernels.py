@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -20,13 +19,14 @@ from gpu_hcp.papers.feng_bhanu.features.phog import edges
 from gpu_hcp.papers.feng_bhanu.features.pooling import Points, pyramids
 from gpu_hcp.papers.feng_bhanu.features.self_similarity import self_similarity
 from gpu_hcp_kernels.meanshift import cuda as meanshift_cuda
+from needs import module, program
 from pictures import BOXES, batch, faint_spiral, flat, leaves, noise, regions, winding_modes
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compiles_without_warnings_or_spills(name, architecture):
-    core = pytest.importorskip("cuda.core")
+    core = module("cuda.core")
     # As CuPy compiles it. The assembler refuses more shared memory or registers than a block may have.
     options = core.ProgramOptions(arch=architecture, std="c++17", ftz=True, ptxas_options="-v", no_cache=True)
     log = io.StringIO()
@@ -38,8 +38,7 @@ def test_compiles_without_warnings_or_spills(name, architecture):
 
 @pytest.fixture
 def compiler():
-    if not shutil.which("g++"):
-        pytest.skip("needs g++")
+    program("g++")
 
 
 @pytest.fixture

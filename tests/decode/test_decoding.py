@@ -16,6 +16,7 @@ from gpu_hcp.core.errors import UsageError
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.readers import Finder, Source, read_batches
 from gpu_hcp.readers.worker_jobs import read_file
+from gpu_hcp.workers import WorkerPool
 from sample_pictures import STORED
 
 SIDE = 32
@@ -232,11 +233,19 @@ def test_failures_are_named_and_the_rest_keep_their_own_pixels(tmp_path):
     assert [batch.pixels[:, 0, 0, 0].tolist() for batch in batches] == [[10], [20], [], [], [30], []]
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may read any file")
-def test_no_permission(tmp_path):
+def test_no_permission(tmp_path, monkeypatch):
+    """Root may read any file, so it reads as another user here, and in this process."""
     (tmp_path / "a.jpg").write_bytes(encoded(scene(), "JPEG"))
+    monkeypatch.setattr(WorkerPool, "_assign", lambda *_: None)
+    assert read_one(tmp_path / "a.jpg")[0].error is None
     (tmp_path / "a.jpg").chmod(0)
-    assert "Permission denied" in read_one(tmp_path)[0].error
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        error = read_one(tmp_path / "a.jpg")[0].error
+    finally:
+        os.seteuid(user)
+    assert "Permission denied" in error
 
 
 @given(st.lists(st.integers(0, 255), max_size=12), st.integers(1, 5), st.integers(1, 4))
