@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.decode.containers import box_metadata, boxes
 from gpu_hcp.decode.formats import ExternalFormat
 from gpu_hcp.decode.pixels import Decoded, DecodeOptions, Size
 from gpu_hcp.decode.samples import Samples, square_samples
@@ -17,7 +17,6 @@ from gpu_hcp.decode.samples import Samples, square_samples
 _BASIC_INFO, _COLOUR_ENCODING, _NEEDS_MORE, _OF_THE_PIXELS = 0x40, 0x100, 2, 1
 # The fields of JxlBasicInfo that ``_Header`` starts with.
 _INFO, _INFO_BYTES = struct.Struct("=4x3I32x2I4xI4xI"), 512
-_MAX_METADATA_BYTES = 1 << 24
 
 
 class _Header(NamedTuple):
@@ -37,12 +36,12 @@ class JxlFile(ExternalFormat):
     def read_header(self) -> Size:
         self._data = self.content()
         self._header = _header(self._data)
-        with suppress(Exception):  # Damaged metadata does not spoil the picture.
-            for kind, content in _metadata(self._data):
-                if kind == b"Exif":
-                    self.info["exif"] = content[4 + int.from_bytes(content[:4]) :]
-                else:
-                    self.info["xmp"] = content
+        if self._data[4:8] == b"JXL ":
+            with suppress(InputError):  # Damaged metadata does not spoil the picture.
+                for box in boxes(self.stream):
+                    if metadata := box_metadata(self.stream, box):
+                        kind, content = metadata
+                        self.info[kind] = content
         return self._header.width, self._header.height
 
     def decoded(self, options: DecodeOptions) -> Decoded:
@@ -102,19 +101,3 @@ def _header(data: bytes) -> _Header:
     finally:
         library.JxlDecoderDestroy(decoder)
     return _Header._make([*_INFO.unpack_from(info), profile.raw])
-
-
-def _metadata(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The container's EXIF and XMP boxes, which may be compressed."""
-    import imagecodecs
-
-    at = 0 if data[4:8] == b"JXL " else len(data)
-    while at + 8 <= len(data):
-        (length, kind), start = struct.unpack_from(">I4s", data, at), at + 8
-        if length == 1:
-            length, start = int.from_bytes(data[start : start + 8]), start + 8
-        at = max(at + length, start) if length else len(data)
-        if kind in (b"Exif", b"xml "):
-            yield kind, data[start:at]
-        elif kind == b"brob" and (kind := data[start : start + 4]) in (b"Exif", b"xml "):
-            yield kind, bytes(imagecodecs.brotli_decode(data[start + 4 : at], out=_MAX_METADATA_BYTES))

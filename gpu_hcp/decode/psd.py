@@ -6,11 +6,13 @@ Pillow reads neither PSB nor 16 bits, and takes a saved selection for transparen
 import io
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.colour import BT_709, LINEAR, profile_of_code_points
+from gpu_hcp.decode.containers import photoshop_resources
 from gpu_hcp.decode.formats import ExternalFormat
 from gpu_hcp.decode.pixels import Decoded, DecodeOptions, Size
 from gpu_hcp.decode.samples import Samples, square_samples
@@ -98,10 +100,7 @@ class PsdFile(ExternalFormat):
 
 
 def _resources(block: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each has a mark, a number, a name and a content. The last two are padded to even lengths."""
-    at = 0
-    while at + 12 <= len(block):
-        start = at + 6 + (block[at + 6] + 2 & ~1) + 4
-        length = int.from_bytes(block[start - 4 : start])
-        yield int.from_bytes(block[at + 4 : at + 6]), block[start : start + length]
-        at = start + length + length % 2
+    """Yield the id and the content of each image resource, up to any damage."""
+    with suppress(InputError):
+        for name, start, end in photoshop_resources(block):
+            yield int.from_bytes(name[4:]), block[start:end]

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import IO, Literal
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.decode.containers import peek, photoshop_resources, read_exactly
 
 Kind = Literal["xmp", "iptc", "windows", "exif", "gps", "damage"]
 """``windows`` is EXIF's XPKeywords. ``exif`` is a TIFF structure, and ``gps`` one that starts with the GPS tags."""
 Blocks = Iterator[tuple[Kind, bytes]]
 Stream = IO[bytes]
 
-MAX_BLOCK_BYTES = 64 << 20
 XMP_MARK, _MORE_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 _EXIF, _PHOTOSHOP = b"Exif\0\0", b"Photoshop 3.0\0"
 TIFF_START = re.compile(rb"II[*+U]\0|MM\0[*+]|IIR[OS]|MMOR")
@@ -35,23 +35,6 @@ def within(find: Callable[[Stream], Blocks], data: bytes) -> Blocks:
     return guarded(find, io.BytesIO(data))
 
 
-def peek(stream: Stream, at: int, size: int) -> bytes:
-    stream.seek(min(at, stream.seek(0, io.SEEK_END)))
-    return stream.read(size)
-
-
-def take(stream: Stream, at: int, size: int) -> bytes:
-    if size > MAX_BLOCK_BYTES:
-        raise InputError(f"its metadata is damaged, or over the limit of {MAX_BLOCK_BYTES >> 20} MiB")
-    if size < 0 or len(data := peek(stream, at, size)) < size:
-        raise InputError("its metadata is cut short")
-    return data
-
-
-def number(stream: Stream, at: int, size: int = 4) -> int:
-    return int.from_bytes(take(stream, at, size), "big")
-
-
 def in_jpeg(stream: Stream) -> Blocks:
     at, resources, extended = 2, [], []
     while len(head := peek(stream, at, 256)) >= 4 and head[:2] not in (b"\xff\xda", b"\xff\xd9"):
@@ -60,7 +43,7 @@ def in_jpeg(stream: Stream) -> Blocks:
             at += (head + b"\xff").index(b"\xff", 1)
             continue
         size = int.from_bytes(head[2:4], "big")
-        data = take(stream, at + 4, size - 2) if head[1] in (0xE1, 0xED) else b""
+        data = read_exactly(stream, at + 4, size - 2) if head[1] in (0xE1, 0xED) else b""
         if data.startswith(_PHOTOSHOP):
             resources.append(data.removeprefix(_PHOTOSHOP))
         elif data.startswith(_MORE_XMP):
@@ -104,7 +87,7 @@ def in_tiff(stream: Stream) -> Blocks:
     entries = entry.iter_unpack(table[: len(table) - len(table) % entry.size])
     for tag, (kind, items, value) in {tag: rest for tag, *rest in entries if tag in wanted}.items():
         size = items * _TIFF_WIDTHS.get(kind, 1)
-        data = value[:size] if size <= len(value) else take(stream, offset.unpack(value)[0], size)
+        data = value[:size] if size <= len(value) else read_exactly(stream, offset.unpack(value)[0], size)
         if tag == 46:
             yield from within(in_jpeg, data)
         elif tag in (33723, 34377):
@@ -123,11 +106,7 @@ def in_iptc_or_resources(data: bytes) -> Blocks:
 
 def in_resources(data: bytes) -> Blocks:
     """Photoshop's image resources. Their EXIF is not searched for further blocks, as it could nest without end."""
-    stream, at, end = io.BytesIO(data), 0, len(data.rstrip(b"\0"))
-    while at < end:
-        name = take(stream, at, 6)
-        at += 6 + (number(stream, at + 6, 1) + 2) // 2 * 2
-        size = number(stream, at)
+    stream = io.BytesIO(data)
+    for name, start, end in photoshop_resources(data):
         if name in _RESOURCES:
-            yield _RESOURCES[name], take(stream, at + 4, size)
-        at += 4 + size + size % 2
+            yield _RESOURCES[name], read_exactly(stream, start, end - start)

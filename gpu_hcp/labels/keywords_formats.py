@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.decode.containers import MAX_BLOCK_BYTES, box_metadata, boxes, peek, read_exactly, read_integer
 from gpu_hcp.decode.decoder import open_header
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.labels.keywords_blocks import (
-    MAX_BLOCK_BYTES,
     TIFF_START,
     XMP_MARK,
     Blocks,
@@ -21,14 +21,9 @@ from gpu_hcp.labels.keywords_blocks import (
     in_jpeg,
     in_resources,
     in_tiff,
-    number,
-    peek,
-    take,
     within,
 )
 
-_XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
-_CANON_UUID = bytes.fromhex("85c0b687820f11e08111f4ce462b6a48")
 _CANON_BOXES: dict[bytes, Kind] = {b"CMT1": "exif", b"CMT2": "exif", b"CMT4": "gps"}
 _PACKET_START, _PACKET_END = b"<x:xmpmeta", b"</x:xmpmeta>"
 
@@ -44,8 +39,8 @@ def _nothing(stream: Stream) -> Blocks:
 
 
 def _in_psd(stream: Stream) -> Blocks:
-    at = 30 + number(stream, 26)
-    yield from in_resources(take(stream, at + 4, number(stream, at)))
+    at = 30 + read_integer(stream, 26)
+    yield from in_resources(read_exactly(stream, at + 4, read_integer(stream, at)))
 
 
 def _in_png(stream: Stream) -> Blocks:
@@ -53,7 +48,7 @@ def _in_png(stream: Stream) -> Blocks:
     while len(head := peek(stream, at, 8)) == 8 and (name := head[4:]) != b"IEND" and name.isalpha():
         size = int.from_bytes(head[:4], "big")
         if name in (b"eXIf", b"tEXt", b"zTXt", b"iTXt"):
-            yield from within(_in_png_chunk, take(stream, at + 4, size + 8))
+            yield from within(_in_png_chunk, read_exactly(stream, at + 4, size + 8))
         at += size + 12
 
 
@@ -98,50 +93,23 @@ def _in_webp(stream: Stream) -> Blocks:
     while len(head := peek(stream, at, 8)) == 8 and head[0]:
         size = int.from_bytes(head[4:], "little")
         if head[:4] == b"XMP ":
-            yield "xmp", take(stream, at + 8, size)
+            yield "xmp", read_exactly(stream, at + 8, size)
         elif head[:4] == b"EXIF":
-            yield from in_exif(take(stream, at + 8, size))
+            yield from in_exif(read_exactly(stream, at + 8, size))
         at += 8 + size + size % 2
 
 
 def _in_boxes(stream: Stream) -> Blocks:
     """JPEG XL's container, and Canon's CR3."""
-    at = 0
-    while len(head := peek(stream, at, 8)) == 8:
-        size, name, start = int.from_bytes(head[:4], "big"), head[4:], at + 8
-        if size == 1:
-            size, start = number(stream, start, 8), start + 8
-        end = at + size if size else stream.seek(0, io.SEEK_END)
-        if end < start:
-            raise InputError("its metadata is damaged")
-        if name == b"moov" or (name == b"uuid" and peek(stream, start, 16) == _CANON_UUID):
-            # Canon's EXIF lies in boxes within these two, so they are entered and not passed over.
-            at = start if name == b"moov" else start + 16
-            continue
-        if name in _CANON_BOXES:
-            yield _CANON_BOXES[name], take(stream, start, end - start)
-        compressed = name == b"brob"
-        if compressed:
-            name, start = peek(stream, start, 4), start + 4
-        elif name == b"uuid" and peek(stream, start, 16) == _XMP_UUID:
-            name, start = b"xml ", start + 16
-        if name in (b"xml ", b"Exif"):
-            data = take(stream, start, end - start)
-            data = _without_brotli(data) if compressed else data
-            if name == b"xml ":
+    for box in boxes(stream):
+        if box.name in _CANON_BOXES:
+            yield _CANON_BOXES[box.name], read_exactly(stream, box.start, box.end - box.start)
+        elif metadata := box_metadata(stream, box):
+            kind, data = metadata
+            if kind == "xmp":
                 yield "xmp", data
             else:
-                yield from in_exif(data[4 + int.from_bytes(data[:4], "big") :])
-        at = end
-
-
-def _without_brotli(data: bytes) -> bytes:
-    import imagecodecs
-
-    try:
-        return bytes(imagecodecs.brotli_decode(data, out=MAX_BLOCK_BYTES))
-    except RuntimeError as error:
-        raise InputError("its compressed metadata is damaged") from error
+                yield from in_exif(data)
 
 
 def _in_heif(stream: Stream) -> Blocks:
@@ -157,15 +125,15 @@ def _in_heif(stream: Stream) -> Blocks:
 
 
 def _in_fujifilm(stream: Stream) -> Blocks:
-    return within(in_jpeg, take(stream, number(stream, 84), number(stream, 88)))
+    return within(in_jpeg, read_exactly(stream, read_integer(stream, 84), read_integer(stream, 88)))
 
 
 def _in_minolta(stream: Stream) -> Blocks:
-    at, end = 8, 8 + number(stream, 4)
-    while at < end and any(name := take(stream, at, 4)):
-        size = number(stream, at + 4)
+    at, end = 8, 8 + read_integer(stream, 4)
+    while at < end and any(name := read_exactly(stream, at, 4)):
+        size = read_integer(stream, at + 4)
         if name == b"\0TTW":
-            yield from in_exif(take(stream, at + 8, size))
+            yield from in_exif(read_exactly(stream, at + 8, size))
         at += 8 + size
 
 
