@@ -1,4 +1,7 @@
-"""Mulan's ARFF: a row for each photo, and a 0/1 attribute for each blob and each word."""
+"""Reads Mulan's ARFF files, which have a row for each photo and a 0/1 attribute for each blob and each word.
+
+A blob is a cluster of region features (a visual word), and a word is a concept.
+"""
 
 import os
 import re
@@ -19,7 +22,7 @@ from gpu_hcp.labels.vocabulary import Words, as_vocabulary
 from gpu_hcp.labels.words import concept_name
 
 MAX_CELLS = 1 << 29
-"""Rows times attributes."""
+"""The most values that a file may hold, counted as rows times attributes."""
 
 _START_BYTES = 1 << 16
 _DECLARATION = re.compile(r"^\s{0,80}@(relation|attribute)\s", re.IGNORECASE | re.MULTILINE)
@@ -40,32 +43,37 @@ _Lines = Iterator[tuple[int, str]]
 
 
 class BlobTable(NamedTuple):
+    """The contents of an ARFF file of n photos, V concepts and B blobs."""
+
     concepts: list[str]
     truth: np.ndarray
-    """bool [n, V]."""
+    """bool [n, V]: which photo has which concept."""
     blob_names: list[str]
     blobs: np.ndarray
-    """bool [n, B]."""
+    """bool [n, B]: which photo has which blob."""
     skipped: list[Skipped]
 
 
 def is_arff(path: StrPath) -> bool:
-    """By content. False for anything that is not a readable file."""
+    """Tell by its content whether a file is ARFF. Anything that is not a readable file gives False."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
-    return bool(_DECLARATION.search(_start(path)))
+    return bool(_DECLARATION.search(_read_ascii_start(path)))
 
 
 def check_whole(path: StrPath, split: str | None) -> None:
+    """Raise UsageError if a ``split`` is requested that the file's path does not name. ARFF has no splits inside."""
     Splits(split).check_used(Path(path))
 
 
 def read_arff(
     path: StrPath, words: Words | None = None, blobs: Sequence[str] | None = None, strict: bool = False
 ) -> BlobTable:
-    """``words`` is a word list or Mulan's label XML; ``blobs`` are a trained model's. Either tells the other.
+    """Read an ARFF file, and divide its attributes into words and blobs.
 
-    Malformed rows are left out and listed in ``skipped``; with ``strict`` they are errors.
+    One of ``words`` and ``blobs`` is needed, and the other follows from it. ``words`` is a word list or Mulan's label
+    XML, and ``blobs`` are the blob names of a trained model. Malformed rows are left out and listed in ``skipped``;
+    with ``strict`` they raise InputError.
     """
     if words is None and blobs is None:
         raise InputError(
@@ -75,7 +83,7 @@ def read_arff(
     lines = ((number, line.strip()) for number, line in enumerate(read_lines(path), 1))
     lines = ((number, line) for number, line in lines if line and not line.startswith("%"))
     attributes = _read_header(path, lines)
-    concepts, blob_names = _roles(path, list(attributes), words, blobs)
+    concepts, blob_names = _divide_attributes(path, list(attributes), words, blobs)
     table, skipped = _read_rows(path, lines, attributes)
     if strict and skipped:
         raise InputError(f"{skipped[0].item}: {skipped[0].reason}. Without --strict it is skipped")
@@ -83,23 +91,26 @@ def read_arff(
     columns = {name: column for column, name in enumerate(attributes)}
     blob_columns = [columns.pop(name) for name in blob_names]
     truth = np.zeros((len(table), len(concepts)), bool)
-    places = {concept: place for place, concept in enumerate(concepts)}
+    positions = {concept: position for position, concept in enumerate(concepts)}
     for name, column in columns.items():
-        if concept_name(name) in places:
-            truth[:, places[concept_name(name)]] |= table[:, column]
+        if concept_name(name) in positions:
+            truth[:, positions[concept_name(name)]] |= table[:, column]
     if not truth.any():
         raise InputError(f"{path} gives no photo a word. Give a file with labelled rows")
     return BlobTable(concepts, truth, blob_names, table.take(blob_columns, 1), skipped)
 
 
-def _start(path: StrPath) -> str:
-    """Only to tell formats apart. Without its zero bytes UTF-16 is recognised, and then refused by name."""
+def _read_ascii_start(path: StrPath) -> str:
+    """Return the start of a file as ASCII, to detect its format.
+
+    Zero bytes are dropped so that a UTF-16 file is recognised too, and can be refused with a clear message.
+    """
     with reading(path), open(path, "rb") as stream:
         return stream.read(_START_BYTES).decode("ascii", "ignore").replace("\0", "").replace("\r", "\n")
 
 
 def _read_header(path: StrPath, lines: _Lines) -> dict[str, bool]:
-    """Each attribute, with its value in a sparse row that omits it: the first one declared, or 0."""
+    """Return each attribute's name with its value in a sparse row that omits it: the first value declared, or 0."""
     attributes: dict[str, bool] = {}
     for number, line in lines:
         if line.lower().startswith("@data"):
@@ -110,7 +121,7 @@ def _read_header(path: StrPath, lines: _Lines) -> dict[str, bool]:
             raise InputError(f"{path}, line {number}: {line[:60]!r} is neither @attribute nor @data. Correct it")
         name, kind = re.sub(r"\\(.)", r"\1", match[1] or match[2] or match[3] or ""), match[4].strip()
         numeric = kind.lower() in ("numeric", "integer", "real")
-        values = [False] if numeric else [_flag(value) for value in kind.strip("{}").split(",")]
+        values = [False] if numeric else [_parse_flag(value) for value in kind.strip("{}").split(",")]
         if None in values:
             raise InputError(
                 f"{path}, line {number}: attribute {name!r} is {kind[:60]!r}, but blobs and words are "
@@ -122,24 +133,24 @@ def _read_header(path: StrPath, lines: _Lines) -> dict[str, bool]:
     raise InputError(f"{path} has no @data line. Give the whole ARFF file")
 
 
-def _roles(
+def _divide_attributes(
     path: StrPath, names: list[str], words: Words | None, blobs: Sequence[str] | None
 ) -> tuple[list[str], list[str]]:
-    """The concepts, and the names of the blobs."""
+    """Divide the attribute ``names`` into the concepts and the names of the blobs."""
     declared = set(names)
     if missing := [name for name in blobs or () if name not in declared]:
         raise InputError(
             f"{path} lacks {len(missing)} of the model's blobs, such as {missing[0]!r}. "
             "Give a file with the attributes that the model was trained on"
         )
-    taken = set(blobs or ())
-    offered = dict.fromkeys(concept_name(name) for name in names if name not in taken)
+    model_blobs = set(blobs or ())
+    available = dict.fromkeys(concept_name(name) for name in names if name not in model_blobs)
     if words is None:
-        return list(offered), list(blobs or ())
+        return list(available), list(blobs or ())
     file = words if isinstance(words, str | os.PathLike) else None
-    complete = file is not None and _start(file).lstrip().startswith("<")
-    concepts = _read_label_xml(file) if file and complete else as_vocabulary(words).concepts
-    if missing := [concept for concept in concepts if concept not in offered]:
+    is_label_xml = file is not None and _read_ascii_start(file).lstrip().startswith("<")
+    concepts = _read_label_xml(file) if file and is_label_xml else as_vocabulary(words).concepts
+    if missing := [concept for concept in concepts if concept not in available]:
         raise InputError(
             f"{path} has no attribute for {len(missing)} of the words in {file or 'the vocabulary'}, "
             f"such as {missing[0]!r}. Correct or remove them"
@@ -147,7 +158,7 @@ def _roles(
     if blobs is None:
         chosen = set(concepts)
         is_word = [concept_name(name) in chosen for name in names]
-        span = range(len(names)) if complete else _blob_span(names, is_word)
+        span = range(len(names)) if is_label_xml else _blob_span(names, is_word)
         blobs = [names[column] for column in span if not is_word[column]]
     if not blobs:
         raise InputError(f"{words} names every attribute of {path}, so no blob is left. Name only the words")
@@ -155,10 +166,11 @@ def _roles(
 
 
 def _blob_span(names: list[str], is_word: list[bool]) -> range:
-    """A list may choose only some words, and the others must not become blobs that give the answers away.
+    """Return the range of columns that may be blobs.
 
-    So where numbered attributes (Cluster1, Cluster2, ...) lie all on one side of the chosen words, the blobs
-    end with them.
+    A word list may select only some of the words. The others must not become blobs, which would leak the labels. So if
+    a series of numbered attributes (Cluster1, Cluster2, ...) lies wholly on one side of the selected words, the blobs
+    end where that series does.
     """
     matches = {column: _NUMBERED.fullmatch(name) for column, name in enumerate(names) if not is_word[column]}
     numbered = {column: (match[1], int(match[2])) for column, match in matches.items() if match}
@@ -178,7 +190,8 @@ def _read_label_xml(path: StrPath) -> list[str]:
     try:
         with reading(path):
             labels = parse(path).findall(".//{*}label")
-    except (ParseError, ValueError, LookupError) as error:  # Also entities, and unknown encodings.
+    # ValueError and LookupError come from entities and unknown encodings.
+    except (ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} cannot be read as XML: {error}. Correct it") from error
     concepts = dict.fromkeys(name_at(label.get("name", ""), path) for label in labels)
     if not concepts or "" in concepts:
@@ -187,11 +200,12 @@ def _read_label_xml(path: StrPath) -> list[str]:
 
 
 def _read_rows(path: StrPath, lines: _Lines, attributes: dict[str, bool]) -> tuple[np.ndarray, list[Skipped]]:
+    """Return the values as bool [n, attributes], and the malformed rows that were skipped."""
     names, defaults = list(attributes), bytes(attributes.values())
     cells, skipped = bytearray(), []
     for number, line in lines:
         try:
-            cells += _row(line.partition("%")[0].rstrip(), names, defaults)
+            cells += _parse_row(line.partition("%")[0].rstrip(), names, defaults)
         except ValueError as error:
             skipped.append(Skipped(f"{path}, line {number}", str(error)))
         if len(cells) > MAX_CELLS:
@@ -202,17 +216,18 @@ def _read_rows(path: StrPath, lines: _Lines, attributes: dict[str, bool]) -> tup
     return np.frombuffer(cells, bool).reshape(-1, len(names)), skipped
 
 
-def _row(line: str, names: list[str], defaults: bytes) -> bytearray:
-    """One byte for each attribute, or a ValueError that says why not."""
+def _parse_row(line: str, names: list[str], defaults: bytes) -> bytearray:
+    """Parse a row into one byte for each attribute. Raises ValueError with the reason if it is malformed."""
     row = bytearray(defaults)
     for column, value in _sparse(line, len(names)) if line.startswith("{") else _dense(line, len(names)):
-        if (flag := _flag(value)) is None:
+        if (flag := _parse_flag(value)) is None:
             raise ValueError(f"{names[column]!r} is {value.strip()[:60]!r}, not 0, 1 or a count")
         row[column] = flag
     return row
 
 
 def _dense(line: str, count: int) -> Iterator[tuple[int, str]]:
+    """Return the (column, value) pairs of a row that lists all ``count`` values."""
     values = line.split(",") if "," in line else line.split()
     if len(values) != count:
         raise ValueError(f"{len(values)} values separated by commas, for {count} attributes")
@@ -220,6 +235,7 @@ def _dense(line: str, count: int) -> Iterator[tuple[int, str]]:
 
 
 def _sparse(line: str, count: int) -> Iterator[tuple[int, str]]:
+    """Yield the (column, value) pairs of a row in the sparse form, such as ``{3 1, 17 1}``."""
     if not line.endswith("}"):
         raise ValueError("the row does not end with }")
     for entry in filter(str.strip, line[1:-1].split(",")):
@@ -230,8 +246,8 @@ def _sparse(line: str, count: int) -> Iterator[tuple[int, str]]:
 
 
 @lru_cache(maxsize=1024)
-def _flag(value: str) -> bool | None:
-    """Whether a value means present. None for a missing one (?), or a measurement such as 0.37."""
+def _parse_flag(value: str) -> bool | None:
+    """Return whether a value means "present", or None for a missing value (?) or a measurement such as 0.37."""
     value = value.strip().strip("'\"").lower()
     if count := re.fullmatch(r"([0-9]+)(\.0*)?", value):
         return bool(count[1].strip("0"))

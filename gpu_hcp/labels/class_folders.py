@@ -1,4 +1,4 @@
-"""Reads a folder for each concept, which may lie in or hold a folder for each split."""
+"""Reads labels from a folder for each concept. Folders for the splits may lie above or below those."""
 
 from itertools import groupby
 from pathlib import Path
@@ -13,14 +13,17 @@ _UNLABELLED = ("no_label", "_unlabeled", "unlabeled", "unlabelled")
 
 
 def read(folder: Path, photos: list[Path], splits: Splits) -> list[Entry | Skipped]:
-    """Nothing, unless the photos lie in two such folders or more."""
-    homes = {home: home.relative_to(folder).parts for home in dict.fromkeys(photo.parent for photo in photos)}
-    places = {home: _place(parts) for home, parts in homes.items()}
+    """Label each photo by its folder. The result is empty unless the photos lie in two or more concept folders."""
+    folder_parts = {
+        parent: parent.relative_to(folder).parts for parent in dict.fromkeys(photo.parent for photo in photos)
+    }
+    places = {parent: _split_and_folders(parts) for parent, parts in folder_parts.items()}
     if any(split for split, _ in places.values()):
-        # Beside splits, test/ with no folders in it holds unlabelled photos, and is no concept.
-        places = {home: place for home, place in places.items() if place[0] or not split_in(place[1])}
+        # Beside split folders, a test/ with no subfolders holds unlabelled photos and is not a concept.
+        places = {parent: place for parent, place in places.items() if place[0] or not split_in(place[1])}
+    # Descend past any folder that holds all of the photos.
     while len({parts[0] for _, parts in places.values() if parts}) == 1:
-        places = {home: (split, parts[1:]) for home, (split, parts) in places.items()}
+        places = {parent: (split, parts[1:]) for parent, (split, parts) in places.items()}
     names = {parts[0] for _, parts in places.values() if parts}
     if all(role(name) or name in USUAL_FOLDERS for name in names):
         return []
@@ -34,10 +37,11 @@ def read(folder: Path, photos: list[Path], splits: Splits) -> list[Entry | Skipp
     return list(splits.among(folder, records))
 
 
-def _place(parts: tuple[str, ...]) -> tuple[str, list[str]]:
-    """The split, and the other folders. A lone ``train`` is the vehicle."""
+def _split_and_folders(parts: tuple[str, ...]) -> tuple[str, list[str]]:
+    """Return the split that a path's folders name, and the other folders. A lone ``train`` is the vehicle."""
     # An archive that is unpacked into a folder of its own name doubles that name.
     names = [name for name, _ in groupby(parts)] if len(parts) > 2 else list(parts)
-    if split := split_in(names) if len(names) > 1 else "":
+    split = split_in(names) if len(names) > 1 else ""
+    if split:
         names.remove(split)
     return split, names

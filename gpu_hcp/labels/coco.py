@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.labels.documents import load_json, squeezed
+from gpu_hcp.labels.documents import load_json, without_whitespace
 from gpu_hcp.labels.naming import name_at
 from gpu_hcp.labels.records import Box, Entry, Skipped
 from gpu_hcp.labels.shapes import declared_size
@@ -16,21 +16,24 @@ _NAME_FIELDS = ("file_name", "filename", "path", "coco_url")
 
 
 def recognises(start: bytes) -> bool:
-    return squeezed(start).startswith((b"{", b"[{", b"[]"))
+    """Tell whether a file that begins with ``start`` may be COCO. Any JSON object or list of objects may be."""
+    return without_whitespace(start).startswith((b"{", b"[{", b"[]"))
 
 
 def read(path: Path) -> Iterator[Entry | Skipped]:
+    """Yield an entry for each image, and a ``Skipped`` for each unusable image or annotation."""
     document = _load(path)
     concepts = _categories(path, document["categories"])
     entries: dict[str, Entry] = {}
-    refused: set[str] = set()  # Their annotations go with them, and are not named one by one.
+    # The ids of skipped images, whose annotations are dropped without a report of their own.
+    skipped_ids: set[str] = set()
     for number, image in enumerate(document["images"]):
         item = f"{path}, images[{number}]"
         key = _id(image, "id")
         name = next(filter(None, map(image.get, _NAME_FIELDS)), None) if key else None
         size = declared_size(image.get("width"), image.get("height")) if key else None
         if not isinstance(name, str) or not name.strip():
-            refused.add(key)
+            skipped_ids.add(key)
             yield Skipped(item, 'an image needs an "id" and a "file_name"')
         elif entries.setdefault(key, Entry(item, name, size=size)).photo != name:
             raise InputError(
@@ -44,7 +47,7 @@ def read(path: Path) -> Iterator[Entry | Skipped]:
             for segment in segments if isinstance(segments, list) else [annotation]:
                 if reason := _add(entries[key], segment, concepts):
                     yield Skipped(f"{path}, annotations[{number}]", reason)
-        elif not key or key not in refused:
+        elif not key or key not in skipped_ids:
             yield Skipped(f"{path}, annotations[{number}]", f'no image has the "image_id" {key!r}')
     yield from entries.values()
 
@@ -58,14 +61,14 @@ def _load(path: Path) -> dict[str, list[Any]]:
 
 
 def _without_outline(record: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of a file, and beside a box they are not needed."""
+    """Drop an annotation's segmentation if it has a box. Segmentations are most of a file's size."""
     if record.get("bbox"):
         record.pop("segmentation", None)
     return record
 
 
 def _id(record: Any, field: str) -> str:
-    """An id as text, so that 7, 7.0 and "7" are one; empty if there is none."""
+    """Return a field as text, so that 7, 7.0 and "7" are the same id. It is empty if the field is missing."""
     value = record.get(field) if isinstance(record, dict) else None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -73,7 +76,7 @@ def _id(record: Any, field: str) -> str:
 
 
 def _categories(path: Path, categories: list[Any]) -> dict[str, str]:
-    """Maps ids to concepts. One with no id or name is left out, and the annotations that use it are named."""
+    """Map category ids to concepts. A category with no id or name is left out, and its annotations are reported."""
     concepts: dict[str, str] = {}
     for number, category in enumerate(categories):
         key, name = _id(category, "id"), name_at(_id(category, "name"), f"{path}, categories[{number}]")
@@ -86,12 +89,12 @@ def _categories(path: Path, categories: list[Any]) -> dict[str, str]:
 
 
 def _add(entry: Entry, annotation: Any, concepts: dict[str, str]) -> str | None:
-    """Adds the annotation's concept and box to ``entry``. Returns the reason if either is unusable."""
+    """Add the annotation's concept and box to ``entry``. If either is unusable, return the reason."""
     key = _id(annotation, "category_id")
     if key not in concepts:
         return f'no named category has the "category_id" {key!r}'
     entry.concepts.append(concepts[key])
-    # A crowd's box spans many objects and all that lies between them, so it shows no one example.
+    # A crowd's box spans many objects and the space between them, so it is not an example of one object.
     if annotation.get("iscrowd") in (1, "1"):
         return None
     try:
@@ -104,7 +107,7 @@ def _add(entry: Entry, annotation: Any, concepts: dict[str, str]) -> str | None:
 
 
 def _corners(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
-    """From the box, or else from the polygons; empty with neither."""
+    """Return (x0, y0, x1, y1) from the annotation's box, or else from its polygons. With neither, all are 0."""
     if box := annotation.get("bbox"):
         x, y, width, height = _numbers(box)
         return x, y, x + width, y + height

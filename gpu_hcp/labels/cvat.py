@@ -21,6 +21,7 @@ def recognises(start: bytes) -> bool:
 
 
 def read(path: Path, request: Request) -> Iterator[Entry | Skipped]:
+    """Yield an entry for each image in the chosen splits, and a ``Skipped`` for each unusable image or shape."""
     root = load_xml(path)
     if (track := root.find("track")) is not None:
         raise InputError(f'{place(path, track)}: tracks belong to a video. Export as "CVAT for images"')
@@ -46,6 +47,8 @@ def _read_image(path: Path, image: Element, subset: str) -> Iterator[Entry | Ski
 
 
 def _outline(shape: Element) -> Outline:
+    """Return points, in pixels, whose bounds are the shape's axis-aligned bounding box."""
+
     def numbers(*names: str) -> list[float]:
         return [float(shape.attrib[name]) for name in names]
 
@@ -55,16 +58,17 @@ def _outline(shape: Element) -> Outline:
     if shape.tag == "cuboid":
         return [numbers("x" + corner, "y" + corner) for corner in _CUBOID_CORNERS]
     if shape.tag not in ("box", "ellipse"):
-        # Polygons, polylines and points hold their own; a skeleton's are in its children; a tag has none.
+        # Polygons, polylines and points have a "points" attribute. A skeleton's are in its children, and a tag has
+        # none.
         lists = (part.get("points", "") for part in shape.iter() if part.get("outside") != "1")
         return [point.split(",") for points in lists for point in points.split(";") if point.strip()]
     angle = math.radians(float(shape.get("rotation", 0)))
     cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     if shape.tag == "ellipse":
         x, y, a, b = numbers("cx", "cy", "rx", "ry")
-        across, down = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
+        half_width, half_height = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
     else:
         x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
         x, y, a, b = (x0 + x1) / 2, (y0 + y1) / 2, abs(x1 - x0) / 2, abs(y1 - y0) / 2
-        across, down = a * cos + b * sin, a * sin + b * cos
-    return [(x - across, y - down), (x + across, y + down)]
+        half_width, half_height = a * cos + b * sin, a * sin + b * cos
+    return [(x - half_width, y - half_height), (x + half_width, y + half_height)]

@@ -13,19 +13,20 @@ from gpu_hcp.labels.text import reading
 _FIRST_TAG = re.compile(rb"<!--.*?(?:-->|\Z)|<(?:[\w.-]+:)?([\w.-]+)", re.DOTALL)
 
 
-def squeezed(start: bytes) -> bytes:
-    """Without white space, and without the zero bytes and byte order marks that JSON and XML allow."""
+def without_whitespace(start: bytes) -> bytes:
+    """Remove white space, and the zero bytes and byte order marks of UTF encodings, so that patterns match easily."""
     return start.translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n")
 
 
 def root_tag(start: bytes) -> bytes | None:
-    """The name of an XML file's root, without its prefix."""
-    if not squeezed(start).startswith(b"<"):
+    """Return the name of an XML file's root element without its prefix, or None if ``start`` is not XML."""
+    if not without_whitespace(start).startswith(b"<"):
         return None
     return next((tag[1] for tag in _FIRST_TAG.finditer(start.replace(b"\0", b"")) if tag[1]), None)
 
 
 def load_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """Parse a JSON file. Raises InputError if it cannot be read."""
     try:
         with reading(path):
             return json.loads(path.read_bytes(), object_hook=object_hook)
@@ -42,24 +43,26 @@ def load_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
         raise InputError(f"{path}: not usable JSON ({error}). Export the file again") from error
 
 
-class _Numbered(Element):
+class _ElementWithLine(Element):
+    """An XML element that knows its line in the file."""
+
     line = 0
 
 
 def load_xml(path: Path, data: bytes | None = None) -> Element:
-    """Parses the file, or ``data`` that was taken from it. One that declares entities is refused."""
+    """Parse an XML file, or ``data`` that came from it. Raises InputError if it is malformed or declares entities."""
     from defusedxml import DefusedXmlException
     from defusedxml.ElementTree import DefusedXMLParser
 
     def numbered(tag: str, attributes: dict[str, str]) -> Element:
-        element = _Numbered(tag, attributes)
+        element = _ElementWithLine(tag, attributes)
         element.line = parser.parser.CurrentLineNumber + lines_above
         return element
 
     if data is None:
         with reading(path):
             data = path.read_bytes()
-    # Empty lines above the declaration are not XML, but are not in doubt either.
+    # XML allows no blank lines above the declaration, but they are harmless, so they are accepted.
     document = data.lstrip()
     lines_above = data.count(b"\n", 0, len(data) - len(document))
     parser = DefusedXMLParser(target=TreeBuilder(element_factory=numbered))
@@ -80,8 +83,10 @@ def load_xml(path: Path, data: bytes | None = None) -> Element:
 
 
 def place(path: Path, element: Element) -> str:
+    """Return the file and line of an element from ``load_xml``, for messages."""
     return f"{path}, line {getattr(element, 'line', 0)}"
 
 
 def text_of(element: Element, child: str) -> str:
+    """Return the stripped text of a ``child`` element, or an empty string if there is none."""
     return (element.findtext(child) or "").strip()

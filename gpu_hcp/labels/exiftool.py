@@ -13,16 +13,17 @@ from gpu_hcp.labels.tag_cells import TagCells
 _FLAT = ("subject", "keywords", "xpkeywords", "tags")
 _WITH_BARS = ("hierarchicalsubject", "catalogsets")
 _WITH_SLASHES = ("tagslist", "lastkeywordxmp")
-_NOTHING = (None, "", "-")  # The dash is what -f writes.
+_NOTHING = (None, "", "-")  # exiftool -f writes a dash for a missing value.
 
 
 def recognises(columns: Collection[str]) -> bool:
-    """With only a column of ``tags``, it is a table like any other."""
+    """Tell whether a table's columns are exiftool's. If ``tags`` is its only keyword column, they are not."""
     fields = set(map(_field, columns)) - {"tags"}
     return "sourcefile" in fields and not fields.isdisjoint(_FLAT + _WITH_BARS + _WITH_SLASHES)
 
 
 def entries(rows: Sequence[Fields], cells: TagCells) -> Iterator[Entry | Skipped]:
+    """Yield an entry with each row's keywords. A row about an XMP sidecar labels the sidecar's photo."""
     for item, row in rows:
         fields = [(_field(column), value) for column, value in row.items() if value not in _NOTHING]
         photo = dict(fields).get("sourcefile")
@@ -41,12 +42,13 @@ def entries(rows: Sequence[Fields], cells: TagCells) -> Iterator[Entry | Skipped
 
 
 def _field(column: str) -> str:
-    """Without the group that -G puts before it."""
+    """Return a column's normalised heading, without the group prefix that ``exiftool -G`` adds."""
     return heading(column.rpartition(":")[2])
 
 
 def _keywords(value: Any, separator: str | None) -> list[str]:
+    """Return the keywords in a value, which is a list or separated text."""
     if isinstance(value, str):
         value = value.split(separator) if separator else re.split(r"[,;\t\n]", value)
     listed = value if isinstance(value, list) else [value]
-    return [str(each).strip() for each in listed if isinstance(each, str | int | float)]
+    return [str(keyword).strip() for keyword in listed if isinstance(keyword, str | int | float)]

@@ -1,4 +1,4 @@
-"""Goes through folders of label files."""
+"""Lists and reads folders of label files."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -10,27 +10,27 @@ from gpu_hcp.readers.exclusion import is_hidden
 
 
 def walk(folder: Path) -> list[Path]:
-    """The files in and below ``folder`` that are not hidden, in the order of their names."""
+    """Return the files in and below ``folder`` that are not hidden, sorted by name within each folder."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot list {error.filename}: {error.strerror}. Give a readable folder")
 
     files = []
-    # Links are followed, since data sets are often put together from them, but not to a parent.
+    # Data sets are often assembled from symbolic links, so links are followed, except to a parent or a visited folder.
     top = Path(os.path.realpath(folder))
-    entered = set(top.parents)
+    visited = set(top.parents)
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := Path(os.path.realpath(parent))) in entered:
+        if (real := Path(os.path.realpath(parent))) in visited:
             folders.clear()
             continue
-        entered.add(real)
+        visited.add(real)
         folders[:] = sorted(name for name in folders if not is_hidden(name))
         files += [Path(parent, name) for name in sorted(names) if not is_hidden(name)]
     return files
 
 
 def each_file(files: Iterable[Path], read: Callable[[Path], Iterable[Entry | Skipped]]) -> Iterator[Entry | Skipped]:
-    """Reads files that each label one photo. One that is malformed is skipped, and the rest go on."""
+    """Apply ``read`` to files that each label one photo. A malformed file yields a ``Skipped``, and reading goes on."""
     for file in files:
         try:
             yield from list(read(file))
@@ -39,7 +39,7 @@ def each_file(files: Iterable[Path], read: Callable[[Path], Iterable[Entry | Ski
 
 
 def skipped_for(file: Path, error: InputError) -> Skipped:
-    """Splits a message of the form ``file, line 3: cause. Advice``."""
+    """Convert an error whose message has the form ``file, line 3: cause. Advice`` to a ``Skipped``."""
     message = str(error)
     if not message.startswith(str(file)):
         return Skipped(str(file), message)

@@ -1,4 +1,4 @@
-"""Tells which format a label file or folder is in, by content, and hands it to that format's reader."""
+"""Detects the format of a label file or folder by its content, and calls that format's reader."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ from gpu_hcp.labels import (
     xmp,
     yolo,
 )
-from gpu_hcp.labels.documents import squeezed
+from gpu_hcp.labels.documents import without_whitespace
 from gpu_hcp.labels.folders import each_file, walk
 from gpu_hcp.labels.records import Entry, Skipped
 from gpu_hcp.labels.request import Request
@@ -41,12 +41,13 @@ _ARCHIVES = (b"PK\3\4", b"\xd0\xcf", b"\x1f\x8b")
 _COCO_RECORDS = re.compile(rb'"(images|annotations|categories|licenses)":\[\{')
 _SCORES = re.compile(rb'"concept":"[^"]*","score":|concept[,;]score')
 _TEXT_BEFORE_JSON = re.compile(rb"(```|//|/\*|#).*?\n\s*[\[{]", re.DOTALL)
-# Formats with a file for each photo. The two kinds of XML count as one, as their emptiest files are alike.
+# Formats with a file for each photo. The two XML formats count as one, since their files look alike when they have no
+# objects.
 _XML, _LABELME, _YOLO = "PASCAL VOC or LabelMe XML", "labelme JSON", "YOLO"
 
 
 def read_records(path: Path, request: Request) -> tuple[Records, bool]:
-    """The entries and what was skipped, and whether they are keywords from XMP."""
+    """Return the entries and skipped items of a file or folder, and whether the labels are the photos' keywords."""
     if path.is_dir():
         return _read_folder(path, request)
     if is_shard(path.name) and path.is_file():
@@ -63,12 +64,13 @@ def read_records(path: Path, request: Request) -> tuple[Records, bool]:
 
 
 def _read_file(path: Path, request: Request) -> Records:
+    """Read a single label file with the reader that recognises it."""
     start = read_start(path)
     if start.startswith(_ARCHIVES):
         raise InputError(f"{path}: an archive or a workbook is not read. Unpack it, or save it as CSV")
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") and _TEXT_BEFORE_JSON.match(start):
         raise InputError(f"{path}, line 1: not valid JSON. Remove the comment or the code fence above it")
-    # The first match reads.
+    # The order matters: the first reader that recognises the file reads it.
     for reader in (labelme_json, label_studio, jsonl, coco, cvat, labelme_xml, voc, xmp, table):
         if reader.recognises(start):
             return reader.read(path, request) if reader in (jsonl, cvat, table) else reader.read(path)
@@ -76,64 +78,69 @@ def _read_file(path: Path, request: Request) -> Records:
 
 
 def _read_folder(folder: Path, request: Request) -> tuple[Records, bool]:
+    """Find the one set of labels in a folder and read it. The result is as for ``read_records``."""
     files = walk(folder)
     sets: dict[str | Path, list[Path]] = {}
     for file in files:
-        if file.suffix.lower() in _SUFFIXES and (kind := _kind(file)):
+        if file.suffix.lower() in _SUFFIXES and (kind := _label_set_of(file)):
             sets.setdefault(kind, []).append(file)
     if len(sets) > 1 and (chosen := _split_files(folder, list(sets), request)):
         return chain.from_iterable(_read_file(file, request) for file in chosen), False
     if len(sets) > 1:
-        found = [f"{kind} in {own[0].parent}" if isinstance(kind, str) else str(kind) for kind, own in sets.items()]
+        found = [
+            f"{kind} in {label_files[0].parent}" if isinstance(kind, str) else str(kind)
+            for kind, label_files in sets.items()
+        ]
         more = ", ..." if len(found) > 5 else ""
         raise InputError(f"{folder} holds several sets of labels ({', '.join(found[:5])}{more}). Give one of them")
     if not sets:
         return _read_photos(folder, files, request)
-    ((kind, own),) = sets.items()
+    ((kind, label_files),) = sets.items()
     if isinstance(kind, Path):
         records = list(_read_file(kind, request))
         request.splits.choose(folder, [split_of(kind, folder)])
         return records, False
     if kind == _YOLO:
         return yolo.read(folder, request.splits), False
-    # A neighbour that is too damaged to be recognised is to be named, not passed over.
-    homes, known = {file.parent for file in own}, set(own)
-    suffix = own[0].suffix.lower()
-    damaged = (f for f in files if f not in known and f.parent in homes and f.suffix.lower() == suffix)
-    chosen, unlabelled = image_sets.chosen_files(folder, sorted([*own, *damaged]), request.splits)
-    return chain(each_file(chosen, _read_own_file), unlabelled), False
+    # A file beside the label files that is too damaged to be recognised must be reported, not silently ignored.
+    label_folders, known = {file.parent for file in label_files}, set(label_files)
+    suffix = label_files[0].suffix.lower()
+    damaged = (f for f in files if f not in known and f.parent in label_folders and f.suffix.lower() == suffix)
+    chosen, unlabelled = image_sets.chosen_files(folder, sorted([*label_files, *damaged]), request.splits)
+    return chain(each_file(chosen, _read_per_photo_file), unlabelled), False
 
 
 def _split_files(folder: Path, sets: list[str | Path], request: Request) -> list[Path]:
-    """The chosen ones, if each set is a file and the only one of its split."""
+    """Return the files of the chosen splits if every set is one file for a split of its own, and otherwise nothing."""
     files = [file for file in sets if isinstance(file, Path)]
     if len(files) < len(sets):
         return []
     # COCO's captions and keypoints are about the same photos as its instances.
     files = [file for file in files if file.name.startswith("instances_")] or files
-    stated = {split_of(file, folder): file for file in files}
-    if len(stated) < len(files) or "" in stated:
+    by_split = {split_of(file, folder): file for file in files}
+    if len(by_split) < len(files) or "" in by_split:
         return []
-    return [stated[name] for name in request.splits.choose(folder, stated)]
+    return [by_split[name] for name in request.splits.choose(folder, by_split)]
 
 
 def _read_photos(folder: Path, files: list[Path], request: Request) -> tuple[Records, bool]:
-    """With no label file, the labels are in the photos, in shards, or in the folders' names."""
+    """Read a folder that has no label file. Its labels are the photos' keywords, tar shards, or its folders' names."""
     photos, shards = list(filter(xmp.is_photo, files)), [file for file in files if is_shard(file.name)]
     if not photos and not shards and not any(file.suffix.lower() == ".xmp" for file in files):
         raise InputError(f"{folder} holds no labels in {_NAMES}. Give the labels' file or folder")
     keywords = list(xmp.read_files(files))
-    if described := sum(isinstance(record, Entry) and bool(record.concepts) for record in keywords):
-        # Photos from the web often bring keywords along, but nobody sorts a library of their own into splits.
+    if with_keywords := sum(isinstance(record, Entry) and bool(record.concepts) for record in keywords):
+        # Photos from the web often carry keywords, but a personal library is never sorted into splits. So if few photos
+        # have keywords and all lie in split folders, the folders are the labels.
         in_splits = all(len(parts := photo.relative_to(folder).parts) > 2 and split_in(parts[:-1]) for photo in photos)
-        few = 2 * described < len(photos)
+        few = 2 * with_keywords < len(photos)
         if in_splits and few and (classes := class_folders.read(folder, photos, request.splits)):
             return classes, False
         if few and all(photo.parent != folder for photo in photos):
             logging.getLogger("gpu_hcp").warning(
                 "gpu-hcp: %d of the %d photos in %s have keywords, which are read as the labels. "
                 "To read its folders as the concepts instead, move them into a folder named train",
-                *(described, len(photos), folder),
+                *(with_keywords, len(photos), folder),
             )
         return keywords, True
     if classes := class_folders.read(folder, photos, request.splits):
@@ -141,7 +148,8 @@ def _read_photos(folder: Path, files: list[Path], request: Request) -> tuple[Rec
     return (webdataset.read(folder, shards, request), False) if shards else (keywords, True)
 
 
-def _read_own_file(path: Path) -> Records:
+def _read_per_photo_file(path: Path) -> Records:
+    """Read a label file that describes a single photo."""
     start = read_start(path)
     for reader in (labelme_json, labelme_xml, voc):
         if reader.recognises(start):
@@ -149,8 +157,11 @@ def _read_own_file(path: Path) -> Records:
     raise InputError(f"{path}: {'not a label file like those beside it' if start else 'the file is empty'}")
 
 
-def _kind(file: Path) -> str | Path | None:
-    """The name of a format with a file for each photo; the file itself if it labels a whole set."""
+def _label_set_of(file: Path) -> str | Path | None:
+    """Return what identifies the set of labels that a file belongs to, or None if it holds no labels.
+
+    That is the format's name if the format has a file for each photo, and the file itself if it labels many photos.
+    """
     try:
         start = read_start(file)
     except InputError:
@@ -159,8 +170,8 @@ def _kind(file: Path) -> str | Path | None:
         return _LABELME
     if voc.recognises(start):
         return _XML
-    if _SCORES.search(squeezed(start)):
-        return None  # Predictions that were saved among the photos.
+    if _SCORES.search(without_whitespace(start)):
+        return None  # These are predictions that were saved among the photos.
     if file.suffix.lower() == ".txt":
         return _YOLO if has_rows(start) else None
     if label_studio.recognises(start):
@@ -168,5 +179,5 @@ def _kind(file: Path) -> str | Path | None:
     if file.name == "notes.json" and b'"images"' not in start and b'"categories"' in start:
         return None  # Label Studio repeats YOLO's classes there.
     if coco.recognises(start):
-        return file if _COCO_RECORDS.search(squeezed(start)) or jsonl.has_tags(start) else None
+        return file if _COCO_RECORDS.search(without_whitespace(start)) or jsonl.has_tags(start) else None
     return file if cvat.recognises(start) or (table.recognises(start) and rows.has_header(start)) else None

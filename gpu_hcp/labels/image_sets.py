@@ -12,49 +12,57 @@ _LEVELS_UP = 3
 
 
 def chosen_files(folder: Path, files: list[Path], splits: Splits) -> tuple[list[Path], list[Skipped]]:
-    """Of the label files below ``folder``, those of the chosen split; and the listed photos that have none."""
-    stated: dict[str, list[Path | Skipped]] = {}
+    """Return the label files of the chosen split, and a ``Skipped`` for each photo that it lists and that has none.
+
+    ``files`` are all label files below ``folder``. With no ``ImageSets``, the folders' names give the splits.
+    """
+    by_split: dict[str, list[Path | Skipped]] = {}
     sets: dict[Path | None, list[Path]] = {}
-    roots = {home: _root(home) for home in {file.parent for file in files}}
+    roots = {parent: _root(parent) for parent in {file.parent for file in files}}
     for file in files:
         sets.setdefault(roots[file.parent], []).append(file)
-    for root, own in sets.items():
-        for name, listed in _lists(root, own).items() if root else ():
-            stated.setdefault(name, []).extend(listed)
-    if not stated:
+    for root, root_files in sets.items():
+        for name, listed in _lists(root, root_files).items() if root else ():
+            by_split.setdefault(name, []).extend(listed)
+    if not by_split:
         return splits.files(folder, files), []
-    found = list(dict.fromkeys(each for name in splits.choose(folder, stated) for each in stated[name]))
-    return [each for each in found if isinstance(each, Path)], [each for each in found if isinstance(each, Skipped)]
+    chosen = list(dict.fromkeys(item for name in splits.choose(folder, by_split) for item in by_split[name]))
+    return [item for item in chosen if isinstance(item, Path)], [item for item in chosen if isinstance(item, Skipped)]
 
 
 def _root(home: Path) -> Path | None:
-    whole = Path(os.path.abspath(home))
-    return next((top for top in [whole, *whole.parents][:_LEVELS_UP] if os.path.isdir(top / "ImageSets")), None)
+    """Return the nearest folder at or just above ``home`` that holds ``ImageSets``."""
+    absolute = Path(os.path.abspath(home))
+    return next((top for top in [absolute, *absolute.parents][:_LEVELS_UP] if os.path.isdir(top / "ImageSets")), None)
 
 
 def _lists(root: Path, files: list[Path]) -> dict[str, list[Path | Skipped]]:
-    """Lists that name none of ``files``, as that of a test split whose labels are withheld, are left out."""
-    found = (sorted((root / "ImageSets" / task).glob("[!.]*.txt")) for task in _TASKS)
-    lists = next(filter(None, found), [])
-    # A photo in a subfolder is listed with it.
+    """Return the label files that each list in ``ImageSets`` names, by the list's name.
+
+    A list that names none of ``files`` is left out, such as that of a test split whose labels are withheld.
+    """
+    lists_by_task = (sorted((root / "ImageSets" / task).glob("[!.]*.txt")) for task in _TASKS)
+    lists = next(filter(None, lists_by_task), [])
+    # A photo in a subfolder of Annotations is listed with that subfolder.
     by_name = {file.stem: file for file in files}
     by_name |= {Path(os.path.abspath(f)).with_suffix("").as_posix().rpartition("/Annotations/")[2]: f for f in files}
-    stated = {}
+    by_split = {}
     for path in lists:
         lines = [(number, line.strip()) for number, line in enumerate(read_lines(path), 1) if line.strip()]
-        # cat_train.txt says which photos of train.txt show a cat.
+        # A list such as cat_train.txt is not a split: it says which photos of train.txt show a cat.
         if "_" in path.stem and all(line.endswith((" -1", " 0", " 1")) for _, line in lines):
             continue
         listed = [
             _find(line, by_name) or Skipped(f"{path}, line {number}", f"there is no label file for {line!r}")
             for number, line in lines
         ]
-        if any(isinstance(each, Path) for each in listed):
-            stated[path.stem] = listed
-    return stated
+        if any(isinstance(item, Path) for item in listed):
+            by_split[path.stem] = listed
+    return by_split
 
 
 def _find(line: str, files: dict[str, Path]) -> Path | None:
+    """Return the label file that a line of a list names, with or without a folder or an extension."""
     name = line.strip('"').replace("\\", "/")
     spellings = (name, os.path.splitext(name)[0], name.split(" ")[0], Path(name).stem)
     return next((files[spelling] for spelling in spellings if spelling in files), None)

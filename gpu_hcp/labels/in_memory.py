@@ -1,4 +1,4 @@
-"""Labels that a program hands over: a dict from photos to concepts, a DataFrame, or an Arrow table."""
+"""Reads labels that are passed in memory: a dict from photos to concepts, a DataFrame, or an Arrow table."""
 
 import os
 from collections.abc import Iterator, Mapping, Set
@@ -21,11 +21,15 @@ def is_path(labels: object) -> TypeGuard[StrPath]:
 
 
 def name_of(labels: LabelSource) -> str:
+    """Return what messages call the labels."""
     return str(labels) if is_path(labels) else NAME
 
 
 def read(labels: LabelSource, images: StrPath | None, request: Request) -> Iterator[Entry | Skipped]:
-    """A table has the columns that a CSV file would. Paths start from ``images``, or else the working folder."""
+    """Yield an entry for each row. A table has the same columns as a CSV file.
+
+    Photo paths are relative to ``images``, or else to the working folder.
+    """
     rows = [{str(name): _plain(value) for name, value in row.items()} for row in _rows(labels)]
     for record in entries(Path(NAME), [(f"{NAME}, row {number}", row) for number, row in enumerate(rows, 1)], request):
         if isinstance(record, Entry) and os.path.isfile(photo := Path(images or "", record.photo)):
@@ -36,7 +40,8 @@ def read(labels: LabelSource, images: StrPath | None, request: Request) -> Itera
 def _rows(labels: Any) -> list[dict[Any, Any]]:
     if isinstance(labels, Mapping):
         return [{"image": photo, "tags": tags} for photo, tags in labels.items()]
-    if hasattr(labels, "reset_index") and hasattr(labels, "columns"):  # pandas, whose cells Arrow may not take
+    # pandas is read directly, since Arrow cannot convert every value.
+    if hasattr(labels, "reset_index") and hasattr(labels, "columns"):
         named = labels.index.name is not None or labels.index.inferred_type != "integer"
         return (labels.reset_index(names=labels.index.name or "image") if named else labels).to_dict("records")
     if hasattr(labels, "__arrow_c_stream__"):
@@ -50,7 +55,7 @@ def _rows(labels: Any) -> list[dict[Any, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON would hold it."""
+    """Convert a value to the types that JSON has. NaN becomes None."""
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, Set):

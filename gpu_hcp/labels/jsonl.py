@@ -1,4 +1,4 @@
-"""Reads JSON Lines, or a JSON list: one object a row, with the fields that a table would have."""
+"""Reads JSON Lines or a JSON list, with one object for each row. Its fields are the columns that a table would have."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.labels import exiftool, label_studio_rows
-from gpu_hcp.labels.documents import load_json, squeezed
+from gpu_hcp.labels.documents import load_json, without_whitespace
 from gpu_hcp.labels.records import Entry, Skipped
 from gpu_hcp.labels.request import Request
 from gpu_hcp.labels.rows import PHOTO_HEADINGS, SPLIT_HEADINGS, TAG_HEADINGS, Fields, heading, is_numbered
@@ -24,7 +24,8 @@ _KEY = re.compile(rb'"([^"]{1,40})":')
 
 
 def recognises(start: bytes) -> bool:
-    start = squeezed(start)
+    """Tell whether a file begins with JSON objects that name a photo and are not COCO."""
+    start = without_whitespace(start)
     first = start.partition(b"}{")[0]
     if not start.startswith((b"{", b"[{")) or _COCO_SECTION.search(first) or b'"category_id":' in first:
         return False
@@ -32,14 +33,15 @@ def recognises(start: bytes) -> bool:
 
 
 def has_tags(start: bytes) -> bool:
-    keys = {heading(key.decode("latin-1")) for key in _KEY.findall(squeezed(start))}
+    """Tell whether a file is in this format and has a field of labels, unlike other JSON that lies among photos."""
+    keys = {heading(key.decode("latin-1")) for key in _KEY.findall(without_whitespace(start))}
     tagged = not keys.isdisjoint(TAG_HEADINGS) and not keys.isdisjoint(PHOTO_HEADINGS[:-2])
     return recognises(start) and (tagged or not keys.isdisjoint(("annotationid", "choices")))
 
 
 def objects(path: Path) -> Iterator[Fields | Skipped]:
-    """Each row with its place in the file."""
-    if squeezed(read_start(path)).startswith(b"["):
+    """Yield each row with its location in the file, or a ``Skipped`` if it is not a JSON object."""
+    if without_whitespace(read_start(path)).startswith(b"["):
         rows = ((f"{path}, item {number}", row) for number, row in enumerate(load_json(path), 1))
     else:
         lines = enumerate(read_lines(path), 1)
@@ -49,7 +51,10 @@ def objects(path: Path) -> Iterator[Fields | Skipped]:
 
 
 def photo_name(fields: dict[str, Any]) -> str | None:
-    """``fields`` are keyed by heading. An index's ``path`` is relative to its root, so ``image`` goes first."""
+    """Return the name of the row's photo, or None. ``fields`` are keyed by their normalised headings.
+
+    ``image`` takes precedence, because in an export of an index ``path`` is relative to the photo's root.
+    """
     value = next((fields[name] for name in ("image", *PHOTO_HEADINGS) if _is_name(fields.get(name))), None)
     return None if value is None else str(value)
 
@@ -59,6 +64,7 @@ def read(path: Path, request: Request) -> Iterator[Entry | Skipped]:
 
 
 def entries(path: Path, records: Sequence[Fields | Skipped], request: Request) -> Iterator[Entry | Skipped]:
+    """Yield an entry for each row in the chosen splits. Rows from exiftool or Label Studio go to those readers."""
     yield from (record for record in records if isinstance(record, Skipped))
     rows = [record for record in records if not isinstance(record, Skipped)]
     columns = dict.fromkeys(key for _, row in rows for key in row)
@@ -69,9 +75,9 @@ def entries(path: Path, records: Sequence[Fields | Skipped], request: Request) -
         yield from label_studio_rows.entries(rows)
         return
     tags = [key for key in columns if heading(key) in TAG_HEADINGS]
-    tagged = not all(is_numbered(key) and all(row.get(key) in _FLAGS for _, row in rows) for key in tags)
-    stated = (key for key in columns if heading(key) in SPLIT_HEADINGS)
-    split = next((key for key in stated if any(role(str(row.get(key))) for _, row in rows)), None)
+    has_tag_field = not all(is_numbered(key) and all(row.get(key) in _FLAGS for _, row in rows) for key in tags)
+    split_keys = (key for key in columns if heading(key) in SPLIT_HEADINGS)
+    split = next((key for key in split_keys if any(role(str(row.get(key))) for _, row in rows)), None)
     subsets = [str(row.get(split) or "").strip() if split else "" for _, row in rows]
     chosen = request.splits.choose(path, subsets)
     for (item, row), subset in zip(rows, subsets, strict=True):
@@ -81,8 +87,8 @@ def entries(path: Path, records: Sequence[Fields | Skipped], request: Request) -
         try:
             if (photo := photo_name(fields)) is None:
                 raise InputError('the row has no "image"')
-            concepts = (tags_of(row, request.tags) or []) if tagged else _flagged(row)
-            absent = tagged and any(fields.get(name) == 0 for name in PRESENCE_HEADINGS)
+            concepts = (tags_of(row, request.tags) or []) if has_tag_field else _flagged(row)
+            absent = has_tag_field and any(fields.get(name) == 0 for name in PRESENCE_HEADINGS)
             yield Entry(item, photo, [] if absent else concepts, subset=subset)
         except InputError as error:
             yield Skipped(item, str(error))
@@ -100,7 +106,7 @@ def _is_name(value: Any) -> bool:
 
 
 def tags_of(row: dict[str, Any], cells: TagCells) -> list[str] | None:
-    """None if the row has no field for them."""
+    """Return the concepts in a row's tag fields, or None if it has no such field."""
     fields = [(name, value) for key, value in row.items() if (name := heading(key)) in TAG_HEADINGS]
     concepts = []
     for name, value in (field for field in fields if field[1] is not None):
@@ -118,5 +124,6 @@ def tags_of(row: dict[str, Any], cells: TagCells) -> list[str] | None:
 
 
 def _flagged(row: dict[str, Any]) -> list[str]:
-    raised = (key for key, value in row.items() if value in (1, "1") and heading(key) not in PHOTO_HEADINGS)
-    return [name for name in map(concept_name, raised) if name not in NUMBERING_HEADINGS]
+    """Return the concepts of a row that has a 0/1 field for each concept."""
+    present = (key for key, value in row.items() if value in (1, "1") and heading(key) not in PHOTO_HEADINGS)
+    return [name for name in map(concept_name, present) if name not in NUMBERING_HEADINGS]

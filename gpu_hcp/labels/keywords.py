@@ -1,4 +1,4 @@
-"""A photo's keywords as its user spelled them, and the XMP fields that hold them."""
+"""Parses a photo's keywords, in the user's own spelling, from the XMP fields that hold them."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,15 +7,18 @@ from xml.etree.ElementTree import Element
 from gpu_hcp.labels.words import concept_name, folded
 
 PARENT = "gpu-hcp"
+"""The top-level keyword under which gpu-hcp writes its tags."""
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
-# Keywords under these were written by a program, and say nothing of what a person saw.
+# Keywords under these roots were written by a program, so they are not a person's labels.
 _MACHINE_ROOTS = (PARENT, "darktable", "_digikam_internal_tags_")
 
 Keyword = tuple[str, ...]
-"""The names from the top of a hierarchy down."""
+"""A keyword's path: the names from the top of its hierarchy down."""
 
 
 class Field(NamedTuple):
+    """An XMP property that holds keywords, in an RDF ``container``. A flat one has no ``separator`` of path levels."""
+
     prefix: str
     namespace: str
     name: str
@@ -30,7 +33,7 @@ class Field(NamedTuple):
         return tuple(text.split(self.separator)) if self.separator else (text,)
 
     def spell(self, keyword: Keyword) -> str:
-        """The fields have no way to escape their separator."""
+        """Format a keyword for this field. A separator inside a name becomes a hyphen, as it cannot be escaped."""
         if self.separator is None:
             return keyword[-1]
         return self.separator.join(name.replace(self.separator, "-") for name in keyword)
@@ -43,11 +46,11 @@ FIELDS = (FLAT, LIGHTROOM, DIGIKAM)
 
 
 class Keywords(NamedTuple):
-    """All but this product's own."""
+    """A photo's hierarchical and flat keywords, without the tags that gpu-hcp wrote."""
 
     paths: Sequence[Keyword] = ()
     flat: Sequence[str] = ()
-    """Programs also repeat here each name of the ``paths``."""
+    """The keywords without a hierarchy. Programs also repeat each name of the ``paths`` here."""
 
     @classmethod
     def of_packet(cls, packet: Element) -> "Keywords":
@@ -55,38 +58,43 @@ class Keywords(NamedTuple):
 
     @classmethod
     def of_fields(cls, flat: list[str], lightroom: list[str], digikam: list[str]) -> "Keywords":
+        """Parse the items of ``dc:subject``, ``lr:hierarchicalSubject`` and ``digiKam:TagsList``."""
         paths = [LIGHTROOM.parse(text) for text in lightroom + [text for text in flat if "|" in text]]
         paths += [DIGIKAM.parse(text) for text in flat if "/" in text and is_machine(DIGIKAM.parse(text))]
         flat = [text for text in flat if "|" not in text and not is_machine(DIGIKAM.parse(text))]
-        # A name with a slash in it, such as AC/DC, is told from a path by the other lists.
+        # digiKam separates levels by slashes. The other fields show whether AC/DC is one name or a path.
         others = [*((text,) for text in flat), *paths]
         known = {text: path for path in others for text in ("/".join(path), DIGIKAM.spell(path))}
         paths += [known.get(text) or DIGIKAM.parse(text) for text in digikam]
         paths = list(filter(None, (tuple(name.strip() for name in path if folded(name)) for path in paths)))
+        # Drop gpu-hcp's tags, and their flat copies unless the user has a keyword of the same name.
         ours = {name for path in paths if folded(path[0]) == PARENT for name in (*path, "/".join(path[1:]))}
         paths = [path for path in paths if folded(path[0]) != PARENT]
         ours -= {name for path in paths for name in path}
         return cls().joined(cls(paths, [text for text in flat if folded(text) and text not in ours]))
 
     def joined(self, *others: "Keywords") -> "Keywords":
-        """Of those that differ only in case, the first."""
-        paths = _distinct(path for each in (self, *others) for path in each.paths)
-        flat = _distinct((text,) for each in (self, *others) for text in each.flat)
+        """Return the union with ``others``. Of keywords that differ only in case, the first is kept."""
+        paths = _distinct(path for keywords in (self, *others) for path in keywords.paths)
+        flat = _distinct((text,) for keywords in (self, *others) for text in keywords.flat)
         return Keywords(paths, [text for (text,) in flat])
 
     def whole(self) -> list[Keyword]:
-        """The paths, and the flat keywords that are no piece of one."""
+        """Return the paths, and the flat keywords that do not merely repeat a part of a path."""
         pieces = {folded(name) for path in self.paths for name in path}
         pieces.update(folded("/".join(path[1:])) for path in self.paths if is_machine(path))
         return [*self.paths, *((text,) for text in self.flat if folded(text) not in pieces)]
 
     def concepts(self) -> list[str]:
-        """The leaf of every keyword that a person gave."""
+        """Return the last name of every keyword that a person gave, as a concept."""
         return [concept_name(keyword[-1]) for keyword in self.whole() if not is_machine(keyword)]
 
 
 def values(packet: Element, tag: str) -> list[str]:
-    """A list's items, or one value as plain text or an attribute. Deeper ones are of placed pictures."""
+    """Return the texts of a top-level property, which may be a list, plain text or an attribute.
+
+    Nested properties are ignored, since they describe other pictures that were placed in this one.
+    """
     texts = []
     for description in next(packet.iter(f"{RDF}RDF"), ()):
         texts.append(description.get(tag, "").strip())
@@ -96,7 +104,7 @@ def values(packet: Element, tag: str) -> list[str]:
 
 
 def text_of(element: Element) -> str:
-    """A value that has qualifiers stands in an element of its own."""
+    """Return an element's text. A value that has qualifiers is inside an ``rdf:value`` element."""
     return (element.findtext(f".//{RDF}value") or element.text or "").strip()
 
 
@@ -110,6 +118,7 @@ def _key(keyword: Keyword) -> Keyword:
 
 
 def _distinct(keywords: Iterable[Keyword]) -> list[Keyword]:
+    """Return the keywords in order, without those that differ from an earlier one only in case or Unicode form."""
     first: dict[Keyword, Keyword] = {}
     for keyword in keywords:
         first.setdefault(_key(keyword), keyword)

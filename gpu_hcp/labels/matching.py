@@ -1,4 +1,4 @@
-"""Pairs two lists of names for the same files, which may start from different folders or machines."""
+"""Matches two lists of names for the same files, whose paths may start from different folders or machines."""
 
 import os
 import unicodedata
@@ -9,9 +9,10 @@ from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS
 
 
 def best_matches(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """For each wanted name, the position of the name that shares the longest ending with it.
+    """Return, for each wanted name, the position in ``names`` of the one that shares the longest path suffix with it.
 
-    None if no name, or several, do; also for the loser where two wanted names claim one.
+    The position is None if no name matches, or several match equally well. If two wanted names match the same one, only
+    the better match gets it, and in a tie neither does.
     """
     endings: dict[tuple[str, ...], int | None] = {}
     exact = {_parts(name): position for position, name in enumerate(names)}

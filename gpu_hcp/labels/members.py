@@ -12,12 +12,14 @@ from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, is_hidden
 
 
 def is_photo(member: str) -> bool:
+    """Tell whether a tar member has a photo's extension and no hidden part in its path."""
     return member.lower().endswith(PHOTO_EXTENSIONS) and not any(map(is_hidden, member.split("/")))
 
 
 def photos_in(shard: str) -> set[str]:
+    """Return the names of the photos in a shard."""
     names = set()
-    with suppress(InputError):  # What lies before the damage can still be read.
+    with suppress(InputError):  # The members before any damage can still be read.
         for stored, member in members(shard):
             if is_photo(stored):
                 names.add(member.name)
@@ -25,13 +27,13 @@ def photos_in(shard: str) -> set[str]:
 
 
 def shards_at(places: Iterable[Path]) -> list[Path]:
-    """Each place is a shard, or a folder that may hold some."""
+    """Return the shards among ``places``, and those directly inside the places that are folders."""
     files = (file for place in places for file in (sorted(place.glob("[!.]*")) if os.path.isdir(place) else [place]))
     return [file for file in dict.fromkeys(files) if is_shard(file.name) and os.path.isfile(file)]
 
 
 def find_members(names: Sequence[str], shards: Sequence[Path]) -> list[Path | None]:
-    """For names that do not say their shard. None for a name that is in no shard, or in several."""
+    """Return the ``SHARD::member`` path for each name, or None if it is in no shard or in several."""
     found = [(shard, name) for shard in shards for name in sorted(photos_in(str(shard)))]
     wanted = [name.strip().replace(SEPARATOR, "/") for name in names]
     rows = best_matches(wanted, [f"{shard}/{name}" for shard, name in found])

@@ -1,4 +1,4 @@
-"""Reads labels of any format: finds their photos, and merges each photo's entries."""
+"""Reads local labels in any format, finds their photos, and merges the entries of each photo."""
 
 import gc
 import os
@@ -26,11 +26,12 @@ from gpu_hcp.readers.containers import SEPARATOR
 
 UNLISTED = ("absent", "unknown")
 Elsewhere = Callable[[Sequence[str]], list[Path | None]]
+"""Takes the names of photos that were not found on disk, and returns a path or None for each."""
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """The garbage collector would walk millions of live records again and again, which doubles the time."""
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would scan millions of live records repeatedly and double the time."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -40,8 +41,8 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_no_collection()
-def read_labels(
+@_gc_paused()
+def read_local_labels(
     labels: LabelSource,
     images: StrPath | None = None,
     *,
@@ -55,14 +56,21 @@ def read_labels(
     limited: bool = True,
     elsewhere: Elsewhere | None = None,
 ) -> Labels:
-    """Reads a file, folder, dict or table of labels. ``images`` is the photos' folder, if it is not in a usual place.
+    """Read a local file or folder of labels, a dict or a table.
 
-    Malformed entries and missing photos are listed in ``skipped``; with ``strict`` they are errors.
-    Without ``photos``, none is looked for and each path is the name as written. If ``unlisted`` is
-    "unknown", as it is by default for XMP, photos with no concept are left out. Of a set that states its
-    splits, ``split`` is read, or else the training split or the ``held_out`` one. A ``known`` name is never taken for
-    tags that need ``tag_separator``. Unless ``limited``, there may be any number of concepts, for a vocabulary to
-    select from. Photos with no file are asked for ``elsewhere``.
+    Args:
+        labels: A path, a dict from photos to concepts, a DataFrame or an Arrow table.
+        images: The photos' folder, if it is not in a usual place.
+        strict: Raise InputError for a malformed entry or a missing photo, instead of listing it in ``skipped``.
+        photos: If false, no photo is looked for, and each path is the name as written.
+        unlisted: Whether a concept that a photo's labels omit is ``absent`` or ``unknown``. With ``unknown``, the
+            default for keywords, photos with no concept are left out.
+        split: The split to read, if the data set has splits. The default is the training split.
+        held_out: Default to the validation or test split instead.
+        tag_separator: The text between the tags in a cell.
+        known: Returns vocabularies whose names are never mistaken for several tags separated by spaces.
+        limited: If false, there may be more than ``MAX_CONCEPTS`` concepts, for a vocabulary to select from.
+        elsewhere: Looks up the photos that are not found on disk.
     """
     path = Path(in_memory.name_of(labels))
     if unlisted not in (None, *UNLISTED):
@@ -71,11 +79,10 @@ def read_labels(
         raise InputError(f"there is no folder {images}. Give --images the folder that holds the photos")
     request = Request(Splits(split, held_out), TagCells(tag_separator, known))
     with reading(path):
-        stream, are_keywords = (
-            read_records(path, request)
-            if in_memory.is_path(labels)
-            else (in_memory.read(labels, images, request), False)
-        )
+        if in_memory.is_path(labels):
+            stream, are_keywords = read_records(path, request)
+        else:
+            stream, are_keywords = in_memory.read(labels, images, request), False
         records = list(stream)
     request.splits.check_used(path)
     request.tags.check(path)
@@ -84,7 +91,7 @@ def read_labels(
     if limited:
         check_concept_count(len({concept for entry in entries for concept in entry.concepts}), path)
     if photos:
-        groups = _located(path, None if images is None else Path(images), entries, skipped, elsewhere)
+        groups = _group_by_photo(path, None if images is None else Path(images), entries, skipped, elsewhere)
     else:
         groups = {}
         for entry in entries:
@@ -105,25 +112,28 @@ def read_labels(
     unlisted = unlisted or ("unknown" if are_keywords else "absent")
     kept = [image for image in labelled if image.concepts or unlisted == "absent"]
     if any(SEPARATOR in str(image.path) for image in kept[:1]):
-        # Only the last shards' listings are kept, so each shard's photos must be read together.
+        # Only the most recent shards' listings are cached, so each shard's photos must be read together.
         kept.sort(key=lambda image: str(image.path).partition(SEPARATOR)[0])
     chosen = ", ".join(filter(None, request.splits.chosen or ())) or None
     return Labels(kept, concepts, skipped, unlisted, len(labelled) - len(kept), chosen)
 
 
-def _located(
+def _group_by_photo(
     path: Path, images: Path | None, entries: list[Entry], skipped: list[Skipped], elsewhere: Elsewhere | None
 ) -> dict[Path, list[Entry]]:
-    """Groups the entries by their photo's file, and adds each missing photo to ``skipped``, once."""
+    """Group the entries by their photo's file, and add each missing photo to ``skipped`` once.
+
+    Raises InputError if more than half of the photos are missing.
+    """
     photos: dict[Path, list[Entry]] = {}
     found, missing = list(_search(path, images, entries)), []
     if not any(photo for _, photo, _ in found) and (shards := shards_at([images or path.parent])):
         members = find_members([group[0].photo for group, _, _ in found], shards)
         found = [(group, member, images or path.parent) for (group, _, _), member in zip(found, members, strict=True)]
-    count, lost = len(found), [group[0].photo for group, photo, _ in found if not photo]
-    others = iter(elsewhere(lost) if elsewhere and lost else ())
+    count, not_found = len(found), [group[0].photo for group, photo, _ in found if not photo]
+    found_elsewhere = iter(elsewhere(not_found) if elsewhere and not_found else ())
     for group, photo, folder in found:
-        if photo := photo or next(others, None) or _unpacked(group[0]):
+        if photo := photo or next(found_elsewhere, None) or _extract_embedded(group[0]):
             photos.setdefault(photo, []).extend(group)
         else:
             missing.append(Skipped(group[0].item, f"there is no photo {group[0].photo!r} in {folder}"))
@@ -137,9 +147,9 @@ def _located(
 
 
 def _search(path: Path, images: Path | None, entries: list[Entry]) -> Iterator[tuple[list[Entry], Path | None, Path]]:
-    """For each photo that is named: its entries, its file, and the folder that was searched."""
+    """Yield, for each photo that is named, its entries, its file or None, and the folder that was searched."""
     yield from (([entry], entry.file, entry.file.parent) for entry in entries if entry.file)
-    owned = {(entry.home, Path(entry.item).stem) for entry in entries if entry.home}
+    labelled_stems = {(entry.home, Path(entry.item).stem) for entry in entries if entry.home}
     entries = [entry for entry in entries if not entry.file]
     written = [without_address(entry.photo) if "/" in entry.photo else entry.photo for entry in entries]
     originals = before_upload(written)
@@ -147,10 +157,12 @@ def _search(path: Path, images: Path | None, entries: list[Entry]) -> Iterator[t
     sets: dict[tuple[Path | None, str, str], dict[Names, list[Entry]]] = {}
     for entry, name, original in zip(entries, written, originals, strict=True):
         # A name that was copied from another photo's label file must not lead to that photo.
-        own = Path(entry.item).stem if entry.aliases else ""
-        aliases = [n for n in entry.aliases if (stem := Path(n).stem) == own or (entry.home, stem) not in owned]
+        label_stem = Path(entry.item).stem if entry.aliases else ""
+        aliases = [
+            n for n in entry.aliases if (stem := Path(n).stem) == label_stem or (entry.home, stem) not in labelled_stems
+        ]
         aliases += [original] if original else []
-        # A single file that was found in a folder is searched around as if it had been named.
+        # If the user gave a folder, photos are looked for around the label file that was found in it.
         file = "" if entry.home else entry.item.rpartition(", ")[0]
         sets.setdefault((entry.home, file, entry.subset), {}).setdefault((name, *aliases), []).append(entry)
     for (home, file, subset), groups in sets.items():
@@ -160,8 +172,8 @@ def _search(path: Path, images: Path | None, entries: list[Entry]) -> Iterator[t
             yield group, locator.find(names), locator.folder
 
 
-def _unpacked(entry: Entry) -> Path | None:
-    """Saves a photo that exists only inside its label file, for as long as the process lives."""
+def _extract_embedded(entry: Entry) -> Path | None:
+    """Save a photo that exists only inside its label file to a temporary file, which lasts as long as the process."""
     if not entry.embedded or not (data := entry.embedded()):
         return None
     with reading(entry.item):
@@ -176,6 +188,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 def _merged(photo: Path, group: list[Entry], skipped: list[Skipped]) -> LabelledImage:
+    """Merge one photo's entries. Boxes that were drawn at a different declared size are added to ``skipped``."""
     size = next((entry.size for entry in group if entry.size and entry.boxes), group[0].size)
     boxes = []
     for entry in group:

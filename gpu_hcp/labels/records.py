@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Box(NamedTuple):
-    """In pixels, as written: never empty, but it may reach past the photo's edge."""
+    """A concept's bounding box, in pixels as the label file gives it. It is never empty, but may exceed the photo."""
 
     concept: str
     x0: float
@@ -19,6 +19,8 @@ class Box(NamedTuple):
 
 
 class Skipped(NamedTuple):
+    """A label or photo that could not be used, as it is reported to the user."""
+
     item: str  # The file, and the line or entry in it.
     reason: str
 
@@ -32,16 +34,16 @@ class Entry:
     concepts: list[str] = field(default_factory=list)
     boxes: list[Box] = field(default_factory=list)
     size: tuple[int, int] | None = None
-    home: Path | None = None  # The folder of a label file that is about this photo alone.
+    home: Path | None = None  # The label file's folder, if that file describes only this photo.
     aliases: tuple[str, ...] = ()  # Names to try after ``photo``.
-    file: Path | None = None  # The photo, where the reader has met it already.
-    embedded: Callable[[], bytes] | None = None  # Gives the photo, where the label file holds it.
-    subset: str = ""  # The split that its row states, whose photos may have a folder of that name.
-    unsure: tuple[str, ...] = ()  # Concepts of objects that are too hard to make out to count.
+    file: Path | None = None  # The photo's path, if the reader has already found it.
+    embedded: Callable[[], bytes] | None = None  # Returns the photo's bytes, if the label file embeds them.
+    subset: str = ""  # The split that the row states. The photo may be in a folder of that name.
+    unsure: tuple[str, ...] = ()  # Concepts whose objects are marked as difficult, and count neither way.
 
     @classmethod
-    def of_own_file(cls, path: Path, written: str = "") -> "Entry":
-        """For a file that labels one photo. Its own name counts for more than the one ``written`` in it."""
+    def for_label_file(cls, path: Path, written: str = "") -> "Entry":
+        """Create the entry of a file that labels one photo. The file's name outranks the name ``written`` inside it."""
         written = written.strip().replace("\\", "/")
         last = written.rpartition("/")[2]
         agree = path.stem in (last, last.rpartition(".")[0])
@@ -52,36 +54,42 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class LabelledImage:
+    """A photo with all of its labels."""
+
     path: Path
     concepts: tuple[str, ...]  # Each once, in the order written.
     boxes: tuple[Box, ...] = ()
-    size: tuple[int, int] | None = None  # (width, height) as declared: the boxes' frame. YOLO's is (1, 1).
+    size: tuple[int, int] | None = None  # The declared (width, height), which the boxes refer to. YOLO's is (1, 1).
     unsure: tuple[str, ...] = ()  # Concepts that count neither as present nor as absent.
 
 
 @dataclass(frozen=True, slots=True)
 class Labels:
+    """A set of labelled photos, as ``read_labels`` returns it."""
+
     images: list[LabelledImage]
-    concepts: list[str]  # Those that occur, sorted.
+    concepts: list[str]  # The concepts that occur, sorted.
     skipped: list[Skipped] = field(default_factory=list)
     unlisted: str = "absent"  # Or "unknown": a concept that is not listed may still be in the photo.
-    left_out: int = 0  # Photos with no concept, which say nothing where that is unknown.
-    split: str | None = None  # The part that was read, of a set that states its splits.
+    left_out: int = 0  # The number of photos that were dropped because they have no concept and unlisted is "unknown".
+    split: str | None = None  # The split that was read, if the data set has splits.
 
     def matrix(self, concepts: Sequence[str]) -> np.ndarray:
-        """bool [images, concepts]: which photo has which of ``concepts``."""
+        """Return bool [images, concepts]: which photo has which of ``concepts``."""
         return tag_matrix([image.concepts for image in self.images], concepts)
 
 
 def tag_matrix(tag_lists: Sequence[Sequence[str]], concepts: Sequence[str]) -> np.ndarray:
-    """bool [lists, concepts]. Other tags are passed over."""
+    """Return bool [lists, concepts]: which list holds which concept. Other tags are ignored."""
     present = np.zeros((len(tag_lists), len(concepts)), dtype=bool)
     present[tag_pairs(tag_lists, concepts)] = True
     return present
 
 
 def tag_pairs(tag_lists: Sequence[Sequence[str]], concepts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and the columns where ``tag_matrix`` is true."""
+    """Return the row and column indices at which ``tag_matrix`` is true, in row-major order."""
     columns = {concept: column for column, concept in enumerate(concepts)}
-    cells = [row * len(concepts) + columns[tag] for row, tags in enumerate(tag_lists) for tag in tags if tag in columns]
-    return np.divmod(np.unique(np.array(cells, np.int64)), max(1, len(concepts)))
+    flat_indices = [
+        row * len(concepts) + columns[tag] for row, tags in enumerate(tag_lists) for tag in tags if tag in columns
+    ]
+    return np.divmod(np.unique(np.array(flat_indices, np.int64)), max(1, len(concepts)))

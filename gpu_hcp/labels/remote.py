@@ -1,7 +1,7 @@
-"""Reads labels, or finds their photos, where those are objects.
+"""Reads labels when they or their photos may be in an object store or on a web server.
 
-The readers get a temporary folder that mirrors the store: label files in full, and an empty file for each photo.
-So every format and every rule for finding photos works as it does on a disk.
+The format readers are given a temporary folder that mirrors the store, with the label files in full and an empty file
+for each photo. So every format, and every rule for finding photos, works as it does on a disk.
 """
 
 import os
@@ -18,48 +18,50 @@ from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.stores.replies import Object
 from gpu_hcp.core.urls import checked_file_url, checked_url, is_url, without_query
 from gpu_hcp.labels.in_memory import LabelSource
-from gpu_hcp.labels.reading import read_labels as read_local
+from gpu_hcp.labels.reading import read_local_labels
 from gpu_hcp.labels.records import Labels, Skipped
 from gpu_hcp.labels.text import MAX_TEXT_BYTES, reading
 from gpu_hcp.readers.containers import is_shard
 from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, is_hidden
 from gpu_hcp.readers.patterns import Match, Patterns, Unmatched
 
-_WHOLE_SETS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-_LABELS = (*_WHOLE_SETS, ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".xmp", ".cls")
+_WHOLE_SET_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+_LABEL_SUFFIXES = (*_WHOLE_SET_SUFFIXES, ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".xmp", ".cls")
 _JPEG_METADATA_BYTES = 1 << 20
 
 
 def read_labels(labels: LabelSource, images: StrPath | None = None, **options: Any) -> Labels:
-    """As ``reading.read_labels``. Both may be URLs, and so may the photos that the labels name.
+    """Read labels from a disk, a store or memory. ``read_local_labels`` describes the arguments.
 
-    ``labels`` may also be a pattern of tar shards.
+    ``labels``, ``images`` and the photo names inside the labels may be URLs. ``labels`` may also be a pattern of tar
+    shards.
     """
     if isinstance(labels, str | os.PathLike):
         name = os.fspath(labels)
         if matches := Patterns().expand(checked_url(name) if is_url(name) else name):
             return _joined([read_labels(shard, images, **options) for shard in _shards(name, matches)])
-    others = options.get("elsewhere")
+    fallback = options.get("elsewhere")
 
     def elsewhere(names: Sequence[str]) -> list[Path | None]:
-        found = others(names) if others else [None] * len(names)
+        found = fallback(names) if fallback else [None] * len(names)
         pairs = zip(map(str.strip, names), found, strict=True)
         return [as_path(checked_file_url(name)) if is_url(name) else path for name, path in pairs]
 
     options = options | {"elsewhere": elsewhere}
     if not (is_url(labels) or is_url(images)):
-        return read_local(labels, images, **options)
+        return read_local_labels(labels, images, **options)
     with TemporaryDirectory(prefix="gpu-hcp-") as scratch:
         mirror = _Mirror(os.path.realpath(scratch))
         try:
-            read = mirror.read(labels, images, options)
+            mirrored = mirror.read(labels, images, options)
         except InputError as error:
             raise type(error)(mirror.as_urls(str(error))) from None
-    found = [replace(each, path=as_path(mirror.as_urls(str(each.path)))) for each in read.images]
-    return replace(read, images=found, skipped=[Skipped(*map(mirror.as_urls, each)) for each in read.skipped])
+    photos = [replace(image, path=as_path(mirror.as_urls(str(image.path)))) for image in mirrored.images]
+    return replace(mirrored, images=photos, skipped=[Skipped(*map(mirror.as_urls, item)) for item in mirrored.skipped])
 
 
 def _shards(pattern: str, matches: list[Match | Unmatched]) -> list[str]:
+    """Return the distinct shards that a pattern matched. Raises InputError if it matched anything else, or nothing."""
     for match in matches:
         if isinstance(match, Unmatched):
             raise InputError(f"cannot read {match.name}: {match.error or 'no file matches it'}. Check the spelling")
@@ -73,108 +75,131 @@ def _joined(parts: list[Labels]) -> Labels:
         parts[0],
         images=[image for part in parts for image in part.images],
         concepts=sorted({concept for part in parts for concept in part.concepts}),
-        skipped=[each for part in parts for each in part.skipped],
+        skipped=[item for part in parts for item in part.skipped],
         left_out=sum(part.left_out for part in parts),
     )
 
 
 def as_path(name: str) -> Path:
-    """A URL stays text, as a ``Path`` would drop one of its slashes."""
+    """Convert a name to a ``Path``. A URL stays a string, since ``Path`` would drop one of its slashes."""
     return cast(Path, name) if is_url(name) else Path(name)
 
 
 class _Mirror:
+    """A local copy, in the folder ``scratch``, of those parts of a store that are needed to read labels."""
+
     def __init__(self, scratch: str) -> None:
         self._scratch, self._origins = scratch, dict[str, str]()
 
     def as_urls(self, text: str) -> str:
+        """Replace the mirror's paths in ``text`` with the URLs that they stand for."""
         for origin, folder in self._origins.items():
             text = text.replace(folder, origin)
         return text
 
     def read(self, labels: Any, images: StrPath | None, options: dict[str, Any]) -> Labels:
+        """Mirror what the labels need, and read them. The result's paths are those of the mirror."""
         wants_photos = options.get("photos", True)
         if is_url(images):
             images = self._copy(checked_url(str(images)), with_labels=False) if wants_photos else None
         if not is_url(labels):
-            return read_local(labels, images, **options)
-        store, home = remote.remote_of(url := checked_url(labels)), url
+            return read_local_labels(labels, images, **options)
+        store, folder = remote.remote_of(url := checked_url(labels)), url
         name = without_query(url).lower()
         with reading(url):
-            if not name.endswith((*_LABELS, ".tar")) and store.is_folder(url):
+            if not name.endswith((*_LABEL_SUFFIXES, ".tar")) and store.is_folder(url):
                 self._copy(url, with_labels=True)
             else:
                 self._fetch(store.info(url) or Object(url, 0, None), with_labels=True)
-                home = without_query(url).rpartition("/")[0]
-                alone = name.endswith((*_WHOLE_SETS, ".tar"))
-                if not alone or (wants_photos and images is None and not is_shard(url)):
-                    self._copy(home, with_labels=not alone)
-        # Photos, and what else the labels need, may lie beside their folder, which is listed only if it must be.
+                folder = without_query(url).rpartition("/")[0]
+                self_contained = name.endswith((*_WHOLE_SET_SUFFIXES, ".tar"))
+                if not self_contained or (wants_photos and images is None and not is_shard(url)):
+                    self._copy(folder, with_labels=not self_contained)
+        # The photos or class names may lie above the labels' folder. A parent is listed only after reading has failed.
         for _ in range(2):
             try:
-                return read_local(self._place(url), images, **options)
+                return read_local_labels(self._local_path(url), images, **options)
             except InputError as error:
-                if home.count("/") < 3 or not any(words in str(error) for words in ("are missing", "no data.yaml")):
+                if folder.count("/") < 3 or not any(words in str(error) for words in ("are missing", "no data.yaml")):
                     raise
-                self._copy(home := home.rpartition("/")[0], with_labels=not name.endswith(_WHOLE_SETS))
-        return read_local(self._place(url), images, **options)
+                self._copy(folder := folder.rpartition("/")[0], with_labels=not name.endswith(_WHOLE_SET_SUFFIXES))
+        return read_local_labels(self._local_path(url), images, **options)
 
     def _copy(self, folder: str, with_labels: bool) -> Path:
+        """Mirror a remote folder, and return its local path."""
         with reading(folder):
-            (place := self._place(folder)).mkdir(parents=True, exist_ok=True)
-            listed = (each for page in remote.remote_of(folder).pages(folder) for each in page)
-            objects = [each for each in listed if _is_plain(each.url[len(folder) + 1 :])]
+            (local := self._local_path(folder)).mkdir(parents=True, exist_ok=True)
+            listed = (remote_file for page in remote.remote_of(folder).pages(folder) for remote_file in page)
+            objects = [remote_file for remote_file in listed if _can_mirror(remote_file.url[len(folder) + 1 :])]
             # With no label file, the labels may be keywords in the photos.
-            described = any(each.url.lower().endswith((*_WHOLE_SETS, ".xml", ".txt")) for each in objects)
-            list(remote.pool().map(lambda each: self._fetch(each, with_labels, with_labels and not described), objects))
-        return place
+            has_label_files = any(
+                remote_file.url.lower().endswith((*_WHOLE_SET_SUFFIXES, ".xml", ".txt")) for remote_file in objects
+            )
+            list(
+                remote.pool().map(
+                    lambda remote_file: self._fetch(remote_file, with_labels, with_labels and not has_label_files),
+                    objects,
+                )
+            )
+        return local
 
-    def _fetch(self, found: Object, with_labels: bool, with_keywords: bool = False) -> None:
-        name, place, store = without_query(found.url).lower(), self._place(found.url), remote.remote_of(found.url)
+    def _fetch(self, remote_file: Object, with_labels: bool, with_keywords: bool = False) -> None:
+        """Mirror one object. A photo becomes an empty file, unless its keywords are needed."""
+        name, local, store = (
+            without_query(remote_file.url).lower(),
+            self._local_path(remote_file.url),
+            remote.remote_of(remote_file.url),
+        )
         is_photo = name.endswith(PHOTO_EXTENSIONS)
-        if place.exists() or not (is_photo or is_shard(name) or with_labels):
+        if local.exists() or not (is_photo or is_shard(name) or with_labels):
             return
-        place.parent.mkdir(parents=True, exist_ok=True)
+        local.parent.mkdir(parents=True, exist_ok=True)
         if is_shard(name):
-            return _copy_without_photos(found, place)
-        wanted = with_keywords if is_photo else name.endswith(_LABELS) or "." not in place.name
-        if not wanted:
-            return place.touch()
-        if found.version is None:  # A web server's listing tells nothing about its files.
-            found = store.info(found.url) or found
-        if found.size > MAX_TEXT_BYTES:
-            raise InputError(f"{found.url}: over the limit of {MAX_TEXT_BYTES >> 30} GiB. Give a part of it")
-        if name.endswith((".jpg", ".jpeg")) and found.size > _JPEG_METADATA_BYTES and found.version is not None:
-            place.write_bytes(store.read_range(found.url, found.version, 0, _JPEG_METADATA_BYTES))
+            return _copy_without_photos(remote_file, local)
+        needs_content = with_keywords if is_photo else name.endswith(_LABEL_SUFFIXES) or "." not in local.name
+        if not needs_content:
+            return local.touch()
+        if remote_file.version is None:  # A web server's listing gives no sizes or versions.
+            remote_file = store.info(remote_file.url) or remote_file
+        if remote_file.size > MAX_TEXT_BYTES:
+            raise InputError(f"{remote_file.url}: over the limit of {MAX_TEXT_BYTES >> 30} GiB. Give a part of it")
+        if (
+            name.endswith((".jpg", ".jpeg"))
+            and remote_file.size > _JPEG_METADATA_BYTES
+            and remote_file.version is not None
+        ):
+            local.write_bytes(store.read_range(remote_file.url, remote_file.version, 0, _JPEG_METADATA_BYTES))
         else:
-            place.write_bytes(store.read(found.url, found.size))
+            local.write_bytes(store.read(remote_file.url, remote_file.size))
 
-    def _place(self, url: str) -> Path:
+    def _local_path(self, url: str) -> Path:
+        """Return the path in the mirror that stands for ``url``."""
         scheme, _, rest = url.partition("://")
         host, _, path = rest.partition("/")
-        if path and not _is_plain(path, hidden_too=True):
+        if path and not _can_mirror(path, hidden_too=True):
             raise InputError(f"cannot read labels below {url}: a part of its name is empty, or dots alone")
         return Path(self._origins.setdefault(f"{scheme}://{host}", f"{self._scratch}/{len(self._origins)}-/top"), path)
 
 
-def _is_plain(path: str, hidden_too: bool = False) -> bool:
-    """Whether a folder can mirror it."""
+def _can_mirror(path: str, hidden_too: bool = False) -> bool:
+    """Tell whether a relative path is valid in a local folder. Hidden names are accepted only with ``hidden_too``."""
     parts = path.split("/")
     return all(
         p not in ("", ".", "..") and len(os.fsencode(p)) < 256 and (hidden_too or not is_hidden(p)) for p in parts
     )
 
 
-def _copy_without_photos(shard: Object, place: Path) -> None:
+def _copy_without_photos(shard: Object, local: Path) -> None:
+    """Copy a remote shard with each photo cut to one byte, so that its labels and names can be read locally."""
     try:
         with (
             remote.remote_of(shard.url).open(*shard) as stream,
             tarfile.TarFile(fileobj=stream) as source,
-            tarfile.TarFile(place, "w") as target,
+            tarfile.TarFile(local, "w") as target,
         ):
             for member in filter(tarfile.TarInfo.isreg, source):
                 content = source.extractfile(member)
                 member.size = min(member.size, 1) if member.name.lower().endswith(PHOTO_EXTENSIONS) else member.size
                 target.addfile(member, content)
     except tarfile.TarError as error:
-        raise InputError(f"{shard.url}: not a tar file, or damaged. Give a sound one") from error
+        raise InputError(f"{shard.url}: not a tar file, or damaged. Give an intact one") from error

@@ -1,4 +1,4 @@
-"""What the user asked of a reader."""
+"""The options that are passed to the reader of a label format."""
 
 from dataclasses import dataclass, field
 
@@ -8,5 +8,7 @@ from gpu_hcp.labels.tag_cells import TagCells
 
 @dataclass(frozen=True)
 class Request:
+    """Which splits to read, and how to split a cell of tags. Both record what they meet during one read."""
+
     splits: Splits = field(default_factory=Splits)
     tags: TagCells = field(default_factory=TagCells)

@@ -11,7 +11,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.labels.text import read_lines
 from gpu_hcp.labels.words import folded
 
-# Headings are compared by their letters alone. Where several name the photo, the earliest here counts.
+# Headings are compared by their letters alone. If several columns name the photo, the earliest in this list wins.
 PHOTO_HEADINGS = (
     *("imagepath", "filepath", "path", "sourcefile", "filename", "imagefilename", "imagefile", "imagename"),
     *("image", "file", "images", "img", "photo", "picture", "imageid", "name", "id"),
@@ -24,12 +24,13 @@ SPLIT_HEADINGS = ("split", "subset", "set", "partition", "dataset")
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50  # lines
 
-Row = tuple[int, list[str]]  # Its first line's number, and its cells.
-Fields = tuple[str, dict[str, Any]]  # A row's place, and its values by their columns.
+Row = tuple[int, list[str]]  # The number of the row's first line, and its cells.
+Fields = tuple[str, dict[str, Any]]  # A row's location, for messages, and its values by column.
 
 
 @lru_cache(maxsize=1024)
 def heading(cell: str) -> str:
+    """Normalise a column's heading to its letters, in lower case."""
     return re.sub(r"[\W\d_]", "", folded(cell))
 
 
@@ -42,7 +43,7 @@ def has_header(start: bytes) -> bool:
 
 
 def read_table(path: Path, example: str = "image,tags") -> tuple[int, list[str], list[Row]]:
-    """The header's line number, its cells, and the rows below it. ``example`` is a header to advise."""
+    """Return the header's line number, its cells, and the other rows. ``example`` is a header for errors to suggest."""
     lines = list(read_lines(path))
     if (found := _find_header(lines)) is None:
         raise InputError(
@@ -54,12 +55,15 @@ def read_table(path: Path, example: str = "image,tags") -> tuple[int, list[str],
         header.pop()
     if set(map(heading, header)).isdisjoint(PHOTO_HEADINGS):
         raise InputError(f"{path}, line {first}: malformed header. Check that its quotes enclose whole cells")
-    # Files that were joined repeat their header.
+    # Concatenated files repeat their header.
     return first, header, [(line, cells) for line, cells in rows if cells[: len(header)] != header]
 
 
 def _find_header(lines: list[str]) -> tuple[int, str] | None:
-    """The header's line index and the delimiter. Titles above it may hold a heading's word by chance."""
+    """Return the header's line index and the delimiter, or None.
+
+    A title above the header may contain a heading by chance, so a line that also names a column of tags is preferred.
+    """
     candidates = []
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in _DELIMITERS:
@@ -71,7 +75,7 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
 
 
 def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[Row]:
-    """The rows that are not empty. Strict, since an unclosed quote would swallow the rows after it."""
+    """Yield the rows that are not empty. Parsing is strict, since an unclosed quote would swallow the rows after it."""
     csv.field_size_limit(2**31 - 1)  # A cell may hold a whole mask.
     reader = csv.reader(map(_trimmed, lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1

@@ -1,4 +1,4 @@
-"""Reads anyone's predictions, in the shapes that ``annotate`` writes."""
+"""Reads predictions from any classifier, in the formats that ``annotate`` writes."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.labels import jsonl
-from gpu_hcp.labels.documents import squeezed
+from gpu_hcp.labels.documents import without_whitespace
 from gpu_hcp.labels.matching import best_matches
 from gpu_hcp.labels.naming import name_at
 from gpu_hcp.labels.records import Skipped
@@ -24,20 +24,25 @@ from gpu_hcp.labels.words import check_concept_count
 
 MAX_SCORES = 1 << 30  # Photos times concepts.
 _COLUMNS = ("image", "concept", "score")
-# The quote that keeps a concept such as =1+1 from being a formula in a spreadsheet.
-_GUARD = re.compile(r"^'(?='*\s*[=+\-@])")
+# Matches the quote that an export puts before a concept such as =1+1, so that a spreadsheet does not run it.
+_FORMULA_GUARD = re.compile(r"^'(?='*\s*[=+\-@])")
 
-Row = tuple[str, Any, Any, Any]  # Its place in the file, and then _COLUMNS.
+Row = tuple[str, Any, Any, Any]  # The row's location in the file, and then the values of _COLUMNS.
 
 
 @dataclass(frozen=True, slots=True)
 class Scores:
+    """A dense matrix of predicted scores, with the names of its photos and concepts."""
+
     names: list[str]  # In the file's order.
     concepts: list[str]  # Sorted.
     values: np.ndarray  # float32 [names, concepts]; 0 where the file gives none.
 
     def rows_for(self, paths: Sequence[StrPath]) -> list[int | None]:
-        """Each path's row, by the longest common ending of the names. None if absent or in doubt."""
+        """Return each path's row, matched by the longest common suffix.
+
+        It is None if the match is missing or ambiguous.
+        """
         written = [os.fspath(path) for path in paths]
         rows = best_matches(written, self.names)
         if None in rows and any(originals := before_upload(written)):
@@ -47,11 +52,18 @@ class Scores:
 
 
 def read_scores(path: StrPath) -> Scores:
-    """Reads JSON Lines, CSV or Parquet. Any fault is an error, as a skipped row would change the metrics."""
+    """Read scores from JSON Lines, CSV or Parquet.
+
+    Any malformed row raises InputError, since skipping it would change the metrics.
+    """
     path = Path(path)
     start = read_start(path)
-    is_json = squeezed(start).startswith((b"{", b"["))
-    reader = _parquet_rows if start.startswith(b"PAR1") else _json_rows if is_json else _table_rows
+    if start.startswith(b"PAR1"):
+        reader = _parquet_rows
+    elif without_whitespace(start).startswith((b"{", b"[")):
+        reader = _json_rows
+    else:
+        reader = _table_rows
     names: dict[str, int] = {}
     concepts: dict[str, int] = {}
     rows, columns, values = array("q"), array("q"), array("f")
@@ -71,9 +83,9 @@ def read_scores(path: StrPath) -> Scores:
     if len(names) * len(concepts) > MAX_SCORES:
         raise InputError(f"{path}: photos times concepts is over the limit of {MAX_SCORES:,}. Give fewer")
     dense = np.zeros((len(names), len(concepts)), np.float32)
-    cells = np.asarray(rows), np.asarray(columns)
-    dense[cells] = values
-    if len(clashes := np.flatnonzero(dense[cells] != np.asarray(values))):
+    indices = np.asarray(rows), np.asarray(columns)
+    dense[indices] = values
+    if len(clashes := np.flatnonzero(dense[indices] != np.asarray(values))):
         image, concept = list(names)[rows[clashes[0]]], list(concepts)[columns[clashes[0]]]
         raise InputError(f"{path}: {image!r} has two different scores for {concept!r}. Keep one")
     ordered = sorted(concepts)
@@ -81,8 +93,9 @@ def read_scores(path: StrPath) -> Scores:
 
 
 def _score(item: str, written: Any) -> float:
+    """Parse a score from 0 to 1. Raises InputError for anything else."""
     try:
-        # No score has thousands, so a comma can only be a decimal one.
+        # A score has no thousands separator, so a comma must be a decimal comma.
         score = float(written.replace(",", ".") if isinstance(written, str) else written)
     except (TypeError, ValueError, OverflowError):
         score = np.nan
@@ -111,6 +124,7 @@ def _json_rows(path: Path) -> Iterator[Row]:
 
 
 def _positions(place: str, header: list[str]) -> list[int]:
+    """Return the positions of the image, concept and score columns."""
     headings = list(map(heading, header))
     if missing := [name for name in _COLUMNS if name not in headings]:
         raise InputError(f'{place}: there is no "{missing[0]}" column. Give image, concept and score')
@@ -124,8 +138,8 @@ def _table_rows(path: Path) -> Iterator[Row]:
         item = f"{path}, line {line}"
         if any(map(str.strip, cells[len(header) :])):
             raise InputError(f"{item}: {len(cells)} cells under {len(header)} headings. Quote cells with commas")
-        image, concept, score = (cells[at] if at < len(cells) else "" for at in positions)
-        yield item, image.strip(), _GUARD.sub("", concept), score.strip()
+        image, concept, score = (cells[position] if position < len(cells) else "" for position in positions)
+        yield item, image.strip(), _FORMULA_GUARD.sub("", concept), score.strip()
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
@@ -136,10 +150,10 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         with path.open("rb") as stream:
             file = parquet.ParquetFile(stream)
             header = file.schema_arrow.names
-            wanted = [header[at] for at in _positions(str(path), header)]
+            columns = [header[position] for position in _positions(str(path), header)]
             number = 0
-            for batch in file.iter_batches(columns=wanted):
-                for image, concept, score in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
+            for batch in file.iter_batches(columns=columns):
+                for image, concept, score in zip(*(batch[name].to_pylist() for name in columns), strict=True):
                     number += 1
                     name = os.fsdecode(image) if isinstance(image, bytes) else image
                     yield f"{path}, row {number}", name, concept, score

@@ -1,4 +1,4 @@
-"""Turns the shapes of any format into boxes, and boxes into fractions of the upright picture."""
+"""Converts the shapes of any label format to boxes, and boxes to fractions of the upright photo."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +9,8 @@ from gpu_hcp.labels.records import Box, Entry, LabelledImage, Skipped
 from gpu_hcp.readers import Photo
 
 BOX_FRAMES = ("upright", "stored")
-# For each EXIF orientation: whether x and y change places, and then whether each runs backwards.
-_TURNS = {
+# For each EXIF orientation: whether x and y are swapped, and then whether each of them is flipped.
+_ORIENTATIONS = {
     2: (False, True, False),
     3: (False, True, True),
     4: (False, False, True),
@@ -24,7 +24,10 @@ Outline = Iterable[Iterable[Any]]  # Points (x, y), as numbers or as text.
 
 
 def add_shape(entry: Entry, concept: str, outline: Callable[[], Outline], item: str) -> Iterator[Skipped]:
-    """Adds the concept, and the bounds of the outline unless they are empty or malformed."""
+    """Add the concept to ``entry``, with the outline's bounding box unless that is empty.
+
+    A malformed outline yields a ``Skipped``. This is a generator, so nothing is added until it is iterated.
+    """
     entry.concepts.append(concept)
     try:
         points = [(float(x), float(y)) for x, y in outline()]
@@ -40,7 +43,7 @@ def add_shape(entry: Entry, concept: str, outline: Callable[[], Outline], item: 
 
 
 def declared_size(width: Any, height: Any) -> tuple[int, int] | None:
-    """None where a size is missing, zero or no number, as it often is."""
+    """Parse a (width, height). Return None if either is missing, zero or not a number, which is common."""
     try:
         size = round(float(width)), round(float(height))
     except (TypeError, ValueError, OverflowError):
@@ -54,22 +57,25 @@ def check_box_frame(frame: str) -> None:
 
 
 def needs_orientation(image: LabelledImage, size: tuple[int, int], frame: str) -> bool:
-    """Whether the boxes may have been drawn on the picture as stored, whose upright ``size`` is known."""
-    return frame == "stored" or _lean(image.size or size) * _lean(size) < 0
+    """Tell whether the boxes may have been drawn on the photo as stored, so that its EXIF orientation is needed.
+
+    ``size`` is the (width, height) of the upright photo.
+    """
+    return frame == "stored" or _aspect_sign(image.size or size) * _aspect_sign(size) < 0
 
 
 def upright_boxes(image: LabelledImage, photo: Photo, frame: str = "upright") -> list[Box]:
-    """The boxes as fractions of the upright picture: clipped to it, and none empty.
+    """Return the boxes as fractions of the upright photo, clipped to it. Empty boxes are dropped.
 
-    They were drawn on the picture either upright or as stored. For a photo that is turned a quarter, a
-    declared size tells which, by being wide or tall. Otherwise ``frame`` does.
+    The boxes were drawn on the photo either upright or as stored. If its orientation is a quarter turn, the declared
+    size tells which, by being wide or tall. Otherwise ``frame`` decides.
     """
     check_box_frame(frame)
-    swapped, flip_x, flip_y = _TURNS.get(photo.orientation, (False, False, False))
-    agreement = _lean(image.size) * _lean(photo.size) if image.size else 0
+    swapped, flip_x, flip_y = _ORIENTATIONS.get(photo.orientation, (False, False, False))
+    agreement = _aspect_sign(image.size) * _aspect_sign(photo.size) if image.size else 0
     stored = agreement < 0 if swapped and agreement else frame == "stored"
     actual = photo.size[::-1] if stored and swapped else photo.size
-    # A photo may have been resized since. A size that is merely the wrong way round is a slip.
+    # The declared size counts, as the photo may have been resized since. If it is just transposed, that is a mistake.
     width, height = actual if image.size in (None, actual[::-1]) else image.size or actual
     boxes = []
     for concept, x0, y0, x1, y1 in image.boxes:
@@ -83,6 +89,6 @@ def upright_boxes(image: LabelledImage, photo: Photo, frame: str = "upright") ->
     return boxes
 
 
-def _lean(size: tuple[int, int]) -> int:
-    """1 if wide, -1 if tall, 0 if square."""
+def _aspect_sign(size: tuple[int, int]) -> int:
+    """Return 1 for a wide size, -1 for a tall one, and 0 for a square."""
     return (size[0] > size[1]) - (size[0] < size[1])

@@ -12,7 +12,10 @@ _PREFIXED = re.compile(r"(.*[/\\]|)([0-9a-f]{8})(?:-|__)([^/\\]+)")
 
 
 def without_address(name: str) -> str:
-    """The path in an address of the web, or of a file that Label Studio serves."""
+    """Return the path inside a URL, including the URL of a file that Label Studio serves.
+
+    Other names are only stripped.
+    """
     name = name.strip()
     if match := _LOCAL_FILE.fullmatch(name):
         return unquote(match[1])
@@ -23,21 +26,24 @@ def without_address(name: str) -> str:
 
 
 def before_upload(names: Sequence[str]) -> list[str | None]:
-    """Each name without the eight random digits that Label Studio puts before an upload's.
+    """Return each name without the eight random hex digits that Label Studio puts before the name of an upload.
 
-    None where there are none, or where two uploads had one name, as they may be different photos.
+    The result is None for a name with no such prefix, and for uploads that had the same name, since they may be
+    different photos.
     """
-    # Elsewhere the digits could be a date, unless every name has them and some are letters.
-    all_have = all(map(_PREFIXED.fullmatch, names))
-    if not all_have and not any("upload" in name for name in names):
+    # Outside the upload folder the digits could be a date, unless every name has them and some include letters.
+    all_prefixed = all(map(_PREFIXED.fullmatch, names))
+    if not all_prefixed and not any("upload" in name for name in names):
         return [None] * len(names)
     matches = list(map(_PREFIXED.fullmatch, names))
-    random = all_have and not all(match and match[2].isdecimal() for match in matches)
-    found = [match[1] + match[3] if match and (random or _UPLOAD.fullmatch(match[0])) else None for match in matches]
-    uses = Counter(original for original, _ in set(zip(found, names, strict=True)))
-    return [original if uses[original] == 1 else None for original in found]
+    random = all_prefixed and not all(match and match[2].isdecimal() for match in matches)
+    originals = [
+        match[1] + match[3] if match and (random or _UPLOAD.fullmatch(match[0])) else None for match in matches
+    ]
+    uses = Counter(original for original, _ in set(zip(originals, names, strict=True)))
+    return [original if uses[original] == 1 else None for original in originals]
 
 
 def as_uploaded(name: str) -> str:
-    """What is left of a file's name after Label Studio has made it safe."""
+    """Return a file name as Label Studio sanitises it on upload."""
     return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))

@@ -1,4 +1,4 @@
-"""Chooses among the parts of a set that states its splits."""
+"""Chooses which of a data set's training, validation and test splits to read."""
 
 import logging
 import re
@@ -17,67 +17,75 @@ _NAME = re.compile(rf"(?:.*[_.-])??({'|'.join(_ROLES)})(?:[_. -]?(?:\d+|set|data
 
 @lru_cache(maxsize=4096)
 def role(name: str) -> str | None:
-    """``train``, ``trainval``, ``val`` or ``test``, also for such names as ``val2017`` and ``obj_train_data``."""
+    """Return ``train``, ``trainval``, ``val``, ``test`` or None for a name like ``val2017`` or ``obj_train_data``."""
     match = _NAME.fullmatch(name.lower()) if len(name) < 100 else None
     return _ROLES[match[1]] if match else None
 
 
 def split_in(names: Iterable[str]) -> str:
-    """The first of a path's parts that names a split, or else nothing."""
+    """Return the first of a path's parts that names a split, or an empty string."""
     return next(filter(role, names), "")
 
 
 def split_of(file: Path, folder: Path) -> str:
-    """The split that a folder below ``folder`` names, or else a word in the file's name."""
+    """Return the split that is named by a folder between ``folder`` and the file, or else by a word in its name."""
     return split_in([*file.parent.relative_to(folder).parts, *re.split("[_. -]", file.stem)])
 
 
 @dataclass
 class Splits:
-    asked: str | None = None
+    """The choice of splits for one read of labels. It is made once, when a reader first meets named splits."""
+
+    requested: str | None = None
+    """The value of ``--split``."""
     held_out: bool = False
-    """Whether the labels are to measure a model, and not to train one."""
+    """Whether the labels are for evaluating a model rather than training one."""
     chosen: list[str] | None = None
+    """The names of the splits that are read, once they have been chosen."""
 
     def choose(self, path: Path, stated: Iterable[str]) -> list[str]:
-        """The names to read. The empty name stands for photos that are in no split."""
+        """Return those of the ``stated`` split names to read. The empty name stands for photos that are in no split."""
         names = list(dict.fromkeys(stated))
-        # What lies inside a split has been chosen already.
+        # Once a split has been chosen, everything inside it is read.
         if self.chosen is not None or not any(names):
             return names
-        self.chosen = self._named(path, names, self.asked) if self.asked else self._usual(path, names)
+        self.chosen = self._by_request(path, names, self.requested) if self.requested else self._by_default(path, names)
         if "" in names and "" not in self.chosen:
             _warn(f"{path}: photos that are in none of its splits ({_listed(names)}) are left out")
         return self.chosen
 
     def among(self, path: Path, records: Iterable[tuple[str, Entry | Skipped]]) -> Iterator[Entry | Skipped]:
-        """The records of the chosen splits."""
+        """Return the records that are in the chosen splits. ``records`` are pairs of a split's name and a record."""
         records = list(records)
         chosen = set(self.choose(path, (name for name, record in records if isinstance(record, Entry))))
         return (record for name, record in records if name in chosen or (not name and isinstance(record, Skipped)))
 
     def files(self, folder: Path, files: list[Path]) -> list[Path]:
-        """Those in the chosen splits, where folders below ``folder`` name them."""
+        """Return the files that are in the chosen splits, as named by the folders below ``folder``."""
         names = {home: split_in(home.relative_to(folder).parts) for home in dict.fromkeys(f.parent for f in files)}
         chosen = self.choose(folder, names.values())
         return [file for file in files if names[file.parent] in chosen]
 
     def check_used(self, path: Path) -> None:
-        if self.asked and self.chosen is None:
-            wanted = role(self.asked)
+        """Raise UsageError if a split was requested, and neither the labels nor their path named it."""
+        if self.requested and self.chosen is None:
+            wanted = role(self.requested)
             if not wanted or wanted not in (role(path.stem), role(path.parent.name)):
-                raise UsageError(f"{path} states no splits, so it has no split {self.asked!r}. Leave out --split")
+                raise UsageError(f"{path} states no splits, so it has no split {self.requested!r}. Leave out --split")
 
-    def _named(self, path: Path, names: list[str], asked: str) -> list[str]:
-        exact = [name for name in names if name.lower() == asked.lower()]
-        alike = [name for name in names if role(name) == _ROLES.get(asked.lower(), "")]
+    def _by_request(self, path: Path, names: list[str], requested: str) -> list[str]:
+        """Return the names that equal the requested one, or else those with the same role."""
+        exact = [name for name in names if name.lower() == requested.lower()]
+        alike = [name for name in names if role(name) == _ROLES.get(requested.lower(), "")]
         if not exact and not alike:
-            raise UsageError(f"{path} has no split {asked!r}. Give --split one of: {_listed(names)}")
+            raise UsageError(f"{path} has no split {requested!r}. Give --split one of: {_listed(names)}")
         return exact or alike
 
-    def _usual(self, path: Path, names: list[str]) -> list[str]:
+    def _by_default(self, path: Path, names: list[str]) -> list[str]:
+        """Return the training splits, or with ``held_out`` the validation or test splits, or the nearest substitute."""
+
         def having(*roles: str | None) -> list[str]:
-            return next(filter(None, ([name for name in names if role(name) == each] for each in roles)), [])
+            return next(filter(None, ([name for name in names if role(name) == wanted] for wanted in roles)), [])
 
         if not any(map(role, names)):
             return names

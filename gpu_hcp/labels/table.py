@@ -23,17 +23,18 @@ from gpu_hcp.labels.splits import role
 from gpu_hcp.labels.tag_cells import TagCells
 
 NUMBERING_HEADINGS = ("", "id", "index")
-# Beside a column of tags, a 0 under one of these says that the row's tags were checked and are absent.
+# Beside a column of tags, a 0 in one of these columns says that the row's tags were checked and are absent.
 PRESENCE_HEADINGS = ("confidence", "present")
 _FLAG_WORDS = {"true": True, "yes": True, "y": True, "x": True, "false": False, "no": False, "n": False}
 
 
 def recognises(start: bytes) -> bool:
-    """Text that is not markup. Tables have no signature, so this format is tried last."""
+    """Accept any text that is not markup. Tables have no signature, so this format is tried last."""
     return not start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
 
 
 def read(path: Path, request: Request) -> Iterator[Entry | Skipped]:
+    """Yield an entry or a ``Skipped`` for each row. Tables from exiftool or Label Studio go to those readers."""
     first, header, rows = read_table(path)
     if exiftool.recognises(header):
         yield from _ragged(path, header, rows)
@@ -46,34 +47,40 @@ def read(path: Path, request: Request) -> Iterator[Entry | Skipped]:
 
 
 def _fields(path: Path, header: list[str], rows: list[Row]) -> list[Fields]:
+    """Convert rows to dicts by column name, leaving out those that ``_ragged`` reports."""
     names = [name.strip() for name in header]
     padding = [""] * len(names)
-    # Keywords that were typed without quotes run on past the last column.
-    runs_on = heading(names[-1]) in TAG_HEADINGS
+    # Keywords that were typed without quotes overflow the last column.
+    may_overflow = heading(names[-1]) in TAG_HEADINGS
     return [
         (f"{path}, line {line}", dict(zip(names, _joined(cells, len(names)) + padding, strict=False)))
         for line, cells in rows
-        if runs_on or not any(map(str.strip, cells[len(names) :]))
+        if may_overflow or not any(map(str.strip, cells[len(names) :]))
     ]
 
 
 def _joined(cells: list[str], width: int) -> list[str]:
+    """Join the cells from the last column onwards into one."""
     return [*cells[: width - 1], ",".join(filter(str.strip, cells[width - 1 :]))]
 
 
 def _ragged(path: Path, header: list[str], rows: list[Row]) -> Iterator[Skipped]:
-    for line, cells in rows if heading(header[-1]) not in TAG_HEADINGS else ():
+    """Yield a ``Skipped`` for each row with more cells than headings, unless the last column holds tags."""
+    if heading(header[-1]) in TAG_HEADINGS:
+        return
+    for line, cells in rows:
         if any(map(str.strip, cells[len(header) :])):
             yield Skipped(f"{path}, line {line}", f"{len(cells)} cells under {len(header)} headings")
 
 
 def _entries(path: Path, first: int, header: list[str], rows: list[Row], request: Request) -> Iterator[Entry | Skipped]:
+    """Work out what each column holds, and yield the entries of the chosen splits. ``first`` is the header's line."""
     headings = [heading(cell) for cell in header]
     photo = next(headings.index(name) for name in PHOTO_HEADINGS if name in headings)
     tags = [column for column, name in enumerate(headings) if name in TAG_HEADINGS]
     presence = [column for column, name in enumerate(headings) if name in PRESENCE_HEADINGS]
-    stated = (column for column, name in enumerate(headings) if name in SPLIT_HEADINGS)
-    split = next((column for column in stated if any(role(_cell(cells, column)) for _, cells in rows)), None)
+    split_columns = (column for column, name in enumerate(headings) if name in SPLIT_HEADINGS)
+    split = next((column for column in split_columns if any(role(_cell(cells, column)) for _, cells in rows)), None)
     names = enumerate(name_at(cell, f"{path}, line {first}") for cell in header)
     others = {column: name for column, name in names if column not in (photo, split) and name not in NUMBERING_HEADINGS}
     flags = {column: name for column, name in others.items() if _holds_flags(rows, column)}
@@ -103,7 +110,7 @@ def _entries(path: Path, first: int, header: list[str], rows: list[Row], request
             )
             if not _cell(cells, photo):
                 raise InputError("the row names no photo")
-            absent = tags and any(_flag(_cell(cells, column) or "1") is False for column in presence)
+            absent = tags and any(_parse_flag(_cell(cells, column) or "1") is False for column in presence)
             yield Entry(
                 item, cells[photo], [] if absent else concepts, subset="" if split is None else _cell(cells, split)
             )
@@ -116,8 +123,8 @@ def _cell(cells: list[str], column: int) -> str:
 
 
 @lru_cache(maxsize=256)
-def _flag(cell: str) -> bool | None:
-    """None for a cell that is no way of writing 0 or 1. An empty one is 0."""
+def _parse_flag(cell: str) -> bool | None:
+    """Parse a cell as 0 or 1, or return None if it is neither. An empty cell is 0."""
     text = cell.strip().lower()
     try:
         return {0.0: False, 1.0: True}.get(float(text.replace(",", ".") or 0))
@@ -126,19 +133,20 @@ def _flag(cell: str) -> bool | None:
 
 
 def _holds_flags(rows: list[Row], column: int) -> bool:
-    """Whether at least half of the filled cells are 0 or 1, so that a typo costs a row and not a concept."""
-    values = [_flag(value) for _, cells in rows if (value := _cell(cells, column))]
+    """Tell whether at least half of a column's filled cells are 0 or 1. A typo then loses a row, not a concept."""
+    values = [_parse_flag(value) for _, cells in rows if (value := _cell(cells, column))]
     return 2 * values.count(None) <= len(values)
 
 
 def _only_flags(rows: list[Row], column: int) -> bool:
-    """But for a rare typo."""
-    values = [_flag(value) for _, cells in rows if (value := _cell(cells, column))]
+    """Tell whether at least nine in ten of a column's filled cells are 0 or 1."""
+    values = [_parse_flag(value) for _, cells in rows if (value := _cell(cells, column))]
     return 10 * values.count(None) <= len(values)
 
 
 def _tags(cells: list[str], columns: list[int], width: int, splitter: TagCells, plural: bool) -> list[str]:
-    # Tags typed without quotes run on into further cells, which is clear only in the last column.
+    """Return the concepts in a row's tag ``columns``. ``width`` is the number of headings."""
+    # Tags typed without quotes overflow into further cells, which is unambiguous only in the last column.
     extra = [cell for cell in cells[width:] if cell.strip()]
     if extra and columns[-1] != width - 1:
         raise InputError(f"{len(cells)} cells under {width} headings; put quotes around the tags")
@@ -151,11 +159,12 @@ def _tags(cells: list[str], columns: list[int], width: int, splitter: TagCells, 
 
 
 def _flagged(cells: list[str], concepts: dict[int, str], width: int) -> list[str]:
+    """Return the concepts whose 0/1 column is set in a row. Raises InputError if the row is malformed."""
     if len(cells) <= max(concepts) or any(map(str.strip, cells[width:])):
         raise InputError(f"{len(cells)} cells under {width} headings")
     present = []
     for column, concept in concepts.items():
-        flag = _flag(cells[column])
+        flag = _parse_flag(cells[column])
         if flag is None:
             raise InputError(f"{cells[column][:40]!r} under {concept!r} is not 0 or 1")
         if flag:

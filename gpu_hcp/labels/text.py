@@ -16,7 +16,7 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
-    """Turns the system's errors inside the block into a message about ``path``."""
+    """Convert an OSError inside the block to an InputError about ``path``."""
     try:
         yield
     except OSError as error:
@@ -24,10 +24,10 @@ def reading(path: StrPath) -> Iterator[None]:
 
 
 def read_start(path: StrPath) -> bytes:
-    """Enough of a label file to recognise its format."""
+    """Return enough of a label file to recognise its format. Raises InputError unless it is a readable file."""
     with reading(path):
         status = os.stat(path)
-        # Checked before opening, which blocks on a pipe.
+        # This is checked first, because opening a pipe would block.
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path}: not a regular file. Save it as one first")
         if status.st_size > MAX_TEXT_BYTES:
@@ -37,7 +37,7 @@ def read_start(path: StrPath) -> bytes:
 
 
 def read_lines(path: StrPath) -> Iterator[str]:
-    """Yields the lines of a UTF-8 file, with their ends."""
+    """Yield the lines of a UTF-8 file, with their line endings. Raises InputError if it is not UTF-8 text."""
     with reading(path), open(path, encoding="utf-8-sig", errors="surrogateescape") as lines:
         for number, line in enumerate(lines, 1):
             if _NOT_TEXT.search(line):

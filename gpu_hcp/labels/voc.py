@@ -1,4 +1,4 @@
-"""Reads PASCAL VOC XML: one file a photo."""
+"""Reads PASCAL VOC XML, which has one file for each photo."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,8 +16,9 @@ def recognises(start: bytes) -> bool:
 
 
 def read(path: Path) -> Iterator[Entry | Skipped]:
+    """Yield a ``Skipped`` for each unusable object, and then the photo's entry. Difficult objects count as unsure."""
     root = load_xml(path)
-    entry = Entry.of_own_file(path, text_of(root, "filename"))
+    entry = Entry.for_label_file(path, text_of(root, "filename"))
     entry.size = declared_size(text_of(root, "size/width"), text_of(root, "size/height"))
     for element in root.iterfind("object"):
         item = place(path, element)
@@ -35,5 +36,5 @@ def corners(box: Element) -> Outline:
 
 
 def _outline(element: Element) -> Outline:
-    box = element.find("bndbox")  # Its own: a <part> has one too.
+    box = element.find("bndbox")  # Only the object's own box: each <part> inside it has one too.
     return [] if box is None else corners(box)

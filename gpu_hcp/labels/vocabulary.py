@@ -1,4 +1,4 @@
-"""Vocabularies: plain lists of concepts, and keyword lists as Lightroom exports them."""
+"""Reads vocabularies: plain lists of concepts, and hierarchical keyword lists as Lightroom exports them."""
 
 import os
 import re
@@ -15,10 +15,10 @@ from gpu_hcp.labels.words import SEPARATOR, check_concept_count, concept_name, n
 
 MAX_LINES = 200_000
 MAX_KINDS = 1_000_000
-"""Pairs of a concept and one of its kinds, at any depth."""
-_TAB = 8
-_LEAST_INDENT = 2
-"""Columns. One space before a word is a slip."""
+"""The most pairs of a name and one of its descendants that a vocabulary may have."""
+_TAB_WIDTH = 8
+_MIN_INDENT = 2
+"""The number of columns that makes an indent. A single space before a name is taken for a typo."""
 _PADDING = ",;\t \xa0\u3000"
 _PATH_SEPARATOR = re.compile(r"\s+>\s+")
 _MARKED = re.compile(r"\[(?P<heading>.*)\]|\{(?P<synonym>.*)\}")
@@ -26,14 +26,17 @@ _MARKED = re.compile(r"\[(?P<heading>.*)\]|\{(?P<synonym>.*)\}")
 
 @dataclass
 class Vocabulary:
-    """``concepts`` are distinct, in the order given. The dicts also hold headings, which are names but no concepts."""
+    """A list of distinct concepts in the order given, with their hierarchy and synonyms.
+
+    The dicts may also hold headings, which group concepts but are not concepts themselves.
+    """
 
     concepts: list[str] = field(default_factory=list)
     kinds: dict[str, list[str]] = field(default_factory=dict)
-    """The names that stand directly under a name."""
+    """Each name's children: the narrower concepts directly under it."""
     synonyms: dict[str, list[str]] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict, compare=False)
-    """How the user wrote a concept or a heading, where that is not its name."""
+    """How the user wrote a concept or a heading, where that differs from its normalised name."""
 
     def __post_init__(self) -> None:
         self.spellings = spellings_of(self.concepts) | self.spellings
@@ -44,21 +47,22 @@ class Vocabulary:
         return cls(tree["concepts"], dict(tree["kinds"]), dict(tree["synonyms"]), dict(tree.get("spellings", ())))
 
     def state(self) -> Tree:
-        """Pairs, as a dict's keys would become the names of HDF5 groups."""
+        """Return the stored form. Dicts are stored as lists of pairs, as their keys would become HDF5 group names."""
         tree = {"concepts": self.concepts, "kinds": list(self.kinds.items()), "synonyms": list(self.synonyms.items())}
-        # Left out when empty, so that such a model keeps its fingerprint.
+        # Spellings are left out when there are none, so that such a model keeps its fingerprint.
         return tree | ({"spellings": list(self.spellings.items())} if self.spellings else {})
 
     def all_kinds(self, name: str) -> list[str]:
-        """At any depth, without ``name`` itself, even if a list has it under one of its own kinds."""
-        found, waiting = {name: None}, [name]
-        while waiting:
-            new = [kind for kind in self.kinds.get(waiting.pop(), ()) if kind not in found]
+        """Return the descendants of ``name`` at any depth. It is not among them, even if the hierarchy has a cycle."""
+        found, pending = {name: None}, [name]
+        while pending:
+            new = [child for child in self.kinds.get(pending.pop(), ()) if child not in found]
             found |= dict.fromkeys(new)
-            waiting += new
+            pending += new
         return list(found)[1:]
 
     def joined(self, other: "Vocabulary") -> "Vocabulary":
+        """Return the union of two vocabularies. Raises InputError if it exceeds the limits."""
         kinds, synonyms = (
             ours | {name: list(dict.fromkeys(ours.get(name, []) + more)) for name, more in theirs.items()}
             for ours, theirs in ((self.kinds, other.kinds), (self.synonyms, other.synonyms))
@@ -67,19 +71,21 @@ class Vocabulary:
         return Vocabulary(concepts, kinds, synonyms, self.spellings | other.spellings).checked("the vocabulary")
 
     def checked(self, source: StrPath) -> "Vocabulary":
+        """Return this vocabulary, or raise InputError about ``source`` if it exceeds the limits."""
         check_concept_count(len(self.concepts), source)
         pairs = 0
         for name in self.kinds:
             if (pairs := pairs + len(self.all_kinds(name))) > MAX_KINDS:
-                raise InputError(f"{source} nests its kinds too deeply: over {MAX_KINDS:,} pairs. Flatten it")
+                raise InputError(f"{source} nests its concepts too deeply: over {MAX_KINDS:,} pairs. Flatten it")
         return self
 
 
 Words = StrPath | Iterable[str] | Vocabulary
-"""A vocabulary's file, or its concepts."""
+"""A vocabulary, the path of its file, or a list of its concepts."""
 
 
 def as_vocabulary(words: Words) -> Vocabulary:
+    """Convert a path or a list of concepts to a vocabulary. Raises InputError if it is empty or malformed."""
     if isinstance(words, Vocabulary):
         return words
     if isinstance(words, str | os.PathLike):
@@ -98,56 +104,61 @@ def as_vocabulary(words: Words) -> Vocabulary:
 
 
 def with_parents(labels: Labels, vocabulary: Vocabulary) -> Labels:
-    """A photo that is labelled with a synonym or a kind has the concept too."""
+    """Add a concept to the labels of every photo that has one of its descendants or synonyms."""
     implied: dict[str, list[str]] = {}
     for concept in vocabulary.concepts:
-        for kind in [concept, *vocabulary.all_kinds(concept)]:
-            for name in [kind, *vocabulary.synonyms.get(kind, ())]:
+        for descendant in [concept, *vocabulary.all_kinds(concept)]:
+            for name in [descendant, *vocabulary.synonyms.get(descendant, ())]:
                 if name != concept:
                     implied.setdefault(name, []).append(concept)
     if not implied:
         return labels
 
     def completed(names: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(each for name in names for each in [name, *implied.get(name, ())]))
+        return list(dict.fromkeys(label for name in names for label in [name, *implied.get(name, ())]))
 
     images = [replace(image, concepts=tuple(completed(image.concepts))) for image in labels.images]
     return replace(labels, images=images, concepts=sorted(completed(labels.concepts)))
 
 
 class _Entry(NamedTuple):
+    """One name in a vocabulary file. Its ``mark`` is "heading", "synonym" or None."""
+
     line: int
     indent: int
     follows: bool
-    """Whether it stands after another name in a path, and so is a kind of that one."""
+    """Whether it follows another name in a path such as ``Pets > Dog``, and so is that name's child."""
     mark: str | None
     name: str
 
 
 def read_vocabulary(path: StrPath) -> Vocabulary:
-    """Read one name a line, or a path such as ``Animals > Pets > Dog``.
+    """Read a file with one name, or one path such as ``Animals > Pets > Dog``, on each line.
 
-    Kinds and ``{synonyms}`` are indented under their name, and ``[headings]`` are no concepts.
+    Narrower concepts and ``{synonyms}`` are indented under their name. ``[headings]`` group concepts, but are not
+    concepts themselves. Raises InputError if the file is malformed or empty.
     """
     concepts: dict[str, None] = {}
-    kinds: dict[str, dict[str, None]] = {}
+    children: dict[str, dict[str, None]] = {}
     synonyms: dict[str, dict[str, None]] = {}
     headings: dict[str, None] = {}
-    above: list[tuple[int, str]] = []
+    ancestors: list[tuple[int, str]] = []
     for number, indent, follows, mark, name in _entries(path):
         if mark == "synonym":
-            if not above:
+            if not ancestors:
                 raise InputError(
                     f"{path}, line {number}: the synonym {{{name}}} has no concept above it. Put one there"
                 )
-            owner = next((owner for level, owner in reversed(above) if level + _LEAST_INDENT <= indent), above[-1][1])
+            owner = next(
+                (owner for level, owner in reversed(ancestors) if level + _MIN_INDENT <= indent), ancestors[-1][1]
+            )
             synonyms.setdefault(owner, {})[name] = None
             continue
-        while above and not follows and above[-1][0] + _LEAST_INDENT > indent:
-            above.pop()
-        if above:
-            kinds.setdefault(above[-1][1], {})[name] = None
-        above.append((indent, name))
+        while ancestors and not follows and ancestors[-1][0] + _MIN_INDENT > indent:
+            ancestors.pop()
+        if ancestors:
+            children.setdefault(ancestors[-1][1], {})[name] = None
+        ancestors.append((indent, name))
         if mark == "heading":
             headings[name] = None
         else:
@@ -156,7 +167,7 @@ def read_vocabulary(path: StrPath) -> Vocabulary:
     if not concepts:
         raise InputError(f"{path} holds no concept. Put one concept on each line, outside brackets")
     spellings = spellings_of(heading for heading in headings if heading not in concepts)
-    return Vocabulary(list(concepts), _listed(kinds), _listed(synonyms), spellings).checked(path)
+    return Vocabulary(list(concepts), _listed(children), _listed(synonyms), spellings).checked(path)
 
 
 def _listed(groups: dict[str, dict[str, None]]) -> dict[str, list[str]]:
@@ -164,8 +175,10 @@ def _listed(groups: dict[str, dict[str, None]]) -> dict[str, list[str]]:
 
 
 def _entries(path: StrPath) -> Iterator[_Entry]:
+    """Yield the names in a vocabulary file, in order."""
     for number, line in enumerate(read_lines(path), 1):
-        # A spreadsheet pads its rows with separators, indents by empty cells, and quotes a name that holds one.
+        # A spreadsheet pads rows with separators, indents with empty cells, and quotes a name that contains a
+        # separator.
         start = line[: len(line) - len(line.lstrip(_PADDING))]
         cell = line.strip().strip(_PADDING)
         text = unquoted(cell)
@@ -178,11 +191,11 @@ def _entries(path: StrPath) -> Iterator[_Entry]:
             names = [_marked_name(piece) for piece in (_PATH_SEPARATOR.split(text) if text == cell else [text])]
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from error
-        indent = len(re.sub("[,;]", "\t", start).expandtabs(_TAB))
-        for place, (mark, name) in enumerate(each for each in names if each[1]):
+        indent = len(re.sub("[,;]", "\t", start).expandtabs(_TAB_WIDTH))
+        for position, (mark, name) in enumerate(marked for marked in names if marked[1]):
             if number > MAX_LINES:
                 raise InputError(f"{path} has more lines than the limit of {MAX_LINES:,}. Give a part of it")
-            yield _Entry(number, indent, place > 0, mark, name)
+            yield _Entry(number, indent, position > 0, mark, name)
 
 
 def _marked_name(text: str) -> tuple[str | None, str]:

@@ -22,11 +22,11 @@ _LONGEST_TAG = 6  # words
 
 
 def read(path: Path, shards: list[Path], request: Request) -> Iterator[Entry | Skipped]:
-    """``path`` is the one shard, or a folder above them all."""
+    """Yield the entries of the shards in the chosen splits. ``path`` is the only shard, or a folder above them all."""
     if path.is_dir():
-        stated = {shard: split_of(shard, path) for shard in shards}
-        chosen = request.splits.choose(path, stated.values())
-        shards = [shard for shard in shards if stated[shard] in chosen]
+        split_by_shard = {shard: split_of(shard, path) for shard in shards}
+        chosen = request.splits.choose(path, split_by_shard.values())
+        shards = [shard for shard in shards if split_by_shard[shard] in chosen]
     for shard in shards:
         lists = (folder / name for folder in (shard.parent, shard.parent.parent) for name in _NAME_LISTS)
         classes = next((listed_names(file) for file in lists if file.is_file()), {})
@@ -34,13 +34,14 @@ def read(path: Path, shards: list[Path], request: Request) -> Iterator[Entry | S
 
 
 def _read_shard(shard: Path, classes: dict[int, str], cells: TagCells) -> Iterator[Entry | Skipped]:
+    """Group a shard's members into samples by their keys, and yield an entry for each sample that has a photo."""
     samples: dict[tuple[str, str], dict[str, Member]] = {}
     try:
         for stored, member in members(str(shard)):
             folder, slash, name = stored.rpartition("/")
             key, _, kind = name.partition(".")
             kind = "photo" if is_photo(stored) else kind.lower()
-            # A key may come again, for another sample.
+            # A key may repeat for another sample, whose members' names then have a suffix such as #2.
             samples.setdefault((folder + slash + key, member.name[len(stored) :]), {}).setdefault(kind, member)
     except InputError as error:
         yield Skipped(str(shard), str(error))
@@ -53,26 +54,27 @@ def _read_shard(shard: Path, classes: dict[int, str], cells: TagCells) -> Iterat
 
 
 def _concepts(sample: dict[str, Member], classes: dict[int, str], cells: TagCells) -> list[str]:
-    """Beside other labels, the text is a caption."""
-    found = _json_tags(sample["json"], cells) if "json" in sample else None
+    """Return a sample's concepts. Its ``.txt`` member is ignored as a caption if another member gives labels."""
+    tags = _json_tags(sample["json"], cells) if "json" in sample else None
     if "cls" in sample:
-        found = (found or []) + _classes(_text(sample["cls"]))
-    if found is None and "txt" in sample:
-        found = cells.split(_text(sample["txt"]), plural=True)
-        if any(len(tag.split()) > _LONGEST_TAG for tag in found):
+        tags = (tags or []) + _classes(_text(sample["cls"]))
+    if tags is None and "txt" in sample:
+        tags = cells.split(_text(sample["txt"]), plural=True)
+        if any(len(tag.split()) > _LONGEST_TAG for tag in tags):
             raise InputError("its .txt member is a caption, and no list of tags")
-    if found is None:
+    if tags is None:
         raise InputError("no .cls, .txt or .json member gives its labels")
-    numbers = [tag for tag in found if tag.isdecimal() and len(tag) < 10]
+    numbers = [tag for tag in tags if tag.isdecimal() and len(tag) < 10]
     if classes and (unnamed := [tag for tag in numbers if int(tag) not in classes]):
         raise InputError(f"the list of classes names no class {unnamed[0]}")
     if classes:
-        return [classes[int(tag)] if tag in numbers else tag for tag in found]
-    # A class's number says no more than the name beside it.
-    return ([tag for tag in found if tag not in numbers] or found) if "cls" in sample else found
+        return [classes[int(tag)] if tag in numbers else tag for tag in tags]
+    # With no list of classes, a class number adds nothing to the names beside it.
+    return ([tag for tag in tags if tag not in numbers] or tags) if "cls" in sample else tags
 
 
 def _classes(text: str) -> list[str]:
+    """Parse a ``.cls`` member, which holds class numbers or names."""
     words = text.split()
     return split_tags(",".join(words) if all(map(str.isdecimal, words)) else text)
 

@@ -1,4 +1,4 @@
-"""Concept names, and the corpora that hold them."""
+"""Normalises concept names, and reads corpora of tags and text."""
 
 import re
 import unicodedata
@@ -15,32 +15,37 @@ MAX_CONCEPTS = 20_000
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
 NOT_XML = re.compile("[\ufffe\uffff]")
-"""All else that XML cannot hold is unprintable, and so becomes a space."""
+"""The printable characters that XML cannot hold. The unprintable ones become spaces in a name."""
 SEPARATOR = re.compile(r"[;,|\t\n]")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
 
 
 class Spelled(str):
-    """A concept's name that remembers how the user wrote it."""
+    """A concept's normalised name that also keeps the user's ``spelling``."""
 
     spelling: str
 
 
 def spelled(name: str, spelling: str) -> str:
+    """Return ``name``, as a ``Spelled`` if the ``spelling`` differs from it."""
     if spelling == name:
         return name
-    remembering = Spelled(name)
-    remembering.spelling = spelling
-    return remembering
+    with_spelling = Spelled(name)
+    with_spelling.spelling = spelling
+    return with_spelling
 
 
 def spellings_of(names: Iterable[str]) -> dict[str, str]:
+    """Return the user's spelling of each name that has one."""
     return {str(name): name.spelling for name in names if isinstance(name, Spelled)}
 
 
 def concept_name(text: str) -> str:
-    """The one name of a concept: Unicode NFKC, lower case, single spaces. Empty if there is no name."""
-    # The cache could not tell two spellings of one name apart.
+    """Return a concept's normalised name: Unicode NFKC, in lower case, with single spaces. It may be empty.
+
+    Raises InputError if the text holds a character that XML cannot.
+    """
+    # A Spelled compares equal to its plain name, so the cache would lose its spelling.
     return text if isinstance(text, Spelled) else _name(text)
 
 
@@ -54,20 +59,20 @@ def _name(text: str) -> str:
 
 
 def tidied(text: str) -> str:
-    """With single spaces, and nothing that cannot be seen."""
+    """Remove invisible characters, and collapse white space and control characters to single spaces."""
     return " ".join(_UNPRINTABLE.sub(" ", _INVISIBLE.sub("", text)).split())
 
 
 @lru_cache(maxsize=1 << 16)
 def folded(text: str) -> str:
-    """What names are compared by. Unlike ``concept_name``, it refuses nothing."""
+    """Return the form in which names are compared. Unlike ``concept_name``, this never raises an error."""
     text = tidied(NOT_XML.sub("", text))
     # Normalised twice, because lower case can leave letters and accents that combine.
     return " ".join(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).lower()).split())
 
 
 def name_in(value: object) -> str:
-    """The concept that a value in JSON or YAML names; empty unless it is text or a whole number."""
+    """Return the concept that a JSON or YAML value names, or an empty string unless it is text or a whole number."""
     if isinstance(value, Spelled):
         return value
     return concept_name(str(value)) if isinstance(value, str | int) and not isinstance(value, bool) else ""
@@ -79,7 +84,7 @@ def check_concept_count(count: int, path: StrPath) -> None:
 
 
 def split_tags(text: str) -> list[str]:
-    """The distinct concepts in ``sky;sea``, ``sky, sea``, ``sky|sea`` or ``['sky', 'sea']``, in order."""
+    """Return the distinct concepts in ``sky;sea``, ``sky, sea``, ``sky|sea`` or ``['sky', 'sea']``, in order."""
     text = text.strip().strip('"')
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1]
@@ -94,7 +99,7 @@ def unquoted(text: str) -> str:
 
 
 def read_tag_corpus(path: StrPath) -> list[tuple[str, ...]]:
-    """One photo's tags a line. Lines with no tag are left out."""
+    """Read a file with one photo's tags on each line. Lines with no tag are left out."""
     photos = []
     for number, line in enumerate(read_lines(path), 1):
         try:
@@ -108,7 +113,7 @@ def read_tag_corpus(path: StrPath) -> list[tuple[str, ...]]:
 
 
 def read_text_corpus(path: StrPath) -> Iterator[str]:
-    """Streams the documents, one a line, with single spaces. Empty lines are left out."""
+    """Yield the documents of a file that has one on each line, with single spaces. Empty lines are left out."""
     empty = True
     for words in filter(None, map(str.split, read_lines(path))):
         empty = False

@@ -1,4 +1,4 @@
-"""Reads keywords as labels: those inside a photo, in ``a.xmp`` and in ``a.jpg.xmp``."""
+"""Reads keywords as labels, from inside a photo and from its sidecars ``a.xmp`` and ``a.jpg.xmp``."""
 
 import os
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def is_photo(path: Path) -> bool:
 
 
 def read(path: Path) -> Iterator[Entry | Skipped]:
-    """One sidecar, or one photo with its sidecars."""
+    """Read one sidecar, or one photo together with its sidecars."""
     namesakes = Namesakes.in_folder(path.parent)
     if is_photo(path):
         yield from _read_photo(path, namesakes, set())
@@ -33,7 +33,9 @@ def read(path: Path) -> Iterator[Entry | Skipped]:
 
 
 def read_files(files: list[Path]) -> Iterator[Entry | Skipped]:
-    """Every photo among ``files``, with or without keywords, and every sidecar whose photo is elsewhere."""
+    """Yield an entry for every photo in ``files``, with keywords or not, and for every sidecar whose photo is
+    elsewhere.
+    """
     namesakes = Namesakes(files)
     claimed: set[Path] = set()
     for photo in filter(is_photo, files):
@@ -52,10 +54,10 @@ def read_files(files: list[Path]) -> Iterator[Entry | Skipped]:
 
 
 def _read_photo(photo: Path, namesakes: Namesakes, claimed: set[Path]) -> Iterator[Entry | Skipped]:
-    """Adds the photo's sidecars to ``claimed``."""
+    """Yield the entry of a photo with its embedded and sidecar keywords, and add its sidecars to ``claimed``."""
     found = []
     try:
-        # One that is gone, or a pipe, fails by name when it is decoded.
+        # A missing file or a pipe is reported later, when it is decoded.
         if os.path.isfile(photo):
             with reading(photo):
                 inside = embedded(photo)
@@ -80,7 +82,7 @@ def _read_photo(photo: Path, namesakes: Namesakes, claimed: set[Path]) -> Iterat
 
 
 def _check_names(keywords: Keywords, photo: Path) -> None:
-    """IPTC and EXIF can hold what XML cannot."""
+    """Raise InputError if a keyword is not a valid name. IPTC and EXIF can hold characters that XML cannot."""
     try:
         keywords.concepts()
     except InputError as error:
@@ -88,16 +90,18 @@ def _check_names(keywords: Keywords, photo: Path) -> None:
 
 
 def _load(sidecar: Path) -> tuple[Keywords, str]:
+    """Return a sidecar's keywords, and the extension of the file that it says it belongs to."""
     read_start(sidecar)  # Refuses a pipe, which would block.
     packet = load_xml(sidecar)
     return Keywords.of_packet(packet), stated_extension(packet)
 
 
 def _read_sidecar(path: Path, namesakes: Namesakes) -> Entry:
+    """Return the entry of a sidecar whose photo has still to be located."""
     keywords, stated = _load(path)
-    entry = Entry.of_own_file(path)
+    entry = Entry.for_label_file(path)
     entry.concepts = keywords.concepts()
-    # Its stem alone would find a pair's JPEG.
+    # The stem alone would find the JPEG of a RAW and JPEG pair, so the owners' full names come first.
     names = [owner.name for owner in namesakes.owners(path, stated) if stated or is_raw(owner)]
     if stated and not is_photo(Path(path.stem)):
         names += [path.stem + stated, path.stem + stated.upper()]

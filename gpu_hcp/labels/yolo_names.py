@@ -15,7 +15,7 @@ _LEVELS_UP = 3
 
 
 def names_classes(path: Path, start: bytes) -> bool:
-    """A list of names looks like any text, so only the YAML is known by its content."""
+    """Tell whether a file names the classes. YAML is recognised by its content, and a plain list only by its name."""
     return is_name_list(path) or bool(_YAML_NAMES.search(start))
 
 
@@ -24,10 +24,10 @@ def is_name_list(path: Path) -> bool:
 
 
 def find_names(folder: Path) -> Path:
-    """The nearest: in the folder, or else just above it, or else below it."""
+    """Return the nearest file of class names: in ``folder``, or else just above it, or else below it."""
     near = [folder, *Path(os.path.abspath(folder)).parents[:_LEVELS_UP]]
-    for each in [*near, None]:
-        files = sorted(filter(os.path.isfile, each.glob("[!.]*"))) if each else walk(folder)
+    for candidate in [*near, None]:
+        files = sorted(filter(os.path.isfile, candidate.glob("[!.]*"))) if candidate else walk(folder)
         suffixes = (".yaml", ".yml")
         yamls = [f for f in files if f.suffix.lower() in suffixes and names_classes(f, read_start(f))]
         found = yamls or [file for file in files if is_name_list(file)]
@@ -40,6 +40,7 @@ def find_names(folder: Path) -> Path:
 
 
 def listed_names(path: Path) -> dict[int, str]:
+    """Read a file with one class name on each line, and return the names by class number."""
     names = [name_at(line, f"{path}, line {number}") for number, line in enumerate(read_lines(path), 1)]
     while names and not names[-1]:
         names.pop()
@@ -52,11 +53,12 @@ def listed_names(path: Path) -> dict[int, str]:
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
+    """Parse a YAML mapping. Any other document gives an empty dict, and invalid YAML raises InputError."""
     import yaml
 
     text = "".join(read_lines(path))
     try:
-        # This loader makes only strings, lists and mappings, so a class called "no" or "007" stays so.
+        # BaseLoader makes only strings, lists and mappings, so a class called "no" or "007" keeps its name.
         settings = yaml.load(text, yaml.BaseLoader)
     except yaml.reader.ReaderError as error:
         number = text.count("\n", 0, error.position) + 1
@@ -69,6 +71,7 @@ def load_yaml(path: Path) -> dict[str, Any]:
 
 
 def yaml_names(path: Path, names: Any) -> dict[int, str]:
+    """Return the class names by number, from the ``names`` value of a YAML file."""
     if isinstance(names, list):
         return {number: name_at(name, f"{path}, class {number}") for number, name in enumerate(names)}
     if isinstance(names, dict) and all(re.fullmatch("[0-9]{1,9}", number) for number in names):
