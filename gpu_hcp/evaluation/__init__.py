@@ -1,4 +1,4 @@
-"""Measures a model, or anyone's scores, on labelled photos, and its speed on any."""
+"""Measures the accuracy of a model or a file of scores on labelled photos, and a model's speed on any photos."""
 
 from gpu_hcp.evaluation.evaluate import Evaluation, evaluate
 

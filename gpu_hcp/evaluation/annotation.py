@@ -1,4 +1,4 @@
-"""How good the tags are: overall, by concept, and at their worst."""
+"""Measures the accuracy of tags, overall and by concept, and finds the photos with the worst mistakes."""
 
 from typing import Any
 
@@ -11,12 +11,13 @@ WORST_MISTAKES = 48
 Record = dict[str, Any]
 
 
-def judge_tags(
+def measure_tags(
     predictions: Predictions, top: int, trained: np.ndarray | None
 ) -> tuple[Record, list[Record], list[Record]]:
-    """The metrics, a record for each concept, and the worst photos.
+    """Return the overall metrics, a record for each concept, and a record for each of the worst photos.
 
-    The word metrics cover the predicted concepts where bool ``trained`` holds or, without it, all concepts.
+    ``trained`` is bool [predicted concepts], and selects those that the per-word metrics average over. With None, they
+    cover all concepts.
     """
     concepts, scores, truth = predictions.aligned()
     words = None if trained is None else np.pad(trained, (0, len(concepts) - len(trained)))
@@ -34,9 +35,9 @@ def judge_tags(
     rows = zip(concepts, *(column.tolist() for column in columns), strict=True)
     by_concept = [dict(zip(names, row, strict=True)) for row in rows if row[1] or row[2]]
 
-    # Confidence in wrong tags, and the lack of it in missed ones.
-    chances = scores.clip(0, 1)
-    blame = (chances * (predicted & ~truth) + (1 - chances) * (truth & ~predicted)).sum(1)
+    # A photo's error is the sum of the scores of its wrong tags, plus one minus the score of each missed tag.
+    probabilities = scores.clip(0, 1)
+    errors = (probabilities * (predicted & ~truth) + (1 - probabilities) * (truth & ~predicted)).sum(1)
     mistakes = [
         {
             "image": predictions.images[row],
@@ -46,18 +47,21 @@ def judge_tags(
             ],
             "truth": list(predictions.tags[row]),
         }
-        for row in np.argsort(-blame, kind="stable")[: min(WORST_MISTAKES, np.count_nonzero(blame))]
+        for row in np.argsort(-errors, kind="stable")[: min(WORST_MISTAKES, np.count_nonzero(errors))]
     ]
     by_concept.sort(key=lambda row: (-row["images"], row["concept"]))
     return overall | {"unknown_concepts": len(concepts) - len(predictions.concepts)}, by_concept, mistakes
 
 
-def judge_confident(predictions: Predictions, thresholds: np.ndarray) -> Record:
-    """Over all pairs of a photo and a concept. A true concept that the model lacks is a miss."""
+def measure_confident(predictions: Predictions, thresholds: np.ndarray) -> Record:
+    """Return the precision, recall and F1 of the tags that reach ``thresholds`` [predicted concepts].
+
+    They are micro-averaged over all pairs of a photo and a concept. A true concept that the model lacks is a miss.
+    """
     concepts, scores, truth = predictions.aligned()
     scores = metrics.without(scores, predictions.unsure_of(concepts))
-    sure = scores[:, : len(thresholds)] >= thresholds
-    hits = int((sure & truth[:, : len(thresholds)]).sum())
-    precision, recall = hits / max(int(sure.sum()), 1), hits / max(int(truth.sum()), 1)
+    confident = scores[:, : len(thresholds)] >= thresholds
+    hits = int((confident & truth[:, : len(thresholds)]).sum())
+    precision, recall = hits / max(int(confident.sum()), 1), hits / max(int(truth.sum()), 1)
     f1 = float(metrics.f_measure(precision, recall, beta=1))
     return {"confident_precision": precision, "confident_recall": recall, "confident_f1": f1}

@@ -16,28 +16,36 @@ from gpu_hcp.readers import LoaderOptions, Source
 
 
 class Predictions(NamedTuple):
+    """The true tags and predicted scores of the photos that are evaluated."""
+
     images: list[str]
     tags: list[tuple[str, ...]]
     """Each image's true concepts, which the predictor need not know."""
     concepts: list[str]
     scores: np.ndarray
-    """[images, concepts]; -inf where there is no prediction."""
+    """float [images, concepts], with -inf where there is no prediction."""
     skipped: list[Skipped]
     embeddings: np.ndarray | None = None
+    """[images, dimensions], if the model computes embeddings from photos."""
     unsure: Sequence[tuple[str, ...]] = ()
-    """Each image's concepts that count neither way."""
+    """Each image's concepts that count as neither present nor absent."""
 
     def unsure_of(self, concepts: list[str]) -> np.ndarray | None:
+        """Return bool [images, concepts] for the pairs that count neither way, or None if no photo has any."""
         return tag_matrix(self.unsure, concepts) & ~tag_matrix(self.tags, concepts) if any(self.unsure) else None
 
     def aligned(self) -> tuple[list[str], np.ndarray, np.ndarray]:
-        """Names, scores and bool truth, with a column for each predicted concept and then each other one."""
+        """Return the concepts, the scores [images, concepts] and the bool truth [images, concepts].
+
+        The predicted concepts come first. Those that occur only in the truth follow, with scores of -inf.
+        """
         unknown = sorted({tag for tags in self.tags for tag in tags} - set(self.concepts))
         scores = np.pad(self.scores, ((0, 0), (0, len(unknown))), constant_values=-np.inf)
         return self.concepts + unknown, scores, tag_matrix(self.tags, self.concepts + unknown)
 
 
 def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, reading: LoaderOptions) -> Predictions:
+    """Score the labelled photos with a model. One that cannot be read is skipped, or with ``strict`` is an error."""
     sources = [Source.of_file(image.path) for image in labels.images]
     truth, skipped = iter(labels.images), list(labels.skipped)
     kept, scores, embeddings = [], [], []
@@ -63,6 +71,7 @@ def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, 
 
 
 def from_arff(path: StrPath, model: Model, refine: str | None, strict: bool) -> Predictions:
+    """Score the rows of an ARFF file with a model that was trained on the same blobs."""
     if model.record.blob_names is None:
         raise InputError(f"{path} holds ready-made blobs, but the model was trained on photos. Give photos")
     table = read_arff(path, blobs=model.record.blob_names, strict=strict)
@@ -77,7 +86,10 @@ def from_arff(path: StrPath, model: Model, refine: str | None, strict: bool) -> 
 
 
 def from_file(labels: Labels, path: StrPath, model: Model | None, walk: bool, strict: bool) -> Predictions:
-    """With a model, the columns become its concepts, and ``walk`` applies its fixed walk."""
+    """Match a file of scores to the labelled photos.
+
+    With a model, the columns are arranged as its concepts, and ``walk`` refines the scores by its random walk.
+    """
     given = read_scores(path)
     pairs = list(zip(labels.images, given.rows_for([image.path for image in labels.images]), strict=True))
     lacking = [Skipped(str(image.path), f"{path} has no scores for it") for image, row in pairs if row is None]

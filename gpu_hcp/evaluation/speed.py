@@ -1,4 +1,4 @@
-"""How fast a model tags, from files to scores."""
+"""Measures how fast a model tags photos, from files to scores."""
 
 import resource
 import sys
@@ -14,13 +14,16 @@ from gpu_hcp_kernels.threads import thread_count
 
 WARM_UP_PHOTOS, TAGS = 8, 16
 STAGED_PHOTOS = 2048
-"""On a GPU, timing the stages stops their overlap, so it is done in a second pass over this many photos."""
+"""On a GPU, timing the stages prevents their overlap, so they are timed in a second pass over this many photos."""
 
 
 def measure_speed(
     model: Model, images: Images, limit: int | None, started: float, reading: LoaderOptions = DEFAULT_LOADER
 ) -> tuple[dict[str, Any], list[Failure]]:
-    """The figures, and the photos that failed. ``started`` is the ``perf_counter`` before the model was loaded."""
+    """Return the fields that ``gpu-hcp bench`` prints, and the photos that failed.
+
+    ``started`` is the value of ``time.perf_counter`` before the model was loaded.
+    """
     sources, limit = Rebatcher(Finder(images).runs()), limit or sys.maxsize
     first = list(sources.take(min(limit, STAGED_PHOTOS)).sources)
     pipeline, on_cpu = model.pipeline, model.device == "cpu"
@@ -29,11 +32,11 @@ def measure_speed(
     startup = time.perf_counter() - started
 
     pipeline.stage_seconds = {} if on_cpu else None
-    count, pixels, by_gpu, failures = 0, 0, 0, []
+    count, pixels, decoded_on_gpu, failures = 0, 0, 0, []
     for batch in model.score_batches(chain(first, sources.parts(limit - len(first))), reading, best=TAGS):
         count += len(batch)
         pixels += int(batch.dimensions.prod(1, dtype=int).sum())
-        by_gpu += int((batch.file_span[:, 1] > 0).sum())
+        decoded_on_gpu += int((batch.file_span[:, 1] > 0).sum())
         failures += batch.failures()
     seconds = time.perf_counter() - started - startup
     if not count:
@@ -57,9 +60,9 @@ def measure_speed(
         "peak_memory_bytes": peak,
         "peak_device_memory_bytes": None if on_cpu else sys.modules["torch"].cuda.max_memory_allocated(model.device),
         "device": model.device,
-        "decoded_on_device": None if on_cpu else by_gpu / count,
+        "decoded_on_device": None if on_cpu else decoded_on_gpu / count,
         "threads": thread_count(),
-        "runtime": runtime and runtime.name,
+        "runtime": runtime.name if runtime else None,
         "dtype": runtime.dtype if runtime else "float32",
         "megapixels": pixels / count / 1e6,
     }, failures

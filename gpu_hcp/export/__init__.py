@@ -1,1 +1,1 @@
-"""Tables, record files, XMP sidecars and GraphML."""
+"""Writes results as terminal tables, record files, XMP sidecars and GraphML."""

@@ -1,4 +1,4 @@
-"""The hierarchy of patterns as a directed graph, for Gephi, yEd, Cytoscape or networkx."""
+"""Writes the hierarchy of concept patterns as a directed graph, for Gephi, yEd, Cytoscape or networkx."""
 
 import networkx as nx
 
@@ -11,12 +11,15 @@ NAMING_CONCEPTS = 3
 
 
 def pattern_name(concepts: list[str]) -> str:
-    """A pattern is called after its commonest concepts, which come first."""
+    """Name a pattern after its first few ``concepts``, which are its most frequent ones."""
     return ", ".join(concepts[:NAMING_CONCEPTS])
 
 
 def write_graphml(path: StrPath, context: Context) -> None:
-    """Edges lead from the root through the patterns to the concepts; a second parent's is ``shared``."""
+    """Write the graph, whose edges lead from the root through the patterns to the concepts.
+
+    An edge from a node's second parent has the attribute ``shared``.
+    """
     graph = nx.DiGraph()
     concepts = list(map(_escaped, context.concepts))
     below = [f"concept:{concept}" for concept in concepts]
@@ -37,5 +40,8 @@ def write_graphml(path: StrPath, context: Context) -> None:
 
 
 def _escaped(name: str) -> str:
-    """A stored model may have names that XML cannot hold, and networkx takes no subclass of str."""
+    """Escape the characters that XML cannot hold, which a stored model's names may have.
+
+    The result is a plain ``str``, since networkx accepts no subclass of it.
+    """
     return NOT_XML.sub(lambda found: f"\\u{ord(found[0]):04x}", str(name))

@@ -11,8 +11,8 @@ from gpu_hcp.core.file_names import spellings
 from gpu_hcp.index.schema import SCHEMA
 from gpu_hcp.search.arrow import ARROW_TYPES
 
-ROWS_A_GROUP = 65_536
-_NUMBERS = {
+ROWS_PER_GROUP = 65_536
+_COLUMN_TYPES = {
     **dict.fromkeys(("rank", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
     **dict.fromkeys(("images", "predicted", "group", "bytes"), pa.int64()),
     "keep": pa.bool_(),
@@ -22,12 +22,15 @@ _NUMBERS = {
 
 
 def write_parquet(stream: BinaryIO, rows: Iterator[list[Any]], columns: Sequence[str]) -> None:
-    """Parquet's text must be UTF-8, so a file name that is not has its bytes in ``image_bytes``."""
-    schema = pa.schema([(column, _NUMBERS.get(column, pa.string())) for column in columns])
+    """Write rows that have a value for each of ``columns``.
+
+    Parquet text must be UTF-8, so a file name that is not also has its exact bytes in the column ``image_bytes``.
+    """
+    schema = pa.schema([(column, _COLUMN_TYPES.get(column, pa.string())) for column in columns])
     if "image" in columns:
         schema = schema.append(pa.field("image_bytes", pa.binary()))
     with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
-        while group := list(islice(rows, ROWS_A_GROUP)):
+        while group := list(islice(rows, ROWS_PER_GROUP)):
             arrays = {"image_bytes": pa.nulls(len(group), pa.binary())}
             for column, values in zip(columns, zip(*group, strict=True), strict=True):
                 try:
@@ -40,9 +43,12 @@ def write_parquet(stream: BinaryIO, rows: Iterator[list[Any]], columns: Sequence
 
 
 def write_batches(stream: BinaryIO, reader: pa.RecordBatchReader, advance: Callable[[int], object]) -> None:
-    """Embeddings gain nothing from a dictionary."""
-    worded = [field.name for field in reader.schema if field.type == pa.string()]
-    with pq.ParquetWriter(stream, reader.schema, compression="zstd", use_dictionary=worded) as writer:
+    """Write Arrow batches, and call ``advance`` with each one's row count.
+
+    Only text columns are dictionary-encoded, since embeddings gain nothing from it.
+    """
+    text_columns = [field.name for field in reader.schema if field.type == pa.string()]
+    with pq.ParquetWriter(stream, reader.schema, compression="zstd", use_dictionary=text_columns) as writer:
         for batch in reader:
             writer.write_batch(batch)
             advance(len(batch))

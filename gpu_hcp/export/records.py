@@ -1,4 +1,4 @@
-"""Streams records into a JSON Lines, CSV, Parquet or JSON file, which appears whole or not at all."""
+"""Streams records into a JSON Lines, CSV, Parquet or JSON file, which is replaced atomically."""
 
 import csv
 import io
@@ -15,20 +15,23 @@ Record = dict[str, Any]
 
 PATH_COLUMNS = ("image", "query", "root", "path")
 BOX_COLUMNS = ("box_x", "box_y", "box_width", "box_height")
-"""A tag's box in a table, where they come last."""
+"""The columns of a tag's box. They come last in a table."""
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 _CSV_ROWS_AT_ONCE = 1024
 
 
 def json_line(record: Any) -> str:
-    """Pure ASCII, so that it means the same in any locale and a name that is not UTF-8 survives."""
+    """Encode a record as ASCII JSON, which reads the same in any locale and preserves names that are not UTF-8."""
     return json.dumps(record)
 
 
 def write_records(
     path: StrPath, records: Iterable[Record], columns: Sequence[str], paths: Sequence[str] = PATH_COLUMNS
 ) -> None:
-    """The extension picks the format. CSV and Parquet have ``columns``, of which ``paths`` name files."""
+    """Write records in the format that the extension of ``path`` names.
+
+    CSV and Parquet files have the given ``columns``. Those among ``paths`` hold file names.
+    """
     suffix = Path(path).suffix.lower()
     with replacing(path) as stream:
         if suffix == ".csv":
@@ -44,7 +47,7 @@ def write_records(
 
 
 def _rows(records: Iterable[Record], columns: Sequence[str]) -> Iterator[list[Any]]:
-    """One row a tag; a record with no tags still gets one. Tags fill the columns rank, concept and score."""
+    """Yield a row for each tag, which fills the columns rank, concept and score. A record with no tags gets one row."""
     start = columns.index("rank") if "rank" in columns else 0
     for record in records:
         row = list(map(record.get, columns))
@@ -61,14 +64,14 @@ def _write_csv(stream: BinaryIO, rows: Iterator[list[Any]], columns: Sequence[st
     stream.write(",".join(columns).encode() + b"\r\n")
     while block := list(islice(rows, _CSV_ROWS_AT_ONCE)):
         cells = zip(columns, zip(*block, strict=True), strict=True)
-        inert = [_inert(values, "./" if column in paths else "'") for column, values in cells]
+        escaped = [_escape_formulas(values, "./" if column in paths else "'") for column, values in cells]
         text = io.StringIO()
         # All text is quoted, or a spreadsheet that splits at semicolons would find a formula in "a;=1+1".
-        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*inert, strict=True))
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*escaped, strict=True))
         stream.write(text.getvalue().encode(errors="surrogateescape"))
 
 
-def _inert(values: Sequence[Any], prefix: str) -> Sequence[Any]:
-    """Text that a spreadsheet would run gets a prefix: ``./`` for a path, which then still opens."""
+def _escape_formulas(values: Sequence[Any], prefix: str) -> Sequence[Any]:
+    """Put ``prefix`` before any text that a spreadsheet would run as a formula. With ``./``, a path stays valid."""
     formulas = {value for value in set(values) if isinstance(value, str) and _FORMULA.match(value)}
     return [prefix + value if value in formulas else value for value in values] if formulas else values

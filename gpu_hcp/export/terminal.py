@@ -1,4 +1,4 @@
-"""Text for people. File and concept names cannot move the cursor, ring the bell or start a line."""
+"""Formats text for a terminal. It is escaped, so that a name cannot move the cursor, ring the bell or start a line."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,13 +9,14 @@ _ROWS_AT_ONCE = 32
 
 
 def printable(text: str) -> str:
-    """Spells control characters and undecodable bytes as Python does: ``\\n``, ``\\x1b``, ``\\udcff``."""
+    """Escape control characters and undecodable bytes as Python does: ``\\n``, ``\\x1b``, ``\\udcff``."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text)
 
 
 def cell(value: Any) -> str:
+    """Format a value for a table. None and an empty list become a dash."""
     if isinstance(value, float):
         return f"{value:.3f}"
     if isinstance(value, list | tuple):
@@ -24,7 +25,7 @@ def cell(value: Any) -> str:
 
 
 def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> Iterator[str]:
-    """Aligned lines. Rows are taken a few at a time, so a long job shows its results as they come."""
+    """Yield the aligned lines of a table. Rows are taken a few at a time, so a long job shows results as they come."""
     cells = ([cell(value) for value in row] for row in chain([header] if header else [], rows))
     widths: dict[int, int] = {}
     while block := list(islice(cells, _ROWS_AT_ONCE)):
@@ -36,7 +37,7 @@ def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> Iterator
 
 
 def summary(fields: Mapping[str, Any]) -> Iterator[str]:
-    """One line a field; nested fields are named ``outer.inner``."""
+    """Yield a line for each field. Nested fields are named ``outer.inner``."""
     return table(_flatten(fields, ""))
 
 
@@ -51,7 +52,7 @@ def _flatten(fields: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]
 
 
 def _width(text: str) -> int:
-    """In terminal cells: East Asian characters take two, combining accents none."""
+    """Return the width in terminal columns. Wide East Asian characters take two, and combining accents none."""
     if text.isascii():
         return len(text)
     return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

@@ -1,4 +1,4 @@
-"""Converts the EXIF and IPTC fields that a sidecar can hide to their XMP properties."""
+"""Converts EXIF and IPTC fields to XMP properties, since a sidecar that lacks them can hide them in a photo manager."""
 
 import re
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ _IPTC_PROPERTIES = {
     120: "dc:description",
     122: "photoshop:CaptionWriter",
 }
-"""By the dataset's number in the application record."""
+"""The XMP property for each dataset number in IPTC's application record."""
 _IPTC_DATES = {"photoshop:DateCreated": (55, 60), "xmp:CreateDate": (62, 63)}
 _EXIF_TEXTS = {
     "dc:title": (Base.XPTitle,),
@@ -45,7 +45,7 @@ _EXIF_TEXTS = {
     "dc:rights": (Base.Copyright,),
     "exif:UserComment": (Base.UserComment, Base.XPComment),
 }
-"""The first tag that is not blank is taken."""
+"""The EXIF tags for each XMP property. The first one that is not blank is used."""
 _EXIF_DATES = {
     "exif:DateTimeOriginal": (Base.DateTimeOriginal, Base.SubsecTimeOriginal, Base.OffsetTimeOriginal),
     "xmp:CreateDate": (Base.DateTimeDigitized, Base.SubsecTimeDigitized, Base.OffsetTimeDigitized),
@@ -67,7 +67,7 @@ _Values = Iterator[tuple[str, list[str]]]
 
 
 def properties_of_iptc(block: bytes) -> Properties:
-    """Convert a block of IPTC-IIM. Raises InputError if its character set is not read."""
+    """Convert a block of IPTC-IIM. Raises InputError if its character set is unsupported."""
     texts = iptc_texts(block, [*_IPTC_PROPERTIES, *(number for pair in _IPTC_DATES.values() for number in pair)])
     found = {name: texts.get(number, []) for number, name in _IPTC_PROPERTIES.items()}
     for name, (date, time) in _IPTC_DATES.items():
@@ -76,7 +76,7 @@ def properties_of_iptc(block: bytes) -> Properties:
 
 
 def properties_of_exif(stream: IO[bytes], only_gps: bool = False) -> Properties:
-    """Convert the TIFF structure that ``stream`` holds. With ``only_gps``, its first directory is that of GPS tags.
+    """Convert the EXIF in a TIFF structure. With ``only_gps``, the structure's first directory holds the GPS tags.
 
     Damaged and impossible values are left out.
     """
@@ -89,13 +89,14 @@ def properties_of_exif(stream: IO[bytes], only_gps: bool = False) -> Properties:
         header = (b"II*\0" if header.startswith(b"II") else b"MM\0*") + header[4:8]
         first = _directory(stream, header, None)
     if only_gps:
-        return _properties(dict(_position(first)))
+        return _properties(dict(_gps_values(first)))
     exif, gps = (_directory(stream, header, first[tag]) if tag in first else {} for tag in (IFD.Exif, IFD.GPSInfo))
-    found = dict(_described(first | exif, "utf-16-le" if header.startswith(b"II") else "utf-16-be"))
-    return _properties(found | dict(_position(gps)))
+    found = dict(_descriptive_values(first | exif, "utf-16-le" if header.startswith(b"II") else "utf-16-be"))
+    return _properties(found | dict(_gps_values(gps)))
 
 
 def _properties(found: dict[str, list[str]]) -> Properties:
+    """Build XMP elements from each property's texts. Blank texts are left out."""
     properties = {}
     for name, texts in found.items():
         if cleaned := list(filter(None, (_NOT_IN_XML.sub(" ", text).strip() for text in texts))):
@@ -116,7 +117,8 @@ def _directory(stream: IO[bytes], header: bytes, offset: int | None) -> _Tags:
     return tags
 
 
-def _described(tags: _Tags, utf16: str) -> _Values:
+def _descriptive_values(tags: _Tags, utf16: str) -> _Values:
+    """Yield the XMP name and texts of each descriptive EXIF field: the texts, dates, orientation and rating."""
     for name, sources in _EXIF_TEXTS.items():
         text = next(filter(None, (_text(tags, tag, utf16) for tag in sources)), "")
         yield name, text.split(";") if name == "dc:creator" else [text]
@@ -129,6 +131,7 @@ def _described(tags: _Tags, utf16: str) -> _Values:
 
 
 def _text(tags: _Tags, tag: int, utf16: str = "utf-16") -> str:
+    """Decode a text tag. ``utf16`` is the codec for a Unicode user comment that has no byte order mark."""
     value = tags.get(tag)
     # Pillow gives an ASCII tag decoded as Latin-1, whatever it holds.
     data = value.encode("latin-1", "replace") if isinstance(value, str) else value
@@ -146,6 +149,7 @@ def _text(tags: _Tags, tag: int, utf16: str = "utf-16") -> str:
 
 
 def _exif_date(moment: str, fraction: str, offset: str) -> str:
+    """Convert an EXIF date, its fraction of a second and its time zone to ISO 8601. An invalid date gives ""."""
     try:
         text = datetime.strptime(moment, "%Y:%m:%d %H:%M:%S").isoformat()
     except ValueError:
@@ -156,7 +160,7 @@ def _exif_date(moment: str, fraction: str, offset: str) -> str:
 
 
 def _iptc_date(date: str, time: str) -> str:
-    """Zeros stand for a month or a day that is not known."""
+    """Convert an IPTC date and time to ISO 8601, or to "" if invalid. A month or day of 00 means that it is unknown."""
     if not re.fullmatch("(?!0000)[0-9]{8}", date):
         return ""
     year, month, day = date[:4], date[4:6], date[6:]
@@ -171,7 +175,8 @@ def _iptc_date(date: str, time: str) -> str:
     return ""
 
 
-def _position(gps: _Tags) -> _Values:
+def _gps_values(gps: _Tags) -> _Values:
+    """Yield the XMP name and text of the latitude, longitude and altitude, if the position is valid."""
     north, east = _degrees(gps.get(GPS.GPSLatitude)), _degrees(gps.get(GPS.GPSLongitude))
     # A receiver with no fix writes zeros.
     if not (north <= 90 and east <= 180 and (north or east)):
@@ -184,7 +189,7 @@ def _position(gps: _Tags) -> _Values:
 
 
 def _degrees(parts: Any) -> float:
-    """Add up degrees, minutes and seconds. NaN if they are missing or no numbers."""
+    """Convert degrees, minutes and seconds to degrees. The result is NaN if they are missing or not numbers."""
     try:
         listed = parts if isinstance(parts, tuple) else (parts,)
         return sum(abs(float(part)) / 60**place for place, part in enumerate(listed[:3]))
@@ -193,5 +198,6 @@ def _degrees(parts: Any) -> float:
 
 
 def _coordinate(degrees: float, side: str) -> str:
+    """Format a coordinate as XMP does: whole degrees, decimal minutes, and N, S, E or W."""
     whole, minutes = divmod(round(degrees * 60, 8), 60)
     return f"{whole:.0f},{minutes:.8f}{side}"

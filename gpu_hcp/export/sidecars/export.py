@@ -1,4 +1,4 @@
-"""Decides which of an index's photos an export of sidecars visits, and remembers those that it must try again."""
+"""Decides which of an index's photos a sidecar export visits, and remembers those that it must try again."""
 
 import json
 import os
@@ -28,8 +28,8 @@ from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Filters, Query
 
 _CLOCK_MARGIN_NS = 3600 * 10**9
-"""A file server's clock may be behind this machine's."""
-_FOLDERS_REMEMBERED = 64
+"""The allowance for a file server's clock being behind this machine's."""
+_CACHED_FOLDERS = 64
 _ROW = np.dtype(
     [
         ("key", np.int64),
@@ -39,15 +39,19 @@ _ROW = np.dtype(
         ("has_yes", bool),
     ]
 )
-"""A fingerprint of zeros is that of a row with no sketch."""
+"""What the export needs of each index row.
+
+``key`` is the hash of its path, ``passes`` says that it passes the filters, and ``has_yes`` that the user confirmed a
+concept for it. A row with no sketch has a fingerprint of zeros.
+"""
 
 
 class SidecarExport:
     """One run of ``export --xmp`` on the index in ``folder``.
 
-    The photos that pass the ``filters`` get their tags; with ``since``, only those that changed after that
-    generation or are waiting for a retry. The others get no tag and no sidecar, but the sidecars that earlier exports
-    wrote for them are kept true. Photos outside the folders of the filter ``under`` are not visited.
+    The photos that pass the ``filters`` get their tags. With ``since``, only those do that changed after that
+    generation or are waiting for a retry. Other photos get no new tag or sidecar, but the sidecars that earlier exports
+    wrote for them are kept up to date. Photos outside the folders of the filter ``under`` are not visited.
     """
 
     def __init__(
@@ -57,16 +61,16 @@ class SidecarExport:
         """How many of the chosen rows have no file of their own, and so no sidecar."""
         self._index, self._folder, self._started = index, folder, time.time_ns()
         self._query = Query.of(**filters)
-        self._filter_key = json.dumps(filters | {"under": [os.path.abspath(each) for each in self._query.under]})
+        self._filter_key = json.dumps(filters | {"under": [os.path.abspath(root) for root in self._query.under]})
         self._rows = index.ask(partial(_read_rows, self._query))
         self._photos = partial(index.annotations, top, confident=confident, under=self._query.under)
         self._changed = None
         if since is not None:
             self._changed = {hash(photo.image) for photo in self._photos(since=since) if photo.change != "removed"}
-        self._sidecars_by_stem = lru_cache(_FOLDERS_REMEMBERED)(_sidecars_by_stem)
-        # Sidecars with no list mean that the list was deleted, or that a release which kept none wrote them.
+        self._sidecars_by_stem = lru_cache(_CACHED_FOLDERS)(_sidecars_by_stem)
+        # If there are exported sidecars but no retry list, it was deleted, or their release did not keep one.
         self._earlier = RetryList.read(folder) or RetryList(incomplete=self._finds_earlier_export())
-        self._settled: set[str] = set()
+        self._retried: set[str] = set()
         self.to_retry: dict[str, str | None] = {}
         """The photos that have failed or been skipped in this run, with their content hashes."""
 
@@ -85,26 +89,27 @@ class SidecarExport:
             if outcome.status in ("failed", "skipped"):
                 self.to_retry[job.image] = job.content_hash
             elif job.update is TagUpdate.REPLACE and job.image in self._earlier.photos:
-                self._settled.add(job.image)
+                self._retried.add(job.image)
             if outcome.status != "unchanged" or job.update is TagUpdate.REPLACE:
                 yield outcome
 
     def save_retries(self) -> None:
         """Store what the next export must try again, once ``run`` has ended. Raises StorageError."""
-        # It is read again, since an export with other filters may have ended meanwhile.
+        # The list is read again, since an export with other filters may have finished meanwhile.
         latest = RetryList.read(self._folder) or self._earlier
-        saw_all = not (self._query.under or self._index.damage)
+        visited_all = not (self._query.under or self._index.damage)
         latest.photos = self.to_retry | {
             image: content_hash
             for image, content_hash in latest.photos.items()
-            if image not in self._settled and not (saw_all and self._row_of(image) is None)
+            if image not in self._retried and not (visited_all and self._row_of(image) is None)
         }
-        if saw_all and not self._query:
+        if visited_all and not self._query:
             latest.incomplete = latest.incomplete and not self._earlier.incomplete
         latest.last_exports[self._filter_key] = self._started
         latest.write(self._folder)
 
     def _jobs(self, on_row: Callable[[], object]) -> Iterator[Job]:
+        """Yield a job for each photo whose sidecars may need to change, and call ``on_row`` for every row."""
         earlier, changed = self._earlier, self._changed
         if earlier.incomplete and self._filter_key not in earlier.last_exports:
             changed = None
@@ -132,23 +137,31 @@ class SidecarExport:
                 yield _job(photo, row, update)
 
     def _row_of(self, image: str) -> np.void | None:
+        """Return a photo's ``_ROW``, or None if the index does not hold it."""
         keys, rows = self._rows
-        place = keys.searchsorted(hash(image))
-        return rows[place] if place < len(keys) and keys[place] == hash(image) else None
+        position = keys.searchsorted(hash(image))
+        return rows[position] if position < len(keys) and keys[position] == hash(image) else None
 
     def _was_touched(self, image: str, after: int) -> bool:
-        """Notice what an index does not: an edit of a sidecar, and a new mode or owner of a photo that has one."""
+        """Tell whether a photo that has sidecars, or one of those, has changed since ``after``, in nanoseconds.
+
+        This detects what the index does not: an edited sidecar, and a photo's new mode or owner.
+        """
         if sidecars := self._sidecars_of(image):
             with suppress(OSError):
                 return any(os.stat(path).st_ctime_ns >= after for path in (image, *sidecars))
         return False
 
     def _finds_earlier_export(self) -> bool:
+        """Tell whether any photo has a sidecar that an export may have written."""
         images = (photo.image for photo in self._photos() if _has_file(photo))
         return any(mentions_gpu_hcp(Path(sidecar)) for image in images for sidecar in self._sidecars_of(image))
 
     def _sidecars_of(self, image: str) -> list[str]:
-        """Return the sidecars whose names fit, faster than ``Namesakes`` would: this runs for every row."""
+        """Return the sidecars whose names fit the photo.
+
+        This runs for every row, so it avoids the slower ``Namesakes``.
+        """
         folder, name = os.path.split(image)
         listed = self._sidecars_by_stem(folder)
         return listed.get(name, []) + listed.get(name.rpartition(".")[0], [])
@@ -159,7 +172,7 @@ def _job(photo: IndexedPhoto, row: np.void, update: TagUpdate) -> Job:
         photo.image,
         [tag.concept for tag in photo.tags if tag.score > RULED_OUT],
         update,
-        # A yes gives exactly this score to its concept and to the broader ones.
+        # A yes answer gives a score of exactly 1 to its concept and to the broader ones.
         confirmed=[tag.concept for tag in photo.tags if row["has_yes"] and tag.score == 1.0],
         content_hash=photo.content_hash,
         stamp=tuple(row["stamp"].tolist()),
@@ -168,13 +181,14 @@ def _job(photo: IndexedPhoto, row: np.void, update: TagUpdate) -> Job:
 
 
 def _has_file(photo: IndexedPhoto) -> bool:
+    """Tell whether a photo is a local file of its own, as opposed to a URL or a tar member."""
     return photo.root is not None and not is_url(photo.image) and member_key(photo.path) is None
 
 
 def _read_rows(query: Query, catalogue: Catalogue, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted hashes of all rows' paths, and in that order a ``_ROW`` for each."""
     passes = select(query, catalogue, model).allowed
-    with_yes = [row for row, answers in catalogue.answered_rows().items() if any(each.yes for each in answers)]
+    with_yes = [row for row, answers in catalogue.answered_rows().items() if any(answer.yes for answer in answers)]
     parts = [np.empty(0, _ROW)]
     for numbers, rows in catalogue.scan([*PLACE, "stamp", "sketch"], catalogue.usable):
         part = np.zeros(len(numbers), _ROW)
@@ -189,6 +203,7 @@ def _read_rows(query: Query, catalogue: Catalogue, model: Model) -> tuple[np.nda
 
 
 def _sidecars_by_stem(folder: str) -> dict[str, list[str]]:
+    """Return the paths of a folder's sidecars, by their names without ``.xmp``."""
     found: dict[str, list[str]] = {}
     with suppress(OSError):
         for name in os.listdir(folder):

@@ -37,20 +37,21 @@ class SidecarFile:
         except (OSError, InputError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise InputError(f"left {path} alone: {reason}. Repair or remove it") from error
-        self._unchanged = self.packet.to_bytes()
+        self._original_bytes = self.packet.to_bytes()
         self.record = Record.read(self.packet)
         self.was_exported = self.exists and bool(self.record or tags_in(self.packet) or self.packet.toolkit == TOOLKIT)
 
     def is_unrecorded_export_before(self, photo: Path) -> bool:
-        """Tell whether a release that kept no record was the last program to write it, and ``photo`` is newer."""
+        """Tell whether a release that kept no record was the last to write this sidecar, and ``photo`` is newer."""
         if not self.exists or self.packet.toolkit != TOOLKIT or NAMESPACES["gpuhcp"].encode() in self._content:
             return False
         return os.stat(photo).st_ctime_ns > os.stat(self.path).st_ctime_ns
 
     def save(self, sources: Sequence[Access], new_mode: int, dry_run: bool) -> bool:
-        """Write the packet if it has changed, and return whether the file's content or access had to change.
+        """Write the packet if it has changed, and return whether the file's content or permissions had to change.
 
-        ``sources`` are the files whose metadata it holds, the photo first. A link stays a link.
+        ``sources`` are the permissions of the files whose metadata it holds, with the photo's first. ``new_mode`` is
+        the mode of a new file. If the sidecar is a symbolic link, its target is written.
         """
         target = Path(os.path.realpath(self.path))
         content = self.packet.to_bytes()
@@ -62,7 +63,7 @@ class SidecarFile:
                 self._replace(target, content, sources[0]._replace(mode=new_mode).like_photo(sources[0]), sources)
             return True
         restricted = self._restrict(target, sources, dry_run)
-        if content == self._unchanged:
+        if content == self._original_bytes:
             return restricted
         access = Access.of(target)
         if not access.mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
@@ -73,16 +74,16 @@ class SidecarFile:
         return True
 
     def _restrict(self, target: Path, sources: Sequence[Access], dry_run: bool) -> bool:
-        """Close the file, in place, to those who cannot read its sources. Return whether that was needed."""
+        """Remove, in place, the access of those who cannot read the file's sources. Return whether that was needed."""
         photo, before = sources[0], Access.of(target)
         wanted = before
         if self.record and self.record.created and not self.path.is_symlink():
             wanted = before.like_photo(photo)
-            # Beside a photo that all can read, an owner or group that the user chose gives nothing away.
+            # If everyone can read the photo, an owner or group that the user chose for the sidecar leaks nothing.
             chosen_by_user = photo.is_public and (before.owner != 0 or photo.owner == 0)
             if chosen_by_user or os.geteuid() != 0:
                 wanted = before._replace(mode=wanted.mode)
-        if wanted.limited_to(sources).is_as(before):
+        if wanted.limited_to(sources).is_equivalent(before):
             return False
         if dry_run:
             return True
@@ -93,7 +94,10 @@ class SidecarFile:
         return after != before
 
     def _replace(self, target: Path, content: bytes, access: Access, sources: Sequence[Access]) -> None:
-        """Unlike ``core.files.replacing``, this never lets the temporary file be more open than the result."""
+        """Replace the file atomically, unless another program has changed it.
+
+        Unlike ``core.files.replacing``, this never gives the temporary file wider permissions than the result.
+        """
         try:
             descriptor, temporary = mkstemp(TEMPORARY_SUFFIX, ".", target.parent)
             try:
@@ -126,7 +130,7 @@ def _content(path: Path) -> bytes:
 
 
 def _copy_attributes(old: Path, descriptor: int) -> None:
-    """Copy the extended attributes, but for the access control list. Only Linux has these calls."""
+    """Copy the extended attributes, except for the access control list. Only Linux has these calls."""
     with suppress(AttributeError, OSError):
         for name in os.listxattr(old):
             if not name.startswith("system.posix_acl"):

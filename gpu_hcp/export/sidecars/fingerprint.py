@@ -1,4 +1,4 @@
-"""Tells whether the file at a name still shows the same picture, whatever was done to its metadata."""
+"""Fingerprints a photo's pixels, to tell whether a file still shows the same picture after its metadata has changed."""
 
 import threading
 from collections.abc import Iterator
@@ -15,14 +15,14 @@ _FREQUENCIES = 5
 FINGERPRINT_BYTES = _FREQUENCIES**2 + 2 * COLOUR_DCT_SIZE**2
 _DECODED_SIDE = 224
 _TOLERANCE = 2
-"""Levels of 255, by which two decoders or two sizes of decoding may differ."""
+"""By how many levels out of 255 a fingerprint may differ between two decoders or two decoding sizes."""
 _huge_picture = threading.Lock()
 
 
 def fingerprints_of(sketches: np.ndarray) -> np.ndarray:
-    """Reduce an index's sketches to uint8 [n, FINGERPRINT_BYTES], which no turning or mirroring of a photo changes.
+    """Reduce n sketches to uint8 [n, FINGERPRINT_BYTES], invariant to quarter turns and mirroring of the photo.
 
-    A fingerprint holds the magnitudes of the coarsest DCT coefficients, too few to show anything.
+    A fingerprint holds the magnitudes of the lowest DCT coefficients, which are too few to reveal the picture.
     """
     brightness, colour = dct_coefficients(sketches)
     channels = colour.reshape(len(sketches), 2, COLOUR_DCT_SIZE, COLOUR_DCT_SIZE)
@@ -36,7 +36,7 @@ def fingerprints_of(sketches: np.ndarray) -> np.ndarray:
 
 
 def fingerprint_of_file(photo: Path) -> bytes:
-    """Decode a photo whose sketch is not at hand. The result is empty for a file that cannot be decoded."""
+    """Decode a photo and return its fingerprint, or no bytes if it cannot be decoded."""
     data = photo.read_bytes()
     try:
         pixels = decode(data, DecodeOptions(_DECODED_SIDE, memory_lock=_one_at_a_time)).pixels
@@ -46,11 +46,12 @@ def fingerprint_of_file(photo: Path) -> bytes:
 
 
 def is_same_picture(first: bytes, second: bytes) -> bool:
-    """Compare two fingerprints. If either is empty, nothing shows that the pictures differ."""
+    """Tell whether two fingerprints match. An empty one matches any, since nothing shows that the pictures differ."""
     return all(abs(one - other) <= _TOLERANCE for one, other in zip(first, second, strict=False))
 
 
 @contextmanager
 def _one_at_a_time() -> Iterator[None]:
+    """Let only one thread at a time decode a huge photo."""
     with _huge_picture:
         yield

@@ -9,18 +9,18 @@ from gpu_hcp.tagging.everyday import everyday
 
 
 class ConceptPaths:
-    """Spells a concept as its path, such as ``("Tiere", "Haustiere", "Hund")``.
+    """Maps a concept to its path in the hierarchy, such as ``("Tiere", "Haustiere", "Hund")``.
 
-    The built-in list's hierarchy serves recognition and is not the user's filing system, so no path starts in it.
-    A concept with several parents takes the first. ``spellings`` say how the user wrote each name.
+    The built-in vocabulary's hierarchy serves recognition and is not the user's filing system, so no path starts with
+    one of its links. A concept with several parents takes the first. ``spellings`` say how the user wrote each name.
     """
 
     def __init__(self, record: ModelRecord, spellings: Mapping[str, str]) -> None:
-        # A model that was trained on labels keeps their hierarchy apart from the words that it scores by name.
+        # A model that was trained on labels stores their hierarchy separately from its zero-shot vocabulary.
         trained, named = record.label_kinds or Vocabulary(), record.vocabulary or Vocabulary()
         self._spellings = {**trained.spellings, **named.spellings, **spellings}
         links, built_in = _links(trained) + _links(named), set(_links(everyday()))
-        # A few links that the two have in common, such as dog > poodle, are still the user's.
+        # If only a few links match the built-in ones, such as dog > poodle, they are still the user's own.
         includes_built_in = 2 * len(built_in.intersection(links)) > len(built_in)
         self._built_in = built_in if includes_built_in else set()
         self._parents: dict[str, str] = {}
@@ -37,4 +37,5 @@ class ConceptPaths:
 
 
 def _links(vocabulary: Vocabulary) -> list[tuple[str, str]]:
+    """Return the (parent, child) pairs of a vocabulary's hierarchy."""
     return [(parent, child) for parent, children in vocabulary.kinds.items() for child in children if child != parent]

@@ -3,6 +3,8 @@
 A tag X is ``gpu-hcp|X`` in the hierarchical fields and plain X in ``dc:subject``. Photo managers read only the first
 field that they find, so each hierarchical field also gets all of the user's keywords. The record says which entries
 gpu-hcp added. Only those are ever removed, and one that is missing from any field was deleted by the user.
+
+Throughout, ``offered`` are the keywords to be copied from the photo and from its other sidecars.
 """
 
 import re
@@ -13,12 +15,12 @@ from gpu_hcp.export.sidecars.record import Record, digest
 from gpu_hcp.labels.keywords import DIGIKAM, FIELDS, FLAT, LIGHTROOM, PARENT, Field, Keyword, Keywords, is_machine
 from gpu_hcp.labels.words import folded
 
-_TREES = (LIGHTROOM, DIGIKAM)
-_OTHER_TREES = (
+_HIERARCHICAL_FIELDS = (LIGHTROOM, DIGIKAM)
+_MIRROR_FIELDS = (
     Field("MicrosoftPhoto", "http://ns.microsoft.com/photo/1.0/", "LastKeywordXMP", "Bag", "/"),
     Field("mediapro", "http://ns.iview-multimedia.com/mediapro/1.0/", "CatalogSets", "Bag", "|"),
 )
-"""digiKam repeats all keywords in these. No tag is added to them, but a stale one is removed."""
+"""digiKam repeats all keywords in these fields. No tag is added to them, but a stale one is removed."""
 _SEPARATOR = re.compile("[|/]")
 
 
@@ -27,7 +29,7 @@ def key_of(*names: str) -> str:
     return digest("-".join(folded(piece) for name in names for piece in _SEPARATOR.split(name)))
 
 
-def tags_in(packet: Packet, fields: Iterable[Field] = _TREES) -> list[Keyword]:
+def tags_in(packet: Packet, fields: Iterable[Field] = _HIERARCHICAL_FIELDS) -> list[Keyword]:
     """Return the paths under ``gpu-hcp``, without that name."""
     paths = (field.parse(text) for field in fields for text in packet.keywords(field) if _is_tag(text))
     return list(dict.fromkeys(path[1:] for path in paths if len(path) > 1))
@@ -61,34 +63,37 @@ def infer_entries(packet: Packet, record: Record, copied: Keywords) -> None:
     """
     tags = tags_in(packet)
     record.tags = {key_of(path[-1]) for path in tags}
-    record.entries = {_entry(FLAT, path[-1]) for path in tags} | {_entry(FLAT, name) for name in copied.flat}
+    record.entries = {_entry_key(FLAT, path[-1]) for path in tags} | {_entry_key(FLAT, name) for name in copied.flat}
     for field in FIELDS:
-        record.entries |= {_entry(field, field.spell(keyword)) for keyword in copied.whole()}
-    record.entries &= {_entry(field, text) for field in FIELDS for text in packet.keywords(field)}
+        record.entries |= {_entry_key(field, field.spell(keyword)) for keyword in copied.whole()}
+    record.entries &= {_entry_key(field, text) for field in FIELDS for text in packet.keywords(field)}
 
 
 def respect_tag_list(packet: Packet, record: Record, offered: Keywords, tags: Sequence[Keyword]) -> None:
     """At the first export, count the keywords that the user's ``digiKam:TagsList`` lacks as deleted.
 
-    Managers that write this field show only it, so they hide those keywords already, at the user's wish.
+    Photo managers that write this field show no other, so the user has already chosen to hide those keywords.
     """
     if not _users_entries(packet, record)[DIGIKAM]:
         return
     keywords = users_keywords(packet, record).whole()
     if not record.tags:
         keywords += offered.whole()
-    # A plain keyword that is also a tag needs an entry of its own, or it would pass for gpu-hcp's.
+    # A plain keyword that is also a tag is not counted: it needs its own entry, or it would be taken for gpu-hcp's.
     shown = {key_of(text) for text in packet.keywords(DIGIKAM)} | {key_of(name) for path in tags for name in path}
     record.deleted_keywords = {key_of(*keyword) for keyword in keywords} - shown
 
 
 def note_deletions(packet: Packet, record: Record, offered: Keywords, inferred: bool) -> None:
-    """Add to ``record`` the tags and keywords that the user has deleted from any field since the last export."""
-    # A deleted tag was removed from every field, so one that is there again was put back.
+    """Add to ``record`` the tags and keywords that the user has deleted from any field since the last export.
+
+    ``inferred`` says that the sidecar had no record, so that this one was inferred from its content.
+    """
+    # A deleted tag was removed from every field, so if it is there again, the user put it back.
     record.deleted_tags -= {key_of(path[-1]) for path in tags_in(packet)}
     missing = {field: _missing_tags(packet, field, record.tags) for field in FIELDS}
     for tags in missing.values():
-        # With no record, a field that has none of several tags may never have had them.
+        # With an inferred record, a field that has none of several tags may never have had them.
         if not (inferred and len(tags) > 1 and tags == record.tags):
             record.deleted_tags |= tags
 
@@ -96,16 +101,17 @@ def note_deletions(packet: Packet, record: Record, offered: Keywords, inferred: 
     for field in FIELDS:
         held, candidates = set(map(key_of, packet.keywords(field))), keywords
         if field is FLAT:
-            # A plain name that went together with a tag's path says nothing about the keyword of that name.
+            # A flat name that was deleted along with a tag's path says nothing about the user's keyword of that name.
             held |= missing[LIGHTROOM] | missing[DIGIKAM]
             candidates = [*keywords, *((name,) for name in offered.flat)]
         for keyword in candidates:
             text = field.spell(keyword)
-            if _entry(field, text) in record.entries and not _is_among(text, held):
+            if _entry_key(field, text) in record.entries and not _is_among(text, held):
                 record.deleted_keywords.add(key_of(*keyword))
 
 
 def _missing_tags(packet: Packet, field: Field, written: set[str]) -> set[str]:
+    """Return the keys of the ``written`` tags that a field no longer holds."""
     if field is FLAT:
         names = [_SEPARATOR.split(text)[-1] if _is_tag(text) else text for text in packet.keywords(FLAT)]
     else:
@@ -117,35 +123,37 @@ def _missing_tags(packet: Packet, field: Field, written: set[str]) -> set[str]:
 def merge_keywords(packet: Packet, record: Record, tags: Sequence[Keyword], offered: Keywords) -> None:
     """Write the ``tags`` and the ``offered`` keywords that the user has not deleted. ``record`` is updated."""
     tags = [path for path in tags if key_of(path[-1]) not in record.deleted_tags]
-    users = _users_entries(packet, record)
+    user_entries = _users_entries(packet, record)
     for name in _filed_by_hand(packet, record, tags):
         for field in FIELDS:
-            users[field].append(field.spell((name,)))
-    own = Keywords.of_fields(*users.values())
-    tags = _spelled_as(tags, own.joined(offered))
+            user_entries[field].append(field.spell((name,)))
+    user_keywords = Keywords.of_fields(*user_entries.values())
+    tags = _spelled_as(tags, user_keywords.joined(offered))
     paths = _tag_paths(tags)
 
-    candidates = (*own.whole(), *offered.whole(), *((name,) for name in offered.flat))
+    candidates = (*user_keywords.whole(), *offered.whole(), *((name,) for name in offered.flat))
     record.deleted_keywords &= {key_of(*keyword) for keyword in candidates}
-    # A plain keyword of the photo's may be only a piece of a path in the sidecar.
-    unmatched = Keywords([*offered.paths, *own.paths], offered.flat).whole()
-    copies = _shown([keyword for keyword in offered.whole() if keyword in unmatched], record)
+    # A flat keyword in the photo may merely repeat a part of a path in the sidecar.
+    unmatched = Keywords([*offered.paths, *user_keywords.paths], offered.flat).whole()
+    copies = _visible([keyword for keyword in offered.whole() if keyword in unmatched], record)
     copied_names = {key_of(name) for keyword in copies for name in keyword} - record.deleted_keywords
     flat = [name for name in offered.flat if key_of(name) in copied_names]
     flat += [keyword[-1] for keyword in (*copies, *tags)]
     # Parents that a manager has repeated in the flat list stay as long as their paths do.
     parents = {key_of(name) for path in (*paths, *copies) for name in path[:-1]} - set(map(key_of, flat))
     repeated_parents = [
-        text for text in packet.keywords(FLAT) if key_of(text) in parents and _entry(FLAT, text) not in record.entries
+        text
+        for text in packet.keywords(FLAT)
+        if key_of(text) in parents and _entry_key(FLAT, text) not in record.entries
     ]
 
     record.entries = set()
-    packet.set_keywords(FLAT, [*_extended(FLAT, users[FLAT], flat, record), *repeated_parents])
-    for field in _TREES:
-        keywords = map(field.spell, _shown(own.whole(), record) + copies)
-        packet.set_keywords(field, [*_extended(field, users[field], keywords, record), *map(field.spell, paths)])
+    packet.set_keywords(FLAT, [*_extended(FLAT, user_entries[FLAT], flat, record), *repeated_parents])
+    for field in _HIERARCHICAL_FIELDS:
+        keywords = map(field.spell, _visible(user_keywords.whole(), record) + copies)
+        packet.set_keywords(field, [*_extended(field, user_entries[field], keywords, record), *map(field.spell, paths)])
     current = {key_of(*path) for path in paths}
-    for field in _OTHER_TREES:
+    for field in _MIRROR_FIELDS:
         kept = [text for text in packet.keywords(field) if not _is_tag(text) or key_of(text) in current]
         packet.set_keywords(field, kept)
     written = {key_of(path[-1]) for path in tags}
@@ -153,9 +161,11 @@ def merge_keywords(packet: Packet, record: Record, tags: Sequence[Keyword], offe
     record.tags = written
 
 
-def _shown(keywords: list[Keyword], record: Record) -> list[Keyword]:
-    """Leave out what the user has deleted, and what a program noted for itself."""
-    return [each for each in keywords if not is_machine(each) and key_of(*each) not in record.deleted_keywords]
+def _visible(keywords: list[Keyword], record: Record) -> list[Keyword]:
+    """Leave out the keywords that the user has deleted, and those that a program wrote for its own use."""
+    return [
+        keyword for keyword in keywords if not is_machine(keyword) and key_of(*keyword) not in record.deleted_keywords
+    ]
 
 
 def _extended(field: Field, users: list[str], wanted: Iterable[str], record: Record) -> list[str]:
@@ -165,7 +175,7 @@ def _extended(field: Field, users: list[str], wanted: Iterable[str], record: Rec
         if key_of(text) not in held:
             items.append(text)
             held.add(key_of(text))
-            record.entries.add(_entry(field, text))
+            record.entries.add(_entry_key(field, text))
     return items
 
 
@@ -200,32 +210,34 @@ def _users_entries(packet: Packet, record: Record) -> dict[Field, list[str]]:
     if key_of(PARENT) in map(key_of, flat):
         parents |= {key_of(name) for path in tags_in(packet) for name in path[:-1]}
     singles, users_names = set(record.deleted_keywords), set()
-    for field in _TREES:
+    for field in _HIERARCHICAL_FIELDS:
         for text in packet.keywords(field):
             if _is_tag(text):
                 continue
             singles.add(key_of(text))
             path = field.parse(text)
-            if _entry(field, text) not in record.entries:
+            if _entry_key(field, text) not in record.entries:
                 users[field].append(text)
                 users_names |= set(map(key_of, path))
-            elif _entry(FLAT, path[-1]) in record.entries:
+            elif _entry_key(FLAT, path[-1]) in record.entries:
                 parents |= set(map(key_of, path[:-1]))
     for text in flat:
-        is_added = _is_tag(text) or _entry(FLAT, text) in record.entries or key_of(text) in parents - singles
+        is_added = _is_tag(text) or _entry_key(FLAT, text) in record.entries or key_of(text) in parents - singles
         if key_of(text) in users_names or not is_added:
             users[FLAT].append(text)
     return users
 
 
-def _entry(field: Field, text: str) -> str:
+def _entry_key(field: Field, text: str) -> str:
+    """Return the key under which the record lists an item of a field."""
     return key_of(field.name, text)
 
 
 def _is_tag(text: str) -> bool:
+    """Tell whether an item is ``gpu-hcp`` or a path under it."""
     return folded(_SEPARATOR.split(text)[0]) == PARENT
 
 
 def _is_among(text: str, keys: set[str]) -> bool:
-    """darktable splits a keyword at its commas, which is no deletion."""
+    """Tell whether a keyword is among ``keys``, whole or up to its first comma, where darktable splits keywords."""
     return key_of(text) in keys or key_of(text.partition(",")[0]) in keys

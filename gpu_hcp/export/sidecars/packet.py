@@ -31,7 +31,7 @@ NAMESPACES = {
 }
 
 Properties = dict[str, etree._Element]
-"""Top-level properties by their ``name_of``."""
+"""Top-level properties, keyed by ``name_of`` their tags."""
 
 
 def name_of(tag: str) -> str:
@@ -62,14 +62,14 @@ def new_property(prefixed_name: str, texts: list[str], container: str | None = N
 
 
 def is_property(tag: str) -> bool:
-    """Tell a property or a structure's field from the attributes and elements of RDF and XML themselves."""
+    """Tell whether a tag names a property or a structure's field, as opposed to the syntax of RDF or XML."""
     return tag.startswith("{") and not tag.startswith((RDF, XML))
 
 
 class Packet:
     """An XMP packet. Raises InputError if ``content`` is not XMP that can be changed safely.
 
-    With ``recover``, as much as possible is read of malformed XML.
+    With ``recover``, malformed XML is parsed as far as possible.
     """
 
     def __init__(self, content: bytes, recover: bool = False) -> None:
@@ -150,7 +150,7 @@ class Packet:
                 _append(containers[0], etree.Element(f"{RDF}li")).text = text
 
     def _containers(self, field: Field) -> list[etree._Element]:
-        """Return the field's lists. A single keyword that is stored as an attribute or as bare text becomes one."""
+        """Return the field's RDF lists. A single keyword stored as an attribute or as bare text is made a list."""
         containers = []
         for description in self._descriptions():
             if field.tag in description.attrib:
@@ -186,6 +186,7 @@ def _append(parent: etree._Element, child: etree._Element) -> etree._Element:
 
 
 def _remove(element: etree._Element) -> None:
+    """Remove an element, and keep the indentation of what follows it."""
     if (previous := element.getprevious()) is not None:
         previous.tail = element.tail
     element.getparent().remove(element)

@@ -13,7 +13,7 @@ _OWNER = stat.S_IRUSR | stat.S_IWUSR
 
 
 class Access(NamedTuple):
-    """Who may use a file. With an access control list, the mode's group bits are the most that its entries give."""
+    """A file's owner, group and permissions. With an access control list, the mode's group bits are its mask."""
 
     owner: int
     group: int
@@ -22,6 +22,7 @@ class Access(NamedTuple):
 
     @classmethod
     def of(cls, file: Path | int) -> "Access":
+        """Return the access of a path or a file descriptor."""
         status, acl = os.stat(file), None
         # Only Linux has this call, and not every file system has the attribute.
         with suppress(AttributeError, OSError):
@@ -30,7 +31,10 @@ class Access(NamedTuple):
 
     @classmethod
     def of_source(cls, path: Path) -> "Access":
-        """As ``of``. A link's target is also closed by those folders above it that are not above the link."""
+        """Return the effective access of a file whose metadata is copied.
+
+        For a symbolic link, the folders above its target restrict access too, unless they are also above the link.
+        """
         access = cls.of(path)
         if path.is_symlink():
             for folder in set(path.resolve().parents) - set((path.parent.resolve() / path.name).parents):
@@ -45,11 +49,11 @@ class Access(NamedTuple):
         return bool(self.mode & stat.S_IRGRP and self.mode & stat.S_IROTH) and self.acl is None
 
     def like_photo(self, photo: "Access") -> "Access":
-        """Adapt this access to photo: its owner and group, and no right that it does not give to others."""
+        """Return this access with the photo's owner, group and ACL, and no right that it denies to non-owners."""
         return Access(photo.owner, photo.group, self.mode & (photo.mode | stat.S_IRWXU), photo.acl)
 
     def limited_to(self, sources: Sequence["Access"]) -> "Access":
-        """Take the rights away from the group and from others if some of them cannot read one of ``sources``."""
+        """Remove the rights of the group, and of others, if any of them cannot read one of ``sources``."""
         mode = self.mode
         for source in sources:
             if source.is_public:
@@ -61,8 +65,8 @@ class Access(NamedTuple):
                 mode &= ~_OTHERS
         return self._replace(mode=mode)
 
-    def is_as(self, other: "Access") -> bool:
-        """Compare without the parts of an access control list that only repeat the mode."""
+    def is_equivalent(self, other: "Access") -> bool:
+        """Tell whether two accesses are equivalent, ignoring the ACL entries that only repeat the mode."""
         return self[:3] == other[:3] and _named_in(self.acl) == _named_in(other.acl)
 
 
@@ -74,9 +78,9 @@ def default_mode() -> int:
 
 
 def grant(descriptor: int, wanted: Access, sources: Sequence[Access]) -> Access:
-    """Give an open file as much of ``wanted`` as this user may and ``sources`` allow, and return what it then has."""
+    """Apply as much of ``wanted`` to an open file as this user may and ``sources`` allow, and return its new access."""
     before = Access.of(descriptor)
-    if not wanted._replace(mode=before.mode).is_as(before):
+    if not wanted._replace(mode=before.mode).is_equivalent(before):
         with suppress(OSError):
             os.fchmod(descriptor, before.mode & stat.S_IRWXU)
         # Only root can give a file away, but its owner may still choose the group.

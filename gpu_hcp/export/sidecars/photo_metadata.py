@@ -1,4 +1,4 @@
-"""Gathers what a photo says of itself, as the XMP that a sidecar needs in order to hide none of it."""
+"""Converts a photo's embedded metadata to the XMP that a sidecar must repeat in order not to hide any of it."""
 
 import io
 import re
@@ -23,14 +23,15 @@ _EDIT_NAMESPACES = (
     "http://ns.adobe.com/camera-raw-defaults/1.0/",
     "http://ns.apple.com/adjustment-settings/1.0/",
 )
-"""Develop settings. An exported picture lists those that were applied to it, and a manager would apply them again."""
+"""The namespaces of develop settings. An exported photo lists those already applied, and a manager would reapply them.
+"""
 _FILE_NAMESPACES = (
     NAMESPACES["gpuhcp"],
     NAMESPACES["xmpNote"],
     "http://ns.adobe.com/hdr-gain-map/1.0/",
     *(f"http://ns.google.com/photos/1.0/{name}/" for name in ("audio", "camera", "container", "depthmap", "image")),
 )
-"""These describe the file that holds them, or hold further pictures and sound."""
+"""The namespaces that describe the containing file itself, or that hold further pictures and audio."""
 _FILE_PROPERTIES = (
     "crs:RawFileName",
     "exif:MakerNote",
@@ -43,15 +44,18 @@ _FILE_PROPERTIES = (
     "xmp:Thumbnails",
 )
 _EXIF_FIRST = ("tiff:Orientation", "exif:DateTimeOriginal", "exif:GPSLatitude", "exif:GPSLongitude")
-"""Where EXIF and XMP differ on these, EXIF counts, as it does for the index."""
+"""The properties for which EXIF takes precedence over XMP, as it does in the index."""
 _TURNED_BY_DECODER = re.compile(rb"....(ftyp(?!crx )|JXL )", re.DOTALL)
-"""HEIC, AVIF and JPEG XL keep their rotation with the pixels. An orientation in a sidecar would turn them twice."""
+"""Matches HEIC, AVIF and JPEG XL, whose decoders apply the rotation. An orientation in a sidecar would apply it twice.
+"""
 
 
 class Metadata(NamedTuple):
+    """The metadata of a photo or a sidecar."""
+
     keywords: Keywords
     properties: Properties
-    """All but the keywords."""
+    """The XMP properties other than the keywords."""
 
 
 def read_metadata(photo: Path) -> Metadata:
@@ -112,7 +116,9 @@ def _properties_of_xmp(block: bytes) -> Properties:
 
 
 def _is_well_formed(element: etree._Element) -> bool:
-    """A recovered element can have a prefix or an entity that was never declared, which would spoil the sidecar."""
+    """Tell whether an element is valid XML. One recovered from a malformed packet may use an undeclared prefix or
+    entity.
+    """
     try:
         etree.fromstring(etree.tostring(element, with_tail=False))
     except etree.XMLSyntaxError:

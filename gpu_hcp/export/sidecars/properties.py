@@ -1,7 +1,7 @@
 """Keeps a sidecar's copies of the photo's rating, caption and other properties up to date.
 
-It is a three-way merge. The record says what was copied: a value that is still that one follows the photo, and any
-other is the user's and stays.
+This is a three-way merge. The record says which value was copied. If the sidecar still has that value, it is updated
+from the photo. Any other value is the user's edit, and stays.
 """
 
 import math
@@ -27,9 +27,9 @@ def users_properties(packet: Packet, record: Record) -> Properties:
 
 
 def overlaid(lower: Properties, upper: Properties) -> Properties:
-    """Join two sources. The upper one counts where both have a property."""
+    """Merge two sets of properties. ``upper`` takes precedence where both have one."""
     joined = lower | upper
-    # Managers prefer the date taken, so the lower one's would overrule a corrected date of creation.
+    # Photo managers prefer the date taken, so that of ``lower`` would overrule a corrected creation date.
     if _DATE_CREATED in upper and _DATE_TAKEN not in upper:
         joined.pop(_DATE_TAKEN, None)
     return joined
@@ -59,16 +59,20 @@ def merge_properties(packet: Packet, record: Record, source: Properties, same_pi
 
 
 def _is_copy(name: str, element: etree._Element, record: Record) -> bool:
+    """Tell whether a property still has the value that an export copied."""
     return str(record.properties.get(digest(name))).partition(" ")[0] == digest(_value(element, rough=True))
 
 
 def _digests(element: etree._Element) -> str:
-    """The rough digest recognises the copy after a manager has rewritten it. The exact one shows any new value."""
+    """Return a property's rough and exact digests, separated by a space.
+
+    The rough one recognises the copy after a photo manager has rewritten it. The exact one detects any new value.
+    """
     return f"{digest(_value(element, rough=True))} {digest(_value(element, rough=False))}"
 
 
 def _value(element: etree._Element, rough: bool) -> str:
-    """Spell out a value in a form that is the same for all the ways in which RDF can write it."""
+    """Return a value as canonical text, which is the same for all of the ways in which RDF can write it."""
     attributes = {name_of(tag): text.strip() for tag, text in element.attrib.items() if is_property(tag)}
     if rough:
         attributes = {name: _rough(name, text) for name, text in attributes.items()}
@@ -93,7 +97,7 @@ def _rough(name: str, text: str) -> str:
     if coordinate := _COORDINATE.fullmatch(text):
         *parts, side = coordinate.groups("0")
         degrees = sum(float(part) / 60**place for place, part in enumerate(parts))
-        # In steps of about a metre, shifted so that no round number lies on the edge of a step.
+        # Round to steps of about a metre, shifted so that no round number lies on the edge of a step.
         return f"{math.floor(degrees * 1e5 + 1 / math.e)}{side}"
     if name == _ALTITUDE and (fraction := _FRACTION.fullmatch(text)):
         return str(math.floor(int(fraction[1]) / int(fraction[2]) + 1e-4))

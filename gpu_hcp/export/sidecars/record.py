@@ -13,21 +13,24 @@ from gpu_hcp.export.sidecars.packet import Packet, name_of, new_property
 
 _PROPERTY = "gpuhcp:Record"
 EDITED = "edited"
-"""In place of a copied property's digests, once the user has changed or deleted the copy."""
+"""Replaces a copied property's digests in the record, once the user has changed or deleted the copy."""
 
 
 def digest(text: str) -> str:
+    """Return a short hash of ``text``, as 12 hex digits."""
     return xxh3_64_hexdigest(text.encode(errors="replace"))[:12].upper()
 
 
 @dataclass
 class Record:
+    """What exports have written to one sidecar. Tags and keywords are stored as digests, from ``keywords.key_of``."""
+
     created: bool = False
     """Whether gpu-hcp made the file."""
     holds_properties: bool = False
-    """Whether the photo's properties are copied to it. What a user's own sidecar leaves out is the user's choice."""
+    """Whether the photo's properties are copied to the file. A user's own sidecar omits them by the user's choice."""
     picture: bytes = b""
-    """The fingerprint of the picture that the deletions below were made for."""
+    """The fingerprint of the picture that the user's deletions apply to."""
     tags: set[str] = field(default_factory=set)
     former_tags: set[str] = field(default_factory=set)
     """Tags that an export has removed. If a manager writes one back from its database, it is still not the user's."""
@@ -36,7 +39,7 @@ class Record:
     """The items that gpu-hcp added to the keyword fields, apart from the paths under ``gpu-hcp``."""
     deleted_keywords: set[str] = field(default_factory=set)
     properties: dict[str, str] = field(default_factory=dict)
-    """For each copied property's name, the digests of its value."""
+    """The digests of each copied property's value, keyed by the digest of its name."""
 
     @classmethod
     def read(cls, packet: Packet) -> "Record | None":
@@ -52,7 +55,7 @@ class Record:
             return None
 
     def write(self, packet: Packet) -> None:
-        """Store the record as one text, which is the form that other programs keep most reliably."""
+        """Store the record as a single text property, which is the form that other programs preserve most reliably."""
         if Record.read(packet) != self:
             fields = vars(self) | {"picture": self.picture.hex().upper()}
             stored = {name: value for name, value in fields.items() if value}

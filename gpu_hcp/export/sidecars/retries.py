@@ -1,4 +1,4 @@
-"""What one export of sidecars leaves for the next, in the index's folder."""
+"""Stores, in the index's folder, what one sidecar export leaves for the next."""
 
 import json
 from dataclasses import dataclass, field
@@ -13,8 +13,10 @@ FILE_NAME = "sidecars-to-retry.json"
 
 @dataclass
 class RetryList:
+    """The photos that the next export must try again, and the times of earlier exports."""
+
     photos: dict[str, str | None] = field(default_factory=dict)
-    """The photos that failed or were skipped, with their content hashes, by which a moved one is found."""
+    """The photos that failed or were skipped, each with its content hash, which finds it if it has moved."""
     last_exports: dict[str, int] = field(default_factory=dict)
     """For each set of filters, when its last export began, in nanoseconds since the epoch."""
     incomplete: bool = False

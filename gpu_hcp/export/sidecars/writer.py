@@ -26,7 +26,7 @@ from gpu_hcp.labels.words import NOT_XML
 
 # Most of the time goes to waiting for the disk to sync, which threads overlap.
 _THREADS, _PHOTOS_AT_ONCE = 8, 256
-_FOLDERS_REMEMBERED = 64
+_CACHED_FOLDERS = 64
 
 Status = Literal["created", "updated", "unchanged", "failed", "skipped"]
 
@@ -40,6 +40,8 @@ class TagUpdate(Enum):
 
 
 class Job(NamedTuple):
+    """One photo whose sidecars are to be updated."""
+
     image: str
     """The photo's absolute path."""
     concepts: Sequence[str]
@@ -48,12 +50,14 @@ class Job(NamedTuple):
     """The concepts for which the user answered yes. They are written even if they were deleted from the sidecar."""
     content_hash: str | None = None
     stamp: tuple[int, int] | None = None
-    """With ``content_hash``, the version of the file that the concepts were found in."""
+    """The file's size and version when it was indexed. With ``content_hash``, it shows whether the file has changed."""
     fingerprint: bytes | None = None
-    """The picture's, if it is known without decoding."""
+    """The picture's fingerprint, if it is known without decoding."""
 
 
 class Outcome(NamedTuple):
+    """What happened to one photo's sidecars."""
+
     image: str
     status: Status
     detail: str = ""
@@ -66,12 +70,12 @@ def write_sidecars(
     dry_run: bool = False,
     path_of: Callable[[str], Keyword] = lambda concept: (concept,),
 ) -> Iterator[Outcome]:
-    """Write each photo's concepts to its sidecars, and yield one outcome for each, in order.
+    """Write each photo's concepts to its sidecars, and yield one outcome for each photo, in order.
 
-    ``naming`` is that of new sidecars: ``full`` for a.jpg.xmp, ``stem`` for a.xmp. ``path_of`` gives the names that
-    a concept is written as, from the top of its hierarchy down.
+    ``naming`` decides the names of new sidecars: ``full`` for a.jpg.xmp, ``stem`` for a.xmp. ``path_of`` returns a
+    concept's path, from the top of its hierarchy down.
     """
-    listing = lru_cache(_FOLDERS_REMEMBERED)(Namesakes.in_folder)
+    listing = lru_cache(_CACHED_FOLDERS)(Namesakes.in_folder)
     writer = _Writer(naming, dry_run, path_of, default_mode())
     jobs = (Job(*photo) for photo in photos)
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -80,12 +84,15 @@ def write_sidecars(
 
 
 class _Writer(NamedTuple):
+    """Updates the sidecars of one photo at a time. It has no mutable state, so threads can share it."""
+
     naming: str
     dry_run: bool
     path_of: Callable[[str], Keyword]
     new_mode: int
 
     def attempt(self, job: Job, neighbours: Namesakes) -> Outcome:
+        """Run a job. An error becomes the outcome ``failed``."""
         try:
             return self._write(job, neighbours)
         except GpuHcpError as error:
@@ -102,7 +109,7 @@ class _Writer(NamedTuple):
         if not _is_as_indexed(job):
             return Outcome(job.image, "skipped", "it has changed since it was indexed. Run gpu-hcp index again")
 
-        # All are read before any is written, so that one which cannot be read changes nothing.
+        # All sidecars are read before any is written, so that nothing changes if one of them cannot be read.
         own, shared = _sidecars_of(photo, neighbours)
         if may_add and job.concepts:
             targets = own or [SidecarFile(_new_name(photo, neighbours, self.naming))]
@@ -110,22 +117,31 @@ class _Writer(NamedTuple):
             targets = [sidecar for sidecar in own if sidecar.was_exported]
         if not targets:
             return Outcome(job.image, "unchanged")
-        inside, picture = read_metadata(photo), job.fingerprint or fingerprint_of_file(photo)
-        users = {sidecar.path: _users_metadata(sidecar, photo) for sidecar in [*shared, *own]}
+        embedded, picture = read_metadata(photo), job.fingerprint or fingerprint_of_file(photo)
+        user_metadata = {sidecar.path: _users_metadata(sidecar, photo) for sidecar in [*shared, *own]}
 
         changed = []
         for target in targets:
-            others = {path: each for path, each in users.items() if path != target.path and _holds_anything(each)}
-            source = inside
-            for each in others.values():
-                source = Metadata(each.keywords.joined(source.keywords), overlaid(source.properties, each.properties))
+            others = {
+                path: metadata
+                for path, metadata in user_metadata.items()
+                if path != target.path and _holds_anything(metadata)
+            }
+            source = embedded
+            for metadata in others.values():
+                source = Metadata(
+                    metadata.keywords.joined(source.keywords), overlaid(source.properties, metadata.properties)
+                )
             self._merge(job, target, source, picture)
             if target.save([Access.of_source(path) for path in (photo, *others)], self.new_mode, self.dry_run):
                 changed.append(target)
-        status: Status = "unchanged" if not changed else "updated" if changed[0].exists else "created"
-        return Outcome(job.image, status, ", ".join(str(each.path) for each in changed))
+        status: Status = "unchanged"
+        if changed:
+            status = "updated" if changed[0].exists else "created"
+        return Outcome(job.image, status, ", ".join(str(sidecar.path) for sidecar in changed))
 
     def _merge(self, job: Job, sidecar: SidecarFile, source: Metadata, picture: bytes) -> None:
+        """Merge the job's tags and the ``source`` metadata into a sidecar in memory. ``picture`` is the fingerprint."""
         packet, tags = sidecar.packet, self._paths(job.concepts)
         inferred = sidecar.record is None
         if sidecar.record is None:
@@ -157,7 +173,10 @@ class _Writer(NamedTuple):
 
 
 def _is_as_indexed(job: Job) -> bool:
-    """The file is read only if its stamp has changed, as it also does with a new mode or a new link."""
+    """Tell whether the photo still has the content that was indexed.
+
+    The file is hashed only if its stamp has changed, which also happens with a new mode or a new hard link.
+    """
     if job.content_hash is None or Store.stamp(job.image) == job.stamp:
         return True
     with open(job.image, "rb") as stream:
@@ -165,10 +184,10 @@ def _is_as_indexed(job: Job) -> bool:
 
 
 def _sidecars_of(photo: Path, neighbours: Namesakes) -> tuple[list[SidecarFile], list[SidecarFile]]:
-    """Return the sidecars that are the photo's alone, and those that it shares with others of its stem."""
+    """Return the sidecars that belong to the photo alone, and those that it shares with other photos of its stem."""
     own, shared = [], []
     for path in neighbours.sidecars(photo):
-        owners = neighbours.owners(path, _stated(path))
+        owners = neighbours.owners(path, _stated_extension_of(path))
         if photo not in owners:
             continue
         sidecar = SidecarFile(path)
@@ -180,18 +199,22 @@ def _sidecars_of(photo: Path, neighbours: Namesakes) -> tuple[list[SidecarFile],
 
 
 def _was_written_for(sidecar: SidecarFile, photos: list[Path]) -> Path | None:
-    """Of photos that have come to share a sidecar, return the one whose it was. If that is gone, the first has it."""
+    """Return which of the ``photos`` that now share a sidecar it was exported for, or None if it has no record.
+
+    If that photo is gone, the first one inherits the sidecar.
+    """
     if sidecar.record is None:
         return None
-    alike = (each for each in photos if is_same_picture(sidecar.record.picture, fingerprint_of_file(each)))
+    alike = (photo for photo in photos if is_same_picture(sidecar.record.picture, fingerprint_of_file(photo)))
     return next(alike, photos[0])
 
 
 def _new_name(photo: Path, neighbours: Namesakes, naming: str) -> Path:
+    """Return the path for a photo's new sidecar. Raises InputError if it would be shared with another photo."""
     if naming == "stem":
         path = photo.with_suffix(".xmp")
-        taken = [each for each in neighbours.sidecars(photo) if each.stem == photo.stem]
-        owners = neighbours.owners(path, _stated(taken[0] if taken else path))
+        taken = [sidecar for sidecar in neighbours.sidecars(photo) if sidecar.stem == photo.stem]
+        owners = neighbours.owners(path, _stated_extension_of(taken[0] if taken else path))
         if owners == [photo]:
             return path
         if photo in owners:
@@ -200,8 +223,11 @@ def _new_name(photo: Path, neighbours: Namesakes, naming: str) -> Path:
     return photo.with_name(f"{photo.name}.xmp")
 
 
-def _stated(sidecar: Path) -> str:
-    """One that cannot be read fails only the photo that it then belongs to."""
+def _stated_extension_of(sidecar: Path) -> str:
+    """Return the extension that a sidecar says it is for.
+
+    An unreadable sidecar gives an empty string, so that it fails only the photo that it then belongs to.
+    """
     try:
         return stated_extension(SidecarFile(sidecar).packet.root)
     except InputError:
@@ -209,7 +235,10 @@ def _stated(sidecar: Path) -> str:
 
 
 def _users_metadata(sidecar: SidecarFile, photo: Path) -> Metadata:
-    """Return what the user wrote in a sidecar. Its copies are left out, or two sidecars would keep each other's."""
+    """Return what the user wrote in a sidecar.
+
+    Copies are left out, or two sidecars would preserve each other's forever.
+    """
     if sidecar.record is None:
         return Metadata(Keywords.of_packet(sidecar.packet.root), transferable(sidecar.packet.properties(), photo))
     properties = transferable(users_properties(sidecar.packet, sidecar.record), photo)
@@ -223,12 +252,13 @@ def _holds_anything(metadata: Metadata) -> bool:
 def _inferred_record(sidecar: SidecarFile, photo: Path, offered: Keywords, tags: list[Keyword]) -> Record:
     """Return a record for a sidecar that is new, the user's own, or from a release that kept none."""
     created = sidecar.packet.toolkit == TOOLKIT
-    # One that another program has rewritten may still be an export's. Adobe's name their photo, and are complete.
+    # A sidecar that another program has rewritten may still be an export's. Adobe's sidecars name their photo, and
+    # already hold all of its metadata.
     may_hide = created or (sidecar.was_exported and not stated_extension(sidecar.packet.root))
     record = Record(created=created, holds_properties=may_hide)
     copied = offered if created else Keywords()
     if sidecar.is_unrecorded_export_before(photo):
-        # The keywords that it took over may be those of the photo that had this name before.
+        # The keywords that it copied may be those of an earlier photo with the same name.
         copied = copied.joined(keywords.in_every_field(sidecar.packet))
     keywords.infer_entries(sidecar.packet, record, copied)
     keywords.respect_tag_list(sidecar.packet, record, offered, tags)
