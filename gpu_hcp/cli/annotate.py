@@ -1,4 +1,4 @@
-"""``gpu-hcp annotate``"""
+"""The ``gpu-hcp annotate`` command, which tags photos without making an index."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Generator
@@ -52,7 +52,7 @@ def run(args: Namespace) -> int:
         if annotation is None:
             raise options.no_photos(args.images)
 
-    # Closed here, so that after Ctrl-C the workers and the progress bar stop before the last message.
+    # Both are closed here, so that after Ctrl-C the workers and the progress bar stop before the last message.
     with closing(annotations), closing(records()) as tagged:
         output.show_tags(args, output.with_key(tagged), (*output.TAG_COLUMNS, "key"))
     return code

@@ -12,6 +12,7 @@ _COLUMNS = ("image", "concept", "answer")
 
 
 def add_answers(parser: ArgumentParser) -> None:
+    """Add the index, the concept, ``--yes``, ``--no``, ``--undo`` and ``--list``."""
     options.add_index(parser)
     what = "a new name, or one of the index's concepts; with --list, leave it out to see all answers"
     parser.add_argument("concept", nargs="?", metavar="CONCEPT", help=what)
@@ -29,6 +30,7 @@ def add_answers(parser: ArgumentParser) -> None:
 
 
 def check_answers(args: Namespace) -> None:
+    """Raise UsageError if the options of ``add_answers`` do not go together."""
     if args.list and (args.yes or args.no or args.undo or getattr(args, "forget", False)):
         raise UsageError("--list changes nothing. Give it alone")
     if args.concept is None and not args.list:
@@ -36,6 +38,7 @@ def check_answers(args: Namespace) -> None:
 
 
 def list_answers(args: Namespace) -> int:
+    """Print the stored answers for ``--list``, and return the exit code."""
     index = gpu_hcp.Index.open(args.index, verify=False)
     records = list(map(vars, index.answers(args.concept)))
     if not records:

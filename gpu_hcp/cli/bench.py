@@ -1,4 +1,4 @@
-"""``gpu-hcp bench``"""
+"""The ``gpu-hcp bench`` command, which measures tagging speed."""
 
 import time
 from argparse import ArgumentParser, Namespace

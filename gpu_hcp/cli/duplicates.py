@@ -1,4 +1,4 @@
-"""``gpu-hcp duplicates``"""
+"""The ``gpu-hcp duplicates`` command, which lists groups of copies in an index."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
@@ -35,12 +35,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     options.check_out(args.out, [])
-    chosen = filters.filters_of(args)
+    filter_options = filters.filters_of(args)
     index = gpu_hcp.Index.open(args.index, verify=False)
     found = index.duplicates(
-        args.max_distance, prefer=args.prefer, similar=args.similar, progress=not args.quiet, **chosen
+        args.max_distance, prefer=args.prefer, similar=args.similar, progress=not args.quiet, **filter_options
     )
-    records = output.with_key(output.record_of(each, *_COLUMNS) for each in found)
+    records = output.with_key(output.record_of(duplicate, *_COLUMNS) for duplicate in found)
     if output.wants(args, ".html"):
         from gpu_hcp.web.pages.duplicates import write_duplicates
 
@@ -49,14 +49,17 @@ def run(args: Namespace) -> int:
     else:
         output.show_records(args, records, _table, (*_COLUMNS, *output.field_columns(), "bytes", "reason"))
     groups = found[-1].group if found else 0
-    spare = [each.bytes for each in found if each.keep is False]
-    output.note(args, f"groups: {groups}; files that can be deleted: {len(spare)} ({sum(spare) / 1e6:,.1f} MB)")
+    deletable_sizes = [duplicate.bytes for duplicate in found if duplicate.keep is False]
+    output.note(
+        args,
+        f"groups: {groups}; files that can be deleted: {len(deletable_sizes)} ({sum(deletable_sizes) / 1e6:,.1f} MB)",
+    )
     return output.code_after_reading(index)
 
 
 def _table(records: Iterable[Record]) -> Iterable[str]:
     def row(record: Record) -> list[object]:
-        size = record["width"] and f"{record['width']}x{record['height']}"
+        size = f"{record['width']}x{record['height']}" if record["width"] else record["width"]
         keep = {True: "yes", False: "no", None: None}[record["keep"]]
         return [record["group"], keep, record["distance"], size, record["bytes"], record["image"], record["reason"]]
 

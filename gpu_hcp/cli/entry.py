@@ -1,4 +1,8 @@
-"""Runs a command and turns the way it ends into an exit code."""
+"""Parses the command line, runs a command, and converts its result or error to an exit code.
+
+Each module in ``COMMANDS`` has a ``SUMMARY`` and ``EXAMPLES`` for the help, ``add_arguments(parser)``, and
+``run(args)``, which returns the exit code.
+"""
 
 import argparse
 import atexit
@@ -74,12 +78,14 @@ exit codes:
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser with one-line errors that suggest corrections."""
+
     def __init__(self, **settings: Any) -> None:
         # An abbreviation in a user's script would break as soon as a flag is added.
         super().__init__(**settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """Names a mistyped option first, as it is the cause of whatever else argparse would complain of."""
+        """Parse the arguments. A mistyped option is reported first, since it causes argparse's other complaints."""
         flags = [flag for action in self._actions for flag in action.option_strings]
         if self.get_default("run"):
             for word in takewhile("--".__ne__, args):
@@ -111,7 +117,7 @@ def _suggestion(typed: str, known: Sequence[str]) -> str:
 
 
 class _ShowVersion(argparse.Action):
-    """Looks the version up only when asked, which takes longer than the rest of starting."""
+    """Prints the version. It is looked up only on request, because that takes longer than the rest of start-up."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version
@@ -121,11 +127,11 @@ class _ShowVersion(argparse.Action):
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM unwinds like Ctrl-C, so finished work is committed and partial files are removed."""
+    """Raised on SIGTERM. It unwinds like Ctrl-C, so finished work is committed and partial files are removed."""
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
-    """Build the parser of all commands or, to start sooner, one that knows the options of ``only`` that command."""
+    """Build the parser. With ``only``, just that command's options are added, which starts faster."""
     parser = _Parser(prog="gpu-hcp", description="Tag and search image collections.", epilog=EXAMPLES)
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -146,21 +152,21 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit code, except that argparse exits by itself after ``--help`` or a wrong option."""
+    """Run a command and return its exit code. After ``--help`` or a wrong option, argparse raises SystemExit."""
     if argv is None:
         hold_libraries_to_budget()
-        # The libraries' many objects live to the end. Searching them for garbage, above all at exit, only takes time.
+        # The libraries' many objects live until the end, so scanning them for garbage, above all at exit, wastes time.
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
     with usable_streams():
         return _run(sys.argv[1:] if argv is None else argv)
 
 
-def _run(words: Sequence[str]) -> int:
-    parser = build_parser(words[0] if words and not words[0].startswith("-") else None)
-    if not words:
+def _run(argv: Sequence[str]) -> int:
+    parser = build_parser(argv[0] if argv and not argv[0].startswith("-") else None)
+    if not argv:
         parser.exit(2, parser.format_help())
-    args = parser.parse_args(words)
+    args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if args.quiet:
@@ -187,7 +193,7 @@ def _run(words: Sequence[str]) -> int:
         code = 143 if isinstance(interrupt, _Terminated) else 130
     finally:
         signal.signal(signal.SIGTERM, previous)
-    _settle_stdout()
+    _flush_or_discard_stdout()
     return code
 
 
@@ -195,8 +201,8 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
-def _settle_stdout() -> None:
-    """Drops output that cannot be delivered, about which Python would complain as it exits."""
+def _flush_or_discard_stdout() -> None:
+    """Flush standard output, or discard it if that fails, so that Python does not complain at exit."""
     with suppress(OSError):
         sys.stdout.flush()
         return

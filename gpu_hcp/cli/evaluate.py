@@ -1,4 +1,4 @@
-"""``gpu-hcp evaluate``"""
+"""The ``gpu-hcp evaluate`` command, which measures a model or a file of scores on labelled photos."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""``gpu-hcp export``"""
+"""The ``gpu-hcp export`` command, which writes an index's tags to a file or to XMP sidecars."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -54,17 +54,19 @@ def run(args: Namespace) -> int:
     if args.since is not None and output.wants(args, ".html"):
         raise UsageError("a page cannot show what was removed. Write the changes as .jsonl, .csv or .parquet")
     options.check_out(args.out, [])
-    chosen, changes = filters.filters_of(args), ["change"] * (args.since is not None)
+    filter_options = filters.filters_of(args)
+    changes = [] if args.since is None else ["change"]
     index = gpu_hcp.Index.open(args.index, verify=False)
-    top, confident, code = args.top or options.DEFAULT_TAGS, args.confident or (args.xmp and args.top is None), 0
-    total = None if changes or any(chosen.values()) else len(index)
+    top, code = args.top or options.DEFAULT_TAGS, 0
+    confident = args.confident or (args.xmp and args.top is None)
+    total = None if changes or any(filter_options.values()) else len(index)
     with progress_bar("exporting", total, not args.quiet and bool(args.out or args.xmp)) as bar:
         if args.embeddings:
             from gpu_hcp.export.parquet import write_batches
             from gpu_hcp.search.arrow import TYPES
 
             reader = index.to_arrow(
-                [*TYPES, "embedding", *changes], top=top, confident=confident, since=args.since, **chosen
+                [*TYPES, "embedding", *changes], top=top, confident=confident, since=args.since, **filter_options
             )
             with replacing(args.out) as stream:
                 write_batches(stream, reader, bar.update)
@@ -72,10 +74,10 @@ def run(args: Namespace) -> int:
         elif args.xmp:
             from gpu_hcp.export.sidecars.export import SidecarExport
 
-            export = SidecarExport(index, Path(args.index), top, confident, args.since, chosen)
+            export = SidecarExport(index, Path(args.index), top, confident, args.since, filter_options)
             code = _write_sidecars(args, export, bar.update)
         else:
-            photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **chosen)
+            photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **filter_options)
             counted = (photo for photo in photos if bar.update() or True)
             names = [name for name in [*output.field_columns(), *changes] if name != "key"]
             records = (output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted)
@@ -85,6 +87,7 @@ def run(args: Namespace) -> int:
 
 
 def _write_sidecars(args: Namespace, export: "SidecarExport", on_row: Callable[[], object]) -> int:
+    """Run a sidecar export, print its counts, and return the exit code."""
     counts = dict.fromkeys(("created", "updated", "unchanged", "failed", "skipped"), 0)
     for image, status, detail in export.run(args.sidecar or "full", args.dry_run, on_row):
         counts[status] += 1
@@ -104,6 +107,7 @@ def _write_sidecars(args: Namespace, export: "SidecarExport", on_row: Callable[[
 
 
 def _save_retries(args: Namespace, export: "SidecarExport") -> None:
+    """Store the photos to retry. Failing to do so matters only if there are some, and is an error with ``--since``."""
     try:
         export.save_retries()
     except StorageError as error:

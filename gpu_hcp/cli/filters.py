@@ -1,4 +1,4 @@
-"""The options that choose photos, alike for ``search``, ``export`` and ``duplicates``."""
+"""The options that select photos, which ``search``, ``export`` and ``duplicates`` share."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -31,7 +31,7 @@ def add_filters(parser: ArgumentParser) -> None:
 
 
 def filters_of(args: Namespace) -> Filters:
-    """They are checked at once."""
+    """Return the filter options as keyword arguments. They are validated now, before any work starts."""
     chosen: Filters = {name: getattr(args, name) for name in Filters.__annotations__}  # type: ignore[assignment]
     Query.of(**chosen)
     return chosen

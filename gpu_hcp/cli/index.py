@@ -1,4 +1,4 @@
-"""``gpu-hcp index``"""
+"""The ``gpu-hcp index`` command, which creates an index or brings one up to date."""
 
 import json
 import shlex
@@ -33,6 +33,7 @@ examples:
   gpu-hcp index shards/ --model scenes.h5 --out big.idx --executor ray
 """
 _ADVISED = "advised"
+"""The name of an empty file in an index's folder, which records that ``_advise_once`` has given its advice."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -68,6 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _list_file(text: str) -> str:
+    """Parse the value of ``--ignored``, which must not be a photo's name."""
     from gpu_hcp.readers.exclusion import PICKED_EXTENSIONS
 
     if text.lower().endswith(PICKED_EXTENSIONS):
@@ -80,7 +82,7 @@ def run(args: Namespace) -> int:
     if args.max_prune is not None and not (args.prune or args.prune_excluded):
         raise UsageError("--max-prune limits --prune. Give both")
     options.check_out(args.ignored, [args.model, args.vocabulary, args.add, *args.images])
-    # Ray prints its notices of dead workers, and standard output is for the counts.
+    # Ray prints notices about dead workers to standard output, which is reserved for the counts.
     with _listing_ignored(args) as on_ignored, _opened(args) as index, redirect_stdout(sys.stderr):
         update = index.update(
             args.images,
@@ -115,7 +117,10 @@ def run(args: Namespace) -> int:
 
 @contextmanager
 def _listing_ignored(args: Namespace) -> Iterator[Callable[[str, str], object] | None]:
-    """The list is written also if the run is refused, as when every file is ignored."""
+    """Yield a callback that collects ignored files for ``--ignored``, or None without that option.
+
+    The list is written even if the run fails, as it does when every file is ignored.
+    """
     if not args.ignored:
         yield None
         return
@@ -136,7 +141,7 @@ def _write_ignored(args: Namespace, spool: IO[str]) -> None:
 
 @contextmanager
 def _opened(args: Namespace) -> Iterator["Index"]:
-    """Opens the index, or creates it. A new one is taken back if the run fails before any row."""
+    """Open the index, or create it. A new one is removed again if the run fails before it has any row."""
     from gpu_hcp.index.folder import check_vacant, erase_if_empty, folder_named, is_index
     from gpu_hcp.readers.partitions import Part
 
@@ -150,7 +155,7 @@ def _opened(args: Namespace) -> Iterator["Index"]:
         yield index
         return
     check_vacant(folder)
-    if not args.ignored:  # The list would say why there are none.
+    if not args.ignored:  # With --ignored the run goes on, so that its list explains why there are no photos.
         options.check_images(args.images)
     if args.dry_run:
         options.check_model(args)
@@ -158,12 +163,12 @@ def _opened(args: Namespace) -> Iterator["Index"]:
         return
     existed = folder.exists()
     # A Ray driver need not have the device that its workers use.
-    here = args.device if args.executor == "local" else "auto"
-    model = options.load_model(args, here)
+    driver_device = args.device if args.executor == "local" else "auto"
+    model = options.load_model(args, driver_device)
     if args.regions and not model.has_patches:
         output.warn(f"this {model.record.method} model on {model.record.features} features has no regions to keep")
     index = gpu_hcp.Index.create(folder, model, regions=args.regions)
-    if here != args.device:
+    if driver_device != args.device:
         index = gpu_hcp.Index.open(folder, args.device)
     try:
         yield index
@@ -173,12 +178,13 @@ def _opened(args: Namespace) -> Iterator["Index"]:
 
 
 def _refuse_other_model(args: Namespace, index: "Index") -> None:
+    """Raise StorageError if the options ask for another model or number of regions than the index has."""
     if args.regions not in (None, index.regions):
         raise StorageError(
             f"{args.out} keeps {index.regions} regions a photo, not {args.regions}. Leave out --regions, "
             f"or change it with gpu-hcp rescore --regions {args.regions}"
         )
-    if option := _differing(args, index):
+    if option := _conflicting_option(args, index):
         what = "list of added words" if option == "add" else option
         raise StorageError(
             f"{args.out} was made with another {what}, and scores of two models cannot be compared. "
@@ -187,24 +193,24 @@ def _refuse_other_model(args: Namespace, index: "Index") -> None:
         )
 
 
-def _differing(args: Namespace, index: "Index") -> str | None:
-    """The option, if any, that names something else than the index has."""
+def _conflicting_option(args: Namespace, index: "Index") -> str | None:
+    """Return the name of an option that conflicts with the index's model, or None."""
     options.check_model(args)
     if not (args.model or args.vocabulary or args.add or args.preset):
         return None
     from gpu_hcp.labels import Vocabulary, read_vocabulary
 
-    own, added = index.model, read_vocabulary(args.add) if args.add else Vocabulary()
-    if args.preset and args.preset != (own.spec and own.spec.preset):
+    model, added = index.model, read_vocabulary(args.add) if args.add else Vocabulary()
+    if args.preset and (model.spec is None or args.preset != model.spec.preset):
         return "preset"
-    if not set(added.concepts) <= set(own.concepts):
+    if not set(added.concepts) <= set(model.concepts):
         return "add"
-    if args.model and not own.is_made_of(gpu_hcp.Model.load(args.model)):
+    if args.model and not model.is_made_of(gpu_hcp.Model.load(args.model)):
         return "model"
     if args.vocabulary:
         words = read_vocabulary(args.vocabulary).joined(added)
-        stored, own = own.record.vocabulary, own.untaught
-        if own.record.method != "zero-shot" or set(words.concepts) != set(own.concepts):
+        stored, model = model.record.vocabulary, model.untaught
+        if model.record.method != "zero-shot" or set(words.concepts) != set(model.concepts):
             return "vocabulary"
         if stored and (words.kinds, words.synonyms) != (stored.kinds, stored.synonyms):
             return "vocabulary"
@@ -212,13 +218,13 @@ def _differing(args: Namespace, index: "Index") -> str | None:
 
 
 def _advise_once(args: Namespace, index: "Index") -> None:
-    """An index of the first SigLIP goes on with it, but its owner should hear that there is better."""
+    """Tell the owner of an index that uses the first SigLIP, once, how to move it to a better model."""
     mark = Path(args.out, _ADVISED)
     if args.quiet or args.dry_run or index.model_format != 1 or mark.exists():
         return
     record = index.model.record
     if (record.method, record.features) == ("zero-shot", "siglip"):
-        words = " --vocabulary FILE" * bool(index.model.context.frequency.any())
+        words = " --vocabulary FILE" if index.model.context.frequency.any() else ""
         command = f"gpu-hcp rescore {shlex.quote(args.out)} --preset balanced{words}"
         output.note(args, f"this index keeps its own, older model. For better tags, run: {command}")
         with suppress(OSError):

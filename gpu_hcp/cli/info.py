@@ -1,4 +1,4 @@
-"""``gpu-hcp info``"""
+"""The ``gpu-hcp info`` command, which describes or verifies a model, an index or this installation."""
 
 import os
 import sys
@@ -70,16 +70,16 @@ def run(args: Namespace) -> int:
 
 
 def _verify_stages(args: Namespace) -> int:
-    """On every card, unless one device is named. The verdicts replace those that were kept."""
+    """Run the self-check on every GPU, or on the device that is named. The results replace the cached ones."""
     from gpu_hcp.core.progress import progress_bar
     from gpu_hcp.core.self_check_results import checked_afresh, gpu_identity
     from gpu_hcp.model.stage_report import stages_on
 
     installation, records = _installation(args.device), []
-    cards = [each["device"] for each in installation["gpus"]] if args.device == "auto" else []
+    gpus = [gpu["device"] for gpu in installation["gpus"]] if args.device == "auto" else []
     versions = {"gpu-hcp": installation["version"], "Python": installation["python"], **installation["packages"]}
     output.note(args, ", ".join(f"{name} {version}" for name, version in versions.items() if version))
-    for device in cards or [installation["device"]]:
+    for device in gpus or [installation["device"]]:
         if device != "cpu":
             output.note(args, f"{device}: {', '.join(filter(None, gpu_identity(device)))}")
         stages = stages_on(device)
@@ -93,6 +93,7 @@ def _verify_stages(args: Namespace) -> int:
 
 
 def _installation(device: str) -> Record:
+    """Return the versions, devices and runtimes of this installation."""
     from importlib.metadata import distributions
 
     import torch
@@ -101,7 +102,7 @@ def _installation(device: str) -> Record:
     from gpu_hcp.model.stage_report import preset_runtime, stage_paths
 
     def version(name: str) -> str | None:
-        return next((each.version for each in distributions(name=name)), None)
+        return next((distribution.version for distribution in distributions(name=name)), None)
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return {

@@ -1,4 +1,4 @@
-"""``gpu-hcp merge``"""
+"""The ``gpu-hcp merge`` command, which joins indexes into a new one."""
 
 import time
 from argparse import ArgumentParser, Namespace

@@ -25,6 +25,8 @@ METRICS = ("emd", "sinkhorn", "l1", "cosine", "fused")
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
+    """Return an argument type for whole numbers of ``minimum`` or more."""
+
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < minimum:
             raise ArgumentTypeError(f"{text!r} is not a whole number of {minimum} or more")
@@ -34,6 +36,7 @@ def at_least(minimum: int) -> Callable[[str], int]:
 
 
 def fraction(text: str) -> float:
+    """Parse a number from 0 to 1."""
     with suppress(ValueError):
         if 0 <= float(text) <= 1:
             return float(text)
@@ -41,7 +44,7 @@ def fraction(text: str) -> float:
 
 
 def path(text: str) -> str:
-    """An unset shell variable gives an empty name, which would otherwise mean the current folder."""
+    """Parse a path or URL. An empty one, as from an unset shell variable, is refused, as it would mean this folder."""
     if not text:
         raise ArgumentTypeError("the name is empty")
     if is_url(text.removeprefix("@")):
@@ -49,7 +52,7 @@ def path(text: str) -> str:
             checked_url(text.removeprefix("@"))
         except UsageError as error:
             raise ArgumentTypeError(str(error)) from None
-    # A shell leaves the ~ in --out=~/tags.csv, and in anything quoted.
+    # A shell does not expand the ~ in --out=~/tags.csv, or inside quotes.
     return os.path.expanduser(text) if text.startswith("~/") else text
 
 
@@ -64,18 +67,19 @@ def add_images(parser: ArgumentParser) -> None:
 
 
 def check_images(images: Sequence[str]) -> None:
-    """Refuses a mistyped or empty folder before a model is loaded, which can mean a download."""
+    """Raise InputError for a mistyped or empty folder. Call it before loading a model, which can mean a download."""
     from gpu_hcp.workers.pool import start_one
 
-    start_one()  # It starts up while the model loads.
+    start_one()  # A worker process starts up while the model loads.
     from gpu_hcp.readers import Finder
     from gpu_hcp.readers.containers import is_shard
     from gpu_hcp.readers.patterns import Patterns
 
-    # A list may be a pipe, which can be read only once, and a shard's listing a download.
+    # These are not opened: a list may be a pipe, which can be read only once, and listing a remote shard may download
+    # it.
     if any(name.startswith("@") or (is_url(name) and is_shard(name)) for name in images):
         for name in images:
-            Patterns().expand(name)  # It refuses a range that is too large.
+            Patterns().expand(name)  # This refuses a range that is too large.
         return
     if (first := next(iter(Finder(images)), None)) is None:
         raise no_photos(images)
@@ -92,6 +96,7 @@ def add_index(parser: ArgumentParser) -> None:
 
 
 def add_model(parser: ArgumentParser, default: str = "zero-shot, with everyday words") -> None:
+    """Add the options that choose a model. ``default`` says in the help what is used without them."""
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--model", type=path, help=f"a model made by train (default: {default})")
     group.add_argument(
@@ -126,7 +131,7 @@ def check_model(args: Namespace) -> None:
 
 
 def load_model(args: Namespace, device: str) -> "Model":
-    """The model that ``add_model``'s options name."""
+    """Load or build the model that the options of ``add_model`` name."""
     check_model(args)
     if args.model:
         return with_added(args, gpu_hcp.Model.load(args.model, device=device))
@@ -141,6 +146,7 @@ def load_model(args: Namespace, device: str) -> "Model":
 
 
 def with_added(args: Namespace, model: "Model") -> "Model":
+    """Return the model with the concepts of ``--add``, if that is given."""
     if not args.add:
         return model
     from gpu_hcp.labels import read_vocabulary
@@ -174,11 +180,12 @@ def add_labels(parser: ArgumentParser, required: bool = True) -> None:
 
 
 def add_top(parser: _ActionsContainer, what: str) -> None:
-    """``--top`` is None unless given, or argparse would not see ``--top 5`` clash with another option."""
+    """Add ``--top``. It has no default, or argparse would not notice that ``--top 5`` conflicts with another option."""
     parser.add_argument("--top", type=at_least(1), metavar="N", help=what)
 
 
 def add_tag_choice(parser: ArgumentParser) -> None:
+    """Add the options that choose which tags are output: ``--top`` or ``--confident``, and ``--boxes``."""
     group = parser.add_mutually_exclusive_group()
     add_top(group, f"tags for each photo (default {DEFAULT_TAGS})")
     group.add_argument("--confident", action="store_true", help="every tag that reaches its own threshold")
@@ -186,10 +193,11 @@ def add_tag_choice(parser: ArgumentParser) -> None:
 
 
 def add_out(parser: _ActionsContainer, suffixes: Sequence[str] = RECORD_SUFFIXES, what: str = "write") -> None:
+    """Add ``--out``, for a file with one of ``suffixes``. ``what`` begins its help."""
     listed = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
 
     def parse(text: str) -> str:
-        name = path(text)  # First, as the message below would repeat a URL's secret.
+        name = path(text)  # This comes first, since the message below would reveal a secret in a URL.
         if Path(name).suffix.lower() not in suffixes:
             raise ArgumentTypeError(f"{text!r} does not end in {listed}")
         return name
@@ -209,18 +217,18 @@ def add_computing(parser: ArgumentParser) -> None:
 
 
 def computing(args: Namespace) -> dict[str, Any]:
-    """The keyword arguments that every library call that reads photos takes."""
+    """Return the keyword arguments that every library call that reads photos takes."""
     return {"batch_size": args.batch_size, "workers": args.workers, "progress": not args.quiet}
 
 
 def check_device(name: str) -> None:
-    """A device that was named is checked now; ``auto`` waits until it is needed, as it must load torch."""
+    """Check a named device now. ``auto`` is resolved only when it is needed, since that has to import torch."""
     if name != "auto":
         resolve_device(name)
 
 
 def check_out(out: str | None, inputs: Iterable[str | None]) -> None:
-    """Refuses an output that cannot be written, or that would replace one of the command's inputs."""
+    """Refuse an output that cannot be written, or that would replace one of the command's inputs."""
     if out is None:
         return
     check_writable(out)

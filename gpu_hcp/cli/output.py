@@ -1,6 +1,6 @@
-"""Results go to standard output or a file; everything else goes to standard error.
+"""Prints results to standard output or a file, and everything else to standard error.
 
-A job must not depend on anybody listening: messages may go to a closed stream, a full disk or a gone terminal.
+A job must not fail because a message cannot be delivered, as with a closed stream, a full disk or a lost terminal.
 """
 
 import io
@@ -32,15 +32,17 @@ def field_columns() -> list[str]:
 
 
 def record_of(result: object, *first: str) -> Record:
-    """Return a search result's or a duplicate's fields, with those ``first`` in front."""
+    """Return the fields of a search result or a duplicate, with those named in ``first`` in front."""
     return dict.fromkeys(first) | vars(result)
 
 
 def warn(message: str) -> None:
+    """Print a problem to standard error, even with ``--quiet``."""
     _write_line(f"gpu-hcp: {printable(message)}", sys.stderr)
 
 
 def note(args: Namespace, message: str) -> None:
+    """Print a message to standard error, unless ``--quiet`` is given."""
     if not args.quiet:
         _write_line(printable(message), sys.stderr)
 
@@ -51,7 +53,7 @@ def note_lines(args: Namespace, lines: Iterable[str]) -> None:
 
 
 def report_problems(verb: str, problems: Iterable[tuple[str, str]]) -> int:
-    """Names each item with its reason, and returns the command's exit code."""
+    """Print each item with its reason, and return the command's exit code."""
     code = 0
     for item, reason in problems:
         warn(f"{verb} {item}: {reason}")
@@ -60,15 +62,17 @@ def report_problems(verb: str, problems: Iterable[tuple[str, str]]) -> int:
 
 
 def code_after_reading(index: "Index") -> int:
-    """The index has named its damage itself."""
+    """Return the exit code of a command that has read an index. The index has already reported any damage."""
     return DONE_WITH_PROBLEMS if index.damage else 0
 
 
 def for_people(args: Namespace) -> bool:
+    """Tell whether to print tables rather than JSON Lines."""
     return sys.stdout.isatty() and not args.json
 
 
 def show_fields(args: Namespace, fields: Record) -> None:
+    """Print one record, as a line for each field on a terminal, and otherwise as JSON."""
     show_lines(summary(fields) if for_people(args) else [json_line(fields)])
 
 
@@ -78,6 +82,7 @@ def show_records(
     tabulate: Callable[[Iterable[Record]], Iterable[str]],
     columns: Sequence[str] = (),
 ) -> None:
+    """Write records to ``--out``, or print them: through ``tabulate`` on a terminal, and otherwise as JSON Lines."""
     if args.out:
         write_records(args.out, records, columns)
         note_written(args)
@@ -86,17 +91,21 @@ def show_records(
 
 
 def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str]) -> None:
+    """Output tagged photos as ``show_records`` does, or as a gallery if ``--out`` is an HTML file."""
     if wants(args, ".html"):
         from gpu_hcp.web.pages.gallery import write_gallery
 
         write_gallery(args.out, records)
         note_written(args)
     else:
-        boxed = list(dict.fromkeys([*columns, *("width", "height", *BOX_COLUMNS) * args.boxes]))
-        show_records(args, records, _change_table if "change" in columns else _tag_table, boxed)
+        if args.boxes:
+            columns = [*columns, "width", "height", *BOX_COLUMNS]
+        tabulate = _change_table if "change" in columns else _tag_table
+        show_records(args, records, tabulate, list(dict.fromkeys(columns)))
 
 
 def wants(args: Namespace, suffix: str) -> bool:
+    """Tell whether ``--out`` names a file that ends in ``suffix``."""
     return args.out is not None and args.out.lower().endswith(suffix)
 
 
@@ -120,7 +129,7 @@ def show_lines(lines: Iterable[str]) -> None:
 
 
 def show_paths(paths: Sequence[str], null: bool) -> None:
-    """As the file system's own bytes, except to a terminal."""
+    """Print paths as the file system's own bytes, or escaped on a terminal. With ``null``, a zero byte ends each."""
     if sys.stdout.isatty() and not null:
         return show_lines(map(printable, paths))
     if not null and (broken := next((path for path in paths if "\n" in path), None)):
@@ -130,6 +139,7 @@ def show_paths(paths: Sequence[str], null: bool) -> None:
 
 
 def tag_record(photo: "Annotation | IndexedPhoto") -> Record:
+    """Return the output record of a tagged photo, with its tags' reasons and boxes if it has them."""
     tags: list[Record] = [{"concept": concept, "score": score} for concept, score in photo.tags]
     for tag, (blobs, measure) in zip(tags, getattr(photo, "reasons", None) or (), strict=False):
         tag["reasons"] = {"measure": measure, "blobs": [blob._asdict() for blob in blobs]}
@@ -140,7 +150,7 @@ def tag_record(photo: "Annotation | IndexedPhoto") -> Record:
 
 
 def with_key(records: Iterable[Record]) -> Iterator[Record]:
-    """Adds the WebDataset ``key`` to the records of tar members."""
+    """Add the WebDataset ``key`` to the records of tar members."""
     from gpu_hcp.readers import member_key
 
     for record in records:
@@ -164,13 +174,15 @@ def _tag_cell(tag: Record) -> str:
 
 
 def _write_line(line: str, stream: TextIO) -> None:
-    """Writes above any progress bar instead of through it."""
+    """Write a line above any progress bar instead of through it."""
     from tqdm import tqdm
 
     tqdm.write(line, file=stream)
 
 
-class _Forgiving(io.FileIO):
+class _BestEffortFile(io.FileIO):
+    """A file that silently discards whatever cannot be written."""
+
     def write(self, content: Any, /) -> int:
         with suppress(OSError):
             return super().write(content) or len(content)
@@ -179,8 +191,8 @@ class _Forgiving(io.FileIO):
 
 @contextmanager
 def usable_streams() -> Iterator[None]:
-    """Closed streams lead nowhere, and standard error takes whatever is written."""
-    # Else a file of the index would get a closed stream's number, and with it a library's messages.
+    """Point closed standard streams at the null device, and make writes to standard error never fail."""
+    # Otherwise a file of the index could get a closed stream's descriptor, and libraries would write messages into it.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -188,8 +200,8 @@ def usable_streams() -> Iterator[None]:
         if sys.stdout is None:
             stack.enter_context(redirect_stdout(stack.enter_context(open(1, "w", closefd=False))))
         if sys.stderr is sys.__stderr__:
-            encoding = sys.stderr and sys.stderr.encoding
-            raw = _Forgiving(2, "w", closefd=False)
+            encoding = sys.stderr.encoding if sys.stderr else None
+            raw = _BestEffortFile(2, "w", closefd=False)
             stream = io.TextIOWrapper(raw, encoding, "backslashreplace", write_through=True)  # type: ignore[arg-type]
             stack.enter_context(redirect_stderr(stream))
         yield

@@ -1,4 +1,4 @@
-"""``gpu-hcp patterns``"""
+"""The ``gpu-hcp patterns`` command, which lists a model's hierarchy of co-occurring concepts."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
@@ -49,6 +49,6 @@ def _table(patterns: Iterable[Record]) -> Iterable[str]:
 
 
 def _members(pattern: Record) -> list[str]:
-    """Concepts that the pattern shares with another come last, in brackets."""
-    own = [concept for concept in pattern["concepts"] if concept not in pattern["shared"]]
-    return own + [f"({concept})" for concept in pattern["shared"]]
+    """Return a pattern's concepts. Those that it shares with another pattern come last, in parentheses."""
+    exclusive = [concept for concept in pattern["concepts"] if concept not in pattern["shared"]]
+    return exclusive + [f"({concept})" for concept in pattern["shared"]]

@@ -1,4 +1,4 @@
-"""``gpu-hcp rescore``"""
+"""The ``gpu-hcp rescore`` command, which applies another model, vocabulary or preset to an index."""
 
 import time
 from argparse import ArgumentParser, Namespace
@@ -40,7 +40,7 @@ def run(args: Namespace) -> int:
         raise UsageError("give --model, --vocabulary, --add, --preset or --regions to rescore with")
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     try:
-        model = options.load_model(args, args.device) if args.model else _changed(args, index.model.untaught)
+        model = options.load_model(args, args.device) if args.model else _changed_model(args, index.model.untaught)
     except LostFileError:
         if not (args.preset or args.vocabulary):
             raise
@@ -52,23 +52,26 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _changed(args: Namespace, own: "Model") -> "Model":
-    """The index keeps whichever of its backbone and its words the options do not replace."""
+def _changed_model(args: Namespace, current: "Model") -> "Model":
+    """Return the model that the options ask for.
+
+    It keeps the ``current`` backbone or vocabulary unless they replace it.
+    """
     from gpu_hcp.backbones import registry
     from gpu_hcp.backbones.spec import PRESETS
     from gpu_hcp.labels import Vocabulary, read_vocabulary
     from gpu_hcp.training.from_words import from_words, is_from_words, vocabulary_of
 
     if not args.vocabulary and not args.preset:
-        return options.with_added(args, own)
-    if not args.vocabulary and not is_from_words(own):
+        return options.with_added(args, current)
+    if not args.vocabulary and not is_from_words(current):
         raise UsageError(
             f"{args.index} has a trained model, which a preset alone would lose. Train it again with "
             f"--preset {args.preset} and give --model, or give --vocabulary"
         )
-    words = read_vocabulary(args.vocabulary) if args.vocabulary else vocabulary_of(own)
+    words = read_vocabulary(args.vocabulary) if args.vocabulary else vocabulary_of(current)
     words = words.joined(read_vocabulary(args.add) if args.add else Vocabulary())
-    if args.preset or own.spec is None or not own.spec.reads_text:
+    if args.preset or current.spec is None or not current.spec.reads_text:
         preset = registry.PRESETS[args.preset or registry.DEFAULT_PRESET]
         return from_words(words, preset.backbone.name, PRESETS[preset.name], args.device, not args.quiet)
-    return from_words(words, own.record.features, own.spec, args.device, not args.quiet)
+    return from_words(words, current.record.features, current.spec, args.device, not args.quiet)

@@ -1,4 +1,4 @@
-"""``gpu-hcp search``"""
+"""The ``gpu-hcp search`` command, which finds indexed photos by example, by text or by concept."""
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -50,7 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _box(text: str) -> tuple[int, ...]:
-    """Also as JSON has it, in brackets and with spaces."""
+    """Parse ``X,Y,W,H``. Brackets and spaces are allowed, so that a box can be pasted from JSON."""
     if not re.fullmatch(r"\[?(\s*\d{1,9}\s*,){3}\s*\d{1,9}\s*\]?", text, re.ASCII):
         raise ArgumentTypeError(f"{text!r} is not x, y, width and height in whole pixels, such as 40,25,300,200")
     return tuple(map(int, text.strip("[]").split(",")))
@@ -66,10 +66,12 @@ def run(args: Namespace) -> int:
         raise UsageError("--paths and --null print to standard output. Leave out --out, and redirect that")
     options.check_out(args.out, args.like)
     options.check_device(args.device)
-    query, top = Query.of(**filters.filters_of(args)), None if args.all else args.top or 10
-    photos, reading = sources_of(args.like) if args.like else None, LoaderOptions(args.batch_size, args.workers)
+    query = Query.of(**filters.filters_of(args))
+    top = None if args.all else args.top or 10
+    photos = sources_of(args.like) if args.like else None
+    reading = LoaderOptions(args.batch_size, args.workers)
     request = Request(query, photos, None, args.text, top, args.metric, args.box, reading)
-    # The search checks each block as it reads it.
+    # The search verifies each block as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     hits = index.answer(request)
     if args.like or args.text:

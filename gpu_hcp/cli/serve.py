@@ -1,4 +1,4 @@
-"""``gpu-hcp serve``"""
+"""The ``gpu-hcp serve`` command, which serves a page for browsing and teaching an index, on loopback only."""
 
 import errno
 import os
@@ -47,12 +47,12 @@ def run(args: Namespace) -> int:
     options.check_device(args.device)
     folder, token = folder_named(args.index), secrets.token_urlsafe(24)
     session = Session(folder, args.device, args.read_only or not os.access(folder, os.W_OK))
-    session.state()  # A model that cannot be read is the command's error.
+    session.state()  # This loads the model, so that an unreadable one fails the command rather than a request.
     with listening(args.port) as listener, TemporaryDirectory(prefix="gpu-hcp-") as scratch:
         application = Guard(Routes(session, Uploads(Path(scratch))).application(), token)
         print(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}", flush=True)
         output.note(args, "open that address in a browser; Ctrl-C ends the server")
-        # With no log of requests, whose addresses hold the token.
+        # Requests are not logged, because their URLs hold the token.
         settings = uvicorn.Config(
             application, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False, workers=1
         )
@@ -61,11 +61,13 @@ def run(args: Namespace) -> int:
 
 
 def listening(port: int | None) -> socket.socket:
+    """Return a socket that listens on ``port``. With None, it is the default port, or any free one if that is taken."""
     try:
         listener = socket.create_server((HOST, PORT if port is None else port))
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return listening(0)
         raise InputError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give another, or 0") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer's body waits 40 ms after its head.
+    # Without this, each response's body waits 40 ms after its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

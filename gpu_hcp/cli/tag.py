@@ -1,4 +1,4 @@
-"""``gpu-hcp tag``"""
+"""The ``gpu-hcp tag`` command, which sets or removes a concept on single photos."""
 
 from argparse import ArgumentParser, Namespace
 

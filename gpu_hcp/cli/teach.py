@@ -1,4 +1,4 @@
-"""``gpu-hcp teach``"""
+"""The ``gpu-hcp teach`` command, which learns a concept in an index from a few example photos."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""``gpu-hcp train``"""
+"""The ``gpu-hcp train`` command, which fits a model to labelled photos or builds one from a vocabulary."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ examples:
   gpu-hcp train --method zero-shot --vocabulary words.txt --tag-corpus tags.txt --out words.h5
 """
 _METRICS = ("precision", "recall", "f05", "map")
-_ROWS = {
+_ROW_TITLES = {
     "prior": "frequency prior",
     "none": "without context",
     "walk": "with context (walk)",
@@ -126,7 +126,7 @@ def run(args: Namespace) -> int:
 
 
 def _refuse_photo_name(out: str) -> None:
-    """The photos are inputs too, but which they are is known only once the labels are read."""
+    """Refuse an output with a photo's extension. It could be an input photo, and those are not known yet."""
     from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS
 
     if out.lower().endswith(PHOTO_EXTENSIONS):
@@ -134,6 +134,7 @@ def _refuse_photo_name(out: str) -> None:
 
 
 def _concept_lines(facts: Record, trained: int) -> Iterator[str]:
+    """Yield the table of validation results for the first ``trained`` concepts, if there was a validation."""
     if facts["validation"]:
         rows = facts["by_concept"][:trained]
         yield from table((list(row.values()) for row in rows), list(rows[0]))
@@ -141,6 +142,7 @@ def _concept_lines(facts: Record, trained: int) -> Iterator[str]:
 
 
 def _closing_lines(facts: Record) -> Iterator[str]:
+    """Yield the summary of a training run: the concepts with too few examples, and the validation scores."""
     validation, few = facts["validation"], facts["few_examples"]
     if few:
         more = f" and {len(few) - _NAMED_CONCEPTS} more" if len(few) > _NAMED_CONCEPTS else ""
@@ -149,8 +151,8 @@ def _closing_lines(facts: Record) -> Iterator[str]:
         yield "no labelled photos were held out, so there are no validation scores and scores are uncalibrated"
         return
     rows = (
-        [title, *(validation[name][metric] for metric in _METRICS), "<- kept" * (name == facts["refine"])]
-        for name, title in _ROWS.items()
+        [title, *(validation[name][metric] for metric in _METRICS), "<- kept" if name == facts["refine"] else ""]
+        for name, title in _ROW_TITLES.items()
         if name in validation
     )
     yield from table(rows, (f"{validation['images']} validation photos", *_METRICS, ""))

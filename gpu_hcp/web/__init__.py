@@ -1,1 +1,1 @@
-"""What people run and look at: the commands and the pages."""
+"""The HTML pages that commands write, and the local server of ``gpu-hcp serve``."""

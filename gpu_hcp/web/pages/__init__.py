@@ -1,1 +1,1 @@
-"""HTML pages. Each is one document that loads nothing else, and escapes every name."""
+"""Writes HTML pages. Each is one self-contained document, in which every name is escaped."""

@@ -1,4 +1,4 @@
-"""Groups of duplicates, side by side."""
+"""Writes the page that shows groups of duplicates side by side."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -10,16 +10,16 @@ from gpu_hcp.web.pages.gallery import MAX_PHOTOS
 from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails
 
-MOST_OF_A_GROUP = 24
+MAX_PHOTOS_PER_GROUP = 24
 
 
 def write_duplicates(path: StrPath, records: Iterable[Record]) -> None:
-    """Write the page. The groups whose photos differ most come first, as those are the ones to look at."""
-    groups = [list(own) for _, own in groupby(records, itemgetter("group"))]
-    shown, room = [], MAX_PHOTOS
+    """Write the page. The groups whose photos differ most come first, since those most need a review."""
+    groups = [list(members) for _, members in groupby(records, itemgetter("group"))]
+    shown, remaining = [], MAX_PHOTOS
     for group in sorted(groups, key=lambda group: -max(photo["distance"] for photo in group)):
-        photos = group[:MOST_OF_A_GROUP]
-        if (room := room - len(photos)) < 0:
+        photos = group[:MAX_PHOTOS_PER_GROUP]
+        if (remaining := remaining - len(photos)) < 0:
             break
         shown.append((photos, len(group)))
     pictures = thumbnails(photo["image"] for photos, _ in shown for photo in photos)

@@ -1,4 +1,4 @@
-"""An evaluation: the figures, the results by concept, and the worst mistakes."""
+"""Writes the page of an evaluation: its metrics, the results by concept, and the worst mistakes."""
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.export.records import Record

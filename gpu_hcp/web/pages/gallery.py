@@ -1,4 +1,4 @@
-"""Tagged photos, with a filter by concept."""
+"""Writes the page of tagged photos, which can be filtered by concept."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -11,11 +11,11 @@ from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails
 
 MAX_PHOTOS = 1000
-KEPT_FOR_A_CONCEPT = 100
+MAX_PHOTOS_PER_CONCEPT = 100
 
 
 def write_gallery(path: StrPath, records: Iterable[Record]) -> None:
-    """Past ``MAX_PHOTOS``, the page has the best photos of each concept, and still counts them all."""
+    """Write the page. With over ``MAX_PHOTOS`` photos, it shows the best of each concept, but still counts them all."""
     first: list[Record] = []
     totals: Counter[str] = Counter()
     best: defaultdict[str, list[tuple[float, int, Record]]] = defaultdict(list)
@@ -26,13 +26,13 @@ def write_gallery(path: StrPath, records: Iterable[Record]) -> None:
         for tag in record["tags"]:
             totals[tag["concept"]] += 1
             heap = best[tag["concept"]]
-            push = heapq.heappush if len(heap) < KEPT_FOR_A_CONCEPT else heapq.heappushpop
+            push = heapq.heappush if len(heap) < MAX_PHOTOS_PER_CONCEPT else heapq.heappushpop
             push(heap, (tag["score"], -count, record))
     shown = first
     if count > MAX_PHOTOS:
         rankings = (sorted(best[concept], reverse=True) for concept, _ in totals.most_common())
-        in_turn = (entry[2] for entry in chain.from_iterable(zip_longest(*rankings)) if entry)
-        shown = list(islice({record["image"]: record for record in chain(in_turn, first)}.values(), MAX_PHOTOS))
+        interleaved = (entry[2] for entry in chain.from_iterable(zip_longest(*rankings)) if entry)
+        shown = list(islice({record["image"]: record for record in chain(interleaved, first)}.values(), MAX_PHOTOS))
     present = {tag["concept"] for record in shown for tag in record["tags"]}
     concepts = [
         (concept, totals[concept]) for concept in sorted(present, key=lambda concept: (-totals[concept], concept))

@@ -1,4 +1,4 @@
-"""Search results beside their queries."""
+"""Writes the page that shows search results beside their queries."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
@@ -18,19 +18,23 @@ def write_matches(
     wanted: Sequence[str],
     unwanted: Sequence[str],
 ) -> None:
-    """A query is a photo unless it is None or among ``texts``. The queries share ``MAX_PHOTOS`` equally."""
-    groups = [(query, list(own)) for query, own in groupby(hits, itemgetter("query"))]
-    share = max(1, MAX_PHOTOS // max(1, len(groups)))
-    shown = [(query, own[:share]) for query, own in islice(groups, MAX_PHOTOS)]
+    """Write the page, with an equal part of ``MAX_PHOTOS`` for each query.
+
+    A hit's query is a photo's path, unless it is None or among ``texts``. ``wanted`` and ``unwanted`` are the concepts
+    of ``--with`` and ``--without``.
+    """
+    groups = [(query, list(matches)) for query, matches in groupby(hits, itemgetter("query"))]
+    per_query = max(1, MAX_PHOTOS // max(1, len(groups)))
+    shown = [(query, matches[:per_query]) for query, matches in islice(groups, MAX_PHOTOS)]
     photos = [query for query, _ in shown if query is not None and query not in texts]
     write_page(
         path,
         "matches.html",
         groups=shown,
-        shown=sum(len(own) for _, own in shown),
-        total=sum(len(own) for _, own in groups),
+        shown=sum(len(matches) for _, matches in shown),
+        total=sum(len(matches) for _, matches in groups),
         texts=texts,
         wanted=wanted,
         unwanted=unwanted,
-        pictures=thumbnails(photos + [hit["image"] for _, own in shown for hit in own]),
+        pictures=thumbnails(photos + [hit["image"] for _, matches in shown for hit in matches]),
     )

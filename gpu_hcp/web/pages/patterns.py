@@ -1,4 +1,4 @@
-"""The hierarchy of patterns, drawn as boxes within boxes."""
+"""Writes the page that draws the hierarchy of concept patterns as nested boxes."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,7 @@ from gpu_hcp.papers.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
 from gpu_hcp.web.pages.render import write_page
 
 COMPANIONS = 12
+"""How many co-occurring concepts are listed for each concept."""
 
 
 def write_patterns(path: StrPath, context: Context, name: str) -> None:
@@ -39,7 +40,10 @@ def write_patterns(path: StrPath, context: Context, name: str) -> None:
 
 
 def _companions(context: Context) -> Iterator[tuple[str, list[tuple[str, int]]]]:
-    """Each concept's closest neighbours in the network, with the training photos that hold both."""
+    """Yield each concept with its nearest neighbours in the co-occurrence network.
+
+    Each neighbour comes with the number of training photos that have both concepts.
+    """
     similarity, counts = context.network
     for row, concept in enumerate(context.concepts):
         near, shared = (slice(*graph.indptr[row : row + 2]) for graph in context.network)

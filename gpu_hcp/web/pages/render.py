@@ -1,4 +1,4 @@
-"""Fills a template, with the styles and scripts that it names written into it."""
+"""Renders a page's template, with its styles and scripts inlined."""
 
 from functools import cache
 from importlib.resources import files
@@ -23,7 +23,7 @@ def _environment() -> Environment:
 
 
 def page_of(template: str, **values: Any) -> bytes:
-    """With a ``nonce``, its policy is left to the server's header."""
+    """Render a template. With a ``nonce`` among the values, the server must send the content security policy."""
     return _environment().get_template(template).render({"nonce": None} | values).encode(errors="backslashreplace")
 
 

@@ -1,1 +1,1 @@
-"""The local page over an index. ``routes`` answer it, from a ``session``, behind a ``guard``."""
+"""The local web server for an index. ``guard`` checks each request, and ``routes`` answers it from a ``session``."""

@@ -1,4 +1,4 @@
-"""Pictures for the page, and those that it sends. Worker processes decode them, so a bad file cannot end the server."""
+"""Makes the page's pictures and keeps its uploads. Workers decode them, so a bad file cannot crash the server."""
 
 import secrets
 import threading
@@ -18,7 +18,10 @@ _decoding = threading.Semaphore(thread_count())
 
 
 def picture_of(source: Source, side: int, content_hash: str | None = None) -> bytes:
-    """A JPEG of at most ``side`` pixels, if the file still has that content."""
+    """Return a JPEG whose sides are at most ``side`` pixels.
+
+    Raises HTTPException 410 if the photo is gone, cannot be decoded, or no longer has ``content_hash``.
+    """
     with _decoding:
         (batch,) = read_batches([source], DecodeOptions(side, read_metadata=True), 1, 1)
     (photo,) = batch.photos()
@@ -38,6 +41,7 @@ class Uploads:
         self._folder, self._names = folder, deque[str]()
 
     def add(self, content: bytes) -> str:
+        """Store an upload and return its name. Raises HTTPException 400 if it cannot be decoded."""
         (path := self._folder / secrets.token_hex(8)).write_bytes(content)
         try:
             picture_of(Source.of_file(path), 8)

@@ -1,4 +1,7 @@
-"""What the page asks for. A photo's ``id`` is its path's bytes in base 64, as a path need not be text."""
+"""The HTTP API that the page calls.
+
+A photo's ``id`` is its path's bytes in base64, since a path need not be valid text.
+"""
 
 import base64
 import json
@@ -27,12 +30,19 @@ from gpu_hcp.search.query import Query
 from gpu_hcp.search.request import Hit
 from gpu_hcp.search.request import Request as Search
 from gpu_hcp.teaching.answering import MAX_EXAMPLES
-from gpu_hcp.web.pages.duplicates import MOST_OF_A_GROUP
+from gpu_hcp.web.pages.duplicates import MAX_PHOTOS_PER_GROUP
 from gpu_hcp.web.pages.render import page_of
 from gpu_hcp.web.server.pictures import Uploads, picture_of
 from gpu_hcp.web.server.session import Session
 
-PAGE, MOST_PAGES, GROUPS, DOUBTS, COMPANIONS = 48, 2000, 12, 20, 16
+PAGE = 48
+"""The number of photos on a page of search results."""
+TEACHING_PAGE = 20
+"""The number of photos on a page of the teaching view."""
+GROUPS_PER_PAGE = 12
+MAX_PAGES = 2000
+COMPANIONS = 16
+"""How many co-occurring concepts are listed for a query."""
 MAX_UPLOAD_BYTES, MAX_ANSWER_BYTES = 64 << 20, 1 << 20
 SIDES = {"small": 320, "large": 1600}
 _POLICY = (
@@ -42,18 +52,20 @@ _POLICY = (
 
 
 class Routes:
+    """The request handlers. A method's name is the last part of its URL, as in ``/api/photos``."""
+
     def __init__(self, session: Session, uploads: Uploads) -> None:
         self._session, self._uploads = session, uploads
 
     def application(self) -> Starlette:
-        reads = self.state, self.concepts, self.photos, self.together, self.photo, self.picture, self.duplicates
+        get_handlers = self.state, self.concepts, self.photos, self.together, self.photo, self.picture, self.duplicates
         routes = [
             Route("/", self.page),
-            *(Route(f"/api/{each.__name__}", each) for each in reads),
+            *(Route(f"/api/{handler.__name__}", handler) for handler in get_handlers),
             Route("/api/upload", self.upload, methods=["POST"], max_body_size=MAX_UPLOAD_BYTES),
             Route("/api/teach", self.teach, methods=["POST"], max_body_size=MAX_ANSWER_BYTES),
         ]
-        return Starlette(routes=routes, exception_handlers=dict.fromkeys((HTTPException, GpuHcpError), _refusal))
+        return Starlette(routes=routes, exception_handlers=dict.fromkeys((HTTPException, GpuHcpError), _error_response))
 
     def page(self, _: Request) -> Response:
         nonce = secrets.token_urlsafe()
@@ -64,28 +76,33 @@ class Routes:
         return _json(self._session.state())
 
     def concepts(self, _: Request) -> Response:
+        """Respond with each concept and the number of photos that reach its threshold, the most frequent first."""
+
         def counted(catalogue: Catalogue, model: Model) -> list[tuple[str, int]]:
             return list(zip(model.concepts, self._session.totals(catalogue, model).tolist(), strict=True))
 
         return _json(sorted(self._session.ask(counted), key=lambda pair: -pair[1]))
 
     def photos(self, request: Request) -> Response:
-        size = DOUBTS if "teach" in request.query_params else PAGE
+        """Respond with one page of the photos that match the request, and whether more follow."""
+        size = TEACHING_PAGE if "teach" in request.query_params else PAGE
         start = size * _page_number(request)
         hits = self._hits(request, start + size + 1)
-        return _json({"photos": self._cards(hits[start : start + size]), "more": len(hits) > start + size})
+        return _json({"photos": self._summaries(hits[start : start + size]), "more": len(hits) > start + size})
 
     def together(self, request: Request) -> Response:
+        """Respond with the number of photos that pass the filters, and the concepts that often occur in them."""
         query, totals = _query_of(request), self._session.totals
         count, found = self._session.ask(lambda c, m: browsing.companions(query, totals(c, m), COMPANIONS, c, m))
-        return _json({"photos": count, "companions": [each._asdict() for each in found]})
+        return _json({"photos": count, "companions": [companion._asdict() for companion in found]})
 
     def photo(self, request: Request) -> Response:
+        """Respond with one photo's details: its tags, boxes, folder and position."""
         image = _image_of(request.query_params.get("id", ""))
 
         def describe(catalogue: Catalogue, model: Model) -> dict[str, Any]:
             if not (photo := browsing.photo_at(image, catalogue, model)):
-                raise _not_held()
+                raise _not_indexed()
             tags = [
                 {
                     "concept": name,
@@ -96,71 +113,79 @@ class Routes:
                 for (name, score), box in zip_longest(photo.tags, photo.boxes or ())
             ]
             place = {"folder": os.path.dirname(image), "latitude": photo.latitude, "longitude": photo.longitude}
-            return self._cards([photo])[0] | place | {"tags": tags}
+            return self._summaries([photo])[0] | place | {"tags": tags}
 
         return _json(self._session.ask(describe))
 
     def picture(self, request: Request) -> Response:
-        asked = request.query_params
-        side = SIDES.get(asked.get("size", ""), SIDES["small"])
-        if "dropped" in asked:
+        """Respond with a JPEG of an indexed or uploaded photo."""
+        parameters = request.query_params
+        side = SIDES.get(parameters.get("size", ""), SIDES["small"])
+        if "dropped" in parameters:
             return Response(
-                picture_of(Source.of_file(self._uploads.path_of(asked["dropped"])), side), 200, {}, "image/jpeg"
+                picture_of(Source.of_file(self._uploads.path_of(parameters["dropped"])), side), 200, {}, "image/jpeg"
             )
-        source, content_hash = self._held(asked.get("id", ""))
+        source, content_hash = self._indexed_photo(parameters.get("id", ""))
         headers = {"ETag": '"{}-{}-{}"'.format(content_hash, *source.stamp()), "Cache-Control": "private, no-cache"}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(None, 304, headers)
         return Response(picture_of(source, side, content_hash), 200, headers, "image/jpeg")
 
     def duplicates(self, request: Request) -> Response:
-        found, start = self._session.duplicates(_query_of(request)), GROUPS * _page_number(request)
+        """Respond with one page of groups of duplicates."""
+        found, start = self._session.duplicates(_query_of(request)), GROUPS_PER_PAGE * _page_number(request)
         total, groups = found[-1].group if found else 0, []
-        for _, members in islice(groupby(found, attrgetter("group")), start, start + GROUPS):
-            own = list(members)
-            cards = self._cards(own[:MOST_OF_A_GROUP])
-            for card, photo in zip(cards, own, strict=False):
-                card.update(bytes=photo.bytes, reason=printable(photo.reason))
-            groups.append({"number": own[0].group, "size": len(own), "photos": cards})
+        for _, members in islice(groupby(found, attrgetter("group")), start, start + GROUPS_PER_PAGE):
+            group = list(members)
+            summaries = self._summaries(group[:MAX_PHOTOS_PER_GROUP])
+            for summary, photo in zip(summaries, group, strict=False):
+                summary.update(bytes=photo.bytes, reason=printable(photo.reason))
+            groups.append({"number": group[0].group, "size": len(group), "photos": summaries})
         spare = sum(photo.keep is False for photo in found)
-        return _json({"groups": groups, "total": total, "spare": spare, "more": total > start + GROUPS})
+        return _json({"groups": groups, "total": total, "spare": spare, "more": total > start + GROUPS_PER_PAGE})
 
     async def upload(self, request: Request) -> Response:
+        """Store a photo to search by, and respond with its name."""
         return _json({"dropped": await run_in_threadpool(self._uploads.add, await request.body())})
 
     async def teach(self, request: Request) -> Response:
+        """Teach or forget a concept, and respond with the report of ``Index.teach``."""
         if self._session.read_only:
             raise HTTPException(403, "This index is served read-only.")
-        return _json(await run_in_threadpool(self._taught, *_lesson_in(await request.body())))
+        return _json(await run_in_threadpool(self._teach, *_parse_teaching(await request.body())))
 
-    def _taught(self, concept: str, yes: list[str], no: list[str], forget: bool) -> dict[str, Any]:
+    def _teach(self, concept: str, yes: list[str], no: list[str], forget: bool) -> dict[str, Any]:
         with self._session.latest() as index:
-            shown, denied = ([self._held(each)[0].name for each in ids] for ids in (yes, no))
-            return vars(index.teach(concept, yes=shown, no=denied, forget=forget))
+            positives, negatives = ([self._indexed_photo(photo_id)[0].name for photo_id in ids] for ids in (yes, no))
+            return vars(index.teach(concept, yes=positives, no=negatives, forget=forget))
 
     def _hits(self, request: Request, top: int) -> list[Hit]:
-        asked, query = request.query_params, _query_of(request)
-        concept, text = concept_name(asked.get("teach", "")), asked.get("text", "").strip()
+        """Return the ``top`` photos by example, by uncertainty, by text or by concept, or else the newest."""
+        parameters, query = request.query_params, _query_of(request)
+        concept, text = concept_name(parameters.get("teach", "")), parameters.get("text", "").strip()
         with self._session.latest() as index:
-            if "like" in asked:
-                return index.search(like=self._held(asked["like"])[0].name, top=top, **query.filters())
-            if "dropped" in asked:
-                return index.search(like=self._uploads.path_of(asked["dropped"]), top=top, **query.filters())
+            if "like" in parameters:
+                return index.search(like=self._indexed_photo(parameters["like"])[0].name, top=top, **query.filters())
+            if "dropped" in parameters:
+                return index.search(like=self._uploads.path_of(parameters["dropped"]), top=top, **query.filters())
             if not text and concept in index.model.concepts:
                 return index.least_sure(concept, top, **query.filters())
-            # A new concept starts from what its name finds.
-            if text := text or concept * bool(index.model.spec and index.model.spec.reads_text):
+            if not text and index.model.spec and index.model.spec.reads_text:
+                text = concept  # Teaching a new concept starts from a text search for its name.
+            if text:
                 return index.answer(Search(query, texts=[text], top=top))
             if query.with_concepts:
                 return index.answer(Search(query, top=top))
             return index.ask(lambda catalogue, model: browsing.newest(query, top, catalogue, model))
 
-    def _held(self, code: str) -> tuple[Source, str]:
-        if not (content_hash := self._session.content_of(image := _image_of(code))):
-            raise _not_held()
+    def _indexed_photo(self, photo_id: str) -> tuple[Source, str]:
+        """Return the source and content hash of the photo with this id. Raises HTTPException if it is not indexed."""
+        if not (content_hash := self._session.content_of(image := _image_of(photo_id))):
+            raise _not_indexed()
         return Source.of_file(image), content_hash
 
-    def _cards(self, photos: list[Any]) -> list[dict[str, Any]]:
+    def _summaries(self, photos: list[Any]) -> list[dict[str, Any]]:
+        """Return the fields that the page shows of each photo, and cache the hashes for their picture requests."""
         self._session.remember(photos)
         fields = "width", "height", "taken", "score", "distance", "concepts", "keep"
         return [
@@ -170,46 +195,49 @@ class Routes:
         ]
 
 
-def _image_of(code: str) -> str:
+def _image_of(photo_id: str) -> str:
+    """Decode a photo's id to its path."""
     with suppress(ValueError):
-        return os.fsdecode(base64.urlsafe_b64decode(code))
-    raise _not_held()
+        return os.fsdecode(base64.urlsafe_b64decode(photo_id))
+    raise _not_indexed()
 
 
-def _not_held() -> HTTPException:
+def _not_indexed() -> HTTPException:
     return HTTPException(404, "The index holds no such photo.")
 
 
 def _query_of(request: Request) -> Query:
-    asked = request.query_params
-    wanted, unwanted = ([concept_name(each) for each in asked.getlist(name)] for name in ("with", "without"))
-    under, first, last = (asked.get(name, "").strip() or None for name in ("under", "from", "to"))
-    return Query.of(wanted, unwanted, None, under and os.path.expanduser(under), first, last)
+    """Return the filters in a request's parameters."""
+    parameters = request.query_params
+    wanted, unwanted = ([concept_name(concept) for concept in parameters.getlist(name)] for name in ("with", "without"))
+    under, first, last = (parameters.get(name, "").strip() or None for name in ("under", "from", "to"))
+    return Query.of(wanted, unwanted, None, os.path.expanduser(under) if under else None, first, last)
 
 
 def _page_number(request: Request) -> int:
-    """From 0."""
+    """Return the requested page, counted from 0. The URL counts from 1."""
     text = request.query_params.get("page", "1")
-    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MOST_PAGES):
-        raise HTTPException(400, f"A page is a number from 1 to {MOST_PAGES:,}. Narrow the search to see the rest.")
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_PAGES):
+        raise HTTPException(400, f"A page is a number from 1 to {MAX_PAGES:,}. Narrow the search to see the rest.")
     return int(text) - 1
 
 
-def _lesson_in(body: bytes) -> tuple[str, list[str], list[str], bool]:
+def _parse_teaching(body: bytes) -> tuple[str, list[str], list[str], bool]:
+    """Return the concept, yes ids, no ids and forget flag in a teaching request, or raise HTTPException."""
     with suppress(ValueError, RecursionError):
         match {"yes": [], "no": [], "forget": False} | dict(json.loads(body).items() if body[:1] == b"{" else ()):
             case {"concept": str(concept), "yes": list(yes), "no": list(no), "forget": bool(forget)}:
-                if len(yes + no) <= MAX_EXAMPLES and all(isinstance(each, str) for each in yes + no):
+                if len(yes + no) <= MAX_EXAMPLES and all(isinstance(photo_id, str) for photo_id in yes + no):
                     return concept, yes, no, forget
     raise HTTPException(400, f"A lesson is a concept with up to {MAX_EXAMPLES:,} ids of photos, as yes and no.")
 
 
 def _json(value: Any, status: int = 200) -> Response:
-    """In ASCII, which can hold the lone surrogates of a file name that is no text."""
+    """Return a JSON response in ASCII, which can escape the lone surrogates of a file name that is not valid text."""
     return Response(json.dumps(value), status, media_type="application/json")
 
 
-def _refusal(_: Request, error: Exception) -> Response:
+def _error_response(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code)
     if isinstance(error, IndexLockedError):

@@ -1,4 +1,4 @@
-"""The index that is served, always at its latest generation, for requests on any thread."""
+"""Gives requests on any thread access to the served index, always at its latest generation."""
 
 import os
 import threading
@@ -19,35 +19,42 @@ from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.finding import Duplicate
 from gpu_hcp.search.query import Query
 
-REMEMBERED = 10_000
+MAX_CACHED_HASHES = 10_000
 _Result = TypeVar("_Result")
 
 
 class Session:
-    """One ``Index``, and so one model, serves all but the search for duplicates, which would keep others waiting."""
+    """The served index, with caches that are cleared when it changes.
+
+    One ``Index``, and so one model, serves all requests in turn. Only the search for duplicates opens another, since it
+    would keep the other requests waiting.
+    """
 
     def __init__(self, folder: Path, device: str, read_only: bool) -> None:
         self.folder, self.read_only = folder, read_only
         self._index, self._lock = Index.open(folder, device, verify=False), threading.RLock()
-        self._shown: OrderedDict[str, str | None] = OrderedDict()
+        self._content_hashes: OrderedDict[str, str | None] = OrderedDict()
         self._totals: np.ndarray | None = None
-        self._generation, self._comparing = self._index.generation, threading.Lock()
+        self._generation, self._duplicates_lock = self._index.generation, threading.Lock()
         self._duplicates = lru_cache(2)(self._find_duplicates)
 
     @contextmanager
     def latest(self) -> Iterator[Index]:
+        """Lock the index against other requests, refresh it, and yield it."""
         with self._lock:
             self._index.refresh()
             if self._index.generation != self._generation:
                 self._generation, self._totals = self._index.generation, None
-                self._shown.clear()
+                self._content_hashes.clear()
             yield self._index
 
     def ask(self, question: Callable[[Catalogue, Model], _Result]) -> _Result:
+        """Call ``question`` with the latest catalogue and model, and return its result."""
         with self.latest() as index:
             return index.ask(question)
 
     def state(self) -> dict[str, Any]:
+        """Return the description of the index that the page polls for."""
         with self.latest() as index:
             spec = index.model.spec
             return {
@@ -64,41 +71,47 @@ class Session:
             }
 
     def totals(self, catalogue: Catalogue, model: Model) -> np.ndarray:
-        """Each concept's photos. For a question that is being asked."""
+        """Return int [concepts]: how many photos reach each concept's threshold. Call it only from within ``ask``."""
         if self._totals is None or len(self._totals) != len(model.concepts):
             self._totals = confident_counts(catalogue, model, catalogue.usable)
         return self._totals
 
     def remember(self, photos: Iterable[Any]) -> None:
-        """Their pictures will be asked for next, and need no search of the index then."""
+        """Cache the content hashes of photos whose pictures will be requested next, to save a lookup in the index."""
         with self._lock:
-            self._shown.update((photo.image, photo.content_hash) for photo in photos)
-            while len(self._shown) > REMEMBERED:
-                self._shown.popitem(last=False)
+            self._content_hashes.update((photo.image, photo.content_hash) for photo in photos)
+            while len(self._content_hashes) > MAX_CACHED_HASHES:
+                self._content_hashes.popitem(last=False)
 
     def content_of(self, image: str) -> str | None:
-        """The hash of a photo that the index holds."""
+        """Return a photo's content hash, or None if the index does not hold it."""
 
         def look_up(catalogue: Catalogue, _: Model) -> None:
             self.remember(catalogue.describe(np.array(list(catalogue.rows_at({image}).values()), int))[0])
 
         with self.latest() as index:
-            if image not in self._shown:
+            if image not in self._content_hashes:
                 index.ask(look_up)
-            return self._shown.get(image)
+            return self._content_hashes.get(image)
 
     def duplicates(self, query: Query) -> list[Duplicate]:
+        """Return the duplicates among the photos that pass a query.
+
+        They are cached until the index or their files change.
+        """
         with self.latest() as index:
             generation = index.generation
-        with self._comparing:
+        with self._duplicates_lock:
             found, versions = self._duplicates(query, generation)
-            # The user may have acted on the groups, and a copy is needed once the kept file has gone.
+            # The user may have deleted files meanwhile. Once a group's kept file is gone, one of its copies must be
+            # kept.
             if versions != _versions_of(found):
                 self._duplicates.cache_clear()
                 found, _ = self._duplicates(query, generation)
             return found
 
     def _find_duplicates(self, query: Query, generation: int) -> tuple[list[Duplicate], list[object]]:
+        """Search for duplicates. ``generation`` serves only as a part of the cache's key."""
         found = Index.open(self.folder, verify=False).duplicates(**query.filters())
         return found, _versions_of(found)
 

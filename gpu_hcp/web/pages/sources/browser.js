@@ -1,4 +1,4 @@
-// The served page. Every view is drawn from the address's state, and again whenever the index has changed.
+// The page that gpu-hcp serve shows. Each view is drawn from the state in the URL, and redrawn when the index changes.
 const token = new URLSearchParams(location.search).get("token");
 const FIELDS = ["text", "under", "from", "to", "teach"], NO_QUERY = { text: null, like: null, dropped: null, page: null };
 let index = null, drawn = null, turn = 0;
@@ -9,6 +9,7 @@ function address(route, parameters) {
   return `api/${route}?${query}`;
 }
 
+// Calls a route of the API, by POST if there is a body. Returns its JSON, or throws an Error with a message for the user.
 async function ask(route, parameters, body) {
   let response;
   try {
@@ -48,6 +49,7 @@ function summaryOf(photo) {
   return [photo.width && `${photo.width}×${photo.height}`, photo.taken?.slice(0, 10)].filter(Boolean).join(", ");
 }
 
+// Each view fetches its data and returns the elements to show, and whether more pages follow.
 const VIEWS = {
   async search(query) {
     query.delete("teach");
@@ -71,6 +73,7 @@ const VIEWS = {
   teach: teachingView,
 };
 
+// Draws the current view if the state has changed, or regardless with `again`. A newer call discards an older one's result.
 async function draw(again = false) {
   const query = state(), view = Object.hasOwn(VIEWS, query.get("view")) ? query.get("view") : "search";
   query.delete("photo");
@@ -158,6 +161,7 @@ async function describe(id) {
   return { name: photo.name, picture: pictureOf({ id, size: "large" }, photo.name), details: [...tags, make("p", { className: "note" }, summaryOf(photo), place), actions] };
 }
 
+// Polls the server for the index's status, and redraws the view if the index has a new generation.
 async function follow() {
   const before = index;
   try {
@@ -172,7 +176,7 @@ async function follow() {
   $("#views [value=teach]").hidden = !canTeach();
   if (index.generation === before?.generation) return;
   $("#roots").replaceChildren(...index.roots.slice(0, 200).map(value => make("option", { value })));
-  // Comparing all photos again for each commit of a running job would never end.
+  // The duplicates view is not redrawn: comparing all photos again at each commit of a running job would never end.
   if (!before || state().get("view") !== "duplicates") await draw(Boolean(before));
   const concepts = await ask("concepts").catch(() => []);
   $("#concepts").replaceChildren(...concepts.map(([value, photos]) => make("option", { value, label: `${value} (${count(photos)})` })));

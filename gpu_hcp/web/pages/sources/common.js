@@ -1,4 +1,4 @@
-// What all pages share. Names only ever become text nodes or attribute values, never markup.
+// The helpers that all pages share. Names only ever become text nodes or attribute values, never markup.
 "use strict";
 
 const $ = selector => document.querySelector(selector);
@@ -11,13 +11,13 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-// The state is in the address, after the #, so that reload and Back work.
+// The page's state is kept in the URL, after the #, so that reload and Back work.
 const state = () => new URLSearchParams(location.hash.slice(1));
 const watchers = [];
 function watch(show) { watchers.push(show); show(); }
 addEventListener("hashchange", () => watchers.forEach(show => show()));
 
-// Each change is a value, a list of them, or nothing.
+// Updates the state and notifies its watchers. Each change is a value, a list of values, or null to remove the key.
 function go(changes, replace = false) {
   const next = state();
   for (const [name, value] of Object.entries(changes)) {
@@ -29,14 +29,14 @@ function go(changes, replace = false) {
   watchers.forEach(show => show());
 }
 
-// The concept of a list that a typed text means: itself, or else the first that starts with it or holds it.
+// Returns the concept in a datalist that matches typed text: exactly, or else the first that starts with it or contains it.
 function conceptLike(text, list, exactly = false) {
   const typed = text.normalize("NFKC").toLowerCase().trim().replace(/\s+/g, " "), names = [...list.options].map(o => o.value);
   if (!typed || names.includes(typed)) return typed;
   return exactly ? undefined : names.find(name => name.startsWith(typed)) ?? names.find(name => name.includes(typed));
 }
 
-// Makes an input choose the state's concept: as soon as a name is whole, or by Enter.
+// Binds an input to the state's concept, which is set as soon as a complete name is typed, or on Enter.
 function pickConcept(input) {
   let typing = false;
   const choose = (concept, isTyping) => {
@@ -58,7 +58,7 @@ function pickConcept(input) {
   });
 }
 
-// Outlines a tag's box, "x y width height photo-width photo-height", on a picture that is fitted into its frame.
+// Returns an element that outlines a box, "x y width height photo-width photo-height", on a picture scaled to fit its frame.
 function boxOn(picture, box) {
   const [x, y, w, h, width, height] = box.split(" ").map(Number), across = picture.clientWidth, down = picture.clientHeight;
   const scale = Math.min(across / width, down / height), outline = make("div", { className: "box" });
@@ -69,7 +69,7 @@ function boxOn(picture, box) {
   return outline;
 }
 
-// Boxes are drawn for the chosen tags, and for the one that is pointed at or has the focus.
+// Draws the boxes of the selected tags, and of the tag that is under the pointer or has the focus.
 function outline(pointed) {
   for (const box of all(".box")) box.remove();
   const tags = [...new Set([...all(".chosen"), pointed])].filter(tag => tag?.dataset.box);
@@ -82,7 +82,7 @@ for (const kind of ["pointerover", "focusin"]) {
 }
 addEventListener("resize", () => outline());
 
-// Shows the state's photo large. describe(id) gives its name, picture and details, or nothing.
+// Starts the dialog that enlarges the state's photo. describe(id) returns its name, picture and details, or nothing.
 function startViewer(describe) {
   const dialog = $("dialog"), shown = () => all("figure:not([hidden]) .open");
   const step = by => {

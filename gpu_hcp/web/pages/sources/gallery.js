@@ -1,3 +1,4 @@
+// The gallery page. Choosing a concept shows only the photos that have it, highest score first.
 const grid = $("main"), figures = [...grid.children];
 let sortedBy = "";
 watch(() => {

@@ -1,3 +1,4 @@
+// The patterns page. Choosing a concept lists and highlights the concepts that occur with it.
 const companions = new Map(JSON.parse($("#companions").textContent));
 watch(() => {
   const concept = state().get("concept"), found = companions.get(concept), answer = $("#answer");

@@ -1,4 +1,4 @@
-// The served page's view for teaching. Answers wait in the tab's storage until the index has taken them.
+// The teaching view of the served page. Answers are kept in sessionStorage until the index has stored them.
 const canTeach = () => index.teachable && !index.read_only;
 const taughtName = () => (state().get("teach") ?? "").normalize("NFKC").toLowerCase().trim().replace(/\s+/g, " ");
 const marksOf = concept => JSON.parse(sessionStorage.getItem(`${index.name}/${concept}`) ?? "{}");

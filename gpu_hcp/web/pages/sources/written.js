@@ -1,4 +1,4 @@
-// On a page that is a file, a photo's large view is made from its card.
+// A page that was written to a file has no server, so a photo's large view is built from its figure in the grid.
 const openers = all(".open");
 openers.forEach((button, number) => { button.value = number + 1; });
 startViewer(id => {
