@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from gpu_hcp.backbones.runtime import Embeddings
 from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.arrays import Array, beside, on_host, unit
 from gpu_hcp.core.cache import cache_file, keep, recall
+from gpu_hcp.core.system import cpu_identity
 from gpu_hcp_kernels.threads import thread_count
 
 TOKENS_AT_ONCE = 200
@@ -161,5 +161,4 @@ class _Requests:
 
 def _processor() -> list[str]:
     """What a compiled graph depends on, as machines of different kinds may share one home folder."""
-    flags = re.search(r"(?m)^(flags|Features).*", Path("/proc/cpuinfo").read_text())
-    return [flags[0] if flags else "", _instruction_cap()]
+    return [cpu_identity(), _instruction_cap()]

@@ -1,15 +1,12 @@
 """Turns ``--device`` into the one name that is passed down: ``cpu`` or ``cuda:N``."""
 
 import ctypes
-import os
 import re
 import sys
 from functools import cache
 
 from gpu_hcp.core.errors import DeviceError, UsageError
-
-_ROCM_DEVICE = "/dev/kfd"
-"""torch's builds for AMD's cards call them cuda too."""
+from gpu_hcp.core.system import has_rocm_device
 
 
 def resolve_device(name: str) -> str:
@@ -19,7 +16,8 @@ def resolve_device(name: str) -> str:
     match = re.fullmatch(r"auto|cuda(?::([0-9]+))?", name)
     if not match:
         raise UsageError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
-    if name == "auto" and "torch" not in sys.modules and not has_driver() and not os.path.exists(_ROCM_DEVICE):
+    # torch's builds for AMD's GPUs call them cuda too.
+    if name == "auto" and "torch" not in sys.modules and not has_driver() and not has_rocm_device():
         return "cpu"
 
     import torch

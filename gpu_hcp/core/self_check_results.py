@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -20,6 +19,7 @@ import gpu_hcp_kernels
 from gpu_hcp.core.cache import cache_file, keep, recall
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.subprocesses import cause_of_exit, start_python
+from gpu_hcp.core.system import nvidia_driver_version
 
 CHECKER = "gpu_hcp.self_check.runner"
 LEAD = "verdict: "
@@ -98,10 +98,8 @@ def gpu_identity(device: str) -> tuple[str, str, str]:
     """Its name, its own number among all cards, and its driver."""
     import torch
 
-    card, driver = torch.cuda.get_device_properties(device), ""
-    with suppress(OSError):
-        driver = Path("/proc/driver/nvidia/version").read_text().partition("\n")[0]
-    return card.name, str(card.uuid), driver
+    gpu = torch.cuda.get_device_properties(device)
+    return gpu.name, str(gpu.uuid), nvidia_driver_version()
 
 
 @cache

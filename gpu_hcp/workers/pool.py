@@ -11,7 +11,6 @@ import pickle
 import select
 import socket
 import subprocess
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from functools import cache
 from typing import Any
 
 from gpu_hcp.core.subprocesses import cause_of_exit, start_python
+from gpu_hcp.core.system import anonymous_file
 from gpu_hcp.workers import worker as protocol
 from gpu_hcp.workers.worker import IDLE, LENGTH, MARK_BYTES, UNWATCHED, Loss, WorkerContext, framed
 
@@ -172,7 +172,7 @@ class WorkerPool:
         self._start = -(-size * MARK_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE
         self._descriptor, self._hiring, self._owner = None, True, os.getpid()
         try:
-            self._descriptor = _nameless_file()
+            self._descriptor = anonymous_file()
             os.ftruncate(self._descriptor, self._start + memory_bytes)
             shared = mmap.mmap(self._descriptor, 0)
         except OSError as error:
@@ -272,13 +272,6 @@ class WorkerPool:
     def _stop_hiring(self, cause: str) -> None:
         self._hiring = False
         _warn_once(cause)
-
-
-def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("gpu-hcp")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 @cache

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from gpu_hcp.core.system import exit_when_closed
+
 LENGTH = struct.Struct("<Q")
 """It stands before each pickled message."""
 IDLE, UNWATCHED = -1, -2
@@ -65,9 +67,7 @@ def main() -> None:
     """Standard input is a socket to the owner, and standard output a pipe that closes when the owner ends."""
     channel, lifeline = socket.socket(fileno=0), os.dup(1)
     os.dup2(2, 1)
-    # The system then ends this process with its owner, by SIGIO, even if it hangs with Python's lock held.
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    exit_when_closed(lifeline)
     with suppress(EOFError, OSError):
         while True:
             channel.settimeout(IDLE_SECONDS)
