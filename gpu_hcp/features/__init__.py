@@ -1,1 +1,1 @@
-"""The ways to score concepts in photos: one package each, and what they share."""
+"""The interfaces of feature extractors and scorers, their names, and the image operations that they share."""

@@ -1,4 +1,4 @@
-"""k-means, for codebooks of visual words, blobs and prototypes."""
+"""k-means clustering, which builds the codebooks of visual words, blobs and prototypes."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,10 @@ DISTANCES_AT_ONCE = 1 << 26
 
 
 def nearest_centres(points: Tensor, centres: Tensor, fused: bool) -> Tensor:
-    """float32 [n, d] and [k, d] -> int64 [n]. On a GPU it is a plain matrix product, fused or not."""
+    """Return the index, int64 [n], of the nearest of ``centres`` [k, d] to each of the float32 ``points`` [n, d].
+
+    ``fused`` selects the compiled kernel on the CPU. A GPU always uses a plain matrix product.
+    """
     if fused and points.is_cpu:
         return torch.from_numpy(cpu.nearest_centres(points.numpy(), centres.numpy()))
     offset = -0.5 * centres.square().sum(1)
@@ -18,15 +21,16 @@ def nearest_centres(points: Tensor, centres: Tensor, fused: bool) -> Tensor:
 
 
 def kmeans(points: Tensor, count: int, seed: int, rounds: int = 12) -> Tensor:
-    """``count`` centres [count, d] by Lloyd's algorithm, from randomly chosen points.
+    """Return ``count`` centres [count, d] of ``points`` [n, d], by Lloyd's algorithm from randomly chosen points.
 
-    A centre that loses all its points restarts at a random point. With fewer distinct points than
-    centres some centres repeat, which is harmless: the first of equals takes the points.
+    A centre that loses all its points restarts at a random point. With fewer distinct points than centres some centres
+    repeat, which is harmless: the first of the equal centres takes the points.
     """
     if not len(points):
         return points.new_zeros(count, points.shape[1])
     generator = torch.Generator().manual_seed(seed)
-    # Drawn on the CPU and sent once: the same on every device, and no round waits for the host.
+    # All random indices are drawn on the CPU and copied once. They are then the same on every device, and no round
+    # waits for the host.
     first = torch.arange(count) % len(points)
     drawn = [torch.randperm(len(points), generator=generator)[first] for _ in range(1 + rounds)]
     start, *restarts = torch.stack(drawn).to(points.device)

@@ -1,13 +1,13 @@
-"""Principal axes of a sample of features."""
+"""Principal component analysis of a sample of features."""
 
 import torch
 from torch import Tensor
 
 
 def principal_axes(rows: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """The mean [d] and up to ``count`` leading axes [d, count] of ``rows`` [n, d], which it centres in place.
+    """Return the mean [d] and up to ``count`` leading principal axes [d, count] of ``rows`` [n, d].
 
-    Found by subspace iteration from a seeded start (Halko, Martinsson and Tropp).
+    It centres ``rows`` in place, and uses subspace iteration from a seeded random start (Halko, Martinsson and Tropp).
     """
     mean = rows.mean(0)
     rows -= mean

@@ -1,4 +1,4 @@
-"""What every scorer is, and what it learns from."""
+"""The interface of a scorer, and the training examples that it is fitted to. V is the number of concepts."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
@@ -12,7 +12,7 @@ from gpu_hcp.labels import Vocabulary
 
 
 class Boxes(NamedTuple):
-    """The labelled boxes: features [b, d], and int64 [b] each one's picture and concept."""
+    """The labelled boxes: their features [b, d], and the index of each one's photo and concept, int64 [b]."""
 
     values: Tensor
     owner: Tensor
@@ -21,22 +21,23 @@ class Boxes(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """Training pictures on one device. A concept may have no picture, and a picture no concept or box."""
+    """Labelled training photos on one device. A concept may have no photo, and a photo no concept or box."""
 
     concepts: list[str]
     features: Features
     truth: Tensor
-    """bool [n, V]."""
+    """bool [n, V]: which concepts each photo is labelled with."""
     boxes: Boxes
     extractor: Extractor | None
-    """None for ready-made blobs, whose one slot holds 1 for each blob in the picture."""
+    """None for the ready-made blobs of an ARFF file, whose single slot holds 1 for each blob in the photo."""
     names: object = None
-    """What scores the concepts by their names, once a scorer has had them read."""
+    """The zero-shot scorer of the concepts' names, or a projection that wraps it, once the names have been encoded."""
     unsure: Tensor | None = None
-    """bool [n, V]: the pairs that are neither true nor absent, if there are any."""
+    """bool [n, V]: the (photo, concept) pairs that count as neither positive nor negative, if there are any."""
 
     @property
     def absent(self) -> Tensor:
+        """bool [n, V]: the (photo, concept) pairs that count as negative."""
         return ~(self.truth if self.unsure is None else self.truth | self.unsure)
 
     @classmethod
@@ -48,6 +49,7 @@ class Examples:
 
     @classmethod
     def without_photos(cls, concepts: list[str], extractor: Extractor, device: str) -> "Examples":
+        """Return an empty training set, for a scorer that needs only the concepts' names."""
         truth = torch.zeros(0, len(concepts), dtype=torch.bool, device=device)
         return cls.without_boxes(concepts, Features.of_whole(truth[:, :1].float()), truth, extractor)
 
@@ -55,31 +57,33 @@ class Examples:
         return len(self.truth)
 
     def __getitem__(self, pictures: Tensor) -> "Examples":
-        """``pictures`` is int64, with no repeats."""
+        """Select photos, with their boxes, by int64 indices that do not repeat."""
         pictures = pictures.to(self.truth.device)
-        number = pictures.new_full((len(self),), -1)
-        number[pictures] = torch.arange(len(pictures), device=pictures.device)
-        owner = number[self.boxes.owner]
+        new_index = pictures.new_full((len(self),), -1)
+        new_index[pictures] = torch.arange(len(pictures), device=pictures.device)
+        owner = new_index[self.boxes.owner]
         boxes = Boxes(*(part[owner >= 0] for part in self.boxes._replace(owner=owner)))
         unsure = None if self.unsure is None else self.unsure[pictures]
         return replace(self, features=self.features[pictures], truth=self.truth[pictures], boxes=boxes, unsure=unsure)
 
 
 class Options(NamedTuple):
+    """The settings that ``Scorer.fit`` takes."""
+
     seed: int = 0
     levels: bool = True
-    """Apriori's level-sensitive matching."""
+    """Whether Apriori uses level-sensitive matching, in which a larger blobset always outranks a smaller one."""
     vocabulary: Vocabulary | None = None
-    """The concepts with their kinds and synonyms, for a scorer that reads names."""
+    """The concepts with their narrower concepts and synonyms, for a scorer that encodes their names."""
     progress: bool = False
 
 
 class Scorer(Protocol):
-    """Judges each concept in each picture. The state is the same on any device."""
+    """Scores every concept in every photo. Its saved state does not depend on the device."""
 
     @classmethod
     def fit(cls, examples: Examples, options: Options) -> Self:
-        """Training calls it up to six times, on subsets, to get held-out scores."""
+        """Fit a scorer to the examples. Training calls this up to six times, on subsets, to get held-out scores."""
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self: ...
@@ -87,12 +91,12 @@ class Scorer(Protocol):
     def state(self) -> Tree: ...
 
     def score(self, features: Features) -> Tensor:
-        """float32 [n, V] in [0, 1]. A picture's scores do not depend on the others in its batch."""
+        """Return float32 scores [n, V] in [0, 1]. A photo's scores do not depend on the others in its batch."""
 
 
 @dataclass(frozen=True, eq=False)
 class TensorFields:
-    """The stored form of a scorer that is a dataclass of tensors."""
+    """A base class that saves and loads a scorer whose dataclass fields are all tensors."""
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:

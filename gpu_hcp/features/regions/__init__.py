@@ -1,1 +1,1 @@
-"""Batches of pictures, and their mean-shift regions."""
+"""Batches of resized photos as tensors, and their segmentation into regions by mean shift."""

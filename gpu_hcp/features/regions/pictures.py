@@ -1,4 +1,4 @@
-"""The two things that every image stage takes: pictures, and regions of them."""
+"""The two inputs of every image operation: a batch of resized photos, and boxes within them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,20 +16,22 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Pictures:
-    """A batch of working images on one device.
+    """A batch of photos on one device, resized to an extractor's working size.
 
-    ``fused`` chooses the device's kernels over their twins in torch operations, which run on any device.
+    If ``fused`` is true, the compiled kernels are used. Otherwise their reference implementations are, which consist of
+    torch operations and run on any device.
     """
 
     pixels: Tensor
     """uint8 [n, side, side, 3], RGB."""
     fused: bool
-    _maps: dict[Callable[..., Any], Any] = field(default_factory=dict)
+    _cache: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     @classmethod
     def on(cls, device: str, pixels: Any) -> "Pictures":
+        """Move uint8 ``pixels`` [n, side, side, 3] to a device, and choose the implementation to use there."""
         hold_torch_to_quota()
-        # A card without CuPy runs the twins, unless one has failed its check there.
+        # A GPU without CuPy runs the reference implementations, unless one has failed its self-check there.
         fused = has_cupy() or any(place_of(stage, device) == "cpu" for stage in IMAGE_KERNELS.values())
         return cls(torch.as_tensor(pixels).to(device).contiguous(), fused)
 
@@ -37,23 +39,23 @@ class Pictures:
         return len(self.pixels)
 
     def shared(self, compute: Callable[["Pictures"], T]) -> T:
-        """``compute(self)``, computed once for all the features that ask."""
-        if compute not in self._maps:
-            self._maps[compute] = compute(self)
-        return self._maps[compute]
+        """Return ``compute(self)``, cached so that all the features that need it share one result."""
+        if compute not in self._cache:
+            self._cache[compute] = compute(self)
+        return self._cache[compute]
 
 
 @dataclass(frozen=True)
 class Regions:
-    """The regions of a batch, flat."""
+    """The boxes of all photos in a batch, as one flat list."""
 
     boxes: Tensor
-    """int64 [r, 4]: left, top, right, bottom in working pixels, the last two exclusive.
+    """int64 [r, 4]: left, top, right and bottom in the resized photo's pixels. The last two are exclusive.
 
     The kernels rely on 0 <= left < right <= side, and likewise for top and bottom.
     """
     owner: Tensor
-    """int64 [r]: the picture that each box lies in."""
+    """int64 [r]: the index of the photo that each box lies in."""
 
     def __len__(self) -> int:
         return len(self.boxes)

@@ -1,4 +1,4 @@
-"""The grey planes that the features start from."""
+"""The greyscale images that the features are computed from."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,13 +9,13 @@ from gpu_hcp_kernels.planes import LUMA
 
 
 def grey(pictures: Pictures) -> Tensor:
-    """float32 [n, 1, SIDE, SIDE], between 0 and 1."""
+    """Return the photos in greyscale, as float32 [n, 1, SIDE, SIDE] between 0 and 1."""
     red, green, blue = pictures.pixels.unbind(3)
     return (red * LUMA[0] + green * LUMA[1] + blue * LUMA[2])[:, None]
 
 
 def half_grey(pictures: Pictures) -> Tensor:
-    """float32 [n, SIDE / 2, SIDE / 2]."""
+    """Return the photos in greyscale at half size, as float32 [n, SIDE / 2, SIDE / 2]."""
     if pictures.fused:
         return run_fused("planes", "half_grey", pictures.pixels)
     return F.avg_pool2d(pictures.shared(grey), 2)[:, 0]
