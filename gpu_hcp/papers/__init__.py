@@ -1,1 +1,1 @@
-"""The two papers' methods: Feng and Bhanu's, and Tan and Ngo's."""
+"""Implementations of the annotation methods of two papers: Feng and Bhanu's, and Tan and Ngo's."""

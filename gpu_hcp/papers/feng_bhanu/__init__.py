@@ -1,1 +1,1 @@
-"""Feng and Bhanu: classic features, exemplar SVMs, the generative scorer, and the context."""
+"""Feng and Bhanu's method: classic features, exemplar SVMs, a generative scorer and concept co-occurrence."""

@@ -1,1 +1,1 @@
-"""Tan and Ngo: blobs, and Apriori over them."""
+"""Tan and Ngo's method: regions are clustered into blobs, and Apriori mines the sets of blobs that predict a word."""

@@ -1,4 +1,8 @@
-"""Tan and Ngo's annotation: a word's score is that of its best frequent blobset in the picture."""
+"""Tan and Ngo's annotation: a word's score is that of its best frequent blobset in the photo.
+
+In the paper's terms, a word is a concept, a blob is a k-means cluster of region features, and a blobset is a set of
+blobs. A blobset's level is its size.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Self
@@ -15,21 +19,24 @@ from gpu_hcp.papers.tan_ngo.apriori_matching import Matcher
 
 BLOBS = 500
 REGIONS_PER_BLOB = 10
-"""A small training set gets fewer blobs, or no two pictures would share one."""
+"""A small training set gets fewer blobs, because otherwise no two photos would share one."""
 KMEANS_POINTS = 200_000
 MAX_LEVEL = 5
 MIN_COUNT = 2
 MIN_SUPPORT_PER_MILLE = 15
-"""Of a word's pictures."""
+"""A blobset is frequent if it occurs in at least this many per thousand of a word's photos."""
 
 
 class Apriori(ABC):
-    """The state holds ``blobsets`` [m, MAX_LEVEL], and the ``word`` and ``measure`` [m] of each."""
+    """A scorer that matches mined blobsets. Subclasses define the measure that ranks them.
+
+    The state holds ``blobsets`` [m, MAX_LEVEL], and the ``word`` [m] and ``measure`` [m] of each.
+    """
 
     def __init__(self, tree: Tree, device: str) -> None:
         self._tree = tree
         self._centres = torch.from_numpy(tree["centres"]).to(device) if "centres" in tree else None
-        # The root keeps diverse densities, which can be 1e-9, apart in float32 when a level is added.
+        # Diverse densities can be 1e-9. The fourth root keeps them distinct in float32 when the level is added.
         values = tree["measure"] ** 0.25
         if tree["levels"]:
             values = (blobset_levels(tree["blobsets"]) - 1 + values) / MAX_LEVEL
@@ -39,7 +46,11 @@ class Apriori(ABC):
     @staticmethod
     @abstractmethod
     def measure(positive: np.ndarray, overall: np.ndarray, positives: np.ndarray, pictures: int) -> np.ndarray:
-        """Of sets held by ``positive`` of their word's ``positives``, and by ``overall`` of all ``pictures``."""
+        """Return the measure of each blobset.
+
+        A blobset occurs in ``positive`` of the ``positives`` photos that have its word, and in ``overall`` of all the
+        ``pictures``.
+        """
 
     @classmethod
     def fit(cls, examples: Examples, options: Options) -> Self:
@@ -50,11 +61,11 @@ class Apriori(ABC):
         blobs, truth = _blobs(examples.features, centres).cpu().numpy(), examples.truth.cpu().numpy()
         positives = truth.sum(0)
         min_counts = np.maximum(MIN_COUNT, -(-MIN_SUPPORT_PER_MILLE * positives // 1000))
-        found = mine_words(blobs, truth, min_counts, MAX_LEVEL, device)
+        mined = mine_words(blobs, truth, min_counts, MAX_LEVEL, device)
         tree = {
-            "blobsets": found.blobs,
-            "word": found.word,
-            "measure": cls.measure(found.positive, found.overall, positives[found.word], len(truth)),
+            "blobsets": mined.blobs,
+            "word": mined.word,
+            "measure": cls.measure(mined.positive, mined.overall, positives[mined.word], len(truth)),
             "words": truth.shape[1],
             "levels": options.levels,
         }
@@ -68,47 +79,57 @@ class Apriori(ABC):
         return self._tree
 
     def score(self, features: Features) -> Tensor:
-        """Equations 3 and 4, mapped into [0, 1] in the same order. 0 where no blobset of a word matches."""
+        """Return equations 3 and 4, mapped monotonically into [0, 1]. A word with no matching blobset scores 0."""
         return self._matcher.best(_blobs(features, self._centres))
 
     def matches(
         self, features: Features, words: list[int]
     ) -> tuple[np.ndarray, np.ndarray, list[tuple[list[int], float]]]:
-        """For one picture: each slot's blob or -1, the blobs' centres, and each word's best blobset and measure."""
+        """Explain the scores of one photo.
+
+        Return the blob of each region slot (-1 if it is unused), the blobs' centres, and for each of ``words`` its best
+        matching blobset with that set's measure.
+        """
         assert self._centres is not None
         slots = _nearest(features, self._centres).where(features.used, -1)[0].cpu().numpy()
-        blobsets, found = self._tree["blobsets"], []
+        blobsets, best_matches = self._tree["blobsets"], []
         for word in words:
-            own = np.flatnonzero(self._tree["word"] == word)
-            own = own[np.isin(blobsets[own], slots).all(1)]
-            best = own[self._values[own].argmax()] if len(own) else None
-            found.append(
-                ([], 0.0) if best is None else (np.unique(blobsets[best]).tolist(), float(self._tree["measure"][best]))
-            )
-        return slots, self._tree["centres"], found
+            candidates = np.flatnonzero(self._tree["word"] == word)
+            candidates = candidates[np.isin(blobsets[candidates], slots).all(1)]
+            if len(candidates):
+                best = candidates[self._values[candidates].argmax()]
+                best_matches.append((np.unique(blobsets[best]).tolist(), float(self._tree["measure"][best])))
+            else:
+                best_matches.append(([], 0.0))
+        return slots, self._tree["centres"], best_matches
 
 
 class AprioriConfidence(Apriori):
+    """Ranks blobsets by the confidence of the rule from blobset to word."""
+
     @staticmethod
     def measure(positive: np.ndarray, overall: np.ndarray, positives: np.ndarray, pictures: int) -> np.ndarray:
-        """Equation 1."""
+        """Return equation 1."""
         return positive / overall
 
 
 class AprioriDiverseDensity(Apriori):
+    """Ranks blobsets by their diverse density."""
+
     @staticmethod
     def measure(positive: np.ndarray, overall: np.ndarray, positives: np.ndarray, pictures: int) -> np.ndarray:
-        """Equation 2, in which P(c|w,+)·P(w) is ``positive / pictures``."""
+        """Return equation 2, in which P(c|w,+)·P(w) is ``positive / pictures``."""
         absent_from_negatives = 1 - (overall - positive) / np.maximum(pictures - positives, 1)
         return positive / max(pictures, 1) * absent_from_negatives * positive / overall
 
 
 def blobset_levels(blobsets: np.ndarray) -> np.ndarray:
-    """The number of distinct blobs in each stored set."""
+    """Return the number of distinct blobs in each stored set."""
     return 1 + np.count_nonzero(np.diff(blobsets), axis=1)
 
 
 def _cluster(features: Features, seed: int) -> Tensor:
+    """Return the blobs' centres, by k-means on a sample of the regions."""
     regions = features.used.flatten().nonzero()[:, 0]
     chosen = torch.randperm(len(regions), generator=torch.Generator().manual_seed(seed))[:KMEANS_POINTS]
     count = min(BLOBS, max(1, len(regions) // REGIONS_PER_BLOB))
@@ -116,12 +137,13 @@ def _cluster(features: Features, seed: int) -> Tensor:
 
 
 def _nearest(features: Features, centres: Tensor) -> Tensor:
+    """Return the nearest blob to each region slot, int64 [n, slots]."""
     points = features.values.flatten(0, 1).contiguous()
     return nearest_centres(points, centres, fused=points.is_cpu).view(features.used.shape)
 
 
 def _blobs(features: Features, centres: Tensor | None) -> Tensor:
-    """bool [n, blobs]. Without ``centres`` the blobs are ready-made."""
+    """Return which blobs each photo contains, bool [n, blobs]. Without ``centres`` the features are blobs already."""
     if centres is None:
         return features.whole > 0
     nearest, present = _nearest(features, centres), features.used.new_zeros(len(features), len(centres) + 1)

@@ -1,6 +1,6 @@
 """The 36 colour, texture, position and shape values of a region, which Tan and Ngo cluster into blobs.
 
-Maps are made once a picture, on the segmentation's grid, and averaged over each region's own pixels.
+Feature maps are computed once for each photo, on the segmentation's grid, and averaged over each region's pixels.
 Stored models depend on every step here.
 """
 
@@ -26,18 +26,18 @@ GROUPS = {
     "position": (2, 0.5),
     "shape": (6, 0.3),
 }
-"""How many values each group has, and their weight once standardised, chosen on Corel5k's training photos."""
+"""The number of values in each group, and their weight after standardisation, tuned on Corel5k's training photos."""
 SAMPLE_PHOTOS = 400
 MIN_SPREAD = 0.01
-"""So that a value which hardly varies in training is not blown up."""
+"""A floor on the standard deviation, so that a value that hardly varies in training is not amplified."""
 
 _MAPS = 6 + 2, 6 + 2, 16
-"""Colours and coordinates, their squares, and texture energies."""
+"""The numbers of feature maps: colours and coordinates, their squares, and texture energies."""
 
 
 @dataclass(eq=False)
 class Blobs:
-    """A region's features are ``(describe(...) - mean) * scale``."""
+    """The extractor of these values. A region's features are ``(describe(...) - mean) * scale``."""
 
     side: ClassVar[int] = SIDE
     mean: Tensor
@@ -46,12 +46,13 @@ class Blobs:
 
     @classmethod
     def fit(cls, name: str, sample: Sample, regional: bool, device: str, seed: int) -> Self:
+        """Fit the standardisation to a sample of photos."""
         weights = torch.tensor([weight for size, weight in GROUPS.values() for _ in range(size)], device=device)
         weights /= weights.norm()
-        found = [describe(pictures, regional) for pictures in sample(SIDE, SAMPLE_PHOTOS)]
-        if not found:
+        batches = [describe(pictures, regional) for pictures in sample(SIDE, SAMPLE_PHOTOS)]
+        if not batches:
             return cls(torch.zeros_like(weights), weights, regional)
-        spread, mean = torch.std_mean(torch.cat([part.values[part.used] for part in found]), 0, correction=0)
+        spread, mean = torch.std_mean(torch.cat([part.values[part.used] for part in batches]), 0, correction=0)
         return cls(mean, weights / spread.clamp(min=MIN_SPREAD), regional)
 
     @classmethod
@@ -63,14 +64,14 @@ class Blobs:
         return {"mean": self.mean.cpu().numpy(), "scale": self.scale.cpu().numpy(), "regional": self.regional}
 
     def extract(self, pictures: Pictures, marked: Regions | None = None) -> tuple[Features, Tensor]:
-        """Features have a length of about 1, as other extractors' do."""
-        found = describe(pictures, self.regional)
-        boxes = describe_boxes(pictures, marked) if marked else found.whole[:0]
-        return Features((found.values - self.mean) * self.scale, found.used), (boxes - self.mean) * self.scale
+        """Return the features of the regions and of the ``marked`` boxes, with norms near 1 like other extractors'."""
+        raw = describe(pictures, self.regional)
+        boxes = describe_boxes(pictures, marked) if marked else raw.whole[:0]
+        return Features((raw.values - self.mean) * self.scale, raw.used), (boxes - self.mean) * self.scale
 
 
 def describe(pictures: Pictures, regional: bool = True) -> Features:
-    """The raw values [n, slots, 36] of each whole picture and, if ``regional``, of its largest segments."""
+    """Return the raw values [n, slots, 36] of each whole photo and, if ``regional``, of its largest segments."""
     maps = pictures.shared(_maps).flatten(2)
     size = maps.new_full((len(maps), 1, 2), GRID)
     whole = _values(maps.mean(2)[:, None], size.prod(-1), size, 2 * size.sum(-1))
@@ -80,36 +81,44 @@ def describe(pictures: Pictures, regional: bool = True) -> Features:
     members = (masks.flatten(1)[:, None] == torch.arange(KEPT, device=maps.device, dtype=masks.dtype)[:, None]).float()
     area = members.sum(2)
     means = members @ maps.mT / area.clamp(min=1)[..., None]
-    outline = (members @ _open_sides(masks).flatten(1)[..., None])[..., 0]
-    parts = _values(means, area.clamp(min=1), (boxes[..., 2:] - boxes[..., :2]).clamp(min=1), outline)
+    perimeter = (members @ _boundary_sides(masks).flatten(1)[..., None])[..., 0]
+    parts = _values(means, area.clamp(min=1), (boxes[..., 2:] - boxes[..., :2]).clamp(min=1), perimeter)
     return Features(torch.cat([whole, parts], 1), F.pad(area, (1, 0), value=1) > 0)
 
 
 def describe_boxes(pictures: Pictures, marked: Regions) -> Tensor:
-    """The raw values [b, 36] of boxes, widened to whole cells of the grid."""
+    """Return the raw values [b, 36] of boxes, which are first widened to whole cells of the grid."""
     left, top = (marked.boxes[:, :2] // BLOCK).unbind(1)
     right, bottom = ((marked.boxes[:, 2:] + BLOCK - 1) // BLOCK).unbind(1)
     integral = F.pad(pictures.shared(_maps).double(), (1, 0, 1, 0)).cumsum_(2).cumsum_(3)
-    near, far = (integral[marked.owner, :, y, right] - integral[marked.owner, :, y, left] for y in (top, bottom))
+    to_top, to_bottom = (
+        integral[marked.owner, :, y, right] - integral[marked.owner, :, y, left] for y in (top, bottom)
+    )
     size = torch.stack([right - left, bottom - top], 1).float()
     area = size.prod(1)
-    return _values((far - near).float() / area[:, None], area, size, 2 * size.sum(1))
+    return _values((to_bottom - to_top).float() / area[:, None], area, size, 2 * size.sum(1))
 
 
-def _values(means: Tensor, area: Tensor, size: Tensor, outline: Tensor) -> Tensor:
-    """From the maps' ``means`` [..., 32], and in grid cells the area, the box [..., 2] and the outline."""
+def _values(means: Tensor, area: Tensor, size: Tensor, perimeter: Tensor) -> Tensor:
+    """Return the 36 values from the maps' ``means`` [..., 32] and the region's geometry.
+
+    ``area``, the bounding box's ``size`` [..., 2] and ``perimeter`` are measured in grid cells.
+    """
     first, squares, energy = means.split(_MAPS, -1)
     # The floor keeps rounding errors from deciding a flat region's spread.
     variance = (squares - first.square()).clamp(min=0) + 1e-5
     inertia = variance[..., 6:].sum(-1) * GRID**2 / area
-    shape = [area.sqrt() / GRID, area / size.prod(-1), 4 * area.sqrt() / outline.clamp(min=1), inertia.log()]
+    shape = [area.sqrt() / GRID, area / size.prod(-1), 4 * area.sqrt() / perimeter.clamp(min=1), inertia.log()]
     texture = (energy + 0.004).log()
     colour, position = first.split([6, 2], -1)
     return torch.cat([colour, variance[..., :6].sqrt(), texture, position, size / GRID, torch.stack(shape, -1)], -1)
 
 
 def _maps(pictures: Pictures) -> Tensor:
-    """float32 [n, 32, GRID, GRID]. Colours and coordinates lie around 0, to keep their squares precise."""
+    """Return the feature maps, float32 [n, 32, GRID, GRID].
+
+    Colours and coordinates are centred near 0, which keeps their squares precise.
+    """
     lab, grey = pictures.shared(lab_colours), pictures.shared(half_grey)[:, None]
     maps = lab.new_empty(len(lab), sum(_MAPS), GRID, GRID)
     first, squares, energy = maps.split(_MAPS, 1)
@@ -126,31 +135,39 @@ def _maps(pictures: Pictures) -> Tensor:
 
 
 def _block_sums(pixels: Tensor) -> Tensor:
-    """uint8 [n, SIDE, SIDE, 3] -> int16 [n, GRID, GRID, 3]."""
+    """Sum each block of pixels, from uint8 [n, SIDE, SIDE, 3] to int16 [n, GRID, GRID, 3]."""
     rows = pixels.unflatten(1, (GRID, BLOCK)).sum(2, dtype=torch.int16)
     first, *others = rows.unflatten(2, (GRID, BLOCK)).unbind(3)
     return sum(others, first)
 
 
 def _oriented_energy(grey: Tensor, out: Tensor) -> None:
-    """How much ``grey`` [n, 1, s, s] steps right, down and along both diagonals, into [n, 4, GRID, GRID]."""
+    """Write the absolute differences of ``grey`` [n, 1, s, s] in four directions to ``out`` [n, 4, GRID, GRID].
+
+    The directions are right, down and both diagonals.
+    """
     side = grey.shape[-1]
     padded = F.pad(grey, (0, 1, 0, 1), mode="replicate")
     right, below, diagonal = padded[..., :-1, 1:], padded[..., 1:, :-1], padded[..., 1:, 1:]
     for plane, (a, b) in zip(
         out.split(1, 1), [(grey, right), (grey, below), (grey, diagonal), (right, below)], strict=True
     ):
-        step = (a - b).abs_()
-        plane.copy_(_halved(step) if side > GRID else F.interpolate(step, size=GRID) if side < GRID else step)
+        difference = (a - b).abs_()
+        if side > GRID:
+            difference = _halved(difference)
+        elif side < GRID:
+            difference = F.interpolate(difference, size=GRID)
+        plane.copy_(difference)
 
 
 def _halved(planes: Tensor) -> Tensor:
+    """Halve the last two axes by averaging 2 x 2 blocks."""
     rows = planes[..., ::2, :] + planes[..., 1::2, :]
     return (rows[..., ::2] + rows[..., 1::2]).mul_(0.25)
 
 
-def _open_sides(masks: Tensor) -> Tensor:
-    """float32 [n, GRID, GRID]: how many of a cell's four sides face another segment or the picture's edge."""
+def _boundary_sides(masks: Tensor) -> Tensor:
+    """Count each grid cell's sides that face another segment or the photo's edge, as float32 [n, GRID, GRID]."""
     around = F.pad(masks, (1, 1, 1, 1), value=255)
     sides = around[:, :-2, 1:-1], around[:, 2:, 1:-1], around[:, 1:-1, :-2], around[:, 1:-1, 2:]
     return torch.stack([side != masks for side in sides]).sum(0, dtype=torch.uint8).float()

@@ -1,6 +1,6 @@
-"""Which concepts occur together, and what that says about an image's scores. See docs/context.md.
+"""Models which concepts occur together, and refines a photo's scores accordingly. See docs/context.md.
 
-Importing this package and loading a context need neither torch nor numba.
+V is the number of concepts. Importing this package and loading a context need neither torch nor numba.
 """
 
 from gpu_hcp.papers.feng_bhanu.context.context import REFINEMENTS, Context, check_refinement

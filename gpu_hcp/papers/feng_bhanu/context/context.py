@@ -1,4 +1,4 @@
-"""A model's context: the network, its patterns, the walk over them, and the calibration after it."""
+"""A model's context: the co-occurrence network, its patterns, the random walk over them, and the final calibration."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -32,10 +32,13 @@ Scores = TypeVar("Scores")
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """``frequency`` [V] is the share of training photos that hold each concept.
+    """The co-occurrence statistics of a model's concepts, and the refinements of scores that use them.
 
-    ``distances`` is the upper triangle of ``ground``, and ``matrix`` [V, V] the folded walk. Both only save time, and
-    are None with many concepts or no edge. ``calibrations`` holds a map for ``none`` and ``walk``, if one was fitted.
+    ``frequency`` [V] is the fraction of training photos that contain each concept.
+
+    ``distances`` is the upper triangle of ``ground``, and ``matrix`` [V, V] is the walk in closed form. Both only save
+    time, and are None if there are many concepts or no edges. ``calibrations`` holds the calibration of the refinements
+    ``none`` and ``walk``, if one was fitted.
     """
 
     concepts: list[str]
@@ -49,7 +52,7 @@ class Context:
     calibrations: dict[str, Calibration] = field(default_factory=dict)
     learned: Learned | None = None
     _walks: dict[WalkSettings, "Context"] = field(default_factory=dict, init=False, repr=False)
-    _sent: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+    _sparse_copies: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def fit(
@@ -67,12 +70,14 @@ class Context:
         alpha: float | None = None,
         seed: int = 0,
     ) -> "Context":
-        """``tags`` (bool [n, V]) are all training photos'. ``eta`` is (NGD, NTD, ALA), or chosen if None.
-        An ``alpha`` gives the paper's walk, over the mixed measures.
+        """Build the network from the training labels, and tune and calibrate the walk on held-out photos.
 
-        The held-out scores and bool truth [m, V] choose the settings and fit the calibration. Settings
-        are tried on the first ``tuning_photos`` of them, with a network of ``tuning_tags``, which lack
-        those photos. With no held-out tag, the walk is the fixed one and scores stay uncalibrated.
+        ``tags`` (bool [n, V]) are the labels of all training photos. ``eta`` weights the measures (NGD, NTD, ALA), and
+        is tuned if None. Giving ``alpha`` selects the paper's walk over the mixed similarities, with no tuning.
+
+        The held-out scores and bool truth, both [m, V], choose the settings and fit the calibration. Settings are tried
+        on the first ``tuning_photos`` of them, with a network built from ``tuning_tags``, which exclude those photos.
+        If no held-out photo has a tag, the fixed walk is used and scores stay uncalibrated.
         """
         scores = np.asarray(held_out_scores, np.float32)
         if not ((scores >= 0) & (scores <= 1)).all():
@@ -84,7 +89,7 @@ class Context:
 
         def networks(photos: np.ndarray | csr_array, etas: list[Eta]) -> dict[Eta, Network]:
             local, counts = ala(photos), pair_counts(photos)
-            return {shares: Network(mix(from_text, from_tags, local, shares), counts) for shares in etas}
+            return {candidate: Network(mix(from_text, from_tags, local, candidate), counts) for candidate in etas}
 
         etas = eta_candidates(bool(from_text), bool(from_tags)) if eta is None else [Eta(*map(float, eta))]
         validated = held_out_truth.any()
@@ -105,31 +110,33 @@ class Context:
         context = context.with_walk(settings)
         if not validated:
             return context
-        maps = {how: Calibration.fit(context._uncalibrated(scores, how), held_out_truth) for how in context.refinements}
-        return replace(context, calibrations=maps)
+        calibrations = {
+            how: Calibration.fit(context._uncalibrated(scores, how), held_out_truth) for how in context.refinements
+        }
+        return replace(context, calibrations=calibrations)
 
     @classmethod
     def of_unrelated(cls, concepts: list[str]) -> "Context":
-        """For a model that has seen no two concepts together. It changes no score."""
-        nothing, frequency = csr_array((len(concepts),) * 2, dtype=np.float32), np.zeros(len(concepts), np.float32)
-        parts = Network(nothing, nothing), Hierarchy.from_state(len(concepts), {})
+        """Return a context that changes no score, for a model in whose training no two concepts occurred together."""
+        no_edges, frequency = csr_array((len(concepts),) * 2, dtype=np.float32), np.zeros(len(concepts), np.float32)
+        parts = Network(no_edges, no_edges), Hierarchy.from_state(len(concepts), {})
         return cls(list(concepts), frequency, Eta(0.0, 0.0, 1.0), *parts).with_fixed_walk()
 
     def with_distances(self) -> "Context":
-        """Worked out now, for a model that searches by them."""
+        """Return a context with the ground distances precomputed, for a model that searches by them."""
         dense = self.has_edges and len(self.concepts) <= DENSE_CONCEPTS
         return replace(self, distances=as_pairs(self.ground)) if dense else self
 
     def with_walk(self, settings: WalkSettings) -> "Context":
-        """The same network under another walk, which is uncalibrated."""
+        """Return the same network with other walk settings. The new walk is uncalibrated."""
         calibrations = {how: fitted for how, fitted in self.calibrations.items() if how != "walk"}
         context = replace(self, settings=settings, matrix=None, calibrations=calibrations)
         if context.walks and len(self.concepts) <= DENSE_CONCEPTS:
-            return replace(context, matrix=fold(context._backward.T, settings.alpha))
+            return replace(context, matrix=fold(context._transposed_transitions.T, settings.alpha))
         return context
 
     def with_fixed_walk(self, alpha: float | None = None) -> "Context":
-        """The walk for scores that nothing has been validated on."""
+        """Return the context with the default walk, which is for scores that no settings have been validated on."""
         fixed = WalkSettings(FIXED_ALPHA, "counts" if self.network.counts.nnz else "similarity")
         settings = fixed if alpha is None else replace(fixed, alpha=alpha)
         if settings not in self._walks:
@@ -139,9 +146,11 @@ class Context:
 
     @property
     def refinements(self) -> list[str]:
+        """The names of the refinements that this context can apply."""
         return [how for how in REFINEMENTS if how != "learned" or self.learned]
 
     def checked(self, how: str) -> str:
+        """Return the refinement's name, or raise UsageError if it is unknown or was not fitted."""
         check_refinement(how)
         if how not in self.refinements:
             raise UsageError("the learned context needs ten labelled photos or more in training. Use walk or none")
@@ -153,7 +162,7 @@ class Context:
 
     @cached_property
     def ground(self) -> Ground:
-        """A metric whose mean between different concepts is 1."""
+        """The ground distance between concepts: a metric whose mean over pairs of different concepts is 1."""
         if self.distances is None:
             return path_distances(self.network.similarity)
         return from_pairs(self.distances, len(self.concepts))
@@ -168,7 +177,10 @@ class Context:
         return bool(self.settings.alpha) and self.has_edges
 
     def refine(self, scores: Scores, how: str, device: str = "cpu") -> Scores:
-        """Calibrated float32 scores in (0, 1]. An array is worked on ``device``, a tensor where it is."""
+        """Apply the refinement ``how`` to scores [n, V], and return calibrated float32 scores in (0, 1].
+
+        A NumPy array is processed on ``device``, and a tensor on its own device.
+        """
         if isinstance(scores, np.ndarray) and device != "cpu":
             import torch
 
@@ -182,28 +194,29 @@ class Context:
         return xp.clip(refined, SMALLEST_SCORE, 1)
 
     def walk(self, scores: Scores) -> Scores:
-        """The uncalibrated walk, as float32 in [0, 1].
+        """Return the scores after the random walk, uncalibrated, as float32 in [0, 1].
 
-        A well-linked concept can collect more than 1. One increasing map, which leaves small scores
-        almost as they are, brings the most that any concept could collect down to 1.
+        A well-connected concept can accumulate a score above 1. One increasing function, which leaves small scores
+        almost unchanged, therefore maps the largest score that any concept could reach to 1.
         """
         xp, walked = library(scores), _float32(scores)
         if not self.walks:
             return xp.clip(walked, 0, 1)
-        walked = xp.asarray(self._limit(walked), dtype=xp.float64)
-        return xp.clip(_float32(walked / (1 + walked * (1 - 1 / self._ceiling))), 0, 1)
+        walked = xp.asarray(self._walk_limit(walked), dtype=xp.float64)
+        return xp.clip(_float32(walked / (1 + walked * (1 - 1 / self._max_walk_score))), 0, 1)
 
-    def _limit(self, scores: Any) -> Any:
+    def _walk_limit(self, scores: Any) -> Any:
+        """Return the scores that the walk converges to, which may exceed 1."""
         if self.matrix is not None:
             return scores @ self._matrix_copies.beside(scores)[0]
         if isinstance(scores, np.ndarray):
-            return take_steps(scores, self._backward, self.settings.alpha)
-        if scores.device not in self._sent:
-            self._sent[scores.device] = sparse_on(scores.device, self._backward.sorted_indices())
-        return take_steps(scores, self._sent[scores.device], self.settings.alpha)
+            return take_steps(scores, self._transposed_transitions, self.settings.alpha)
+        if scores.device not in self._sparse_copies:
+            self._sparse_copies[scores.device] = sparse_on(scores.device, self._transposed_transitions.sorted_indices())
+        return take_steps(scores, self._sparse_copies[scores.device], self.settings.alpha)
 
     @cached_property
-    def _backward(self) -> csr_array:
+    def _transposed_transitions(self) -> csr_array:
         steps = transitions(self.network, self.hierarchy, self.settings.weight, self.settings.exponent)
         return steps.T.tocsr().astype(np.float32)
 
@@ -218,18 +231,20 @@ class Context:
         return DeviceCopies(*self.learned)
 
     @cached_property
-    def _ceiling(self) -> float:
+    def _max_walk_score(self) -> float:
+        """The largest score that the walk can give any concept, which it does when all scores are 1."""
         if self.matrix is None:
-            return float(self._limit(np.ones((1, len(self.concepts)), np.float32)).max())
+            return float(self._walk_limit(np.ones((1, len(self.concepts)), np.float32)).max())
         return float(self.matrix.sum(0, dtype=np.float64).max())
 
     def _uncalibrated(self, scores: Any, how: str) -> Any:
         return self.walk(scores) if self.checked(how) == "walk" else _float32(scores)
 
     def patterns(self) -> list[dict[str, Any]]:
-        """One JSON-ready record a pattern, from the finest level (2) up. The top level's parent is None.
+        """Return one JSON-ready record for each pattern, from the finest level (2) up.
 
-        ``shared`` names those of its concepts that are also in another pattern of the level.
+        ``parent`` is None at the top level. ``shared`` names those of the pattern's concepts that also belong to
+        another pattern of the same level.
         """
         levels, records = self.hierarchy.levels, []
         by_frequency = np.argsort(-self.frequency, kind="stable")
@@ -237,21 +252,21 @@ class Context:
         for depth, members in enumerate(self.hierarchy.members):
             ranked = members[by_frequency].tocsc().sorted_indices()
             shared = ranked.sum(axis=1) > 1
-            for pattern, inside in enumerate(np.split(ranked.indices, ranked.indptr[1:-1])):
+            for pattern, indices in enumerate(np.split(ranked.indices, ranked.indptr[1:-1])):
                 records.append(
                     {
                         "level": FIRST_PATTERN_LEVEL + depth,
                         "pattern": pattern,
                         "parent": int(levels[depth + 1].primary[pattern]) if depth + 1 < len(levels) else None,
-                        "concepts": names[inside].tolist(),
-                        "shared": names[inside[shared[inside]]].tolist(),
+                        "concepts": names[indices].tolist(),
+                        "shared": names[indices[shared[indices]]].tolist(),
                         "modularity": levels[depth].modularity,
                     }
                 )
         return records
 
     def graph(self, concepts: Sequence[str]) -> "networkx.Graph":
-        """Of ``concepts``, which start with its own."""
+        """Return the network as a graph over ``concepts``, which must begin with this context's own concepts."""
         import networkx
 
         graph, names = networkx.Graph(eta=tuple(self.eta), alpha=self.settings.alpha), list(map(str, concepts))
@@ -268,7 +283,7 @@ class Context:
         return graph
 
     def state(self) -> Tree:
-        """Everything but the concepts' names; docs/model-format.md lists the fields."""
+        """Return everything to save except the concepts' names. docs/model-format.md lists the fields."""
         return {
             "frequency": self.frequency,
             "eta": self.eta._asdict(),
@@ -281,7 +296,7 @@ class Context:
 
     @classmethod
     def from_state(cls, concepts: list[str], tree: Tree) -> "Context":
-        """It covers the first of ``concepts``; any others were added by name."""
+        """Load a saved context. It covers the leading ``concepts``; any later ones were added to the model by name."""
         walk, concepts = tree["walk"], concepts[: len(tree["frequency"])]
         return cls(
             list(concepts),

@@ -1,4 +1,4 @@
-"""Finds the concepts in outside corpora. Both kinds give a sparse 0/1 matrix [documents, V]."""
+"""Finds the concepts in external corpora of tag lists or of text, as a sparse bool matrix [documents, V]."""
 
 import re
 import unicodedata
@@ -12,13 +12,13 @@ from scipy.sparse import csr_array
 
 
 def find_in_tag_lists(concepts: Sequence[str], corpus: Iterable[Sequence[str]]) -> csr_array:
-    """Tags are normalised as the concepts are, so they match exactly."""
+    """Return which concepts occur in each tag list. Tags are normalised like concepts, so they must match exactly."""
     column = {name: number for number, name in enumerate(concepts)}
     return _occurrences(([column[tag] for tag in column.keys() & tags] for tags in corpus), len(concepts))
 
 
 def find_in_texts(concepts: Sequence[str], corpus: Iterable[str]) -> csr_array:
-    """A concept occurs where its words do, whole and in a row, in any case or Unicode form."""
+    """Return which concepts occur in each document as consecutive whole words, in any case or Unicode form."""
     columns = defaultdict(list)
     for number, name in enumerate(concepts):
         columns[tuple(_words(name))].append(number)
@@ -43,15 +43,16 @@ def _words(text: str) -> list[str]:
 
 @cache
 def _word_pattern() -> re.Pattern[str]:
-    """Punctuation counts as a word, so that a phrase cannot span a full stop and ``c++`` is not ``c``."""
+    """Return the tokeniser. Punctuation is a token, so a phrase cannot span a full stop and ``c++`` is not ``c``."""
     # \w lacks the combining marks, which are the vowels of Indic scripts.
     marks = "".join(c for c in map(chr, range(0x10000)) if unicodedata.category(c) in ("Mn", "Mc"))
     return re.compile(rf"[\w{marks}]+|\S")
 
 
 def _occurrences(documents: Iterable[list[int]], concepts: int) -> csr_array:
+    """Build the sparse matrix from each document's list of concept indices."""
     columns, ends = array("q"), array("q", [0])
-    for found in documents:
-        columns.extend(found)
+    for indices in documents:
+        columns.extend(indices)
         ends.append(len(columns))
     return csr_array((np.ones(len(columns), bool), columns, ends), shape=(len(ends) - 1, concepts))

@@ -9,10 +9,10 @@ WEIGHT_FLOOR = 0.02
 
 
 def path_distances(similarity: csr_array) -> Ground:
-    """Shortest paths over lengths ``1 / (w + 0.02)``, scaled to mean 1.
+    """Return the shortest-path distances over edge lengths ``1 / (w + 0.02)``, scaled to mean 1.
 
-    Concepts with no edge have w = 0, so no path is longer than 50 and the search can stop there.
-    The result is a metric on any graph.
+    Two concepts with no edge have similarity w = 0, so no path is longer than 50 and the search can stop there. The
+    result is a metric on any graph.
     """
     from scipy.sparse.csgraph import dijkstra
 
@@ -24,16 +24,18 @@ def path_distances(similarity: csr_array) -> Ground:
 
 
 def as_pairs(ground: Ground) -> np.ndarray:
-    """The upper triangle, row by row."""
+    """Return the upper triangle of the distance matrix, flattened row by row."""
     return ground.matrix()[~np.tri(ground.concepts, dtype=bool)]
 
 
 def from_pairs(pairs: np.ndarray, concepts: int) -> Ground:
+    """Return the ground distance whose flattened upper triangle is ``pairs``. This inverts ``as_pairs``."""
+
     def rows(chosen: np.ndarray) -> np.ndarray:
-        own, other = chosen.astype(np.int64)[:, None], np.arange(concepts)
-        low, high = np.minimum(own, other), np.maximum(own, other)
-        found, differ = np.zeros(low.shape, np.float32), low != high
-        found[differ] = pairs[(low * (2 * concepts - low - 3) // 2 + high - 1)[differ]]
-        return found
+        row, column = chosen.astype(np.int64)[:, None], np.arange(concepts)
+        low, high = np.minimum(row, column), np.maximum(row, column)
+        distances, off_diagonal = np.zeros(low.shape, np.float32), low != high
+        distances[off_diagonal] = pairs[(low * (2 * concepts - low - 3) // 2 + high - 1)[off_diagonal]]
+        return distances
 
     return Ground(concepts, rows)

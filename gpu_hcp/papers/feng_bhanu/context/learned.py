@@ -1,6 +1,6 @@
-"""The learned context: a regularised map from all concepts' and patterns' scores to each concept's.
+"""The learned context: a regularised logistic regression from all concept and pattern scores to each concept.
 
-``xp`` is ``numpy`` or ``torch``, whichever made the scores.
+``xp`` is the array library of the scores: ``numpy`` or ``torch``.
 """
 
 from types import ModuleType
@@ -12,9 +12,9 @@ from gpu_hcp.papers.feng_bhanu.context.calibration import logit, probability
 from gpu_hcp.papers.feng_bhanu.context.patterns import Hierarchy
 
 MAX_INPUTS = 512
-"""The commonest concepts, and as many of the largest patterns, whose scores bear on all others."""
+"""The regression's inputs are at most this many of the commonest concepts, and as many of the largest patterns."""
 WEIGHT_VARIANCES = (0.01, 0.3, 3.0)
-"""Of an input's weight, times the number of inputs. Held-out photos choose one."""
+"""Candidates for the prior variance of an input's weight, times the number of inputs. Held-out photos choose one."""
 BIAS_VARIANCE = 3.0
 TRUST_VARIANCE = 0.1
 FOLDS = 3
@@ -23,34 +23,35 @@ _FLOOR = 1e-9
 
 
 class Learned(NamedTuple):
-    """Arrays, or their copies as tensors on a device."""
+    """The parameters of the learned context, as NumPy arrays or as tensors on one device."""
 
     concepts: Any
-    """int64 [c]: those that are inputs."""
+    """int64 [c]: the concepts whose scores are inputs."""
     members: Any
-    """float32 [V, p]: 1 where a concept is in a pattern."""
+    """float32 [V, p]: 1 where a concept belongs to a pattern."""
     mean: Any
-    """[c + p], of the inputs."""
+    """[c + p]: the mean of each input."""
     weights: Any
     biases: Any
     trust: Any
-    """These three are ``gpu_hcp.core.heads.Heads``."""
+    """``weights``, ``biases`` and ``trust`` are the fields of ``gpu_hcp.core.heads.Heads``."""
 
     @classmethod
     def fit(
         cls, scores: np.ndarray, truth: np.ndarray, hierarchy: Hierarchy | None, unsure: np.ndarray | None = None
     ) -> tuple["Learned", np.ndarray]:
-        """From held-out ``scores`` and bool ``truth`` [m, V], in random order. ``unsure`` pairs count neither way.
+        """Fit the regression to held-out ``scores`` and bool ``truth`` [m, V], whose rows are in random order.
 
-        Also gives their refined scores, each from a map that was fitted without it.
+        Pairs marked in ``unsure`` count as neither positive nor negative. The second result holds the cross-validated
+        refined scores [m, V]: each row comes from a regression that was fitted without it.
         """
         concepts = np.sort(np.argsort(-truth.sum(0), kind="stable")[:MAX_INPUTS])
-        blank = cls(concepts, _members(hierarchy, truth.shape[1]), *[None] * 4)
+        unfitted = cls(concepts, _members(hierarchy, truth.shape[1]), *[None] * 4)
         folds = np.arange(len(scores)) % FOLDS
         unsure = np.zeros_like(truth) if unsure is None else unsure
 
         def held_out(fold: int, variance: float) -> np.ndarray:
-            fitted = blank._fitted(scores[folds != fold], truth[folds != fold], unsure[folds != fold], variance)
+            fitted = unfitted._fitted(scores[folds != fold], truth[folds != fold], unsure[folds != fold], variance)
             return fitted.apply(scores[folds == fold], np)
 
         trials = {variance: held_out(0, variance) for variance in WEIGHT_VARIANCES}
@@ -58,42 +59,49 @@ class Learned(NamedTuple):
         refined = np.empty_like(scores)
         for fold in range(FOLDS):
             refined[folds == fold] = held_out(fold, chosen) if fold else trials[chosen]
-        return blank._fitted(scores, truth, unsure, chosen), refined
+        return unfitted._fitted(scores, truth, unsure, chosen), refined
 
     def apply(self, scores: Any, xp: ModuleType) -> Any:
-        """float32 scores [n, V] in [0, 1] to probabilities in (0, 1]."""
+        """Map float32 scores [n, V] in [0, 1] to probabilities in (0, 1]."""
         inputs, evidence = self._signals(scores, xp)
         return probability((inputs - self.mean) @ self.weights + self.biases + (self.trust * evidence).sum(0), xp)
 
     def _signals(self, scores: Any, xp: ModuleType) -> tuple[Any, Any]:
-        """The inputs [n, c + p], and a concept's evidence [3, n, V]: its own score, its patterns', and all."""
-        own, pooled = xp.asarray(logit(scores, xp), dtype=xp.float32), scores @ self.members
+        """Return the inputs [n, c + p] and the evidence [3, n, V] for each concept.
+
+        The three kinds of evidence are the concept's own score, the scores of its patterns, and the photo's total
+        score.
+        """
+        logits, pooled = xp.asarray(logit(scores, xp), dtype=xp.float32), scores @ self.members
         total = xp.log(scores.sum(1)[:, None] + _FLOOR)
-        # What the rest of its patterns score, beside the photo's total. 0 for a concept that is in none.
+        # The score of the other concepts in a concept's patterns, relative to the photo's total. It is 0 for a concept
+        # that is in no pattern.
         memberships = self.members.sum(1)
-        company = xp.clip(pooled @ self.members.T - scores * memberships, 0, None) / xp.clip(memberships, 1, None)
-        company = (xp.log(company + _FLOOR) - total) * (memberships > 0)
-        inputs = xp.concatenate([own[:, self.concepts], xp.log(pooled + _FLOOR)], axis=1)
-        return inputs, xp.stack([own, company, xp.broadcast_to(total, own.shape)])
+        neighbours = xp.clip(pooled @ self.members.T - scores * memberships, 0, None) / xp.clip(memberships, 1, None)
+        neighbours = (xp.log(neighbours + _FLOOR) - total) * (memberships > 0)
+        inputs = xp.concatenate([logits[:, self.concepts], xp.log(pooled + _FLOOR)], axis=1)
+        return inputs, xp.stack([logits, neighbours, xp.broadcast_to(total, logits.shape)])
 
     def _fitted(self, scores: np.ndarray, truth: np.ndarray, unsure: np.ndarray, variance: float) -> "Learned":
+        """Return a copy whose parameters are fitted with the given prior ``variance`` of the weights."""
         import torch
 
         from gpu_hcp.core.heads import Priors, fit_heads
 
         inputs, evidence = self._signals(scores, np)
         mean, spread = inputs.mean(0), (inputs.std(0) + 0.1) * inputs.shape[1] ** 0.5
-        scaled, told, true = map(torch.from_numpy, ((inputs - mean) / spread, evidence, truth))
+        scaled, evidence_tensor, targets = map(torch.from_numpy, ((inputs - mean) / spread, evidence, truth))
         priors = Priors(variance, BIAS_VARIANCE, TRUST_VARIANCE)
-        heads = fit_heads(scaled, told, true, priors, torch.from_numpy(unsure) if unsure.any() else None)
+        ignored = torch.from_numpy(unsure) if unsure.any() else None
+        heads = fit_heads(scaled, evidence_tensor, targets, priors, ignored)
         weights, biases, trust = (part.numpy() for part in heads)
         return self._replace(mean=mean, weights=weights / spread[:, None], biases=biases, trust=trust)
 
 
 def _members(hierarchy: Hierarchy | None, concepts: int) -> np.ndarray:
-    """The distinct patterns of all levels that have two concepts or more."""
+    """Return the membership matrix [V, p] of the largest distinct patterns of any level with two concepts or more."""
     levels = [] if hierarchy is None else [members.tocsc() for members in hierarchy.members]
-    patterns = {tuple(sorted(own)) for level in levels for own in np.split(level.indices, level.indptr[1:-1])}
+    patterns = {tuple(sorted(indices)) for level in levels for indices in np.split(level.indices, level.indptr[1:-1])}
     largest = sorted((p for p in patterns if len(p) > 1), key=lambda p: (-len(p), p))[:MAX_INPUTS]
     members = np.zeros((concepts, len(largest)), np.float32)
     for column, pattern in enumerate(largest):

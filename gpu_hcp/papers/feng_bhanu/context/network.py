@@ -14,7 +14,7 @@ from gpu_hcp.papers.feng_bhanu.context.corpora import find_in_tag_lists, find_in
 
 
 class Eta(NamedTuple):
-    """How much each measure counts, in the paper's order. Only the ratios matter."""
+    """The weight of each similarity measure, in the paper's order. Only the ratios matter."""
 
     ngd: float = 1 / 3
     ntd: float = 1 / 3
@@ -22,14 +22,14 @@ class Eta(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """One source's graph, and which concepts (bool [V]) occur in the source at all."""
+    """The similarity graph from one source, and which concepts (bool [V]) occur in that source at all."""
 
     weights: csr_array
     known: np.ndarray
 
 
 class Network(NamedTuple):
-    """Two graphs: the mixed measures, and how many training photos hold both concepts."""
+    """Two graphs over the concepts: the mixed similarities, and the number of training photos with both concepts."""
 
     similarity: csr_array
     counts: csr_array
@@ -44,44 +44,45 @@ class Network(NamedTuple):
 
 
 def pair_counts(tags: np.ndarray | csr_array) -> csr_array:
-    """The graph of how many rows of ``tags`` (bool [n, V]) hold both concepts."""
+    """Return the graph that counts the rows of ``tags`` (bool [n, V]) that contain both concepts."""
     first, second, both, alone = _count(tags)
     return _graph(first, second, both, len(alone))
 
 
 def ala(tags: np.ndarray | csr_array) -> Measure:
-    """Automatic local analysis: the Jaccard ratio of two concepts' training photos (bool [n, V])."""
+    """Return automatic local analysis (ALA): the Jaccard index of each pair of concepts in ``tags`` (bool [n, V])."""
     first, second, both, alone = _count(tags)
     return Measure(_graph(first, second, both / (alone[first] + alone[second] - both), len(alone)), alone > 0)
 
 
 def ntd(concepts: Sequence[str], tag_corpus: Iterable[Sequence[str]]) -> Measure:
-    """``exp(-d)`` for the normalised tag distance ``d``, counted in photos' tag lists."""
+    """Return ``exp(-d)`` for the normalised tag distance (NTD) ``d``, counted in photos' tag lists."""
     return _normalised_distance(find_in_tag_lists(concepts, tag_corpus))
 
 
 def ngd(concepts: Sequence[str], text_corpus: Iterable[str]) -> Measure:
-    """``exp(-d)`` for the normalised Google distance ``d``, counted in documents."""
+    """Return ``exp(-d)`` for the normalised Google distance (NGD) ``d``, counted in text documents."""
     return _normalised_distance(find_in_texts(concepts, text_corpus))
 
 
 def mix(ngd: Measure | None, ntd: Measure | None, ala: Measure, eta: Eta) -> csr_array:
-    """Each pair's mean weight among the sources that know both of its concepts, weighted by ``eta``.
+    """Return the graph of each pair's ``eta``-weighted mean similarity over the sources that contain both concepts.
 
-    NGD's and NTD's weights are first mapped by quantile onto ALA's: they lie in a narrow band,
-    which would drown ALA's contrast.
+    The NGD and NTD similarities are first mapped by quantile onto those of ALA, because they lie in a narrow band that
+    would drown ALA's contrast.
     """
     concepts = len(ala.known)
-    sources = [(share, source) for share, source in zip(eta, (ngd, ntd, ala), strict=True) if source and share]
+    sources = [(weight, source) for weight, source in zip(eta, (ngd, ntd, ala), strict=True) if source and weight]
     total = csr_array((concepts, concepts))
-    for share, source in sources:
-        total += share * (source.weights if source is ala else _by_quantile(source.weights, ala.weights))
+    for weight, source in sources:
+        total += weight * (source.weights if source is ala else _by_quantile(source.weights, ala.weights))
     edges = triu(total, 1, format="coo")
-    shares = sum(share * (source.known[edges.row] & source.known[edges.col]) for share, source in sources)
-    return _graph(edges.row, edges.col, edges.data / shares, concepts)
+    weight_sums = sum(weight * (source.known[edges.row] & source.known[edges.col]) for weight, source in sources)
+    return _graph(edges.row, edges.col, edges.data / weight_sums, concepts)
 
 
 def _normalised_distance(occurrences: csr_array) -> Measure:
+    """Return ``exp(-d)`` for the normalised Google distance ``d`` in ``occurrences`` (bool [documents, V])."""
     first, second, both, alone = _count(occurrences)
     commoner, rarer = np.maximum(alone[first], alone[second]), np.minimum(alone[first], alone[second])
     # Two concepts that are in every document give 0 / 0; they always occur together, so the distance is 0.
@@ -90,7 +91,10 @@ def _normalised_distance(occurrences: csr_array) -> Measure:
 
 
 def _by_quantile(graph: csr_array, reference: csr_array) -> csr_array:
-    """Equal weights stay equal. A reference without edges changes nothing."""
+    """Replace each weight with the reference's weight at the same quantile.
+
+    Equal weights stay equal. A reference without edges changes nothing.
+    """
     if not reference.nnz:
         return graph
     _, value, counts = np.unique(graph.data, return_inverse=True, return_counts=True)
@@ -100,7 +104,7 @@ def _by_quantile(graph: csr_array, reference: csr_array) -> csr_array:
 
 
 def _count(occurrences: np.ndarray | csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The pairs that co-occur (first < second), how often each does, and each concept's own count [V]."""
+    """Return the indices of co-occurring pairs (first < second), their counts, and each concept's count [V]."""
     occurrences = csr_array(occurrences).astype(np.int64)
     together = occurrences.T @ occurrences
     pairs = triu(together, 1, format="coo")
@@ -108,6 +112,7 @@ def _count(occurrences: np.ndarray | csr_array) -> tuple[np.ndarray, np.ndarray,
 
 
 def _graph(first: np.ndarray, second: np.ndarray, weights: np.ndarray, concepts: int) -> csr_array:
+    """Return the symmetric graph with the given edges, each of which is listed once."""
     upper = csr_array((weights.astype(np.float32), (first, second)), shape=(concepts, concepts))
     return upper + upper.T
 

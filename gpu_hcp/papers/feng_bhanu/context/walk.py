@@ -16,13 +16,17 @@ from gpu_hcp.papers.feng_bhanu.context.patterns import Hierarchy
 WEIGHTS = ("counts", "similarity")
 # Products of smaller entries are subnormal in float32, which makes a matrix product many times slower.
 NEGLIGIBLE = 1e-15
-UNWALKED = 1e-5
-"""Steps are taken until all further ones could move no more than this share of a photo's total."""
+TOLERANCE = 1e-5
+"""Steps are taken until all further ones could move no more than this fraction of a photo's total score."""
 
 
 @dataclass(frozen=True)
 class WalkSettings:
-    """``alpha`` is the chance of another step. An edge weighs ``weight`` times closeness to ``exponent``."""
+    """The parameters of the walk.
+
+    ``alpha`` is the probability of taking another step. An edge's weight is its value in the network's graph named
+    ``weight``, times the closeness of its concepts in the hierarchy to the power of ``exponent``.
+    """
 
     alpha: float = 0.5
     weight: str = "counts"
@@ -36,7 +40,7 @@ class WalkSettings:
 
 
 def transitions(network: Network, hierarchy: Hierarchy, weight: str, exponent: float) -> csr_array:
-    """The row-stochastic P [V, V]. An isolated concept steps to itself, and so keeps its score."""
+    """Return the row-stochastic transition matrix P [V, V]. An isolated concept steps to itself and keeps its score."""
     edges = getattr(network, weight).tocoo()
     weights = edges.data * hierarchy.closeness(edges.row, edges.col) ** exponent
     graph = csr_array((weights, (edges.row, edges.col)), shape=edges.shape)
@@ -45,7 +49,7 @@ def transitions(network: Network, hierarchy: Hierarchy, weight: str, exponent: f
 
 
 def fold(steps: csr_array, alpha: float) -> np.ndarray:
-    """``M = (1 - a)·(I - a·P)⁻¹``, float32 [V, V]: the walk's limit is ``s0 @ M``."""
+    """Return the walk in closed form, ``M = (1 - a)·(I - a·P)⁻¹`` as float32 [V, V]. It converges to ``s0 @ M``."""
     from scipy.linalg import inv
 
     # The system is diagonally dominant, so float32 is enough.
@@ -57,12 +61,15 @@ def fold(steps: csr_array, alpha: float) -> np.ndarray:
     return matrix
 
 
-def take_steps(scores: Array, backward: Any, alpha: float) -> Array:
-    """``scores @ fold(steps, alpha)`` with no [V, V] matrix. ``backward`` is ``steps.T``, sparse, on their device."""
+def take_steps(scores: Array, transposed_steps: Any, alpha: float) -> Array:
+    """Compute ``scores @ fold(steps, alpha)`` by iteration, without a dense [V, V] matrix.
+
+    ``transposed_steps`` is ``steps.T``, as a sparse matrix on the scores' device.
+    """
     walked = _transposed(scores)
     restart = (1 - alpha) * walked
-    for _ in range(math.ceil(math.log(UNWALKED) / math.log(alpha))):
-        walked = backward @ walked
+    for _ in range(math.ceil(math.log(TOLERANCE) / math.log(alpha))):
+        walked = transposed_steps @ walked
         walked *= alpha
         walked += restart
         walked *= walked >= NEGLIGIBLE
@@ -70,12 +77,13 @@ def take_steps(scores: Array, backward: Any, alpha: float) -> Array:
 
 
 def sparse_on(device: Any, matrix: csr_array) -> Any:
+    """Copy a SciPy CSR matrix to a sparse torch tensor on a device."""
     import torch
 
     starts, columns, values = (
         torch.tensor(part, device=device) for part in (matrix.indptr, matrix.indices, matrix.data)
     )
-    with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
+    with warnings.catch_warnings(action="ignore"):  # torch warns that sparse tensors are in beta.
         return torch.sparse_csr_tensor(starts, columns, values, matrix.shape, check_invariants=False)
 
 

@@ -1,1 +1,1 @@
-"""The five classic features, one file each."""
+"""The paper's five hand-crafted features: GIST, two kinds of PHOG, self-similarity and SIFT."""

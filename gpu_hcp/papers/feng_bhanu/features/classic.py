@@ -29,12 +29,15 @@ CODEBOOK_PHOTOS = 400
 CODEBOOK_POINTS = 60_000
 PROJECTION_PHOTOS = 800
 AXES = 64
-"""Principal axes kept of each feature."""
+"""The number of principal axes that are kept for each feature."""
 
 
 @dataclass(eq=False)
 class Classic:
-    """``parts`` holds, for each feature: its ``mean`` and ``axes``, and the ``codebook`` if it has one."""
+    """The extractor of the classic features.
+
+    ``parts`` holds each feature's PCA ``mean`` and ``axes``, and its ``codebook`` if it is a bag of words.
+    """
 
     side: ClassVar[int] = SIDE
     parts: dict[str, dict[str, Tensor]]
@@ -42,14 +45,15 @@ class Classic:
 
     @classmethod
     def fit(cls, name: str, sample: Sample, regional: bool, device: str, seed: int) -> Self:
+        """Fit the codebooks, and then the projections, of the features that ``name`` lists."""
         fitted = cls({part: {} for part in classic_parts(name)}, regional)
         generator = torch.Generator().manual_seed(seed)
         fitted._fit_codebooks(sample, generator, seed)
         rows: dict[str, list[Tensor]] = {part: [] for part in fitted.parts}
         for pictures in sample(SIDE, PROJECTION_PHOTOS):
             regions, used = fitted.regions(pictures)
-            for part, found in rows.items():
-                found.append(fitted.raw(part, pictures, regions)[used.flatten()])
+            for part, batches in rows.items():
+                batches.append(fitted.raw(part, pictures, regions)[used.flatten()])
         for part, fields in fitted.parts.items():
             fields["mean"], fields["axes"] = principal_axes(torch.cat(rows.pop(part)), AXES, generator)
         return fitted
@@ -70,7 +74,7 @@ class Classic:
         return {"parts": list(self.parts), "regional": self.regional, **arrays}
 
     def extract(self, pictures: Pictures, marked: Regions | None = None) -> tuple[Features, Tensor]:
-        """Each feature has the same length, and together they have length 1."""
+        """Return unit-length features of the regions and the ``marked`` boxes, whose parts have equal norms."""
         regions, used = self.regions(pictures)
         if marked is not None:
             regions += marked
@@ -82,6 +86,7 @@ class Classic:
         return Features(values[: used.numel()].unflatten(0, used.shape), used), values[used.numel() :]
 
     def regions(self, pictures: Pictures) -> tuple[Regions, Tensor]:
+        """Return the regions to describe, and bool [n, slots] that marks the real ones."""
         if self.regional:
             return salient_regions(pictures)
         owner = torch.arange(len(pictures), device=pictures.pixels.device)
@@ -89,19 +94,19 @@ class Classic:
         return Regions(boxes, owner), owner[:, None] >= 0
 
     def raw(self, part: str, pictures: Pictures, regions: Regions) -> Tensor:
-        """One feature at the paper's full length."""
+        """Return one feature of each region before projection, with the paper's full number of dimensions."""
         if part in DIRECT:
             return DIRECT[part](pictures, regions)
         return BAGS[part].pool(pictures, regions, self.parts[part]["codebook"])
 
     def _fit_codebooks(self, sample: Sample, generator: torch.Generator, seed: int) -> None:
-        found: dict[str, list[Tensor]] = {part: [] for part in self.parts if part in BAGS}
-        if not found:
+        descriptors: dict[str, list[Tensor]] = {part: [] for part in self.parts if part in BAGS}
+        if not descriptors:
             return
         for pictures in sample(SIDE, CODEBOOK_PHOTOS):
-            for part, batches in found.items():
+            for part, batches in descriptors.items():
                 batches.append(BAGS[part].describe(pictures).real())
-        for part, batches in found.items():
+        for part, batches in descriptors.items():
             points = torch.cat(batches)
             chosen = torch.randperm(len(points), generator=generator)[:CODEBOOK_POINTS]
             self.parts[part]["codebook"] = kmeans(points[chosen], BAGS[part].words, seed)

@@ -1,4 +1,4 @@
-"""Pyramids of gradient orientations on Canny edges: over 180 degrees (PHOG) and over 360."""
+"""Pyramid histograms of gradient orientations (PHOG) on Canny edges, over 180 degrees and over 360."""
 
 import math
 
@@ -16,16 +16,17 @@ LEVELS = 4
 
 
 def phog(pictures: Pictures, regions: Regions) -> Tensor:
-    """[r, 1700]. Opposite directions are 20 bins apart, so they fold onto one orientation."""
+    """Return PHOG over 180 degrees, [r, 1700]. Opposite directions are 20 bins apart, so they share one bin."""
     return pyramids(pictures.shared(edges), regions, LEVELS, DIRECTIONS // 2, pictures.fused)
 
 
 def phog360(pictures: Pictures, regions: Regions) -> Tensor:
-    """[r, 3400]."""
+    """Return PHOG over 360 degrees, [r, 3400]."""
     return pyramids(pictures.shared(edges), regions, LEVELS, DIRECTIONS, pictures.fused)
 
 
 def edges(pictures: Pictures) -> Points:
+    """Return the Canny edge pixels as points, with the gradient's direction as word and its magnitude as weight."""
     if pictures.fused:
         return Points(*run_fused("canny", "edges", pictures.pixels))
     from kornia.filters import canny, gaussian_blur2d, spatial_gradient

@@ -1,4 +1,4 @@
-"""Pools a picture's points into each of its regions; ``gpu_hcp_kernels.pooling`` states the layout."""
+"""Pools a photo's points into a spatial pyramid for each region. ``gpu_hcp_kernels.pooling`` describes the layout."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ POINTS_AT_ONCE = 1 << 24
 
 
 class Points(NamedTuple):
-    """Weighted words at positions in working pixels, each [n, p]. A picture uses its first ``used``."""
+    """Weighted visual words at pixel positions, each field [n, p]. Only a photo's first ``used`` [n] points count."""
 
     x: Tensor
     y: Tensor
@@ -22,9 +22,10 @@ class Points(NamedTuple):
 
 
 def pyramids(points: Points, regions: Regions, levels: int, words: int, fused: bool) -> Tensor:
+    """Return a pyramid of histograms for each region, as float32 [r, pyramid_size(levels, words)]."""
     if fused:
-        kinds = torch.uint8, torch.uint8, torch.int16, torch.float32, torch.int64
-        packed = tuple(part.to(kind) for part, kind in zip(points, kinds, strict=True))
+        dtypes = torch.uint8, torch.uint8, torch.int16, torch.float32, torch.int64
+        packed = tuple(part.to(dtype) for part, dtype in zip(points, dtypes, strict=True))
         return run_fused("pooling", "pyramids", packed, regions.boxes, regions.owner, levels, words)
     step, grid = max(1, POINTS_AT_ONCE // points.x.shape[1]), 2 ** (levels - 1)
     parts = zip(regions.boxes.split(step), regions.owner.split(step), strict=True)
@@ -36,6 +37,7 @@ def pyramids(points: Points, regions: Regions, levels: int, words: int, fused: b
 
 
 def _histograms(points: Points, boxes: Tensor, owner: Tensor, grid: int, words: int) -> Tensor:
+    """Return each box's weighted word counts on a ``grid`` x ``grid`` layout, [r, grid * grid * words]."""
     left, top, right, bottom = boxes[..., None].unbind(1)
     column = (points.x[owner] - left) * grid // (right - left)
     row = (points.y[owner] - top) * grid // (bottom - top)

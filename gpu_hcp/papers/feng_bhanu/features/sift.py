@@ -1,4 +1,4 @@
-"""RootSIFT at Hessian-affine points; ``gpu_hcp_kernels.sift`` states the steps."""
+"""RootSIFT descriptors at Hessian-affine keypoints. ``gpu_hcp_kernels.sift`` describes the algorithm."""
 
 import torch
 import torch.nn.functional as F
@@ -26,12 +26,14 @@ from gpu_hcp_kernels.sift import (
 
 
 def sift(pictures: Pictures) -> Descriptors:
+    """Return each photo's descriptors, with their keypoints' positions at full size."""
     halves = pictures.shared(half_grey)
     frames, values, used = run_fused("sift", "describe", halves) if pictures.fused else describe(halves)
     return Descriptors(2 * frames[..., 0].long() + 1, 2 * frames[..., 1].long() + 1, values, used)
 
 
 def describe(halves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Compute ``describe`` of ``gpu_hcp_kernels.sift`` in torch operations, as the reference implementation."""
     from kornia.feature import SIFTDescriptor
     from kornia.filters import gaussian_blur2d
 
@@ -50,22 +52,24 @@ def describe(halves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _detect(space: Tensor) -> tuple[Tensor, Tensor]:
-    def at(dy: int, dx: int) -> Tensor:
+    """Return the frames [n, POINTS, 6] of the strongest Hessian peaks in a scale space, and how many are real [n]."""
+
+    def shifted(dy: int, dx: int) -> Tensor:
         return space[..., 1 + dy : HALF - 1 + dy, 1 + dx : HALF - 1 + dx]
 
-    xx, yy = at(0, -1) + at(0, 1) - 2 * at(0, 0), at(-1, 0) + at(1, 0) - 2 * at(0, 0)
-    xy = 0.25 * (at(-1, -1) + at(1, 1) - at(-1, 1) - at(1, -1))
+    xx, yy = shifted(0, -1) + shifted(0, 1) - 2 * shifted(0, 0), shifted(-1, 0) + shifted(1, 0) - 2 * shifted(0, 0)
+    xy = 0.25 * (shifted(-1, -1) + shifted(1, 1) - shifted(-1, 1) - shifted(1, -1))
     response = (xx * yy - xy * xy) * space.new_tensor(SIGMAS)[:, None, None] ** 4
     inner = response[:, 1:-1, 1:-1, 1:-1]
     peaks = torch.where(inner >= F.max_pool3d(response[:, None], 3, stride=1)[:, 0], inner, 0)
-    strength, place = peaks.flatten(1).topk(POINTS)
-    side, one = HALF - 2 * BORDER, torch.ones_like(place)
-    columns = [place % side + BORDER, place // side % side + BORDER, place // side**2 + 1, one, 0 * one, one]
+    strength, index = peaks.flatten(1).topk(POINTS)
+    side, one = HALF - 2 * BORDER, torch.ones_like(index)
+    columns = [index % side + BORDER, index // side % side + BORDER, index // side**2 + 1, one, 0 * one, one]
     return torch.stack(columns, 2).float(), (strength > THRESHOLD).sum(1)
 
 
 def _patches(space: Tensor, frames: Tensor) -> Tensor:
-    """[n, POINTS, PATCH, PATCH]. The levels are sampled as one tall image."""
+    """Sample each frame's patch, [n, POINTS, PATCH, PATCH]. The levels are stacked and sampled as one tall image."""
     x, y, level, a, c, d = frames[..., None, None].unbind(2)
     spacing = SPACING * space.new_tensor(SIGMAS)[level.long()]
     across = torch.arange(PATCH, device=space.device) - (PATCH - 1) / 2
@@ -77,7 +81,7 @@ def _patches(space: Tensor, frames: Tensor) -> Tensor:
 
 
 def _adapt(patches: Tensor, frames: Tensor) -> Tensor:
-    """With shape A and second moments M, the new shape is the Cholesky factor of A inv(M) A^T."""
+    """Do one step of affine adaptation: shape A with second moments M becomes the Cholesky factor of A inv(M) A^T."""
     padded = F.pad(patches, (1, 1, 1, 1), mode="replicate")
     gx, gy = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
     window = patches.new_tensor(MOMENT_WINDOW[:, None] * MOMENT_WINDOW)
@@ -86,5 +90,5 @@ def _adapt(patches: Tensor, frames: Tensor) -> Tensor:
     stretch = (yy / root).clamp(min=1e-6).sqrt()
     a, c, d = frames[..., 3:].unbind(2)
     shape = torch.stack([a * stretch, c * stretch - d * xy / root / stretch, d / stretch], 2)
-    sound = shape.square().sum(2, keepdim=True) <= MAX_ELONGATION + 1 / MAX_ELONGATION
-    return torch.cat([frames[..., :3], torch.where(sound, shape, frames[..., 3:])], 2)
+    acceptable = shape.square().sum(2, keepdim=True) <= MAX_ELONGATION + 1 / MAX_ELONGATION
+    return torch.cat([frames[..., :3], torch.where(acceptable, shape, frames[..., 3:])], 2)

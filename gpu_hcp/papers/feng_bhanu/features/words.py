@@ -1,4 +1,4 @@
-"""Bags of visual words: local descriptors, quantised once a picture and pooled for each region."""
+"""Bags of visual words: local descriptors are quantised once for each photo, and pooled for each region."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from gpu_hcp.papers.feng_bhanu.features.pooling import Points, pyramids
 
 
 class Descriptors(NamedTuple):
-    """Positions [n, p] in working pixels and values [n, p, d]. A picture uses its first ``used`` [n]."""
+    """Local descriptors: pixel positions [n, p] and values [n, p, d]. Only a photo's first ``used`` [n] count."""
 
     x: Tensor
     y: Tensor
@@ -21,17 +21,20 @@ class Descriptors(NamedTuple):
     used: Tensor
 
     def real(self) -> Tensor:
-        """[m, d]: the descriptors in use, of all pictures."""
+        """Return the descriptors in use, of all photos together, as [m, d]."""
         return self.values[torch.arange(self.x.shape[1], device=self.x.device) < self.used[:, None]]
 
 
 @dataclass(frozen=True)
 class BagOfWords:
+    """A local descriptor, the size of its codebook, and the number of levels in its spatial pyramid."""
+
     describe: Callable[[Pictures], Descriptors]
     words: int
     levels: int
 
     def pool(self, pictures: Pictures, regions: Regions, codebook: Tensor) -> Tensor:
+        """Return each region's spatial pyramid of visual words."""
         x, y, values, used = self.describe(pictures)
         word = nearest_centres(values.flatten(0, 1), codebook, pictures.fused).view(x.shape)
         points = Points(x, y, word, torch.ones(x.shape, device=x.device), used)
