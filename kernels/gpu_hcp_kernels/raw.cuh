@@ -1,10 +1,10 @@
-// What every cuda.cu starts with. Blocks are one-dimensional; blockIdx.x is the image or the region.
-// The kernels use no warp operations and only static shared memory, so they fit any NVIDIA GPU, and the
-// tests can run the same source on a CPU.
+// This header is prepended to every cuda.cu. Blocks are one-dimensional, and blockIdx.x is the image or the region. The
+// kernels use no warp operations and only static shared memory, so they fit any NVIDIA GPU, and the tests can run the
+// same source on a CPU.
 
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 
-// The block's threads share the items from 0 to count - 1.
+// Loops over the items from 0 to count - 1, which are divided among the block's threads.
 #define EACH(item, count) for (int item = threadIdx.x; item < (count); item += blockDim.x)
 
 typedef unsigned char uint8;
@@ -12,23 +12,23 @@ typedef short int16;
 typedef long long int64;
 typedef unsigned long long uint64;
 
-// This block's part of an array that holds `size` values for each image or region.
+// Returns this block's part of an array that holds `size` values for each image or region.
 template <typename T>
 __device__ inline T* own(T* array, int size) {
     return array + (int64)blockIdx.x * size;
 }
 
-__device__ inline int clamped(int at, int size) { return min(max(at, 0), size - 1); }
+__device__ inline int clamped(int index, int size) { return min(max(index, 0), size - 1); }
 
-// Reflects about the first and the last pixel, without repeating them.
-__device__ inline int mirrored(int at, int size) { return size - 1 - abs(size - 1 - abs(at)); }
+// Reflects an index about the first and the last pixel, without repeating them.
+__device__ inline int mirrored(int index, int size) { return size - 1 - abs(size - 1 - abs(index)); }
 
 __device__ inline float grey_at(const uint8* image, int y, int x) {
     const uint8* rgb = image + (y * SIDE + x) * 3;
     return LUMA[0] * rgb[0] + LUMA[1] * rgb[1] + LUMA[2] * rgb[2];
 }
 
-// atan2(y, x) in turns from 0 to 1, by the polynomial of planes/cpu.py.
+// Returns atan2(y, x) in turns from 0 to 1, by the same polynomial as planes/cpu.py.
 __device__ inline float turns(float y, float x) {
     float across = fabsf(x), up = fabsf(y);
     float ratio = fminf(across, up) / fmaxf(fmaxf(across, up), 1e-30f), s = ratio * ratio;

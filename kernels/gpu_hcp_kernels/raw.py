@@ -1,7 +1,7 @@
-"""Launches CUDA C kernels on torch tensors, through CuPy. Unverified: none has run on a GPU.
+"""Launches CUDA C kernels on torch tensors, through CuPy. This is unverified: none has run on a GPU.
 
-torch owns all the memory and a kernel gets bare addresses, on torch's current stream. So nothing is
-copied or waited for, and running out of memory is always torch's error.
+torch owns all the memory, and a kernel gets raw addresses and runs on torch's current stream. So nothing is copied or
+synchronised, and running out of memory always raises torch's error.
 """
 
 import re
@@ -27,13 +27,15 @@ _POINTERS = {
 
 
 class Declaration(NamedTuple):
+    """What a kernel's source declares: its threads per block, and its parameters."""
+
     threads: int
     kinds: list[str]
     """The C type of each parameter: ``int`` or a pointer."""
 
 
 class Program:
-    """The kernels of the ``cuda.cu`` beside a module. ``constants`` are numbers or tables that it may use."""
+    """The kernels in the ``cuda.cu`` next to a module. ``constants`` are numbers or tables that the source may use."""
 
     def __init__(self, module: str, **constants: Any) -> None:
         self._path = Path(module).with_name("cuda.cu")
@@ -42,13 +44,14 @@ class Program:
 
     @cached_property
     def source(self) -> str:
+        """The complete source: the constants' definitions, ``raw.cuh``, and then ``cuda.cu``."""
         files = Path(__file__).with_suffix(".cuh"), self._path
         definitions = [_definition(name, np.asarray(value)) for name, value in self._constants.items()]
         return "\n".join([*definitions, *(f'#line 1 "{f.name}"\n{f.read_text("utf-8")}' for f in files)])
 
     @cached_property
     def kernels(self) -> dict[str, Declaration]:
-        """Read from each ``KERNEL(threads) name(parameters)``."""
+        """The kernels by name, parsed from each ``KERNEL(threads) name(parameters)`` in the source."""
         return {
             name: Declaration(
                 int(self._constants.get(threads, threads)), [p.split()[-2] for p in parameters.split(",")]
@@ -57,10 +60,10 @@ class Program:
         }
 
     def launch(self, name: str, grid: tuple[int, int], *arguments: Any) -> None:
-        """Queues ``grid`` blocks of a kernel. The first argument is a tensor, and decides the device."""
-        threads, kinds = self.kernels[name]
+        """Enqueue a kernel on a ``grid`` of blocks. The first argument must be a tensor, and determines the device."""
+        threads, c_types = self.kernels[name]
         device = arguments[0].device
-        values = tuple(_value(*pair, device) for pair in zip(arguments, kinds, strict=True))
+        values = tuple(_value(*pair, device) for pair in zip(arguments, c_types, strict=True))
         if not grid[0]:
             return
         import cupy
@@ -75,27 +78,28 @@ class Program:
 
 
 def constants_of(package: ModuleType, but: str = "") -> dict[str, Any]:
-    """The constants in which a kernel's package states its contract."""
+    """Return the upper-case constants of a kernel's package, except the one named ``but``."""
     return {name: value for name, value in vars(package).items() if name.isupper() and name != but}
 
 
 def _definition(name: str, value: np.ndarray) -> str:
-    whole = value.dtype.kind == "i"
-    numbers = ", ".join(str(number) if whole else f"{number:.9e}f" for number in value.flat)
+    """Return C source that defines a scalar as a macro, or an array in constant memory."""
+    is_integer = value.dtype.kind == "i"
+    numbers = ", ".join(str(number) if is_integer else f"{number:.9e}f" for number in value.flat)
     if not value.ndim:
         return f"#define {name} ({numbers})"
     shape = "".join(f"[{size}]" for size in value.shape)
-    return f"__constant__ {'int' if whole else 'float'} {name}{shape} = {{{numbers}}};"
+    return f"__constant__ {'int' if is_integer else 'float'} {name}{shape} = {{{numbers}}};"
 
 
-def _value(argument: Any, kind: str, device: torch.device) -> np.generic:
-    """A kernel cannot tell a wrong address from a right one, so tensors are checked here."""
-    if kind == "int":
+def _value(argument: Any, c_type: str, device: torch.device) -> np.generic:
+    """Convert an argument to an int or an address. Tensors are checked here, since a kernel cannot do so."""
+    if c_type == "int":
         return np.int32(argument)
     tensor: Tensor = argument
-    if tensor.dtype != _POINTERS[kind] or tensor.device != device or not tensor.is_contiguous():
+    if tensor.dtype != _POINTERS[c_type] or tensor.device != device or not tensor.is_contiguous():
         raise TypeError(
-            f"the kernel takes a contiguous {_POINTERS[kind]} tensor on {device}, "
+            f"the kernel takes a contiguous {_POINTERS[c_type]} tensor on {device}, "
             f"not {tensor.dtype} with strides {tensor.stride()} on {tensor.device}"
         )
     return np.uint64(tensor.data_ptr())

@@ -1,11 +1,12 @@
-"""Sixteen float32 lanes as one numba value, for loops that LLVM does not vectorise by itself.
+"""A vector of sixteen float32 lanes as one numba value, for loops that LLVM does not vectorise by itself.
 
-The operations are LLVM's generic vector instructions, so they compile for any CPU: one AVX-512
-register, two of AVX2 or four of NEON. A comparison gives 1.0 or 0.0 in each lane. Loads, stores and
-gathers index a C-contiguous float32 array as if it were flat, and check no bounds.
+The operations are LLVM's generic vector instructions, so they compile for any CPU: a vector is one AVX-512 register,
+two of AVX2 or four of NEON. A comparison gives 1.0 or 0.0 in each lane. ``splat`` broadcasts a scalar, and ``total``,
+``smallest`` and ``largest`` reduce over the lanes. Loads, stores and gathers index a C-contiguous float32 array as if
+it were flat, and do not check bounds.
 
-numba's cache watches only a kernel's own file: after editing this one, delete the ``__pycache__``
-folders under ``kernels/``.
+numba's cache watches only a kernel's own file, so after editing this one, delete the ``__pycache__`` folders under
+``kernels/``.
 """
 
 import operator
@@ -21,10 +22,10 @@ LANES = 16
 FAST = {"contract", "reassoc", "nsz", "arcp", "afn"}  # fastmath, but infinities and NaN survive
 
 kernel = njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy", forceinline=True)
-"""Decorator for CPU kernels: cached on disk, and free of the interpreter lock.
+"""The decorator for CPU kernels, which are cached on disk and release the GIL.
 
-A helper that is not inlined has two copies, optimised apart, which round differently. The run that compiles would
-call one and later runs the other, so that one seed would give two models.
+Inlining is forced because a function that is not inlined has two copies, optimised separately, which round differently.
+The run that compiles would call one and later runs the other, so one seed would give two models.
 """
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
@@ -32,39 +33,43 @@ _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 
 
 class Lanes(types.Type):
+    """The numba type of the vector."""
+
     def __init__(self) -> None:
         super().__init__(name=f"float32x{LANES}")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
 
 
 _LANES = Lanes()
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _LANES:
+def _widen(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    """Broadcast a scalar to every lane. A vector is returned as it is."""
+    if numba_type == _LANES:
         return value
-    first = builder.insert_element(_FLOATS(None), context.cast(builder, value, kind, types.float32), _INT(0))
+    first = builder.insert_element(_FLOATS(None), context.cast(builder, value, numba_type, types.float32), _INT(0))
     return builder.shuffle_vector(first, first, _INTS(None))
 
 
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Emit a call to the LLVM vector intrinsic ``name``."""
     shape = ir.FunctionType(result, [value.type for value in values])
     function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v{LANES}f32")
     return builder.call(function, values, fastmath=("reassoc", "nnan", "nsz"))
 
 
-def _lanewise(build: Callable[..., Any], result: Any, *kinds: Any) -> tuple[Any, Any]:
-    """The signature and code of an operation whose scalar arguments are copied to every lane."""
+def _lanewise(build: Callable[..., Any], result: Any, *numba_types: Any) -> tuple[Any, Any]:
+    """Return the signature and code generator of an operation whose scalar arguments are broadcast to every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return build(builder, *(_widen(context, builder, v, k) for v, k in zip(values, kinds, strict=True)))
+        return build(builder, *(_widen(context, builder, v, k) for v, k in zip(values, numba_types, strict=True)))
 
-    return result(*kinds), generate
+    return result(*numba_types), generate
 
 
 def _unary(build: Callable[..., Any], result: Any = _LANES) -> Any:
@@ -76,6 +81,7 @@ def _binary(build: Callable[..., Any]) -> Any:
 
 
 def _operator(build: Callable[..., Any], *operators: Any) -> None:
+    """Overload Python ``operators`` for vectors with the instructions that ``build`` emits."""
     operation = _binary(build)
     for symbol in operators:
         overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if _LANES in (a, b) else None)
@@ -107,7 +113,7 @@ largest = _unary(lambda ir_, a: _call(ir_, "vector.reduce.fmax", _FLOAT, a), typ
 
 @intrinsic
 def where(typing: Any, condition: Any, a: Any, b: Any) -> Any:
-    """``a`` in the lanes where ``condition`` is not zero, ``b`` in the others."""
+    """Return ``a`` in the lanes where ``condition`` is not zero, and ``b`` in the others."""
 
     def build(ir_: Any, chosen: Any, yes: Any, no: Any) -> Any:
         return ir_.select(ir_.fcmp_unordered("!=", chosen, _FLOATS(None)), yes, no)
@@ -117,7 +123,7 @@ def where(typing: Any, condition: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def iota(typing: Any) -> Any:
-    """0, 1, ... 15."""
+    """Return the vector 0, 1, ... 15."""
     return _LANES(), lambda *_: _FLOATS([float(i) for i in range(LANES)])
 
 
@@ -132,6 +138,8 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
+    """Load sixteen values from the flat index ``start`` on."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=4)
 
@@ -140,6 +148,8 @@ def load(typing: Any, array: Any, start: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """Store sixteen values from the flat index ``start`` on."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
 
@@ -148,7 +158,7 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 @intrinsic
 def gather(typing: Any, array: Any, start: Any, offsets: Any) -> Any:
-    """``array[start + offset]`` for each lane's offset, a whole number below 2**24."""
+    """Return ``array[start + offset]`` for each lane's offset, which is a whole number below 2**24."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         base = builder.bitcast(_address(context, builder, signature, values), _FLOAT.as_pointer())

@@ -1,7 +1,7 @@
-"""The whole cascade in one kernel, ending in the exact distance. Unverified on a GPU.
+"""The whole cascade in one CUDA kernel, which ends with the exact distance. It is unverified on a GPU.
 
-A warp takes one query and 32 rows. Each lane finds its row's coarse bound; the warp then takes the
-survivors in turn, with the query's concepts in its lower half and the row's in its upper.
+A warp takes one query and 32 rows. Each lane computes its row's coarse bound. The warp then takes the surviving rows in
+turn, with the query's concepts in its lower 16 lanes and the row's in its upper 16.
 """
 
 from typing import Any
@@ -15,24 +15,26 @@ from gpu_hcp_kernels.launch import launch
 from gpu_hcp_kernels.warp import HALF, WARP, from_lane, lanes_where, sum_of
 
 FIRST_TILES = 512
-GROWTH = 1024  # a round trip to the host costs as much as some 50,000 exact distances
-ROOM = 1 << 16  # for the pairs that a span returns; if they are more, it runs again
+GROWTH = 1024  # A round trip to the host costs as much as about 50,000 exact distances.
+ROOM = 1 << 16  # The initial capacity for a span's result pairs. If there are more, the span runs again.
 _MOST_PAIRS = 1 << 24
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 def place(ids: np.ndarray, mass: np.ndarray, *, gpu: int = 0) -> tuple[Any, Any]:
-    """As [16, n], so that the lanes of a warp read side by side."""
+    """Copy the rows to the GPU, transposed to [16, n] so that a warp's reads are coalesced."""
     with cuda.gpus[gpu]:
         return cuda.to_device(np.ascontiguousarray(ids.T)), cuda.to_device(np.ascontiguousarray(mass.T))
 
 
 class Scan:
+    """One search of the rows for a batch of queries. Call it with each of its ``spans`` in turn."""
+
     def __init__(self, queries: Queries, rows: tuple, allowed: np.ndarray | None, *, gpu: int = 0) -> None:
         coarse = np.stack(coarse_tables(costs_by_query(queries), queries.mass), axis=2)
         with cuda.gpus[gpu]:
-            sent = (*queries, coarse, np.ones(1, np.bool_) if allowed is None else allowed)
-            self._inputs = (*map(cuda.to_device, sent), *rows)
+            host_arrays = (*queries, coarse, np.ones(1, np.bool_) if allowed is None else allowed)
+            self._inputs = (*map(cuda.to_device, host_arrays), *rows)
             self._found = cuda.device_array((ROOM, 3), np.float64)
         self._gpu, tiles = gpu, -(-rows[0].shape[1] // WARP)
         self.spans = growing_spans(tiles, FIRST_TILES, GROWTH, _MOST_PAIRS // WARP // len(queries.ids))
@@ -57,8 +59,8 @@ def scan_tiles(
     stop: int,
     stride: int,
     tiles: int,
-    own_ids: Any,
-    own_mass: Any,
+    query_ids: Any,
+    query_mass: Any,
     positions: Any,
     cost: Any,
     coarse: Any,
@@ -67,40 +69,43 @@ def scan_tiles(
     mass: Any,
     limits: Any,
     counter: Any,
-    found: Any,
+    results: Any,
 ) -> None:
-    """``allowed`` has one value for all rows, or one for each."""
+    """Append (query, row, distance) to ``results`` for each pair within its limit, and count them in ``counter``.
+
+    ``allowed`` has either one value for all rows, or one for each row.
+    """
     # Neighbouring warps take the same rows, so that a batch of queries reads them from memory once.
     warp, lane = cuda.grid(1) >> 5, cuda.grid(1) & 31
-    turn, query = start + warp // len(limits), warp % len(limits)
-    if turn >= stop:
+    step, query = start + warp // len(limits), warp % len(limits)
+    if step >= stop:
         return
-    first, limit = turn * stride % tiles * WARP, limits[query]
-    row, near = first + lane, False
+    first, limit = step * stride % tiles * WARP, limits[query]
+    row, within_limit = first + lane, False
     if row < ids.shape[1] and allowed[min(row, len(allowed) - 1)]:
         bound = _ZERO
         for k in range(SIZE):
             column = np.uint32(ids[k, row])
             bound += coarse[query, column, 0] * max(mass[k, row] - coarse[query, column, 1], _ZERO)
-        near = bound <= limit
+        within_limit = bound <= limit
 
-    waiting, k = lanes_where(near), lane & 15
-    while waiting:
-        row, waiting = first + cuda.ffs(waiting) - 1, waiting & waiting - 1
-        concept = own_ids[query, k] if lane < HALF else ids[k, row]
-        weight = own_mass[query, k] if lane < HALF else mass[k, row]
+    pending, k = lanes_where(within_limit), lane & 15
+    while pending:
+        row, pending = first + cuda.ffs(pending) - 1, pending & pending - 1
+        concept = query_ids[query, k] if lane < HALF else ids[k, row]
+        weight = query_mass[query, k] if lane < HALF else mass[k, row]
         position = positions[query, k] if lane < HALF else concept
         if _fine_bound(concept, position, weight, cost, lane) <= limit:
             distance = warp_emd(np.int64(position), np.float64(weight), cost, lane)
             if lane == 0 and distance <= limit:
                 slot = cuda.atomic.add(counter, 0, 1)
-                if slot < len(found):
-                    found[slot, 0], found[slot, 1], found[slot, 2] = query, row, distance
+                if slot < len(results):
+                    results[slot, 0], results[slot, 1], results[slot, 2] = query, row, distance
 
 
 @cuda.jit(device=True)
 def _fine_bound(concept: int, position: int, mass: float, cost: Any, lane: int) -> float:
-    """Each lane works through the other half's concepts, which gives both directions at once."""
+    """Return the fine bound. Each lane loops over the other half-warp's concepts, which gives both directions."""
     prices = cuda.local.array(SIZE, np.float32)
     others, surplus = ~lane & HALF, mass
     for k in range(SIZE):

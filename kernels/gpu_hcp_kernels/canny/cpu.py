@@ -1,4 +1,4 @@
-"""Canny edges on the CPU, one image at a time in cache."""
+"""Canny edges on the CPU, one image at a time so that it stays in the cache."""
 
 import math
 
@@ -10,7 +10,7 @@ from gpu_hcp_kernels.planes.cpu import blur, to_grey, turns
 from gpu_hcp_kernels.simd import LANES, kernel, load, store, vabs, vfloor, vsqrt, where
 from gpu_hcp_kernels.threads import run_sliced
 
-_ROW = SIDE + 2  # planes have a margin of one pixel
+_ROW = SIDE + 2  # The row stride of the planes, which have a margin of one pixel.
 _TAPS = gaussian_taps(SIGMA, RADIUS)
 _SLOPE = math.tan(math.pi / 8)
 _NEIGHBOURS = (-_ROW - 1, -_ROW, -_ROW + 1, -1, 1, _ROW - 1, _ROW, _ROW + 1)
@@ -18,7 +18,7 @@ _WEAK, _STRONG = 1, 2
 
 
 def edges(pixels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """``x``, ``y``, ``word`` and ``weight`` [n, most edges], and ``count`` [n]."""
+    """Return the edge points' ``x``, ``y``, ``word`` and ``weight`` [n, SIDE * SIDE], and their ``count`` [n]."""
     shape = len(pixels), SIDE * SIDE
     x, y = np.empty(shape, np.uint8), np.empty(shape, np.uint8)
     word, weight = np.empty(shape, np.int16), np.empty(shape, np.float32)
@@ -48,57 +48,57 @@ def _edges(
         _gradients(smooth, magnitude, direction, step)
         candidates = _thin(magnitude, step, state, ridge)
         _follow(state, ridge[:candidates], stack)
-        found = 0
-        for at in ridge[:candidates]:
-            x[image, found], y[image, found] = at % _ROW - 1, at // _ROW - 1
-            word[image, found], weight[image, found] = direction[at], magnitude[at]
-            found += state[at] == _STRONG
-        count[image] = found
+        edge_count = 0
+        for index in ridge[:candidates]:
+            x[image, edge_count], y[image, edge_count] = index % _ROW - 1, index // _ROW - 1
+            word[image, edge_count], weight[image, edge_count] = direction[index], magnitude[index]
+            edge_count += state[index] == _STRONG
+        count[image] = edge_count
 
 
 @kernel
 def _gradients(smooth: np.ndarray, magnitude: np.ndarray, direction: np.ndarray, step: np.ndarray) -> None:
-    """``step`` is the distance in memory to the neighbour that lies along the gradient."""
+    """Compute the Sobel gradients. ``step`` is the offset in memory of the neighbour along the gradient."""
     for i in range(1, SIDE + 1):
         smooth[i, 0], smooth[i, SIDE + 1] = smooth[i, 1], smooth[i, SIDE]
     for i in range(_ROW):
         smooth[0, i], smooth[SIDE + 1, i] = smooth[1, i], smooth[SIDE, i]
     for row in range(1, SIDE + 1):
-        for at in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
-            falling = load(smooth, at + _ROW + 1) - load(smooth, at - _ROW - 1)
-            rising = load(smooth, at - _ROW + 1) - load(smooth, at + _ROW - 1)
-            gx = falling + rising + 2 * (load(smooth, at + 1) - load(smooth, at - 1))
-            gy = falling - rising + 2 * (load(smooth, at + _ROW) - load(smooth, at - _ROW))
-            store(magnitude, at, vsqrt(gx * gx + gy * gy + 1e-6))
+        for index in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
+            falling = load(smooth, index + _ROW + 1) - load(smooth, index - _ROW - 1)
+            rising = load(smooth, index - _ROW + 1) - load(smooth, index + _ROW - 1)
+            gx = falling + rising + 2 * (load(smooth, index + 1) - load(smooth, index - 1))
+            gy = falling - rising + 2 * (load(smooth, index + _ROW) - load(smooth, index - _ROW))
+            store(magnitude, index, vsqrt(gx * gx + gy * gy + 1e-6))
             nearest = vfloor(turns(gy, gx) * DIRECTIONS + 0.5)
-            store(direction, at, where(nearest < DIRECTIONS, nearest, 0))
+            store(direction, index, where(nearest < DIRECTIONS, nearest, 0))
             steep = where(vabs(gx) < vabs(gy) * _SLOPE, _ROW, where(gx * gy > 0, _ROW + 1, _ROW - 1))
-            store(step, at, where(vabs(gy) < vabs(gx) * _SLOPE, 1, steep))
+            store(step, index, where(vabs(gy) < vabs(gx) * _SLOPE, 1, steep))
 
 
 @kernel
 def _thin(magnitude: np.ndarray, step: np.ndarray, state: np.ndarray, ridge: np.ndarray) -> int:
-    """Marks maxima along the gradient as weak or strong, lists them in ``ridge`` and counts them."""
+    """Mark maxima along the gradient as weak or strong, list them in ``ridge``, and return their number."""
     for row in range(1, SIDE + 1):
-        for at in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
-            here, along = load(magnitude, at), load(step, at)
-            # Of two equal pixels across a level or upright edge, the first is kept.
-            across = (here > load(magnitude, at - 1)) * (here >= load(magnitude, at + 1))
-            down = (here > load(magnitude, at - _ROW)) * (here >= load(magnitude, at + _ROW))
-            falling = (here > load(magnitude, at - _ROW - 1)) * (here > load(magnitude, at + _ROW + 1))
-            rising = (here > load(magnitude, at - _ROW + 1)) * (here > load(magnitude, at + _ROW - 1))
+        for index in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
+            here, along = load(magnitude, index), load(step, index)
+            # Of two equal pixels across a horizontal or vertical edge, the first is kept.
+            across = (here > load(magnitude, index - 1)) * (here >= load(magnitude, index + 1))
+            down = (here > load(magnitude, index - _ROW)) * (here >= load(magnitude, index + _ROW))
+            falling = (here > load(magnitude, index - _ROW - 1)) * (here > load(magnitude, index + _ROW + 1))
+            rising = (here > load(magnitude, index - _ROW + 1)) * (here > load(magnitude, index + _ROW - 1))
             peak = where(along < 2, across, where(along < _ROW, rising, where(along > _ROW, falling, down)))
-            store(state, at, peak * ((here > LOW) + (here > HIGH)))
-    found = np.uint64(0)
-    for at in range(_ROW, _ROW * (SIDE + 1)):
-        ridge[found] = at
-        found += np.uint64(state[at] > 0)
-    return int(found)
+            store(state, index, peak * ((here > LOW) + (here > HIGH)))
+    edge_count = np.uint64(0)
+    for index in range(_ROW, _ROW * (SIDE + 1)):
+        ridge[edge_count] = index
+        edge_count += np.uint64(state[index] > 0)
+    return int(edge_count)
 
 
 @kernel
 def _follow(state: np.ndarray, ridge: np.ndarray, stack: np.ndarray) -> None:
-    """Hysteresis. It starts from the weak pixels, which are the fewer."""
+    """Apply hysteresis: promote weak pixels that connect to a strong one. It starts from the weak, which are fewer."""
     for seed in ridge:
         if state[seed] != _WEAK:
             continue
@@ -110,8 +110,8 @@ def _follow(state: np.ndarray, ridge: np.ndarray, stack: np.ndarray) -> None:
         state[seed], stack[0], depth = _STRONG, seed, 1
         while depth:
             depth -= 1
-            at = stack[depth]
+            index = stack[depth]
             for offset in _NEIGHBOURS:
-                if state[at + offset] == _WEAK:
-                    state[at + offset], stack[depth] = _STRONG, at + offset
+                if state[index + offset] == _WEAK:
+                    state[index + offset], stack[depth] = _STRONG, index + offset
                     depth += 1

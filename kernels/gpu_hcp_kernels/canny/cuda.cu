@@ -1,7 +1,7 @@
 #define TILES (SIDE / TILE)
-#define WORDS (SIDE * SIDE / 64)  // of a plane that holds one bit a pixel
+#define WORDS (SIDE * SIDE / 64)  // 64-bit words in a plane of one bit per pixel
 #define ROW_WORDS (SIDE / 64)
-#define MARGIN (RADIUS + 2)  // the blur's reach, then one pixel each for Sobel and for thinning
+#define MARGIN (RADIUS + 2)  // the blur's radius, plus one pixel each for Sobel and non-maximum suppression
 
 struct Gradient {
     float x, y;
@@ -20,7 +20,7 @@ __device__ inline float blurred(const float* centre, int stride) {
     return sum;
 }
 
-// From pixels to thinned edges, a block for each tile. `flags` gets two planes of bits for each image: the
+// Computes thinned edges from pixels, with one block per tile. `flags` receives two bit planes for each image: the
 // pixels above LOW and those above HIGH. `direction` and `strength` are written only where the first is set.
 KERNEL(256) ridges(const uint8* pixels, int* flags, uint8* direction, float* strength) {
     const int span = TILE + 2 * MARGIN;
@@ -60,13 +60,13 @@ KERNEL(256) ridges(const uint8* pixels, int* flags, uint8* direction, float* str
         int dy = fabsf(g.y) >= fabsf(g.x) * SLOPE;
         int dx = !dy ? 1 : fabsf(g.x) < fabsf(g.y) * SLOPE ? 0 : g.x * g.y > 0 ? 1 : -1;
         float before = magnitude[y + 1 - dy][x + 1 - dx], after = magnitude[y + 1 + dy][x + 1 + dx];
-        // Of two equal pixels across a level or upright edge, the first is kept.
+        // Of two equal pixels across a horizontal or vertical edge, the first is kept.
         if (here <= before || here < after || (here == after && dy && dx)) continue;
         atomicOr(&bits[0][y], 1u << x);
         if (here > HIGH) atomicOr(&bits[1][y], 1u << x);
-        int at = (top + y) * SIDE + left + x;
-        own(direction, SIDE * SIDE)[at] = (int)(turns(g.y, g.x) * DIRECTIONS + 0.5f) % DIRECTIONS;
-        own(strength, SIDE * SIDE)[at] = here;
+        int index = (top + y) * SIDE + left + x;
+        own(direction, SIDE * SIDE)[index] = (int)(turns(g.y, g.x) * DIRECTIONS + 0.5f) % DIRECTIONS;
+        own(strength, SIDE * SIDE)[index] = here;
     }
     __syncthreads();
     EACH(i, 2 * TILE) {
@@ -75,8 +75,8 @@ KERNEL(256) ridges(const uint8* pixels, int* flags, uint8* direction, float* str
     }
 }
 
-// Hysteresis, and then the list of edge pixels in reading order. A block for each image, and a thread for each
-// 64 pixels of a row. The margin of `edge` stays zero.
+// Applies hysteresis, and then lists the edge pixels in row-major order. There is one block per image, and one thread
+// per 64 pixels of a row. The margin of `edge` stays zero.
 KERNEL(1024) follow(
     const uint64* flags, const uint8* direction, const float* strength,
     uint8* xs, uint8* ys, int16* word, float* weight, int64* count
@@ -85,30 +85,30 @@ KERNEL(1024) follow(
     __shared__ uint64 edge[SIDE + 2][ROW_WORDS + 2];
     __shared__ int ends[WORDS];
     int self = threadIdx.x, y = self / ROW_WORDS, column = self % ROW_WORDS;
-    uint64 ridge = own(flags, 2 * WORDS)[self], mine = own(flags, 2 * WORDS)[WORDS + self], before;
+    uint64 ridge = own(flags, 2 * WORDS)[self], accepted = own(flags, 2 * WORDS)[WORDS + self], before;
     EACH(i, (SIDE + 2) * (ROW_WORDS + 2)) edge[i / (ROW_WORDS + 2)][i % (ROW_WORDS + 2)] = 0;
     __syncthreads();
     do {
-        edge[y + 1][column + 1] = before = mine;
+        edge[y + 1][column + 1] = before = accepted;
         __syncthreads();
         for (int row = y; row < y + 3; row++) {
             uint64 near = edge[row][column + 1];
-            mine |= ridge & (near | near << 1 | near >> 1 | edge[row][column] >> 63 | edge[row][column + 2] << 63);
+            accepted |= ridge & (near | near << 1 | near >> 1 | edge[row][column] >> 63 | edge[row][column + 2] << 63);
         }
-        while (uint64 more = ridge & ~mine & (mine << 1 | mine >> 1)) mine |= more;
-    } while (__syncthreads_or(mine != before));
+        while (uint64 more = ridge & ~accepted & (accepted << 1 | accepted >> 1)) accepted |= more;
+    } while (__syncthreads_or(accepted != before));
 
-    int end = __popcll(mine);
-    for (int reach = 1; reach < WORDS; reach *= 2) {  // a running total over the threads
+    int end = __popcll(accepted);
+    for (int reach = 1; reach < WORDS; reach *= 2) {  // a prefix sum over the threads
         ends[self] = end;
         __syncthreads();
         if (self >= reach) end += ends[self - reach];
         __syncthreads();
     }
     if (self == WORDS - 1) count[blockIdx.x] = end;
-    int64 first = (int64)blockIdx.x * SIDE * SIDE, to = first + end - __popcll(mine);
-    for (; mine; mine &= mine - 1, to++) {
-        int x = column * 64 + __ffsll(mine) - 1;
+    int64 first = (int64)blockIdx.x * SIDE * SIDE, to = first + end - __popcll(accepted);
+    for (; accepted; accepted &= accepted - 1, to++) {
+        int x = column * 64 + __ffsll(accepted) - 1;
         xs[to] = x, ys[to] = y;
         word[to] = direction[first + y * SIDE + x], weight[to] = strength[first + y * SIDE + x];
     }

@@ -1,4 +1,4 @@
-"""Canny edges on a GPU. Hysteresis runs on planes of bits, in shared memory, until its block agrees."""
+"""Canny edges on a GPU. Hysteresis iterates on bit planes in shared memory until they stop changing."""
 
 import math
 
@@ -20,8 +20,10 @@ PROGRAM = Program(
 
 
 def edges(pixels: Tensor) -> tuple[Tensor, ...]:
-    def plane(kind: torch.dtype) -> Tensor:
-        return pixels.new_empty(len(pixels), SIDE * SIDE, dtype=kind)
+    """Return the edge points' ``x``, ``y``, ``word`` and ``weight`` [n, SIDE * SIDE], and their ``count`` [n]."""
+
+    def plane(dtype: torch.dtype) -> Tensor:
+        return pixels.new_empty(len(pixels), SIDE * SIDE, dtype=dtype)
 
     flags = pixels.new_empty(len(pixels), 2, SIDE, SIDE // _TILE, dtype=torch.int32)
     direction, strength = plane(torch.uint8), plane(torch.float32)

@@ -12,7 +12,7 @@ of the nodes that stay joined to its row if the arc is removed. An entering arc'
 arcs whose cut separates its two ends, and a pivot is one XOR on their cuts: no pointer is followed.
 
 Masses and costs are rounded to integers, so no comparison needs a tolerance. The low bits of a cost
-name its cell and those of a flow name its arc, so a minimum also says where it was found.
+hold its cell in the cost matrix, and those of a flow hold its arc's index, so a minimum is also an argmin.
 """
 
 CPU_SUPPORT = 32  # a cut holds a bit for each row and column
@@ -22,17 +22,19 @@ CELL_BITS = 10  # five for the row, then five for the column
 ARC_BITS = 6
 
 COST_STEPS = 2.0**47
-"""A pair's largest cost. With the cell bits, the alternating sum along any cycle fits in an int64."""
+"""The integer value of a pair's largest cost. With the cell bits, the alternating sum along any cycle fits an int64."""
 
 MASS_STEPS = 2**48
-"""A side's total mass."""
+"""The integer value of each side's total mass."""
 
 NUDGE = 1 << ARC_BITS
-"""Added to every supply, and their sum to one demand (Orden's perturbation). No basic flow is then
-ever zero, so every pivot lowers the cost and the simplex cannot cycle."""
+"""Orden's perturbation, which is added to every supply, and in total to one demand.
+
+No basic flow is then ever zero, so every pivot lowers the cost and the simplex cannot cycle.
+"""
 
 STEP_BITS = ARC_BITS + 7
-"""One step of mass is over twice the sum of the nudges, so rounding a flow takes them out again."""
+"""The shift of a unit of mass. One unit is over twice the sum of the perturbations, so rounding a flow removes them."""
 
 SPENT = -(1 << 61)
 """The potential that keeps an exhausted row or column from being chosen for the starting basis."""

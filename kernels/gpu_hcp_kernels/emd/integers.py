@@ -1,7 +1,7 @@
-"""A row of int64 lanes as one numba value: the integer counterpart of ``simd``, in any width.
+"""A vector of int64 lanes as one numba value: the integer counterpart of ``simd``, in any width.
 
-Arithmetic wraps round, a scalar operand is copied to every lane, and a comparison gives 1 or 0 in
-each lane. Loads and stores index memory from ``scratch`` and check no bounds.
+Arithmetic wraps around, a scalar operand is broadcast to every lane, and a comparison gives 1 or 0 in each lane. Loads
+and stores index memory from ``scratch`` and do not check bounds.
 """
 
 import operator
@@ -17,6 +17,8 @@ _INT64, _INT32 = ir.IntType(64), ir.IntType(32)
 
 
 class Integers(types.Type):
+    """The numba type of a vector of ``width`` int64 lanes."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(name=f"int64x{width}")
@@ -24,27 +26,29 @@ class Integers(types.Type):
 
 @register_model(Integers)
 class _IntegersModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, ir.VectorType(_INT64, kind.width))
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, ir.VectorType(_INT64, numba_type.width))
 
 
-def _lanewise(build: Callable[..., Any], *kinds: Any) -> tuple[Any, Any]:
-    result = next(kind for kind in kinds if isinstance(kind, Integers))
+def _lanewise(build: Callable[..., Any], *numba_types: Any) -> tuple[Any, Any]:
+    """Return the signature and code generator of an operation whose scalar arguments are broadcast to every lane."""
+    result = next(numba_type for numba_type in numba_types if isinstance(numba_type, Integers))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def widen(value: Any, kind: Any) -> Any:
-            if kind == result:
+        def broadcast(value: Any, numba_type: Any) -> Any:
+            if numba_type == result:
                 return value
-            scalar = context.cast(builder, value, kind, types.int64)
+            scalar = context.cast(builder, value, numba_type, types.int64)
             first = builder.insert_element(context.get_value_type(result)(None), scalar, _INT32(0))
             return builder.shuffle_vector(first, first, ir.VectorType(_INT32, result.width)(None))
 
-        return build(builder, *map(widen, values, kinds))
+        return build(builder, *map(broadcast, values, numba_types))
 
-    return result(*kinds), generate
+    return result(*numba_types), generate
 
 
 def _operator(build: Callable[..., Any], *operators: Any) -> None:
+    """Overload Python ``operators`` for integer vectors with the instructions that ``build`` emits."""
     operation = intrinsic(lambda typing, a, b: _lanewise(build, a, b))
     for symbol in operators:
         overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if isinstance(a, Integers) else None)
@@ -61,7 +65,7 @@ _operator(lambda ir_, a, b: ir_.zext(ir_.icmp_signed("==", a, b), a.type), opera
 
 @intrinsic
 def where(typing: Any, condition: Any, a: Any, b: Any) -> Any:
-    """``a`` in the lanes where ``condition`` is not zero, ``b`` in the others."""
+    """Return ``a`` in the lanes where ``condition`` is not zero, and ``b`` in the others."""
 
     def build(ir_: Any, chosen: Any, yes: Any, no: Any) -> Any:
         return ir_.select(ir_.icmp_signed("!=", chosen, chosen.type(None)), yes, no)
@@ -76,6 +80,8 @@ def vmin(typing: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def smallest(typing: Any, lanes: Any) -> Any:
+    """Return the minimum over the lanes."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         shape, name = ir.FunctionType(_INT64, [values[0].type]), f"llvm.vector.reduce.smin.v{lanes.width}i64"
         return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), values)
@@ -85,7 +91,7 @@ def smallest(typing: Any, lanes: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def iota(typing: Any, width: Any) -> Any:
-    """0, 1, ... in a constant number of lanes."""
+    """Return the vector 0, 1, 2, ... of ``width`` lanes, which must be a compile-time constant."""
     if not isinstance(width, types.IntegerLiteral):
         return None
     count = width.literal_value
@@ -103,7 +109,7 @@ def _address(builder: Any, values: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, memory: Any, start: Any, like: Any) -> Any:
-    """As many lanes as ``like`` has."""
+    """Load a vector from ``memory[start:]``, with as many lanes as ``like`` has."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(builder, values), align=8)
@@ -121,7 +127,7 @@ def store(typing: Any, memory: Any, start: Any, lanes: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def scratch(typing: Any, count: Any) -> Any:
-    """A pointer to a constant number of int64 on the stack, aligned to a cache line."""
+    """Return a pointer to ``count`` int64 on the stack, aligned to a cache line. ``count`` must be a constant."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 

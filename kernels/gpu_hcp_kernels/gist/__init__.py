@@ -1,10 +1,10 @@
-"""The two heavy steps of GIST.
+"""The two expensive steps of the GIST descriptor.
 
-``crops(pixels, boxes, owner)`` takes uint8 [n, SIDE, SIDE, 3] and boxes as ``pooling`` does, and gives
+``crops(pixels, boxes, owner)`` takes uint8 [n, SIDE, SIDE, 3] and boxes as ``pooling`` does, and returns
 float32 [r, 3, CROP, CROP] between 0 and 1: the mean of the pixels that each cell of the box touches.
 
 ``energies(planes, filters)`` takes float32 [p, CROP, CROP] and real transfer functions [f, CROP, CROP],
-and gives [p, f, CELLS, CELLS]: the mean of ``abs(ifft2(fft2(plane) * filter))`` in each cell.
+and returns [p, f, CELLS, CELLS]: the mean of ``abs(ifft2(fft2(plane) * filter))`` in each cell.
 """
 
 CROP = 32

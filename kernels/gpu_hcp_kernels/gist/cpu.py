@@ -1,4 +1,4 @@
-"""GIST on the CPU. The Fourier transforms take sixteen planes at once, one in each lane."""
+"""GIST on the CPU. The Fourier transforms process sixteen planes at once, one in each SIMD lane."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from gpu_hcp_kernels.planes import SIDE
 from gpu_hcp_kernels.simd import LANES, kernel, load, splat, store, vsqrt
 from gpu_hcp_kernels.threads import run_sliced
 
-_ITEM = 2 * LANES  # the real parts, then the imaginary ones
-_ROW = (CROP + 1) * _ITEM  # the spare item keeps a column out of one cache set
+_ITEM = 2 * LANES  # One complex vector: the real parts, then the imaginary ones.
+_ROW = (CROP + 1) * _ITEM  # The extra item stops a whole column from mapping to one cache set.
 _REVERSED = np.array([int(f"{i:05b}"[::-1], 2) for i in range(CROP)])
 _COS = np.cos(2 * np.pi * np.arange(CROP) / CROP).astype(np.float32)
 _SIN = -np.sin(2 * np.pi * np.arange(CROP) / CROP).astype(np.float32)
@@ -29,12 +29,12 @@ def energies(planes: np.ndarray, filters: np.ndarray) -> np.ndarray:
 @kernel
 def _crops(start: int, stop: int, pixels: np.ndarray, boxes: np.ndarray, owner: np.ndarray, out: np.ndarray) -> None:
     above = np.zeros((SIDE + 1, SIDE * 3), np.uint16)  # column sums; 256 bytes add up to under 2**16
-    summed = -1
+    summed_image = -1
     for region in range(start, stop):
-        if owner[region] != summed:
-            summed = owner[region]
+        if owner[region] != summed_image:
+            summed_image = owner[region]
             for y in range(SIDE):
-                line, before, after = pixels[summed, y].reshape(-1), above[y], above[y + 1]
+                line, before, after = pixels[summed_image, y].reshape(-1), above[y], above[y + 1]
                 for i in range(SIDE * 3):
                     after[i] = before[i] + line[i]
         left, top, right, bottom = boxes[region]
@@ -80,8 +80,8 @@ def _energies(start: int, stop: int, planes: np.ndarray, filters: np.ndarray, ou
                 energy, corner = splat(0), (cell // CELLS * _ROW + cell % CELLS * _ITEM) * span
                 for y in range(span):
                     for x in range(span):
-                        at = corner + y * _ROW + x * _ITEM
-                        real, imaginary = load(work, at), load(work, at + LANES)
+                        offset = corner + y * _ROW + x * _ITEM
+                        real, imaginary = load(work, offset), load(work, offset + LANES)
                         energy += vsqrt(real * real + imaginary * imaginary)
                 store(lanes, 0, energy * (1 / (CROP * span) ** 2))
                 for lane in range(used):
@@ -90,15 +90,15 @@ def _energies(start: int, stop: int, planes: np.ndarray, filters: np.ndarray, ou
 
 @kernel
 def _aligned(size: int) -> np.ndarray:
-    """Starts on a cache line: a vector that straddles two costs twice as much to store."""
-    room = np.empty(size + LANES, np.float32)
-    skip = np.int64(-room.ctypes.data // 4 % LANES)
-    return room[skip : skip + size]
+    """Return a float32 array that starts on a cache line. A vector that straddles two costs twice as much to store."""
+    buffer = np.empty(size + LANES, np.float32)
+    skip = np.int64(-buffer.ctypes.data // 4 % LANES)
+    return buffer[skip : skip + size]
 
 
 @kernel
 def _fft2(values: np.ndarray) -> None:
-    """In place, from bit-reversed rows and columns to natural order."""
+    """Compute a 2-D FFT in place. The input's rows and columns are in bit-reversed order, and the output's are not."""
     for line in range(CROP):
         _fft(values, line * _ROW, _ITEM)
     for line in range(CROP):
@@ -107,6 +107,7 @@ def _fft2(values: np.ndarray) -> None:
 
 @kernel
 def _fft(values: np.ndarray, origin: int, stride: int) -> None:
+    """Compute a radix-2 FFT in place, of the 32 items that start at ``origin`` and lie ``stride`` apart."""
     for stage in range(5):
         half = 1 << stage
         for pair in range(CROP // 2):

@@ -1,4 +1,4 @@
-// A block for each box, and a thread for each cell of its crop.
+// Resizes each box to its crop, with one block per box. The threads divide the crop's cells among them.
 KERNEL(256) crops(const uint8* pixels, const int64* boxes, const int64* owner, float* out) {
     const uint8* image = pixels + owner[blockIdx.x] * SIDE * SIDE * 3;
     boxes = own(boxes, 4);

@@ -1,4 +1,4 @@
-"""GIST's crops on a GPU. Its filtering is left to cuFFT, through torch."""
+"""GIST's crops on a GPU. The Gabor filtering is left to cuFFT, through torch."""
 
 import torch
 from torch import Tensor

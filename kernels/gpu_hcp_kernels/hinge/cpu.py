@@ -8,7 +8,7 @@ from gpu_hcp_kernels.simd import LANES, kernel, load, splat, store, total
 from gpu_hcp_kernels.threads import run_sliced
 
 _MAX_EPOCHS = 200
-_LEVELS = 256  # of the histogram that finds the hardest negatives without sorting
+_LEVELS = 256  # The number of bins in the histogram that finds the hardest negatives without sorting.
 
 
 def improve(
@@ -20,7 +20,7 @@ def improve(
     weights: np.ndarray,
     tolerance: float,
 ) -> None:
-    """Stops when an epoch's estimate of the duality gap is under ``tolerance`` times the dual objective."""
+    """Improve each SVM until an epoch's estimate of the duality gap is under ``tolerance`` times the dual objective."""
     run_sliced(_improve, len(exemplars), features, exemplars, scores, costs, duals, weights, tolerance)
 
 
@@ -44,7 +44,7 @@ def _improve(
 
 @kernel
 def _mine(scores: np.ndarray, duals: np.ndarray, positive: int, rows: np.ndarray) -> int:
-    """Lists the rows to work on, and counts them. Negatives at -1 or less are past the margin already."""
+    """List the working set in ``rows`` and return its size. Negatives at -1 or less already clear the margin."""
     count, hardest, easiest = 0, np.float32(-1), np.float32(np.inf)
     for row in range(len(scores)):
         rows[count] = row
@@ -71,12 +71,12 @@ def _mine(scores: np.ndarray, duals: np.ndarray, positive: int, rows: np.ndarray
 
 @register_jitable(inline="always")
 def _products(features: np.ndarray, first: int, weights: np.ndarray) -> tuple[float, float]:
-    """The row at ``first`` times the weights, and times itself."""
-    score = length = splat(0)
-    for at in range(0, len(weights), LANES):
-        value = load(features, first + at)
-        score, length = score + value * load(weights, at), length + value * value
-    return total(score), total(length)
+    """Return the dot products of the row at flat offset ``first`` with the weights and with itself."""
+    score = squared_norm = splat(0)
+    for offset in range(0, len(weights), LANES):
+        value = load(features, first + offset)
+        score, squared_norm = score + value * load(weights, offset), squared_norm + value * value
+    return total(score), total(squared_norm)
 
 
 @kernel
@@ -89,34 +89,35 @@ def _descend(
     weights: np.ndarray,
     tolerance: float,
 ) -> None:
-    size, active, mass = len(weights), len(rows), duals[rows].sum()
-    state, settled = np.uint64(positive), np.inf
+    """Run coordinate descent on one exemplar's working set ``rows``, updating ``duals`` and ``weights`` in place."""
+    size, active, dual_sum = len(weights), len(rows), duals[rows].sum()
+    state, shrink_above = np.uint64(positive), np.inf
     for _ in range(_MAX_EPOCHS):
         gap = steepest = 0.0
-        whole, place = active == len(rows), 0
-        while place < active:
-            # A fresh order each epoch, seeded by the exemplar alone so that threads do not change results.
+        is_full_pass, position = active == len(rows), 0
+        while position < active:
+            # Each epoch has a new random order, seeded only by the exemplar so that threading cannot change results.
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            other = place + int((state >> np.uint64(32)) * np.uint64(active - place) >> np.uint64(32))
-            row, rows[other] = rows[other], rows[place]
-            rows[place] = row
+            other = position + int((state >> np.uint64(32)) * np.uint64(active - position) >> np.uint64(32))
+            row, rows[other] = rows[other], rows[position]
+            rows[position] = row
             sign, cost = (1.0, costs[0]) if row == positive else (-1.0, costs[1])
-            score, length = _products(features, row * size, weights)
+            score, squared_norm = _products(features, row * size, weights)
             slack, dual = 1 - sign * score, duals[row]
-            moved = np.float32(min(max(dual + slack / length, 0), cost))
+            new_dual = np.float32(min(max(dual + slack / squared_norm, 0), cost))
             gap += cost * max(slack, 0) - dual * slack
-            if moved != dual:
-                steepest, duals[row], mass = max(steepest, abs(slack)), moved, mass + moved - dual
-                step = splat(sign * (moved - dual))
-                for at in range(0, size, LANES):
-                    store(weights, at, load(weights, at) + step * load(features, row * size + at))
-            elif abs(slack) > settled:
+            if new_dual != dual:
+                steepest, duals[row], dual_sum = max(steepest, abs(slack)), new_dual, dual_sum + new_dual - dual
+                step = splat(sign * (new_dual - dual))
+                for offset in range(0, size, LANES):
+                    store(weights, offset, load(weights, offset) + step * load(features, row * size + offset))
+            elif abs(slack) > shrink_above:
                 active -= 1
-                rows[place], rows[active] = rows[active], row
+                rows[position], rows[active] = rows[active], row
                 continue
-            place += 1
-        settled = steepest
-        if gap <= tolerance * (mass - 0.5 * _products(weights, 0, weights)[0]):
-            if whole:
+            position += 1
+        shrink_above = steepest
+        if gap <= tolerance * (dual_sum - 0.5 * _products(weights, 0, weights)[0]):
+            if is_full_pass:
                 return
-            active, settled = len(rows), np.inf
+            active, shrink_above = len(rows), np.inf

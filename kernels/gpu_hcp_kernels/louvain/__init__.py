@@ -1,4 +1,4 @@
-"""The moving phase of Louvain's method. It is sequential, so it has a CPU form only.
+"""The local-moving phase of Louvain's community detection. It is sequential, so it runs only on the CPU.
 
 ``cpu.move_nodes(indptr, indices, weights, order) -> community``
 

@@ -1,12 +1,15 @@
+"""Louvain's local-moving phase on the CPU."""
+
 import numpy as np
 from numba import njit
 
-# A move must gain more than rounding can, as a share of the node's degree, or ties could cycle for ever.
+# The least gain for a move, as a fraction of the node's degree. It exceeds rounding errors, so ties cannot cycle.
 MIN_GAIN = 1e-10
 
 
 @njit(cache=True, nogil=True)
 def move_nodes(indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Move each node to its best neighbouring community until none moves, and return the nodes' communities."""
     count = len(order)
     degree = np.zeros(count)
     for node in range(count):
@@ -29,16 +32,16 @@ def move_nodes(indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray, ord
                         candidates += 1
                     link[other] += weights[entry]
 
-            own = best = community[node]
-            community_degree[own] -= degree[node]
-            share = degree[node] / total
-            best_gain = link[own] - share * community_degree[own] + MIN_GAIN * degree[node]
+            current = best = community[node]
+            community_degree[current] -= degree[node]
+            degree_fraction = degree[node] / total
+            best_gain = link[current] - degree_fraction * community_degree[current] + MIN_GAIN * degree[node]
             for other in linked[:candidates]:
-                gain = link[other] - share * community_degree[other]
+                gain = link[other] - degree_fraction * community_degree[other]
                 link[other] = 0
                 if gain > best_gain:
                     best, best_gain = other, gain
             community_degree[best] += degree[node]
             community[node] = best
-            moved |= best != own
+            moved |= best != current
     return community

@@ -10,9 +10,9 @@ each block's mean.
 and colour of the pixels within SPATIAL_RADIUS (a square) and COLOUR_RADIUS of it, and reports the colour
 where it ends.
 
-``segments(modes)``: joins side neighbours whose modes are within JOIN_RADIUS. Then, in rounds, every
-segment under MIN_AREA joins the neighbour whose rounded mean mode is nearest. A segment is named by its
-first pixel, and the lower name wins ties. Gives
+``segments(modes)``: joins 4-connected neighbours whose modes are within JOIN_RADIUS. Then, in rounds, every
+segment smaller than MIN_AREA joins the neighbour whose rounded mean mode is nearest. A segment's label is the
+index of its first pixel, and the lower label wins ties. It returns
 
 - ``masks``: uint8 [n, GRID, GRID], the rank by area of each pixel's segment, or KEPT past the last rank;
 - ``boxes``: int64 [n, KEPT, 4], left, top, right, bottom on the grid, zeros where there is no segment.
@@ -35,4 +35,4 @@ XYZ = (
     np.array([[0.412453, 0.35758, 0.180423], [0.212671, 0.71516, 0.072169], [0.019334, 0.119193, 0.950227]])
     / [[0.95047], [1.0], [1.08883]]
 ).astype(np.float32)
-"""From linear sRGB to CIE XYZ, relative to D65 white."""
+"""The matrix from linear sRGB to CIE XYZ, relative to D65 white."""

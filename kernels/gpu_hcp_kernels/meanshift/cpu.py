@@ -1,4 +1,4 @@
-"""Mean shift on the CPU: colours and their modes."""
+"""Mean shift on the CPU: the conversion to CIELAB, and the search for modes."""
 
 import numpy as np
 
@@ -12,9 +12,9 @@ _PIXELS = GRID * GRID
 _SRGB = np.arange(255 * BLOCK * BLOCK + 1) / (255 * BLOCK * BLOCK)
 _LINEAR = np.where(_SRGB > 0.04045, ((_SRGB + 0.055) / 1.055) ** 2.4, _SRGB / 12.92).astype(np.float32)
 
-_ROW = 2 * (GRID + 8)  # a stored row interleaves an image row with the next, so a vector is 8 x 2 pixels
+_ROW = 2 * (GRID + 8)  # A stored row interleaves an image row with the next, so a vector is 8 x 2 pixels.
 _PLANE = (GRID + 8) * _ROW
-_FAR = 1e4  # the colour outside the image
+_FAR = 1e4  # The padding outside the image, far from every real colour.
 
 
 def colours(pixels: np.ndarray) -> np.ndarray:
@@ -40,8 +40,8 @@ def _colours(start: int, stop: int, pixels: np.ndarray, out: np.ndarray) -> None
                 sums[i] = rows[y, 0, i] + rows[y, 1, i] + rows[y, 2, i] + rows[y, 3, i]
             for x in range(GRID):
                 for channel in range(3):
-                    at = 3 * BLOCK * x + channel
-                    linear[channel, x] = _LINEAR[sums[at] + sums[at + 3] + sums[at + 6] + sums[at + 9]]
+                    offset = 3 * BLOCK * x + channel
+                    linear[channel, x] = _LINEAR[sums[offset] + sums[offset + 3] + sums[offset + 6] + sums[offset + 9]]
             for x in range(0, GRID, LANES):
                 red, green, blue = load(linear, x), load(linear, GRID + x), load(linear, 2 * GRID + x)
                 for axis in range(3):
@@ -51,10 +51,10 @@ def _colours(start: int, stop: int, pixels: np.ndarray, out: np.ndarray) -> None
                         root = (2 * root + value / (root * root)) * (1 / 3)
                     store(curved, axis * GRID + x, where(value > 0.008856, root, value * 7.787 + 4 / 29))
                 fx, fy, fz = load(curved, x), load(curved, GRID + x), load(curved, 2 * GRID + x)
-                at = image * 3 * _PIXELS + y * GRID + x
-                store(out, at, vfloor(116 * fy - 15.5))
-                store(out, at + _PIXELS, vfloor(500 * (fx - fy) + 0.5))
-                store(out, at + 2 * _PIXELS, vfloor(200 * (fy - fz) + 0.5))
+                offset = image * 3 * _PIXELS + y * GRID + x
+                store(out, offset, vfloor(116 * fy - 15.5))
+                store(out, offset + _PIXELS, vfloor(500 * (fx - fy) + 0.5))
+                store(out, offset + 2 * _PIXELS, vfloor(200 * (fy - fz) + 0.5))
 
 
 @kernel
@@ -71,7 +71,7 @@ def _modes(start: int, stop: int, colours: np.ndarray, out: np.ndarray) -> None:
                     value = state[pixel, 2 + channel] = colours[image, channel, y, x]
                     paired[channel, y + SPATIAL_RADIUS, 2 * (x + SPATIAL_RADIUS)] = value
                     paired[channel, y + SPATIAL_RADIUS - 1, 2 * (x + SPATIAL_RADIUS) + 1] = value
-        # One step for all pixels before the next, so that the processor overlaps independent pixels.
+        # All pixels take one step before any takes the next, so that the CPU can overlap independent pixels.
         count = _PIXELS
         for _ in range(STEPS):
             count = _shift(paired, state, moving, count)
@@ -83,7 +83,7 @@ def _modes(start: int, stop: int, colours: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _shift(paired: np.ndarray, state: np.ndarray, moving: np.ndarray, count: int) -> int:
-    """Moves the first ``count`` pixels of ``moving`` once, keeps those that changed, and counts them."""
+    """Shift the first ``count`` pixels of ``moving`` once, keep those that changed, and return their number."""
     column = vfloor(iota() * 0.5)
     lower = iota() - 2 * column
     limit = where(column <= 2 * SPATIAL_RADIUS, COLOUR_RADIUS**2, -1)
@@ -101,18 +101,18 @@ def _shift(paired: np.ndarray, state: np.ndarray, moving: np.ndarray, count: int
         corner = int(y) * _ROW + 2 * int(x)
         members = sum_y = sum_light = sum_a = sum_b = splat(0)
         for row in range(0, 2 * SPATIAL_RADIUS + 1, 2):
-            at = corner + row * _ROW
-            d_light = load(paired, at) - light
-            d_a, d_b = load(paired, at + _PLANE) - a, load(paired, at + 2 * _PLANE) - b
+            offset = corner + row * _ROW
+            d_light = load(paired, offset) - light
+            d_a, d_b = load(paired, offset + _PLANE) - a, load(paired, offset + 2 * _PLANE) - b
             inside = d_light * d_light + d_a * d_a + d_b * d_b <= (limit if row < 2 * SPATIAL_RADIUS else last_limit)
             members, sum_y = members + inside, sum_y + inside * (lower + (row - SPATIAL_RADIUS))
             sum_light, sum_a, sum_b = sum_light + inside * d_light, sum_a + inside * d_a, sum_b + inside * d_b
-        # A mean is a multiple of 1 / members: the 1e-3 rounds its halves up whatever the division's error.
-        share, half = np.float32(1) / max(total(members), np.float32(1)), np.float32(0.501)
-        d_x = np.floor(total(members * (column - SPATIAL_RADIUS)) * share + half)
-        d_y = np.floor(total(sum_y) * share + half)
-        to_light = np.floor(total(sum_light) * share + half)
-        to_a, to_b = np.floor(total(sum_a) * share + half), np.floor(total(sum_b) * share + half)
+        # A mean is a multiple of 1 / members, so the extra 0.001 rounds halves up despite the division's error.
+        inverse_count, half = np.float32(1) / max(total(members), np.float32(1)), np.float32(0.501)
+        d_x = np.floor(total(members * (column - SPATIAL_RADIUS)) * inverse_count + half)
+        d_y = np.floor(total(sum_y) * inverse_count + half)
+        to_light = np.floor(total(sum_light) * inverse_count + half)
+        to_a, to_b = np.floor(total(sum_a) * inverse_count + half), np.floor(total(sum_b) * inverse_count + half)
         state[pixel, 0], state[pixel, 1] = x + d_x, y + d_y
         state[pixel, 2], state[pixel, 3], state[pixel, 4] = light + to_light, a + to_a, b + to_b
         moving[np.uint64(still_moving)] = pixel

@@ -1,4 +1,4 @@
-"""Mean shift on the CPU: from modes to segments, by union-find."""
+"""Mean shift on the CPU: groups the modes into segments by union-find."""
 
 import numpy as np
 from numba.extending import register_jitable
@@ -20,7 +20,7 @@ def segments(modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _segments(start: int, stop: int, modes: np.ndarray, masks: np.ndarray, boxes: np.ndarray) -> None:
     parent = np.empty(_PIXELS, np.uint32)
-    sums = np.empty((_PIXELS, 4), np.int32)  # of a segment's three channels, and its area
+    sums = np.empty((_PIXELS, 4), np.int32)  # For each segment, the sums of its three channels, and its area.
     borders = np.empty((2 * _PIXELS, 2), np.uint32)
     for image in range(start, stop):
         colour = modes[image].reshape(3, _PIXELS)
@@ -29,13 +29,13 @@ def _segments(start: int, stop: int, modes: np.ndarray, masks: np.ndarray, boxes
             for channel in range(3):
                 sums[pixel, channel] = colour[channel, pixel]
         count = _join_alike(sums, parent, borders)
-        names = _settle(np.arange(_PIXELS).astype(np.uint32), parent, sums)
+        labels = _settle(np.arange(_PIXELS).astype(np.uint32), parent, sums)
         while count:
-            count = _merge_small(names, parent, sums, borders, count)
-            names = _settle(names, parent, sums)
+            count = _merge_small(labels, parent, sums, borders, count)
+            labels = _settle(labels, parent, sums)
         rank = np.full(_PIXELS, KEPT, np.uint8)
-        for place, name in enumerate(names[np.argsort(-sums[names, 3], kind="mergesort")[:KEPT]]):
-            rank[name], boxes[image, place, :2] = place, GRID
+        for position, label in enumerate(labels[np.argsort(-sums[labels, 3], kind="mergesort")[:KEPT]]):
+            rank[label], boxes[image, position, :2] = position, GRID
         _paint(parent, rank, masks[image], boxes[image])
 
 
@@ -59,7 +59,7 @@ def _distance(colours: np.ndarray, a: int, b: int) -> int:
 
 @kernel
 def _join_alike(colours: np.ndarray, parent: np.ndarray, borders: np.ndarray) -> int:
-    """Lists the pairs of neighbours that are not alike in ``borders``, and counts them."""
+    """Join neighbours of similar colour. List the other pairs of neighbours in ``borders``, and return their number."""
     count = 0
     for pixel in range(_PIXELS):
         for other in (pixel - 1 if pixel % GRID else -1, pixel - GRID):
@@ -74,28 +74,28 @@ def _join_alike(colours: np.ndarray, parent: np.ndarray, borders: np.ndarray) ->
 
 
 @kernel
-def _settle(names: np.ndarray, parent: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Points ascending ``names`` straight at their roots, hands over their sums, and returns the roots."""
+def _settle(labels: np.ndarray, parent: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Point the ascending ``labels`` directly at their roots, add their sums to the roots', and return the roots."""
     roots = 0
-    for name in names:
-        root = parent[name] = parent[parent[name]]
-        if root == name:
-            names[roots] = name
+    for label in labels:
+        root = parent[label] = parent[parent[label]]
+        if root == label:
+            labels[roots] = label
             roots += 1
         else:
             for column in range(4):
-                sums[root, column] += sums[name, column]
-    return names[:roots]
+                sums[root, column] += sums[label, column]
+    return labels[:roots]
 
 
 @kernel
-def _merge_small(names: np.ndarray, parent: np.ndarray, sums: np.ndarray, borders: np.ndarray, count: int) -> int:
-    """One round. Keeps in ``borders`` those of small segments, and counts them."""
+def _merge_small(labels: np.ndarray, parent: np.ndarray, sums: np.ndarray, borders: np.ndarray, count: int) -> int:
+    """Join each small segment to its most similar neighbour, once. Keep only their ``borders``, and count them."""
     means, choice = np.empty((_PIXELS, 3), np.int32), np.empty(_PIXELS, np.int64)
-    for name in names:
-        choice[name] = _NO_CHOICE
+    for label in labels:
+        choice[label] = _NO_CHOICE
         for channel in range(3):
-            means[name, channel] = (2 * sums[name, channel] + sums[name, 3]) // (2 * sums[name, 3])
+            means[label, channel] = (2 * sums[label, channel] + sums[label, 3]) // (2 * sums[label, 3])
     kept = 0
     for border in range(count):
         a, b = parent[borders[border, 0]], parent[borders[border, 1]]
@@ -105,18 +105,19 @@ def _merge_small(names: np.ndarray, parent: np.ndarray, sums: np.ndarray, border
         a, b = borders[border, 0], borders[border, 1]
         distance = _distance(means, a, b) * _PIXELS
         choice[a], choice[b] = min(choice[a], distance + b), min(choice[b], distance + a)
-    for name in names:
-        if sums[name, 3] < MIN_AREA:
-            _join(parent, name, np.uint32(choice[name] % _PIXELS))
+    for label in labels:
+        if sums[label, 3] < MIN_AREA:
+            _join(parent, label, np.uint32(choice[label] % _PIXELS))
     return kept
 
 
 @kernel
 def _paint(parent: np.ndarray, rank: np.ndarray, mask: np.ndarray, boxes: np.ndarray) -> None:
+    """Write each pixel's segment rank to ``mask``, and grow the segments' ``boxes`` to cover their pixels."""
     for y in range(GRID):
         for x in range(GRID):
             root = parent[y * GRID + x] = parent[parent[y * GRID + x]]
-            place = mask[y, x] = rank[root]
-            if place < KEPT:
-                boxes[place, 0], boxes[place, 1] = min(boxes[place, 0], x), min(boxes[place, 1], y)
-                boxes[place, 2], boxes[place, 3] = max(boxes[place, 2], x + 1), y + 1
+            position = mask[y, x] = rank[root]
+            if position < KEPT:
+                boxes[position, 0], boxes[position, 1] = min(boxes[position, 0], x), min(boxes[position, 1], y)
+                boxes[position, 2], boxes[position, 3] = max(boxes[position, 2], x + 1), y + 1

@@ -1,16 +1,16 @@
 #define PIXELS (GRID * GRID)
 #define PADDED (GRID + 2 * SPATIAL_RADIUS)
-#define FAR 10000  // the colour outside the image
-#define BIAS 128   // no channel, and no step of a pixel, is below minus this
+#define FAR 10000  // the padding outside the image, far from every real colour
+#define BIAS 128   // no channel value, and no step of a pixel, is below -BIAS
 #define NO_CHOICE 0x7fffffff
-#define LARGE (-1)  // in place of a choice: below every offer, so that none replaces it
+#define LARGE (-1)  // the choice of a segment that need not merge: below every offer, so that none replaces it
 
-// sum / count, with halves rounded up. Division rounds towards zero, hence the bias.
+// Returns sum / count, with halves rounded up. The bias is needed because division rounds towards zero.
 __device__ inline int rounded_mean(int sum, int count) {
     return (2 * (sum + BIAS * count) + count) / (2 * count) - BIAS;
 }
 
-// A block for each row of the grid.
+// Converts the mean of each BLOCK x BLOCK square of pixels to CIELAB, with one thread block per row of the grid.
 KERNEL(GRID) colours(const uint8* pixels, float* out) {
     const uint8* corner = own(pixels, SIDE * SIDE * 3) + (blockIdx.y * SIDE + threadIdx.x) * BLOCK * 3;
     float linear[3], curved[3];
@@ -36,16 +36,16 @@ struct alignas(8) Colour {
     int16 light, a, b, unused;
 };
 
-// A block for each image, which it keeps in shared memory.
+// Finds each pixel's mode, with one block per image, which it keeps in shared memory.
 KERNEL(512) modes(const float* colours, float* out) {
     __shared__ Colour image[PADDED][PADDED];
     colours = own(colours, 3 * PIXELS);
     out = own(out, 3 * PIXELS);
     EACH(i, PADDED * PADDED) {
-        int y = i / PADDED - SPATIAL_RADIUS, x = i % PADDED - SPATIAL_RADIUS, at = y * GRID + x;
+        int y = i / PADDED - SPATIAL_RADIUS, x = i % PADDED - SPATIAL_RADIUS, offset = y * GRID + x;
         Colour colour = {FAR, FAR, FAR, 0};
         if (y >= 0 && y < GRID && x >= 0 && x < GRID)
-            colour = {(int16)colours[at], (int16)colours[PIXELS + at], (int16)colours[2 * PIXELS + at], 0};
+            colour = {(int16)colours[offset], (int16)colours[PIXELS + offset], (int16)colours[2 * PIXELS + offset], 0};
         image[i / PADDED][i % PADDED] = colour;
     }
     __syncthreads();
@@ -74,9 +74,9 @@ KERNEL(512) modes(const float* colours, float* out) {
 }
 
 // Union-find without locks. A parent is always lower than its child, so a root is its segment's first pixel.
-__device__ inline int root_of(const volatile int* parent, int name) {
-    for (int above = parent[name]; above != name; above = parent[name]) name = above;
-    return name;
+__device__ inline int root_of(const volatile int* parent, int label) {
+    for (int above = parent[label]; above != label; above = parent[label]) label = above;
+    return label;
 }
 
 __device__ inline void join(int* parent, int a, int b) {
@@ -87,7 +87,7 @@ __device__ inline void join(int* parent, int a, int b) {
     }
 }
 
-// The left neighbour for side 0 and the upper one for side 1, or a negative number if there is none.
+// Returns the left neighbour for side 0 and the upper one for side 1, or a negative number if there is none.
 __device__ inline int neighbour(int pixel, int side) {
     return side ? pixel - GRID : pixel % GRID ? pixel - 1 : -1;
 }
@@ -101,47 +101,49 @@ __device__ inline int distance(const signed char (*mean)[PIXELS], int a, int b) 
     return sum;
 }
 
-// Points every pixel straight at its root, and hands the sums of former roots over to it.
+// Points every pixel directly at its root, and adds the sums of former roots to the root's.
 __device__ inline void settle(volatile int* parent, int* sums, int* area) {
     EACH(pixel, PIXELS) {
         int root = root_of(parent, pixel);
         if (root == pixel) continue;
         parent[pixel] = root;
         if (!area[pixel]) continue;
-        for (int at = 0; at < 3 * PIXELS; at += PIXELS) atomicAdd(sums + at + root, sums[at + pixel]);
+        for (int offset = 0; offset < 3 * PIXELS; offset += PIXELS)
+            atomicAdd(sums + offset + root, sums[offset + pixel]);
         atomicAdd(area + root, area[pixel]);
         area[pixel] = 0;
     }
 }
 
-// Ranks the settled segments by area, and writes the mask and boxes of the largest. `rank` is working room.
+// Ranks the final segments by area, and writes the mask and boxes of the largest. `rank` is scratch memory.
 static __device__ void paint(const int* parent, const int* area, int* rank, uint8* mask, int64* boxes) {
-    __shared__ int names[PIXELS / MIN_AREA], count, corners[KEPT][4];
+    __shared__ int labels[PIXELS / MIN_AREA], count, corners[KEPT][4];
     if (threadIdx.x == 0) count = 0;
     EACH(i, KEPT * 4) corners[i / 4][i % 4] = i % 4 < 2 ? GRID : 0;
     __syncthreads();
-    EACH(pixel, PIXELS) if (parent[pixel] == pixel) names[atomicAdd(&count, 1)] = pixel;
+    EACH(pixel, PIXELS) if (parent[pixel] == pixel) labels[atomicAdd(&count, 1)] = pixel;
     __syncthreads();
     EACH(i, count) {
-        int name = names[i], ahead = 0;
-        for (int j = 0; j < count; j++) ahead += area[names[j]] * PIXELS - names[j] > area[name] * PIXELS - name;
-        rank[name] = min(ahead, KEPT);
+        int label = labels[i], ahead = 0;
+        for (int j = 0; j < count; j++) ahead += area[labels[j]] * PIXELS - labels[j] > area[label] * PIXELS - label;
+        rank[label] = min(ahead, KEPT);
     }
     __syncthreads();
     EACH(pixel, PIXELS) {
-        int place = mask[pixel] = rank[parent[pixel]], y = pixel / GRID, x = pixel % GRID;
-        if (place == KEPT) continue;
+        int position = mask[pixel] = rank[parent[pixel]], y = pixel / GRID, x = pixel % GRID;
+        if (position == KEPT) continue;
         // The two ends of each run are enough, and keep the atomics few.
         if (x == 0 || parent[pixel - 1] != parent[pixel])
-            atomicMin(&corners[place][0], x), atomicMin(&corners[place][1], y);
+            atomicMin(&corners[position][0], x), atomicMin(&corners[position][1], y);
         if (x == GRID - 1 || parent[pixel + 1] != parent[pixel])
-            atomicMax(&corners[place][2], x + 1), atomicMax(&corners[place][3], y + 1);
+            atomicMax(&corners[position][2], x + 1), atomicMax(&corners[position][3], y + 1);
     }
     __syncthreads();
     EACH(i, KEPT * 4) boxes[i] = i / 4 < count ? corners[i / 4][i % 4] : 0;
 }
 
-// A block for each image. `sums` is working room for each segment's three channels and its area.
+// Groups the modes into segments, with one block per image. `sums` is scratch memory for the sums of each segment's
+// three channels, and its area.
 KERNEL(1024) segments(const float* modes, int* sums, uint8* masks, int64* boxes) {
     __shared__ int parent[PIXELS], choice[PIXELS];
     __shared__ signed char mean[3][PIXELS];
@@ -160,13 +162,13 @@ KERNEL(1024) segments(const float* modes, int* sums, uint8* masks, int64* boxes)
         settle(parent, sums, area);
         __syncthreads();
         bool any_small = false;
-        EACH(name, PIXELS) {
-            bool small = parent[name] == name && area[name] < MIN_AREA;
-            choice[name] = small ? NO_CHOICE : LARGE;
+        EACH(label, PIXELS) {
+            bool small = parent[label] == label && area[label] < MIN_AREA;
+            choice[label] = small ? NO_CHOICE : LARGE;
             any_small |= small;
-            if (parent[name] != name) continue;
+            if (parent[label] != label) continue;
             for (int channel = 0; channel < 3; channel++)
-                mean[channel][name] = rounded_mean(sums[channel * PIXELS + name], area[name]);
+                mean[channel][label] = rounded_mean(sums[channel * PIXELS + label], area[label]);
         }
         if (!__syncthreads_or(any_small)) break;
         EACH(i, 2 * PIXELS) {
@@ -176,7 +178,7 @@ KERNEL(1024) segments(const float* modes, int* sums, uint8* masks, int64* boxes)
             atomicMin(choice + a, offer + b), atomicMin(choice + b, offer + a);
         }
         __syncthreads();
-        EACH(name, PIXELS) if (choice[name] != LARGE) join(parent, name, choice[name] % PIXELS);
+        EACH(label, PIXELS) if (choice[label] != LARGE) join(parent, label, choice[label] % PIXELS);
     }
     paint(parent, area, choice, own(masks, PIXELS), own(boxes, KEPT * 4));
 }

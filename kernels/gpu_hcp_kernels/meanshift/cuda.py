@@ -1,4 +1,4 @@
-"""Mean shift on a GPU. A block finishes its own image, so the host never asks whether it has converged."""
+"""Mean shift on a GPU. Each block iterates its own image to the end, so the host never polls for convergence."""
 
 import torch
 from torch import Tensor

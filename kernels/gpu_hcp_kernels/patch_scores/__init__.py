@@ -1,4 +1,4 @@
-"""Scores one direction in every cell of many photos, straight from the bits of their codes.
+"""Scores one query direction against every patch of many photos, directly from the bits of their patch codes.
 
-It gives the mean of each photo's two best log-shares. docs/index-format.md states the code.
+A photo's result is the mean of its two highest patch log-probabilities. docs/index-format.md describes the code.
 """

@@ -11,7 +11,7 @@ from gpu_hcp_kernels.threads import run_sliced
 
 
 def half_grey(pixels: np.ndarray) -> np.ndarray:
-    """uint8 [n, SIDE, SIDE, 3] -> float32 [n, SIDE / 2, SIDE / 2], the mean grey of each 2 x 2 block."""
+    """Return the mean grey of each 2 x 2 block, from uint8 [n, SIDE, SIDE, 3] to float32 [n, SIDE / 2, SIDE / 2]."""
     halves = np.empty((len(pixels), SIDE // 2, SIDE // 2), np.float32)
     run_sliced(_half_grey, len(pixels), pixels, halves)
     return halves
@@ -30,6 +30,7 @@ def _half_grey(start: int, stop: int, pixels: np.ndarray, halves: np.ndarray) ->
 
 @kernel
 def to_grey(pixels: np.ndarray, grey: np.ndarray) -> None:
+    """Convert one uint8 image [SIDE, SIDE, 3] into ``grey``, float32 [SIDE, SIDE] between 0 and 1."""
     rgb, flat = pixels.reshape(-1), grey.reshape(-1)
     red, green, blue = np.float32(LUMA[0]), np.float32(LUMA[1]), np.float32(LUMA[2])
     for i in range(SIDE * SIDE):
@@ -38,7 +39,7 @@ def to_grey(pixels: np.ndarray, grey: np.ndarray) -> None:
 
 @kernel
 def blur(plane: np.ndarray, taps: np.ndarray, out: np.ndarray, margin: int) -> None:
-    """Filters a square plane, mirrored at its borders, into ``out[margin:, margin:]``."""
+    """Apply a symmetric separable filter to a square plane, mirrored at its borders, into ``out[margin:, margin:]``."""
     side, radius = len(plane), len(taps) // 2
     line = np.empty(side + 2 * radius, np.float32)
     for y in range(side):
@@ -55,18 +56,18 @@ def blur(plane: np.ndarray, taps: np.ndarray, out: np.ndarray, margin: int) -> N
             line[radius - k] = line[radius + k]
             line[radius + side - 1 + k] = line[radius + side - 1 - k]
         for x in range(0, side, 2 * LANES):
-            at = radius + x
-            left, right = load(line, at) * taps[radius], load(line, at + LANES) * taps[radius]
+            offset = radius + x
+            left, right = load(line, offset) * taps[radius], load(line, offset + LANES) * taps[radius]
             for k in range(1, radius + 1):
-                left += (load(line, at - k) + load(line, at + k)) * taps[radius + k]
-                right += (load(line, at + LANES - k) + load(line, at + LANES + k)) * taps[radius + k]
+                left += (load(line, offset - k) + load(line, offset + k)) * taps[radius + k]
+                right += (load(line, offset + LANES - k) + load(line, offset + LANES + k)) * taps[radius + k]
             store(out, (y + margin) * out.shape[1] + margin + x, left)
             store(out, (y + margin) * out.shape[1] + margin + x + LANES, right)
 
 
 @register_jitable
 def turns(y: Any, x: Any) -> Any:
-    """``atan2(y, x)`` in each lane, in turns from 0 to 1, to within 2e-6 (Abramowitz and Stegun 4.4.47)."""
+    """Return ``atan2(y, x)`` in each lane, in turns from 0 to 1, to within 2e-6 (Abramowitz and Stegun 4.4.47)."""
     across, up = vabs(x), vabs(y)
     ratio = vmin(across, up) / vmax(vmax(across, up), 1e-30)
     square = ratio * ratio

@@ -1,4 +1,4 @@
-// A block for each row of the result.
+// Converts each image to greyscale at half size, with one block per row of the result.
 KERNEL(HALF) half_grey(const uint8* pixels, float* halves) {
     const uint8* image = own(pixels, SIDE * SIDE * 3);
     int y = 2 * blockIdx.y, x = 2 * threadIdx.x;

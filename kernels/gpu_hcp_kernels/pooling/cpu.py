@@ -41,14 +41,15 @@ def _pyramids(
             column[i] = (i - left) * grid // (right - left) * words
         for i in range(top, bottom):
             row[i] = (i - top) * grid // (bottom - top) * grid * words
-        xs, ys, names, weights = x[image], y[image], word[image], weight[image]
+        xs, ys, word_ids, weights = x[image], y[image], word[image], weight[image]
         for i in range(count[image]):
-            bins[row[ys[i]] + column[xs[i]] + folded[np.uint16(names[i])]] += weights[i]
+            bins[row[ys[i]] + column[xs[i]] + folded[np.uint16(word_ids[i])]] += weights[i]
         _fill_levels(bins[:finest], grid, words, out[region])
 
 
 @kernel
 def _fill_levels(finest: np.ndarray, grid: int, words: int, pyramid: np.ndarray) -> None:
+    """Normalise the finest level's histograms, sum them into the coarser levels, and take square roots."""
     scale = np.float32(1) / max(_sum(finest), np.float32(1e-12))
     first = len(pyramid) - len(finest)
     level = pyramid[first:]

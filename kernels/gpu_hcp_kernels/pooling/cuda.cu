@@ -1,10 +1,11 @@
-// Weights are added as multiples of 2^-32. Whole numbers give the same sum in any order, so a photo always
+// Weights are added in fixed point, as multiples of 2^-32. Integers give the same sum in any order, so a photo always
 // gets the same features.
 #define UNIT 4294967296.0f
 
-// A block for each box. `bins` starts as zeros, and holds the finest level; `room` is the points' row length.
+// Computes each box's pyramid, with one block per box. `bins` starts as zeros, and receives the finest level.
+// `row_length` is that of the points' arrays.
 KERNEL(256) pyramids(
-    const uint8* xs, const uint8* ys, const int16* word, const float* weight, const int64* count, int room,
+    const uint8* xs, const uint8* ys, const int16* word, const float* weight, const int64* count, int row_length,
     const int64* boxes, const int64* owner, int levels, int words, uint64* bins, float* out
 ) {
     __shared__ int column_of[SIDE], row_of[SIDE];  // negative outside the box
@@ -20,15 +21,15 @@ KERNEL(256) pyramids(
     }
     if (threadIdx.x == 0) total = 0;
     __syncthreads();
-    int64 first = owner[blockIdx.x] * room;
+    int64 first = owner[blockIdx.x] * row_length;
     int used = count[owner[blockIdx.x]];
     uint64 added = 0;
     EACH(i, used) {
         int column = column_of[xs[first + i]], row = row_of[ys[first + i]];
         if (column < 0 || row < 0) continue;
         uint64 amount = weight[first + i] * UNIT;
-        int name = word[first + i];
-        atomicAdd(bins + (row * grid + column) * words + (name < words ? name : name - words), amount);
+        int word_id = word[first + i];
+        atomicAdd(bins + (row * grid + column) * words + (word_id < words ? word_id : word_id - words), amount);
         added += amount;
     }
     if (added) atomicAdd(&total, added);

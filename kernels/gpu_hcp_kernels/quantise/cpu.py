@@ -34,28 +34,30 @@ def _nearest(start: int, stop: int, points: np.ndarray, panels: np.ndarray, near
         p, q, r, s = first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
         best_p = best_q = best_r = best_s = splat(-np.inf), splat(0)
         for panel in range(len(panels)):
-            at = panel * (size + 1) * _PANEL
-            p0 = q0 = r0 = s0 = load(panels, at + size * _PANEL)
-            p1 = q1 = r1 = s1 = load(panels, at + size * _PANEL + LANES)
+            offset = panel * (size + 1) * _PANEL
+            p0 = q0 = r0 = s0 = load(panels, offset + size * _PANEL)
+            p1 = q1 = r1 = s1 = load(panels, offset + size * _PANEL + LANES)
             for i in range(size):
-                low, high = load(panels, at + i * _PANEL), load(panels, at + i * _PANEL + LANES)
+                low, high = load(panels, offset + i * _PANEL), load(panels, offset + i * _PANEL + LANES)
                 p0, p1 = p0 + low * points[p, i], p1 + high * points[p, i]
                 q0, q1 = q0 + low * points[q, i], q1 + high * points[q, i]
                 r0, r1 = r0 + low * points[r, i], r1 + high * points[r, i]
                 s0, s1 = s0 + low * points[s, i], s1 + high * points[s, i]
-            names = iota() + panel * _PANEL
-            best_p, best_q = _better(best_p, p0, p1, names), _better(best_q, q0, q1, names)
-            best_r, best_s = _better(best_r, r0, r1, names), _better(best_s, s0, s1, names)
+            indices = iota() + panel * _PANEL
+            best_p, best_q = _better(best_p, p0, p1, indices), _better(best_q, q0, q1, indices)
+            best_r, best_s = _better(best_r, r0, r1, indices), _better(best_s, s0, s1, indices)
         nearest[p], nearest[q] = _winner(best_p), _winner(best_q)
         nearest[r], nearest[s] = _winner(best_r), _winner(best_s)
 
 
 @register_jitable
-def _better(best: Any, low: Any, high: Any, names: Any) -> Any:
+def _better(best: Any, low: Any, high: Any, indices: Any) -> Any:
+    """Update ``best``, each lane's best score and its centre's index, with the two halves of a panel's scores."""
     value = vmax(low, high)
-    return vmax(value, best[0]), where(value > best[0], where(high > low, names + LANES, names), best[1])
+    return vmax(value, best[0]), where(value > best[0], where(high > low, indices + LANES, indices), best[1])
 
 
 @register_jitable
 def _winner(best: Any) -> Any:
+    """Return the index of the best centre over all lanes, or the lowest one in a tie."""
     return smallest(where(best[0] >= largest(best[0]), best[1], 1e9))

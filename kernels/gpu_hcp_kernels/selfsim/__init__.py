@@ -1,9 +1,9 @@
 """The correlation surfaces of Shechtman and Irani's self-similarity descriptor.
 
-``differences(halves)`` takes float32 [n, HALF, HALF] grey images and gives [n, GRID, GRID, BINS + 1].
+``differences(halves)`` takes float32 [n, HALF, HALF] grey images and returns [n, GRID, GRID, BINS + 1].
 Each PATCH x PATCH tile is compared, by the sum of squared differences, with the tiles at the offsets
-around it, the image mirrored at its borders. A log-polar bin keeps its least difference. The last value
-is the greatest difference one pixel away, which measures the tile's own contrast.
+around it, with the image mirrored at its borders. Each log-polar bin keeps its smallest difference. The last
+value is the largest difference one pixel away, which measures the tile's own contrast.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from gpu_hcp_kernels.planes import SIDE
 HALF = SIDE // 2
 PATCH = 5
 GRID = HALF // PATCH
-CORNER = 1  # of the first tile
+CORNER = 1  # The x and y of the first tile's top left pixel.
 RINGS = (1.5, 4.5, 10.0, 20.0)
 ANGLES = 10
 BINS = ANGLES * (len(RINGS) - 1)
@@ -21,12 +21,12 @@ REACH = int(RINGS[-1])
 
 
 def _offsets() -> tuple[np.ndarray, np.ndarray]:
-    """[m, 2] of dy and dx, sorted by bin, and where each of the BINS + 1 groups starts and ends."""
+    """Return the offsets (dy, dx) as [m, 2], sorted by bin, and the boundaries of their BINS + 1 groups."""
     dy, dx = np.mgrid[-REACH : REACH + 1, -REACH : REACH + 1].reshape(2, -1)
     ring = np.searchsorted(RINGS, np.hypot(dy, dx)) - 1
     sector = np.floor(np.arctan2(dy, dx) / (2 * np.pi) * ANGLES + 0.5 + 1e-9).astype(int) % ANGLES
     group = np.where(ring < 0, BINS, ring * ANGLES + sector)
-    # Beyond the first ring every second offset serves: tiles one pixel apart differ little.
+    # Beyond the first ring every second offset is enough, because tiles one pixel apart differ little.
     used = (ring < len(RINGS) - 1) & ((dy != 0) | (dx != 0)) & ((ring < 1) | ((dy % 2 == 0) & (dx % 2 == 0)))
     order = np.flatnonzero(used)[np.argsort(group[used], kind="stable")]
     return np.stack([dy[order], dx[order]], 1), np.searchsorted(group[order], np.arange(BINS + 2))

@@ -1,4 +1,4 @@
-"""Hessian-affine points and their descriptors on the CPU. A row of a patch is one vector."""
+"""Hessian-affine points and their descriptors on the CPU. Each row of a patch is one SIMD vector."""
 
 from typing import Any
 
@@ -73,12 +73,12 @@ def _describe(
         for level in range(_LEVELS):
             blur(space[level - 1] if level else halves[image], blurs[level], space[level], 0)
         _hessian(space, response)
-        found = peaks[: _find_peaks(response, peaks)]
-        strongest = found[np.argsort(-response[found], kind="mergesort")[:POINTS]]
+        candidates = peaks[: _find_peaks(response, peaks)]
+        strongest = candidates[np.argsort(-response[candidates], kind="mergesort")[:POINTS]]
         count[image] = len(strongest)
-        for point, at in enumerate(strongest):
+        for point, offset in enumerate(strongest):
             frame = frames[image, point]
-            frame[0], frame[1], frame[2] = at % HALF, at // HALF % HALF, at // _PLANE
+            frame[0], frame[1], frame[2] = offset % HALF, offset // HALF % HALF, offset // _PLANE
             frame[3], frame[5] = 1, 1
             for _ in range(ADAPTATIONS):
                 _patch_gradients(space, frame, patch, gradients)
@@ -90,43 +90,48 @@ def _describe(
 
 @kernel
 def _hessian(space: np.ndarray, response: np.ndarray) -> None:
-    """The outermost pixels get no valid response, and ``BORDER`` keeps peaks from touching them."""
+    """Compute the scale-normalised determinant of the Hessian at every level.
+
+    The outermost pixels get no valid response, and ``BORDER`` keeps peaks from touching them.
+    """
     for level in range(_LEVELS):
-        for at in range(level * _PLANE + HALF + 1, (level + 1) * _PLANE - HALF, LANES):
-            twice = 2 * load(space, at)
-            xx = load(space, at - 1) + load(space, at + 1) - twice
-            yy = load(space, at - HALF) + load(space, at + HALF) - twice
-            falling = load(space, at - HALF - 1) + load(space, at + HALF + 1)
-            xy = 0.25 * (falling - load(space, at - HALF + 1) - load(space, at + HALF - 1))
-            store(response, at, (xx * yy - xy * xy) * SIGMAS[level] ** 4)
+        for offset in range(level * _PLANE + HALF + 1, (level + 1) * _PLANE - HALF, LANES):
+            twice = 2 * load(space, offset)
+            xx = load(space, offset - 1) + load(space, offset + 1) - twice
+            yy = load(space, offset - HALF) + load(space, offset + HALF) - twice
+            falling = load(space, offset - HALF - 1) + load(space, offset + HALF + 1)
+            xy = 0.25 * (falling - load(space, offset - HALF + 1) - load(space, offset + HALF - 1))
+            store(response, offset, (xx * yy - xy * xy) * SIGMAS[level] ** 4)
 
 
 @register_jitable
-def _of_three(response: Any, at: int) -> Any:
-    return vmax(vmax(load(response, at - 1), load(response, at)), load(response, at + 1))
+def _of_three(response: Any, offset: int) -> Any:
+    """Return, in each lane, the maximum of a response and its left and right neighbours."""
+    return vmax(vmax(load(response, offset - 1), load(response, offset)), load(response, offset + 1))
 
 
 @kernel
 def _find_peaks(response: np.ndarray, peaks: np.ndarray) -> int:
-    found, flags = 0, np.empty(LANES, np.float32)
+    """List the flat indices of the 3 x 3 x 3 local maxima above ``THRESHOLD`` in ``peaks``, and return their number."""
+    count, flags = 0, np.empty(LANES, np.float32)
     for level in range(1, _LEVELS - 1):
-        for at in range(level * _PLANE + BORDER * HALF, (level + 1) * _PLANE - BORDER * HALF, LANES):
+        for offset in range(level * _PLANE + BORDER * HALF, (level + 1) * _PLANE - BORDER * HALF, LANES):
             around = splat(-np.inf)
-            for plane in (at - _PLANE, at, at + _PLANE):
+            for plane in (offset - _PLANE, offset, offset + _PLANE):
                 for row in (plane - HALF, plane, plane + HALF):
                     around = vmax(around, _of_three(response, row))
-            peak = (load(response, at) >= around) * (around > THRESHOLD)
+            peak = (load(response, offset) >= around) * (around > THRESHOLD)
             if largest(peak) > 0:
                 store(flags, 0, peak)
                 for lane in range(LANES):
-                    peaks[found] = at + lane
-                    found += (flags[lane] > 0) & (BORDER <= (at + lane) % HALF < HALF - BORDER)
-    return found
+                    peaks[count] = offset + lane
+                    count += (flags[lane] > 0) & (BORDER <= (offset + lane) % HALF < HALF - BORDER)
+    return count
 
 
 @kernel
 def _patch_gradients(space: np.ndarray, frame: np.ndarray, patch: np.ndarray, gradients: np.ndarray) -> None:
-    """Samples the patch bilinearly, the image's border repeated, and takes its central differences."""
+    """Sample the patch bilinearly, with the image's border repeated, and take its central differences."""
     level = int(frame[2])
     origin, spacing = (level - 1) * _PLANE, np.float32(SPACING * SIGMAS[level])
     across = (iota() - (PATCH - 1) / 2) * spacing
@@ -136,23 +141,23 @@ def _patch_gradients(space: np.ndarray, frame: np.ndarray, patch: np.ndarray, gr
         y = across * frame[4] + (frame[1] + np.float32(row - (PATCH - 1) / 2) * spacing * frame[5])
         y = vmin(vmax(y, 0), HALF - 1)
         top = vfloor(y)
-        at = top * HALF + left
-        upper, lower = gather(space, origin, at), gather(space, origin + HALF, at)
-        upper += (gather(space, origin + 1, at) - upper) * (x - left)
-        lower += (gather(space, origin + HALF + 1, at) - lower) * (x - left)
+        offset = top * HALF + left
+        upper, lower = gather(space, origin, offset), gather(space, origin + HALF, offset)
+        upper += (gather(space, origin + 1, offset) - upper) * (x - left)
+        lower += (gather(space, origin + HALF + 1, offset) - lower) * (x - left)
         store(patch, (row + 1) * PATCH, upper + (lower - upper) * (y - top))
     store(patch, 0, load(patch, PATCH))
     store(patch, (PATCH + 1) * PATCH, load(patch, PATCH * PATCH))
-    for at in range(PATCH, (PATCH + 1) * PATCH, PATCH):
-        before = where(iota() > 0, load(patch, at - 1), load(patch, at))
-        after = where(iota() < PATCH - 1, load(patch, at + 1), load(patch, at))
-        store(gradients, at - PATCH, after - before)
-        store(gradients, at - PATCH + PATCH * PATCH, load(patch, at + PATCH) - load(patch, at - PATCH))
+    for offset in range(PATCH, (PATCH + 1) * PATCH, PATCH):
+        before = where(iota() > 0, load(patch, offset - 1), load(patch, offset))
+        after = where(iota() < PATCH - 1, load(patch, offset + 1), load(patch, offset))
+        store(gradients, offset - PATCH, after - before)
+        store(gradients, offset - PATCH + PATCH * PATCH, load(patch, offset + PATCH) - load(patch, offset - PATCH))
 
 
 @kernel
 def _adapt(gradients: np.ndarray, frame: np.ndarray) -> None:
-    """With shape A and second moments M, the new shape is the Cholesky factor of A inv(M) A^T."""
+    """Do one step of affine adaptation: shape A with second moments M becomes the Cholesky factor of A inv(M) A^T."""
     sum_xx = sum_xy = sum_yy = splat(0)
     for row in range(PATCH):
         gx, gy = load(gradients, row * PATCH), load(gradients, (PATCH + row) * PATCH)
@@ -172,32 +177,33 @@ def _adapt(gradients: np.ndarray, frame: np.ndarray) -> None:
 
 @kernel
 def _histograms(gradients: np.ndarray, descriptor: np.ndarray) -> None:
-    for at in range(0, PATCH * PATCH, PATCH):
-        gx, gy = load(gradients, at), load(gradients, at + PATCH * PATCH)
-        store(gradients, at, vsqrt(gx * gx + gy * gy))
-        store(gradients, at + PATCH * PATCH, turns(gy, gx) * 8)
+    """Fill the descriptor with histograms of 8 gradient directions in 4 x 4 cells. This overwrites ``gradients``."""
+    for offset in range(0, PATCH * PATCH, PATCH):
+        gx, gy = load(gradients, offset), load(gradients, offset + PATCH * PATCH)
+        store(gradients, offset, vsqrt(gx * gx + gy * gy))
+        store(gradients, offset + PATCH * PATCH, turns(gy, gx) * 8)
     for direction in range(8):
         first = second = third = fourth = splat(0)
         for row in range(PATCH):
-            away = vabs(load(gradients, (PATCH + row) * PATCH) - direction)
-            vote = vmax(1 - vmin(away, 8 - away), 0) * load(gradients, row * PATCH)
+            distance = vabs(load(gradients, (PATCH + row) * PATCH) - direction)
+            vote = vmax(1 - vmin(distance, 8 - distance), 0) * load(gradients, row * PATCH)
             first, second = first + vote * CELL_WINDOWS[0, row], second + vote * CELL_WINDOWS[1, row]
             third, fourth = third + vote * CELL_WINDOWS[2, row], fourth + vote * CELL_WINDOWS[3, row]
         for column in range(4):
-            window, at = load(CELL_WINDOWS, column * PATCH), direction * 16 + column
-            descriptor[at], descriptor[at + 4] = total(first * window), total(second * window)
-            descriptor[at + 8], descriptor[at + 12] = total(third * window), total(fourth * window)
+            window, offset = load(CELL_WINDOWS, column * PATCH), direction * 16 + column
+            descriptor[offset], descriptor[offset + 4] = total(first * window), total(second * window)
+            descriptor[offset + 8], descriptor[offset + 12] = total(third * window), total(fourth * window)
 
 
 @kernel
 def _root(descriptor: np.ndarray) -> None:
-    """Clips the descriptor at CLIP times its length, scales it to sum 1 and takes square roots."""
+    """Clip the descriptor at CLIP times its norm, scale it to sum 1, and take square roots."""
     squares = clipped = splat(0)
-    for at in range(0, _SIZE, LANES):
-        squares += load(descriptor, at) * load(descriptor, at)
+    for offset in range(0, _SIZE, LANES):
+        squares += load(descriptor, offset) * load(descriptor, offset)
     ceiling = CLIP * np.sqrt(total(squares))
-    for at in range(0, _SIZE, LANES):
-        clipped += vmin(load(descriptor, at), ceiling)
+    for offset in range(0, _SIZE, LANES):
+        clipped += vmin(load(descriptor, offset), ceiling)
     scale = 1 / max(total(clipped), 1e-30)
-    for at in range(0, _SIZE, LANES):
-        store(descriptor, at, vsqrt(vmin(load(descriptor, at), ceiling) * scale))
+    for offset in range(0, _SIZE, LANES):
+        store(descriptor, offset, vsqrt(vmin(load(descriptor, offset), ceiling) * scale))

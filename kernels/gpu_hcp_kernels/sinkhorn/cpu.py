@@ -1,4 +1,4 @@
-"""Sinkhorn's iteration, one pair after another on each core."""
+"""Sinkhorn's iteration on the CPU. Each thread solves one pair after another."""
 
 import numpy as np
 

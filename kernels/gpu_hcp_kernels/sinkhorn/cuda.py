@@ -1,4 +1,4 @@
-"""Sinkhorn's iteration with one thread a pair. Unverified on a GPU."""
+"""Sinkhorn's iteration on a GPU, with one thread per pair. It is unverified on a GPU."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def solve(
     count, width = ids_a.shape
     costs, converged = np.empty(count), np.empty(count, np.bool_)
     threads = max(1, min(count, _SCRATCH_BYTES // (8 * width * (MATRICES * width + VECTORS))))
-    # The thread is the last axis, so that a warp's accesses fall side by side.
+    # The thread is the last axis, so that a warp's memory accesses are coalesced.
     scratch = (MATRICES, width, width, threads), (VECTORS, width, threads)
     inputs = ids_a, mass_a, ids_b, mass_b, cost, epsilon, tolerance, iterations
     launch(solve_pairs, threads, gpu, inputs, (costs, converged), scratch)

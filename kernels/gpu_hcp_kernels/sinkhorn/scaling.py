@@ -4,7 +4,7 @@ The plan is ``a_i u_i K_ij b_j v_j`` with ``K_ij = exp((f_i + g_j - C_ij) / epsi
 f and g stay in the log domain. Iterations update only the scalings u and v, which takes no exponential,
 and fold them into the potentials before they leave a safe range. Epsilon falls in stages.
 
-Near copies and tied masses give plans that almost fall into separate blocks, and the iteration then
+Near-identical rows and tied masses give plans that almost fall into separate blocks, and the iteration then
 needs 100,000 steps to carry the last of the mass between them. So once a stage is slow, every other
 update of v is a damped Newton step.
 """
@@ -16,25 +16,26 @@ from numba.extending import register_jitable
 
 from gpu_hcp_kernels.simd import FAST
 
-MATRICES, VECTORS = 4, 8  # of scratch memory: float64 [4, width, width] and [8, width]
+MATRICES, VECTORS = 4, 8  # The scratch memory is float64 [4, width, width] and [8, width].
 
-_FIRST_STAGE = 1 / 16  # of the pair's largest cost
-_COOLING = 4.0
+_FIRST_STAGE = 1 / 16  # The first epsilon, as a fraction of the pair's largest cost.
+_COOLING = 4.0  # Each stage divides epsilon by this.
 _STAGE_TOLERANCE = 0.02
-_LEAST_EXPONENT = -200.0  # keeps K positive, and products clear of slow denormal numbers
+_LEAST_EXPONENT = -200.0  # This keeps K positive, and products clear of slow subnormal numbers.
 _SAFE_SCALING = 1e20
-_WARM_UP = 12.0
-_PATIENCE = 20  # iterations, and one more for each column, as a Newton step's cost grows with them
+_WARM_UP = 12.0  # Over-relaxation rises from 1 towards 2, and is halfway after this many iterations.
+_PATIENCE = 20  # Newton steps start after this many iterations, plus one per column, as their cost grows with those.
 _HALVINGS = 8
-_NEGLIGIBLE = 1e-12  # most of a plan at a small epsilon, and skipped in the Hessian
-_REACH = 16.0  # the most that a Newton step changes the logarithm of a scaling by
+_NEGLIGIBLE = 1e-12  # The Hessian skips smaller entries, which are most of a plan at a small epsilon.
+_REACH = 16.0  # The largest change that a Newton step makes to the logarithm of a scaling.
 
 shared = register_jitable(fastmath=FAST, error_model="numpy")
+"""The decorator for functions that are compiled for both the CPU and CUDA."""
 
 
 @shared
 def solve_pair(problems: Any, pair: int, settings: Any, matrices: Any, vectors: Any) -> tuple[float, bool]:
-    """The plan's cost, and whether it converged."""
+    """Return the cost of one pair's plan, and whether the iteration converged."""
     ids_a, mass_a, ids_b, mass_b, cost = problems
     epsilon, tolerance, iterations = settings
     costs, gibbs, transposed = matrices[0], matrices[1], matrices[2]
@@ -69,7 +70,7 @@ def solve_pair(problems: Any, pair: int, settings: Any, matrices: Any, vectors: 
                 _newton_direction(b, gibbs, u, au, bv, sums, n, m, matrices[3], vectors[6], vectors[7])
                 _line_search(a, b, gibbs, u, bv, n, m, vectors[6], vectors[7])
                 for j in range(m):
-                    sums[j] = 1.0 / (v[j] * (1.0 + vectors[7, j]))  # as if the marginals asked for that step
+                    sums[j] = 1.0 / (v[j] * (1.0 + vectors[7, j]))  # so that _rescale takes that step
             if not (_rescale(b, v, bv, sums, m, relaxation) and safe):
                 break
 
@@ -83,6 +84,7 @@ def solve_pair(problems: Any, pair: int, settings: Any, matrices: Any, vectors: 
 
 @shared
 def _support(mass: Any) -> int:
+    """Return the length of ``mass`` without its trailing zeros."""
     count = len(mass)
     while mass[count - 1] == 0:
         count -= 1
@@ -91,7 +93,7 @@ def _support(mass: Any) -> int:
 
 @shared
 def _scale_costs(cost: Any, rows: Any, columns: Any, n: int, m: int, epsilon: float, costs: Any) -> float:
-    """Copies the pair's costs in a unit that nothing can overflow in, and returns it."""
+    """Copy the pair's costs to ``costs``, divided by a unit that rules out overflow, and return that unit."""
     unit = max(epsilon, 1e-300)
     for i in range(n):
         for j in range(m):
@@ -105,7 +107,7 @@ def _scale_costs(cost: Any, rows: Any, columns: Any, n: int, m: int, epsilon: fl
 
 @shared
 def _exponentiate(costs: Any, g: Any, epsilon: float, n: int, m: int, gibbs: Any, transposed: Any) -> None:
-    """K, with the f that makes each row's largest value 1."""
+    """Compute the Gibbs kernel K and its transpose, with the f that makes each row's largest value 1."""
     for i in range(n):
         f = math.inf
         for j in range(m):
@@ -117,6 +119,7 @@ def _exponentiate(costs: Any, g: Any, epsilon: float, n: int, m: int, gibbs: Any
 
 @shared
 def _multiply(matrix: Any, weights: Any, count: int, terms: int, sums: Any) -> None:
+    """Set ``sums[:count]`` to ``weights[:terms] @ matrix[:terms, :count]``."""
     for k in range(count):
         sums[k] = 0.0
     for term in range(terms):
@@ -127,14 +130,14 @@ def _multiply(matrix: Any, weights: Any, count: int, terms: int, sums: Any) -> N
 
 @shared
 def _rescale(mass: Any, scaling: Any, weighted: Any, sums: Any, count: int, relaxation: float) -> bool:
-    """An over-relaxed half step. Returns whether the scalings are still in the safe range.
+    """Update one side's scalings with over-relaxation, and return whether they are still in the safe range.
 
     The usual factor is ``ratio ** -relaxation``. This rational one agrees with it to first order, and
     raises the dual objective for any relaxation from 1 to 2, however far the ratio is from 1.
     """
     unsafe = 0
     for k in range(count):
-        ratio = scaling[k] * sums[k]  # of the plan's marginal to the mass
+        ratio = scaling[k] * sums[k]  # the plan's marginal divided by the mass
         low = min(ratio, 1.0)
         high = low + relaxation * abs(ratio - 1.0)
         scaling[k] *= (high if ratio < 1.0 else low) / (low if ratio < 1.0 else high)
@@ -155,9 +158,9 @@ def _newton_direction(
     m: int,
     system: Any,
     step: Any,
-    shares: Any,
+    row_fractions: Any,
 ) -> None:
-    """Solves ``(L + damping) step = b - column sums`` for the change of log v. Row sums must be exact.
+    """Solve ``(L + damping) step = b - column sums`` for the change of log v. Row sums must be exact.
 
     The Hessian L is a graph Laplacian, so elimination needs no pivoting and no step exceeds ``_REACH``.
     """
@@ -169,12 +172,12 @@ def _newton_direction(
             system[j, k] = 0.0
     for i in range(n):
         for j in range(m):
-            shares[j] = u[i] * gibbs[i, j] * bv[j]
+            row_fractions[j] = u[i] * gibbs[i, j] * bv[j]
         for j in range(m):
-            if shares[j] > _NEGLIGIBLE:
+            if row_fractions[j] > _NEGLIGIBLE:
                 flow = au[i] * gibbs[i, j] * bv[j]
                 for k in range(m):
-                    system[j, k] -= flow * shares[k]
+                    system[j, k] -= flow * row_fractions[k]
     for j in range(m):
         system[j, j], diagonal = 0.0, damping
         for k in range(m):
@@ -196,7 +199,7 @@ def _newton_direction(
 
 @shared
 def _line_search(a: Any, b: Any, gibbs: Any, u: Any, bv: Any, n: int, m: int, step: Any, growth: Any) -> None:
-    """Halves the step until it raises the dual objective. v is then to be multiplied by ``1 + growth``."""
+    """Halve the step until it raises the dual objective. The caller then multiplies v by ``1 + growth``."""
     for _ in range(_HALVINGS):
         gain = 0.0
         for j in range(m):
@@ -216,6 +219,7 @@ def _line_search(a: Any, b: Any, gibbs: Any, u: Any, bv: Any, n: int, m: int, st
 
 @shared
 def _error(mass: Any, scaling: Any, sums: Any, count: int) -> float:
+    """Return the L1 distance between one of the plan's marginals and ``mass``."""
     error = 0.0
     for k in range(count):
         error += mass[k] * abs(scaling[k] * sums[k] - 1.0)
@@ -224,7 +228,7 @@ def _error(mass: Any, scaling: Any, sums: Any, count: int) -> float:
 
 @shared
 def _absorb(v: Any, epsilon: float, m: int, g: Any) -> None:
-    """Folds v into g, and keeps g near zero, where it is most precise."""
+    """Fold v into the potential g, and shift g to stay near zero, where it is most precise."""
     highest = -math.inf
     for j in range(m):
         g[j] += epsilon * math.log(v[j])

@@ -1,4 +1,4 @@
-"""Counts supports on all cores. The intersection of a shared prefix is made once, and packed if sparse."""
+"""Counts supports on the CPU. The intersection of a shared prefix is computed once, and compacted if it is sparse."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ from gpu_hcp_kernels.simd import kernel
 from gpu_hcp_kernels.threads import run_sliced
 
 SPARSE = 5
-"""With under one word in this many left, fetching those beats reading them all with vector instructions."""
+"""If fewer than one word in this many is non-zero, gathering those is faster than reading all with SIMD."""
 
 
 def counter(bits: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -25,15 +25,16 @@ def counter(bits: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
 @intrinsic
 def ones(typing: Any, word: Any) -> Any:
-    """The number of set bits."""
+    """Return the number of set bits."""
     return types.int64(types.uint64), lambda context, builder, signature, values: builder.ctpop(values[0])
 
 
 @kernel
 def _count(start: int, stop: int, bits: np.ndarray, sets: np.ndarray, counts: np.ndarray) -> None:
     last, width = sets.shape[1] - 1, bits.shape[1]
-    # Row d holds the intersection of a set's first d items: whole, or ``size[d]`` words from ``places[d]``.
-    words, places = np.empty((last + 1, width), np.uint64), np.empty((last + 1, width), np.uint32)
+    # Row d holds the intersection of a set's first d items: either dense, or as ``size[d]`` non-zero words whose
+    # indices are in ``positions[d]``.
+    words, positions = np.empty((last + 1, width), np.uint64), np.empty((last + 1, width), np.uint32)
     size = np.full(last + 1, width)
     words[0] = ~np.uint64(0)
     for index in range(start, stop):
@@ -43,25 +44,25 @@ def _count(start: int, stop: int, bits: np.ndarray, sets: np.ndarray, counts: np
         for depth in range(shared, last):
             item, kept = sets[index, depth], 0
             if size[depth] == width:
-                for at in range(width):
-                    word = words[depth, at] & bits[item, at]
-                    words[depth + 1, at] = word
+                for i in range(width):
+                    word = words[depth, i] & bits[item, i]
+                    words[depth + 1, i] = word
                     kept += word != 0
                 if kept * SPARSE >= width:
                     size[depth + 1] = width
                     continue
             kept = 0
-            for at in range(size[depth]):
-                place = np.uint32(at) if size[depth] == width else places[depth, at]
-                word = words[depth, at] & bits[item, place]
-                words[depth + 1, np.uint32(kept)], places[depth + 1, np.uint32(kept)] = word, place
+            for i in range(size[depth]):
+                position = np.uint32(i) if size[depth] == width else positions[depth, i]
+                word = words[depth, i] & bits[item, position]
+                words[depth + 1, np.uint32(kept)], positions[depth + 1, np.uint32(kept)] = word, position
                 kept += word != 0
             size[depth + 1] = kept
         item, total = sets[index, last], 0
         if size[last] == width:
-            for at in range(width):
-                total += ones(words[last, at] & bits[item, at])
+            for i in range(width):
+                total += ones(words[last, i] & bits[item, i])
         else:
-            for at in range(size[last]):
-                total += ones(words[last, at] & bits[item, places[last, at]])
+            for i in range(size[last]):
+                total += ones(words[last, i] & bits[item, positions[last, i]])
         counts[index] = total

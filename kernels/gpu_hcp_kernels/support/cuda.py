@@ -1,4 +1,4 @@
-"""Counts supports with one warp a set, so that its lanes read neighbouring words. Unverified on a GPU."""
+"""Counts supports on a GPU, with one warp per set so that its reads are coalesced. It is unverified on a GPU."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,10 +31,10 @@ def count_sets(bits: Any, sets: Any, counts: Any) -> None:
     if index >= len(counts):  # Whole warps leave together.
         return
     total = 0
-    for at in range(lane, bits.shape[1], WARP):
-        word = bits[sets[index, 0], at]
+    for position in range(lane, bits.shape[1], WARP):
+        word = bits[sets[index, 0], position]
         for column in range(1, sets.shape[1]):
-            word &= bits[sets[index, column], at]
+            word &= bits[sets[index, column], position]
         total += np.int64(cuda.popc(word))
     for distance in (16, 8, 4, 2, 1):
         total += cuda.shfl_xor_sync(-1, total, distance)

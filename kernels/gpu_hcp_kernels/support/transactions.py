@@ -1,4 +1,4 @@
-"""Kernels on transactions as one flat array of items, where number ``t`` starts at ``starts[t]``."""
+"""Kernels on transactions that are stored as one flat array of items, in which number ``t`` starts at ``starts[t]``."""
 
 import numpy as np
 
@@ -9,15 +9,15 @@ from gpu_hcp_kernels.support.cpu import ones
 
 @kernel
 def set_bits(starts: np.ndarray, items: np.ndarray, rows: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    """Marks each item in its row of ``bits``, unless ``rows[item]`` is -1.
+    """Set each item's bit in row ``rows[item]`` of ``bits``, and skip the items whose row is -1.
 
-    Returns the transactions as those rows, each once, and moves ``starts`` to match.
+    Return the transactions with their items replaced by those rows, without repeats, and update ``starts`` to match.
     """
     kept, count, first = np.empty(len(items), np.uint32), 0, 0
     for transaction in range(len(starts) - 1):
         word, bit = transaction // WORD_BITS, np.uint64(1) << np.uint64(transaction % WORD_BITS)
-        for at in range(first, starts[transaction + 1]):
-            row = rows[items[at]]
+        for entry in range(first, starts[transaction + 1]):
+            row = rows[items[entry]]
             if row >= 0 and not bits[row, word] & bit:
                 bits[row, word] |= bit
                 kept[count] = row
@@ -27,25 +27,27 @@ def set_bits(starts: np.ndarray, items: np.ndarray, rows: np.ndarray, bits: np.n
 
 
 @kernel
-def frequent_pairs(starts: np.ndarray, items: np.ndarray, bits: np.ndarray, min_count: int, room: int) -> np.ndarray:
-    """int64 [p, 3], sorted: two rows of ``bits`` and their support. Stops at ``room`` pairs.
+def frequent_pairs(
+    starts: np.ndarray, items: np.ndarray, bits: np.ndarray, min_count: int, capacity: int
+) -> np.ndarray:
+    """Return up to ``capacity`` frequent pairs as sorted int64 [p, 3]: two rows of ``bits`` and their support.
 
-    Walks each row's own transactions, which on sparse data is far less work than intersecting all pairs.
+    It visits only each row's own transactions, which on sparse data is far less work than intersecting all pairs.
     """
-    found, count = np.empty((room, 3), np.int64), 0
+    pairs, count = np.empty((capacity, 3), np.int64), 0
     together = np.zeros(len(bits), np.uint32)
     for row in range(len(bits)):
-        for place in range(bits.shape[1]):
-            word = bits[row, place]
+        for word_index in range(bits.shape[1]):
+            word = bits[row, word_index]
             while word:
                 rest = word & (word - np.uint64(1))
-                transaction = place * WORD_BITS + ones(word ^ (word - np.uint64(1))) - 1
-                for at in range(np.uint64(starts[transaction]), np.uint64(starts[transaction + 1])):
-                    together[items[at]] += 1
+                transaction = word_index * WORD_BITS + ones(word ^ (word - np.uint64(1))) - 1
+                for entry in range(np.uint64(starts[transaction]), np.uint64(starts[transaction + 1])):
+                    together[items[entry]] += 1
                 word = rest
         for other in range(row + 1, len(bits)):
-            if together[other] >= min_count and count < room:
-                found[count, 0], found[count, 1], found[count, 2] = row, other, together[other]
+            if together[other] >= min_count and count < capacity:
+                pairs[count, 0], pairs[count, 1], pairs[count, 2] = row, other, together[other]
                 count += 1
         together[:] = 0
-    return found[:count]
+    return pairs[:count]
