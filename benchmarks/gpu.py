@@ -1,8 +1,8 @@
-"""Proves the GPU path in one run, with no network and no data: the self-check, the tests marked ``cuda``, and
-every benchmark.
+"""Verifies the GPU path in one run: the self-check, the tests marked ``cuda``, and the GPU benchmarks.
 
-It runs from a checkout, installed or not. Each part has a process and a time limit of its own, so one that
-fails costs no other, and the run ends within ten minutes. The JSON is rewritten after each part.
+It needs no network and no data, and runs from a checkout that need not be installed. Each part has its own process and
+time limit, so a failure does not affect the others, and the whole run ends within ten minutes. The JSON file is
+rewritten after each part.
 """
 
 import argparse
@@ -21,14 +21,14 @@ ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 570
 LIMITS = {"verify": 150, "photos": 40, "balanced": 100, "fast": 50, "large": 60, "classic": 75, "tests": 180}
 LIMITS |= {"kernels": 45, "exemplars": 40, "search": 60, "accuracy": 90, "sanitizer": TOTAL_SECONDS}
-"""Seconds. The last parts get what the others leave of the total."""
+"""Each part's limit in seconds. The last parts get less if the total is nearly used up."""
 SANITISED = "resizing", "grey planes", "mean shift", "edges", "GIST crops", "self-similarity", "SIFT", "pooling"
 SANITISED += "support counting", "EMD", "Sinkhorn", "search"
 NOTICE = "Photos and signatures are generated and backbones have random weights, so these figures show speed alone."
 
 
 def run(words: list[object], limit: float, under: Sequence[str] = ()) -> dict:
-    """``out`` is the output's last line. A part that fails has an ``error``."""
+    """Run Python with a time limit, and return its ``seconds``, its last line as ``out``, and any ``error``."""
     start, paths = time.monotonic(), [str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "HF_HUB_OFFLINE": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -46,10 +46,10 @@ def run(words: list[object], limit: float, under: Sequence[str] = ()) -> dict:
 
 
 def parity_tests(rehearsal: bool) -> list[object]:
-    """Only the files that have such tests, since others import packages that a GPU machine may lack."""
+    """Return pytest's arguments. They name only files with GPU tests, as others import packages that may be missing."""
     marked = re.compile(r"mark\.cuda|def \w+\([^)]*\b(device|gpu)\b")
-    on_a_card = (file for file in sorted(ROOT.glob("tests/*/test_*.py")) if file.parent.name != "cuda_offline")
-    files = [file for file in on_a_card if marked.search(file.read_text())]
+    candidates = (file for file in sorted(ROOT.glob("tests/*/test_*.py")) if file.parent.name != "cuda_offline")
+    files = [file for file in candidates if marked.search(file.read_text())]
     workers = ["--collect-only"] if rehearsal else ["-n", min(8, os.cpu_count() or 1)]
     return ["-m", "pytest", "-q", "-m", "cuda", "--tb=short", "--continue-on-collection-errors", *workers, *files]
 
@@ -60,7 +60,7 @@ def run_part(name: str, device: str, folder: str, limit: float) -> dict:
     if name == "tests":
         return run(parity_tests(device == "cpu"), limit)
     if name == "accuracy":
-        return run(["-m", "benchmarks.accuracy.card_tags"], limit)
+        return run(["-m", "benchmarks.accuracy.gpu_tags"], limit)
     if name == "sanitizer":
         checks = "-c", "from gpu_hcp.self_check.runner import main; main()", device, *SANITISED
         return run([*checks], limit, under=["compute-sanitizer", "--error-exitcode", "1"])
@@ -87,9 +87,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         chosen = set(args.parts or set(LIMITS) - {"sanitizer"})
         if rehearsal or not os.environ.get("GPU_HCP_DATA"):
-            print("accuracy: left out, as it needs a card, the real weights and GPU_HCP_DATA", flush=True)
+            print("accuracy: left out, as it needs a GPU, the real weights and GPU_HCP_DATA", flush=True)
             chosen.discard("accuracy")
-        chosen |= {"photos"} if chosen & {"balanced", "fast", "large", "classic"} else set()
+        if chosen & {"balanced", "fast", "large", "classic"}:
+            chosen.add("photos")
         for name in (name for name in LIMITS if name in chosen):
             part = run_part(name, args.device, folder, min(LIMITS[name], deadline - time.monotonic()))
             if rehearsal:

@@ -1,4 +1,4 @@
-"""SigLIP 2 on the test splits: the default model, zero-shot tags, and the search metrics."""
+"""Measures SigLIP 2 on the test splits: the default model, zero-shot tags, and retrieval."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The papers' own methods on the test splits: exemplar SVMs, the generative model and retrieval."""
+"""Measures the classic features on OSR's test split: exemplar SVMs, the generative model, and retrieval."""
 
 import numpy as np
 
@@ -24,15 +24,15 @@ def main() -> None:
             figures[method][f"gain_and_interval_at_alpha_0.5_by_{weight}"] = f05_gain(walked, raw, truth)
     figures["prior"] = annotation_metrics(np.broadcast_to(context.frequency, truth.shape), truth)
 
-    found = {
+    ranked = {
         "emd": neighbours("emd", Points(context.refine(raw, "walk")), model.ground),
         "euclidean_raw": corpus.euclidean_neighbours(corpus.paper_features("test")),
         "euclidean_projected": corpus.euclidean_neighbours(test.features.whole),
     }
     categories = corpus.categories("osr", "test")
     relevance = same_category(categories)
-    search = figures["retrieval"] = {name: retrieval_metrics(rows, relevance) for name, rows in found.items()}
-    ours, theirs = (intervals.precision_by_query(found[name], categories) for name in ("emd", "euclidean_raw"))
+    search = figures["retrieval"] = {name: retrieval_metrics(rows, relevance) for name, rows in ranked.items()}
+    ours, theirs = (intervals.precision_by_query(ranked[name], categories) for name in ("emd", "euclidean_raw"))
     search["map_at_10_gain"] = intervals.mean_gain(ours - theirs)
     svm = figures["exemplar-svm"]
     targets = [

@@ -1,7 +1,7 @@
-"""What the hierarchy of patterns adds to the best context that does without it.
+"""Measures what the hierarchy of patterns adds to the best context that does not use it.
 
-Every setting, the best context of each kind, and the scorer are chosen on held-out training photos.
-The test photos give the reported F0.5 alone.
+Every setting, the best context of each type, and the scorer are chosen on held-out training photos. The test photos
+are used only for the reported F0.5.
 """
 
 from itertools import product
@@ -31,7 +31,7 @@ def f05(scores: np.ndarray, truth: np.ndarray) -> float:
 
 
 def contexts(collection: str, method: str) -> dict:
-    """Each context's F0.5 on held-out training photos and on the test photos, and the gains on the latter."""
+    """Return each context's F0.5 on the test photos, and the gains from context and from the hierarchy."""
     train, test = corpus.examples(collection, SCORERS[method], METHODS[method].regional)
     kind = scorer_class(method)
     scorer, held = cross_validate(kind, kind.prepared(train, Options()) if method == "linear" else train, Options())
@@ -57,13 +57,13 @@ def contexts(collection: str, method: str) -> dict:
         return best(lambda context, power, values: values * (context.frequency + 1e-4) ** power, powers)
 
     rows = frequency(0), frequency(0.05, 0.1, 0.25, 0.5, 0.75, 1), walks(0), learned(False), walks(1, 3), learned(True)
-    found, answers = dict(zip(WITHOUT + WITH, rows, strict=True)), test.truth.numpy()
-    without, having = (max(map(found.get, names), key=lambda each: each[0]) for names in (WITHOUT, WITH))
+    by_context, test_truth = dict(zip(WITHOUT + WITH, rows, strict=True)), test.truth.numpy()
+    without, with_hierarchy = (max(map(by_context.get, names), key=lambda each: each[0]) for names in (WITHOUT, WITH))
     return {
-        "f05": {name: f05(refined, answers) for name, (_, refined) in found.items()},
-        "context_gain": intervals.f05_gain([without[1]], [scores], answers),
-        "held_out_gain": having[0] - without[0],
-        "gain": intervals.f05_gain([having[1]], [without[1]], answers),
+        "f05": {name: f05(refined, test_truth) for name, (_, refined) in by_context.items()},
+        "context_gain": intervals.f05_gain([without[1]], [scores], test_truth),
+        "held_out_gain": with_hierarchy[0] - without[0],
+        "gain": intervals.f05_gain([with_hierarchy[1]], [without[1]], test_truth),
     }
 
 
@@ -71,12 +71,12 @@ def main() -> None:
     collections = ("osr", "corel5k")
     figures = {method: {collection: contexts(collection, method) for collection in collections} for method in SCORERS}
     table = [
-        (method, collection, *own["f05"].values(), own["gain"]["mean"])
+        (method, collection, *result["f05"].values(), result["gain"]["mean"])
         for method, by_collection in figures.items()
-        for collection, own in by_collection.items()
+        for collection, result in by_collection.items()
     ]
     show_table("F0.5 on the test photos", ("scorer", "photos", *WITHOUT, *WITH, "gain"), table)
-    chosen = max(figures, key=lambda method: min(own["held_out_gain"] for own in figures[method].values()))
+    chosen = max(figures, key=lambda method: min(result["held_out_gain"] for result in figures[method].values()))
     targets = [
         at_least(f"the hierarchy's gain for {chosen}, {c}", figures[chosen][c]["gain"]["mean"], 0.01)
         for c in collections

@@ -1,7 +1,7 @@
-"""Context where labels are few: the best with the hierarchy of patterns beside the best without it.
+"""Compares the best contexts with and without the hierarchy of patterns, when there are few labels.
 
-Networks come from the labels, from those and a corpus of tags, from the collection's own confident tags, and from the
-names' embeddings. Other training photos choose the best contexts, and the case in which the hierarchy gains most.
+The networks come from the labels, from the labels and a tag corpus, from the collection's own confident tags, and from
+the names' embeddings. Other training photos choose the best contexts, and the case in which the hierarchy gains most.
 """
 
 from collections import defaultdict
@@ -29,6 +29,7 @@ ALPHAS = 0.05, 0.2, 0.5
 
 
 def by_names(meanings: np.ndarray) -> csr_array:
+    """Return a graph that links each concept to the five whose name embeddings [V, d] are nearest."""
     weights = (meanings @ meanings.T).clip(0) ** 2 * ~np.eye(len(meanings), dtype=bool)
     weights *= weights >= np.sort(weights)[:, -NEAREST, None]
     return csr_array(np.maximum(weights, weights.T))
@@ -37,7 +38,7 @@ def by_names(meanings: np.ndarray) -> csr_array:
 def contexts(
     networks: dict[str, csr_array], held: np.ndarray, truth: np.ndarray, scores: np.ndarray
 ) -> Iterator[tuple[tuple[bool, str], np.ndarray]]:
-    """Whether each uses the hierarchy, its name, and what it makes of ``scores``."""
+    """Yield ``((uses the hierarchy, name), refined scores)`` for each context, fitted on ``held`` and ``truth``."""
     yield (False, "none"), scores
     yield (False, "learned"), Learned.fit(held, truth, None)[0].apply(scores, np)
     for name, graph in networks.items():
@@ -58,33 +59,33 @@ def measure(collection: str) -> dict:
         torch.cat(list(map(train.names.score, (e.features[part] for part in torch.arange(len(e)).split(256))))).numpy()
         for e in (train, test)
     ]
-    tags, answers = train.truth.numpy(), test.truth.numpy()
+    tags, test_truth = train.truth.numpy(), test.truth.numpy()
     from_corpus = ntd(train.concepts, read_tag_corpus(data_folder() / "context/flickr-tags.txt"))
     fixed = {"own tags": ala(named[0] >= 0.5).weights, "names": by_names(train.names.lexicon.meanings)}
     orders = [torch.randperm(len(train), generator=torch.Generator().manual_seed(seed)) for seed in range(DRAWS)]
     cases, default = {}, {}
     for count, method in product(COUNTS, ("zero-shot", "linear")):
-        found, truths = defaultdict(list), []
+        by_context, truths = defaultdict(list), []
         for order in orders:
-            own, others = order[:count], order[count : count + CHOOSING]
-            held, truth, scores = named[0][own], tags[own], np.concatenate([named[0][others], named[1]])
+            labelled, others = order[:count], order[count : count + CHOOSING]
+            held, truth, scores = named[0][labelled], tags[labelled], np.concatenate([named[0][others], named[1]])
             if method == "linear":
-                scorer, (rows, held) = cross_validate(Linear, train[own], Options())
+                scorer, (rows, held) = cross_validate(Linear, train[labelled], Options())
                 truth, scores = (
                     truth[rows],
                     torch.cat([scorer.score(train.features[others]), scorer.score(test.features)]).numpy(),
                 )
             networks = fixed | {"labels": ala(truth).weights, "corpus": mix(None, from_corpus, ala(truth), Eta())}
             for key, refined in contexts(networks, held, truth, scores):
-                found[key].append(refined)
+                by_context[key].append(refined)
             truths.append(tags[others])
-        chosen = {key: f05([each[: -len(test)] for each in draws], truths) for key, draws in found.items()}
+        chosen = {key: f05([each[: -len(test)] for each in draws], truths) for key, draws in by_context.items()}
         without, best = (max((key for key in chosen if key[0] == wanted), key=chosen.get) for wanted in (False, True))
-        tested = {key: [each[-len(test) :] for each in found[key]] for key in ((False, "none"), without, best)}
+        tested = {key: [each[-len(test) :] for each in by_context[key]] for key in ((False, "none"), without, best)}
         cases[f"{method}, {count}"] = {
-            "f05": {key[1]: f05(draws, [answers] * DRAWS) for key, draws in tested.items()},
+            "f05": {key[1]: f05(draws, [test_truth] * DRAWS) for key, draws in tested.items()},
             "held_out_gain": chosen[best] - chosen[without],
-            "gain": intervals.f05_gain(tested[best], tested[without], answers),
+            "gain": intervals.f05_gain(tested[best], tested[without], test_truth),
         }
     for count in (*COUNTS, 200):
         models = (corpus.fitted(train[order[:count]], "linear", "siglip2") for order in orders)
@@ -94,7 +95,7 @@ def measure(collection: str) -> dict:
 
 def main() -> None:
     figures = {collection: measure(collection) for collection in corpus.FILES}
-    gains = [own["cases"][own["chosen"]]["gain"] for own in figures.values()]
+    gains = [result["cases"][result["chosen"]]["gain"] for result in figures.values()]
     targets = [
         at_least(
             "sets on which the hierarchy gains 0.01", sum(g["mean"] >= 0.01 and g["interval"][0] > 0 for g in gains), 2

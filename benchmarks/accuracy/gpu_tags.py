@@ -1,7 +1,7 @@
-"""Tags on a card beside the CPU's, with the default preset, on the test photos of ``everyday/``.
+"""Compares the tags from a GPU with the CPU's, with the default preset, on the test photos of ``everyday/``.
 
-With no GPU it runs on the tests' pretend card. That has the card's own steps, with every JPEG decoded at full size and
-squared by the kernel's source, but it has the CPU's arithmetic and no nvJPEG.
+Without a GPU it uses the tests' simulated one. That follows the GPU path, decoding every JPEG at full size and resizing
+it with the kernel's source, but it has the CPU's arithmetic and no nvJPEG.
 """
 
 import os
@@ -30,11 +30,11 @@ def main() -> None:
         batches = list(on_gpu.score_batches(Finder(photos), LoaderOptions(batch_size=16 if real else 64)))
         dtype = on_gpu.pipeline.extractor.runtime.dtype
     by_gpu = np.concatenate([batch.file_span.any(1) for batch in batches]).mean()
-    check(by_gpu > 0.9, "the card to decode the photos")
-    found = np.concatenate([batch.scores for batch in batches])
-    maps = {"cpu": mean_average_precision(expected, truth), "card": mean_average_precision(found, truth)}
-    figures = {"card": torch.cuda.get_device_name() if real else "pretend", "dtype": dtype, "map": maps}
-    finish("card_tags", figures, [at_most("mAP from the CPU's", abs(maps["card"] - maps["cpu"]), 0.005)])
+    check(by_gpu > 0.9, "the GPU to decode the photos")
+    scores = np.concatenate([batch.scores for batch in batches])
+    maps = {"cpu": mean_average_precision(expected, truth), "gpu": mean_average_precision(scores, truth)}
+    figures = {"gpu": torch.cuda.get_device_name() if real else "simulated", "dtype": dtype, "map": maps}
+    finish("gpu_tags", figures, [at_most("mAP from the CPU's", abs(maps["gpu"] - maps["cpu"]), 0.005)])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""EMD under each ground distance beside L1, on the same signatures: nDCG@10 among the test photos, by their true tags.
+"""Compares EMD under each ground distance with L1 on the same signatures, by nDCG@10 among the test photos.
 
-``near`` is flat except between concepts that occur together. Of the designs that were tried on training photos, it came
-closest to a gain for a trained model, and ``text`` for the built-in words.
+``near`` is flat except between concepts that occur together. The target applies to ``near`` for a trained model and to
+``text`` for the built-in words, which did best on training photos.
 """
 
 import numpy as np
@@ -26,12 +26,12 @@ def main() -> None:
         for name, model, grounds in (("trained", trained, more), ("built-in words", built_in, {})):
             points, grounds = Points(corpus.scores(model, test)), grounds | {"text": model.record.lexicon.angles()}
             plain = intervals.ndcg_by_query(neighbours("l1", points, model.ground), test.truth.numpy())
-            own = figures.setdefault(name, {})[collection] = {"l1": plain.mean()}
+            result = figures.setdefault(name, {})[collection] = {"l1": plain.mean()}
             for kind, ground in grounds.items():
-                found = intervals.ndcg_by_query(neighbours("emd", points, ground), test.truth.numpy())
-                own[kind] = intervals.mean_gain(found - plain)
-    seconds = [sorted(each[CHOSEN[name]]["mean"] for each in sets.values())[-2] for name, sets in figures.items()]
-    finish("ground_distances", figures, [at_least("the gain on the second best set", max(seconds), 0.01)])
+                ndcg = intervals.ndcg_by_query(neighbours("emd", points, ground), test.truth.numpy())
+                result[kind] = intervals.mean_gain(ndcg - plain)
+    second_best = [sorted(each[CHOSEN[name]]["mean"] for each in sets.values())[-2] for name, sets in figures.items()]
+    finish("ground_distances", figures, [at_least("the gain on the second best set", max(second_best), 0.01)])
 
 
 if __name__ == "__main__":

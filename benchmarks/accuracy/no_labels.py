@@ -1,6 +1,6 @@
-"""Context with no labels at all, beside none: from an index's own confident tags, and from a corpus of tags.
+"""Measures context with no labels: self-training on an index's own tags, and a walk over a tag corpus.
 
-The index holds all of a set's photos, as a user's would. All scores come from its codes.
+The index holds all of a data set's photos, as a user's would. All scores come from its patch codes.
 """
 
 import numpy as np
@@ -23,13 +23,13 @@ def main() -> None:
         truth, scores, figures[collection] = test.truth.numpy(), {}, {}
         for name, source in sources.items():
             model = gpu_hcp.train(method="zero-shot", vocabulary=test.concepts, device="cpu", **source)
-            scores[name] = own = corpus.scores(model, test)
-            confident, measured = own >= model.thresholds, annotation_metrics(own, truth)
+            scores[name] = corpus.scores(model, test)
+            confident, measured = scores[name] >= model.thresholds, annotation_metrics(scores[name], truth)
             figures[collection][name] = {
                 "map": measured["map"],
                 "f05": measured["f05"],
                 "confident_f1": 2 * (confident & truth).sum() / (confident.sum() + truth.sum()),
-                "map_gain": None if name == "none" else intervals.map_gain(own, scores["none"], truth),
+                "map_gain": None if name == "none" else intervals.map_gain(scores[name], scores["none"], truth),
             }
     gains = np.sort([each["own tags"]["map_gain"]["mean"] for each in figures.values()])
     finish(

@@ -1,7 +1,7 @@
-"""Teaching the things of ``everyday/`` from its training photos, measured on its test photos.
+"""Teaches the concepts of ``everyday/`` from its training photos, and measures them on its test photos.
 
-The index holds both, with the default model, and is the background. Every concept with five training photos is taught
-three times. Give ``train`` to measure on the training photos that were no examples, as when choosing settings.
+The index holds both splits, with the default model. Every concept with at least five training photos is taught three
+times. To choose settings, pass ``train``, which measures on the training photos that were not used as examples.
 """
 
 import shutil
@@ -43,29 +43,29 @@ def main(split: str = "test") -> None:
             scores = {hit.image: hit.score for hit in index.search(with_concepts=name, min_score=0, top=None)}
             return np.array([scores[photo] for photo in photos])
 
-        for column, (word, own, truth) in enumerate(
+        for column, (word, positive, truth) in enumerate(
             zip(words, train.matrix(words).T, judged.matrix(words).T, strict=True)
         ):
-            if own.sum() < YES + 2 * (split == "train") or not truth.any():
+            if positive.sum() < YES + 2 * (split == "train") or not truth.any():
                 continue
-            shows = dict(zip(pool, own.tolist(), strict=True))
+            shows = dict(zip(pool, positive.tolist(), strict=True))
             for draw in range(DRAWS):
                 random, name = np.random.default_rng([column, draw]), MEANINGLESS[draw]
-                yes = random.choice(np.array(pool)[own], YES, replace=False).tolist()
+                yes = random.choice(np.array(pool)[positive], YES, replace=False).tolist()
                 measure("the name alone", by_name[:, column], truth, yes)
                 measure("real name", taught(word, yes, shows), truth, yes)
                 index.teach(word, forget=True)
                 measure("meaningless name", taught(name, yes, shows), truth, yes)
-                asked = list(yes)
+                answered = list(yes)
                 for _ in range(ROUNDS):
-                    doubts = [hit.image for hit in index.least_sure(name, len(index)) if hit.image in shows]
-                    scores = taught(name, asked := asked + doubts[:ANSWERS], shows)
-                measure("least sure", scores, truth, asked)
+                    least_sure = [hit.image for hit in index.least_sure(name, len(index)) if hit.image in shows]
+                    scores = taught(name, answered := answered + least_sure[:ANSWERS], shows)
+                measure("least sure", scores, truth, answered)
                 index.teach(name, forget=True)
-                asked = (
+                answered = (
                     yes + random.permutation([each for each in pool if each not in yes])[: ROUNDS * ANSWERS].tolist()
                 )
-                measure("random", taught(name, asked, shows), truth, asked)
+                measure("random", taught(name, answered, shows), truth, answered)
                 index.teach(name, forget=True)
     by_concept = {what: np.reshape(rows, (-1, DRAWS, 2)).mean(1) for what, rows in results.items()}
     figures = {what: dict(zip(("map", "f1"), rows.mean(0), strict=True)) for what, rows in by_concept.items()}

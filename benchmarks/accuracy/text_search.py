@@ -1,4 +1,4 @@
-"""Search by text in the test photos of ``everyday/``: its 80 words and its captions, by regions and by cosine."""
+"""Measures text search on the test photos of ``everyday/``, for its words and captions, by regions and by cosine."""
 
 import json
 from pathlib import Path
@@ -22,24 +22,24 @@ def main() -> None:
     captions = [(rows[each["image"]], text) for each in described if each["image"] in rows for text in each["captions"]]
 
     def closeness(texts: list[str], metric: str) -> np.ndarray:
-        """[test photos, texts]. The other photos of the index are passed over."""
-        found, columns = np.empty((len(rows), len(texts))), {text: [] for text in texts}
+        """Return similarities [test photos, texts]. The index's other photos are skipped."""
+        similarities, columns = np.empty((len(rows), len(texts))), {text: [] for text in texts}
         for column, text in enumerate(texts):
             columns[text].append(column)
         for hit in index.search(text=list(columns), metric=metric, top=None, under=folder):
             if (name := Path(hit.image).name) in rows:
-                found[rows[name], columns[hit.query]] = 2 - hit.distance
-        return found
+                similarities[rows[name], columns[hit.query]] = 2 - hit.distance
+        return similarities
 
-    truth, (own, texts) = labels.matrix(words), map(list, zip(*captions, strict=True))
+    truth, (owners, texts) = labels.matrix(words), map(list, zip(*captions, strict=True))
     scores = {metric: closeness(words, metric) for metric in METRICS}
-    first = {metric: closeness(texts, metric).argmax(0) == own for metric in METRICS}
+    first = {metric: closeness(texts, metric).argmax(0) == owners for metric in METRICS}
     maps = {metric: mean_average_precision(each, truth) for metric, each in scores.items()}
     recalls = {metric: each.mean() for metric, each in first.items()}
     random, gained = np.random.default_rng(0), first["regions"].astype(int) - first["cosine"]
     draws = random.integers(len(rows), size=(DRAWS, len(rows)))
     gains = [np.subtract(*(mean_average_precision(scores[m][some], truth[some]) for m in METRICS)) for some in draws]
-    sums, counts = (np.bincount(own, each, len(rows))[draws].sum(1) for each in (gained, np.ones(len(own))))
+    sums, counts = (np.bincount(owners, each, len(rows))[draws].sum(1) for each in (gained, np.ones(len(owners))))
     figures = {
         "words_map": maps | {"gain_interval": np.percentile(gains, (2.5, 97.5))},
         "captions_recall_at_1": recalls | {"gain_interval": np.percentile(sums / counts, (2.5, 97.5))},

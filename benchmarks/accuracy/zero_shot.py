@@ -1,4 +1,4 @@
-"""Tags with no labels, on the test splits: both presets, the runtime's cost in accuracy, boxes, and ``rescore``."""
+"""Measures zero-shot tags on the test splits: both presets, 8 bits against float32, boxes, and ``rescore``."""
 
 import os
 from unittest import mock
@@ -18,10 +18,14 @@ def zero_shot(words: Words | None, preset: str = "balanced") -> gpu_hcp.Model:
 
 
 def judged(model: gpu_hcp.Model, scores: np.ndarray, labels: Labels) -> dict[str, float]:
-    """What ``evaluate --confident`` gives."""
-    truth, sure = labels.matrix(model.concepts), scores >= model.thresholds
-    hits = (sure & truth).sum()
-    rates = {"precision": hits / sure.sum(), "recall": hits / truth.sum(), "f1": 2 * hits / (sure.sum() + truth.sum())}
+    """Return the mAP, and the metrics of the confident tags as ``evaluate --confident`` computes them."""
+    truth, confident = labels.matrix(model.concepts), scores >= model.thresholds
+    hits = (confident & truth).sum()
+    rates = {
+        "precision": hits / confident.sum(),
+        "recall": hits / truth.sum(),
+        "f1": 2 * hits / (confident.sum() + truth.sum()),
+    }
     return {"map": mean_average_precision(scores, truth), **rates}
 
 
@@ -35,9 +39,9 @@ def measure(model: gpu_hcp.Model, labels: Labels) -> dict[str, dict[str, float]]
 
 
 def default_tags(labels: Labels) -> dict[str, float]:
-    """``person`` among the built-in words' confident tags, and the boxes of the tags that the labels have."""
+    """Measure ``person`` among the built-in words' confident tags, and the boxes of the correct tags."""
     annotations = list(zero_shot(None).annotate([image.path for image in labels.images], confident=True, boxes=True))
-    said, truth = np.array(["person" in dict(each.tags) for each in annotations]), labels.matrix(["person"])[:, 0]
+    predicted, truth = np.array(["person" in dict(each.tags) for each in annotations]), labels.matrix(["person"])[:, 0]
     overlaps = [
         max(overlap(box, true[1:]) for true in image.boxes if true.concept == tag.concept)
         for image, annotation in zip(labels.images, annotations, strict=True)
@@ -45,8 +49,8 @@ def default_tags(labels: Labels) -> dict[str, float]:
         if tag.concept in {true.concept for true in image.boxes}
     ]
     return {
-        "person_precision": (said & truth).sum() / said.sum(),
-        "person_recall": (said & truth).sum() / truth.sum(),
+        "person_precision": (predicted & truth).sum() / predicted.sum(),
+        "person_recall": (predicted & truth).sum() / truth.sum(),
         "confident_tags_a_photo": np.mean([len(each.tags) for each in annotations]),
         "box_mean_iou": np.mean(overlaps),
         "box_iou_over_half": np.mean(np.greater(overlaps, 0.5)),
@@ -54,6 +58,7 @@ def default_tags(labels: Labels) -> dict[str, float]:
 
 
 def overlap(box: tuple[int, ...], corners: tuple[float, ...]) -> float:
+    """Return the IoU of a ``box`` (x, y, width, height) and one given by its ``corners``."""
     near, far = np.array([box[:2], corners[:2]]), np.array([np.add(box[:2], box[2:]), corners[2:]])
     shared = (far.min(0) - near.max(0)).clip(0).prod()
     return shared / ((far - near).prod(1).sum() - shared)

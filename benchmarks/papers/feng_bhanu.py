@@ -1,7 +1,7 @@
-"""Feng and Bhanu's Tables 4 to 8 and Figures 3, 4, 5 and 8 on OSR, beside the printed figures.
+"""Reproduces Feng and Bhanu's Tables 4 to 8 and Figures 3, 4, 5 and 8 on OSR, and prints their figures beside ours.
 
-All 2,686 photos are split at random, three times for each share. Nothing is tuned on a split's test part.
-The HCP rows take the paper's settings: the three measures mixed equally, and the walk at alpha 0.5.
+All 2,686 photos are split at random, three times for each training fraction. Nothing is tuned on a split's test part.
+The HCP rows use the paper's settings: the three measures mixed equally, and the walk at alpha 0.5.
 """
 
 from functools import partial
@@ -39,6 +39,8 @@ CLAIMS = {
 
 
 class Study:
+    """All of OSR's photos, with the features and corpora that every split uses."""
+
     def __init__(self) -> None:
         first, second = corpus.examples("osr", "classic", regional=True)
         later = second.boxes._replace(owner=second.boxes.owner + len(first))
@@ -54,11 +56,13 @@ class Study:
         self.wordnet = grounds.wordnet(first.concepts)
 
     def networks(self, tags: np.ndarray) -> dict[str, Context]:
+        """Return a context for each co-occurrence measure, fitted on bool ``tags`` [n, V]."""
         nothing = np.zeros((0, tags.shape[1])), tags[:0]
         fitted = (Context.fit(self.photos.concepts, tags, *nothing, eta=eta, **self.corpora) for eta in ETAS.values())
         return {name: context.with_walk(PAPER_WALK) for name, context in zip(ETAS, fitted, strict=True)}
 
     def split(self, share: float, seed: int) -> dict[str, dict[str, np.ndarray]]:
+        """Train on a random ``share`` of the photos, and return each metric of each method on the others."""
         order = torch.randperm(len(self.photos), generator=torch.Generator().manual_seed(seed))
         rows, others = order.tensor_split([round(share * len(order))])
         train, test = self.photos[rows], self.photos[others]
@@ -67,12 +71,12 @@ class Study:
         scores = {"Frequency prior": np.broadcast_to(tags.mean(0), truth.shape)}
         for name, method in (("Gen", "generative"), ("Dis", "exemplar-svm")):
             scorer, held = cross_validate(scorer_class(method), train, Options())
-            own = scores[f"Baseline-{name}"] = scorer.score(test.features).numpy()
-            scores[f"HCP-{name}"] = networks["Combined"].walk(own)
+            baseline = scores[f"Baseline-{name}"] = scorer.score(test.features).numpy()
+            scores[f"HCP-{name}"] = networks["Combined"].walk(baseline)
             learned, _ = Learned.fit(held.scores, tags[held.rows], networks["Combined"].hierarchy)
-            scores[f"{name}, learned context"] = learned.apply(own, np)
-        scores["CRF"] = graphs.pairwise_crf(held.scores, tags[held.rows], own)
-        scores["Context"] = graphs.chow_liu(tags, own)
+            scores[f"{name}, learned context"] = learned.apply(baseline, np)
+        scores["CRF"] = graphs.pairwise_crf(held.scores, tags[held.rows], baseline)
+        scores["Context"] = graphs.chow_liu(tags, baseline)
 
         def average_precisions(found: np.ndarray) -> list[float]:
             figures = metrics.retrieval_metrics(found, metrics.same_category(self.categories[others]))
@@ -82,6 +86,7 @@ class Study:
             return neighbours("emd", Points(values), Ground.of(ground))
 
         def among_all(values: np.ndarray) -> np.ndarray:
+            """Place the test photos' ``values`` [k, test] in an array [k, all photos], with NaN elsewhere."""
             spread = np.full((len(values), len(self.photos)), np.nan)
             spread[:, others] = values
             return spread
@@ -89,14 +94,14 @@ class Study:
         def at_each_length(values: np.ndarray) -> np.ndarray:
             return np.array([np.mean(metrics.image_precision_recall(values, truth, top), 1) for top in LENGTHS]).T
 
-        by_measure = {name: search(network.walk(own), network.ground) for name, network in networks.items()}
+        by_measure = {name: search(network.walk(baseline), network.ground) for name, network in networks.items()}
         found = {
             "Baseline-I": corpus.euclidean_neighbours(self.raw[others]),
-            "Baseline-II": search(own, 1 - np.eye(own.shape[1])),
-            "SSG": search(own, grounds.latent_tree(tags)),
-            "HSI": search(own, self.wordnet),
+            "Baseline-II": search(baseline, 1 - np.eye(baseline.shape[1])),
+            "SSG": search(baseline, grounds.latent_tree(tags)),
+            "HSI": search(baseline, self.wordnet),
             "HCP-IR": by_measure["Combined"],
-            "HCP-IR, no walk": search(own, networks["Combined"].ground),
+            "HCP-IR, no walk": search(baseline, networks["Combined"].ground),
         }
         return {
             "annotation": {name: among_all(metrics.image_precision_recall(s, truth)) for name, s in scores.items()},
@@ -105,7 +110,7 @@ class Study:
                 for name, each in found.items()
             },
             "precision": {
-                name: at_each_length(network.walk(own))[0, [0, 2, 4, 9]] for name, network in networks.items()
+                name: at_each_length(network.walk(baseline))[0, [0, 2, 4, 9]] for name, network in networks.items()
             },
             "f05": {name: metrics.f_measure(*at_each_length(values)) for name, values in scores.items()},
             "recall": {name: metrics.concept_precision_recall(values, truth)[1] for name, values in scores.items()},
@@ -115,7 +120,7 @@ class Study:
 
 
 def report(title: str, header: list[str], rows: dict[str, np.ndarray], paper: dict) -> dict:
-    """``rows`` hold [splits, columns]."""
+    """Print a table beside the ``paper``'s, and return its means and deviations. Each row is [splits, columns]."""
     summary = {name: {"mean": np.mean(runs, 0), "deviation": np.std(runs, 0)} for name, runs in rows.items()}
     lines = (
         [name, *(f"{m:.3f} ±{d:.3f} ({p})" for m, d, p in zip(*row.values(), paper.get(name, "----"), strict=False))]
@@ -126,7 +131,7 @@ def report(title: str, header: list[str], rows: dict[str, np.ndarray], paper: di
 
 
 def gains(run: dict) -> dict:
-    """Each claim's, over the three splits. Photos are resampled, and count in the splits that test them."""
+    """Return each claim's gain over the three splits. A resampled photo counts in the splits that test it."""
 
     def gain(kind: str, pair: tuple[str, str], photos: np.ndarray) -> float:
         means = [np.nanmean(run[kind][name][..., photos], 2).T for name in pair]

@@ -1,4 +1,4 @@
-"""What Feng and Bhanu print for OSR, with its 520 concepts. The curves of their figures are not tabulated."""
+"""The results that Feng and Bhanu print for OSR with 520 concepts. The curves in their figures are not included."""
 
 MEASURES = ("NGD", "NTD", "ALA", "Combined")
 TABLE_4 = dict(zip(MEASURES, ([0.218], [0.259], [0.224], [0.275]), strict=True))

@@ -1,4 +1,4 @@
-"""Both papers' scorers on the default preset's regions, trained from an index, without and with their context."""
+"""Measures both papers' scorers on the default preset's regions, trained from an index, with and without context."""
 
 import time
 

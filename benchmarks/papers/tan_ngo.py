@@ -1,4 +1,4 @@
-"""Tan and Ngo's Tables 1 to 3 beside the printed figures, and Apriori from the Corel5k photos themselves."""
+"""Reproduces Tan and Ngo's Tables 1 to 3 on their blobs, and also runs Apriori on the Corel5k photos themselves."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -75,17 +75,18 @@ def main() -> None:
     for levels in (True, False):
         for name, method in METHODS.items():
             model = gpu_hcp.train(files[0], vocabulary=names, method=method, refine="none", levels=levels, device="cpu")
-            found = scores[name + ", no levels" * (not levels)] = model.score_embeddings(test.blobs)["scores"]
+            label = name if levels else f"{name}, no levels"
+            word_scores = scores[label] = model.score_embeddings(test.blobs)["scores"]
             if levels:
                 lattice, height = model.record.scorer, np.ones(len(counted), int)
                 np.maximum.at(height, lattice["word"], blobset_levels(lattice["blobsets"]))
-                precision, recall = concept_precision_recall(found, test.truth)
+                precision, recall = concept_precision_recall(word_scores, test.truth)
                 groups = [counted & (height == level) for level in range(1, 6)]
                 heights[name] = [(g.sum(), *(v[g].mean() for v in (recall > 0, recall, precision))) for g in groups]
 
     rows = {}
-    for name, found in scores.items():
-        precision, recall = (values[counted] for values in concept_precision_recall(found, test.truth))
+    for name, word_scores in scores.items():
+        precision, recall = (values[counted] for values in concept_precision_recall(word_scores, test.truth))
         best = np.argsort(-recall, kind="stable")[:49]
         rows[name] = recall.mean(), precision.mean(), recall[best].mean(), precision[best].mean(), (recall > 0).sum()
     show_table("Tables 1 and 3: here (printed)", ("", *COLUMNS), ([n, *beside(rows[n], PRINTED[n])] for n in rows))
@@ -93,7 +94,8 @@ def main() -> None:
         lines = ([level + 1, *beside(row, PRINTED_BY_HEIGHT[name][level])] for level, row in enumerate(table))
         show_table(f"Table 2, {name}: here (printed)", ("height", *HEIGHT_COLUMNS), lines)
     by_word = {
-        name: np.array(concept_precision_recall(found, test.truth))[:, counted] for name, found in scores.items()
+        name: np.array(concept_precision_recall(word_scores, test.truth))[:, counted]
+        for name, word_scores in scores.items()
     }
     gains = {
         f"{ours} over {theirs}": dict(
@@ -106,15 +108,15 @@ def main() -> None:
 
     photos, word_f1, targets = corpus.examples("corel5k", "blobs", regional=True)[1], {}, []
     for name, method in METHODS.items():
-        own = corpus.raw_scores(corpus.trained("corel5k", method, "blobs"), photos)
+        photo_scores = corpus.raw_scores(corpus.trained("corel5k", method, "blobs"), photos)
         word_f1[name] = {
-            "photos": annotation_metrics(own, photos.truth.numpy())["word_f1"],
+            "photos": annotation_metrics(photo_scores, photos.truth.numpy())["word_f1"],
             "ready_made": annotation_metrics(scores[name], test.truth, words=counted)["word_f1"],
         }
         targets += [
             *(
-                at_least(f"{name}: {COLUMNS[at]}", rows[name][at], least)
-                for at, least in ((0, 0.105), (1, 0.06), (4, 75))
+                at_least(f"{name}: {COLUMNS[column]}", rows[name][column], least)
+                for column, least in ((0, 0.105), (1, 0.06), (4, 75))
             ),
             at_least(f"{name}: word F1 from the photos", word_f1[name]["photos"], word_f1[name]["ready_made"]),
         ]

@@ -1,4 +1,4 @@
-"""``export --since`` after 100 changes among 1,000,000 rows, beside whole exports, each from start to exit."""
+"""Times ``export --since`` after 100 changes among 1,000,000 rows, against whole exports."""
 
 import os
 import shutil
@@ -20,11 +20,11 @@ ROWS, EXPECTED = 1_000_000, {"removed": 30, "updated": 30, "added": 40}
 
 
 def change(folder: Path) -> int:
-    """The rows that go lie all over the index. Returns the generation before."""
+    """Remove, update and add rows spread over the whole index, and return the generation before the change."""
     snapshot, parts = Snapshot.latest(folder), []
     chosen = np.random.default_rng(0).choice(ROWS, 100, replace=False)
     for numbers, prefix in ((chosen[30:60], ""), (chosen[60:], "new/")):
-        rows = Rows.joined([segment.read(None, own) for segment, own, _ in snapshot.by_segment(numbers)])
+        rows = Rows.joined([segment.read(None, local_rows) for segment, local_rows, _ in snapshot.by_segment(numbers)])
         parts.append(rows | Rows.at(rows.row_roots(), [prefix + path for path in rows.path.texts()]))
     writer = Writer(snapshot)
     writer.change(Change(parts, chosen[:60]))
@@ -42,7 +42,7 @@ def main() -> None:
         runs = [run_command("export", index, "--since", since, "--out", out) for _ in range(5)]
         check(
             Counter(row["change"] for row in pq.read_table(out).to_pylist() if row["rank"] in (None, 1)) == EXPECTED,
-            "100",
+            "the 100 changes",
         )
         figures = {
             "since": {"seconds": statistics.median(run.seconds for run in runs), "peak_bytes": runs[0].peak_bytes}
@@ -51,8 +51,8 @@ def main() -> None:
             done = run_command("export", index, "--out", out, *more)
             check(pq.read_metadata(out).num_rows == rows, "every row")
             figures[kind] = {"seconds": done.seconds, "peak_bytes": done.peak_bytes, "file_bytes": out.stat().st_size}
-    share = figures["since"]["seconds"] / figures["whole"]["seconds"]
-    finish("changes", figures, [at_most("share of a whole export's time", share, 0.05)], peers=("pyarrow",))
+    fraction = figures["since"]["seconds"] / figures["whole"]["seconds"]
+    finish("changes", figures, [at_most("share of a whole export's time", fraction, 0.05)], peers=("pyarrow",))
 
 
 if __name__ == "__main__":

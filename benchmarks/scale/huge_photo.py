@@ -1,4 +1,4 @@
-"""The memory that it takes to index one PNG of 289 megapixels with alpha, with the default model."""
+"""Measures the memory needed to index one PNG of 289 megapixels with alpha, with the default model."""
 
 import json
 import tempfile

@@ -1,9 +1,9 @@
-"""Kills a writer 100 times at random moments, while another process searches all the time.
+"""Kills a writer 100 times at random moments, while another process searches continuously.
 
-Each victim is forked with the models loaded and commits every few photos, so that kills land in work, in commits and in
-compaction, and not in start-up. Between kills, photos are renamed and touched, so that rows are replaced too. Every
-fifth victim rescores, and every fifth migrates a copy of an index that the first release made.
-The faults at each write, sync and rename in turn are tests: ``tests/index/test_index_faults.py``.
+Each writer is forked with the models loaded, and commits every few photos, so that it is killed while scoring,
+committing or compacting, and not while starting. Between kills, photos are renamed and touched, so that rows are
+replaced too. One writer in five rescores, and one in five migrates a copy of the tests' index of format 1.
+``tests/index/test_index_faults.py`` injects a fault at each write, sync and rename in turn.
 """
 
 import multiprocessing
@@ -21,29 +21,17 @@ import torch
 import gpu_hcp
 from benchmarks.support import stand_ins
 from benchmarks.support.altered_photos import write_copies
-from benchmarks.support.harness import (
-    at_least,
-    at_most,
-    check,
-    finish,
-    first_index,
-    first_release,
-    run_python,
-)
+from benchmarks.support.harness import at_least, at_most, check, finish
 from gpu_hcp.index import compaction, writer
 from gpu_hcp.index.manifest import read_manifest
 
-KILLS, PHOTOS, OLD_ROWS = 100, 2500, 2000
+KILLS, PHOTOS = 100, 2500
 FORKING = multiprocessing.get_context("fork")
-OLD_INDEX = f"""import gpu_hcp, gpu_hcp.index.writer, numpy
-gpu_hcp.index.writer.SHARD_ROWS = 50
-index = gpu_hcp.Index.open(sys.argv[1], "cpu")
-scores = numpy.random.default_rng(0).random(({OLD_ROWS}, len(index.model.concepts)))
-index.add_signatures(map(str, range({OLD_ROWS})), scores)"""
+FORMAT_1_INDEX = Path(__file__).parents[2] / "tests/released/format-1/apriori-conf.idx"
 
 
 def search_on(folders: list[Path], turn, stop, searches, failures) -> None:
-    """Of the folders, the one whose ``turn`` it is."""
+    """Search ``folders[turn.value]`` until ``stop`` is set, and count the searches and the failures."""
     while not stop.is_set():
         try:
             with turn.get_lock():
@@ -63,6 +51,10 @@ def rows(folder: Path) -> list:
 
 
 def killed(work, seconds: float, after_commit_in: Path | None = None) -> bool:
+    """Run ``work`` in a child and kill it after ``seconds``. Return whether it was still running.
+
+    With ``after_commit_in``, the time counts from the child's first commit to that index.
+    """
     first = after_commit_in and read_manifest(after_commit_in)
     victim = FORKING.Process(target=work)
     victim.start()
@@ -76,7 +68,7 @@ def killed(work, seconds: float, after_commit_in: Path | None = None) -> bool:
 
 
 def small_models(folder: Path, photo: Path) -> list[gpu_hcp.Model]:
-    """Two vocabularies of one size, on a backbone that is fast enough for many commits."""
+    """Return two models with different words, on a backbone that is fast enough for many commits."""
     features = stand_ins.write_backbone(folder / "backbone", "tiny siglip")
     lists = (["sea", "sky", "dog"], ["car", "tree", "road"])
     models = [gpu_hcp.train(method="zero-shot", features=features, vocabulary=each, device="cpu") for each in lists]
@@ -92,7 +84,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         photos, folder, old, migrating = (Path(name, each) for each in ("photos", "killed", "old", "migrating"))
         models = small_models(Path(name), next(write_copies(photos, PHOTOS).rglob("*.jpg")))
-        run_python("-c", f"{first_release()}\n{OLD_INDEX}", first_index(old))
+        old_rows = rows(shutil.copytree(FORMAT_1_INDEX, old))
+        start = time.perf_counter()
+        killed(partial(gpu_hcp.Index.open(shutil.copytree(old, migrating)).update, []), 60)
+        migration_seconds = time.perf_counter() - start
         gpu_hcp.Index.create(folder, models[0])
         stop, turn, searches, failures = FORKING.Event(), FORKING.Value("i"), FORKING.Value("i"), FORKING.Value("i")
         watch = [folder, migrating], turn, stop, searches, failures
@@ -100,7 +95,7 @@ def main() -> None:
         searcher.start()
 
         def opened() -> tuple[gpu_hcp.Index, gpu_hcp.Model]:
-            """With its own model as it is loaded already, and the other one."""
+            """Return the index, with its model already loaded, and the other model."""
             index = gpu_hcp.Index.open(folder, "cpu")
             index._model, other = models if index.model.concepts == models[0].concepts else models[::-1]
             return index, other
@@ -112,33 +107,39 @@ def main() -> None:
         def update() -> None:
             opened()[0].update(photos, batch_size=4)
 
-        lost, twice, known, sizes, old_rows = 0, 0, set(), [], rows(old)
+        lost, twice, known, sizes = 0, 0, set(), []
         while (count := sum(kills.values())) < KILLS:
             if count % 5 == 4:
                 with turn.get_lock():
                     shutil.rmtree(migrating, ignore_errors=True)
-                    turn.value = bool(shutil.copytree(old, migrating))
+                    shutil.copytree(old, migrating)
+                    turn.value = 1
                 migrate = partial(gpu_hcp.Index.open(migrating).update, [])
-                kills["migration"] += killed(migrate, random.uniform(0.02, 0.6))
-                turn.value, lost = 0, lost + len(set(map(repr, old_rows)) - set(map(repr, rows(migrating))))
+                kills["migration"] += killed(migrate, random.uniform(0, migration_seconds))
+                turn.value = 0
+                lost += len(set(map(repr, old_rows)) - set(map(repr, rows(migrating))))
                 continue
             if count % 5 == 3:
                 kills["rescore"] += killed(rescore, random.uniform(0.02, 0.05 + len(known) / 4000))
             else:
                 kills["update"] += killed(update, random.uniform(0, 0.1), after_commit_in=folder)
-                (folder / "scoring").unlink(missing_ok=True)  # Or the next victim would die starting its decoders.
+                # With this mark of a crash, the next writer would be killed while it is starting its decoders.
+                (folder / "scoring").unlink(missing_ok=True)
             stored = rows(folder)
             hashes = {photo.content_hash for photo in stored}
             lost, twice, known = lost + len(known - hashes), twice + len(stored) - len(hashes), hashes
             sizes.append(len(stored))
             for photo in random.permutation([photo.image for photo in stored if os.path.exists(photo.image)])[:4]:
-                os.utime(photo) if random.random() < 0.5 else os.rename(photo, f"{photo[:-4]}m.jpg")
+                if random.random() < 0.5:
+                    os.utime(photo)
+                else:
+                    os.rename(photo, f"{photo[:-4]}m.jpg")
         writer.COMMIT_SECONDS = 20
         opened()[0].update(photos)
         stop.set()
         searcher.join()
         gpu_hcp.Index.create(unbroken := Path(name, "whole"), models[0]).update(photos)
-        # Both from their codes, and for the same words.
+        # Rescore both indexes from their patch codes to the same words, so that their scores are comparable.
         for each, model in product((folder, unbroken), (*models, models[0])):
             gpu_hcp.Index.open(each, "cpu").rescore(model)
         differing = sum(

@@ -1,9 +1,8 @@
-"""Indexes 100,000 altered copies of OSR's photos, and a part of them with Ray on the same machine.
+"""Checks that speed and memory stay steady over 100,000 photos. With the argument ``ray``, it compares the executors.
 
-The model is HCP-Dis, as the classic pipeline is the one that indexes so many in minutes on a CPU.
-Rates are steady ones: they leave out the start, up to the first committed or counted photo.
-A shared machine's own speed drifts, so the long run times a fixed matrix product at each mark, off its own clock.
-Memory leaves out the pages of libraries: the system drops those that are idle, which would hide a leak.
+The model is HCP-Dis on the classic features, which indexes that many photos in minutes on a CPU. Rates exclude the
+start-up. A shared machine's speed drifts, so a fixed matrix product is timed at each sample as a control, and its time
+is not counted. Memory excludes the libraries' pages, because the system evicts idle ones, which would hide a leak.
 """
 
 import sys
@@ -31,28 +30,31 @@ PHOTOS, RAY_PHOTOS, RAY_ROUNDS = 100_000, 3 * JOB_PHOTOS["cpu"], 3
 def watched_update(
     model: gpu_hcp.Model, images: list[Path], folder: Path, control: Callable[[], object] = lambda: None, **options
 ) -> np.ndarray:
-    """[marks, 4], about every 100 rows: rows so far, seconds, private bytes, and the seconds of ``control``."""
-    marks, count, paused, change, process = [], 0, 0.0, Writer.change, psutil.Process()
+    """Index the photos, and return a sample about every 100 rows.
 
-    def watch(writer: Writer, made) -> None:
+    The result is [samples, 4]: the rows so far, the seconds, the private bytes, and the seconds that ``control`` took.
+    """
+    samples, count, paused, change, process = [], 0, 0.0, Writer.change, psutil.Process()
+
+    def watch(writer: Writer, pending) -> None:
         nonlocal count, paused
-        change(writer, made)
-        count += sum(getattr(each, "rows", None) or len(each) for each in made.new)
-        if (count and not marks) or (marks and count - marks[-1][0] >= 96):
+        change(writer, pending)
+        count += sum(getattr(each, "rows", None) or len(each) for each in pending.new)
+        if (count and not samples) or (samples and count - samples[-1][0] >= 96):
             memory, start = process.memory_info(), time.perf_counter()
             control()
             spent = time.perf_counter() - start
-            marks.append((count, start - paused, memory.rss - memory.shared, spent))
+            samples.append((count, start - paused, memory.rss - memory.shared, spent))
             paused += spent
 
     with mock.patch.multiple(Writer, change=watch, compact=Writer.commit):
         update = gpu_hcp.Index.create(folder, model).update(images, **options)
     check(update.indexed == count == sum(len(list(each.rglob("*.jpg"))) for each in images), "a row for each photo")
-    return np.array(marks)
+    return np.array(samples)
 
 
-def rate(marks: np.ndarray) -> float:
-    rows, seconds, *_ = marks[-1] - marks[0]
+def rate(samples: np.ndarray) -> float:
+    rows, seconds, *_ = samples[-1] - samples[0]
     return rows / seconds
 
 
@@ -63,19 +65,21 @@ def main() -> None:
         if sys.argv[1:] == ["ray"]:
             photos = write_copies(folder / "photos", RAY_PHOTOS)
             rates = {"local": [], "ray": []}
-            for turn in range(RAY_ROUNDS):  # In turns, so that a slow spell of the machine hits both alike.
-                for how, own in rates.items():
-                    own.append(rate(watched_update(model, [photos], folder / f"{how}{turn}", executor=how)))
-            share = np.median(rates["ray"]) / np.median(rates["local"])
-            targets = [at_least("Ray's share of the local rate", share, 0.85)]
+            for turn in range(RAY_ROUNDS):  # Alternate, so that a slow period affects both alike.
+                for executor_name, executor_rates in rates.items():
+                    executor_rates.append(
+                        rate(watched_update(model, [photos], folder / f"{executor_name}{turn}", executor=executor_name))
+                    )
+            ratio = np.median(rates["ray"]) / np.median(rates["local"])
+            targets = [at_least("Ray's share of the local rate", ratio, 0.85)]
             finish("ray", {"images_per_second": rates}, targets, peers=("ray",))
         photos, square = write_copies(folder / "photos", PHOTOS), torch.rand(1000, 1000)
         product = partial(torch.mm, square, square, out=torch.empty_like(square))
         tenths = np.array_split(watched_update(model, [photos], folder / "index", product), 10)
-    rates, memory = list(map(rate, tenths)), [marks[:, 2].max() for marks in tenths]
+    rates, memory = list(map(rate, tenths)), [samples[:, 2].max() for samples in tenths]
     figures = {
         "images_per_second_by_tenth": rates,
-        "products_per_second_by_tenth": [1 / marks[:, 3].mean() for marks in tenths],
+        "products_per_second_by_tenth": [1 / samples[:, 3].mean() for samples in tenths],
         "private_bytes_by_tenth": memory,
     }
     targets = [

@@ -1,7 +1,7 @@
-"""The stated limit of 20,000 concepts: making a model, indexing and searching, each from start to exit.
+"""Measures training, indexing and searching at the documented limit of 20,000 concepts.
 
-The concepts are the commonest words and pairs of words in the two corpora, and are read from an empty cache.
-The second model also walks on the tags.
+The concepts are the commonest words and word pairs in the two corpora, and are encoded with an empty cache. The second
+model also has a walk over the tag corpus.
 """
 
 import json
@@ -20,8 +20,8 @@ CONCEPTS, PHOTOS = 20_000, 64
 def main() -> None:
     data, figures = data_folder(), {}
     corpora = " ".join((data / "context" / name).read_text().lower() for name in ("flickr-tags.txt", "wikipedia.txt"))
-    found = Counter(re.findall(r"[a-z]{3,}", corpora) + re.findall(r"[a-z]{4,} [a-z]{4,}", corpora))
-    words = [word for word, _ in found.most_common(CONCEPTS)]
+    counts = Counter(re.findall(r"[a-z]{3,}", corpora) + re.findall(r"[a-z]{4,} [a-z]{4,}", corpora))
+    words = [word for word, _ in counts.most_common(CONCEPTS)]
     check(len(as_vocabulary(words).concepts) == CONCEPTS, "enough distinct words")
     photos = sorted((data / "everyday/images").iterdir())[:PHOTOS]
     with tempfile.TemporaryDirectory() as name:

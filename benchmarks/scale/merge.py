@@ -1,4 +1,4 @@
-"""``merge`` of 1,000,000 rows in 16 parts, from start to exit, beside ``cp -r`` of their files and a sync."""
+"""Times ``merge`` of 1,000,000 rows in 16 parts, against ``cp -r`` of their files and a sync."""
 
 import json
 import os
@@ -19,14 +19,14 @@ NO_LINKS = "import os\ndef refuse(*_): raise OSError\nos.link = refuse\n"
 
 
 def split(source: Path, scratch: Path) -> list[Path]:
-    """Each part gets some of the segments."""
+    """Divide an index's segments among the parts of a job array, and return the parts' folders."""
     whole, folders = read_manifest(source), [scratch / f"part-{number}" for number in range(PARTS)]
     for number, folder in enumerate(folders):
         folder.mkdir()
-        own = replace(whole, segments=whole.segments[number::PARTS])
-        for name in own.file_names:
+        manifest = replace(whole, segments=whole.segments[number::PARTS])
+        for name in manifest.file_names:
             os.link(source / name, folder / name)
-        write_manifest(folder, own)
+        write_manifest(folder, manifest)
         (folder / "part.json").write_text(json.dumps({"part": f"{number}/{PARTS}", "finished": True}))
     return folders
 
@@ -40,8 +40,8 @@ def main() -> None:
             subprocess.run(["cp", "-r", "--reflink=never", *parts, out], check=True)
             os.sync()
 
-        def merge(first: str) -> None:
-            run = run_python("-c", first + COMMAND, "merge", *parts, "--out", out, "--quiet")
+        def merge(prelude: str) -> None:
+            run = run_python("-c", prelude + COMMAND, "merge", *parts, "--out", out, "--quiet")
             check(json.loads(run.out)["images"] == ROWS, "every row")
             peaks.append(run.peak_bytes)
 

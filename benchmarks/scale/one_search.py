@@ -1,4 +1,4 @@
-"""One search of 10,000 and of 1,000,000 rows with embeddings and regions, from start to exit, with files cached."""
+"""Times one search of 10,000 and of 1,000,000 rows, from start to exit, with a warm file cache."""
 
 import json
 
@@ -32,7 +32,7 @@ def commands(index) -> dict[str, list]:
 
 
 def check_cosine(index) -> None:
-    """``search_scale.py`` checks the EMD at this size."""
+    """Compare the cosine search with brute force. ``search_scale.py`` does the same for EMD."""
     query, names, cosines = gpu_hcp.Index.open(index).model.embed_text([TEXT])[0], [], []
     for _, rows in Snapshot.latest(index).scan([*PLACE, "embedding"], Kind.PHOTOS):
         names += rows.images()
@@ -50,7 +50,7 @@ def main() -> None:
         seconds = race({size: lambda each=each: run_python(*each) for size, each in words.items()})
         figures[name] = {"seconds": seconds, "private_bytes": memory}
         few, many = (seconds[size]["median"] for size in SIZES)
-        if "regions" not in name:  # That reads codes too, and has a target of its own in text_query.py.
+        if "regions" not in name:  # That search also reads patch codes. Its target is in text_query.py.
             targets += [
                 at_most(f"{name}: time", many / few, 1.5),
                 at_most(f"{name}: MB", memory[max(SIZES)] / 1e6, 600),

@@ -1,7 +1,7 @@
-"""``gpu-hcp index`` over 100,000 and 1,000,000 unchanged files, beside a bare ``scandir`` and ``stat`` walk.
+"""Times ``gpu-hcp index`` over 100,000 and 1,000,000 unchanged files, against a bare ``scandir`` and ``stat`` walk.
 
-The rows have embeddings and regions, all of which a rerun checks. The files are empty, so one that it did decode would
-fail. Both programs are timed from start to exit, with a warm file cache.
+The rows have embeddings and patch codes, all of which a rerun verifies. The files are empty, so any attempt to decode
+one would fail. Both programs are timed from start to exit, with a warm file cache.
 """
 
 import json

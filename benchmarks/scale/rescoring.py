@@ -1,7 +1,7 @@
-"""What a row takes on disk, and ``rescore`` to other words beside indexing again, from start to exit.
+"""Measures a row's size on disk, and times ``rescore`` with other words against indexing again.
 
-Indexing is timed on 1,000 real photos, and its rate without the start stands for the 100,000 generated rows.
-``accuracy/zero_shot.py`` has the accuracy after a rescore.
+Indexing is timed on 1,000 real photos, and its rate without start-up is extrapolated to the 100,000 generated rows.
+``accuracy/zero_shot.py`` measures the accuracy after a rescore.
 """
 
 import json

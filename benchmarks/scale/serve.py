@@ -1,6 +1,6 @@
-"""``serve`` on 1,000,000 rows: its answer for a first page over HTTP, beside a warm ``Index.search`` for the same.
+"""Times ``serve``'s first page over HTTP on 1,000,000 rows, against the same ``Index.search`` in a warm process.
 
-It runs in this process, so that the loads of the text model can be counted, also across a lesson.
+The server runs in this process, so that the loads of the text encoder can be counted, before and after teaching.
 """
 
 import json
@@ -31,6 +31,8 @@ QUERIES = {
 
 
 def asking(listener: socket.socket):
+    """Return a function that calls one of the server's routes and parses its reply."""
+
     def ask(route: str, query: dict, body: str | None = None) -> dict:
         connection = HTTPConnection(*listener.getsockname())
         connection.request("POST" if body else "GET", f"/api/{route}?{urlencode(query | {'token': 't'})}", body)

@@ -1,4 +1,4 @@
-"""Photos in an S3 server that adds 50 ms to each request. The server and its proxy share the cores with the client."""
+"""Measures reading from an S3 server that adds 50 ms to each request. Server, proxy and client share the CPU."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from benchmarks.support import object_store, stand_ins
 from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, race, run_command
 from gpu_hcp.index.locks import is_locked
 from gpu_hcp.readers import Finder, Sources
-from gpu_hcp.readers.sources import Rebatcher
+from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.worker_jobs import hash_files
 from gpu_hcp.workers import WorkerPool
 from gpu_hcp_kernels.threads import thread_count
@@ -29,16 +29,16 @@ AT_ONCE = 64, 128, 256
 
 
 def ours(url: str) -> list[bytes]:
-    """Listing, fetching and hashing, as the workers of the feed do for a card's batches."""
+    """List, fetch and hash the objects as the data loader's workers do, with a GPU's batch size."""
     portions = Rebatcher(Finder(url).runs())
-    with closing(WorkerPool(thread_count())) as crew:
-        pieces = iter(lambda: Sources(portions.take(BATCH // thread_count())).runs, [])
-        jobs = [crew.submit(hash_files, Sources(runs)) for runs in pieces]
-        return [hashes.content for hashes in chain.from_iterable(map(crew.result, jobs))]
+    with closing(WorkerPool(thread_count())) as pool:
+        pieces = iter(lambda: portions.take(BATCH // thread_count()).sources.runs, [])
+        jobs = [pool.submit(hash_files, Sources(runs)) for runs in pieces]
+        return [hashes.content for hashes in chain.from_iterable(map(pool.result, jobs))]
 
 
 def script(url: str, at_once: int) -> list[bytes]:
-    """With a connection for each request in flight, and no request for an object's size."""
+    """Do the same with s3fs, with one connection for each request in flight and no request for an object's size."""
     files = s3fs.S3FileSystem(
         config_kwargs={"max_pool_connections": at_once}, max_concurrency=1, use_listings_cache=False
     )
@@ -48,6 +48,7 @@ def script(url: str, at_once: int) -> list[bytes]:
 
 
 def with_a_restart(store: object_store.Store, url: str, model: Path, out: Path) -> dict:
+    """Run ``index``, stop the server for 5 s a tenth of the way through, and return the command's summary."""
     command = [sys.executable, "-m", "gpu_hcp", "index", url, "--model", model, "--out", out, "--quiet"]
     store.requests()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as job:

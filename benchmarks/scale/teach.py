@@ -1,6 +1,6 @@
-"""``teach`` on 1,000,000 rows beside a ``rescore``, each from start to exit.
+"""Times ``teach`` on 1,000,000 rows against a ``rescore``, each from start to exit.
 
-A rescore of the built-in words takes so long that it is run on 100,000 rows, and scaled: it does the same for each row.
+A rescore of the built-in words is slow and linear in the rows, so it is run on 100,000 rows and extrapolated.
 """
 
 import json
@@ -17,7 +17,7 @@ ROWS, RESCORED = 1_000_000, 100_000
 
 
 def linked(count: int, scratch: str) -> Path:
-    """An index's files never change, so a copy can share them."""
+    """Return a copy of a large index made of hard links, which is safe because an index's files never change."""
     return shutil.copytree(
         large_index(count)[0], Path(scratch, str(count)), copy_function=os.link, ignore=lambda *_: ["lock"]
     )
@@ -28,8 +28,8 @@ def main() -> None:
         folder, figures = linked(ROWS, scratch), {}
         hits = gpu_hcp.Index.open(folder).search(with_concepts="boat", top=10)
         yes, no = [hit.image for hit in hits[:5]], [hit.image for hit in hits[5:]]
-        gpu_hcp.Index.open(folder).verify()  # Into the file cache.
-        gpu_hcp.Index.open(folder).search(text="a boat")  # A machine converts the text tower once.
+        gpu_hcp.Index.open(folder).verify()  # Warm the file cache.
+        gpu_hcp.Index.open(folder).search(text="a boat")  # Keep the one-off conversion of the text tower untimed.
         for what, words in {
             "new": ("our boat", "--yes", *yes),
             "with no photos": ("our boat", "--no", *no),

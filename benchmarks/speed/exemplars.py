@@ -1,6 +1,6 @@
-"""OSR's exemplar SVMs, trained together, beside liblinear on the same features, costs, negatives and bias.
+"""Times the training of OSR's exemplar SVMs against liblinear, with the same features, costs, negatives and bias.
 
-liblinear (plain hinge, its default tolerance) gets a thread on each core and a sample of the exemplars.
+liblinear uses the plain hinge loss, its default tolerance and a thread on each core, on a sample of the exemplars.
 Building its problems is not timed.
 """
 
@@ -24,7 +24,7 @@ SAMPLE = 40
 def main() -> None:
     train = corpus.examples("osr", "classic", regional=True)[0]
     rows, exemplars, concepts, negatives, _ = exemplar_problem(train, torch.Generator().manual_seed(0))
-    train_exemplars(rows, exemplars[:8], concepts[:8], negatives, COSTS, fused=True)  # compiles
+    train_exemplars(rows, exemplars[:8], concepts[:8], negatives, COSTS, fused=True)  # Compile the kernel.
     start = time.perf_counter()
     weights = train_exemplars(rows, exemplars, concepts, negatives, COSTS, fused=True).numpy()
     ours = (time.perf_counter() - start) / len(exemplars)
@@ -37,15 +37,15 @@ def main() -> None:
     sample = np.random.default_rng(0).choice(len(exemplars), SAMPLE, replace=False)
     with ThreadPoolExecutor(thread_count()) as pool:
         for group in np.array_split(sample, max(1, SAMPLE // (4 * thread_count()))):
-            inputs = [np.vstack([padded[exemplars[at]], padded[negatives[concepts[at]]]]) for at in group]
+            inputs = [np.vstack([padded[exemplars[row]], padded[negatives[concepts[row]]]]) for row in group]
             signs = [np.where(np.arange(len(x)) == 0, 1.0, -1.0) for x in inputs]
             problems = [liblinearutil.problem(y, csr_matrix(x)) for x, y in zip(inputs, signs, strict=True)]
             start = time.perf_counter()
-            found = list(pool.map(fit, problems))
+            their_weights = list(pool.map(fit, problems))
             theirs += (time.perf_counter() - start) / SAMPLE
-            for x, y, *pair in zip(inputs, signs, weights[group], found, strict=True):
-                own, other = (w @ w / 2 + np.where(y > 0, *COSTS) @ np.maximum(0, 1 - y * (x @ w)) for w in pair)
-                excess.append(own / other - 1)
+            for x, y, *pair in zip(inputs, signs, weights[group], their_weights, strict=True):
+                loss, their_loss = (w @ w / 2 + np.where(y > 0, *COSTS) @ np.maximum(0, 1 - y * (x @ w)) for w in pair)
+                excess.append(loss / their_loss - 1)
     figures = {
         "exemplars": len(exemplars),
         "rows": list(rows.shape),

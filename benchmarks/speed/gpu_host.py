@@ -1,8 +1,8 @@
-"""What feeding a GPU costs the host, which needs no GPU to measure.
+"""Measures the host's cost of feeding a GPU, without a GPU.
 
-It is ``index`` as it runs with ``--device cuda`` and the default model, with every photo routed to the card. Files are
-listed, read, hashed and parsed, and rows are built and committed. The card is the tests' pretend one, and gives
-ready-made results, so the time that nvJPEG and CUDA's own calls take on the host is left out.
+It runs ``index`` as with ``--device cuda`` and the default model, with every photo routed to the GPU's decoder. Files
+are listed, read, hashed and parsed, and rows are built and committed. The GPU is the tests' simulated one and returns
+precomputed results, so the host's time in nvJPEG and in CUDA calls is not included.
 """
 
 import hashlib
@@ -36,29 +36,32 @@ from gpu_hcp_kernels.threads import thread_count
 
 PHOTOS, DISTINCT, BATCH, ROUNDS = 131_072, 2048, 512, 5
 CONFIDENT = 17
-"""Tags a photo, as on everyday photos."""
+"""The number of confident tags per photo, which is the mean on ``everyday/``."""
 
 
 def digests(folder: Path) -> list[bytes]:
-    found = []
+    """Read and hash a folder's files, which is the least work that any data loader must do."""
+    hashes = []
     for name in sorted(os.listdir(folder)):
         with open(f"{folder}/{name}", "rb", buffering=0) as file:
-            found.append(hashlib.sha256(file.read()).digest()[:16])
-    return found
+            hashes.append(hashlib.sha256(file.read()).digest()[:16])
+    return hashes
 
 
-def feed(folder: Path) -> list[np.ndarray]:
+def load(folder: Path) -> list[np.ndarray]:
+    """Run the data loader alone, and return the columns ``content_hash`` and ``file_span`` of all files."""
     batches = read_batches(
         Finder(folder),
         DecodeOptions(224, read_metadata=True),
         BATCH,
         thread_count(),
-        card=GpuDecoding("meta", share=1.0),
+        GpuDecoding("meta", 1.0),
     )
     return list(map(np.concatenate, zip(*((batch.content_hash, batch.file_span) for batch in batches), strict=True)))
 
 
 def ready_made(model: gpu_hcp.Model) -> Columns:
+    """Return random results for one batch, in the columns that ``Pipeline.compute`` gives."""
     thresholds = torch.tensor(model.thresholds)
     scores = torch.rand(BATCH, len(thresholds)) * thresholds * (1 + CONFIDENT / len(thresholds))
     sketches = torch.randint(256, (BATCH, SKETCH_BYTES), dtype=torch.uint8)
@@ -69,17 +72,17 @@ def ready_made(model: gpu_hcp.Model) -> Columns:
 
 def main() -> None:
     os.environ["GPU_HCP_DECODE"], spent = "card", []
-    torch.set_num_threads(1)  # The card's few copies run on the CPU here, whose idle threads would spin.
+    torch.set_num_threads(1)  # The simulated GPU's copies run on the CPU, where idle threads would spin.
     with tempfile.TemporaryDirectory() as name, multiprocessing.Pool(thread_count()) as pool:
         folder, threads = Path(name), ThreadPoolExecutor(thread_count())
         photos, many = stand_ins.write_photos(folder / "photos", DISTINCT), folder / "many"
         parts = sorted({path.parent for path in stand_ins.write_links(many, photos, PHOTOS)})
-        made = gpu_hcp.train(method="zero-shot", device="cpu")
-        results, shape = ready_made(made), (3, *stand_ins.SIZE[::-1])
+        model = gpu_hcp.train(method="zero-shot", device="cpu")
+        results, shape = ready_made(model), (3, *stand_ins.SIZE[::-1])
 
         def index() -> None:
             start = time.process_time()
-            update = gpu_hcp.Index.create(folder / "index", gpu_hcp.Model(made.record, "cuda")).update(many)
+            update = gpu_hcp.Index.create(folder / "index", gpu_hcp.Model(model.record, "cuda")).update(many)
             spent.append(1e6 * (time.process_time() - start) / PHOTOS)
             check((update.indexed, update.device) == (PHOTOS, "meta"), "a row for each file")
             shutil.rmtree(folder / "index")
@@ -92,11 +95,11 @@ def main() -> None:
                 nvjpeg, "decode_jpegs", lambda files, _: torch.empty(len(files), *shape, device="meta").unbind()
             ),
         ):
-            hashes, spans = feed(many)
+            hashes, spans = load(many)
             check(hashes.tobytes() == b"".join(map(b"".join, pool.map(digests, parts))), "the hashes")
-            check(spans.any(1).all(), "every file to go to the card")
+            check(spans.any(1).all(), "every file to go to the GPU")
             runners = {
-                "feed": lambda: feed(many),
+                "feed": lambda: load(many),
                 "bare processes": lambda: pool.map(digests, parts, 1),
                 "bare threads": lambda: list(threads.map(digests, parts)),
                 "index": index,

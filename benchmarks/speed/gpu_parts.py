@@ -1,7 +1,7 @@
-"""The measurements of ``gpu.py``, one a process: ``gpu_parts.py PART DEVICE FOLDER``.
+"""The measurements of ``gpu.py``, each run in its own process as ``gpu_parts.py PART DEVICE FOLDER``.
 
-Each checks its answers against the CPU's before it is timed, and prints its figures and targets as JSON.
-On the CPU they are a rehearsal, at a size that takes seconds.
+Each part checks its answers against the CPU's, and prints its figures and targets as JSON. With the device ``cpu``, it
+is a rehearsal at a size that takes seconds.
 """
 
 import json
@@ -43,7 +43,7 @@ def size(full: int, rehearsed: int) -> int:
 
 
 def seconds(run: Callable[[], object], rounds: int = 3) -> float:
-    """The median, after one round to warm up."""
+    """Return the median time of ``run``, after one round to warm up."""
 
     def waited() -> None:
         run()
@@ -55,6 +55,7 @@ def seconds(run: Callable[[], object], rounds: int = 3) -> float:
 
 
 def photos() -> tuple[dict, list]:
+    """Write the photos and the backbone that the other parts use."""
     figures = {}
     for kind, distinct, shape, count in (
         ("small", size(1024, 16), stand_ins.SIZE, size(196_608, 32)),
@@ -68,14 +69,14 @@ def photos() -> tuple[dict, list]:
 
 
 def preset_like(preset: str) -> gpu_hcp.Model:
-    """The built-in words on a backbone of that preset's shape."""
+    """Return a model of the built-in words, on a random backbone of that preset's shape."""
     features, like = f"hf:{FOLDER / 'siglip'}", PRESETS[preset]
     spec = replace(ModelSpec.named(features), input_side=like.input_side, grid=like.grid, resized=like.resized)
     return from_words(everyday(), features, spec, DEVICE, False)
 
 
 def indexing(model: gpu_hcp.Model, kind: str, least: int) -> tuple[dict, list]:
-    """JPEG files to a committed index, from a model that has not run yet. Then where the time goes."""
+    """Time JPEG files to a committed index with a model that has not run yet, and then time each stage."""
     update = gpu_hcp.Index.create(FOLDER / f"{PART}.idx", model).update(FOLDER / f"many {kind}")
     check(update.indexed == update.found > 0, "a row for each file")
     shutil.rmtree(FOLDER / f"{PART}.idx")
@@ -118,7 +119,7 @@ def classic() -> tuple[dict, list]:
 
 
 def exemplars() -> tuple[dict, list]:
-    """Features are 320 values of length 1 with falling variances, as the classic ones are."""
+    """Time exemplar SVMs on unit vectors of 320 values with falling variances, like the classic features."""
     count, others = size(10_000, 8), size(100_000, 2000)
     noise = torch.randn(count + others, 5, 64, generator=torch.Generator().manual_seed(0))
     rows = torch.nn.functional.normalize((noise * torch.arange(1, 65) ** -0.5).flatten(1))
@@ -140,7 +141,7 @@ def exemplars() -> tuple[dict, list]:
 
 
 def kernels() -> tuple[dict, list]:
-    """Every time includes the copies to and from the card."""
+    """Time EMD, Sinkhorn and itemset mining, including the copies to and from the GPU."""
     ground, count, few = generate_ground(), size(1_000_000, 2000), size(50_000, 200)
     a, b = (generate_signatures(count, seed) for seed in (1, 2))
     problems = a.ids, a.mass.astype(float), b.ids, b.mass.astype(float), ground

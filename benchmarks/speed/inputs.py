@@ -1,4 +1,4 @@
-"""How fast ``--help`` starts, and how the reading of a COCO file grows from 100,000 annotations to a million."""
+"""Times ``--help``, and measures how reading a COCO file scales from 100,000 annotations to a million."""
 
 import json
 import tempfile
@@ -18,7 +18,7 @@ print(time.perf_counter() - start, sum(len(image.boxes) for image in labels.imag
 
 
 def write_coco(folder: Path, count: int) -> Path:
-    """Eight annotations a photo, each with an outline, and an empty file for each photo."""
+    """Write a COCO file with eight outlined annotations per photo, and an empty file for each photo."""
     (folder / "images").mkdir(parents=True)
     images = [{"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(count // 8)]
     for image in images:

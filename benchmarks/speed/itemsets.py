@@ -1,6 +1,6 @@
-"""``frequent_itemsets`` beside pyfim's and mlxtend's Apriori: lists in, and a mapping out.
+"""Times ``frequent_itemsets`` against pyfim's and mlxtend's Apriori, each from lists to a dict of counts.
 
-The sparse data is FIMI's T10I4D100K. The dense data is generated: records of 24 correlated attributes.
+The sparse data is FIMI's T10I4D100K. The dense data is generated records of 24 correlated attributes.
 """
 
 import fim

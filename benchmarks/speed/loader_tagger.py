@@ -1,7 +1,7 @@
-"""The script that a careful user would write for a GPU: a tuned ``DataLoader``, and transformers' SigLIP in bfloat16.
+"""The peer on a GPU: a tuned ``DataLoader``, and transformers' SigLIP in bfloat16.
 
-Every core decodes at reduced size, bytes go through pinned memory, and nothing waits for the card until the end. It
-scores whole photos alone, and neither hashes nor stores anything.
+Every core decodes at reduced size, pixels go through pinned memory, and nothing waits for the GPU until the end. It
+scores only whole photos, and neither hashes nor stores anything.
 """
 
 from pathlib import Path
@@ -17,7 +17,7 @@ from gpu_hcp_kernels.threads import thread_count
 SIDE = 224
 
 
-class Squares(Dataset):
+class ResizedPhotos(Dataset):
     def __init__(self, folder: Path) -> None:
         self.files = sorted(map(str, folder.rglob("*.jpg")))
 
@@ -32,14 +32,14 @@ class Squares(Dataset):
 
 @torch.inference_mode()
 def best_words(folder: Path, checkpoint: Path, texts: np.ndarray, device: str, batch_size: int) -> np.ndarray:
-    """int64 [n, 5]."""
+    """Return int64 [n, 5]: the rows of ``texts`` [V, d] that best match each photo."""
     loader = DataLoader(
-        Squares(folder), batch_size, num_workers=thread_count(), pin_memory=device != "cpu", prefetch_factor=2
+        ResizedPhotos(folder), batch_size, num_workers=thread_count(), pin_memory=device != "cpu", prefetch_factor=2
     )
     batches = iter(loader)  # The workers start while the network loads.
     network = transformers.AutoModel.from_pretrained(checkpoint, dtype=torch.bfloat16).vision_model.to(device)
-    words, found = torch.tensor(texts, device=device, dtype=torch.bfloat16), []
+    words, best = torch.tensor(texts, device=device, dtype=torch.bfloat16), []
     for pixels in batches:
         values = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2).bfloat16() / 127.5 - 1
-        found.append((network(pixel_values=values).pooler_output @ words.T).topk(5).indices)
-    return torch.cat(found).cpu().numpy()
+        best.append((network(pixel_values=values).pooler_output @ words.T).topk(5).indices)
+    return torch.cat(best).cpu().numpy()

@@ -1,7 +1,7 @@
-"""The network and hierarchy for 5,800 concepts, beside networkx's Louvain on the same graph.
+"""Times the network and hierarchy of 5,800 concepts, against networkx's Louvain on the same graph.
 
-The tag lists are generated, at the size of the paper's largest set (SUN'09: 12,000 photos, 7 labels each).
-Our time includes building the network and sharing nodes; networkx is handed its graph ready-made.
+The tag lists are generated, at the size of the paper's largest set (SUN'09: 12,000 photos, 7 labels each). Our time
+includes building the network and sharing nodes between patterns, whereas networkx is given the finished graph.
 """
 
 import networkx as nx
@@ -19,7 +19,7 @@ SEEDS = (0, 1, 2)
 
 
 def generate_tags(seed: int = 0) -> np.ndarray:
-    """A tag comes from the photo's scene, its family of scenes, or all concepts, each by Zipf's law."""
+    """Return bool [photos, concepts], drawn by Zipf's law from a photo's scene, its family, or all concepts."""
     random = np.random.default_rng(seed)
     photo = np.repeat(np.arange(PHOTOS), 1 + random.poisson(TAGS_PER_PHOTO - 0.5, PHOTOS))
     scene = random.integers(SCENES, size=PHOTOS)[photo]

@@ -1,7 +1,7 @@
-"""Three classic steps beside OpenCV's, and beside those also the whole pipeline to tags, and its training.
+"""Times mean shift, Canny and SIFT against OpenCV's, and also the whole classic pipeline and its training.
 
-Each step gets the pixels that ours does: mean shift 64 a side, Canny 256, and SIFT 128, which OpenCV doubles itself.
-OpenCV gets a thread on each core. Its time on the training photos is scaled from the test photos.
+OpenCV gets as many pixels as we do: 64 a side for mean shift, 256 for Canny, and 128 for SIFT, which it doubles itself.
+It has a thread on each core, and its time on the training photos is extrapolated from the test photos.
 """
 
 import json
@@ -27,6 +27,7 @@ PHOTOS = 200
 
 
 def opencv(path: Path) -> int:
+    """Run the three steps with OpenCV, and return the number of SIFT points."""
     picture = cv2.imread(str(path))
     grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
     cv2.pyrMeanShiftFiltering(cv2.resize(picture, (64, 64), interpolation=cv2.INTER_AREA), 3, 16, maxLevel=0)
@@ -36,6 +37,7 @@ def opencv(path: Path) -> int:
 
 
 def same_steps(paths: list[Path]) -> int:
+    """Run our three steps, and return the total number of SIFT points."""
     points = 0
     for batch in read_batches(Finder(paths), DecodeOptions(SIDE), 32, thread_count()):
         segment(pictures := Pictures.on("cpu", batch.pixels))

@@ -1,6 +1,7 @@
-"""The peer: ``stock_tagger.py FOLDER DTYPE NAME REVISION TEXTS.npy`` prints each photo's five best rows of the texts.
+"""The peer on a CPU: a batched script that follows transformers' documentation, and scores only whole photos.
 
-It is what transformers' documentation leads to, in batches. It is given its text embeddings, and scores no regions.
+``stock_tagger.py FOLDER DTYPE NAME REVISION TEXTS.npy`` prints, for each photo, the five best rows of the given text
+embeddings.
 """
 
 import sys

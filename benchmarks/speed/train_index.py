@@ -1,4 +1,4 @@
-"""``train --index`` beside ``train`` on Corel5k, each from start to exit, and both models on its test photos."""
+"""Times ``train --index`` against ``train`` on Corel5k, and compares the two models on the test photos."""
 
 import tempfile
 from pathlib import Path
@@ -15,8 +15,8 @@ def main() -> None:
             run = run_command("train", corpus.label_file("corel5k", "train"), *options, "--out", Path(scratch, way))
             figures[way] = {"seconds": run.seconds, "peak_bytes": run.peak_bytes}
         test = corpus.held("corel5k", "test")
-        for way, own in figures.items():
-            own["f05"] = corpus.metrics(gpu_hcp.Model.load(Path(scratch, way)), test)["f05"]
+        for way, result in figures.items():
+            result["f05"] = corpus.metrics(gpu_hcp.Model.load(Path(scratch, way)), test)["f05"]
     targets = [
         at_least("times as fast", figures["photos"]["seconds"] / figures["index"]["seconds"], 10),
         at_most("difference in F0.5", abs(figures["photos"]["f05"] - figures["index"]["f05"]), 0.01),

@@ -1,7 +1,7 @@
-"""Exact EMD and Sinkhorn on 16 concepts a side, beside POT and the ``wasserstein`` package.
+"""Times exact EMD and Sinkhorn on 16 concepts a side, against POT and the ``wasserstein`` package.
 
-The peers are handed each pair's 16 x 16 costs ready-made; ours start from dense rows of 260 concepts.
-``wasserstein`` needs NumPy 1, so it runs in an environment of its own, which is made on first use.
+The peers are given each pair's 16 x 16 costs, whereas we start from dense rows of 260 concepts. ``wasserstein`` needs
+NumPy 1, so it runs in its own environment, which is created on first use.
 """
 
 import os
@@ -29,14 +29,14 @@ a, b, costs, exact = numpy.load(sys.argv[1]).values()
 solve, times = wasserstein.EMD(), []
 for _ in range(5):
     start = time.perf_counter()
-    found = [solve(*pair) for pair in zip(a, b, costs)]
+    distances = [solve(*pair) for pair in zip(a, b, costs)]
     times.append(time.perf_counter() - start)
-print(numpy.median(times), abs(found - exact).max())
+print(numpy.median(times), abs(distances - exact).max())
 """
 
 
 def wasserstein(arrays: tuple[np.ndarray, ...]) -> float:
-    """Seconds on one thread."""
+    """Return the seconds that the ``wasserstein`` package takes on one thread, after checking its answers."""
     python = CACHE / "wasserstein/bin/python"
     if not python.exists():
         venv.create(python.parents[1], with_pip=True)
@@ -49,18 +49,20 @@ def wasserstein(arrays: tuple[np.ndarray, ...]) -> float:
 
 
 def exact(a: np.ndarray, b: np.ndarray, ground: np.ndarray, small: tuple) -> tuple[dict, list]:
+    """Return the figures and targets of exact EMD. ``small`` is the same pairs as ``on_support`` gives them."""
+
     def ours() -> np.ndarray:
         return gpu_hcp.emd(a, b, ground, device="cpu")
 
     def pot() -> list[float]:
         return [ot.emd2(*pair) for pair in zip(*(part[:POT_PAIRS] for part in small), strict=True)]
 
-    found = ours()
-    # Ties in the masses and the costs, zeros, and equal signatures.
+    distances = ours()
+    # Also check degenerate problems: ties in the masses and the costs, zeros, and equal signatures.
     tied, coarse = np.random.default_rng(0).integers(0, 3, (2, 2000, 16)) + np.eye(16)[0], ground[:16, :16].round()
     tied[1, ::4] = tied[0, ::4]
     expected = [ot.emd2(x / x.sum(), y / y.sum(), coarse) for x, y in zip(*tied, strict=True)]
-    error = max(np.abs(found[:POT_PAIRS] - pot()).max(), np.abs(gpu_hcp.emd(*tied, coarse) - expected).max())
+    error = max(np.abs(distances[:POT_PAIRS] - pot()).max(), np.abs(gpu_hcp.emd(*tied, coarse) - expected).max())
     seconds = race({"ours": ours, "pot": pot})
     with mock.patch.dict(os.environ, GPU_HCP_THREADS="1"):
         alone = race({"ours": ours})["ours"]["median"]
@@ -68,7 +70,7 @@ def exact(a: np.ndarray, b: np.ndarray, ground: np.ndarray, small: tuple) -> tup
         "ours": PAIRS / seconds["ours"]["median"],
         "pot": POT_PAIRS / seconds["pot"]["median"],
         "ours_on_one_thread": PAIRS / alone,
-        "wasserstein_on_one_thread": PAIRS / wasserstein((*small, found)),
+        "wasserstein_on_one_thread": PAIRS / wasserstein((*small, distances)),
     }
     return {"pairs_per_second": rates, "largest_error": error}, [
         at_most("EMD's error against POT", error, 1e-5),
@@ -80,7 +82,7 @@ def exact(a: np.ndarray, b: np.ndarray, ground: np.ndarray, small: tuple) -> tup
 
 
 def entropic(a: np.ndarray, b: np.ndarray, ground: np.ndarray, small: tuple) -> tuple[dict, list]:
-    """POT gets the fewest iterations, in doublings, that bring every pair within the same allowance."""
+    """Return Sinkhorn's figures and targets. POT's iterations are doubled until it meets the same tolerance."""
     truth = gpu_hcp.emd(a, b, ground, device="cpu")
     mass_a, mass_b, costs = map(torch.from_numpy, small)
 
@@ -92,8 +94,8 @@ def entropic(a: np.ndarray, b: np.ndarray, ground: np.ndarray, small: tuple) -> 
             plans = ot.solve_batch(costs, EPSILON, mass_a, mass_b, max_iter=iterations, tol=1e-5, grad="detach").plan
         return (plans * costs).sum((1, 2)).numpy()
 
-    def share_of_allowance(found: np.ndarray) -> float:
-        return float((np.abs(found - truth) / np.maximum(0.02 * truth, 0.002)).max())
+    def share_of_allowance(distances: np.ndarray) -> float:
+        return float((np.abs(distances - truth) / np.maximum(0.02 * truth, 0.002)).max())
 
     check(ours().converged.all(), "every pair to converge")
     iterations = 125

@@ -1,4 +1,4 @@
-"""Many distinct JPEG files, made from OSR's photos."""
+"""Generates many distinct JPEG files from OSR's photos."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +13,9 @@ PER_FOLDER = 1000
 
 
 def originals() -> list[Path]:
-    """In a seeded random order, so that every stretch of copies has the same mix of scenes."""
+    """Return OSR's photos in a seeded random order, so that every range of copies has the same mix of scenes."""
     paths = sorted((data_folder() / "osr/images").glob("*.jpg"))
-    return [paths[at] for at in np.random.default_rng(0).permutation(len(paths))]
+    return [paths[index] for index in np.random.default_rng(0).permutation(len(paths))]
 
 
 def name_of(number: int) -> str:
@@ -23,7 +23,7 @@ def name_of(number: int) -> str:
 
 
 def write_copies(folder: Path, count: int, size: tuple[int, int] = (256, 256), grain: float = 0) -> Path:
-    """Each is a random crop, scaled to ``size``. ``grain`` gives an enlarged one a camera's noise and file size."""
+    """Write random crops, resized to ``size``. ``grain`` adds noise, which gives a camera's file size."""
     paths, noise = originals(), np.random.default_rng(0).normal(0, grain, (size[1], size[0], 1)).astype(np.int16)
 
     def write(number: int) -> None:

@@ -1,6 +1,6 @@
-"""The labelled collections, and their features, which are extracted once and kept in ``.cache``.
+"""The labelled data sets, with their features and models, which are computed once and cached in ``.cache``.
 
-Delete that folder after a change to a feature. Run this file to fill it: ``corpus siglip2 corel5k``.
+Delete that folder after changing a feature. Run this module to fill it, with arguments such as ``siglip2 corel5k``.
 """
 
 import sys
@@ -39,7 +39,7 @@ def labels(collection: str, split: str) -> Labels:
 
 
 def indexed(collection: str) -> Path:
-    """All of its photos, with the default model."""
+    """Return the folder of an index of all the data set's photos, made with the default model."""
     if not (folder := CACHE / f"{collection}.idx").exists():
         CACHE.mkdir(exist_ok=True)
         Index.create(folder, gpu_hcp.train(method="zero-shot"))
@@ -48,7 +48,7 @@ def indexed(collection: str) -> Path:
 
 
 def held(collection: str, split: str) -> Examples:
-    """As ``train --index`` sees them."""
+    """Return a split's examples from that index, as ``train --index`` would read them."""
     index, concepts = Index.open(indexed(collection), "cpu"), labels(collection, "train").concepts
     return held_examples(
         PhotoReader(labels(collection, split), "cpu"), index, concepts, Backbone(index.model.spec, "cpu")
@@ -60,12 +60,12 @@ def metrics(model: Model, photos: Examples, refine: str | None = None) -> dict[s
 
 
 def categories(collection: str, split: str) -> np.ndarray:
-    """OSR's eight kinds of scene, which start the files' names."""
+    """Return each OSR photo's scene category, which is the start of its file name."""
     return np.array([image.path.name.partition("_")[0] for image in labels(collection, split).images])
 
 
 def examples(collection: str, features: str, regional: bool = False) -> tuple[Examples, Examples]:
-    """Training and test photos, as ``train`` sees them. The extractor is fitted on the training ones."""
+    """Return the training and test examples, with an extractor that is fitted on the training photos."""
     if features == "siglip2":
         return held(collection, "train"), held(collection, "test")
     path = CACHE / f"{collection}-{features}-{'regions' if regional else 'whole'}.pt"
@@ -91,13 +91,13 @@ def examples(collection: str, features: str, regional: bool = False) -> tuple[Ex
 
 
 def fitted(train: Examples, method: str, features: str, refine: str | None = None, **corpora) -> Model:
-    """What ``gpu_hcp.train`` makes of these photos."""
+    """Return the model that ``gpu_hcp.train`` would fit on these examples."""
     record = fit_record(train, Recipe(method, features, refine), Options(), Corpora(**corpora))
     return Model(record, "cpu", extractor=train.extractor)
 
 
 def trained(collection: str, method: str, features: str) -> Model:
-    """On all training photos, with the refinement that validates best."""
+    """Return the cached model that is fitted on all training photos, with the refinement that validates best."""
     path = CACHE / f"{collection}-{method}-{features}.h5"
     if not path.exists():
         fitted(examples(collection, features, METHODS[method].regional)[0], method, features).save(path)
@@ -105,18 +105,18 @@ def trained(collection: str, method: str, features: str) -> Model:
 
 
 def scores(model: Model, photos: Examples, refine: str | None = None) -> np.ndarray:
-    """As ``rescore`` gives them, from a backbone's features."""
+    """Return the scores [n, V] from a backbone's stored features, as ``rescore`` computes them."""
     return model.score_embeddings(photos.features.whole.numpy(), refine, photos.features.codes.numpy())["scores"]
 
 
 def raw_scores(model: Model, photos: Examples) -> np.ndarray:
-    """The scorer's, before any context."""
+    """Return the scorer's own scores [n, V], before any context."""
     scorer = scorer_class(model.record.method).from_state(model.record.scorer, "cpu")
     return torch.cat([scorer.score(photos.features[part]) for part in torch.arange(len(photos)).split(256)]).numpy()
 
 
 def paper_features(split: str) -> np.ndarray:
-    """The 13,360 raw values of each whole OSR photo."""
+    """Return the classic features [n, 13360] of whole OSR photos, before projection."""
     path = CACHE / f"osr-raw-{split}.npy"
     if not path.exists():
         whole = replace(examples("osr", "classic", True)[0].extractor, regional=False)
@@ -128,6 +128,7 @@ def paper_features(split: str) -> np.ndarray:
 
 
 def euclidean_neighbours(values: np.ndarray) -> np.ndarray:
+    """Return each row's 20 nearest other rows, as int [n, 20]."""
     points = torch.as_tensor(values)
     return torch.cdist(points, points).fill_diagonal_(torch.inf).argsort(1)[:, :20].numpy()
 

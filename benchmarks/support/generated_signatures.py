@@ -1,6 +1,6 @@
-"""Signatures and a ground distance like those of a tagged collection, made with no data and no model.
+"""Generates signatures and a ground distance that resemble a tagged collection's, with no data and no model.
 
-Tags come from scenes, and the ground distance from their co-occurrence, as in a trained model. A photo
+Tags are drawn by scene, and the ground distance comes from their co-occurrence, as in a trained model. A photo
 scores high on its own tags, and low but above zero on those that often occur with them.
 """
 
@@ -15,7 +15,7 @@ DISTINCT_PHOTOS = 100_000
 
 
 def generate_tags(photos: int, random: np.random.Generator) -> np.ndarray:
-    """A tag comes from the photo's scene or from all concepts, each by Zipf's law."""
+    """Return bool [photos, 260]. Each tag is drawn by Zipf's law, from the photo's scene or from all concepts."""
     favourites = np.random.default_rng(0).integers(CONCEPTS, size=(SCENES, 12))
     scene, shape = random.integers(SCENES, size=(photos, 1)), (photos, TAGS_PER_PHOTO)
     typical = favourites[scene, (13 ** random.random(shape)).astype(int) - 1]
@@ -31,7 +31,7 @@ def generate_ground() -> np.ndarray:
 
 
 def generate_signatures(count: int, seed: int) -> Signatures:
-    """Past 100,000 rows, earlier ones come again with their masses changed by up to a half."""
+    """Return ``count`` signatures. After 100,000, earlier ones repeat with their masses changed by up to a half."""
     random = np.random.default_rng(seed)
     seen = generate_tags(4500, np.random.default_rng(0)).astype(np.float32)
     together = seen.T @ seen + 0.1
@@ -48,13 +48,13 @@ def generate_signatures(count: int, seed: int) -> Signatures:
 
 
 def dense(signatures: Signatures) -> np.ndarray:
-    """float32 [n, 260]."""
+    """Return the signatures as float32 [n, 260]."""
     rows = np.zeros((len(signatures), CONCEPTS), np.float32)
     np.put_along_axis(rows, signatures.ids, signatures.mass, axis=1)
     return rows
 
 
 def on_support(a: Signatures, b: Signatures, ground: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What the peers take: float64 masses [n, 16] a side that sum to 1, and costs [n, 16, 16]."""
+    """Return the peers' input: each side's float64 masses [n, 16], which sum to 1, and the costs [n, 16, 16]."""
     mass_a, mass_b = (s.mass / s.mass.sum(axis=1, keepdims=True, dtype=np.float64) for s in (a, b))
     return mass_a, mass_b, ground[a.ids[:, :, None], b.ids[:, None, :]]

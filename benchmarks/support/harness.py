@@ -1,4 +1,4 @@
-"""What every benchmark shares: the data folder, timing side by side, targets, and the JSON record."""
+"""Shared tools of the benchmarks: the data folder, side-by-side timing, targets and the JSON result file."""
 
 import json
 import os
@@ -18,17 +18,20 @@ from gpu_hcp_kernels.threads import thread_count
 
 RESULTS = Path(__file__).parents[1] / "results"
 CACHE = Path(__file__).parents[1] / ".cache"
-FIRST_RELEASE = "897cff7"
 
 
 def data_folder() -> Path:
+    """Return the folder that ``GPU_HCP_DATA`` names, or exit if it is not set."""
     if not os.environ.get("GPU_HCP_DATA"):
         sys.exit("Set GPU_HCP_DATA to the data folder; docs/benchmarks.md describes it.")
     return Path(os.environ["GPU_HCP_DATA"]).resolve()
 
 
 def race(runners: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, dict[str, float]]:
-    """Seconds of each runner. They take turns, so that a slow spell of the machine hits all alike."""
+    """Return the median, least and most seconds of each runner.
+
+    The runners take turns, so that a slow period of the machine affects all of them alike.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds):
         for name, run in runners.items():
@@ -39,6 +42,7 @@ def race(runners: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str,
 
 
 def at_least(what: str, measured: float, target: float) -> dict[str, Any]:
+    """Return the record of a target, for ``finish``. ``at_most`` and ``above`` are its counterparts."""
     return {"what": what, "measured": measured, "target": f">= {target:g}", "met": bool(measured >= target)}
 
 
@@ -51,14 +55,16 @@ def above(what: str, measured: float, other: float) -> dict[str, Any]:
 
 
 class Run(NamedTuple):
+    """The time, peak resident memory and standard output of a process."""
+
     seconds: float
     peak_bytes: int
     out: str
 
 
 def run_python(*words: object, codes: tuple[int, ...] = (0,)) -> Run:
-    """Runs a new interpreter, from start to exit."""
-    # A child's peak memory starts at its parent's, so a small process stands in between.
+    """Run a new interpreter with these arguments, and measure it from start to exit."""
+    # A child's peak memory starts at its parent's, so the interpreter is started from a small intermediate process.
     script = (
         "import resource, subprocess, sys, time; start = time.perf_counter(); code = subprocess.call(sys.argv[1:]); "
         "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
@@ -71,7 +77,7 @@ def run_python(*words: object, codes: tuple[int, ...] = (0,)) -> Run:
 
 
 def private_peak(*words: object) -> int:
-    """The most memory, in bytes, that a new interpreter holds besides the pages of files. It is sampled."""
+    """Run a new interpreter, and return its peak memory in bytes without mapped files, sampled every 2 ms."""
     with subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL) as process:
         peak, status = 0, Path(f"/proc/{process.pid}/status")
         while process.poll() is None:
@@ -81,29 +87,13 @@ def private_peak(*words: object) -> int:
     return 1024 * peak
 
 
-def first_release() -> str:
-    """What makes a script import that commit's package. It needs a git checkout."""
-    if not (folder := CACHE / FIRST_RELEASE).exists():
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "gpu_hcp", "kernels"], cwd=CACHE.parents[1])
-        folder.mkdir(parents=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return f"import os, sys; sys.path[:0] = {[str(folder), str(folder / 'kernels')]}"
-
-
-def first_index(folder: Path) -> Path:
-    """An empty index of format 1, whose model has Corel5k's 374 words and needs no download."""
-    train = "gpu_hcp.train(sys.argv[2], vocabulary=sys.argv[3], device='cpu')"
-    labels = (data_folder() / "corel5k" / name for name in ("blobs-train.arff", "blobs-labels.xml"))
-    run_python("-c", f"{first_release()}; import gpu_hcp; gpu_hcp.Index.create(sys.argv[1], {train})", folder, *labels)
-    return folder
-
-
 def run_command(*words: object) -> Run:
+    """Run ``gpu-hcp`` quietly with these arguments, and measure it from start to exit."""
     return run_python("-m", "gpu_hcp", *words, "--quiet")
 
 
 def check(holds: object, what: str) -> None:
-    """A speed means nothing beside a wrong answer."""
+    """Exit unless ``holds`` is true, because the speed of a wrong answer means nothing."""
     if not holds:
         sys.exit(f"Wrong answer: expected {what}.")
 
@@ -115,7 +105,7 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]])
 def finish(
     name: str, figures: dict[str, Any], targets: list[dict[str, Any]], peers: tuple[str, ...] = (), quiet: bool = False
 ) -> None:
-    """Prints the figures, saves them with the hardware, and exits with 1 if a target was missed."""
+    """Print the figures, save them with the hardware and the ``peers``' versions, and exit: 1 if a target is missed."""
     packages = {package: version(package) for package in ("numpy", "numba", "torch", *peers)}
     machine = {"cpu": _cpu_name(), "threads": thread_count(), "python": platform.python_version(), **packages}
     record = json.dumps(rounded({"machine": machine, "figures": figures, "targets": targets}), indent=1)
@@ -129,7 +119,7 @@ def finish(
 
 
 def rounded(values: Any) -> Any:
-    """As plain JSON values, with five significant digits."""
+    """Return the values as plain JSON types, rounded to five significant digits."""
     text = json.dumps(values, default=lambda value: value.tolist())
     return json.loads(text, parse_float=lambda number: float(f"{float(number):.5g}"))
 

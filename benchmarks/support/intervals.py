@@ -9,18 +9,18 @@ from gpu_hcp.core import metrics
 
 
 def resampled(gain: Callable[[np.ndarray], float], count: int, rounds: int = 1000) -> dict[str, Any]:
-    """``gain`` takes the numbers of some of ``count`` items."""
+    """Return a gain and its bootstrap interval. ``gain`` takes the indices of a sample of the ``count`` items."""
     samples = np.random.default_rng(0).integers(count, size=(rounds, count))
     return {"mean": gain(np.arange(count)), "interval": np.percentile(list(map(gain, samples)), (2.5, 97.5))}
 
 
 def mean_gain(differences: Sequence[float]) -> dict[str, Any]:
-    found = np.array(differences)
-    return resampled(lambda some: found[some].mean(), len(found))
+    values = np.array(differences)
+    return resampled(lambda sample: values[sample].mean(), len(values))
 
 
 def f05_gain(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], truth: np.ndarray) -> dict[str, Any]:
-    """The scores of each draw of labels. Photos are resampled, and the draws stay."""
+    """Return the gain in F0.5. Each side has scores [n, V] for each draw of labels, and only photos are resampled."""
     outcomes = np.array([[metrics.image_precision_recall(scores, truth) for scores in side] for side in (ours, theirs)])
 
     def gain(photos: np.ndarray) -> float:

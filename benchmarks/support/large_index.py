@@ -1,8 +1,8 @@
-"""Indexes of the default model with any number of rows, made from those of 1,000 real photos and kept in ``.cache``.
+"""Generates indexes of any size from the rows of 1,000 real photos, and caches them in ``.cache``.
 
-A row is a random photo's, with noise on its scores, a few of another's concepts, and some of that one's embedding.
-Its sketch is that of three photos laid over each other, and every hundredth is a cropped copy of the one before.
-Its file is there, but empty.
+Each row copies a random photo's, adds noise to its scores, and mixes in some concepts and part of the embedding of a
+second photo. Its sketch is that of three photos blended together, and every hundredth sketch is a crop of the one
+before it. Each row's file exists, but is empty.
 """
 
 import os
@@ -34,6 +34,7 @@ def real_photos() -> list[Path]:
 
 
 def real_index() -> Path:
+    """Return the folder of an index of the real photos, made with the default model."""
     if not (folder := CACHE / "real.idx").exists():
         CACHE.mkdir(exist_ok=True)
         gpu_hcp.Index.create(folder, gpu_hcp.train(method="zero-shot"))
@@ -42,7 +43,7 @@ def real_index() -> Path:
 
 
 def large_index(count: int) -> tuple[Path, Path]:
-    """The index and the folder of its files."""
+    """Return the folder of an index of ``count`` rows, and the folder of its files."""
     home, partial = CACHE / f"{count}-rows", CACHE / f"{count}-rows/partial"
     if not (home / "index").exists():
         shutil.rmtree(home, ignore_errors=True)
@@ -56,24 +57,25 @@ def large_index(count: int) -> tuple[Path, Path]:
         )
         for start in range(0, count, STEP):
             numbers = range(start, min(start + STEP, count))
-            own = _contents(small, len(numbers), start) | _files(home / "photos", numbers)
-            writer.change(Change([_varied(rows, len(numbers), start) | own]))
+            new_columns = _contents(small, len(numbers), start) | _files(home / "photos", numbers)
+            writer.change(Change([_varied(rows, len(numbers), start) | new_columns]))
         writer.compact()
         partial.rename(home / "index")
     return home / "index", home / "photos"
 
 
 def _varied(real: Rows, count: int, seed: int) -> Rows:
+    """Return ``count`` random real rows, with perturbed tags and embeddings."""
     random = np.random.default_rng(seed)
     picks = random.integers(len(real), size=(2, count))
-    own, concepts = real[picks[0]], real.concept[picks[1]]
-    new = (concepts[:, :, None] != own.concept[:, None]).all(2) & (random.random(concepts.shape) < SWAPPED / 16)
-    odds = own.score / (1.0001 - own.score) * np.exp(random.standard_normal(concepts.shape, np.float32))
+    base, concepts = real[picks[0]], real.concept[picks[1]]
+    new = (concepts[:, :, None] != base.concept[:, None]).all(2) & (random.random(concepts.shape) < SWAPPED / 16)
+    odds = base.score / (1.0001 - base.score) * np.exp(random.standard_normal(concepts.shape, np.float32))
     order, embeddings = np.argsort(-odds, 1), real.embedding.astype(np.float32)
     mixed = embeddings[picks[0]] + random.random((count, 1), np.float32) * embeddings[picks[1]]
-    return own | Rows(
+    return base | Rows(
         {
-            "concept": np.take_along_axis(np.where(new, concepts, own.concept), order, 1),
+            "concept": np.take_along_axis(np.where(new, concepts, base.concept), order, 1),
             "score": np.take_along_axis(odds / (1 + odds), order, 1),
             "embedding": unit(mixed).astype(np.float16),
         }
@@ -81,6 +83,7 @@ def _varied(real: Rows, count: int, seed: int) -> Rows:
 
 
 def _contents(small: np.ndarray, count: int, seed: int) -> Rows:
+    """Return random hashes, and the sketches of blends of the ``small`` photos, uint8 [n, side, side, 3]."""
     random = np.random.default_rng([seed, 1])
     turned = np.concatenate([small, small[:, ::-1], small[:, :, ::-1], small.swapaxes(1, 2)]) // 3
     pictures = turned[random.integers(len(turned), size=(3, count))].sum(0, dtype=np.uint8)
@@ -91,6 +94,7 @@ def _contents(small: np.ndarray, count: int, seed: int) -> Rows:
 
 
 def _files(photos: Path, numbers: range) -> Rows:
+    """Create an empty file for each number, and return their paths and stamps."""
     stamps = []
     for number in numbers:
         path = f"{photos}/{name_of(number)}"

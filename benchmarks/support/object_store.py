@@ -1,4 +1,4 @@
-"""MinIO on loopback, behind a proxy that delays and counts its requests. Run as a module, it is that proxy."""
+"""Runs MinIO on loopback, behind a proxy that delays and counts requests. Run as a script, this is the proxy."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (/\S*) HTTP/1\.1\r\n")
 
 
 class Store:
-    """``files`` reaches it with no delay. The environment leads every other client through the proxy."""
+    """A MinIO server. ``files`` reaches it directly, and environment variables send other clients via the proxy."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._log, (self._port, self._delayed, self._console) = (
@@ -55,7 +55,7 @@ class Store:
         self._server.wait()
 
     def requests(self) -> Counter[str]:
-        """Since the last call."""
+        """Return the number of requests of each type since the last call."""
         kinds = Counter(self._log.read_text().split())
         self._log.write_text("")
         return kinds
@@ -63,6 +63,7 @@ class Store:
 
 @contextmanager
 def running(folder: Path) -> Iterator[Store]:
+    """Start the server and its proxy, and stop both on exit."""
     store = Store(folder)
     store.start()
     with subprocess.Popen([sys.executable, __file__, str(store._delayed), str(store._port), store._log]) as proxy:
@@ -83,7 +84,7 @@ def _free_ports(count: int) -> list[int]:
 
 
 async def _serve(port: int, server_port: int, log: int) -> None:
-    async def carry(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
+    async def forward(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
         with suppress(OSError):
             while data := await source.read(1 << 18):
                 if request := _REQUEST.match(data):
@@ -96,7 +97,7 @@ async def _serve(port: int, server_port: int, log: int) -> None:
     async def connect(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         with suppress(OSError):
             from_server, to_server = await asyncio.open_connection("127.0.0.1", server_port)
-            await asyncio.gather(carry(from_client, to_server), carry(from_server, to_client))
+            await asyncio.gather(forward(from_client, to_server), forward(from_server, to_client))
         to_client.close()
 
     await (await asyncio.start_server(connect, "127.0.0.1", port, backlog=1024)).serve_forever()

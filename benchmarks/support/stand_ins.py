@@ -1,6 +1,6 @@
-"""Photos, labels and backbones that cost what real ones do, made with no data and no network.
+"""Generates photos, labels and backbones that cost as much to process as real ones, with no data and no network.
 
-They serve speed alone: the tags are random, and so are the backbones' weights.
+They are only good for measuring speed, as the tags and the backbones' weights are random.
 """
 
 import json
@@ -26,14 +26,14 @@ from benchmarks.support.generated_signatures import generate_tags
 SIZE = (640, 480)
 
 
-def simulated_gpu(*how: Any) -> Any:
-    """The tests' own, on which the GPU path runs with no GPU."""
+def simulated_gpu(*arguments: Any) -> Any:
+    """Return the tests' context manager that runs the GPU path without a GPU."""
     sys.path.append(str(Path(__file__).parents[2] / "tests"))
-    return import_module("cuda_offline.simulated_gpu").simulated_gpu(*how)
+    return import_module("cuda_offline.simulated_gpu").simulated_gpu(*arguments)
 
 
 def write_photos(folder: Path, count: int, size: tuple[int, int] = SIZE) -> list[Path]:
-    """Patches of colour under noise of every scale, which give segments, edges and a camera's file size."""
+    """Write JPEG files of coloured blocks under multi-scale noise, which have segments, edges and a realistic size."""
 
     def write(number: int) -> Path:
         random = np.random.default_rng(number)
@@ -53,7 +53,7 @@ def write_photos(folder: Path, count: int, size: tuple[int, int] = SIZE) -> list
 
 
 def write_links(folder: Path, photos: list[Path], count: int) -> list[Path]:
-    """Hard links, each of which is read and decoded as a file of its own."""
+    """Create ``count`` hard links to the photos. Each is read and decoded as a separate file."""
     paths = [folder / name_of(number) for number in range(count)]
     for number, path in enumerate(paths):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +62,7 @@ def write_links(folder: Path, photos: list[Path], count: int) -> list[Path]:
 
 
 def write_labels(path: Path, photos: list[Path], concepts: int) -> Path:
+    """Write a CSV file of random tags for the photos."""
     tags = generate_tags(len(photos), np.random.default_rng(0))
     names = (";".join(f"concept {number % concepts}" for number in np.flatnonzero(row)) for row in tags)
     path.write_text("image,tags\n" + "".join(f"{photo},{row}\n" for photo, row in zip(photos, names, strict=True)))
@@ -69,9 +70,9 @@ def write_labels(path: Path, photos: list[Path], concepts: int) -> Path:
 
 
 def write_backbone(folder: Path, name: str) -> str:
-    """The value of ``--features`` for a network whose image tower has the shape of ``siglip``.
+    """Write a random SigLIP with a full-sized image tower, and return its value for ``--features``.
 
-    ``tiny siglip`` has the same cells, and costs next to nothing.
+    With the name ``tiny siglip``, it has the same number of patches but costs almost nothing to run.
     """
     text = {"num_hidden_layers": 1, "vocab_size": 128, "max_position_embeddings": 32}
     text |= {"bos_token_id": None, "eos_token_id": None}
@@ -88,6 +89,6 @@ def write_backbone(folder: Path, name: str) -> str:
 
 
 def walking(model: gpu_hcp.Model) -> gpu_hcp.Model:
-    """With the walk on, which validation switches off where tags are random."""
+    """Return the model with the fixed walk turned on. Validation turns the walk off when tags are random."""
     record = replace(model.record, context=model.context.with_fixed_walk().state(), refine="walk")
     return gpu_hcp.Model(record, model.device, extractor=model.pipeline.extractor)

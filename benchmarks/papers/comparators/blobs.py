@@ -1,16 +1,19 @@
-"""Word scores from blobs. Each takes training ``blobs`` [n, B] and ``words`` [n, V], and ``queries`` [q, B]."""
+"""The methods that Tan and Ngo compare with.
+
+Each takes training ``blobs`` [n, B] and ``words`` [n, V], and ``queries`` [q, B], and returns word scores [q, V].
+"""
 
 import numpy as np
 from scipy.special import softmax
 
 
 def co_occurrence(blobs: np.ndarray, words: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """CO (Mori and others): every blob inherits its photo's words, and a query sums its blobs' shares."""
+    """Score by CO (Mori et al.): blobs inherit their photos' words, and a query sums its blobs' word distributions."""
     return queries @ _rows_to_one(blobs.T @ words)
 
 
 def translation(blobs: np.ndarray, words: np.ndarray, queries: np.ndarray, rounds: int = 30) -> np.ndarray:
-    """MT (Duygulu and others): a word table fitted by EM, as in IBM model 1. Each blob names its likeliest word."""
+    """Score by MT (Duygulu et al.): each blob gives its likeliest word, in a table fitted by EM as in IBM model 1."""
     table = _rows_to_one(blobs.T @ words)
     for _ in range(rounds):
         table = _rows_to_one(table * (blobs.T @ (words / np.maximum(blobs @ table, 1e-12))))
@@ -19,11 +22,11 @@ def translation(blobs: np.ndarray, words: np.ndarray, queries: np.ndarray, round
 
 
 def relevance_model(blobs: np.ndarray, words: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """CMRM (Jeon and others): training photos vote by how well they explain the query, at that paper's smoothing."""
+    """Score by CMRM (Jeon et al.): training photos vote by the query's likelihood, with that paper's smoothing."""
     lengths = (blobs.sum(1) + words.sum(1))[:, None]
 
-    def smoothed(counts: np.ndarray, share: float) -> np.ndarray:
-        return (1 - share) * counts / lengths + share * (counts.sum(0) + 1e-9) / lengths.sum()
+    def smoothed(counts: np.ndarray, smoothing: float) -> np.ndarray:
+        return (1 - smoothing) * counts / lengths + smoothing * (counts.sum(0) + 1e-9) / lengths.sum()
 
     return softmax(queries @ np.log(smoothed(blobs, 0.9)).T, axis=1) @ smoothed(words, 0.1)
 

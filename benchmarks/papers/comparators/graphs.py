@@ -1,4 +1,4 @@
-"""Graphical models of context. They take calibrated scores [n, V], and bool training ``tags`` [m, V]."""
+"""Graphical models of context, which refine calibrated scores [n, V] with bool training ``tags`` [m, V]."""
 
 import networkx as nx
 import numpy as np
@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 
 def pairwise_crf(held_out: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """A fully connected CRF, fitted by pseudo-likelihood on held-out scores, and solved by mean field."""
+    """Return the mean-field marginals of a fully connected CRF, fitted by pseudo-likelihood on held-out scores."""
     count = tags.shape[1]
     slopes, biases, links = np.ones(count), np.zeros(count), np.zeros((count, count))
     for concept in np.flatnonzero(tags.any(0) & ~tags.all(0)):
@@ -27,7 +27,7 @@ def pairwise_crf(held_out: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> 
 
 
 def chow_liu(tags: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Context (Choi and others): exact marginals on the tree of most mutual information."""
+    """Return the exact marginals on the Chow-Liu tree, which the paper calls Context (Choi et al.)."""
     sides = np.stack([~tags, tags]).astype(float)
     joint = (np.einsum("ani,bnj->ijab", sides, sides) + 0.25) / (len(tags) + 1)
     single = joint[:, 0].sum(2)

@@ -1,4 +1,4 @@
-"""Other ground distances between concepts, each [V, V] with mean 1."""
+"""The ground distances that Feng and Bhanu compare with. Each is [V, V], with a mean of 1 off the diagonal."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ WORDNET = Path(os.environ.get("WNSEARCHDIR", "/usr/share/wordnet"))
 
 
 def latent_tree(tags: np.ndarray) -> np.ndarray:
-    """SSG: path lengths in a tree with hidden inner nodes, built by neighbour joining on information distances."""
+    """Return SSG's distances: path lengths in a latent tree, built by neighbour joining on information distances."""
     count = tags.shape[1]
     with np.errstate(invalid="ignore"):
         distances = -np.log(np.nan_to_num(np.corrcoef(tags.T)).clip(0.01, 1))
@@ -32,7 +32,7 @@ def latent_tree(tags: np.ndarray) -> np.ndarray:
 
 
 def wordnet(concepts: list[str]) -> np.ndarray:
-    """HSI: steps through WordNet's hypernyms, between the words' nearest noun senses."""
+    """Return HSI's distances: the steps through WordNet's hypernyms between two words' nearest noun senses."""
     parents, senses = {}, {}
     for line in (WORDNET / "data.noun").read_text().splitlines():
         fields = line.partition("|")[0].split()
