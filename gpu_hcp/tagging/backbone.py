@@ -1,4 +1,4 @@
-"""Embeddings from a pretrained network, of the whole photo and of its cells, in one forward pass."""
+"""The feature extractor that embeds each photo and its patches with a pretrained network, in one forward pass."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 
 
 class Backbone:
-    """The network loads when it is first needed, and on a CPU nothing here imports torch."""
+    """A pretrained image and text encoder, used as a feature extractor.
+
+    The network loads when it is first needed, and on a CPU nothing here imports torch.
+    """
 
     def __init__(self, spec: ModelSpec, device: str) -> None:
         self.spec, self.device = spec, device
         self.runtime = ChosenRuntime(spec, device)
-        self._aim: DeviceCopies | None = None
+        self._basis: DeviceCopies | None = None
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:
@@ -34,27 +37,33 @@ class Backbone:
 
     @property
     def side(self) -> int:
+        """The width and height of the network's input, in pixels."""
         return self.spec.input_side
 
     def coding(self, width: int, regions: int = REGIONS) -> PatchCodec:
+        """Return the codec for this backbone's patch grid, with at most ``regions`` region embeddings."""
         return PatchCodec(self.spec.grid**2, width).keeping(regions)
 
     def fit_code_basis(self, background: np.ndarray) -> None:
-        """Codes are to keep what the text embeddings ``background`` tell apart. It comes before ``encode``."""
-        self._background, self._aim = background, None
+        """Set the text embeddings [t, d] whose logits patch codes should preserve. Call it before ``encode``."""
+        self._background, self._basis = background, None
 
     def encode(self, patches: Array, regions: int = REGIONS) -> Array:
-        """The codes, uint8 [n, bytes], of ``patches`` [n, C, d]."""
-        self._aim = self._aim or DeviceCopies(*CodeBasis.at(self._background))
-        coding, aim = self.coding(patches.shape[2], regions), CodeBasis(*self._aim.beside(patches))
-        size = 4 if isinstance(patches, np.ndarray) else len(patches)
-        return in_parts(lambda rows: coding.encode(patches[rows], aim), patches, size)
+        """Compress patch embeddings [n, C, d] into patch codes, uint8 [n, bytes]."""
+        self._basis = self._basis or DeviceCopies(*CodeBasis.at(self._background))
+        coding, basis = self.coding(patches.shape[2], regions), CodeBasis(*self._basis.beside(patches))
+        chunk_size = 4 if isinstance(patches, np.ndarray) else len(patches)
+        return in_parts(lambda rows: coding.encode(patches[rows], basis), patches, chunk_size)
 
     def extract(self, pictures: "Pictures", marked: "Regions | None" = None) -> tuple[Features, Array]:
-        """For training, which keeps what an index would, and the mean cell of each box."""
+        """Return the features for training, and the mean patch embedding [b, d] of each ``marked`` box.
+
+        The features are what an index would store: embeddings rounded to float16, and patch codes.
+        """
         pixels = pictures.pixels
         whole, patches = self.runtime.encode_image(on_host(pixels) if pixels.is_cpu else pixels)
-        whole, codes = cast(cast(whole, "float16"), "float32"), None if patches is None else self.encode(patches)
+        whole = cast(cast(whole, "float16"), "float32")
+        codes = None if patches is None else self.encode(patches)
         if pixels.is_cpu:
             whole, codes = beside(whole, pixels), None if codes is None else beside(codes, pixels)
         if patches is None or not marked:
@@ -62,15 +71,16 @@ class Backbone:
         return Features.of_whole(whole, codes), self.box_means(library(pixels).as_tensor(patches), marked)
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
-        """float32 [n, d], of length 1. A UsageError if the backbone does not read text."""
+        """Return unit-length embeddings, float32 [n, d]. Raise UsageError if the backbone has no text encoder."""
         return self.runtime.encode_text(texts)
 
     def box_means(self, patches: Array, marked: "Regions") -> Array:
-        """[b, d], with each cell weighed by how much of it the box covers."""
+        """Return the mean [b, d] of ``patches`` [n, C, d] in each box, weighted by each patch's overlap with it."""
         xp, grid = library(patches), self.spec.grid
         starts = xp.arange(grid, device=patches.device)
-        near, far = (marked.boxes[..., None] * grid / self.side).split(2, 1)
-        across, down = (xp.minimum(far, starts + 1) - xp.maximum(near, starts)).clamp(min=0).unbind(1)
-        covered = (down[:, :, None] * across[:, None]).flatten(1)
-        covered /= covered.sum(1, keepdim=True)
-        return xp.cat([covered[marked.owner == photo] @ patches[photo] for photo in range(len(patches))])
+        top_left, bottom_right = (marked.boxes[..., None] * grid / self.side).split(2, 1)
+        lengths = xp.minimum(bottom_right, starts + 1) - xp.maximum(top_left, starts)
+        overlap_x, overlap_y = lengths.clamp(min=0).unbind(1)
+        overlap = (overlap_y[:, :, None] * overlap_x[:, None]).flatten(1)
+        overlap /= overlap.sum(1, keepdim=True)
+        return xp.cat([overlap[marked.owner == photo] @ patches[photo] for photo in range(len(patches))])

@@ -1,4 +1,4 @@
-"""A concept that was taught by examples: a few directions, which score a photo from what an index keeps of it."""
+"""The classifier of a concept that was taught by examples. It scores a photo from its embedding and patch code."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ from gpu_hcp.tagging.zero_shot import WHOLE_ONLY, Weights
 
 THRESHOLD = 0.5
 _MARGIN = 1.0
-"""Log-odds by which a score that a row does not keep is taken to lie below the most that it can be."""
+"""A score that a row does not store is assumed to be at least this many log-odds below its upper bound."""
 
 
 class PhotoEmbeddings(NamedTuple):
-    """Photos, as an index keeps them."""
+    """Photos as an index stores them: embeddings [n, d] and, if it has them, patch codes, uint8 [n, bytes]."""
 
     embeddings: np.ndarray
     codes: np.ndarray | None
@@ -32,17 +32,18 @@ class PhotoEmbeddings(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """Each float32 [n], in log-odds up to a constant."""
+    """The terms that a ``ConceptHead`` combines. Each is float32 [n], in log-odds up to a constant."""
 
     name: np.ndarray
-    """For the concept's name, as a text."""
+    """The zero-shot evidence for the head's ``text``."""
     look: np.ndarray
-    """In the best cells, for the examples' look."""
+    """The score of the two best patches along the head's ``look``."""
     whole: np.ndarray
+    """The score of the photo's embedding along the head's ``whole``."""
     known: np.ndarray
-    """The model's own log-odds for the concept, from its threshold. NaN where they are not kept, or it has none."""
+    """The untaught model's log-odds, measured from its threshold. NaN if not stored, or if the concept is new."""
     ceiling: np.ndarray
-    """The most that those can be, where they are not kept."""
+    """An upper bound on ``known``, for the rows that do not store it."""
 
     def only(self, rows: np.ndarray | slice) -> "Evidence":
         return Evidence(*(part[rows] for part in self))
@@ -50,15 +51,21 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ConceptHead:
-    """``log-odds = trust · (name) + weight · (best cells along look) + whole · embedding + offset``."""
+    """A linear classifier for one taught concept. The fields' names are keys in model files.
+
+    ``log-odds = trust · (name's evidence) + weight · (best patches along look) + whole · embedding + offset``
+    """
 
     text: np.ndarray
-    """float32 [d]: the name's embedding, blended with the words that fit a new concept better; or zeros."""
+    """float32 [d]: the name's embedding, blended with any words that fit a new concept better; or zeros."""
     look: np.ndarray
+    """float32 [d]: the discriminant of patch embeddings, which describes the examples' appearance."""
     whole: np.ndarray
+    """float32 [d]: the discriminant of whole-photo embeddings."""
     coding: PatchCodec | None
+    """The codec of the patch codes, or None if the head uses no patches."""
     name_offset: float = 0.0
-    """Makes the text's evidence stand in for the model's own score, where a row does not keep that."""
+    """Added to the text's evidence, so that it can replace the model's own score where a row does not store that."""
     trust: float = 0.0
     weight: float = 1.0
     offset: float = 0.0
@@ -69,41 +76,48 @@ class ConceptHead:
         return cls(**fields)
 
     def state(self) -> Tree:
-        return vars(self) | {"coding": self.coding and list(vars(self.coding).values())}
+        return vars(self) | {"coding": list(vars(self.coding).values()) if self.coding else None}
 
-    def evidence(self, seen: PhotoEmbeddings, known: np.ndarray, ceiling: np.ndarray, compiled: bool) -> Evidence:
-        text, whole = np.stack([self.text, self.whole]) @ seen.embeddings.astype(np.float32).T
+    def evidence(self, photos: PhotoEmbeddings, known: np.ndarray, ceiling: np.ndarray, compiled: bool) -> Evidence:
+        """Compute the photos' evidence. ``known`` and ``ceiling`` are passed through; ``compiled`` uses numba."""
+        text, whole = np.stack([self.text, self.whole]) @ photos.embeddings.astype(np.float32).T
         in_patches, look = None, np.zeros_like(text)
-        if self.coding and seen.codes is not None and len(text):
-            in_patches = best_patches(seen.codes, self.coding, LOGIT_SCALE * self.text, compiled)
-            look = best_patches(seen.codes, self.coding, self.look, compiled, as_shares=False)
+        if self.coding and photos.codes is not None and len(text):
+            in_patches = best_patches(photos.codes, self.coding, LOGIT_SCALE * self.text, compiled)
+            look = best_patches(photos.codes, self.coding, self.look, compiled, as_log_probabilities=False)
         return Evidence(text_evidence(text, in_patches), look, whole, known, ceiling)
 
-    def named(self, found: Evidence) -> np.ndarray:
-        guess = np.minimum(found.name + np.float32(self.name_offset), found.ceiling - np.float32(_MARGIN))
-        return np.where(np.isnan(found.known), guess, found.known)
+    def named(self, evidence: Evidence) -> np.ndarray:
+        """Return the name's evidence [n]: the model's own log-odds if stored, or else an estimate from the text."""
+        guess = np.minimum(evidence.name + np.float32(self.name_offset), evidence.ceiling - np.float32(_MARGIN))
+        return np.where(np.isnan(evidence.known), guess, evidence.known)
 
-    def log_odds(self, found: Evidence) -> np.ndarray:
-        return self.trust * self.named(found) + self.weight * found.look + found.whole + self.offset
+    def log_odds(self, evidence: Evidence) -> np.ndarray:
+        return self.trust * self.named(evidence) + self.weight * evidence.look + evidence.whole + self.offset
 
     def heat(self, patches: Patches) -> np.ndarray:
-        """[C], for one photo."""
+        """Return the concept's heat map [C] over the patches of one photo."""
         name, look = patches.along(np.stack([LOGIT_SCALE * self.text, self.look]))[0]
         return self.trust * (name - patches.totals[0, 0]) + self.weight * look
 
 
 def text_evidence(cosines: np.ndarray, in_patches: np.ndarray | None) -> np.ndarray:
-    """From a text's cosine with each photo and, if there are cells, its log-share in the best ones."""
+    """Return a text's zero-shot log-odds, up to a constant.
+
+    ``cosines`` are its cosines with the photos' embeddings. ``in_patches``, of the same shape, is its log-probability
+    in each photo's best patches, or None without patches.
+    """
     if in_patches is None:
         return WHOLE_ONLY.whole * LOGIT_SCALE * cosines
     return Weights().whole * LOGIT_SCALE * cosines + Weights().patches * in_patches
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
-    """float32, above 0."""
+    """Return the sigmoid of the log-odds, as float32 values above 0."""
     return (1 / (1 + np.exp(-log_odds.clip(-60, 60)))).astype(np.float32)
 
 
 def log_odds_of(scores: np.ndarray) -> np.ndarray:
+    """Return the log-odds of probabilities as float32, clipped so that they are finite."""
     inside = np.asarray(scores, np.float64).clip(1e-26, 1 - 1e-7)
     return np.log(inside / (1 - inside)).astype(np.float32)

@@ -1,6 +1,6 @@
-"""Turns a vocabulary into rows of text embeddings: one for each concept, and more for its kinds.
+"""Turns a vocabulary into text embeddings, and records which of them count as evidence for each concept.
 
-Names as text embeddings. The built-in words' are shipped, and all others are made once and cached.
+The built-in words' embeddings for SigLIP 2 ship with the package. All others are computed once and cached on disk.
 """
 
 import hashlib
@@ -28,38 +28,41 @@ SHIPPED = FOLDER / "siglip2.npz"
 _AT_ONCE = 32
 
 Names = tuple[str, ...]
-"""A concept and its synonyms, which share one embedding."""
+"""A concept's name and its synonyms, which share one embedding."""
 
 
 def name_embeddings(backbone: Backbone, names: Sequence[Names], progress: bool = False) -> np.ndarray:
-    """float16 [n, d]: the mean over each concept's names and prompts, at length 1."""
-    recipe = _recipe(backbone.spec)
-    files = [cache_file("texts", recipe, each) for each in names]
-    found = [None if (content := recall(file)) is None else content.view("<f2") for file in files]
-    lacking = [row for row, values in enumerate(found) if values is None]
-    with progress_bar("reading words", len(lacking), progress and bool(lacking), "word") as bar:
-        for start in range(0, len(lacking), _AT_ONCE):
-            rows = lacking[start : start + _AT_ONCE]
+    """Return an embedding for each entry of ``names``, float16 [n, d], from the cache where possible."""
+    settings = _text_settings(backbone.spec)
+    files = [cache_file("texts", settings, entry) for entry in names]
+    embeddings = [None if (content := recall(file)) is None else content.view("<f2") for file in files]
+    uncached = [row for row, values in enumerate(embeddings) if values is None]
+    with progress_bar("encoding words", len(uncached), progress and bool(uncached), "word") as bar:
+        for start in range(0, len(uncached), _AT_ONCE):
+            rows = uncached[start : start + _AT_ONCE]
             for row, values in zip(rows, embedded(backbone, [names[row] for row in rows]), strict=True):
-                found[row] = values
+                embeddings[row] = values
                 keep(files[row], values.tobytes())
             bar.update(len(rows))
     backbone.runtime.stop_text_encoder()
-    return np.array(found)
+    return np.array(embeddings)
 
 
 def embedded(backbone: Backbone, names: Sequence[Names]) -> np.ndarray:
-    texts = backbone.embed_text([prompt.format(name) for each in names for name in each for prompt in PROMPTS])
-    starts = [0, *accumulate(len(PROMPTS) * len(each) for each in names[:-1])]
+    """Encode each entry's names in every prompt, and return their means at unit length, float16 [n, d]."""
+    texts = backbone.embed_text([prompt.format(name) for entry in names for name in entry for prompt in PROMPTS])
+    starts = [0, *accumulate(len(PROMPTS) * len(entry) for entry in names[:-1])]
     return unit(np.add.reduceat(texts, starts)).astype("<f2")
 
 
 def everyday_names() -> list[Names]:
+    """Return the name and synonyms of each built-in concept."""
     words = everyday()
     return [(name, *words.synonyms.get(name, ())) for name in words.concepts]
 
 
 def everyday_embeddings(backbone: Backbone, progress: bool = False) -> np.ndarray:
+    """Return the built-in words' embeddings, float16 [t, d]: the shipped ones if they fit this backbone."""
     with np.load(SHIPPED) as shipped:
         if shipped["made_of"] == everyday_digest(backbone.spec):
             return shipped["embeddings"]
@@ -67,55 +70,65 @@ def everyday_embeddings(backbone: Backbone, progress: bool = False) -> np.ndarra
 
 
 def everyday_digest(spec: ModelSpec) -> str:
-    """Of everything that the built-in words' embeddings depend on."""
-    return hashlib.sha256(json.dumps([_recipe(spec), everyday_names()]).encode()).hexdigest()
+    """Return a hash of everything that the built-in words' embeddings depend on."""
+    return hashlib.sha256(json.dumps([_text_settings(spec), everyday_names()]).encode()).hexdigest()
 
 
-def _recipe(spec: ModelSpec) -> list[object]:
+def _text_settings(spec: ModelSpec) -> list[object]:
+    """Return the settings that determine a word's embedding, for use in cache keys."""
     return [spec.checkpoint.text_space, spec.lower_case, spec.text_masks, PROMPTS]
 
 
 @dataclass(frozen=True, eq=False)
 class Lexicon:
+    """The text embeddings of a model's concepts. The fields' names are keys in model files."""
+
     texts: np.ndarray
-    """float16 [t, d]: the built-in words, which are the background, then the names that they lack."""
+    """float16 [t, d]: the built-in words, then the other names."""
     background: int
+    """The number of built-in words. The softmax is normalised over these first rows of ``texts``."""
     common: np.ndarray
-    """bool [t]."""
+    """bool [t]: which texts are common words (see ``everyday.COMMON``)."""
     rows: np.ndarray
-    """int64 [V]: each concept's own row."""
+    """int64 [V]: each concept's own row in ``texts``."""
     members: np.ndarray
+    """int64 [m]: the rows that are evidence for each concept in turn: its own, and its narrower concepts'."""
     owners: np.ndarray
-    """Both int64 [m]: the rows that show a concept, its own and its kinds', and that concept, in order."""
+    """int64 [m], sorted: the concept that each entry of ``members`` belongs to."""
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
+        """Embed a vocabulary.
+
+        A concept that is also a built-in word gets that word's narrower concepts, unless the vocabulary lists its own.
+        """
         built_in, background = everyday(), {names[0]: names for names in everyday_names()}
         rows: dict[Names, int] = {names: row for row, names in enumerate(background.values())}
         common = [name in COMMON for name in background]
-        own, alone = {}, {}
+        own_row, direct_rows = {}, {}
         for concept in vocabulary.concepts:
-            known, exactly = built_in_name(concept)
-            names = background[known] if exactly and known in background else (concept,)
+            built_in_word, is_exact = built_in_name(concept)
+            names = background[built_in_word] if is_exact and built_in_word in background else (concept,)
             names = tuple(dict.fromkeys([*names, *vocabulary.synonyms.get(concept, ())]))
             if names not in rows:
                 rows[names] = len(rows)
-                common.append(known in COMMON)
-            brought = built_in.all_kinds(known) if known and concept not in vocabulary.kinds else []
-            own[concept] = rows[names]
-            alone[concept] = [rows[names], *(rows[background[kind]] for kind in brought if kind in background)]
-        members = [
-            list(
-                dict.fromkeys(row for name in [concept, *vocabulary.all_kinds(concept)] for row in alone.get(name, ()))
-            )
-            for concept in vocabulary.concepts
-        ]
+                common.append(built_in_word in COMMON)
+            inherited = built_in.all_kinds(built_in_word) if built_in_word and concept not in vocabulary.kinds else []
+            own_row[concept] = rows[names]
+            direct_rows[concept] = [
+                rows[names],
+                *(rows[background[child]] for child in inherited if child in background),
+            ]
+        members = []
+        for concept in vocabulary.concepts:
+            family = [concept, *vocabulary.all_kinds(concept)]
+            members.append(list(dict.fromkeys(row for name in family for row in direct_rows.get(name, ()))))
         texts = everyday_embeddings(backbone, progress)
-        if more := list(rows)[len(background) :]:
-            texts = np.concatenate([texts, name_embeddings(backbone, more, progress)])
+        if new_names := list(rows)[len(background) :]:
+            texts = np.concatenate([texts, name_embeddings(backbone, new_names, progress)])
         owners = np.repeat(np.arange(len(members)), list(map(len, members)))
         return cls(
-            texts, len(background), np.array(common), np.array(list(own.values())), np.concatenate(members), owners
+            texts, len(background), np.array(common), np.array(list(own_row.values())), np.concatenate(members), owners
         )
 
     @classmethod
@@ -126,24 +139,25 @@ class Lexicon:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def members_of(self, concept: int) -> np.ndarray:
+        """Return the rows of ``texts`` that are evidence for a concept."""
         return self.members[slice(*np.searchsorted(self.owners, [concept, concept + 1]))]
 
     def narrower_pairs(self) -> Iterator[tuple[int, int]]:
-        """Yield each concept with each narrower concept, at any depth."""
-        holders: dict[int, list[int]] = {}
+        """Yield every pair of a concept and one of its narrower concepts, at any depth."""
+        concepts_of_row: dict[int, list[int]] = {}
         for concept, row in enumerate(rows := self.rows.tolist()):
-            holders.setdefault(row, []).append(concept)
+            concepts_of_row.setdefault(row, []).append(concept)
         for parent, row in zip(self.owners.tolist(), self.members.tolist(), strict=True):
             if row != rows[parent]:
-                yield from ((parent, kind) for kind in holders.get(row, ()))
+                yield from ((parent, child) for child in concepts_of_row.get(row, ()))
 
     @cached_property
     def meanings(self) -> np.ndarray:
-        """float32 [V, d] of length 1: the concepts' embeddings without what all words share."""
+        """float32 [V, d]: the concepts' embeddings minus the built-in words' mean, at unit length."""
         return unit(self.texts[self.rows] - self.texts[: self.background].mean(0, dtype=np.float32))
 
     def angles(self) -> Ground:
-        """Between the concepts' embeddings: a metric."""
+        """Return a ground distance from the angles between the concepts' embeddings, which form a metric."""
         directions = unit(self.texts[self.rows].astype(np.float64))
 
         def rows(chosen: np.ndarray) -> np.ndarray:

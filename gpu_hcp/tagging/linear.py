@@ -1,4 +1,4 @@
-"""A logistic head for each concept, on top of its name's evidence and the tags of similar training photos."""
+"""The ``linear`` method: a logistic head for each concept, plus zero-shot evidence and a nearest-neighbour vote."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,43 +17,48 @@ from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.detectors import Detectors, fit_detectors
 from gpu_hcp.tagging.patch_codes import Patches
 from gpu_hcp.tagging.zero_shot import ZeroShot
-from gpu_hcp.tagging.zero_shot_format_1 import Shares
+from gpu_hcp.tagging.zero_shot_format_1 import Format1ZeroShot
 
 NEIGHBOURS = 10_000
-"""The training photos that the model keeps."""
-NEIGHBOUR_SHARPNESS = 25.0
+"""The most training photos that the model keeps for the nearest-neighbour vote."""
+NEIGHBOUR_LOGIT_SCALE = 25.0
+"""The factor from cosines to the logits of the softmax that weights the neighbours."""
 VOTE_FLOOR = 3e-3
+"""Added to a vote before its logarithm is taken."""
 PRIORS = Priors(weight=5.0, bias=3.0, trust=0.05)
-PRIORS_WITH_CELLS = Priors(weight=3.0, bias=3.0, trust=0.01)
+PRIORS_WITH_PATCHES = Priors(weight=3.0, bias=3.0, trust=0.01)
 AT_ONCE = 2048
 _PARTS = ("names", "detectors")
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """``logit = weights · x + biases + trust · evidence``, with x centred and of length 1.
+    """A scorer with ``logit = weights · x + biases + trust · evidence``, where x is the centred unit embedding.
 
-    ``trust`` is shared by all concepts, so a rare one is judged mostly by its name and its neighbours.
+    All concepts share ``trust``, so a rare one is scored mostly by its name and its neighbours. The fields' names are
+    keys in model files.
     """
 
     mean: Tensor
+    """[d]: the mean embedding of the training photos."""
     neighbours: Tensor
-    """float16 [k, d], centred."""
+    """float16 [k, d]: training photos' embeddings, centred and at unit length."""
     neighbour_tags: Tensor
     """bool [k, V]."""
     weights: Tensor
     """[d, V]."""
     biases: Tensor
     trust: Tensor
-    """[e, 1, V]: in the neighbours' vote and, with ``names``, in the name's logit and in each of its log-shares."""
-    names: ZeroShot | Shares | None
+    """[e, 1, V]: the weight of each source of evidence, in the order of ``_evidence``."""
+    names: ZeroShot | Format1ZeroShot | None
+    """The zero-shot scorer of the concepts' names, or None if there is no text encoder."""
     detectors: Detectors | None = None
-    """If the labels had boxes. Their evidence comes last."""
+    """The patch classifiers, if the labels had boxes."""
 
     @classmethod
     def prepared(cls, examples: Examples, options: Options) -> Examples:
-        """With the names and their evidence, which are slow to find and the same in every fold."""
-        if (names := _names(examples, options)) is None or not len(examples):
+        """Add the zero-shot scorer and its evidence to the examples. Both are slow, and the same in every fold."""
+        if (names := _zero_shot_scorer(examples, options)) is None or not len(examples):
             return examples
         return replace(
             examples, features=replace(examples.features, named=names.evidence(examples.features)), names=names
@@ -61,18 +66,21 @@ class Linear:
 
     @classmethod
     def fit(cls, examples: Examples, options: Options) -> Self:
-        names = _names(examples, options)
+        names = _zero_shot_scorer(examples, options)
         order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(options.seed))
-        features, truth, mean = examples.features[order], examples.truth[order], examples.features.whole.mean(0)
+        features, truth = examples.features[order], examples.truth[order]
+        mean = examples.features.whole.mean(0)
         centred = F.normalize(features.whole - mean)
+        # ``mean`` is also a placeholder for the weights, biases and trust, which are fitted last.
         unfitted = cls(mean, centred[:NEIGHBOURS].half(), truth[:NEIGHBOURS], mean, mean, mean, names)
         starts = range(0, len(features), AT_ONCE)
-        evidence = torch.cat([unfitted._evidence(features[at : at + AT_ONCE], first_own=at) for at in starts], 1)
+        chunks = [unfitted._evidence(features[start : start + AT_ONCE], first_neighbour=start) for start in starts]
+        evidence = torch.cat(chunks, 1)
         if names is not None and names.coding and examples.features.codes is not None and len(examples.boxes.owner):
             meanings = beside(names.lexicon.meanings, mean)
             detectors, detected = fit_detectors(examples.features.codes, names.coding, examples.boxes, meanings)
             unfitted, evidence = replace(unfitted, detectors=detectors), torch.cat([evidence, detected[order][None]])
-        priors = PRIORS if features.codes is None else PRIORS_WITH_CELLS
+        priors = PRIORS if features.codes is None else PRIORS_WITH_PATCHES
         unsure = None if examples.unsure is None else examples.unsure[order]
         return replace(unfitted, **fit_heads(centred, evidence, truth, priors, unsure)._asdict())
 
@@ -94,36 +102,46 @@ class Linear:
         return tree
 
     def score(self, features: Features) -> Tensor:
-        """From the cells' codes, as in training, so that ``rescore`` gives what the photos would."""
+        """Return scores [n, V]. As in training, patches come from their codes, so ``rescore`` gives the same result."""
         codes = None if features.codes is None else torch.as_tensor(features.codes)
         features = replace(Features.of_whole(torch.as_tensor(features.whole), codes), named=features.named)
-        own = torch.addmm(self.biases, F.normalize(features.whole - self.mean), self.weights)
-        return (own + (self.trust * self._evidence(features)).sum(0)).sigmoid()
+        head_logits = torch.addmm(self.biases, F.normalize(features.whole - self.mean), self.weights)
+        return (head_logits + (self.trust * self._evidence(features)).sum(0)).sigmoid()
 
     def heat(self, patches: Patches, concepts: list[int]) -> np.ndarray:
-        """As ``ZeroShot.heat``. Cells lie in the photo's own space, so a head can judge each."""
+        """Return the heat maps of ``ZeroShot.heat``, plus each head's logit in each patch.
+
+        A head can score patches because their embeddings lie in the same space as the whole photo's.
+        """
         assert isinstance(self.names, ZeroShot)
         return patches.along(on_host(self.weights[:, concepts]).T)[0] + self.names.heat(patches, concepts)
 
-    def _evidence(self, features: Features, first_own: int | None = None) -> Tensor:
-        """[e, n, V]. In training the photos are the neighbours from ``first_own`` on, and none votes for itself."""
+    def _evidence(self, features: Features, first_neighbour: int | None = None) -> Tensor:
+        """Return the evidence [e, n, V] that ``trust`` weights.
+
+        First comes the log of the neighbours' vote. With ``names``, the name's logit and its log-probabilities follow,
+        and with ``detectors``, their scores come last.
+
+        In training, the photos are themselves the neighbours from ``first_neighbour`` on, and none votes for itself.
+        """
         centred = features.whole - self.mean
-        similarity = NEIGHBOUR_SHARPNESS * F.normalize(centred) @ self.neighbours.float().T
-        if first_own is not None:
-            similarity.diagonal(first_own).fill_(-2 * NEIGHBOUR_SHARPNESS)
+        similarity = NEIGHBOUR_LOGIT_SCALE * F.normalize(centred) @ self.neighbours.float().T
+        if first_neighbour is not None:
+            similarity.diagonal(first_neighbour).fill_(-2 * NEIGHBOUR_LOGIT_SCALE)
         vote = (similarity.softmax(1) @ self.neighbour_tags.float() + VOTE_FLOOR).log()
         if self.names is None:
             return vote[None]
         named = self.names.evidence(features) if features.named is None else features.named
-        found = [vote, self.names.logits(centred), *named.unbind(1)]
+        evidence = [vote, self.names.logits(centred), *named.unbind(1)]
         if self.detectors is not None:
             assert isinstance(self.names, ZeroShot)
-            found.append(self.detectors.evidence(features.codes, self.names.coding))  # type: ignore[arg-type]
-        return torch.stack(found)
+            evidence.append(self.detectors.evidence(features.codes, self.names.coding))  # type: ignore[arg-type]
+        return torch.stack(evidence)
 
 
-def _names(examples: Examples, options: Options) -> ZeroShot | None:
+def _zero_shot_scorer(examples: Examples, options: Options) -> ZeroShot | None:
+    """Return the examples' zero-shot scorer, building it if needed, or None if there is no text encoder."""
     if isinstance(examples.names, ZeroShot):
         return examples.names
-    reads = isinstance(examples.extractor, Backbone) and examples.extractor.spec.reads_text
-    return ZeroShot.fit(examples, options) if reads else None
+    has_text_encoder = isinstance(examples.extractor, Backbone) and examples.extractor.spec.reads_text
+    return ZeroShot.fit(examples, options) if has_text_encoder else None

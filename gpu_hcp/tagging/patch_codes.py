@@ -1,8 +1,11 @@
-"""The embeddings of a photo's cells, and the short code in which an index and training keep them.
+"""The patch code: a compressed form of a photo's patch embeddings, which an index stores and training uses.
 
-Neighbouring cells show the same few things. So a code holds the cells' mean, some *region embeddings*, and how much
-of each is in each cell. The regions are the cells' principal components as the built-in words tell them apart.
-It also holds what each cell's shares are divided by, so that one word is scored without all the others.
+Neighbouring patches show the same few things, so a low-rank approximation fits them well. A code holds the mean patch
+embedding, some *region embeddings*, and each patch's coefficient for each region. The regions are the patches'
+principal components, in a metric that measures how much the built-in words' logits differ.
+
+A code also holds each patch's *total*, the log of its softmax denominator over the built-in words, so that one word can
+be scored without computing the logits of all the others. docs/index-format.md gives the byte layout.
 """
 
 from dataclasses import dataclass, replace
@@ -13,112 +16,125 @@ import numpy as np
 from gpu_hcp.core.arrays import Array, DeviceCopies, cast, leading_axes, library, solved
 from gpu_hcp.features.names import MAX_REGIONS, REGIONS
 
-MEAN_BITS, REGION_BITS, SHARE_BITS, TOTAL_BITS = 4, 2, 3, 8
+MEAN_BITS, REGION_BITS, COEFFICIENT_BITS, TOTAL_BITS = 4, 2, 3, 8
+"""The bits for each quantised value in the four parts of a code."""
 LOGIT_SCALE = 60.0
-"""What cosines are multiplied by: less than the backbones train with, as a photo has several concepts."""
-TEXT_AXES, QUIET_AXES = 96, 192
-_QUIETING_ROUNDS = 4
+"""The factor from cosines to logits. It is less than the backbones train with, as a photo shows several concepts."""
+TEXT_AXES, SHAPING_AXES = 96, 192
+"""The most principal axes of the texts that are used for ``CodeBasis.axes`` and ``CodeBasis.shaping_axes``."""
+_SHAPING_ROUNDS = 4
 _STEP = {MEAN_BITS: 0.335, REGION_BITS: 0.996}
-"""The best even steps for normal values, in deviations (Max, 1960)."""
+"""The step of the optimal uniform quantiser for normal values, in standard deviations, by bits (Max, 1960)."""
+_BIT_POSITIONS = DeviceCopies(np.arange(8, dtype=np.uint8))
 
 
 class Patches(NamedTuple):
-    """Their embeddings [n, C, d] are ``shares @ vectors``."""
+    """Decoded patch codes, in factored form. The patch embeddings [n, C, d] are ``shares @ vectors``."""
 
     vectors: Array
+    """[n, 1 + regions, d]: the mean patch embedding, then the region embeddings."""
     shares: Array
+    """[n, C, 1 + regions]: each patch's coefficients. The first, that of the mean, is always 1."""
     totals: Array
-    """[n, 1, C]: what is taken from a word's logit in a cell to give its log-share."""
+    """[n, 1, C]: subtract it from a word's logit in a patch to get the word's log-probability there."""
 
     def along(self, directions: Array) -> Array:
-        """[n, t, C]: each cell's product with each of ``directions``, [t, d] or [n, t, d]."""
+        """Return each patch's dot product [n, t, C] with each of ``directions``, which is [t, d] or [n, t, d]."""
         if directions.ndim == 3:
             return directions @ self.vectors.mT @ self.shares.mT
         count, rank, width = self.vectors.shape
-        # One large product, where a product a photo would be half as fast.
+        # One large matrix product is twice as fast as one product for each photo.
         return (self.vectors.reshape(-1, width) @ directions.T).reshape(count, rank, -1).mT @ self.shares.mT
 
 
 class CodeBasis(NamedTuple):
-    """What codes are to keep: how the cosines with some texts differ."""
+    """The directions that patch codes should preserve: those along which a set of text embeddings differ."""
 
     texts: Array
-    """[t, d], times the sharpness."""
+    """[t, d]: the text embeddings, multiplied by the logit scale."""
     axes: Array
-    """[d, a]: the length of an embedding's product with them is the deviation of its logits."""
-    quiet: Array
-    """[d, q], orthonormal: the directions in which the texts differ most."""
+    """[d, a]: the norm of ``embedding @ axes`` approximates the standard deviation of the embedding's logits."""
+    shaping_axes: Array
+    """[d, q], orthonormal: the directions in which the texts differ most. Quantisation error is kept out of them."""
 
     @classmethod
     def at(cls, texts: np.ndarray) -> "CodeBasis":
+        """Compute the basis from the principal components of the text embeddings [t, d]."""
         scaled = LOGIT_SCALE * texts.astype(np.float32)
         centred = scaled - scaled.mean(0)
         variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-        quiet = min(QUIET_AXES, len(axes) // 3)
-        return cls(scaled, (axes * variances.clip(0) ** 0.5)[:, -TEXT_AXES:].copy(), axes[:, -quiet:].copy())
+        shaping_count = min(SHAPING_AXES, len(axes) // 3)
+        return cls(scaled, (axes * variances.clip(0) ** 0.5)[:, -TEXT_AXES:].copy(), axes[:, -shaping_count:].copy())
 
 
 @dataclass(frozen=True)
 class PatchCodec:
-    """A code is uint8 [bytes]: float16 scales, then the levels of each part, bit by bit."""
+    """Encodes and decodes patch codes, for photos of ``patches`` patches whose embeddings have ``width`` values.
+
+    A code is uint8 [bytes]: the float16 scales, then the quantised levels of each part as bit planes.
+    """
 
     patches: int
     width: int
     regions: int = REGIONS
 
     def keeping(self, regions: int) -> "PatchCodec":
+        """Return a codec with ``regions`` region embeddings, capped at half the width and half the patches."""
         return replace(self, regions=min(regions, self.width // 2, self.patches // 2))
 
-    def encode(self, embeddings: Array, aim: CodeBasis) -> Array:
-        """[n, C, d] to uint8 [n, bytes]."""
+    def encode(self, embeddings: Array, basis: CodeBasis) -> Array:
+        """Compress patch embeddings [n, C, d] into codes, uint8 [n, bytes]."""
         xp = library(embeddings)
-        mean_levels, mean_step = _rounded(embeddings.mean(1)[:, None], MEAN_BITS, aim.quiet)
+        mean_levels, mean_step = _quantise_normal(embeddings.mean(1)[:, None], MEAN_BITS, basis.shaping_axes)
         mean = _centred(mean_levels, MEAN_BITS) * mean_step
-        rest = embeddings - mean
-        seen = rest @ aim.axes
-        # A word's best cells are the unusual ones, so those weigh more.
-        weighted = seen * (seen * seen).sum(-1)[..., None]
-        leading = leading_axes(weighted.mT @ seen, self.regions)
-        levels, _ = _rounded(leading @ weighted.mT @ rest, REGION_BITS, aim.quiet)
-        # The shares are fitted to the rounded regions, which takes back some of the rounding.
-        vectors = _centred(levels, REGION_BITS) / self.width
-        regions = vectors @ aim.axes
+        residuals = embeddings - mean
+        projected = residuals @ basis.axes
+        # A word's best patches are the unusual ones, so those get more weight.
+        weighted = projected * (projected * projected).sum(-1)[..., None]
+        leading = leading_axes(weighted.mT @ projected, self.regions)
+        region_levels, _ = _quantise_normal(leading @ weighted.mT @ residuals, REGION_BITS, basis.shaping_axes)
+        # The coefficients are fitted to the quantised regions, which makes up for some of the quantisation error.
+        vectors = _centred(region_levels, REGION_BITS) / self.width
+        regions = vectors @ basis.axes
         gram = regions @ regions.mT
         gram.reshape(len(gram), -1)[:, :: self.regions + 1] *= 1.001
-        share_levels, low, step = _spanned(solved(gram, regions @ seen.mT), SHARE_BITS)
-        shares = low + step * share_levels
-        # What a cell has lost lowers its best logits by about its deviation, which a smaller total gives back.
-        lost = seen - shares.mT @ regions
-        totals = log_totals(_cells(mean, vectors, shares, None).along(aim.texts))
-        total_levels, *total_scales = _spanned(totals - (lost * lost).sum(-1)[:, None] ** 0.5, TOTAL_BITS)
+        coefficient_levels, low, step = _quantise_min_max(solved(gram, regions @ projected.mT), COEFFICIENT_BITS)
+        coefficients = low + step * coefficient_levels
+        # Compression lowers a patch's best logits by about the standard deviation of its logit errors.
+        # Storing a total that is smaller by the same amount compensates for that.
+        errors = projected - coefficients.mT @ regions
+        totals = log_totals(_join_parts(mean, vectors, coefficients, None).along(basis.texts))
+        total_levels, *total_scales = _quantise_min_max(totals - (errors * errors).sum(-1)[:, None] ** 0.5, TOTAL_BITS)
         scales = cast(xp.concatenate([mean_step, *total_scales, low, step], 1)[..., 0], "float16")
-        parts = zip((mean_levels, levels, share_levels, total_levels), self.parts, strict=True)
-        return xp.concatenate([scales.view(xp.uint8), *(_packed(part, bits) for part, (*_, bits) in parts)], 1)
+        parts = zip((mean_levels, region_levels, coefficient_levels, total_levels), self.parts, strict=True)
+        return xp.concatenate([scales.view(xp.uint8), *(_pack_bits(part, bits) for part, (*_, bits) in parts)], 1)
 
     def of(self, codes: Array) -> "PatchCodec":
-        """With the number of regions that the codes' length tells."""
-        return next(each for each in map(self.keeping, range(1, MAX_REGIONS + 1)) if each.size == codes.shape[1])
+        """Return the codec for ``codes`` [n, bytes], whose length determines the number of regions."""
+        return next(codec for codec in map(self.keeping, range(1, MAX_REGIONS + 1)) if codec.size == codes.shape[1])
 
     def decode(self, codes: Array) -> Patches:
-        """Codes of any number of regions."""
-        own = self.of(codes)
-        at, parts = own._scale_bytes, []
-        scales = cast((codes[:, :at] + 0).view(library(codes).float16), "float32")[..., None]
-        for rows, columns, bits in own.parts:
+        """Decode ``codes`` [n, bytes], which may have another number of regions than this codec."""
+        codec = self.of(codes)
+        offset, parts = codec._scale_bytes, []
+        # Adding 0 makes a contiguous copy, which can be viewed as float16.
+        scales = cast((codes[:, :offset] + 0).view(library(codes).float16), "float32")[..., None]
+        for rows, columns, bits in codec.parts:
             size = _packed_size(rows, columns, bits)
-            parts.append(_unpacked(codes[:, at : at + size], bits)[:, : rows * columns].reshape(-1, rows, columns))
-            at += size
-        mean, vectors, shares, totals = parts
-        return _cells(
+            levels = _unpack_bits(codes[:, offset : offset + size], bits)
+            parts.append(levels[:, : rows * columns].reshape(-1, rows, columns))
+            offset += size
+        mean, vectors, coefficients, totals = parts
+        return _join_parts(
             _centred(mean, MEAN_BITS) * scales[:, :1],
             _centred(vectors, REGION_BITS) / self.width,
-            scales[:, 3 : 3 + own.regions] + scales[:, 3 + own.regions :] * shares,
+            scales[:, 3 : 3 + codec.regions] + scales[:, 3 + codec.regions :] * coefficients,
             scales[:, 1:2] + scales[:, 2:3] * totals,
         )
 
     @property
     def size(self) -> int:
-        """Of a code, in bytes."""
+        """The length of one code, in bytes."""
         return self._scale_bytes + sum(_packed_size(*part) for part in self.parts)
 
     @property
@@ -127,53 +143,55 @@ class PatchCodec:
 
     @property
     def parts(self) -> list[tuple[int, int, int]]:
-        """Rows, columns and bits."""
+        """The (rows, columns, bits) of a code's parts: the mean, the regions, the coefficients and the totals."""
         return [
             (1, self.width, MEAN_BITS),
             (self.regions, self.width, REGION_BITS),
-            (self.regions, self.patches, SHARE_BITS),
+            (self.regions, self.patches, COEFFICIENT_BITS),
             (1, self.patches, TOTAL_BITS),
         ]
 
 
 def log_totals(logits: Array) -> Array:
-    """[n, 1, C] from [n, t, C]. A cosine is about 1 at most, so float32 holds the exponentials."""
+    """Return the log-sum-exp [n, 1, C] of ``logits`` [n, t, C] over the texts.
+
+    A cosine is about 1 at most, so the exponentials fit in float32 without subtracting the maximum.
+    """
     xp = library(logits)
     return xp.log(xp.exp(logits).sum(1))[:, None]
 
 
-def _cells(mean: Array, regions: Array, shares: Array, totals: Array) -> Patches:
+def _join_parts(mean: Array, regions: Array, coefficients: Array, totals: Array) -> Patches:
+    """Join the mean [n, 1, d], the regions [n, r, d] and their coefficients [n, r, C] into ``Patches``."""
     xp = library(mean)
-    whole = xp.ones_like(shares[:, :1])
-    return Patches(xp.concatenate([mean, regions], 1), xp.concatenate([whole, shares], 1).mT, totals)
+    ones = xp.ones_like(coefficients[:, :1])
+    return Patches(xp.concatenate([mean, regions], 1), xp.concatenate([ones, coefficients], 1).mT, totals)
 
 
-_BITS = DeviceCopies(np.arange(8, dtype=np.uint8))
+def _quantise_normal(values: Array, bits: int, shaping_axes: Array) -> tuple[Array, Array]:
+    """Quantise each row of roughly normal values. Return the levels, from 0 to 2^bits - 1, and each row's step.
 
-
-def _rounded(values: Array, bits: int, quiet: Array) -> tuple[Array, Array]:
-    """Levels from 0 to below 2^bits, and their step, for each row.
-
-    Each round pushes the rounding error out of the ``quiet`` directions, into those that no word looks along.
+    This is noise shaping: each round pushes the rounding error out of ``shaping_axes``, into directions that hardly
+    change any word's logit.
     """
     step = _STEP[bits] * (values * values).mean(-1)[..., None] ** 0.5 + 1e-20
-    wanted = (values / step + (2**bits - 1) / 2).reshape(-1, values.shape[-1])
-    pushed = wanted
-    for done in range(_QUIETING_ROUNDS):
-        error = wanted - pushed.round().clip(0, 2**bits - 1)
-        pushed = pushed + ((1 - done / _QUIETING_ROUNDS) * (error @ quiet)) @ quiet.T
-    return pushed.round().clip(0, 2**bits - 1).reshape(values.shape), _as_stored(step)
+    target = (values / step + (2**bits - 1) / 2).reshape(-1, values.shape[-1])
+    shaped = target
+    for iteration in range(_SHAPING_ROUNDS):
+        error = target - shaped.round().clip(0, 2**bits - 1)
+        shaped = shaped + ((1 - iteration / _SHAPING_ROUNDS) * (error @ shaping_axes)) @ shaping_axes.T
+    return shaped.round().clip(0, 2**bits - 1).reshape(values.shape), _round_to_float16(step)
 
 
-def _spanned(values: Array, bits: int) -> tuple[Array, Array, Array]:
-    """Levels from each row's least value to its greatest, with that value and the step."""
+def _quantise_min_max(values: Array, bits: int) -> tuple[Array, Array, Array]:
+    """Quantise each row evenly from its minimum to its maximum. Return the levels, the minimum and the step."""
     xp = library(values)
-    low = _as_stored(xp.amin(values, -1)[..., None])
-    step = _as_stored((xp.amax(values, -1)[..., None] - low) / (2**bits - 1))
+    low = _round_to_float16(xp.amin(values, -1)[..., None])
+    step = _round_to_float16((xp.amax(values, -1)[..., None] - low) / (2**bits - 1))
     return ((values - low) / (step + 1e-20)).round().clip(0, 2**bits - 1), low, step
 
 
-def _as_stored(scales: Array) -> Array:
+def _round_to_float16(scales: Array) -> Array:
     return cast(cast(scales, "float16"), "float32")
 
 
@@ -185,19 +203,23 @@ def _packed_size(rows: int, columns: int, bits: int) -> int:
     return bits * -(-rows * columns // 8)
 
 
-def _packed(levels: Array, bits: int) -> Array:
-    """All levels' lowest bits, eight a byte, then the next."""
-    xp, (places,) = library(levels), _BITS.beside(levels)
+def _pack_bits(levels: Array, bits: int) -> Array:
+    """Pack each photo's levels into bit planes: all the lowest bits, eight to a byte, then the next bits."""
+    xp, (bit_positions,) = library(levels), _BIT_POSITIONS.beside(levels)
     flat = cast(levels, "uint8").reshape(len(levels), 1, -1)
     flat = xp.concatenate([flat, xp.zeros_like(flat[..., : -flat.shape[2] % 8])], 2)
-    planes = ((flat >> places[:bits, None]) & 1).reshape(len(levels), -1, 8)
+    planes = ((flat >> bit_positions[:bits, None]) & 1).reshape(len(levels), -1, 8)
     if xp is np:
         return np.packbits(planes.reshape(len(levels), -1), 1, bitorder="little")
-    return cast((planes << places).sum(-1), "uint8")
+    return cast((planes << bit_positions).sum(-1), "uint8")
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
-    (places,) = _BITS.beside(packed)
-    planes = np.unpackbits(packed, 1, bitorder="little") if library(packed) is np else (packed[..., None] >> places) & 1
+def _unpack_bits(packed: Array, bits: int) -> Array:
+    """Unpack bit planes into levels, float32 [n, values], padded to a multiple of eight values."""
+    (bit_positions,) = _BIT_POSITIONS.beside(packed)
+    if library(packed) is np:
+        planes = np.unpackbits(packed, 1, bitorder="little")
+    else:
+        planes = (packed[..., None] >> bit_positions) & 1
     planes = planes.reshape(len(packed), bits, -1)
     return cast(sum(planes[:, bit] * (1 << bit) for bit in range(bits)), "float32")

@@ -1,4 +1,4 @@
-"""Looks for one direction in the stored cells of many photos."""
+"""Scores one direction against the stored patch codes of many photos."""
 
 import sys
 import threading
@@ -9,24 +9,34 @@ from gpu_hcp.core.arrays import mean_of_best_two
 from gpu_hcp.tagging.patch_codes import PatchCodec
 
 MANY_CODES = 16_384
-"""From here on, the kernel can save more time than loading numba takes."""
+"""From this many codes on, the compiled kernel can save more time than loading numba takes."""
 _DECODED_AT_ONCE = 32
 
 
 def best_patches(
-    codes: np.ndarray, coding: PatchCodec, direction: np.ndarray, compiled: bool, as_shares: bool = True
+    codes: np.ndarray, coding: PatchCodec, direction: np.ndarray, compiled: bool, as_log_probabilities: bool = True
 ) -> np.ndarray:
-    """float32 [n]: the mean of each photo's two best cells. ``direction`` [d] gives logits, or those as log-shares."""
+    """Return the mean score of each photo's two best patches, float32 [n].
+
+    A patch's score is its dot product with ``direction`` [d]. With ``as_log_probabilities``, that product is a logit,
+    and is turned into a log-probability. ``compiled`` chooses the numba kernel over NumPy.
+    """
     if compiled:
         from gpu_hcp_kernels.patch_scores import cpu
 
-        return cpu.best_shares(codes, np.array(coding.of(codes).parts), direction, as_shares)
-    parts = (coding.decode(codes[at : at + _DECODED_AT_ONCE]) for at in range(0, len(codes), _DECODED_AT_ONCE))
-    return np.concatenate([mean_of_best_two(c.along(direction[None]) - as_shares * c.totals)[:, 0] for c in parts])
+        return cpu.best_shares(codes, np.array(coding.of(codes).parts), direction, as_log_probabilities)
+    best = []
+    for start in range(0, len(codes), _DECODED_AT_ONCE):
+        patches = coding.decode(codes[start : start + _DECODED_AT_ONCE])
+        scores = patches.along(direction[None])
+        if as_log_probabilities:
+            scores = scores - patches.totals
+        best.append(mean_of_best_two(scores)[:, 0])
+    return np.concatenate(best)
 
 
 def load_kernel_early() -> None:
-    """It loads on another core, while the caller reads its texts."""
+    """Start loading the numba kernel in a background thread, while the caller encodes its texts."""
     if "gpu_hcp_kernels.patch_scores.cpu" not in sys.modules:
         coding = PatchCodec(patches=2, width=2, regions=1)
         arguments = np.zeros((1, coding.size), np.uint8), coding, np.zeros(2), True

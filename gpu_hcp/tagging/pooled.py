@@ -1,4 +1,4 @@
-"""A backbone's features for the papers' scorers: the mean patch token of each mean-shift region."""
+"""Backbone features for the papers' scorers: the mean patch token of each mean-shift region."""
 
 from functools import cached_property
 from typing import Self
@@ -23,7 +23,10 @@ AXES = 256
 
 
 class PooledTokens:
-    """They are projected onto their principal axes. The network loads when it is first needed."""
+    """A feature extractor that pools a backbone's patch tokens over regions, and projects them by PCA.
+
+    The network loads when it is first needed.
+    """
 
     side = SIDE
 
@@ -32,6 +35,7 @@ class PooledTokens:
 
     @classmethod
     def fit(cls, spec: ModelSpec, sample: Sample, device: str, seed: int) -> Self:
+        """Fit the projection to the regions of a sample of photos."""
         fitted, rows = cls(spec, [], device), []
         for pictures in sample(SIDE, PROJECTION_PHOTOS):
             regions, used = salient_regions(pictures)
@@ -52,6 +56,7 @@ class PooledTokens:
         return TorchRuntime(self.spec, place_of(Stage.BACKBONES, self._device))
 
     def extract(self, pictures: Pictures, marked: Regions | None = None) -> tuple[Features, Tensor]:
+        """Return the features of the photos' salient regions, and those of the ``marked`` boxes [b, axes]."""
         regions, used = salient_regions(pictures)
         mean, axes = self._projection
         pooled = self._pooled(pictures, regions if marked is None else regions + marked)
@@ -59,11 +64,11 @@ class PooledTokens:
         return Features(values[: used.numel()].unflatten(0, used.shape), used), values[used.numel() :]
 
     def _pooled(self, pictures: Pictures, regions: Regions) -> Tensor:
-        """[r, c]: the mean of the tokens that each box touches, at length 1."""
+        """Return the mean [r, c] of the tokens that each box touches, at unit length, using an integral image."""
         tokens = self.runtime.tokens(pictures.pixels)
         grid = tokens.shape[1]
         sums = F.pad(tokens.float(), (0, 0, 1, 0, 1, 0)).cumsum_(1).cumsum_(2)
         left, top = (regions.boxes[:, :2] * grid // SIDE).unbind(1)
         right, bottom = ((regions.boxes[:, 2:] * grid + SIDE - 1) // SIDE).unbind(1)
-        near, far = (sums[regions.owner, y, right] - sums[regions.owner, y, left] for y in (top, bottom))
-        return F.normalize(far - near)
+        above, through = (sums[regions.owner, y, right] - sums[regions.owner, y, left] for y in (top, bottom))
+        return F.normalize(through - above)

@@ -1,4 +1,4 @@
-"""Which concepts name the same thing, so that a photo's few best tags are different things."""
+"""Finds concepts that name the same thing, so that a photo's top tags name different things."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,46 +11,60 @@ from gpu_hcp.tagging.everyday import BROAD, PLAIN, THRESHOLDS, built_in_name, ev
 from gpu_hcp.tagging.lexicon import Lexicon
 
 CANDIDATES = 16
-"""A photo's best concepts, among which its tags are chosen: as many as an index keeps."""
-TWIN_COSINE = 0.7
-MOST_TWINS = 64
+"""A photo's tags are chosen among this many of its best concepts, which is as many as an index stores."""
+SYNONYM_COSINE = 0.7
+"""Two concepts are near-synonyms if their centred text embeddings have at least this cosine."""
+MAX_SYNONYMS = 64
 DOMINANCE = 0.2
-"""A kind whose log-odds are this close to its concept's holds two thirds of the evidence."""
-RIVAL_SHARPNESS = 7.0
-"""Gives a word about the share, in a photo of a similar word, that the cosine between them suggests."""
+"""A child whose log-odds are within this much of its parent's holds two thirds of the evidence, and dominates it."""
+SIMILARITY_SCALE = 7.0
+"""``exp(scale · (cosine - 1))`` approximates a word's softmax probability in a photo of a similar word."""
 _AT_ONCE = 1024
 
 HIDES, NARROWS, DIVIDES = 1, 2, 3
-"""What the first of a pair does. It hides the second if it is better. A concept ``NARROWS`` to a kind that dominates
-it, and a broad one ``DIVIDES`` into all its confident kinds."""
+"""The relations of a pair's first concept to its second. The values are stored in model files.
+
+``HIDES``: the first hides the second if it scores higher. ``NARROWS``: likewise, but a confident child that dominates
+its parent replaces it. ``DIVIDES``: a broad parent is replaced by all of its confident children.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class Redundancy:
+    """The ordered pairs of concepts that can name the same thing, and which of the two then becomes the tag."""
+
     pairs: np.ndarray
     """int64 [p], sorted: ``first * V + second``."""
     relations: np.ndarray
-    """uint8 [p]."""
+    """uint8 [p]: ``HIDES``, ``NARROWS`` or ``DIVIDES`` for each pair."""
 
     @classmethod
     def of(cls, concepts: Sequence[str], lexicon: Lexicon, protected: int = 0) -> Self:
-        """The first ``protected`` concepts were trained, and never give way."""
-        count, found, built_in = len(concepts), {}, set(everyday().concepts)
+        """Find the pairs of near-synonyms, and of parents and children.
+
+        The first ``protected`` concepts were trained, and are never hidden or replaced.
+        """
+        count, built_in = len(concepts), set(everyday().concepts)
+        relations = {}
         has_built_in = built_in <= set(concepts)
-        for start, cosines in _cosines(lexicon.meanings, lexicon.meanings):
-            for first in np.flatnonzero((cosines >= TWIN_COSINE).any(1)).tolist():
-                twins = np.flatnonzero(cosines[first] >= TWIN_COSINE)
-                for second in twins[np.argsort(-cosines[first, twins], kind="stable")[:MOST_TWINS]].tolist():
-                    found[start + first, second] = found[second, start + first] = HIDES
-        for parent, kind in lexicon.narrower_pairs():
-            known = built_in_name(concepts[parent])[0]
-            relation = DIVIDES if known in BROAD or known not in built_in else NARROWS
-            # Whoever lists a few kinds wants to see them; among all the built-in words they are a detail.
-            detail = known in PLAIN and has_built_in and concepts[kind] in built_in
-            plain = parent < protected or detail or (relation == NARROWS and lexicon.common[lexicon.rows[kind]])
-            found[parent, kind] = HIDES if plain else relation
-            found[kind, parent] = HIDES
-        keys = sorted((first * count + second, how) for (first, second), how in found.items() if second >= protected)
+        for start, cosines in _cosines(lexicon.meanings):
+            for first in np.flatnonzero((cosines >= SYNONYM_COSINE).any(1)).tolist():
+                synonyms = np.flatnonzero(cosines[first] >= SYNONYM_COSINE)
+                for second in synonyms[np.argsort(-cosines[first, synonyms], kind="stable")[:MAX_SYNONYMS]].tolist():
+                    relations[start + first, second] = relations[second, start + first] = HIDES
+        for parent, child in lexicon.narrower_pairs():
+            built_in_word = built_in_name(concepts[parent])[0]
+            relation = DIVIDES if built_in_word in BROAD or built_in_word not in built_in else NARROWS
+            # A user who lists a few children wants them as tags. In the full built-in list they are only a detail.
+            is_detail = built_in_word in PLAIN and has_built_in and concepts[child] in built_in
+            keeps_parent = (
+                parent < protected or is_detail or (relation == NARROWS and lexicon.common[lexicon.rows[child]])
+            )
+            relations[parent, child] = HIDES if keeps_parent else relation
+            relations[child, parent] = HIDES
+        keys = sorted(
+            (first * count + second, how) for (first, second), how in relations.items() if second >= protected
+        )
         return cls(np.array([key for key, _ in keys], np.int64), np.array([how for _, how in keys], np.uint8))
 
     @classmethod
@@ -60,46 +74,51 @@ class Redundancy:
     def state(self) -> Tree:
         return dict(vars(self))
 
-    def among(self, own: int, count: int) -> "Redundancy":
-        """For ``count`` concepts, of which those after its ``own`` repeat nothing."""
-        return Redundancy(self.pairs // own * count + self.pairs % own, self.relations)
+    def among(self, old_count: int, count: int) -> "Redundancy":
+        """Renumber the pairs for a model that grows from ``old_count`` to ``count`` concepts. New ones get no pair."""
+        return Redundancy(self.pairs // old_count * count + self.pairs % old_count, self.relations)
 
     def distinct(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """bool [n, w]: which of each photo's best ``concepts`` [n, w], in order, repeat no other."""
+        """Return bool [n, w]: which of each photo's best concepts are not redundant with another of them.
+
+        ``concepts`` and ``scores`` are [n, w], best first, and ``thresholds`` is [V].
+        """
         if not len(self.pairs):
             return np.ones(concepts.shape, bool)
         keys = concepts.astype(np.int64)[:, :, None] * len(thresholds) + concepts[:, None]
-        at = np.searchsorted(self.pairs, keys).clip(max=len(self.pairs) - 1)
-        relation = np.where(self.pairs[at] == keys, self.relations[at], 0)
-        inside = scores.astype(np.float64).clip(1e-30, 1 - 1e-7)
-        logits, sure = np.log(inside / (1 - inside)), (scores >= thresholds[concepts])[:, None]
-        heirs = (relation == NARROWS) & sure & (logits[:, :, None] - logits[:, None] < DOMINANCE)
-        standing = ~((relation == DIVIDES) & sure).any(2)
-        hides = (relation > 0) & ~heirs
+        positions = np.searchsorted(self.pairs, keys).clip(max=len(self.pairs) - 1)
+        relation = np.where(self.pairs[positions] == keys, self.relations[positions], 0)
+        clipped = scores.astype(np.float64).clip(1e-30, 1 - 1e-7)
+        logits = np.log(clipped / (1 - clipped))
+        confident = (scores >= thresholds[concepts])[:, None]
+        dominant_children = (relation == NARROWS) & confident & (logits[:, :, None] - logits[:, None] < DOMINANCE)
+        kept = ~((relation == DIVIDES) & confident).any(2)
+        hides = (relation > 0) & ~dominant_children
         for rank in range(1, concepts.shape[1]):
-            standing[:, rank] &= ~(standing[:, :rank] & hides[:, :rank, rank]).any(1)
-        return standing & ~(heirs & standing[:, None]).any(2)
+            kept[:, rank] &= ~(kept[:, :rank] & hides[:, :rank, rank]).any(1)
+        return kept & ~(dominant_children & kept[:, None]).any(2)
 
 
 def zero_shot_thresholds(lexicon: Lexicon) -> np.ndarray:
-    """float32 [V]: as a rule 0.5, and more for a word with many look-alikes in the list.
+    """Return the thresholds, float32 [V]: usually 0.5, and higher for a word with many similar words in the list.
 
-    Built-in words compete for a share. Others do not, so without this one heron would be twenty species of heron.
+    Built-in words compete with each other in the softmax. Other words do not, so without a higher threshold one heron
+    would be tagged as twenty species of heron.
     """
     rows, first, inverse = np.unique(lexicon.rows, return_index=True, return_inverse=True)
     added = np.flatnonzero(rows >= lexicon.background)
-    crowds, meanings = np.ones(len(rows), np.float32), lexicon.meanings[first[added]]
-    for start, cosines in _cosines(meanings, meanings):
-        crowds[added[start : start + _AT_ONCE]] = np.exp(RIVAL_SHARPNESS * (cosines - 1)).sum(1).clip(1)
-    thresholds = crowds / (1 + crowds)
+    similar_counts, meanings = np.ones(len(rows), np.float32), lexicon.meanings[first[added]]
+    for start, cosines in _cosines(meanings):
+        similar_counts[added[start : start + _AT_ONCE]] = np.exp(SIMILARITY_SCALE * (cosines - 1)).sum(1).clip(1)
+    thresholds = similar_counts / (1 + similar_counts)
     for word, threshold in THRESHOLDS.items():
         thresholds[rows == everyday().concepts.index(word)] = threshold
     return thresholds[inverse]
 
 
-def _cosines(some: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Blocks of rows, with -1 between a word and itself."""
-    for start in range(0, len(some), _AT_ONCE):
-        cosines = some[start : start + _AT_ONCE] @ others.T
+def _cosines(embeddings: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the cosine matrix of a set of words with itself, as (first row, block of rows), with a diagonal of -1."""
+    for start in range(0, len(embeddings), _AT_ONCE):
+        cosines = embeddings[start : start + _AT_ONCE] @ embeddings.T
         np.fill_diagonal(cosines[:, start:], -1)
         yield start, cosines

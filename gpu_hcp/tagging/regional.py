@@ -1,6 +1,7 @@
-"""Gives the papers' scorers a backbone's own regions: each photo's cells, clustered, from its code.
+"""Runs the papers' scorers on a backbone's regions, which are k-means clusters of each photo's patches.
 
-So such a model is trained from an index and applied to one with no photo read.
+The regions are computed from patch codes, so such a model can be trained from an index, and applied to one, without
+reading any photo.
 """
 
 from dataclasses import dataclass, replace
@@ -23,13 +24,18 @@ from gpu_hcp.tagging.patch_codes import PatchCodec, Patches
 from gpu_hcp.tagging.zero_shot import ZeroShot
 
 TILES, ROUNDS, AXES = 3, 6, 256
-"""k-means starts from so many tiles a side, and takes so many rounds. Stored models depend on both."""
+"""k-means starts from ``TILES`` tiles a side and runs ``ROUNDS`` iterations. Stored models depend on both.
+
+``AXES`` is the number of principal components that are kept.
+"""
 SAMPLE_PHOTOS = 1000
 _CPU_PHOTOS, _GPU_PHOTOS = 64, 1024
 _ARRAYS = "mean", "region_mean", "axes"
 
 
 class Blob(NamedTuple):
+    """A cluster of similar regions in the training photos, with the box where it appears in one photo."""
+
     number: int
     name: str
     """The built-in word that is nearest to its centre."""
@@ -37,23 +43,26 @@ class Blob(NamedTuple):
 
 
 class Reason(NamedTuple):
-    """The blobset that gave a tag its score, and its confidence or diverse density."""
+    """The set of blobs that gave a tag its score, and that set's confidence or diverse density."""
 
     blobs: list[Blob]
     measure: float
 
 
 def clustered(patches: Patches) -> tuple[Tensor, Tensor]:
-    """The regions' mean cells [n, k, d], and their members, bool [n, k, C]. A region may be empty."""
-    vectors, shares, _ = patches
-    # Distances between cells are found in the code's few dimensions.
-    gram, grid = vectors @ vectors.mT, round(shares.shape[1] ** 0.5)
-    mapped, tiles = shares @ gram, torch.arange(grid, device=shares.device) * TILES // grid
-    nearest = (TILES * tiles[:, None] + tiles).flatten().expand(len(shares), 1, -1)
+    """Cluster each photo's patches into k regions by k-means. A region may be empty.
+
+    Return the regions' mean patch embeddings [n, k, d], and which patches belong to each, bool [n, k, C].
+    """
+    vectors, coefficients, _ = patches
+    # Distances between patches are computed in the code's low-rank space, through its Gram matrix.
+    gram, grid = vectors @ vectors.mT, round(coefficients.shape[1] ** 0.5)
+    mapped, tiles = coefficients @ gram, torch.arange(grid, device=coefficients.device) * TILES // grid
+    nearest = (TILES * tiles[:, None] + tiles).flatten().expand(len(coefficients), 1, -1)
     for _ in range(ROUNDS):
-        members = nearest == torch.arange(TILES**2, device=shares.device)[:, None]
+        members = nearest == torch.arange(TILES**2, device=coefficients.device)[:, None]
         sizes = members.sum(2, keepdim=True)
-        centres = members.float() @ shares / sizes.clamp(min=1)
+        centres = members.float() @ coefficients / sizes.clamp(min=1)
         distances = (centres @ gram * centres).sum(2, keepdim=True) - 2 * centres @ mapped.mT
         nearest = distances.masked_fill(sizes == 0, torch.inf).argmin(1, keepdim=True)
     return centres @ vectors, members
@@ -61,7 +70,10 @@ def clustered(patches: Patches) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Whole photos and regions lie apart, so each kind has its own centre."""
+    """Projects the embeddings of whole photos and of their regions onto shared principal axes.
+
+    The two lie in different parts of the embedding space, so each is centred on its own mean.
+    """
 
     names: ZeroShot
     mean: Tensor
@@ -77,33 +89,38 @@ class Projection:
         return cls(names, mean, region_mean, principal_axes(rows, AXES, torch.Generator().manual_seed(seed))[1])
 
     def __call__(self, features: Features) -> Features:
-        whole, step = torch.as_tensor(features.whole), _CPU_PHOTOS if self.mean.is_cpu else _GPU_PHOTOS
+        """Turn embeddings and patch codes into features [n, 1 + k, axes]: the whole photo, then its regions."""
+        whole = torch.as_tensor(features.whole)
+        step = _CPU_PHOTOS if self.mean.is_cpu else _GPU_PHOTOS
         parts = (_regions(self.names.coding, codes) for codes in torch.as_tensor(features.codes).split(step))
         values, used = map(torch.cat, zip(*((self.of_regions(regions), used) for regions, used in parts), strict=True))
         first = F.normalize((whole - self.mean) @ self.axes)
         return Features(torch.cat([first[:, None], values], 1), F.pad(used, (1, 0), value=True))
 
     def of_regions(self, regions: Tensor) -> Tensor:
+        """Project region embeddings [..., d] to unit vectors [..., axes]."""
         return F.normalize((regions - self.region_mean) @ self.axes, dim=-1)
 
     def name_of(self, centre: np.ndarray) -> str:
-        """The built-in word that is nearest to a projected point."""
-        words, along = self._words
-        nearest = int((along @ centre).argmax())
+        """Return the built-in word that is nearest to a projected point."""
+        words, projected = self._words
+        nearest = int((projected @ centre).argmax())
         return words[nearest][0] if nearest < len(words) else ""
 
     @cached_property
     def _words(self) -> tuple[list[Names], np.ndarray]:
+        """The built-in words' names, and their centred and projected embeddings [t, axes]."""
         texts = self.names.lexicon.texts[: self.names.lexicon.background].astype(np.float32)
         return everyday_names(), (texts - texts.mean(0)) @ on_host(self.axes)
 
 
 class OnRegions(NamedTuple):
-    """In the place of the scorer's class ``kind``."""
+    """Stands in for the scorer class ``kind``, and trains or loads it on projected regions."""
 
     kind: type[Scorer]
 
     def prepared(self, examples: Examples, options: Options) -> Examples:
+        """Fit the projection, and apply it to the examples and their boxes."""
         projection = Projection.fit(ZeroShot.fit(examples, options), examples.features, options.seed)
         boxes = examples.boxes._replace(values=projection.of_regions(examples.boxes.values))
         return replace(examples, features=projection(examples.features), boxes=boxes, names=projection)
@@ -119,6 +136,8 @@ class OnRegions(NamedTuple):
 
 
 class RegionScorer(NamedTuple):
+    """One of the papers' scorers, ``inner``, with the projection that makes its features."""
+
     projection: Projection
     inner: Any
 
@@ -131,7 +150,7 @@ class RegionScorer(NamedTuple):
         return arrays | {"names": self.names.state(), "on_regions": self.inner.state()}
 
     def score(self, features: Features) -> Tensor:
-        """Training's features are projected already, and have no codes."""
+        """Return scores [n, V]. Features without patch codes come from training, and are already projected."""
         return self.inner.score(features if features.codes is None else self.projection(features))
 
     def heat(self, patches: Patches, concepts: list[int]) -> np.ndarray:
@@ -140,20 +159,22 @@ class RegionScorer(NamedTuple):
     def reasons(
         self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]
     ) -> list[Reason]:
-        """For one photo, and a scorer of blobsets."""
+        """Explain the scores of ``concepts`` in one photo of that width and height. Only Apriori scorers can."""
         whole, codes = (torch.tensor(part[None], device=self.projection.mean.device) for part in (embedding, code))
         assert self.names.coding is not None
-        members = on_host(F.pad(clustered(self.names.coding.decode(codes))[1][0], (0, 0, 1, 0), value=True))
-        slots, centres, found = self.inner.matches(self.projection(Features.of_whole(whole.float(), codes)), concepts)
+        _, in_regions = clustered(self.names.coding.decode(codes))
+        members = on_host(F.pad(in_regions[0], (0, 0, 1, 0), value=True))  # The first slot is the whole photo.
+        slots, centres, matches = self.inner.matches(self.projection(Features.of_whole(whole.float(), codes)), concepts)
 
         def blob(number: int) -> Blob:
             box = box_around(members[slots == number].any(0), size)
             return Blob(number, self.projection.name_of(centres[number]), box)
 
-        return [Reason(list(map(blob, blobs)), measure) for blobs, measure in found]
+        return [Reason(list(map(blob, blobs)), measure) for blobs, measure in matches]
 
 
 def _regions(coding: PatchCodec | None, codes: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return the regions' mean embeddings [n, k, d], and which regions are not empty, bool [n, k]."""
     assert coding is not None
     regions, members = clustered(coding.decode(codes))
     return regions, members.any(2)

@@ -1,4 +1,4 @@
-"""Context with no labels: what the photos look like in which a collection's own tags are confident."""
+"""Self-training: learns from a collection's own confident tags, with no labels, which photos show each concept."""
 
 from typing import NamedTuple
 
@@ -8,42 +8,49 @@ from gpu_hcp.core.arrays import Array
 
 SAMPLE_PHOTOS, LEAST_PHOTOS = 10_000, 50
 RIDGE, STRENGTH = 3.0, 0.4
-"""In mean variances of the embeddings; and in deviations of a concept's log-odds. Chosen on training photos."""
+"""The ridge, in multiples of the embeddings' mean variance; and the size of the correction.
+
+The size is its standard deviation, relative to that of the concept's log-odds. Both were chosen on training photos.
+"""
 FEW_CONFIDENT = 1
-"""A concept with so many confident photos gets half of the strength. One with none gets none."""
+"""A concept with this many confident photos gets half of ``STRENGTH``. One with none gets no correction."""
 
 
 class SelfTraining(NamedTuple):
-    """``embedding @ weights + biases`` is added to the log-odds."""
+    """A linear correction of zero-shot scores: ``embedding @ weights + biases`` is added to the log-odds."""
 
     weights: Array
     """float16 [d, V]."""
     biases: Array
+    """float32 [V]."""
 
     @classmethod
     def fit(cls, embeddings: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> "SelfTraining":
-        """A ridge regression of the squared ``scores`` [n, V]. As many photos stay confident as were."""
+        """Fit a ridge regression from ``embeddings`` [n, d] to the squares of ``scores`` [n, V].
+
+        The biases are set so that as many photos reach each of the ``thresholds`` [V] as before.
+        """
         values = embeddings.astype(np.float32)
         centred, targets = values - values.mean(0), scores**2
-        spread = centred.T @ centred
-        ridge = (RIDGE * spread.diagonal().mean() + 1e-9) * np.eye(len(spread), dtype=np.float32)
-        weights = np.linalg.solve(spread + ridge, centred.T @ (targets - targets.mean(0)))
+        covariance = centred.T @ centred
+        ridge = (RIDGE * covariance.diagonal().mean() + 1e-9) * np.eye(len(covariance), dtype=np.float32)
+        weights = np.linalg.solve(covariance + ridge, centred.T @ (targets - targets.mean(0)))
         log_odds, confident = _log_odds(scores), (scores >= thresholds).sum(0)
         scale = STRENGTH * log_odds.std(0) / ((centred @ weights).std(0) + 1e-12)
         weights = (weights * scale * confident / (confident + FEW_CONFIDENT)).astype(np.float16)
         ranked = -np.sort(-(log_odds + values @ weights.astype(np.float32)), axis=0)
-        last, first = (
-            np.take_along_axis(ranked, at.clip(0, len(ranked) - 1)[None], 0)[0] for at in (confident - 1, confident)
+        last_confident, first_unconfident = (
+            np.take_along_axis(ranked, rank.clip(0, len(ranked) - 1)[None], 0)[0] for rank in (confident - 1, confident)
         )
-        middle = np.where(confident < len(ranked), (last + first) / 2, last - 1)
+        middle = np.where(confident < len(ranked), (last_confident + first_unconfident) / 2, last_confident - 1)
         return cls(weights, np.where(confident > 0, _log_odds(thresholds) - middle, 0).astype(np.float32))
 
     def among(self, count: int) -> "SelfTraining":
-        """For more concepts, of which the later ones get none."""
-        more = count - len(self.biases)
-        return SelfTraining(np.pad(self.weights, ((0, 0), (0, more))), np.pad(self.biases, (0, more)))
+        """Extend it to ``count`` concepts, with no correction for the new ones."""
+        added = count - len(self.biases)
+        return SelfTraining(np.pad(self.weights, ((0, 0), (0, added))), np.pad(self.biases, (0, added)))
 
 
 def _log_odds(scores: np.ndarray) -> np.ndarray:
-    inside = scores.clip(1e-9, 1 - 1e-6)
-    return np.log(inside / (1 - inside))
+    clipped = scores.clip(1e-9, 1 - 1e-6)
+    return np.log(clipped / (1 - clipped))

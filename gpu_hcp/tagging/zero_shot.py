@@ -1,4 +1,4 @@
-"""Scores concepts by their names alone, in the whole photo and in its cells, against the built-in words."""
+"""Zero-shot scoring: scores concepts by their names alone, in the whole photo and in its patches."""
 
 from dataclasses import astuple, dataclass
 from functools import cached_property
@@ -28,21 +28,23 @@ from gpu_hcp.tagging.self_training import SelfTraining
 
 if TYPE_CHECKING:
     from gpu_hcp.features.scorer import Examples, Options
-    from gpu_hcp.tagging.zero_shot_format_1 import Shares
+    from gpu_hcp.tagging.zero_shot_format_1 import Format1ZeroShot
 
-_CPU_CELLS, _GPU_CELLS = 1 << 20, 1 << 28
-"""Pairs of a cell and a word at once: what fits the cache, and a gigabyte."""
+_CPU_LOGITS, _GPU_LOGITS = 1 << 20, 1 << 28
+"""How many logits of a patch and a word are computed at once: what fits a CPU's cache, and a gigabyte on a GPU."""
 _FEW_WORDS = 128
-"""With fewer, unpacking a code takes more memory than its logits."""
+"""With fewer words than this, decoding a patch code takes more memory than its logits do."""
 _STORED_CODEC, _STORED_WEIGHTS = ("cells", "width", "regions"), ("whole", "cells", "common", "offset")
 """The keys that a model file has for the fields of ``PatchCodec`` and ``Weights``."""
 _SMALLEST = float(np.finfo(np.float32).tiny)
 
 
 class Weights(NamedTuple):
-    """A word's log-odds are ``whole``·(its log-share in the photo) + ``patches``·(in its best cells) + the rest.
+    """The coefficients of a word's log-odds, which all words share.
 
-    Fitted by one logistic regression over the training photos of four collections. None belongs to a single word.
+    The log-odds are ``whole`` times its log-probability in the photo, plus ``patches`` times that in its two best
+    patches, plus ``common`` if it is a common word, plus ``offset``. The defaults were fitted by one logistic
+    regression over the training photos of four collections.
     """
 
     whole: float = 0.6
@@ -52,12 +54,17 @@ class Weights(NamedTuple):
 
 
 _COARSE = Weights(offset=5.4)
-"""For under 14 cells a side, each of which holds more things."""
+"""The weights for grids of under 14 patches a side, where each patch covers more objects."""
 WHOLE_ONLY = Weights(whole=1.3, patches=0.0, offset=5.6)
+"""The weights for a backbone that gives no patch embeddings."""
 
 
 class _Arrays(NamedTuple):
-    """The lexicon on a device. ``used`` [u] are the rows that show some concept; the fields after it go by those."""
+    """The arrays of a ``Lexicon`` on one device, with the texts multiplied by the logit scale.
+
+    ``used`` [u] lists the rows of ``texts`` that are evidence for some concept. ``used_texts`` and ``common`` have one
+    entry for each of those, and ``members`` holds positions in ``used``.
+    """
 
     texts: Array
     rows: Array
@@ -70,123 +77,158 @@ class _Arrays(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ZeroShot:
-    """A word's share is that in a softmax over the background, so no score depends on the other concepts listed."""
+    """The zero-shot scorer. docs/tagging.md gives its formula.
+
+    A word's softmax probability is normalised over the built-in words alone, so no score depends on which other
+    concepts are listed.
+    """
 
     lexicon: Lexicon
     weights: Weights
-    sharpness: float
+    logit_scale: float
     coding: PatchCodec | None
-    leaning: SelfTraining | None = None
+    """The codec of the patch codes, or None if the backbone gives no patch embeddings."""
+    self_training: SelfTraining | None = None
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
+        """Build the scorer for a vocabulary, with the weights that suit the backbone."""
         lexicon, grid = Lexicon.of(vocabulary, backbone, progress), backbone.spec.grid
-        weights = WHOLE_ONLY if not grid else _COARSE if grid < 14 else Weights()
+        if not grid:
+            weights = WHOLE_ONLY
+        elif grid < 14:
+            weights = _COARSE
+        else:
+            weights = Weights()
         if preset := backbone.spec.preset:
             weights = weights._replace(offset=PRESETS[preset].score_offset)
         return cls(lexicon, weights, LOGIT_SCALE, backbone.coding(lexicon.texts.shape[1]) if grid else None)
 
     @classmethod
     def fit(cls, examples: "Examples", options: "Options") -> Self:
+        """Build the scorer from the concepts' names. Nothing is learned from the photos."""
         assert isinstance(examples.extractor, Backbone)
         return cls.of(options.vocabulary or Vocabulary(examples.concepts), examples.extractor, options.progress)
 
     @classmethod
-    def from_state(cls, tree: Tree, device: str) -> "Self | Shares":
+    def from_state(cls, tree: Tree, device: str) -> "Self | Format1ZeroShot":
         if "lexicon" not in tree:
-            from gpu_hcp.tagging.zero_shot_format_1 import Shares
+            from gpu_hcp.tagging.zero_shot_format_1 import Format1ZeroShot
 
-            return Shares.from_state(tree, device)
+            return Format1ZeroShot.from_state(tree, device)
         coding = PatchCodec(*map(tree["coding"].get, _STORED_CODEC)) if tree["coding"] else None
-        leaning = SelfTraining(**tree["leaning"]) if "leaning" in tree else None
+        self_training = SelfTraining(**tree["leaning"]) if "leaning" in tree else None
         weights = Weights(*map(tree["weights"].get, _STORED_WEIGHTS))
-        return cls(Lexicon.from_state(tree["lexicon"]), weights, tree["sharpness"], coding, leaning)
+        return cls(Lexicon.from_state(tree["lexicon"]), weights, tree["sharpness"], coding, self_training)
 
     def state(self) -> Tree:
-        return {
+        tree: Tree = {
             "lexicon": self.lexicon.state(),
             "weights": dict(zip(_STORED_WEIGHTS, self.weights, strict=True)),
-            "sharpness": self.sharpness,
-            "coding": self.coding and dict(zip(_STORED_CODEC, astuple(self.coding), strict=True)),
-        } | ({"leaning": self.leaning._asdict()} if self.leaning else {})
+            "sharpness": self.logit_scale,
+            "coding": dict(zip(_STORED_CODEC, astuple(self.coding), strict=True)) if self.coding else None,
+        }
+        if self.self_training:
+            tree["leaning"] = self.self_training._asdict()
+        return tree
 
     def score(self, features: Features) -> Array:
-        shares, weights = self._log_shares(features), self.weights
-        common = self._arrays(shares).common
+        """Return scores, float32 [n, V], above 0 and up to 1."""
+        log_probs, weights = self._log_probabilities(features), self.weights
+        common = self._arrays(log_probs).common
         logits = (
-            weights.whole * shares[:, 0] + weights.patches * shares[:, -1] + weights.common * common + weights.offset
+            weights.whole * log_probs[:, 0]
+            + weights.patches * log_probs[:, -1]
+            + weights.common * common
+            + weights.offset
         )
         logits = self._by_concept(logits)
-        if self.leaning:
-            towards, biases = self._leaning_copies.beside(logits)
-            logits += features.whole @ towards + biases
+        if self.self_training:
+            correction, biases = self._self_training_copies.beside(logits)
+            logits += features.whole @ correction + biases
         return cast(1 / (1 + library(logits).exp(-logits)), "float32").clip(_SMALLEST, 1)
 
     def evidence(self, features: Features) -> Array:
-        """float32 [n, e, V]: each concept's log-share in the whole photo and, if there are cells, in its best ones."""
-        shares = self._log_shares(features)
-        return cast(self._by_concept(shares.reshape(-1, shares.shape[2])), "float32").reshape(*shares.shape[:2], -1)
+        """Return each concept's log-probability in the whole photo and in its best patches, float32 [n, 2, V].
+
+        Without patches, the shape is [n, 1, V].
+        """
+        log_probs = self._log_probabilities(features)
+        by_concept = self._by_concept(log_probs.reshape(-1, log_probs.shape[2]))
+        return cast(by_concept, "float32").reshape(*log_probs.shape[:2], -1)
 
     def logits(self, values: Array) -> Array:
-        """[n, V], from embeddings [n, d]."""
-        own = self._arrays(values)
-        return (values @ own.texts.T)[:, own.rows]
+        """Return the logits [n, V] of the concepts' own names, for embeddings [n, d]."""
+        arrays = self._arrays(values)
+        return (values @ arrays.texts.T)[:, arrays.rows]
 
     def heat(self, patches: Patches, concepts: list[int]) -> np.ndarray:
-        """[len(concepts), C]: each one's log-share in each cell of one photo."""
+        """Return each concept's log-probability in each patch of one photo, [len(concepts), C]."""
         texts = self._arrays(patches.vectors).texts
-        shares = ((patches.along(texts[self.lexicon.members_of(each)]) - patches.totals)[0] for each in concepts)
-        return np.array([np.logaddexp.reduce(each) for each in shares])
+        maps = []
+        for concept in concepts:
+            log_probs = patches.along(texts[self.lexicon.members_of(concept)]) - patches.totals
+            maps.append(np.logaddexp.reduce(log_probs[0]))
+        return np.array(maps)
 
-    def _log_shares(self, features: Features) -> Array:
-        """[n, 1 or 2, u]: of each used row in the whole photo, and the mean of its two best cells."""
+    def _log_probabilities(self, features: Features) -> Array:
+        """Return the used texts' log-probabilities [n, 1 or 2, u]: in the whole photo, and in its two best patches.
+
+        Exact patch embeddings are used if the features have them, and patch codes otherwise.
+        """
         whole, patches, codes = features.whole, features.patches, features.codes
         if not isinstance(whole, np.ndarray) and whole.is_cpu:
-            arrays = (None if part is None else on_host(part) for part in (codes, patches))
-            return beside(self._log_shares(Features.of_whole(on_host(whole), *arrays)), whole)
-        xp, own, coding = library(whole), self._arrays(whole), self.coding
-        budget = _CPU_CELLS if xp is np else _GPU_CELLS
+            host_parts = (None if part is None else on_host(part) for part in (codes, patches))
+            return beside(self._log_probabilities(Features.of_whole(on_host(whole), *host_parts)), whole)
+        xp, arrays, coding = library(whole), self._arrays(whole), self.coding
+        budget = _CPU_LOGITS if xp is np else _GPU_LOGITS
 
-        def shares(logits: Array) -> Array:
+        def log_softmax(logits: Array) -> Array:
             logits -= log_totals(logits[:, : self.lexicon.background])
             return logits
 
-        def in_best_cells(rows: slice) -> Array:
+        def in_best_patches(rows: slice) -> Array:
             if patches is not None:
-                return mean_of_best_two(shares(own.texts @ patches[rows].mT))[:, own.used]
+                return mean_of_best_two(log_softmax(arrays.texts @ patches[rows].mT))[:, arrays.used]
             assert coding is not None
             assert codes is not None
             decoded = coding.decode(codes[rows])
-            logits = decoded.along(own.used_texts)
+            logits = decoded.along(arrays.used_texts)
             logits -= decoded.totals
             return mean_of_best_two(logits)
 
         def in_whole(rows: slice) -> Array:
-            return shares((whole[rows] @ own.texts.T)[..., None])[:, own.used, 0]
+            return log_softmax((whole[rows] @ arrays.texts.T)[..., None])[:, arrays.used, 0]
 
-        found = [in_parts(in_whole, whole, max(1, budget // len(own.texts) // 4))]
+        log_probs = [in_parts(in_whole, whole, max(1, budget // len(arrays.texts) // 4))]
         if coding:
-            words = len(own.used if patches is None else own.texts)
-            found.append(in_parts(in_best_cells, whole, max(1, budget // (max(words, _FEW_WORDS) * coding.patches))))
-        return xp.stack(found, 1)
+            words = len(arrays.used if patches is None else arrays.texts)
+            chunk_size = max(1, budget // (max(words, _FEW_WORDS) * coding.patches))
+            log_probs.append(in_parts(in_best_patches, whole, chunk_size))
+        return xp.stack(log_probs, 1)
 
     def _by_concept(self, logits: Array) -> Array:
-        """float64 [n, V] from [n, u]. Odds add as squares, so that many unlikely kinds do not make a likely concept."""
-        xp, own = library(logits), self._arrays(logits)
-        squares = xp.exp(2 * cast(logits, "float64"))[:, own.members]
-        return xp.log(group_sums(squares, own.owners, len(self.lexicon.rows))) / 2
+        """Combine the used texts' log-odds [n, u] into the concepts', float64 [n, V].
+
+        Odds are added in quadrature, so that many unlikely children do not add up to a likely parent.
+        """
+        xp, arrays = library(logits), self._arrays(logits)
+        squares = xp.exp(2 * cast(logits, "float64"))[:, arrays.members]
+        return xp.log(group_sums(squares, arrays.owners, len(self.lexicon.rows))) / 2
 
     def _arrays(self, like: Array) -> _Arrays:
+        """Return the lexicon's arrays on the device of ``like``."""
         return _Arrays(*self._copies.beside(like))
 
     @cached_property
-    def _leaning_copies(self) -> DeviceCopies:
-        assert self.leaning is not None
-        return DeviceCopies(self.leaning.weights.astype(np.float32), self.leaning.biases)
+    def _self_training_copies(self) -> DeviceCopies:
+        assert self.self_training is not None
+        return DeviceCopies(self.self_training.weights.astype(np.float32), self.self_training.biases)
 
     @cached_property
     def _copies(self) -> DeviceCopies:
-        words = self.lexicon
-        texts, (used, members) = self.sharpness * words.texts.astype(np.float32), np.unique_inverse(words.members)
-        common = words.common[used].astype(np.float32)
-        return DeviceCopies(*_Arrays(texts, words.rows, used, texts[used], common, members, words.owners))
+        lexicon = self.lexicon
+        texts = self.logit_scale * lexicon.texts.astype(np.float32)
+        used, members = np.unique_inverse(lexicon.members)
+        common = lexicon.common[used].astype(np.float32)
+        return DeviceCopies(*_Arrays(texts, lexicon.rows, used, texts[used], common, members, lexicon.owners))

@@ -1,6 +1,6 @@
-"""The built-in vocabulary. Zero-shot scores are also measured against it, whatever the user's words are.
+"""The built-in vocabulary. Zero-shot scores are always normalised over these words, whatever the user's words are.
 
-``words.txt`` is a keyword list like any user's. After changing it, run ``scripts/embed_everyday_words.py``.
+``words.txt`` has the same format as a user's keyword list. After changing it, run ``scripts/embed_everyday_words.py``.
 """
 
 from functools import cache
@@ -28,22 +28,29 @@ COMMON = _words(
     food, plate, bowl, cup, drinking glass, bottle, knife, fork, spoon, box, book, paper, printed text, cables,
     smartphone, monitor, television, wood"""
 )
-"""What turns up in many photos without being their subject. It takes less evidence to believe in these."""
+"""Words that apply to many photos without being their subject. They need less evidence than the others."""
 THRESHOLDS = {"person": 0.45, "man": 0.8, "woman": 0.8}
-"""In place of 0.5. People are often small, and a missed one matters. Any person gives man and woman a share each."""
+"""The thresholds that differ from 0.5.
+
+People are often small, and missing one matters. Any person raises the probability of both man and woman.
+"""
 BROAD = _words("food, fruit, vegetables, meat, seafood, dessert, tools, toy, insect, water, plant")
-"""People name the kind: a pizza, not food."""
+"""Concepts for which people prefer a narrower tag: pizza, not food."""
 PLAIN = _words("person, dog, cat, horse, cow, sheep, car, bus, train, airplane, motorcycle, table, chair, bed, cup")
-"""People name the concept: a cat, not a tabby. A kind says little more, and is more often wrong."""
+"""Concepts that people prefer to their narrower tags: cat, not tabby. Those add little, and are more often wrong."""
 
 
 @cache
 def everyday() -> Vocabulary:
+    """Return the built-in vocabulary."""
     return read_vocabulary(FOLDER / "words.txt")
 
 
 def built_in_name(word: str) -> tuple[str | None, bool]:
-    """The concept or heading that ``word`` names, and whether it does so exactly or only but for a plural's ending."""
+    """Return the built-in concept or heading that ``word`` names, or None, and whether the match is exact.
+
+    An inexact match differs only by a plural ending.
+    """
     names = _names()
     if word in names:
         return names[word], True
@@ -53,6 +60,7 @@ def built_in_name(word: str) -> tuple[str | None, bool]:
 
 @cache
 def _names() -> dict[str, str]:
+    """Return a map from every built-in concept, heading and synonym to its main name."""
     words = everyday()
     synonyms = {synonym: name for name, listed in words.synonyms.items() for synonym in listed}
     return synonyms | {name: name for name in [*words.concepts, *words.kinds]}
