@@ -1,4 +1,4 @@
-"""What the checks share: their pictures, and the measure of agreement."""
+"""The generated test images and the comparison that all the checks use."""
 
 from typing import Any
 
@@ -9,15 +9,19 @@ from gpu_hcp.core.arrays import on_host
 
 
 class DisagreementError(Exception):
-    pass
+    """A stage's result differs from that of its reference implementation."""
 
 
-def agree(what: str, found: Any, expected: Any, tolerance: float) -> None:
-    """Each row's errors may add up to ``tolerance`` of its values' sizes. Rounding moves some, and a fault most."""
-    found, expected = (np.asarray(on_host(each), np.float64) for each in (found, expected))
-    if found.shape != expected.shape:
-        raise DisagreementError(f"{what} have the shape {found.shape}, and the twin's {expected.shape}")
-    errors, sizes = (np.abs(each).reshape(len(each), -1).sum(1) for each in (found - expected, expected))
+def agree(what: str, actual: Any, expected: Any, tolerance: float) -> None:
+    """Raise DisagreementError unless each row's L1 error is at most ``tolerance`` times its expected L1 norm.
+
+    Summing over a row tolerates rounding, which changes a few values, and catches a fault, which changes most. ``what``
+    names the values in the message.
+    """
+    actual, expected = (np.asarray(on_host(values), np.float64) for values in (actual, expected))
+    if actual.shape != expected.shape:
+        raise DisagreementError(f"{what} have the shape {actual.shape}, and the reference's {expected.shape}")
+    errors, sizes = (np.abs(values).reshape(len(values), -1).sum(1) for values in (actual - expected, expected))
     if not (errors <= tolerance * sizes).all():
         worst = (errors / (sizes + 1e-30)).max()
         raise DisagreementError(
@@ -26,15 +30,16 @@ def agree(what: str, found: Any, expected: Any, tolerance: float) -> None:
 
 
 def picture(seed: int, width: int, height: int) -> np.ndarray:
-    """uint8 [height, width, 3]: patches of unlike sizes and colours, under blots of every scale."""
+    """Generate an image, uint8 [height, width, 3], of coloured rectangles with noise at several scales."""
     random = np.random.default_rng(seed)
     rows, columns = (np.digitize(np.arange(size) / size, [0.2, 0.53]) for size in (height, width))
     pixels = random.uniform(50, 205, (3, 3, 3))[rows][:, columns]
     for cells in (12, 32, 64):
-        blots = Image.fromarray(random.integers(256, size=(cells, cells, 1), dtype=np.uint8).repeat(3, 2))
-        pixels += (np.asarray(blots.resize((width, height), Image.Resampling.BICUBIC)) - 128.0) / 7
+        noise = Image.fromarray(random.integers(256, size=(cells, cells, 1), dtype=np.uint8).repeat(3, 2))
+        pixels += (np.asarray(noise.resize((width, height), Image.Resampling.BICUBIC)) - 128.0) / 7
     return pixels.clip(0, 255).astype(np.uint8)
 
 
 def pictures(count: int, side: int) -> np.ndarray:
+    """Generate square images, uint8 [count, side, side, 3]."""
     return np.stack([picture(seed, side, side) for seed in range(count)])

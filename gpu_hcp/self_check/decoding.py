@@ -1,4 +1,4 @@
-"""From files to pixels on the device, beside Pillow in this process."""
+"""Checks the stages from files to pixels on the device against Pillow, and checks CUDA graphs."""
 
 import tempfile
 from collections.abc import Sequence
@@ -23,38 +23,42 @@ _SIZES = (64, 64), (41, 97), (150, 131), (333, 257), (640, 530), (1200, 70), (90
 
 
 def copying(device: str) -> None:
-    """Through pinned memory, with enough batches that each part of it is used again."""
-    _fed(GpuDecoding(device, share=0.0), _SIZES * 3, tolerance=0.0)
+    """Check copies through pinned memory, with enough batches that every part of the buffer is reused."""
+    _check_loader(GpuDecoding(device, share=0.0), _SIZES * 3, tolerance=0.0)
 
 
 def decoding(device: str) -> None:
+    """Check nvJPEG on a GPU, or the decoding workers on the CPU."""
     if device == "cpu":
-        return _fed(None, _SIZES, tolerance=0.0)
+        return _check_loader(None, _SIZES, tolerance=0.0)
     with tempfile.TemporaryDirectory() as folder:
-        # Alone first, as the feed would hide a decoder that cannot start by giving its photos to the cores.
-        files = _written(Path(folder), _SIZES)
+        # Call the decoder directly. The data loader would hide one that cannot start, by falling back to the CPU.
+        files = _write_jpegs(Path(folder), _SIZES)
         decoded = decode_jpegs([torch.from_numpy(np.fromfile(file, np.uint8)) for file in files], device)
-        for found, file in zip(decoded, files, strict=True):
+        for actual, file in zip(decoded, files, strict=True):
             with Image.open(file) as image:
-                agree("pixels", found.permute(1, 2, 0)[None], np.asarray(image.convert("RGB"))[None], 0.03)
+                agree("pixels", actual.permute(1, 2, 0)[None], np.asarray(image.convert("RGB"))[None], 0.03)
 
 
 def resizing(device: str) -> None:
+    """Check the resize kernel with every filter and EXIF orientation, alone and then in the data loader."""
     stored, orientations = [picture(seed, *size) for seed, size in enumerate(_SIZES)], np.arange(1, 9)
-    planes = [torch.tensor(each, device=device).permute(2, 0, 1).contiguous() for each in stored]
+    planes = [torch.tensor(pixels, device=device).permute(2, 0, 1).contiguous() for pixels in stored]
     for resample in FILTERS:
-        found = torch.zeros(len(stored), SIDE, SIDE, 3, dtype=torch.uint8, device=device)
+        actual = torch.zeros(len(stored), SIDE, SIDE, 3, dtype=torch.uint8, device=device)
         load_kernel("resize", "squares", device)(
-            planes, np.array(_SIZES), orientations, orientations - 1, found, resample
+            planes, np.array(_SIZES), orientations, orientations - 1, actual, resample
         )
         expected = [
-            square(_turned(each, turn), DecodeOptions(SIDE, resample)).pixels for turn, each in enumerate(stored, 1)
+            square(_with_orientation(pixels, orientation), DecodeOptions(SIDE, resample)).pixels
+            for orientation, pixels in enumerate(stored, 1)
         ]
-        agree("pixels", found, np.stack(expected), 0.02)
-    _fed(GpuDecoding(device, share=0.5), _SIZES * 3, tolerance=0.03)
+        agree("pixels", actual, np.stack(expected), 0.02)
+    _check_loader(GpuDecoding(device, share=0.5), _SIZES * 3, tolerance=0.03)
 
 
 def graphs(device: str) -> None:
+    """Check that a captured CUDA graph gives the right results when it is replayed on new inputs."""
     inputs, weights = torch.zeros(8, 64, device=device), torch.linspace(-1, 1, 64 * 64, device=device).view(64, 64)
     replay, result = cuda_streams.captured(lambda: (inputs @ weights).sort().values, device)
     for seed in range(2):
@@ -64,26 +68,28 @@ def graphs(device: str) -> None:
         agree("replayed results", result, np.sort(values @ on_host(weights)), 0.01)
 
 
-def _fed(card: GpuDecoding | None, sizes: Sequence[tuple[int, int]], tolerance: float) -> None:
+def _check_loader(gpu_decoding: GpuDecoding | None, sizes: Sequence[tuple[int, int]], tolerance: float) -> None:
+    """Load JPEGs of those sizes through the data loader, and compare them with decoding in this process."""
     with tempfile.TemporaryDirectory() as folder:
-        files = _written(Path(folder), sizes)
-        batches = list(read_batches(Finder(files), DecodeOptions(SIDE), 4, 2, card=card))
+        files = _write_jpegs(Path(folder), sizes)
+        batches = list(read_batches(Finder(files), DecodeOptions(SIDE), 4, 2, card=gpu_decoding))
         for failure in (failure for batch in batches for failure in batch.failures()):
-            raise DisagreementError(f"a sound photo fails: {failure.reason}")
+            raise DisagreementError(f"an intact photo fails: {failure.reason}")
         expected = np.stack([decode(file.read_bytes(), DecodeOptions(SIDE)).pixels for file in files])
         agree("pixels", np.concatenate([on_host(batch.pixels) for batch in batches]), expected, tolerance)
 
 
-def _written(folder: Path, sizes: Sequence[tuple[int, int]]) -> list[Path]:
-    """JPEGs of every orientation and subsampling, and grey ones."""
+def _write_jpegs(folder: Path, sizes: Sequence[tuple[int, int]]) -> list[Path]:
+    """Write JPEGs of those sizes, with every orientation and chroma subsampling, and some in greyscale."""
     files = [folder / f"{number}.jpg" for number in range(len(sizes))]
     for number, (file, size) in enumerate(zip(files, sizes, strict=True)):
-        image = _turned(picture(number, *size), 1 + number % 8).convert("L" if number % 4 == 3 else "RGB")
+        image = _with_orientation(picture(number, *size), 1 + number % 8).convert("L" if number % 4 == 3 else "RGB")
         image.save(file, quality=90, subsampling=number % 4 % 3, exif=image.getexif())
     return files
 
 
-def _turned(pixels: np.ndarray, orientation: int) -> Image.Image:
+def _with_orientation(pixels: np.ndarray, orientation: int) -> Image.Image:
+    """Return the pixels as an image that has that EXIF orientation tag."""
     image, exif = Image.fromarray(pixels), Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     image.info["exif"] = exif.tobytes()

@@ -1,4 +1,4 @@
-"""The child that checks stages: its arguments are the device and their names, and it prints a verdict for each."""
+"""The child process that checks stages. Its arguments are a device and stage names, and it prints each verdict."""
 
 import json
 import re
@@ -14,34 +14,34 @@ from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, Stage
 from gpu_hcp.self_check.comparison import DisagreementError
 
 STAGE_SECONDS = 600
-"""Compiling a stage's kernels is part of it."""
+"""The time limit for one stage, including the compilation of its kernels."""
 _BUSY = re.compile("busy or unavailable|DEVICES?_UNAVAILABLE")
-_HOMES = {
+_CHECK_MODULES = {
     "decoding": (Stage.COPYING, *GPU_DECODING, Stage.GRAPHS),
     "tagging": (Stage.BACKBONES, Stage.PRESETS, Stage.REGIONS, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT),
     "solvers": tuple(NUMBA_KERNELS.values()),
     "features": tuple(Stage),
 }
+"""The module that holds each stage's check. The first match counts, so ``features`` has all the remaining stages."""
 
 
 def check(stage: Stage, device: str) -> Verdict:
-    """Each stage has a function of its name."""
-    home = next(name for name, stages in _HOMES.items() if stage in stages)
+    """Run the check function that is named after the stage, and return its verdict."""
+    module = next(name for name, stages in _CHECK_MODULES.items() if stage in stages)
     try:
-        getattr(import_module(f"gpu_hcp.self_check.{home}"), stage.name.lower())(device)
+        getattr(import_module(f"gpu_hcp.self_check.{module}"), stage.name.lower())(device)
     except DisagreementError as error:
         return Verdict(str(error))
-    except Exception as error:  # Beside the wrong driver or library, a toolkit fails in many ways.
-        passing = is_out_of_memory(error) or bool(_BUSY.search(str(error)))
-        return Verdict(f"it cannot start: {cause_of(error)}", passing)
+    except Exception as error:  # With the wrong driver or library, a GPU toolkit can raise almost anything.
+        transient = is_out_of_memory(error) or bool(_BUSY.search(str(error)))
+        return Verdict(f"it cannot start: {cause_of(error)}", transient)
     return Verdict()
 
 
 def main() -> None:
     device, *names = sys.argv[1:]
-    self_check_results.known.update(
-        {(device, stage): Verdict() for stage in Stage}
-    )  # So that each stage does run there.
+    # Mark every stage as passed in this process, so that each runs on the device instead of being checked again.
+    self_check_results.known.update({(device, stage): Verdict() for stage in Stage})
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for name in names:
         signal.alarm(STAGE_SECONDS)

@@ -1,6 +1,6 @@
-"""numba's kernels for sets and for transport, beside plain NumPy.
+"""Checks the numba kernels for itemset counting and optimal transport against plain NumPy.
 
-The concepts lie on a line, where the earth mover's distance is the area between two cumulative sums.
+The test concepts lie on a line, where the earth mover's distance is the area between two cumulative sums.
 """
 
 import numpy as np
@@ -18,8 +18,9 @@ PAIRS, ROWS = 200, 5000
 
 def support_counting(device: str) -> None:
     random = np.random.default_rng(0)
-    held, sets = random.random((ROWS, 12)) < 0.6, random.integers(12, size=(PAIRS, 3), dtype=np.int32)
-    agree("counts", load_kernel("support", "counter", device)(pack(held))(sets), held[:, sets].all(2).sum(0), 0)
+    transactions, sets = random.random((ROWS, 12)) < 0.6, random.integers(12, size=(PAIRS, 3), dtype=np.int32)
+    counts = load_kernel("support", "counter", device)(pack(transactions))(sets)
+    agree("counts", counts, transactions[:, sets].all(2).sum(0), 0)
 
 
 def emd(device: str) -> None:
@@ -39,12 +40,12 @@ def sinkhorn(device: str) -> None:
 
 def search(device: str) -> None:
     queries, rows = _distributions(3, 1), _distributions(ROWS, 2)
-    _, found = transport.nearest(signatures_of(queries), signatures_of(rows), _LINE, 10, device=device)
-    agree("the nearest distances", found, np.sort(_area(queries[:, None], rows))[:, :10], 1e-4)
+    _, distances = transport.nearest(signatures_of(queries), signatures_of(rows), _LINE, 10, device=device)
+    agree("the nearest distances", distances, np.sort(_area(queries[:, None], rows))[:, :10], 1e-4)
 
 
 def _distributions(count: int, seed: int) -> np.ndarray:
-    """Each over 16 concepts, which is what a signature keeps."""
+    """Return random distributions [count, concepts], each over 16 concepts, as many as a signature keeps."""
     values = np.random.default_rng(seed).random((count, _CONCEPTS))
     values[values < np.sort(values)[:, -16, None]] = 0
     values **= 8
@@ -52,4 +53,5 @@ def _distributions(count: int, seed: int) -> np.ndarray:
 
 
 def _area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the exact earth mover's distance under the ground distance ``_LINE``."""
     return np.abs((a - b).cumsum(-1)).sum(-1) / 10

@@ -23,9 +23,9 @@ from gpu_hcp.readers import DEFAULT_LOADER, Batch, DecodeOptions, LoaderOptions,
 from gpu_hcp.tagging.backbone import Backbone
 
 MAX_BOXES = 32
-"""Of one photo's boxes, the largest are used."""
+"""At most this many of a photo's boxes are used, the largest first."""
 SAMPLED_AT_ONCE = 32
-"""Few, as whoever fits to a sample does not try again when memory runs out."""
+"""This is small because the code that fits to a sample does not retry when memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,21 @@ class PhotoReader:
     box_frame: str = "upright"
 
     def examples(self, concepts: list[str], extractor: Extractor, regional: bool) -> tuple[Examples, list[Skipped]]:
-        """The photos that could not be read are left out, and listed."""
-        boxed = regional or (isinstance(extractor, Backbone) and extractor.spec.grid)
-        columns = {concept: column for column, concept in enumerate(concepts)} if boxed else {}
+        """Extract the features of every labelled photo. Return the examples, and the photos that could not be read.
+
+        Labelled boxes get features too if the method is ``regional``, or if the backbone gives patch embeddings.
+        """
+        uses_boxes = regional or (isinstance(extractor, Backbone) and extractor.spec.grid)
+        columns = {concept: column for column, concept in enumerate(concepts)} if uses_boxes else {}
         parts, boxes, skipped = [], [], []
         kept: list[int] = []
-        rows, fitting = iter(range(len(self.labels.images))), AdaptiveBatchSize(self.device)
+        rows = iter(range(len(self.labels.images)))
+        in_chunks = AdaptiveBatchSize(self.device)
 
-        def extracted(pixels: Array, readable: list, first: int, some: slice) -> tuple[Features, Boxes]:
-            regions, box_concepts = self.marked(readable[some], columns, extractor)
-            found, marked = extractor.extract(Pictures.on(self.device, pixels[some]), regions)
-            return found, Boxes(marked, regions.owner + first + some.start, box_concepts)
+        def extract(pixels: Array, readable: list, first: int, chunk: slice) -> tuple[Features, Boxes]:
+            regions, box_concepts = self.marked(readable[chunk], columns, extractor)
+            features, marked = extractor.extract(Pictures.on(self.device, pixels[chunk]), regions)
+            return features, Boxes(marked, regions.owner + first + chunk.start, box_concepts)
 
         for batch in self._batches(self.labels.images, extractor.side, "features", filter_of(extractor)):
             first, readable = len(kept), []
@@ -61,8 +65,8 @@ class PhotoReader:
                     readable.append((self.labels.images[row], photo))
                 else:
                     skipped.append(Skipped(photo.source.name, photo.error))
-            for found, marked in fitting(partial(extracted, batch.pixels, readable, first), len(readable)):
-                parts.append(found)
+            for features, marked in in_chunks(partial(extract, batch.pixels, readable, first), len(readable)):
+                parts.append(features)
                 boxes.append(marked)
         truth = torch.from_numpy(self.labels.matrix(concepts)[kept]).to(self.device)
         joined = Boxes(*map(torch.cat, zip(*boxes, strict=True))) if boxes else None
@@ -71,6 +75,7 @@ class PhotoReader:
         return Examples(concepts, Features.joined(parts), truth, joined, extractor), skipped
 
     def sample(self, side: int, count: int) -> Iterator[Pictures]:
+        """Yield up to ``count`` randomly chosen photos in small batches, resized to ``side`` pixels square."""
         images = self.labels.images
         chosen = np.sort(np.random.default_rng(self.seed).permutation(len(images))[:count])
         for batch in self._batches([images[row] for row in chosen], side, "sampling"):
@@ -80,6 +85,7 @@ class PhotoReader:
     def _batches(
         self, images: Sequence[LabelledImage], side: int, label: str, resample: int = BILINEAR
     ) -> Iterator[Batch]:
+        """Yield decoded batches. Raise InputError if every photo fails or, with ``strict``, if any does."""
         sources = (Source.of_file(image.path) for image in images)
         batches = photo_batches(sources, DecodeOptions(side, resample), self.device, self.reading)
         failures: list[Photo] = []
@@ -87,30 +93,35 @@ class PhotoReader:
             for batch in batches:
                 failures += [photo for photo in batch.photos() if photo.error is not None]
                 if failures and (self.strict or len(failures) == len(images)):
-                    raise unreadable(failures[0], self.strict)
+                    raise unreadable_error(failures[0], self.strict)
                 yield batch
                 bar.update(batch.input_count)
 
     def marked(
         self, readable: list[tuple[LabelledImage, Photo]], columns: dict[str, int], extractor: Extractor
     ) -> tuple[Regions, torch.Tensor]:
-        """A batch's boxes in working pixels, and their concepts."""
+        """Return the photos' labelled boxes in pixels of the extractor's input, and each box's concept, int64 [b].
+
+        ``columns`` maps concepts to their positions. Boxes of other concepts are skipped.
+        """
         rows = []
         for owner, (image, photo) in enumerate(readable):
             boxes = [box for box in upright_boxes(image, photo, self.box_frame) if box.concept in columns]
             boxes.sort(key=lambda box: (box.x0 - box.x1) * (box.y1 - box.y0))
             rows += [(*box[1:], owner, columns[box.concept]) for box in boxes[:MAX_BOXES]]
         table = torch.tensor(rows, dtype=torch.float64).reshape(-1, 6).to(self.device)
-        corner = (table[:, :2] * extractor.side).floor().clamp(0, extractor.side - 1)
-        far = torch.maximum((table[:, 2:4] * extractor.side).ceil().clamp(max=extractor.side), corner + 1)
-        return Regions(torch.cat([corner, far], 1).long(), table[:, 4].long()), table[:, 5].long()
+        top_left = (table[:, :2] * extractor.side).floor().clamp(0, extractor.side - 1)
+        bottom_right = torch.maximum((table[:, 2:4] * extractor.side).ceil().clamp(max=extractor.side), top_left + 1)
+        return Regions(torch.cat([top_left, bottom_right], 1).long(), table[:, 4].long()), table[:, 5].long()
 
 
 def ready_made_examples(table: BlobTable, device: str) -> Examples:
+    """Turn the blobs of an ARFF file into examples, which need no photos."""
     blobs, truth = (torch.from_numpy(part).to(device) for part in (table.blobs, table.truth))
     return Examples.without_boxes(table.concepts, Features.of_whole(blobs.float()), truth, None)
 
 
-def unreadable(photo: Photo, strict: bool) -> InputError:
+def unreadable_error(photo: Photo, strict: bool) -> InputError:
+    """Return the error to raise when a photo that cannot be read stops training."""
     advice = "Correct it, or drop --strict to skip it" if strict else "No labelled photo can be read"
     return InputError(f"{photo.source.name}: {photo.error}. {advice}")

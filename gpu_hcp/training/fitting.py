@@ -1,4 +1,4 @@
-"""Fits a scorer and a context to examples, and composes the model."""
+"""Fits a scorer and a context model to examples, and assembles the model's record."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -24,18 +24,26 @@ from gpu_hcp.training import validation
 from gpu_hcp.training.recipe import Recipe
 
 FEW_EXAMPLES = 10
+"""A concept with fewer examples than this is reported to the user."""
 MAX_MAP_LOSS = 0.005
+"""A refinement is chosen automatically only if it loses no more than this much mAP."""
 ZERO_SHOT_ALPHA, WALKED_THRESHOLD = 0.4, 0.37
-"""The walk spreads a zero-shot score out, so a lower one stands for 0.5. Chosen on two collections' training photos."""
+"""The random walk's strength and its threshold, for a zero-shot model with no labelled photos to tune them on.
+
+The walk spreads a score over other concepts, so a lower value corresponds to 0.5. Both were chosen on the training
+photos of two collections.
+"""
 
 
 class Corpora(NamedTuple):
-    """What else says which concepts occur together."""
+    """Other evidence of which concepts occur together, besides the training photos' labels."""
 
     more_tags: Sequence[Sequence[str]] = ()
-    """Tag lists that count as the training photos' do."""
+    """Tag lists that are counted together with those of the training photos."""
     tags: Iterable[Sequence[str]] | None = None
+    """The tag corpus."""
     texts: Iterable[str] | None = None
+    """The documents of the text corpus."""
 
 
 NO_CORPORA = Corpora()
@@ -48,51 +56,61 @@ def fit_record(
     corpora: Corpora = NO_CORPORA,
     unsure: Sequence[Sequence[str]] = (),
 ) -> ModelRecord:
-    """``unsure`` gives each example's concepts that count neither way."""
-    doubts = tag_matrix(unsure, examples.concepts) & ~on_host(examples.truth) if any(unsure) else None
-    if doubts is not None:
-        examples = replace(examples, unsure=beside(doubts, examples.truth))
-    kind = scorer_kind(recipe.method, METHODS[recipe.method].regional and isinstance(examples.extractor, Backbone))
-    if hasattr(kind, "prepared"):
-        examples = kind.prepared(examples, options)
-    scorer, held = validation.cross_validate(kind, examples, options, options.progress)
-    own, pairs = examples.truth.cpu().numpy(), tag_pairs(corpora.more_tags, examples.concepts)
-    more = csr_array((np.ones(len(pairs[0]), bool), pairs), shape=(len(corpora.more_tags), own.shape[1]))
-    tags = vstack([csr_array(own), more], format="csr")
-    truth, tuning = own[held.rows], min(len(held.rows), tags.shape[0] // 2)
-    ignored = None if doubts is None else doubts[held.rows]
+    """Fit the scorer, then the context and thresholds on held-out scores, and return the model's record.
+
+    ``unsure`` lists, for each example, the concepts that count as neither present nor absent.
+    """
+    unsure_mask = tag_matrix(unsure, examples.concepts) & ~on_host(examples.truth) if any(unsure) else None
+    if unsure_mask is not None:
+        examples = replace(examples, unsure=beside(unsure_mask, examples.truth))
+    on_regions = METHODS[recipe.method].regional and isinstance(examples.extractor, Backbone)
+    scorer_class = scorer_kind(recipe.method, on_regions)
+    if hasattr(scorer_class, "prepared"):
+        examples = scorer_class.prepared(examples, options)
+    scorer, held_out = validation.cross_validate(scorer_class, examples, options, options.progress)
+
+    photo_tags = examples.truth.cpu().numpy()
+    pairs = tag_pairs(corpora.more_tags, examples.concepts)
+    more_tags = csr_array((np.ones(len(pairs[0]), bool), pairs), shape=(len(corpora.more_tags), photo_tags.shape[1]))
+    tags = vstack([csr_array(photo_tags), more_tags], format="csr")
+    truth = photo_tags[held_out.rows]
+    tuning_count = min(len(held_out.rows), tags.shape[0] // 2)
+    ignored = None if unsure_mask is None else unsure_mask[held_out.rows]
     context = Context.fit(
         examples.concepts,
         tags,
-        held.scores if ignored is None else held.scores * ~ignored,
+        held_out.scores if ignored is None else held_out.scores * ~ignored,
         truth,
-        tuning_tags=tags[np.delete(np.arange(tags.shape[0]), held.rows[:tuning])],
-        tuning_photos=tuning,
+        tuning_tags=tags[np.delete(np.arange(tags.shape[0]), held_out.rows[:tuning_count])],
+        tuning_photos=tuning_count,
         tag_corpus=corpora.tags,
         text_corpus=corpora.texts,
         eta=recipe.eta,
         alpha=recipe.alpha,
         seed=options.seed,
     )
-    refined = {how: context.refine(held.scores, how) for how in context.refinements}
+    refined = {refinement: context.refine(held_out.scores, refinement) for refinement in context.refinements}
     if len(truth) >= learned.MIN_PHOTOS and truth.any():
-        fitted, refined["learned"] = learned.Learned.fit(held.scores, truth, context.hierarchy, ignored)
+        fitted, refined["learned"] = learned.Learned.fit(held_out.scores, truth, context.hierarchy, ignored)
         context = replace(context, learned=fitted)
     calibrated = context.calibrated
     if isinstance(scorer, ZeroShot) and not calibrated and context.walks:
-        context = context.with_fixed_walk(ZERO_SHOT_ALPHA) if recipe.alpha is None else context
+        if recipe.alpha is None:
+            context = context.with_fixed_walk(ZERO_SHOT_ALPHA)
         context = replace(context, calibrations={"walk": Calibration(1.0, math.log(1 / WALKED_THRESHOLD - 1))})
-    measured = validation.summary(refined, truth, context.frequency, ignored)
-    refine = context.checked(recipe.refine) if recipe.refine else _best_refinement(context, measured)
-    judged = refined[refine] if ignored is None else refined[refine] * ~ignored
-    thresholds = validation.thresholds(judged, truth)
+
+    metrics = validation.summary(refined, truth, context.frequency, ignored)
+    refine = context.checked(recipe.refine) if recipe.refine else _best_refinement(context, metrics)
+    final_scores = refined[refine] if ignored is None else refined[refine] * ~ignored
+    thresholds = validation.thresholds(final_scores, truth)
     counts = tags.sum(0)
     extractor = examples.extractor
-    repeats = None
+    redundancy = None
     if isinstance(scorer, ZeroShot):
-        repeats = Redundancy.of(examples.concepts, scorer.lexicon)
-        thresholds = thresholds if calibrated else zero_shot_thresholds(scorer.lexicon)
-    few = [concept for concept, count in zip(examples.concepts, counts, strict=True) if count < FEW_EXAMPLES]
+        redundancy = Redundancy.of(examples.concepts, scorer.lexicon)
+        if not calibrated:
+            thresholds = zero_shot_thresholds(scorer.lexicon)
+    rare_concepts = [concept for concept, count in zip(examples.concepts, counts, strict=True) if count < FEW_EXAMPLES]
     return ModelRecord(
         concepts=examples.concepts,
         method=recipe.method,
@@ -101,23 +119,24 @@ def fit_record(
         scorer=scorer.state(),
         embedding_space=extractor.spec.space if isinstance(extractor, Backbone) else None,
         thresholds=thresholds,
-        by_concept=ByConcept(counts, *validation.precision_recall(judged >= thresholds, truth)),
+        by_concept=ByConcept(counts, *validation.precision_recall(final_scores >= thresholds, truth)),
         refine=refine,
         ground="flat" if recipe.ground == "auto" else recipe.ground,
         context=(context.with_distances() if recipe.ground == "network" else context).state(),
         vocabulary=options.vocabulary or Vocabulary(examples.concepts),
-        repeats=repeats,
+        repeats=redundancy,
         calibrated=calibrated,
         training_images=len(examples),
-        few_examples=[] if recipe.method == "zero-shot" else few,
-        validation=measured,
+        few_examples=[] if recipe.method == "zero-shot" else rare_concepts,
+        validation=metrics,
     )
 
 
-def _best_refinement(context: Context, measured: dict[str, Any]) -> str:
-    """The best F0.5 among those that keep the mAP; of equals, the simplest."""
-    if not measured:
-        # A walk on an outside text alone has done harm, so it needs validation or asking for.
+def _best_refinement(context: Context, metrics: dict[str, Any]) -> str:
+    """Return the refinement with the best F0.5 among those that keep the mAP. A tie goes to the simplest."""
+    if not metrics:
+        # A walk based on a text corpus alone can lower accuracy, so it is used only if validated or requested.
         return "walk" if context.network.counts.nnz else "none"
-    harmless = [how for how in context.refinements if measured[how]["map"] >= measured["none"]["map"] - MAX_MAP_LOSS]
-    return max(harmless, key=lambda how: measured[how]["f05"])
+    least_map = metrics["none"]["map"] - MAX_MAP_LOSS
+    harmless = [refinement for refinement in context.refinements if metrics[refinement]["map"] >= least_map]
+    return max(harmless, key=lambda refinement: metrics[refinement]["f05"])

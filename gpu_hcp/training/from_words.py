@@ -1,4 +1,4 @@
-"""Models from words alone, and more words for a model. No photo is read, and torch is not needed."""
+"""Builds models from words alone, and adds words to a model. No photo is read, and torch is not needed."""
 
 from dataclasses import replace
 
@@ -19,8 +19,8 @@ from gpu_hcp.tagging.zero_shot import ZeroShot
 
 
 def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: str, progress: bool) -> Model:
-    """A zero-shot model with no context."""
-    backbone = _reading_backbone(features, spec, device)
+    """Return a zero-shot model of the vocabulary, with no context."""
+    backbone = _backbone_with_text_encoder(features, spec, device)
     scorer = ZeroShot.of(vocabulary, backbone, progress)
     record = ModelRecord(
         concepts=vocabulary.concepts,
@@ -38,16 +38,20 @@ def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: s
 
 
 def with_self_training(model: Model, embeddings: np.ndarray, codes: np.ndarray | None) -> Model:
-    """For a model from words, with the context that its own tags give in a sample of a collection."""
+    """Return a model from words with a correction learned from its own tags in a sample of a collection.
+
+    ``embeddings`` is [n, d], and ``codes`` are the same photos' patch codes, if there are any.
+    """
     if len(embeddings) < LEAST_PHOTOS:
         raise InputError(f"learning from an index's own tags takes {LEAST_PHOTOS} photos or more. Leave out --index")
-    leaning = SelfTraining.fit(embeddings, model.score_embeddings(embeddings, codes=codes)["scores"], model.thresholds)
-    record = replace(model.record, scorer=model.record.scorer | {"leaning": leaning._asdict()})
+    scores = model.score_embeddings(embeddings, codes=codes)["scores"]
+    self_training = SelfTraining.fit(embeddings, scores, model.thresholds)
+    record = replace(model.record, scorer=model.record.scorer | {"leaning": self_training._asdict()})
     return Model(record, model.device_name, extractor=model.pipeline.extractor)
 
 
 def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
-    """Concepts that the model was trained on stay as they are, and the others are scored by their names."""
+    """Return the model with more concepts. Trained concepts stay as they are, and the others are scored by name."""
     if model.examples:
         return with_words(model.untaught, added, progress).with_taught(model.taught, model.examples)
     record, spec = model.record, model.spec
@@ -62,21 +66,20 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
         remade = from_words(vocabulary, record.features, spec, model.device_name, progress)
         scorer = remade.record.scorer
         if "leaning" in record.scorer:
-            scorer = scorer | {
-                "leaning": SelfTraining(**record.scorer["leaning"]).among(len(vocabulary.concepts))._asdict()
-            }
+            self_training = SelfTraining(**record.scorer["leaning"]).among(len(vocabulary.concepts))
+            scorer = scorer | {"leaning": self_training._asdict()}
         remade.record = replace(remade.record, scorer=scorer, extends=extends)
         return remade
-    backbone = _reading_backbone(record.features, spec, model.device_name)
-    general, trained = ZeroShot.of(vocabulary, backbone, progress), len(model.context.concepts)
+    backbone = _backbone_with_text_encoder(record.features, spec, model.device_name)
+    general, trained_count = ZeroShot.of(vocabulary, backbone, progress), len(model.context.concepts)
     record = replace(
         record,
         concepts=vocabulary.concepts,
         general=general.state(),
         vocabulary=vocabulary,
-        repeats=Redundancy.of(vocabulary.concepts, general.lexicon, protected=trained),
-        thresholds=np.append(model.thresholds[:trained], zero_shot_thresholds(general.lexicon)[trained:]),
-        by_concept=record.by_concept.with_untrained(trained, len(vocabulary.concepts)),
+        repeats=Redundancy.of(vocabulary.concepts, general.lexicon, protected=trained_count),
+        thresholds=np.append(model.thresholds[:trained_count], zero_shot_thresholds(general.lexicon)[trained_count:]),
+        by_concept=record.by_concept.with_untrained(trained_count, len(vocabulary.concepts)),
         extends=extends,
         format_version=FORMAT_VERSION,
     )
@@ -86,7 +89,7 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
 
 
 def is_from_words(model: Model) -> bool:
-    """Whether no label or tag list has taught it what a model made anew from its words would lack."""
+    """Return whether the model has learned nothing from labels or tag lists, and so can be rebuilt from its words."""
     if model.record.context is None:
         return True
     context = model.context
@@ -94,7 +97,11 @@ def is_from_words(model: Model) -> bool:
 
 
 def vocabulary_of(model: Model) -> Vocabulary:
-    """For a format 1 model of the built-in words, today's built-in words, which include those."""
+    """Return the model's vocabulary.
+
+    A model of format 1 stores none. If it was made from the built-in words, it gets the current built-in vocabulary,
+    which includes those.
+    """
     if model.record.vocabulary is not None:
         return model.record.vocabulary
     scorer = model.record.scorer
@@ -103,10 +110,11 @@ def vocabulary_of(model: Model) -> Vocabulary:
 
 
 def check_reads_text(features: str, spec: ModelSpec) -> None:
+    """Raise UsageError unless the backbone has a text encoder."""
     if not spec.reads_text:
         raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip2, not {features}")
 
 
-def _reading_backbone(features: str, spec: ModelSpec, device: str) -> Backbone:
+def _backbone_with_text_encoder(features: str, spec: ModelSpec, device: str) -> Backbone:
     check_reads_text(features, spec)
     return Backbone(spec, checked_device(device, stages_of_a_model(has_backbone=True, has_image_kernels=False)))

@@ -1,4 +1,4 @@
-"""Which kind of model is to be trained."""
+"""The options that say which kind of model to train, and their validation."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ GROUNDS = ("network", "text", "flat", "auto")
 
 
 class Recipe(NamedTuple):
-    """As the options of ``train``. What is None, validation chooses."""
+    """The options of ``train`` that define a model. Cross-validation chooses those that are None."""
 
     method: str
     features: str
@@ -21,7 +21,10 @@ class Recipe(NamedTuple):
     ground: str = "auto"
 
     def checked(self, has_text: bool, has_tags: bool, has_labels: bool) -> "Recipe":
-        """The flags tell which of the network's sources there are. An ``alpha`` asks for the walk."""
+        """Return the recipe with ``eta`` normalised, or raise UsageError. Giving ``alpha`` implies ``refine="walk"``.
+
+        The flags say which sources the co-occurrence network has: a text corpus, a tag corpus and labels.
+        """
         if self.ground not in GROUNDS:
             raise UsageError(f"unknown ground distance {self.ground!r}: use {', '.join(GROUNDS)}")
         if self.alpha is not None and not (isinstance(self.alpha, Real) and 0 <= self.alpha < 1):
@@ -29,15 +32,16 @@ class Recipe(NamedTuple):
         sources = has_text, has_tags, has_labels
         if not any(sources) and (self.alpha is not None or self.eta is not None or self.ground == "network"):
             raise UsageError("--alpha, --eta and --ground-distance network need a network. Give LABELS or a corpus")
-        eta = None if self.eta is None else _shares(self.eta)
-        if eta and not any(share and there for share, there in zip(eta, sources, strict=True)):
+        eta = None if self.eta is None else _normalised_eta(self.eta)
+        if eta and not any(weight and is_present for weight, is_present in zip(eta, sources, strict=True)):
             raise UsageError("eta gives no share to a source that is there: --text-corpus, --tag-corpus or LABELS")
         return self._replace(eta=eta, refine=self.refine or (None if self.alpha is None else "walk"))
 
 
-def _shares(eta: Sequence[float] | str) -> tuple[float, ...]:
+def _normalised_eta(eta: Sequence[float] | str) -> tuple[float, ...]:
+    """Parse three non-negative weights, given as numbers or as text with commas, and scale them to sum to 1."""
     with suppress(TypeError, ValueError):
-        shares = tuple(map(float, eta.split(",") if isinstance(eta, str) else eta))
-        if len(shares) == 3 and all(share >= 0 for share in shares) and 0 < sum(shares) < float("inf"):
-            return tuple(share / sum(shares) for share in shares)
+        weights = tuple(map(float, eta.split(",") if isinstance(eta, str) else eta))
+        if len(weights) == 3 and all(weight >= 0 for weight in weights) and 0 < sum(weights) < float("inf"):
+            return tuple(weight / sum(weights) for weight in weights)
     raise UsageError(f"eta is {eta!r}. Give the shares of NGD, NTD and ALA, from 0 up and not all 0, as in 1,1,1")

@@ -1,4 +1,4 @@
-"""``gpu_hcp.train``: from labels, or from words alone, to a model."""
+"""The public call ``gpu_hcp.train``, which makes a model from labels or from words alone."""
 
 import os
 from collections.abc import Sequence
@@ -41,8 +41,9 @@ if TYPE_CHECKING:
     from gpu_hcp.training.from_index import EmbeddingSource
 
 ZERO_SHOT_PHOTOS = 1000
-"""Enough to calibrate a scorer that learns nothing from them."""
-_MOST_SCORES = 20_000_000
+"""The most photos that zero-shot training reads. They serve only to calibrate, for which this is enough."""
+_MAX_SAMPLE_SCORES = 20_000_000
+"""The limit on photos times concepts in the sample for self-training."""
 _TRAINING_STAGES = {"exemplar": [Stage.EXEMPLAR_TRAINING], "apriori": [Stage.SUPPORT_COUNTING]}
 
 
@@ -75,20 +76,78 @@ def train(
     workers: int | None = None,
     progress: bool = False,
 ) -> Model:
-    """The arguments are the options of ``gpu-hcp train``. What could not be used is in ``model.skipped``."""
+    """Train a model from labelled photos, or build one from words alone.
+
+    The arguments are the options of ``gpu-hcp train``.
+
+    Args:
+        labels: A file or folder of labels, a dict from photos to their concepts, or a pandas DataFrame or Arrow table
+            with the columns of a CSV label file. Only ``method="zero-shot"`` works without labels.
+        images: The folder that the labels' paths start from. A zero-shot model reads photos, up to 1,000 for
+            calibration, only if this or ``index`` is given.
+        index: An ``Index`` or its folder. Its backbone and stored embeddings are used, and only the photos that it
+            lacks are read. With ``method="zero-shot"`` and no labels, the model self-trains on the index's photos.
+        method: ``"linear"``, ``"zero-shot"``, ``"exemplar-svm"``, ``"generative"``, ``"apriori-conf"`` or
+            ``"apriori-dd"``. The default suits the features, and is ``"linear"`` for a backbone.
+        features: A backbone such as ``"siglip2"``, or the papers' features such as ``"classic"`` or ``"blobs"``. The
+            default suits the method.
+        preset: A preset of the backbone, such as ``"fast"`` or ``"balanced"``, in place of ``features``.
+        refine: How context refines the scores: ``"none"``, ``"walk"`` or ``"learned"``. By default, the one that
+            validates best.
+        alpha: The strength of the random walk, from 0 to below 1. It implies ``refine="walk"``.
+        eta: Three weights for the co-occurrence network: those of the text corpus, the tag corpus and the labels.
+        ground_distance: The distance between concepts in the earth mover's distance: ``"network"``, ``"text"``,
+            ``"flat"`` or ``"auto"``.
+        levels: Whether the Apriori methods use level-sensitive matching.
+        vocabulary: The concepts, as a file or a list of names. With labels, it selects among their concepts.
+        add: More concepts, as a file or a list of names, that are scored by their names alone.
+        keep_general: Whether to add the built-in concepts in the same way.
+        tag_corpus: A file of tag lists, as more evidence of which concepts occur together.
+        text_corpus: A file of text documents, for the same purpose.
+        unlisted: What it means that a photo's labels lack a concept: ``"absent"`` or ``"unknown"``. The default depends
+            on the labels' format.
+        split: The split of the labels to use, such as ``"train"``.
+        tag_separator: The text that separates several tags in one table cell.
+        box_frame: Whether the boxes of a rotated photo refer to its ``"upright"`` or its ``"stored"`` pixels, where its
+            declared size does not tell.
+        seed: The random seed. On the CPU, the same inputs, settings and seed give the same model.
+        strict: Whether a bad label or photo raises an error, instead of being skipped.
+        device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+        batch_size: The number of photos in a batch. By default it is chosen for the device.
+        workers: The number of processes that decode photos. By default it is chosen for the machine.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The ``Model``. Its ``skipped`` lists the labels and photos that could not be used, as ``(item, reason)`` pairs.
+
+    Raises:
+        UsageError: A value is unknown, or some arguments do not go together.
+        InputError: The labels, the vocabulary or a corpus cannot be used, or no photo can be read. With ``strict``, one
+            bad label or photo is enough.
+        StorageError: The index cannot be read.
+        DeviceError: The device cannot be used.
+
+    Example:
+        >>> model = gpu_hcp.train({"photos/0.jpg": ["sky", "sea"], "photos/1.jpg": ["sky", "grass"]})
+        >>> sorted(model.concepts)
+        ['grass', 'sea', 'sky']
+        >>> model.save("mine.h5")
+        >>> gpu_hcp.train(method="zero-shot", vocabulary=["heron", "egret"]).concepts
+        ['heron', 'egret']
+    """
     ready_made = is_path(labels) and is_arff(labels)
     if ready_made and (features not in (None, "blobs") or preset):
         raise UsageError(f"{labels} holds ready-made blobs and no photos. Leave out --features and --preset")
     if index is not None and (ready_made or (labels is None and (method != "zero-shot" or tag_corpus or text_corpus))):
         raise UsageError("--index needs LABELS of photos, or else --method zero-shot and no corpus")
-    holder = None if index is None else _opened(index, method, features, preset, device)
-    if holder is not None:
-        features, preset = holder.model.record.features, None
+    opened = None if index is None else _open_index(index, method, features, preset, device)
+    if opened is not None:
+        features, preset = opened.model.record.features, None
     method, features = paired(method, "blobs" if ready_made else features, preset)
     if (keep_general or add is not None) and (METHODS[method].regional or family(features) != "backbone"):
         raise UsageError("--keep-general and --add need a linear or zero-shot model on a backbone that reads text")
     check_box_frame(box_frame)
-    # With no labels, a corpus's tag lists take their place.
+    # With no labels, the tag corpus's lists take their place.
     sources = text_corpus is not None, tag_corpus is not None, labels is not None or tag_corpus is not None
     recipe = Recipe(method, features, refine, alpha, eta, ground_distance).checked(*sources)
     if refine is not None:
@@ -97,7 +156,7 @@ def train(
         check_refinement(refine)
     if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
         raise UsageError(f"the seed must be a whole number from 0 to 2^63 - 1, not {seed!r}")
-    needs_photos = method != "zero-shot" or images is not None or (holder is not None and labels is not None)
+    needs_photos = method != "zero-shot" or images is not None or (opened is not None and labels is not None)
     if labels is None and needs_photos:
         raise UsageError("give LABELS to learn from, or --method zero-shot without --images to use words alone")
     if labels is None and (split is not None or tag_separator is not None):
@@ -107,31 +166,32 @@ def train(
     if refine == "walk" and labels is None and not (tag_corpus or text_corpus):
         raise UsageError("--refine walk needs concepts that occur together. Give LABELS or --tag-corpus")
 
-    # Every text file is read before the photos, so that a fault in one shows at once.
+    # Every text file is read before the photos, so that an error in one is reported at once.
     tag_lists = None if tag_corpus is None else read_tag_corpus(tag_corpus)
     if text_corpus is not None:
         for _ in read_text_corpus(text_corpus):
             pass
     words = None if vocabulary is None or ready_made else as_vocabulary(vocabulary)
-    general = None if add is None else as_vocabulary(add)
+    added_words = None if add is None else as_vocabulary(add)
     if keep_general:
-        general = everyday().joined(general or Vocabulary())
-    spec = None if holder is None else holder.model.spec
+        added_words = everyday().joined(added_words or Vocabulary())
+    spec = None if opened is None else opened.model.spec
     if spec is None and family(features) == "backbone":
         spec = ModelSpec.named(features, preset)
-    if spec and (general or method == "zero-shot"):
+    if spec and (added_words or method == "zero-shot"):
         check_reads_text(features, spec)
-    if labels is None and general:
-        words, general = (words or _default_words(holder)).joined(general), None
+    if labels is None and added_words:
+        words = (words or _default_words(opened)).joined(added_words)
+        added_words = None
     if spec and labels is None and tag_corpus is None and text_corpus is None:
-        return _with_no_labels(words, recipe, spec, holder, device, progress)
+        return _with_no_labels(words, recipe, spec, opened, device, progress)
     on_patches = takes_patches(method, features, spec)
     if ground_distance == "text" and not (spec and spec.reads_text and (on_patches or not METHODS[method].regional)):
         raise UsageError("--ground-distance text needs the concepts' names read, as with a preset. Use network or flat")
 
-    read = Labels([], [])
+    labelled = Labels([], [])
     if labels is not None and not ready_made:
-        read = read_labels(
+        labelled = read_labels(
             labels,
             images,
             strict=strict,
@@ -141,86 +201,102 @@ def train(
             tag_separator=tag_separator,
             known=lambda: [everyday(), words or Vocabulary()],
             limited=not words,
-            elsewhere=None if holder is None else holder.paths_like,
+            elsewhere=None if opened is None else opened.paths_like,
         )
-        read = with_parents(read, words) if words else read
-        if words and not set(words.concepts) & set(read.concepts):
+        if words:
+            labelled = with_parents(labelled, words)
+        if words and not set(words.concepts) & set(labelled.concepts):
             source = vocabulary if is_path(vocabulary) else "the vocabulary"
             raise InputError(f"no concept of {source} occurs in {name_of(labels)}. Check their spelling")
-    words = words or (everyday() if labels is None else Vocabulary(read.concepts))
-    if general:
-        words.joined(general)  # Too many concepts are refused before any photo is read.
+    words = words or (everyday() if labels is None else Vocabulary(labelled.concepts))
+    if added_words:
+        words.joined(added_words)  # This raises an error for too many concepts, before any photo is read.
 
+    # These modules import torch, which a model from words alone does not need.
     from gpu_hcp.features.scorer import Options
     from gpu_hcp.training.dataset import PhotoReader, ready_made_examples
     from gpu_hcp.training.fitting import Corpora, fit_record
     from gpu_hcp.training.from_index import held_examples
 
-    regional, own = METHODS[method].regional and not on_patches, _TRAINING_STAGES.get(method.partition("-")[0], [])
+    regional = METHODS[method].regional and not on_patches
+    method_stages = _TRAINING_STAGES.get(method.partition("-")[0], [])
     stages = stages_of_a_model(spec is not None, not ready_made and (regional or spec is None))
-    resolved, concepts = checked_device(device, stages + own), words.concepts
+    device_name, concepts = checked_device(device, stages + method_stages), words.concepts
     more_tags: Sequence[Sequence[str]] = ()
     unsure: Sequence[Sequence[str]] = ()
-    kinds, blob_names = words if labels is not None and (words.kinds or words.synonyms) else None, None
+    label_vocabulary = words if labels is not None and (words.kinds or words.synonyms) else None
+    blob_names = None
     if ready_made:
         check_whole(labels, split)
         table = read_arff(labels, vocabulary, strict=strict)
-        examples, skipped, features = ready_made_examples(table, resolved), table.skipped, READY_MADE
+        examples, skipped, features = ready_made_examples(table, device_name), table.skipped, READY_MADE
         blob_names, words = table.blob_names, Vocabulary(table.concepts)
     else:
         if method == "zero-shot":
-            read, more_tags = _split_off_tags(read, ZERO_SHOT_PHOTOS * needs_photos, int(seed))
+            labelled, more_tags = _split_off_tags(labelled, ZERO_SHOT_PHOTOS if needs_photos else 0, int(seed))
             if labels is None and tag_lists:
-                more_tags, tag_lists = tag_lists, None if eta is None else tag_lists
-        reader = PhotoReader(read, resolved, int(seed), strict, LoaderOptions(batch_size, workers, progress), box_frame)
-        extractor = fitted_extractor(features, spec, reader.sample, regional, resolved, int(seed), progress)
-        if holder is not None and isinstance(extractor, Backbone):
-            examples, unreadable = held_examples(reader, holder, concepts, extractor)
+                more_tags = tag_lists
+                if eta is None:
+                    tag_lists = None
+        loader_options = LoaderOptions(batch_size, workers, progress)
+        reader = PhotoReader(labelled, device_name, int(seed), strict, loader_options, box_frame)
+        extractor = fitted_extractor(features, spec, reader.sample, regional, device_name, int(seed), progress)
+        if opened is not None and isinstance(extractor, Backbone):
+            examples, unreadable = held_examples(reader, opened, concepts, extractor)
         else:
             examples, unreadable = reader.examples(concepts, extractor, regional)
-        skipped, failed = read.skipped + unreadable, {item for item, _ in unreadable}
-        unsure = [image.unsure for image in read.images if str(image.path) not in failed]
+        skipped = labelled.skipped + unreadable
+        failed = {item for item, _ in unreadable}
+        unsure = [image.unsure for image in labelled.images if str(image.path) not in failed]
     corpora = Corpora(more_tags, tag_lists, None if text_corpus is None else read_text_corpus(text_corpus))
     record = fit_record(
         examples, recipe._replace(features=features), Options(int(seed), levels, words, progress), corpora, unsure
     )
-    record = replace(record, unlisted=read.unlisted, left_out=read.left_out, label_kinds=kinds, blob_names=blob_names)
+    record = replace(
+        record,
+        unlisted=labelled.unlisted,
+        left_out=labelled.left_out,
+        label_kinds=label_vocabulary,
+        blob_names=blob_names,
+    )
     model = Model(record, device, extractor=examples.extractor)
     model.skipped = skipped
-    return with_words(model, general, progress) if general else model
+    return with_words(model, added_words, progress) if added_words else model
 
 
-def _default_words(holder: "EmbeddingSource | None") -> Vocabulary:
-    return everyday() if holder is None else vocabulary_of(holder.model.untaught)
+def _default_words(index: "EmbeddingSource | None") -> Vocabulary:
+    """Return the vocabulary of the index's model or, with no index, the built-in one."""
+    return everyday() if index is None else vocabulary_of(index.model.untaught)
 
 
 def _with_no_labels(
     words: Vocabulary | None,
     recipe: Recipe,
     spec: ModelSpec,
-    holder: "EmbeddingSource | None",
+    index: "EmbeddingSource | None",
     device: str,
     progress: bool,
 ) -> Model:
-    """With an index, its words by default, and the context that its photos give."""
-    model = from_words(words or _default_words(holder), recipe.features, spec, device, progress)
-    model.record = replace(model.record, ground="flat") if recipe.ground == "flat" else model.record
-    if holder is None:
+    """Build a zero-shot model. With an index, default to its words, and self-train on a sample of its photos."""
+    model = from_words(words or _default_words(index), recipe.features, spec, device, progress)
+    if recipe.ground == "flat":
+        model.record = replace(model.record, ground="flat")
+    if index is None:
         return model
-    sample = holder.sample(min(SAMPLE_PHOTOS, _MOST_SCORES // len(model.concepts)))
+    sample = index.sample(min(SAMPLE_PHOTOS, _MAX_SAMPLE_SCORES // len(model.concepts)))
     return with_self_training(model, sample["embedding"], sample.get("code"))
 
 
-def _opened(
+def _open_index(
     index: "StrPath | EmbeddingSource",
     method: str | None,
     features: str | None,
     preset: str | None,
     device: str,
 ) -> "EmbeddingSource":
-    """Refuses what the index's embeddings cannot give."""
-    holder = gpu_hcp.Index.open(index, device, verify=False) if isinstance(index, str | os.PathLike) else index
-    model, record = holder.model, holder.model.record
+    """Open the index. Raise UsageError if what it stores cannot serve that method, those features or that preset."""
+    opened = gpu_hcp.Index.open(index, device, verify=False) if isinstance(index, str | os.PathLike) else index
+    model, record = opened.model, opened.model.record
     if model.spec is None:
         raise UsageError(
             f"the index's {record.method} model on {record.features} features has no embeddings. Leave out --index"
@@ -231,13 +307,13 @@ def _opened(
     if features not in (None, record.features) or preset not in (None, model.spec.preset):
         made_with = f"--preset {model.spec.preset}" if model.spec.preset else f"--features {record.features}"
         raise UsageError(f"the index was made with {made_with}. Leave out --features and --preset, or --index")
-    if model.has_patches and not holder.regions:
+    if model.has_patches and not opened.regions:
         raise UsageError("the index keeps no regions, which training needs. Leave out --index, or rescore --regions")
-    return holder
+    return opened
 
 
 def _split_off_tags(labels: Labels, photos: int, seed: int) -> tuple[Labels, list[tuple[str, ...]]]:
-    """A sample of the photos, and the tags of all the others."""
+    """Return the labels of a random sample of ``photos`` photos, and the tag lists of all the others."""
     chosen = np.sort(np.random.default_rng(seed).permutation(len(labels.images))[:photos])
     sample = replace(labels, images=[labels.images[row] for row in chosen])
     return sample, [labels.images[row].concepts for row in np.delete(np.arange(len(labels.images)), chosen)]
