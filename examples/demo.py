@@ -1,4 +1,4 @@
-"""What ``make demo`` runs: index, export and search, on the folder ``IMAGES`` or on a few sample photos."""
+"""The demo that ``make demo`` runs: index, export and search the folder ``$IMAGES``, or a few sample photos."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ SAMPLES = {
 
 
 def sample_photos() -> Path:
-    """Those that scikit-image and scikit-learn install."""
+    """Copy the sample photos that scikit-image and scikit-learn install into a folder, and return it."""
     folder = OUT / "photos"
     folder.mkdir(exist_ok=True)
     for package, names in SAMPLES.items():
@@ -31,20 +31,22 @@ def sample_photos() -> Path:
 
 
 def run(*arguments: object) -> None:
+    """Print a ``gpu-hcp`` command and run it. Exit if it fails."""
     words = list(map(str, arguments))
     print(f"\n$ gpu-hcp {shlex.join(words)}", flush=True)
     code = subprocess.run([sys.executable, "-m", "gpu_hcp", *words]).returncode
-    if code not in (0, 3):  # 3: done, but some photos failed.
+    if code not in (0, 3):  # 3 means that the command finished, but some photos failed.
         sys.exit(code)
 
 
 def main() -> None:
     OUT.mkdir(exist_ok=True)
     photos = Path(os.environ["IMAGES"]).expanduser().absolute() if os.environ.get("IMAGES") else sample_photos()
-    # An index for each folder, so that a second run resumes and other photos do not mix in.
+    # Each folder gets its own index, so that a second run resumes and other folders' photos are not mixed in.
     index = OUT / f"{photos.name}-{hashlib.sha256(os.fsencode(photos)).hexdigest()[:6]}.idx"
     run("index", photos, "--out", index)
-    boxes = ["--boxes"] * gpu_hcp.Index.open(index).model.info()["regions"]  # An index of an older model has none.
+    # Boxes need patch embeddings, which not every model has.
+    boxes = ["--boxes"] if gpu_hcp.Index.open(index).model.info()["regions"] else []
     run("export", index, *boxes, "--out", OUT / "tags.html")
     run("search", index, "--text", "an animal", "--top", 3)
     first = next(gpu_hcp.Index.open(index).annotations(), None)

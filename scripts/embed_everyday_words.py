@@ -1,4 +1,4 @@
-"""Makes the built-in words' text embeddings that the package ships. Run it after changing the words or the prompts."""
+"""Computes the built-in words' text embeddings that the package ships. Run it after changing the words or prompts."""
 
 import os
 
@@ -10,7 +10,7 @@ from gpu_hcp.tagging.backbone import Backbone
 
 
 def main() -> None:
-    os.environ["GPU_HCP_RUNTIME"] = "torch"  # They are made once, so they need not be in 8 bits.
+    os.environ["GPU_HCP_RUNTIME"] = "torch"  # This runs once, so prefer precision to the 8-bit runtime's speed.
     spec = BUILT_IN["siglip2"]
     embeddings = lexicon.name_embeddings(Backbone(spec, "cpu"), lexicon.everyday_names(), progress=True)
     np.savez(lexicon.SHIPPED, embeddings=embeddings, made_of=lexicon.everyday_digest(spec))

@@ -1,4 +1,7 @@
-"""Makes docs/tags.jpg: the page that ``annotate`` writes for four photos that may be shipped. It needs Chromium."""
+"""Makes docs/tags.jpg, a screenshot of the page that ``annotate`` writes for four photos. It needs Chromium.
+
+The photos come with scikit-image, and may be redistributed.
+"""
 
 import shutil
 import subprocess
@@ -10,7 +13,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 SAMPLES = {"chelsea.png": "cat", "coffee.png": "spoon", "astronaut.png": "flag", "rocket.jpg": "rocket"}
-"""Each with the tag whose box is drawn, if it has that."""
+"""Maps each photo to the tag whose box is drawn, if the photo gets that tag."""
 
 with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
     (photos := Path(scratch, "photos")).mkdir()

@@ -1,1 +1,1 @@
-"""Exact search over an index's rows."""
+"""Exact search, filtering and listing over an index's rows."""

@@ -1,4 +1,4 @@
-"""An index's rows as Arrow batches, one row a photo."""
+"""Converts an index's rows to Arrow record batches, with one row for each photo."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
@@ -24,18 +24,24 @@ COLUMNS = *TYPES, "embedding", "change"
 
 
 def checked_columns(columns: Sequence[str]) -> list[str]:
+    """Return the columns without repeats. Raise UsageError if one is unknown, or if there are none."""
     for column in columns:
         if column not in COLUMNS:
-            close = "".join(f" Did you mean {each!r}?" for each in get_close_matches(str(column), COLUMNS, 1))
-            raise UsageError(f"there is no column {column!r}.{close} The columns: {', '.join(COLUMNS)}")
+            hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(str(column), COLUMNS, 1))
+            raise UsageError(f"there is no column {column!r}.{hint} The columns: {', '.join(COLUMNS)}")
     if not columns:
         raise UsageError(f"no column was asked for. The columns: {', '.join(COLUMNS)}")
     return list(dict.fromkeys(columns))
 
 
 def stored_for(columns: Sequence[str], choice: TagChoice) -> list[str]:
-    """The index's own columns that those are made from."""
-    return [*FIELD_COLUMNS, *tag_columns(choice) * ("tags" in columns), *["embedding"] * ("embedding" in columns)]
+    """Return the stored columns that are needed to make the output ``columns``."""
+    stored = list(FIELD_COLUMNS)
+    if "tags" in columns:
+        stored += tag_columns(choice)
+    if "embedding" in columns:
+        stored.append("embedding")
+    return stored
 
 
 def reader_of(
@@ -46,12 +52,10 @@ def reader_of(
     width: int,
     generation: int,
 ) -> pa.RecordBatchReader:
-    """``width`` is that of an embedding."""
+    """Return a reader that converts the blocks as it is consumed. ``width`` is the length of an embedding."""
     types = TYPES | {"embedding": pa.list_(pa.float32(), width), "change": pa.string()}
-    schema, names = (
-        pa.schema([(column, types[column]) for column in columns], {"generation": str(generation)}),
-        pa.array(concepts, pa.string()),
-    )
+    schema = pa.schema([(column, types[column]) for column in columns], {"generation": str(generation)})
+    names = pa.array(concepts, pa.string())
 
     def batches() -> Iterator[pa.RecordBatch]:
         for rows, changes in blocks:
@@ -65,18 +69,24 @@ def reader_of(
             if "embedding" in columns and "embedding" in rows:
                 flat = pa.array(rows.embedding.ravel()).cast(pa.float32())
                 arrays["embedding"] = pa.FixedSizeListArray.from_arrays(flat, width)
-            yield pa.record_batch([arrays.get(each.name) or pa.nulls(len(rows), each.type) for each in schema], schema)
+            ordered = [arrays.get(field.name) or pa.nulls(len(rows), field.type) for field in schema]
+            yield pa.record_batch(ordered, schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 def _arrays(values: dict, types: dict[str, pa.DataType], columns: Sequence[str]) -> dict[str, pa.Array]:
+    """Convert the columns' values to Arrow arrays.
+
+    A text column with a name that is not valid UTF-8 gets a printable spelling, and the exact bytes go to
+    ``NAME_bytes``.
+    """
     arrays = {}
     for name in {"image", *columns} & values.keys():
-        own = list(values[name])
+        column = list(values[name])
         try:
-            arrays[name] = pa.array(own, types[name])
+            arrays[name] = pa.array(column, types[name])
         except UnicodeEncodeError:
-            texts, exact = zip(*map(spellings, own), strict=True)
+            texts, exact = zip(*map(spellings, column), strict=True)
             arrays |= {name: pa.array(texts, pa.string()), f"{name}_bytes": pa.array(exact, pa.binary())}
     return arrays

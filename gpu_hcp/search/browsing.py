@@ -1,4 +1,4 @@
-"""What a person who leafs through an index asks: what is new, what one photo holds, and what occurs together."""
+"""The queries behind the browser page: the newest photos, one photo's tags, and concepts that occur together."""
 
 from typing import NamedTuple
 
@@ -18,35 +18,41 @@ LEAST_TAGS = 5
 
 
 class Companion(NamedTuple):
+    """A concept that occurs in the photos that pass a query, and in how many of them."""
+
     concept: str
     photos: int
     share: float
-    """Of the photos that were asked about."""
+    """The fraction of those photos that have the concept."""
 
 
 def newest(query: Query, top: int, catalogue: Catalogue, model: Model) -> list[Hit]:
-    """The rows that were stored last come first."""
+    """Return the ``top`` most recently stored rows that pass the query, newest first."""
     rows = np.flatnonzero(select(query, catalogue, model).allowed)[::-1][:top]
     return hits_at(None, rows, None, catalogue, model, None, None)
 
 
 def photo_at(image: str, catalogue: Catalogue, model: Model) -> IndexedPhoto | None:
-    """With its confident tags, or its best if those are few, and their boxes if it has a code."""
+    """Return the photo at that path, or None if the index lacks it.
+
+    It has its confident tags, or its best ``LEAST_TAGS`` if that gives more, with boxes if the row has a patch code.
+    """
     chosen = np.zeros(len(catalogue), bool)
     chosen[list(catalogue.rows_at({image}).values())] = True
     for _, rows in catalogue.scan([*FIELD_COLUMNS, *TAG_COLUMNS, "code"], chosen):
-        photos = (next(photos_in(rows, [None], model, model.tag_choice(LEAST_TAGS, sure))) for sure in (True, False))
+        choices = (model.tag_choice(LEAST_TAGS, confident) for confident in (True, False))
+        photos = (next(photos_in(rows, [None], model, choice)) for choice in choices)
         return max(photos, key=lambda photo: len(photo.tags))
     return None
 
 
 def confident_counts(catalogue: Catalogue, model: Model, allowed: np.ndarray) -> np.ndarray:
-    """int64 [V]: in how many of those rows each concept reaches its threshold."""
+    """Count the ``allowed`` rows in which each concept reaches its threshold, as int64 [V]."""
     parts = [np.zeros(len(model.concepts), int)]
 
-    def count(at: np.ndarray | slice, rows: Rows) -> None:
-        best = rows.concept[(rows.score >= model.thresholds[rows.concept]) & allowed[at][:, None]]
-        more = rows.more_concept.values[allowed[at].repeat(rows.more_concept.lengths)]
+    def count(numbers: np.ndarray | slice, rows: Rows) -> None:
+        best = rows.concept[(rows.score >= model.thresholds[rows.concept]) & allowed[numbers][:, None]]
+        more = rows.more_concept.values[allowed[numbers].repeat(rows.more_concept.lengths)]
         parts.append(np.bincount(np.append(best, more), minlength=len(model.concepts)))
 
     catalogue.read_all(TAG_COLUMNS, count, allowed)
@@ -56,9 +62,13 @@ def confident_counts(catalogue: Catalogue, model: Model, allowed: np.ndarray) ->
 def companions(
     query: Query, totals: np.ndarray, top: int, catalogue: Catalogue, model: Model
 ) -> tuple[int, list[Companion]]:
-    """How many photos pass, and their other concepts, by the Jaccard ratio with those concepts' ``totals``."""
+    """Return how many photos pass the query, and the ``top`` other concepts that occur most with it.
+
+    Concepts are ranked by the Jaccard index between those photos and all the photos that have the concept, of which
+    ``totals`` [V] gives the counts.
+    """
     allowed = select(query, catalogue, model).allowed
     count, both = int(allowed.sum()), confident_counts(catalogue, model, allowed)
     order = np.argsort(-both / np.maximum(count + totals - both, 1), kind="stable")[: top + len(query.with_concepts)]
-    found = (Companion(model.concepts[each], int(both[each]), both[each] / count) for each in order if both[each])
-    return count, [each for each in found if each.concept not in query.with_concepts][:top]
+    ranked = (Companion(model.concepts[i], int(both[i]), both[i] / count) for i in order if both[i])
+    return count, [companion for companion in ranked if companion.concept not in query.with_concepts][:top]

@@ -1,4 +1,4 @@
-"""The photos of one commit as a search sees them: numbered as the snapshot's are, and read a column at a time."""
+"""A read-only view of the photos in one commit, which search reads column by column."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -22,47 +22,52 @@ from gpu_hcp.search.answer_overlay import AnswerOverlay
 from gpu_hcp.search.distances import BY_EMBEDDINGS, cosine_distances
 from gpu_hcp_kernels.threads import run_sliced
 
-_DESCRIBED = *FIELD_COLUMNS, *BEST_COLUMNS
+_DESCRIPTIVE_COLUMNS = *FIELD_COLUMNS, *BEST_COLUMNS
 _KEPT_OPEN = 64
-"""Segments whose files stay mapped, as mapping one takes longer than describing a match. Each holds two descriptors."""
+"""The number of segments that stay memory-mapped, each of which holds two file descriptors.
+
+Mapping a segment takes longer than describing a match.
+"""
 _FEW_PATHS = 8
-"""Searching a segment's bytes for so many paths is quicker than splitting them."""
+"""For up to this many paths, searching a segment's raw bytes is quicker than splitting them into paths."""
 _SPAN_ROWS = 4096
-"""Chosen rows are read within so many at once, which bounds what is mapped and copied."""
+"""Selected rows are read in spans of at most this many, which bounds how much is mapped and copied at once."""
 
 
 class Catalogue:
-    """Only the signatures are kept in memory. Rows that are dead, or found damaged, are not ``usable``.
+    """The photo rows of a snapshot, numbered as they are in the snapshot.
 
-    With an ``overlay``, all tags that it gives have the user's answers applied.
+    Only the signatures are kept in memory. Rows that have been removed or replaced, or are found to be damaged, are not
+    ``usable``. With an ``overlay``, all tags that it returns have the user's answers applied.
     """
 
     def __init__(self, snapshot: Snapshot, concepts: int, overlay: AnswerOverlay | None = None) -> None:
         self.snapshot, self._overlay = snapshot.of_photos(), overlay
         self.width = min(KEPT_SCORES, concepts)
-        """How many of its best scores every row has."""
-        self._alive = np.concatenate([np.empty(0, bool), *(each.entry.alive() for each in self.snapshot.segments)])
-        self._mapped = lru_cache(_KEPT_OPEN)(_whole)
+        """The number of best scores that every row stores."""
+        alive = [segment.entry.alive() for segment in self.snapshot.segments]
+        self._alive = np.concatenate([np.empty(0, bool), *alive])
+        self._mapped = lru_cache(_KEPT_OPEN)(_map_segment)
 
     def __len__(self) -> int:
         return self.snapshot.size
 
     @property
     def usable(self) -> np.ndarray:
-        """bool [rows]."""
+        """bool [rows]: which rows are live, and not known to be damaged."""
         self._alive[self.snapshot.lost()] = False
         return self._alive
 
     @cached_property
     def embedded(self) -> np.ndarray:
-        """bool [rows]: which have an embedding."""
+        """bool [rows]: which rows have an embedding."""
         entries = [segment.entry for segment in self.snapshot.segments]
         return np.repeat(
-            np.array([EMBEDDINGS in each.files for each in entries], bool), [each.rows for each in entries]
+            np.array([EMBEDDINGS in entry.files for entry in entries], bool), [entry.rows for entry in entries]
         )
 
     def comparable(self, metric: str, allowed: np.ndarray | None) -> np.ndarray | None:
-        """Of the rows allowed, the usable ones that have what the metric compares; None if that is all."""
+        """Return a mask of the ``allowed`` rows that are usable and have what the metric needs, or None if all do."""
         empty = np.empty(0, int) if metric in ("cosine", "regions") else self.signatures.unusable
         chosen = self.usable.copy() if allowed is None else allowed & self.usable
         chosen[empty] = False
@@ -72,61 +77,65 @@ class Catalogue:
 
     @cached_property
     def signatures(self) -> Signatures:
-        ids, mass = (np.zeros((len(self), KEPT_SCORES), kind) for kind in (np.int32, np.float32))
+        """Every row's signature: its best scores, as a sparse distribution over concepts."""
+        ids, mass = (np.zeros((len(self), KEPT_SCORES), dtype) for dtype in (np.int32, np.float32))
 
-        def fill(at: np.ndarray | slice, rows: Rows) -> None:
+        def fill(numbers: np.ndarray | slice, rows: Rows) -> None:
             part = signatures_of_best(rows.concept, rows.score)
-            ids[at], mass[at] = part.ids, part.mass
+            ids[numbers], mass[numbers] = part.ids, part.mass
 
         self.read_all(BEST_COLUMNS, fill)
         return Signatures(ids, mass)
 
     def cosine_distances(self, queries: np.ndarray, device: str, allowed: np.ndarray | None = None) -> np.ndarray:
-        """float32 [queries, rows]; 2 for a row with no embedding, and perhaps for one that is not ``allowed``."""
+        """Return the cosine distances from ``queries`` [q, d] to every row, float32 [q, rows].
+
+        A row with no embedding gets 2, and one that is not ``allowed`` may get 2.
+        """
         distances = np.full((len(queries), len(self)), 2, np.float32)
 
-        def fill(at: np.ndarray | slice, rows: Rows) -> None:
-            distances[:, at] = cosine_distances(queries, rows.embedding, device)
+        def fill(numbers: np.ndarray | slice, rows: Rows) -> None:
+            distances[:, numbers] = cosine_distances(queries, rows.embedding, device)
 
         with one_blas_thread():
             self.read_all(["embedding"], fill, allowed)
         return distances
 
     def name_ranks(self, numbers: np.ndarray) -> np.ndarray:
-        """Puts rows in the order of their absolute paths."""
+        """Return each of those rows' rank by absolute path, which is how ties are broken."""
         names = np.empty(len(numbers), object)
-        for segment, rows, places in self.snapshot.by_segment(numbers):
-            names[places] = self._described(segment, rows, PLACE).images()
+        for segment, rows, positions in self.snapshot.by_segment(numbers):
+            names[positions] = self._read_descriptive(segment, rows, PLACE).images()
         return np.argsort(sorted(range(len(names)), key=names.tolist().__getitem__))
 
     def describe(self, numbers: np.ndarray) -> tuple[list[RowFields], np.ndarray, np.ndarray]:
-        """The rows' facts, and their best concepts and scores [rows, width]."""
-        facts: dict[int, RowFields] = {}
-        concepts, scores = (np.empty((len(numbers), self.width), kind) for kind in (np.intp, np.float32))
-        for segment, own, places in self.snapshot.by_segment(numbers):
-            rows = self._described(segment, own, _DESCRIBED)
-            facts.update(zip(places.tolist(), starmap(RowFields, field_values(rows)), strict=True))
-            concepts[places], scores[places] = rows.concept, rows.score
-        return [facts[place] for place in range(len(numbers))], concepts, scores
+        """Return those rows' fields, and their best concepts and scores, each [rows, width]."""
+        fields: dict[int, RowFields] = {}
+        concepts, scores = (np.empty((len(numbers), self.width), dtype) for dtype in (np.intp, np.float32))
+        for segment, segment_rows, positions in self.snapshot.by_segment(numbers):
+            rows = self._read_descriptive(segment, segment_rows, _DESCRIPTIVE_COLUMNS)
+            fields.update(zip(positions.tolist(), starmap(RowFields, field_values(rows)), strict=True))
+            concepts[positions], scores[positions] = rows.concept, rows.score
+        return [fields[position] for position in range(len(numbers))], concepts, scores
 
     def rows_at(self, images: Collection[str]) -> dict[str, int]:
-        """The usable rows that have these absolute paths, or these names."""
+        """Return the usable row of each of those absolute paths or names that the index has."""
 
         @cache
         def paths_below(root: str | None) -> set[bytes]:
             prefix = prefix_of(root)
             return {os.fsencode(image[len(prefix) :]) for image in images if image.startswith(prefix)}
 
-        found: dict[str, int] = {}
+        row_of: dict[str, int] = {}
         for numbers, rows in self.snapshot.scan(PLACE, Kind.PHOTOS) if images else ():
             stored, wanted = rows.path.values.tobytes(), set().union(*map(paths_below, rows.roots))
             if len(wanted) <= _FEW_PATHS and not any(path + b"\0" in stored for path in wanted):
                 continue
             paths = stored.split(b"\0")
-            if met := wanted.intersection(paths):
-                chosen = np.flatnonzero([path in met for path in paths])
-                found |= dict(zip(rows[chosen].images(), numbers[chosen].tolist(), strict=True))
-        return {image: number for image, number in found.items() if image in images}
+            if matched := wanted.intersection(paths):
+                chosen = np.flatnonzero([path in matched for path in paths])
+                row_of |= dict(zip(rows[chosen].images(), numbers[chosen].tolist(), strict=True))
+        return {image: number for image, number in row_of.items() if image in images}
 
     def answered_rows(self) -> dict[int, list[Answer]]:
         """Return the rows that have answers, each with its answers, oldest first. Those taken back are included."""
@@ -143,70 +152,88 @@ class Catalogue:
         """Return the user's answers about each of those rows, from concept to yes or no."""
         answered = self.answered_rows()
         latest = ({answer.concept: answer.yes for answer in answered.get(row, ())} for row in rows.tolist())
-        return [{concept: yes for concept, yes in each.items() if yes is not None} for each in latest]
+        return [{concept: yes for concept, yes in by_concept.items() if yes is not None} for by_concept in latest]
 
     def rows_with(self, hashes: Collection[bytes], column: str = "content_hash") -> dict[bytes, int]:
-        """A usable row for each of those hashes that the index has."""
-        starts, found = np.frombuffer(b"".join(each[:8] for each in hashes), np.uint64), {}
+        """Return a usable row for each of those hashes that the index has in ``column``.
+
+        The result may also hold other hashes that start with the same eight bytes.
+        """
+        prefixes, row_of = np.frombuffer(b"".join(digest[:8] for digest in hashes), np.uint64), {}
         for numbers, rows in self.snapshot.scan([column], Kind.PHOTOS) if hashes else ():
             if column in rows:
                 stored = np.ascontiguousarray(rows.columns[column])
-                for row in np.flatnonzero(np.isin(stored.view(np.uint64)[:, 0], starts)).tolist():
-                    found[stored[row].tobytes()] = int(numbers[row])
-        return found
+                for row in np.flatnonzero(np.isin(stored.view(np.uint64)[:, 0], prefixes)).tolist():
+                    row_of[stored[row].tobytes()] = int(numbers[row])
+        return row_of
 
     def scan(self, names: Iterable[str], chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
-        """The numbers and columns of the ``chosen`` rows that are sound, in order, some at a time."""
-        for segment, start, some in self._parts(chosen):
-            if len(rows := self._sound(segment, names, some)):
-                yield start + rows, self._answered(segment, rows, segment.read(names, rows))
+        """Yield the row numbers and named columns of the intact rows in the mask ``chosen``, in order and in chunks."""
+        for segment, start, span in self._parts(chosen):
+            if len(rows := self._intact(segment, names, span)):
+                yield start + rows, self._with_answers(segment, rows, segment.read(names, rows))
 
     def read_all(
         self, names: Iterable[str], use: Callable[[np.ndarray | slice, Rows], None], chosen: np.ndarray | None = None
     ) -> None:
-        """Calls ``use`` on all cores with every sound row that is ``chosen``.
+        """Call ``use(row numbers, columns)`` from several threads, on chunks that cover every intact ``chosen`` row.
 
-        Where most of a segment's are, the others come too, as skipping them takes a copy. Codes are too large for that.
+        If most of a segment's rows are chosen, its other rows are passed too, as leaving them out takes a copy. Patch
+        codes are too large for that, and are read for the chosen rows only. Segments that lack the columns are skipped.
         """
-        parts = [part for part in self._parts(chosen, share=1.0 if "code" in names else 0.5) if part[0].has(names)]
+        whole_above = 1.0 if "code" in names else 0.5
+        parts = [part for part in self._parts(chosen, whole_above) if part[0].has(names)]
 
         def read(first: int, end: int) -> None:
-            for segment, start, some in parts[first:end]:
-                if len(rows := self._sound(segment, names, np.arange(segment.entry.rows) if some is None else some)):
-                    use(as_slice(start + rows), self._answered(segment, rows, segment.read(names, rows)))
+            for segment, start, span in parts[first:end]:
+                wanted = np.arange(segment.entry.rows) if span is None else span
+                if len(rows := self._intact(segment, names, wanted)):
+                    use(as_slice(start + rows), self._with_answers(segment, rows, segment.read(names, rows)))
 
         run_sliced(read, len(parts))
 
-    def _parts(self, chosen: np.ndarray | None, share: float = 1.0) -> Iterator[tuple[Segment, int, np.ndarray | None]]:
-        """A segment with more than ``share`` of its rows chosen comes whole, as None."""
+    def _parts(
+        self, chosen: np.ndarray | None, whole_above: float = 1.0
+    ) -> Iterator[tuple[Segment, int, np.ndarray | None]]:
+        """Yield (segment, its first row's number, chosen rows in it), span by span.
+
+        If more than the fraction ``whole_above`` of a segment is chosen, it is yielded once, with None for the rows.
+        """
         for segment, start in self.snapshot.of_kind(Kind.PHOTOS):
-            if chosen is None or (own := chosen[start : start + segment.entry.rows]).mean() > share:
+            if chosen is None or (mask := chosen[start : start + segment.entry.rows]).mean() > whole_above:
                 yield segment, start, None
                 continue
-            rows = np.flatnonzero(own)
+            rows = np.flatnonzero(mask)
             spans = np.split(rows, np.flatnonzero(np.diff(rows // _SPAN_ROWS)) + 1) if len(rows) else ()
             yield from ((segment, start, span) for span in spans)
 
-    def _described(self, segment: Segment, rows: np.ndarray, names: Iterable[str]) -> Rows:
+    def _read_descriptive(self, segment: Segment, rows: np.ndarray, names: Iterable[str]) -> Rows:
+        """Read a few rows' descriptive columns, through the cache of mapped segments."""
         whole = self._mapped(segment)
         if whole is None:
-            return self._answered(segment, rows, segment.read(names, rows))
+            return self._with_answers(segment, rows, segment.read(names, rows))
         stored = Rows({name: whole.columns[name][rows] for name in names if name in whole}, whole.roots)
-        return self._answered(segment, rows, stored)
+        return self._with_answers(segment, rows, stored)
 
-    def _sound(self, segment: Segment, names: Iterable[str], rows: np.ndarray | None) -> np.ndarray:
-        """A row's tags are of no use if damage hides whether an answer overrules them."""
+    def _intact(self, segment: Segment, names: Iterable[str], rows: np.ndarray | None) -> np.ndarray:
+        """Return those of ``rows`` that are intact in the named columns.
+
+        A row's tags do not count as intact if damage hides whether an answer overrules them.
+        """
         if self._overlay and self._overlay.changes(names):
             names = [*names, *HASH_COLUMNS, *TAG_COLUMNS]
         return segment.sound(names, rows)
 
-    def _answered(self, segment: Segment, numbers: np.ndarray, rows: Rows) -> Rows:
+    def _with_answers(self, segment: Segment, numbers: np.ndarray, rows: Rows) -> Rows:
+        """Apply the user's answers to the rows, if they affect these columns."""
         if self._overlay and self._overlay.changes(rows.columns):
             return self._overlay.applied(segment, numbers, rows)
         return rows
 
 
-def _whole(segment: Segment) -> Rows | None:
-    """None if some block is damaged."""
+def _map_segment(segment: Segment) -> Rows | None:
+    """Map the descriptive columns of a whole segment, or return None if any of their blocks is damaged."""
     every = np.arange(segment.entry.rows)
-    return segment.read(_DESCRIBED, every) if len(segment.sound(_DESCRIBED, every)) == len(every) else None
+    if len(segment.sound(_DESCRIPTIVE_COLUMNS, every)) != len(every):
+        return None
+    return segment.read(_DESCRIPTIVE_COLUMNS, every)

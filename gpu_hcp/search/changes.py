@@ -1,4 +1,4 @@
-"""What has happened to an index's photos since a generation. docs/index-format.md has the rules."""
+"""Finds what has happened to an index's photos since a given generation. docs/index-format.md has the rules."""
 
 from numbers import Integral
 from typing import NamedTuple
@@ -13,39 +13,45 @@ from gpu_hcp.search.catalogue import Catalogue
 
 
 class Changes(NamedTuple):
+    """The photos that were added, updated and removed since a generation."""
+
     added: np.ndarray
+    """bool [rows of the catalogue]."""
     updated: np.ndarray
-    """Both bool [rows of the catalogue]."""
+    """bool [rows of the catalogue]."""
     removed: list[Rows]
-    """Their places."""
+    """The path columns of the photos that were removed."""
 
 
 def changes_since(public_generation: int, snapshot: Snapshot, catalogue: Catalogue) -> Changes:
-    """Segments that are older are not read, unless a photo has gone whose path one of their rows might have."""
-    manifest, generation = snapshot.manifest, _own_generation(public_generation, snapshot)
+    """Return the changes since a generation that a user gave.
+
+    Older segments are not read, unless a row has been removed whose path one of their rows might have.
+    """
+    manifest, generation = snapshot.manifest, _internal_generation(public_generation, snapshot)
     newer, updated = np.zeros(len(catalogue), bool), np.zeros(len(catalogue), bool)
     for segment, start in catalogue.snapshot.of_kind(Kind.PHOTOS):
         if segment.entry.generation > generation and len(rows := segment.sound(["generation"])):
             newer[start + rows] = segment.read(["generation"], rows).generation > generation
     gone = _gone_since(generation, snapshot)
-    back = catalogue.rows_at({image for rows in gone for image in rows.images()})
-    updated[list(back.values())] = True
+    still_present = catalogue.rows_at({image for rows in gone for image in rows.images()})
+    updated[list(still_present.values())] = True
     if manifest.rescored > generation:
         updated |= catalogue.usable & ~newer
     for row, answers in catalogue.answered_rows().items():
         if not newer[row] and any(answer.generation > generation for answer in answers):
             updated[row] = True
-    seen, removed = set(back), []
-    for places in gone:
-        new = {image: row for row, image in enumerate(places.images()) if image not in seen}
+    seen, removed = set(still_present), []
+    for gone_rows in gone:
+        new = {image: row for row, image in enumerate(gone_rows.images()) if image not in seen}
         seen.update(new)
         if new:
-            removed.append(places[np.array(sorted(new.values()))])
+            removed.append(gone_rows[np.array(sorted(new.values()))])
     return Changes(newer & ~updated, updated, removed)
 
 
-def _own_generation(public: int, snapshot: Snapshot) -> int:
-    """Turn a generation that a user gave into the index's own count of commits, or refuse it."""
+def _internal_generation(public: int, snapshot: Snapshot) -> int:
+    """Convert a generation that a user gave into the index's internal count of commits, or raise an error."""
     if not isinstance(public, Integral) or public < 0:
         raise UsageError(f"a generation is a whole number of 0 or more, not {public!r}")
     if public == 0:
@@ -66,11 +72,11 @@ def _own_generation(public: int, snapshot: Snapshot) -> int:
 
 
 def _gone_since(generation: int, snapshot: Snapshot) -> list[Rows]:
-    """The rows that were there in that generation, and have been removed or replaced."""
+    """Return the rows that existed in that generation, and have since been removed or replaced."""
     names, gone = [*PLACE, "generation", "removed"], []
     for segment, _ in snapshot.of_kind(Kind.REMOVALS):
-        if segment.entry.generation > generation and len(live := segment.sound(names)):
-            rows = segment.read(names, live)
+        if segment.entry.generation > generation and len(intact := segment.sound(names)):
+            rows = segment.read(names, intact)
             if (were_there := (rows.generation <= generation) & (rows.removed > generation)).any():
                 gone.append(rows[were_there].copy())
     return gone

@@ -1,4 +1,4 @@
-"""The distances that search offers, between queries and rows of any kind."""
+"""The distance metrics of search, and exact nearest neighbours by each, in an index or in memory."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,13 +19,17 @@ METRICS = ("emd", "sinkhorn", "l1", "cosine", "fused")
 TEXT_METRICS = ("regions", "cosine")
 BY_EMBEDDINGS = ("cosine", "fused", "regions")
 COSINE_WEIGHT = 0.25
-"""The fused distance is the EMD plus this times the cosine distance. Chosen on both sets' held-out training photos."""
-_CELLS_AT_ONCE = 1 << 25
-_CACHED_ROWS = 1024  # as float32 they stay in the cache, and threads seldom wait for Python's lock
+"""The fused distance is the EMD plus this times the cosine distance.
+
+It was chosen on held-out training photos of two data sets.
+"""
+_DISTANCES_AT_ONCE = 1 << 25
+_CACHED_ROWS = 1024
+"""This many float32 embeddings fit in the CPU's cache, yet are enough that threads seldom wait for the GIL."""
 
 
 class Scope(NamedTuple):
-    """How many rows are wanted, among which, and where they are looked for."""
+    """The settings of a search: how many rows to return, on which device, among which rows, and how to break ties."""
 
     top: int
     device: str = "cpu"
@@ -34,13 +38,15 @@ class Scope(NamedTuple):
 
 
 class Rows(Protocol):
+    """The rows that are searched: a ``Catalogue`` or ``Points``."""
+
     def __len__(self) -> int: ...
 
     @property
     def signatures(self) -> Signatures: ...
 
     def cosine_distances(self, queries: np.ndarray, device: str, allowed: np.ndarray | None = None) -> np.ndarray:
-        """float32 [queries, rows], from embeddings [queries, d]. Only the rows ``allowed`` need be right."""
+        """Return float32 [q, rows] for embeddings [q, d]. Only the ``allowed`` rows' distances need be correct."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +69,7 @@ class Points:
 
 
 def check_embeddings(metric: str, space: str | None) -> None:
+    """Raise UsageError if the metric needs embeddings and the model has no embedding ``space``."""
     if metric in BY_EMBEDDINGS and space is None:
         raise UsageError(
             f"the {metric} distance needs embeddings, which only a linear or zero-shot model on a backbone "
@@ -71,42 +78,49 @@ def check_embeddings(metric: str, space: str | None) -> None:
 
 
 def cosine_distances(queries: np.ndarray, rows: np.ndarray, device: str) -> np.ndarray:
-    """One less the cosine. Stored embeddings are rounded, so they are scaled to length 1 again."""
-    first = unit(queries.astype(np.float32))
+    """Return one minus the cosine between ``queries`` [q, d] and ``rows`` [n, d], as float32 [q, n].
+
+    Stored embeddings are rounded, so they are normalised again.
+    """
+    unit_queries = unit(queries.astype(np.float32))
     if device == "cpu":
-        cosines, room = np.empty((len(first), len(rows)), np.float32), np.empty((_CACHED_ROWS, rows.shape[1]), np.int32)
+        cosines = np.empty((len(unit_queries), len(rows)), np.float32)
+        buffer = np.empty((_CACHED_ROWS, rows.shape[1]), np.int32)
         for start in range(0, len(rows), _CACHED_ROWS):
-            block = _widened(rows[start : start + _CACHED_ROWS], room)
-            cosines[:, start : start + _CACHED_ROWS] = first @ block.T / np.sqrt(np.vecdot(block, block))
+            block = _widened(rows[start : start + _CACHED_ROWS], buffer)
+            cosines[:, start : start + _CACHED_ROWS] = unit_queries @ block.T / np.sqrt(np.vecdot(block, block))
     else:
         import torch
 
-        second = torch.tensor(rows, device=device).float()
-        cosines = on_host(beside(first, second) @ second.T / second.norm(dim=1))
+        device_rows = torch.tensor(rows, device=device).float()
+        cosines = on_host(beside(unit_queries, device_rows) @ device_rows.T / device_rows.norm(dim=1))
     return np.maximum(1 - cosines, 0, out=cosines)
 
 
 def l1_distances(queries: Signatures, rows: Signatures) -> np.ndarray:
-    """float32 [queries, rows], from 0 to 2: twice the mass that two signatures do not share."""
+    """Return float32 [queries, rows], from 0 to 2: twice the mass that two signatures do not have in common."""
     dense = np.zeros((len(queries), max(queries.concepts_needed, rows.concepts_needed)), np.float32)
     np.add.at(dense, (np.arange(len(queries))[:, None], queries.ids), queries.mass)
     shared = np.empty((len(queries), len(rows)), np.float32)
 
     def fill(first: int, end: int) -> None:
         for start in range(first, end, 4 * _CACHED_ROWS):
-            some = slice(start, min(start + 4 * _CACHED_ROWS, end))
+            chunk = slice(start, min(start + 4 * _CACHED_ROWS, end))
             for query, masses in enumerate(dense):
-                shared[query, some] = np.einsum("rc->r", np.minimum(masses.take(rows.ids[some]), rows.mass[some]))
+                shared[query, chunk] = np.einsum("rc->r", np.minimum(masses.take(rows.ids[chunk]), rows.mass[chunk]))
 
     run_sliced(fill, len(rows), grain=16 * _CACHED_ROWS)
     return np.maximum(2 - 2 * shared, 0, out=shared)
 
 
-def _widened(values: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """As float32. Moving a finite float16's bits is exact, and many times faster than NumPy's own cast."""
+def _widened(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+    """Convert to float32, in the int32 ``buffer`` if the values are float16.
+
+    Shifting the bits of a finite float16 is exact, and many times faster than NumPy's own cast.
+    """
     if values.dtype != np.float16:
         return values.astype(np.float32, copy=False)
-    bits = room[: len(values)]
+    bits = buffer[: len(values)]
     bits[...] = values.view(np.int16)
     bits <<= 13
     bits &= ~0x70000000
@@ -116,26 +130,29 @@ def _widened(values: np.ndarray, room: np.ndarray) -> np.ndarray:
 def nearest_by(
     metric: str, queries: Points, rows: Rows, ground: Callable[[], Ground], scope: Scope
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As ``transport.nearest``, for every metric. All are exact."""
+    """Return each query's nearest rows and their distances, both [queries, top], exactly and by any metric.
+
+    ``ground`` is called only for the metrics that need a ground distance.
+    """
     top, device, allowed, tie_ranks = scope
     by_transport = partial(nearest, top=top, device=device, allowed=allowed, tie_ranks=tie_ranks)
     if metric in ("emd", "sinkhorn"):
         return by_transport(queries.signatures, rows.signatures, ground(), metric=metric)
-    step, parts = max(1, _CELLS_AT_ONCE // len(rows)), []
+    step, parts = max(1, _DISTANCES_AT_ONCE // len(rows)), []
     for start in range(0, len(queries), step):
         if metric == "l1":
             distances = l1_distances(queries.signatures[start : start + step], rows.signatures)
         else:
             assert queries.embeddings is not None
-            place = checked_device(device, [Stage.SCORERS])
-            distances = rows.cosine_distances(queries.embeddings[start : start + step], place, allowed)
+            device_name = checked_device(device, [Stage.SCORERS])
+            distances = rows.cosine_distances(queries.embeddings[start : start + step], device_name, allowed)
         if metric != "fused":
             chosen = np.arange(len(rows)) if allowed is None else np.flatnonzero(allowed)
-            found = np.array([least(each[chosen], chosen, top, tie_ranks) for each in distances])
-            parts.append((found, np.take_along_axis(distances, found, 1).astype(np.float64)))
+            nearest_rows = np.array([least(row[chosen], chosen, top, tie_ranks) for row in distances])
+            parts.append((nearest_rows, np.take_along_axis(distances, nearest_rows, 1).astype(np.float64)))
         else:
             distances *= COSINE_WEIGHT
-            some = queries.signatures[start : start + step]
-            parts.append(by_transport(some, rows.signatures, ground(), extra=distances))
-    found, distances = map(np.concatenate, zip(*parts, strict=True))
-    return found, distances
+            chunk = queries.signatures[start : start + step]
+            parts.append(by_transport(chunk, rows.signatures, ground(), extra=distances))
+    nearest_rows, distances = map(np.concatenate, zip(*parts, strict=True))
+    return nearest_rows, distances

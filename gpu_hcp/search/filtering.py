@@ -23,41 +23,44 @@ _DAY = len("2024-06-30")
 
 
 class Selection(NamedTuple):
+    """The rows that pass a query's filters."""
+
     allowed: np.ndarray
     """bool [rows]."""
     weakest: np.ndarray | None
-    """Each row's least score among the wanted concepts, if there are any."""
+    """float32 [rows]: each row's lowest score among the wanted concepts, or None if the query wants none."""
 
 
 def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray | None = None) -> Selection:
-    """Of the usable rows, or of those ``among`` them."""
+    """Return the usable rows that pass the query. With the mask ``among``, only those rows are considered."""
     wanted, unwanted = (columns_of(names, model) for names in (query.with_concepts, query.without_concepts))
     allowed = catalogue.usable.copy() if among is None else among & catalogue.usable
     weakest, folders = np.ones(len(catalogue) if wanted else 0, np.float32), Folders(query.under)
 
-    def by_place(at: np.ndarray | slice, rows: Rows) -> None:
-        allowed[at] &= folders.hold(rows)
+    def by_folder(numbers: np.ndarray | slice, rows: Rows) -> None:
+        allowed[numbers] &= folders.hold(rows)
 
-    def by_date(at: np.ndarray | slice, rows: Rows) -> None:
-        allowed[at] &= "taken" in rows and _are_within(rows.taken, query)
+    def by_date(numbers: np.ndarray | slice, rows: Rows) -> None:
+        allowed[numbers] &= _are_within(rows.taken, query) if "taken" in rows else False
 
-    def by_concepts(at: np.ndarray | slice, rows: Rows) -> None:
-        asked = allowed[at].copy()
+    def by_concepts(numbers: np.ndarray | slice, rows: Rows) -> None:
+        candidates = allowed[numbers].copy()
         for concept, is_wanted in [*((c, True) for c in wanted), *((c, False) for c in unwanted)]:
-            (scores, floor), threshold = scores_and_floor(rows, concept, model), model.thresholds[concept]
+            scores, floor = scores_and_floor(rows, concept, model)
+            threshold = model.thresholds[concept]
             limit = threshold if query.min_score is None else np.float32(query.min_score)
-            if limit < threshold and (floor[(scores < 0) & asked] >= limit).any():
+            if limit < threshold and (floor[(scores < 0) & candidates] >= limit).any():
                 raise UsageError(
                     f"the index keeps a photo's {catalogue.width} best scores and those above their thresholds, "
                     f"so it cannot tell which photos reach {limit:g} for {model.concepts[concept]!r}. "
                     f"Give a minimum score of {np.ceil(threshold * 1000) / 1000:g} or more"
                 )
-            allowed[at] &= (scores >= limit) == is_wanted
+            allowed[numbers] &= (scores >= limit) == is_wanted
             if is_wanted:
-                weakest[at] = np.minimum(weakest[at], scores)
+                weakest[numbers] = np.minimum(weakest[numbers], scores)
 
     for needed, names, apply in (
-        (query.under, PLACE, by_place),
+        (query.under, PLACE, by_folder),
         (query.first_day or query.last_day, ["taken"], by_date),
         (wanted or unwanted, scoring_columns(model), by_concepts),
     ):
@@ -67,52 +70,65 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
 
 
 def columns_of(names: Sequence[str], model: Model) -> list[int]:
+    """Return the positions in the model of the named concepts, which may be given by their synonyms."""
     vocabulary = model.record.vocabulary
     return concept_columns(names, model.concepts, vocabulary.synonyms if vocabulary else {})
 
 
 class Folders:
-    """Each is taken as it is spelled and as it really is. A relative one that is not here may lie below any root."""
+    """Tests whether photos lie under any of some folders.
+
+    Each folder is matched both as it is spelled and with its symbolic links resolved. A relative folder that does not
+    exist in the working directory may lie under any of the index's roots.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self._store, self._starts_below = Store(), cache(self._find_starts)
-        places = {each for name in names for each in (absolute(name), self._store.real(absolute(name)))}
-        self._whole = [start for place in places for start in _starts_of(place)]
-        loose = (
+        folders = {spelling for name in names for spelling in (absolute(name), self._store.real(absolute(name)))}
+        self._absolute = [start for folder in folders for start in _starts_of(folder)]
+        unanchored = (
             name for name in names if not (os.path.isabs(name) or is_url(name)) and Store.entry(name) is Entry.NOTHING
         )
-        self._relative = [start for name in loose for start in _starts_of(os.path.normpath(name))]
+        self._relative = [start for name in unanchored for start in _starts_of(os.path.normpath(name))]
 
     def hold(self, rows: Rows) -> np.ndarray:
-        """bool [rows]."""
+        """Return bool [rows]: which rows lie under one of the folders."""
         held = np.zeros(len(rows), bool)
         for number, root in enumerate(rows.roots):
             for start in self._starts_below(root):
-                found = np.flatnonzero((rows.root == number) & (rows.path.lengths > len(start)))
-                for place, byte in enumerate(start):
-                    found = found[rows.path.values[rows.path.starts[found] + place] == byte]
-                held[found] = True
+                matching = np.flatnonzero((rows.root == number) & (rows.path.lengths > len(start)))
+                for offset, byte in enumerate(start):
+                    matching = matching[rows.path.values[rows.path.starts[matching] + offset] == byte]
+                held[matching] = True
         return held
 
     def _find_starts(self, root: str | None) -> set[bytes]:
-        """What a path below ``root`` must start with."""
+        """Return the prefixes, one of which a path relative to ``root`` must have."""
         prefixes, starts = {prefix_of(root), prefix_of(root and self._store.real(root))}, set(self._relative)
         for prefix in prefixes:
-            starts |= {whole[len(prefix) :] for whole in self._whole if whole.startswith(prefix)}
-            starts |= {"" for whole in self._whole if prefix.startswith(whole)}
+            starts |= {start[len(prefix) :] for start in self._absolute if start.startswith(prefix)}
+            starts |= {"" for start in self._absolute if prefix.startswith(start)}
         return set(map(os.fsencode, starts))
 
 
-def _starts_of(place: str) -> list[str]:
-    """A tar shard counts as a folder."""
-    return [os.path.join(place, ""), *[place + SEPARATOR] * is_shard(place)]
+def _starts_of(folder: str) -> list[str]:
+    """Return the prefixes of the paths inside a folder. A container, such as a tar shard, counts as a folder."""
+    prefixes = [os.path.join(folder, "")]
+    if is_shard(folder):
+        prefixes.append(folder + SEPARATOR)
+    return prefixes
 
 
 def _are_within(taken: np.ndarray, query: Query) -> np.ndarray:
-    """By the camera's own clock. Where only the year or the month is known, all of it must be."""
-    days, first, last = taken.astype(f"S{_DAY}"), query.first_day or "0", query.last_day or "9999-12-31"
-    within, lengths = (days >= first.encode()) & (days <= last.encode()), np.strings.str_len(days)
-    for rough in np.unique(days[(lengths > 0) & (lengths < _DAY)]).tolist():
-        start, end = days_of(rough.decode())
-        within[days == rough] = first <= start and end <= last
+    """Return which dates ``taken`` lie within the query's days, by the camera's own clock.
+
+    Where only the year or the month is known, the whole of it must lie within them.
+    """
+    first, last = query.first_day or "0", query.last_day or "9999-12-31"
+    days = taken.astype(f"S{_DAY}")
+    within = (days >= first.encode()) & (days <= last.encode())
+    lengths = np.strings.str_len(days)
+    for partial_date in np.unique(days[(lengths > 0) & (lengths < _DAY)]).tolist():
+        start, end = days_of(partial_date.decode())
+        within[days == partial_date] = first <= start and end <= last
     return within

@@ -1,4 +1,4 @@
-"""The rows that an export gives: all that pass a query's filters, or only what has changed among them."""
+"""Lists the rows for an export: all that pass a query's filters, or only those that changed since a generation."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,30 +18,37 @@ ADDED, UPDATED, REMOVED = "added", "updated", "removed"
 
 
 class Block(NamedTuple):
+    """Some rows of a listing, and how each has changed, or None if changes were not asked for."""
+
     rows: Rows
-    """Those that were removed have only their places."""
+    """Removed rows have only their path columns."""
     changes: Sequence[str | None]
 
 
 class Listing:
-    """It is settled, or refused, before the first row is given. Removals come first."""
+    """An iterable of blocks of rows, with any removals first.
+
+    The rows are chosen when it is created, so it raises its errors about the query and the generation before any row is
+    yielded.
+    """
 
     def __init__(
         self, snapshot: Snapshot, catalogue: Catalogue, model: Model, query: Query, since: int | None, names: list[str]
     ) -> None:
-        """``names`` are the columns that are wanted."""
+        """List the columns ``names`` of the rows that pass ``query`` and, with ``since``, changed after it."""
         self._catalogue, self._names, self._updated = catalogue, names, None
         self._removed: list[Rows] = []
         if since is None:
             self._chosen = select(query, catalogue, model).allowed
             return
         added, self._updated, removed = changes_since(since, snapshot, catalogue)
-        placed = select(Query(under=query.under), catalogue, model, added | self._updated).allowed
-        self._chosen = select(query, catalogue, model, placed).allowed
+        in_folders = select(Query(under=query.under), catalogue, model, added | self._updated).allowed
+        self._chosen = select(query, catalogue, model, in_folders).allowed
         if query.under:
             removed = [rows[held] for rows in removed if (held := Folders(query.under).hold(rows)).any()]
-        # What a row was before is not kept, so one that no longer passes is removed whether or not it once did.
-        dropped = catalogue.scan(PLACE, self._updated & placed & ~self._chosen)
+        # A row's earlier values are not stored, so an updated row that fails the filters is listed as removed,
+        # whether or not it passed them before.
+        dropped = catalogue.scan(PLACE, self._updated & in_folders & ~self._chosen)
         self._removed = [*removed, *(rows.copy() for _, rows in dropped)]
         for segment, rows, _ in catalogue.snapshot.by_segment(np.flatnonzero(self._chosen)):
             segment.sound(names, rows)

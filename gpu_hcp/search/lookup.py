@@ -1,4 +1,4 @@
-"""Finds the rows that an index holds for some photos."""
+"""Finds the rows that an index holds for given photos, and reads their columns."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,67 +17,78 @@ from gpu_hcp.search.catalogue import Catalogue
 
 
 def rows_by_content(sources: Mapping[int, Source], catalogue: Catalogue) -> dict[int, int]:
-    """By content, as a photo may have been edited or copied; or by path, if the file is away."""
-    hashes, away = {}, {}
-    for place, source in sources.items():
+    """Map the keys of ``sources`` to rows, for the photos that the index has.
+
+    Photos are matched by content hash, as a file may have been edited or copied. A missing file is matched by path.
+    """
+    hashes, missing = {}, {}
+    for key, source in sources.items():
         if source.root is None or source.error is not None:
             continue
         try:
-            hashes[place] = content_hash_of(source.content or read_file(source.location, source.member))
-        except Exception:  # Decoding will meet it again, and name it.
+            hashes[key] = content_hash_of(source.content or read_file(source.location, source.member))
+        except Exception:  # Decoding will hit the same error, and report it.
             if "\0" not in source.name and source.stamp() == ABSENT:
-                away[place] = source
+                missing[key] = source
     by_hash = catalogue.rows_with(set(hashes.values()))
-    return {place: by_hash[each] for place, each in hashes.items() if each in by_hash} | _by_path(away, catalogue)
+    rows = {key: by_hash[digest] for key, digest in hashes.items() if digest in by_hash}
+    return rows | _by_path(missing, catalogue)
 
 
 def rows_unread(sources: Sequence[Source], catalogue: Catalogue) -> dict[int, int]:
-    """The same, with no file read that is where and as the index knows it."""
-    files = {place: each for place, each in enumerate(sources) if each.root is not None and "\0" not in each.name}
+    """Map positions in ``sources`` to rows, like ``rows_by_content``, but without reading unchanged files.
+
+    A file is unchanged if the index has its path, with the same size and version.
+    """
+    files = {key: source for key, source in enumerate(sources) if source.root is not None and "\0" not in source.name}
     rows = _by_path(files, catalogue)
     stamps = columns_at(catalogue, ["stamp"], list(rows.values())).stamp.tolist() if rows else []
-    same = {
-        place: rows[place] for place, stamp in zip(rows, stamps, strict=True) if files[place].stamp() == tuple(stamp)
-    }
-    return same | rows_by_content({place: each for place, each in files.items() if place not in same}, catalogue)
+    unchanged = {key: rows[key] for key, stamp in zip(rows, stamps, strict=True) if files[key].stamp() == tuple(stamp)}
+    changed = {key: source for key, source in files.items() if key not in unchanged}
+    return unchanged | rows_by_content(changed, catalogue)
 
 
 def stored_for(sources: Sequence[Source], catalogue: Catalogue) -> tuple[np.ndarray, dict[str, Any]]:
-    rows = {place: row for place, row in rows_unread(sources, catalogue).items() if catalogue.embedded[row]}
+    """Return the positions of the sources that have a stored embedding, and those rows' columns for training."""
+    rows = {key: row for key, row in rows_unread(sources, catalogue).items() if catalogue.embedded[row]}
     stored = columns_at(catalogue, ["embedding", "code", "dimensions"], list(rows.values()))
     return np.array(list(rows), int), dict(stored.columns)
 
 
 def sample_of(catalogue: Catalogue, count: int) -> dict[str, Any]:
+    """Return the embeddings and any patch codes of up to ``count`` random rows. The sample is repeatable."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(catalogue.embedded & catalogue.usable))[:count]
-    return {"embedding": np.empty(0)} | dict(
-        columns_at(catalogue, ["embedding", "code"], np.sort(rows).tolist()).columns
-    )
+    sample = columns_at(catalogue, ["embedding", "code"], np.sort(rows).tolist())
+    return {"embedding": np.empty(0)} | dict(sample.columns)
 
 
 def paths_like(names: Sequence[str], catalogue: Catalogue) -> list[Path | None]:
-    """For each name, the one photo whose path ends most like it."""
+    """Return, for each name, the one indexed photo whose path ends most like it, or None."""
 
     def stem(name: str) -> str:
         return name.replace("\\", "/").rpartition("/")[2].partition(".")[0]
 
     stems, scanned = set(map(stem, names)), catalogue.scan(PLACE, catalogue.embedded & catalogue.usable)
     images = [image for _, rows in scanned for image in rows.images() if stem(image) in stems]
-    return [None if at is None else as_path(images[at]) for at in best_matches(names, images)]
+    return [None if match is None else as_path(images[match]) for match in best_matches(names, images)]
 
 
 def columns_at(catalogue: Catalogue, names: Sequence[str], numbers: Sequence[int]) -> Rows:
-    """Columns of fixed width that all of those rows have, in their order. A damaged row is an error."""
-    found: dict[str, np.ndarray] = {}
-    for segment, rows, places in catalogue.snapshot.by_segment(np.array(numbers, int)):
+    """Read fixed-width columns of the rows ``numbers``, in that order. A damaged row is an error.
+
+    A column that only some of the rows have is zero in the others.
+    """
+    columns: dict[str, np.ndarray] = {}
+    for segment, rows, positions in catalogue.snapshot.by_segment(np.array(numbers, int)):
         for name, values in segment.read(names, rows).columns.items():
             assert isinstance(values, np.ndarray)
-            found.setdefault(name, np.zeros((len(numbers), *values.shape[1:]), values.dtype))[places] = values
-    return Rows(found)
+            columns.setdefault(name, np.zeros((len(numbers), *values.shape[1:]), values.dtype))[positions] = values
+    return Rows(columns)
 
 
 def _by_path(sources: Mapping[int, Source], catalogue: Catalogue) -> dict[int, int]:
+    """Map the keys of ``sources`` to the rows that have their paths, as given or with symbolic links resolved."""
     store = Store()
-    names = {place: (each.name, store.real(each.location), each.location) for place, each in sources.items()}
-    found = catalogue.rows_at({name for each in names.values() for name in each})
-    return {place: found[name] for place, each in names.items() for name in each if name in found}
+    names = {key: (source.name, store.real(source.location), source.location) for key, source in sources.items()}
+    row_of = catalogue.rows_at({name for spellings in names.values() for name in spellings})
+    return {key: row_of[name] for key, spellings in names.items() for name in spellings if name in row_of}

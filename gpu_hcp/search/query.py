@@ -1,4 +1,4 @@
-"""Which photos are meant: the filters that ``search``, ``export`` and ``duplicates`` share."""
+"""The filters that ``search``, ``export`` and ``duplicates`` share, and their validation."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?", re.ASCII)
 
 
 class Filters(TypedDict, total=False):
-    """As keyword arguments."""
+    """The filters as the keyword arguments of the public calls."""
 
     with_concepts: Words
     without_concepts: Words
@@ -31,7 +31,10 @@ class Filters(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Query:
-    """A photo must pass every filter, and lie in any of the folders ``under``. Days are ISO 8601."""
+    """Validated filters. It is false if there are none.
+
+    A photo must pass every filter, and lie in any one of the folders ``under``. Days are in ISO 8601, and inclusive.
+    """
 
     with_concepts: tuple[str, ...] = ()
     without_concepts: tuple[str, ...] = ()
@@ -50,20 +53,21 @@ class Query:
         taken_from: Date | None = None,
         taken_to: Date | None = None,
     ) -> "Query":
+        """Build a query from the public keyword arguments. Raise UsageError if they are invalid."""
         wanted, unwanted, folders = listed(with_concepts), listed(without_concepts), listed(under)
         if min_score is not None and not ((wanted or unwanted) and isinstance(min_score, Real) and 0 <= min_score <= 1):
             raise UsageError("the minimum score must lie between 0 and 1, and needs a concept to apply to")
-        if not all(
-            isinstance(each, str | os.PathLike) and os.fspath(each) and "\0" not in str(each) for each in folders
-        ):
-            raise UsageError(f"cannot look under {under!r}. Give the names of folders")
-        first, last = (None if each is None else days_of(each)[end] for end, each in enumerate((taken_from, taken_to)))
+        for folder in folders:
+            if not (isinstance(folder, str | os.PathLike) and os.fspath(folder) and "\0" not in str(folder)):
+                raise UsageError(f"cannot look under {under!r}. Give the names of folders")
+        first = None if taken_from is None else days_of(taken_from)[0]
+        last = None if taken_to is None else days_of(taken_to)[1]
         if first and last and first > last:
             raise UsageError(f"no day lies from {first} to {last}. Give the earlier date first")
         return cls(tuple(wanted), tuple(unwanted), min_score, tuple(map(os.fspath, folders)), first, last)
 
     def filters(self) -> Filters:
-        """As the arguments that give it."""
+        """Return the keyword arguments from which ``of`` would build this query."""
         return dict(zip(Filters.__annotations__, vars(self).values(), strict=True))  # type: ignore[return-value]
 
     def __bool__(self) -> bool:
@@ -71,14 +75,14 @@ class Query:
 
 
 def listed(values: Any) -> list[Any]:
-    """One value or many."""
+    """Return one value, an iterable of values, or None as a list. A string counts as one value."""
     if values is None:
         return []
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
 def days_of(given: Date) -> tuple[str, str]:
-    """The first and the last day of a year, a month or a day."""
+    """Return the first and the last day of a year, a month or a day, in ISO 8601."""
     if match := _DATE.fullmatch(given.isoformat()[:10] if isinstance(given, date) else str(given).strip()):
         year, month, day = match.groups()
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Turns the photos to search with into scores and embeddings. One that the index holds is read from its row."""
+"""Turns query photos into scores and embeddings. A photo that the index holds is taken from its row."""
 
 import math
 from collections.abc import Sequence
@@ -19,43 +19,47 @@ from gpu_hcp.search.lookup import rows_by_content
 from gpu_hcp.tagging.boxes import Box
 
 PART_SIDE, LARGEST_SIDE = 256, 4096
-"""A photo is decoded so that its box has that many pixels a side, as far as this allows."""
+"""To search by a box, the photo is decoded so that the box has ``PART_SIDE`` pixels a side, up to ``LARGEST_SIDE``."""
 
 
 class Examples(NamedTuple):
+    """The query photos that could be read, with their scores and embeddings, and those that failed."""
+
     names: list[str]
     points: Points
     failures: list[Failure]
 
 
 def sources_of(images: Images) -> list[Source]:
-    """Files that are not there stay, as the index may hold them."""
+    """List the query photos. Missing files are kept, as the index may hold them."""
     return list(Finder(images, all_may_be_missing=True))
 
 
 def examples_of(
     sources: Sequence[Source], box: Box | None, catalogue: Catalogue, model: Model, reading: LoaderOptions
 ) -> Examples:
+    """Score the query photos, or the ``box`` in each. The model runs only on those that the index lacks."""
     if not sources:
         raise InputError("the query holds no photo. Give a photo to compare with")
     if box is not None:
-        sources = [_part_of(source, box, model.record.decode_options.apply_icc) for source in sources]
-    found = _stored(rows_by_content(dict(enumerate(sources)), catalogue), catalogue, model)
-    fresh, failures = [place for place in range(len(sources)) if place not in found], []
-    new = Batch(Sources(sources[place] for place in fresh), {"place": np.array(fresh, int)})
-    for batch in model.score_batches([new], reading) if fresh else ():
+        sources = [_crop(source, box, model.record.decode_options.apply_icc) for source in sources]
+    results = _stored(rows_by_content(dict(enumerate(sources)), catalogue), catalogue, model)
+    unindexed, failures = [place for place in range(len(sources)) if place not in results], []
+    new = Batch(Sources(sources[place] for place in unindexed), {"place": np.array(unindexed, int)})
+    for batch in model.score_batches([new], reading) if unindexed else ():
         failures += batch.failures()
         embeddings = batch.columns.get("embedding", [None] * len(batch))
-        found.update(zip(batch.place.tolist(), zip(batch.scores, embeddings, strict=True), strict=True))
-    scores, embeddings = (np.array([found[place][part] for place in sorted(found)]) for part in range(2))
+        results.update(zip(batch.place.tolist(), zip(batch.scores, embeddings, strict=True), strict=True))
+    scores, embeddings = (np.array([results[place][part] for place in sorted(results)]) for part in range(2))
     points = Points(scores, None if model.embedding_space is None else embeddings)
-    return Examples([sources[place].name for place in sorted(found)], points, failures)
+    return Examples([sources[place].name for place in sorted(results)], points, failures)
 
 
 def checked_box(box: Sequence[int]) -> Box:
+    """Return the box as four ints. Raise UsageError unless it is a valid x, y, width and height."""
     with suppress(TypeError, ValueError):
         x, y, width, height = box
-        if all(isinstance(each, Integral) for each in box) and min(x, y) >= 0 and min(width, height) > 0:
+        if all(isinstance(value, Integral) for value in box) and min(x, y) >= 0 and min(width, height) > 0:
             return int(x), int(y), int(width), int(height)
     raise UsageError(
         f"the box {box!r} is not x, y, width and height: four whole numbers of pixels, as in 40,25,300,200"
@@ -65,20 +69,24 @@ def checked_box(box: Sequence[int]) -> Box:
 def _stored(
     rows: dict[int, int], catalogue: Catalogue, model: Model
 ) -> dict[int, tuple[np.ndarray, np.ndarray | None]]:
-    """Scores that a row does not keep are 0, which gives the same signature."""
-    chosen, found = np.zeros(len(catalogue), bool), dict[int, tuple]()
+    """Map the keys of ``rows`` to those rows' scores [V] and embeddings.
+
+    Scores that a row does not store are 0, which gives the same signature.
+    """
+    chosen, results = np.zeros(len(catalogue), bool), dict[int, tuple]()
     chosen[list(rows.values())] = True
-    for numbers, some in catalogue.scan([*TAG_COLUMNS, "embedding"], chosen):
-        if model.embedding_space is None or "embedding" in some:
-            scores, (owners, concepts, values) = np.zeros((len(some), len(model.concepts)), np.float32), all_tags(some)
+    for numbers, chunk in catalogue.scan([*TAG_COLUMNS, "embedding"], chosen):
+        if model.embedding_space is None or "embedding" in chunk:
+            scores = np.zeros((len(chunk), len(model.concepts)), np.float32)
+            owners, concepts, values = all_tags(chunk)
             scores[owners, concepts] = values
-            embeddings = some.embedding.copy() if "embedding" in some else [None] * len(some)
-            found |= dict(zip(numbers.tolist(), zip(scores, embeddings, strict=True), strict=True))
-    return {place: found[number] for place, number in rows.items() if number in found}
+            embeddings = chunk.embedding.copy() if "embedding" in chunk else [None] * len(chunk)
+            results |= dict(zip(numbers.tolist(), zip(scores, embeddings, strict=True), strict=True))
+    return {place: results[number] for place, number in rows.items() if number in results}
 
 
-def _part_of(source: Source, box: Box, apply_icc: bool) -> Source:
-    """The box as a picture of its own, or a source that fails by name."""
+def _crop(source: Source, box: Box, apply_icc: bool) -> Source:
+    """Crop the box out of a photo. If the photo cannot be read, return a source that carries its name and error."""
     (batch,) = read_batches([source], DecodeOptions(PART_SIDE), 1, 1)
     if batch.problems:
         return Source(source.name, error=batch.problems[0].reason)

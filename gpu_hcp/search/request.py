@@ -1,4 +1,4 @@
-"""Exact search over a catalogue: by photo, scores or text, or by filters alone."""
+"""Exact search over a catalogue: by photo, by scores, by text, or by filters alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,19 +27,19 @@ EXPLAINING_CONCEPTS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Hit(RowFields):
-    """One match. ``query`` is a photo's name, a text, or the row number of scores; None for filters alone."""
+    """One search result. ``query`` is a photo's name, a text, a row number of the scores, or None for filters alone."""
 
     query: str | int | None
     rank: int
     distance: float | None
     score: float | None
-    """The weakest score among the concepts that were asked for, if any were."""
+    """The lowest score among the concepts that the filters require, if they require any."""
     concepts: list[str]
-    """What explains the match: those that it shares most with the query photo, or else its own best."""
+    """The concepts that explain the match: those that it shares most with the query photo, or else its own best."""
 
 
-class _Found(NamedTuple):
-    """One query's matches, and its own scores if it has any."""
+class _Matches(NamedTuple):
+    """One query's nearest rows and their distances, with the query's own scores [V] if it has any."""
 
     name: str | int
     rows: np.ndarray
@@ -49,7 +49,11 @@ class _Found(NamedTuple):
 
 @dataclass
 class Request:
-    """A search: what to rank by, among the photos of ``query``. Photos that cannot be read end up in ``failures``."""
+    """A search: the photos, scores [queries, V] or texts to rank by, among the rows that pass ``query``.
+
+    Creating one raises UsageError if the arguments do not go together. After ``answer``, ``failures`` lists the query
+    photos that could not be read.
+    """
 
     query: Query
     photos: list[Source] | None = None
@@ -62,8 +66,8 @@ class Request:
     failures: list[Failure] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        examples = self.photos is not None or self.scores is not None
-        if not (examples or self.texts or self.query):
+        has_examples = self.photos is not None or self.scores is not None
+        if not (has_examples or self.texts or self.query):
             raise UsageError("there is nothing to search for. Give a photo, a text, or a filter")
         if self.top is not None:
             check_top(self.top)
@@ -73,7 +77,7 @@ class Request:
             raise UsageError("the text to search for is empty")
         if self.texts and self.metric not in (None, *TEXT_METRICS):
             raise UsageError(f"a text has no signature, so {self.metric} cannot compare it. Use regions or cosine")
-        if examples and self.metric == "regions":
+        if has_examples and self.metric == "regions":
             raise UsageError("the metric regions is for a text. For a part of a photo, give its box")
         if self.scores is not None and self.metric in BY_EMBEDDINGS:
             raise UsageError(f"scores have no embedding, so {self.metric} cannot compare them. Use emd")
@@ -83,6 +87,7 @@ class Request:
                 raise UsageError("a box is a part of one photo. Give exactly one to compare with")
 
     def answer(self, catalogue: Catalogue, model: Model) -> list[Hit]:
+        """Run the search, and return the hits of each query in turn, best first."""
         check_embeddings("cosine" if self.texts else self.metric or "emd", model.embedding_space)
         allowed, weakest = select(self.query, catalogue, model) if self.query else (None, None)
         top = self.top or len(catalogue)
@@ -92,22 +97,24 @@ class Request:
             rows = least(np.zeros(len(rows)) if weakest is None else -weakest[rows], rows, top, catalogue.name_ranks)
             return hits_at(None, rows, None, catalogue, model, weakest, None)
         hits = []
-        for name, rows, distances, scores in self._found(catalogue, model, top, allowed):
+        for name, rows, distances, scores in self._matches(catalogue, model, top, allowed):
             hits += hits_at(name, rows, distances, catalogue, model, weakest, scores)
         return hits
 
-    def _found(self, catalogue: Catalogue, model: Model, top: int, allowed: np.ndarray | None) -> Iterator[_Found]:
-        def nearest(names: Sequence[str | int], points: Points | None, metric: str) -> Iterator[_Found]:
-            """With no ``points``, the names are texts."""
+    def _matches(self, catalogue: Catalogue, model: Model, top: int, allowed: np.ndarray | None) -> Iterator[_Matches]:
+        """Yield the matches of each query photo, then of each row of scores, then of each text."""
+
+        def nearest(names: Sequence[str | int], points: Points | None, metric: str) -> Iterator[_Matches]:
+            """Search for the named queries. Without ``points``, they are the texts."""
             usable = catalogue.comparable(metric, allowed)
             if not (len(names) and len(catalogue) and (usable is None or usable.any())):
                 return iter(())
             scope = Scope(top, for_brief_work(model.device_name), usable, catalogue.name_ranks)
             if metric == "regions":
-                return map(_Found, names, *nearest_to_texts(self.texts, model, catalogue, scope))
-            given = points or Points(np.empty((len(names), 0)), model.embed_text(self.texts))
-            rows, distances = nearest_by(metric, given, catalogue, lambda: model.ground, scope)
-            return map(_Found, names, rows, distances, points.scores if points else repeat(None))
+                return map(_Matches, names, *nearest_to_texts(self.texts, model, catalogue, scope))
+            queries = points or Points(np.empty((len(names), 0)), model.embed_text(self.texts))
+            rows, distances = nearest_by(metric, queries, catalogue, lambda: model.ground, scope)
+            return map(_Matches, names, rows, distances, points.scores if points else repeat(None))
 
         if self.photos is not None:
             names, points, self.failures = examples_of(self.photos, self.box, catalogue, model, self.reading)
@@ -122,6 +129,7 @@ class Request:
 
 
 def unusable_query(failure: Failure) -> InputError:
+    """Return the error to raise for a query photo that cannot be read."""
     return InputError(f"cannot search with {failure.image}: {failure.reason}. Give another photo")
 
 
@@ -134,20 +142,25 @@ def hits_at(
     weakest: np.ndarray | None,
     query_scores: np.ndarray | None,
 ) -> list[Hit]:
-    places, concepts, scores = catalogue.describe(rows)
+    """Describe ``rows`` as the hits of one query, ranked in the order given.
+
+    ``distances`` has a value for each of ``rows``, ``weakest`` one for every row of the catalogue, and ``query_scores``
+    one for each concept. Any of them may be None.
+    """
+    fields, concepts, scores = catalogue.describe(rows)
     shared = scores
-    if query_scores is not None:  # Scores that a user gives lack the names that only answers know.
+    if query_scores is not None:  # A user's scores lack the concepts that only answers name.
         shared = np.minimum(scores, np.pad(query_scores, (0, len(model.concepts) - len(query_scores)))[concepts])
     shared = np.where(scores == RULED_OUT, -1, shared)
     order = np.argsort(-shared, axis=1, kind="stable")[:, :EXPLAINING_CONCEPTS]
     best = np.take_along_axis(np.where(shared < 0, -1, concepts), order, 1).tolist()
-    explaining = [[model.concepts[each] for each in row if each >= 0] for row in best]
+    explaining = [[model.concepts[concept] for concept in row if concept >= 0] for row in best]
     nothing = [None] * len(rows)
     columns = (
         nothing if distances is None else distances.tolist(),
         nothing if weakest is None else weakest[rows].tolist(),
     )
     return [
-        Hit(query=query, rank=rank, distance=distance, score=score, concepts=best, **vars(facts))
-        for rank, (facts, distance, score, best) in enumerate(zip(places, *columns, explaining, strict=True), start=1)
+        Hit(query=query, rank=rank, distance=distance, score=score, concepts=best, **vars(row))
+        for rank, (row, distance, score, best) in enumerate(zip(fields, *columns, explaining, strict=True), start=1)
     ]
