@@ -13,20 +13,20 @@ _REGISTERED = (
     "gpu_hcp.analyzers.sketch:SKETCH",
 )
 ANALYZERS: tuple[Analyzer, ...] = tuple(map(resolve_name, _REGISTERED))
-"""They run in this order, so one may take an earlier one's columns."""
+"""The analyzers in the order in which they run, so one may take an earlier one's columns as inputs."""
 
 
 def analyzed(columns: Mapping[str, Array], analyzers: Iterable[Analyzer]) -> dict[str, np.ndarray]:
-    """Run the analyzers in order on the host, and return their outputs and versions.
+    """Run the analyzers in order on the host, and return their output and version columns.
 
-    An analyzer whose outputs are among the ``columns`` already, as after a GPU's graph, is not run again.
+    An analyzer is not run if its outputs are among the ``columns`` already, as they are after a CUDA graph has run it.
     """
-    found: dict[str, np.ndarray] = {}
+    computed: dict[str, np.ndarray] = {}
     for analyzer in analyzers:
         if all(name in columns for name in analyzer.outputs):
             outputs = {name: columns[name] for name in analyzer.outputs}
         else:
-            outputs = analyzer.run_on_host({**columns, **found})
+            outputs = analyzer.run_on_host({**columns, **computed})
         if outputs:
-            found |= outputs | analyzer.version_of(len(outputs[analyzer.outputs[0]]))
-    return found
+            computed |= outputs | analyzer.version_of(len(outputs[analyzer.outputs[0]]))
+    return computed

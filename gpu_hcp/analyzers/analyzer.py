@@ -41,11 +41,12 @@ class Analyzer:
 
     @property
     def version_column(self) -> str:
-        """Rows hold this column from version 2 on. One that has the outputs and no such column is of version 1."""
+        """The name of the column of versions. Rows that have the outputs without this column are of version 1."""
         return f"{self.name}_version"
 
     @property
     def stored_columns(self) -> tuple[str, ...]:
+        """The columns that an up-to-date row has: the outputs and, from version 2 on, the column of versions."""
         return self.outputs if self.version == 1 else (*self.outputs, self.version_column)
 
     def run_on_host(self, columns: Mapping[str, Array]) -> dict[str, np.ndarray]:

@@ -1,8 +1,7 @@
-"""The user's answers: which photos do or do not show a concept. docs/index-format.md describes their file.
+"""The user's answers about which photos do or do not show a concept, and how they are matched to rows by hash.
 
-Answers are kept apart from the rows, and are applied whenever tags are read. So no rewrite of the rows can lose one.
-
-Finds the rows that answers apply to, by their hashes.
+Answers are kept apart from the rows and are applied whenever tags are read, so no rewrite of the rows can lose one.
+docs/index-format.md describes their file.
 """
 
 import json
@@ -21,17 +20,24 @@ from gpu_hcp.labels.words import spelled
 if TYPE_CHECKING:
     from gpu_hcp.model.model import Model
 
+HASH_COLUMNS = "content_hash", "picture_hash"
+
+Matches = dict[int, tuple[int, ...]]
+"""Maps a row to the positions of its answers, oldest first."""
+
 
 class Answer(NamedTuple):
+    """The user's yes or no about one photo and one concept."""
+
     concept: str
     yes: bool | None
-    """None once it has been taken back. It stays on record for ``export --since`` and for ``merge``."""
+    """None if the answer was withdrawn. It then stays on record for ``export --since`` and for ``merge``."""
     image: str
     """Where the photo was when the answer was given."""
     hashes: tuple[bytes, ...]
-    """It applies to every row that has one of these as its content hash or its picture hash."""
+    """The answer applies to every row that has one of these as its content hash or its picture hash."""
     taught: bool
-    """Whether the concept is learned from it, as for ``teach``. An answer by ``tag`` teaches nothing."""
+    """Whether the concept is learned from this answer. That is true for ``teach``, and false for ``tag``."""
     time_ns: int = 0
     generation: int = 0
     """The commit that last changed it."""
@@ -40,28 +46,28 @@ class Answer(NamedTuple):
 def latest_answers(answers: Iterable[Answer]) -> list[Answer]:
     """Keep only the latest answer about each photo and concept, oldest first. It inherits the others' hashes."""
     kept: dict[int, Answer] = {}
-    holders: dict[tuple[str, bytes], int] = {}
+    latest_by_key: dict[tuple[str, bytes], int] = {}
     for number, answer in enumerate(sorted(answers, key=lambda each: each.time_ns)):
-        replaced = sorted({holders.get((answer.concept, each), number) for each in answer.hashes} - {number})
+        replaced = sorted({latest_by_key.get((answer.concept, each), number) for each in answer.hashes} - {number})
         inherited = [each for earlier in replaced for each in kept.pop(earlier).hashes]
         kept[number] = answer._replace(hashes=tuple(dict.fromkeys([*answer.hashes, *inherited])))
-        holders.update({(answer.concept, each): number for each in kept[number].hashes})
+        latest_by_key.update({(answer.concept, each): number for each in kept[number].hashes})
     return list(kept.values())
 
 
 def with_examples_of(model: "Model", answers: Sequence[Answer]) -> list[Answer]:
-    """Add the model's teaching examples that are not among ``answers``, as the oldest ones.
+    """Return ``answers``, preceded by those of the model's teaching examples that are not among them.
 
-    A taught model that a new index is made with brings such examples, and so does an index of format 2.
+    There are such examples in a new index that was made with a taught model, and in an index of format 2.
     """
     if not model.examples:
         return list(answers)
-    known = {(answer.concept, each) for answer in answers for each in answer.hashes}
+    answered = {(answer.concept, digest) for answer in answers for digest in answer.hashes}
     added = [
         Answer(concept, yes, "", (content_hash,), taught=True)
         for concept, examples in model.examples.items()
         for content_hash, yes in zip(examples.hashes.tolist(), examples.yes.tolist(), strict=True)
-        if (concept, content_hash) not in known
+        if (concept, content_hash) not in answered
     ]
     return [*added, *answers]
 
@@ -72,13 +78,13 @@ def next_time(answers: Sequence[Answer]) -> int:
 
 
 def serialise_answers(answers: Sequence[Answer]) -> bytes:
-    """Write JSON with one answer a line, so that a person can read it too."""
+    """Return the file of answers: JSON with one answer on each line, so that a person can read it too."""
     lines = (
         json.dumps(
             answer._asdict()
             | {
                 "spelling": getattr(answer.concept, "spelling", answer.concept),
-                "hashes": [each.hex() for each in answer.hashes],
+                "hashes": [digest.hex() for digest in answer.hashes],
             }
         )
         for answer in answers
@@ -88,6 +94,7 @@ def serialise_answers(answers: Sequence[Answer]) -> bytes:
 
 
 def parse_answers(content: bytes) -> list[Answer]:
+    """Return the answers in a file that ``serialise_answers`` made."""
     return [
         Answer(
             spelled(fields["concept"], fields["spelling"]),
@@ -109,41 +116,38 @@ def written_at(path: Path) -> int:
     return -1
 
 
-HASH_COLUMNS = "content_hash", "picture_hash"
-
-Matches = dict[int, tuple[int, ...]]
-"""From a row to the positions of its answers, oldest first."""
-
-
 class AnswerMatcher:
+    """Finds the rows that answers apply to, by their hashes."""
+
     def __init__(self, answers: Sequence[Answer]) -> None:
-        self._holders: dict[bytes, list[int]] = {}
+        self._answers_by_hash: dict[bytes, list[int]] = {}
         for number, answer in enumerate(answers):
-            for each in answer.hashes:
-                self._holders.setdefault(each, []).append(number)
-        self._prefixes = np.sort(np.frombuffer(b"".join(each[:8] for each in self._holders), np.uint64))
+            for digest in answer.hashes:
+                self._answers_by_hash.setdefault(digest, []).append(number)
+        self._prefixes = np.sort(np.frombuffer(b"".join(digest[:8] for digest in self._answers_by_hash), np.uint64))
 
     def in_segment(self, segment: Segment) -> Matches:
-        """Match a segment's live rows. Those whose hashes are damaged are noted as lost."""
-        if not self._holders or not len(sound := segment.sound(HASH_COLUMNS)):
+        """Match a segment's live rows. Rows whose hashes are damaged are skipped, and are marked as lost."""
+        if not self._answers_by_hash or not len(intact := segment.sound(HASH_COLUMNS)):
             return {}
-        found = self._in_rows(segment.read(HASH_COLUMNS, sound))
-        return {int(sound[place]): tuple(sorted(found[place])) for place in sorted(found)}
+        matches = self._in_rows(segment.read(HASH_COLUMNS, intact))
+        return {int(intact[position]): tuple(sorted(matches[position])) for position in sorted(matches)}
 
     def _in_rows(self, rows: Rows) -> dict[int, set[int]]:
-        found: dict[int, set[int]] = {}
+        """Return the positions of the answers for each row that has any. ``rows`` holds only columns of hashes."""
+        matches: dict[int, set[int]] = {}
         for column in rows.columns.values():
             hashes = np.ascontiguousarray(column)
             # NumPy compares the first eight bytes, so that Python sees only the few rows that are likely to match.
             prefixes = hashes.view(np.uint64)[:, 0]
             nearest = self._prefixes.take(np.searchsorted(self._prefixes, prefixes), mode="clip")
-            for place in np.flatnonzero(nearest == prefixes).tolist():
-                if holders := self._holders.get(hashes[place].tobytes()):
-                    found.setdefault(place, set()).update(holders)
-        return found
+            for position in np.flatnonzero(nearest == prefixes).tolist():
+                if answers := self._answers_by_hash.get(hashes[position].tobytes()):
+                    matches.setdefault(position, set()).update(answers)
+        return matches
 
 
 def hashes_in(rows: Rows, place: int) -> tuple[bytes, ...]:
-    """Return the hashes that one row has, the content's first."""
-    found = (np.asarray(rows.columns[name])[place] for name in HASH_COLUMNS if name in rows)
-    return tuple(each.tobytes() for each in found if each.any())
+    """Return the hashes of the row at ``place``, the content hash first. Absent or all-zero hashes are left out."""
+    hashes = (np.asarray(rows.columns[name])[place] for name in HASH_COLUMNS if name in rows)
+    return tuple(digest.tobytes() for digest in hashes if digest.any())

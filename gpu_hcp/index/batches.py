@@ -23,10 +23,10 @@ class Previous(IntEnum):
     """What the index has for a file's path."""
 
     NOTHING = 0
-    """No row, or the failure of another version of the file."""
+    """There is no row, or only the failure of another version of the file."""
     PHOTO = 1
     SAME_FAILURE = 2
-    """A failure of this very version."""
+    """This very version of the file has failed before."""
     TRANSIENT_FAILURE = 3
 
 
@@ -40,7 +40,10 @@ def stamp_of(source: Source) -> Stamp:
 
 
 def batch_for_rows(rows: Rows, numbers: np.ndarray | int = UNKNOWN, previous: np.ndarray | int = 0) -> Batch:
-    """Make a batch that reads the files of those stored rows again. All rows must have a file."""
+    """Make a batch that reads the files of stored rows again. All rows must have a file.
+
+    ``numbers`` and ``previous`` become the columns ``old_row`` and ``previous``.
+    """
     sources = []
     for root, path in zip(rows.row_roots(), rows.path.texts(), strict=True):
         sources.append(source := Source.of_file(prefix_of(root) + path))
@@ -63,7 +66,7 @@ def rows_of(batch: Batch) -> Rows:
 
 
 def keeps_old_row(failed: Batch) -> np.ndarray:
-    """Return bool [n]: the failures that may pass, and so leave the photo's old row as it is."""
+    """Return bool [n]: the transient failures of photos that have a row already. Such a row stays as it is."""
     return _are_transient(failed) & (failed.previous == Previous.PHOTO)
 
 

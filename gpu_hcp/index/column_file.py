@@ -1,6 +1,6 @@
-"""An immutable file of named columns, which is mapped into memory and has a checksum for each block of rows.
+"""An immutable, memory-mapped file of named columns, with a checksum for each block of rows.
 
-Its directory stands at both ends, so that no one spot can cost more than its own blocks.
+Its directory is stored at both ends, so that damage in one spot loses only the blocks that it touches.
 """
 
 import json
@@ -21,18 +21,18 @@ from gpu_hcp.index.columns import Column, Ragged, Stacked, joined
 
 MAGIC = b"gpu-hcp columns\n"
 BLOCK_ROWS, BLOCK_BYTES = 256, 1 << 17
-"""A block has that many rows, or half as many, and so on, until it fits."""
+"""A block has ``BLOCK_ROWS`` rows, halved until it fits in ``BLOCK_BYTES``."""
 _FRAME = struct.Struct("<16sQQ")
 _ALIGNMENT = 64
 
 
 class UnreadableDirectoryError(Exception):
-    pass
+    """Both copies of a file's directory are damaged, so none of its rows can be read."""
 
 
 @dataclass
 class Layout:
-    """Where a column lies, from the start of the data."""
+    """A column's entry in the directory. Offsets are in bytes from the start of the data."""
 
     dtype: str
     shape: list[int]
@@ -41,19 +41,22 @@ class Layout:
     checksums: str = ""
     lengths_offset: int | None = None
     ends: list[int] = field(default_factory=list)
-    """With ``lengths_offset``, for a ragged column: the values up to the end of each block."""
+    """For a ragged column, which also has a ``lengths_offset``: the number of values up to the end of each block."""
 
 
 class Directory(NamedTuple):
+    """A file's table of contents."""
+
     rows: int
     columns: dict[str, Layout]
     about: dict[str, Any]
-    """What the file belongs to."""
+    """Describes the segment that the file belongs to."""
     start: int
+    """The offset of the data in the file."""
 
 
 def write_columns(stream: BinaryIO, columns: Mapping[str, Column], about: dict[str, Any]) -> str:
-    """Returns the checksum of all that it wrote."""
+    """Write a whole file of columns, and return the checksum of all its bytes."""
     layouts, pieces, size, rows = {}, [], 0, len(next(iter(columns.values())))
 
     def place(values: np.ndarray | Stacked) -> int:
@@ -84,13 +87,13 @@ def write_columns(stream: BinaryIO, columns: Mapping[str, Column], about: dict[s
 
 
 def read_directory(path: Path) -> Directory:
-    """Raises OSError, or UnreadableDirectoryError if both copies are damaged."""
+    """Read either copy of a file's directory. Raise OSError, or UnreadableDirectoryError if both are damaged."""
     with open(path, "rb") as stream:
         size = os.fstat(stream.fileno()).st_size
-        for at in (0, size - _FRAME.size) if size >= _FRAME.size else ():
-            magic, length, checksum = _FRAME.unpack(os.pread(stream.fileno(), _FRAME.size, at))
+        for offset in (0, size - _FRAME.size) if size >= _FRAME.size else ():
+            magic, length, checksum = _FRAME.unpack(os.pread(stream.fileno(), _FRAME.size, offset))
             if magic == MAGIC and length <= size - _FRAME.size:
-                text = os.pread(stream.fileno(), length, at - length if at else _FRAME.size)
+                text = os.pread(stream.fileno(), length, offset - length if offset else _FRAME.size)
                 if xxh3_64_intdigest(text) == checksum:
                     fields = json.loads(text)
                     columns = {name: Layout(**layout) for name, layout in fields["columns"].items()}
@@ -99,13 +102,16 @@ def read_directory(path: Path) -> Directory:
 
 
 def mapped(path: Path) -> np.ndarray:
-    """uint8. The mapping, and the descriptor that it holds, last as long as any view of it."""
+    """Map a file into memory as uint8. The mapping and its file descriptor last as long as any view of it."""
     with open(path, "rb", buffering=0) as stream:
         return np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 class ColumnFile:
-    """It holds no descriptor between calls, as an index can have more files than a process may open."""
+    """Checks and reads one file of columns.
+
+    It holds no file descriptor between calls, because an index can have more files than a process may open.
+    """
 
     def __init__(self, path: Path, checksum: str) -> None:
         self.path, self._checksum, self._lock = path, checksum, threading.Lock()
@@ -122,13 +128,16 @@ class ColumnFile:
         return list(self._directory.columns)
 
     def damage(self, names: list[str], rows: np.ndarray) -> list[tuple[str, range]]:
-        """The damaged blocks of those columns that are known, once those that hold ``rows`` have been checked."""
+        """Check the blocks that hold ``rows``, and return all damaged blocks that are known in those columns.
+
+        Each is given as a description and its range of rows. No block is checked twice.
+        """
         with self._lock:
             return list(self._damage(names, rows))
 
     def _damage(self, names: list[str], rows: np.ndarray) -> Iterator[tuple[str, range]]:
         data, count = None, self._directory.rows
-        # One call with Python's lock free, where most blocks would be checked anyway.
+        # If most blocks would be checked anyway, hash the whole file in one call, which releases the GIL.
         if self._intact is None and len(rows) == count and 2 * len(names) >= len(self._directory.columns):
             self._intact = xxh3_64_hexdigest(mapped(self.path).data) == self._checksum
         for name in () if self._intact else names:
@@ -136,36 +145,40 @@ class ColumnFile:
             if name not in self._unchecked:
                 self._unchecked[name], self._damaged[name] = np.ones(-(-count // layout.block_rows), bool), []
             unchecked, blocks = self._unchecked[name], rows // layout.block_rows
-            if (waiting := unchecked[blocks]).any():
-                data, blocks = self._data() if data is None else data, np.unique(blocks[waiting])
+            if (pending := unchecked[blocks]).any():
+                data, blocks = self._data() if data is None else data, np.unique(blocks[pending])
                 expected = np.frombuffer(bytes.fromhex(layout.checksums), "<u8")[blocks].tolist()
-                found = map(_checksum, self._blocks(data, layout, blocks))
-                self._damaged[name] += blocks[[a != b for a, b in zip(found, expected, strict=True)]].tolist()
+                actual = map(_checksum, self._blocks(data, layout, blocks))
+                self._damaged[name] += blocks[[a != b for a, b in zip(actual, expected, strict=True)]].tolist()
                 unchecked[blocks] = False
             for block in self._damaged[name]:
                 yield f"block {block} of {name}", range(count)[block * layout.block_rows :][: layout.block_rows]
 
     def read(self, names: list[str], rows: np.ndarray) -> dict[str, Column]:
-        """For rows in order with no gap, views of the file. Ask for ``damage`` first."""
-        data, found = self._data(), {}
+        """Return those columns for ``rows``, unchecked: call ``damage`` first.
+
+        For consecutive rows, the arrays can be views of the file.
+        """
+        data, columns = self._data(), {}
         chosen = as_slice(rows)
         for name in names:
             layout = self._directory.columns[name]
             if layout.lengths_offset is None:
-                found[name] = self._values(data, layout, self._directory.rows)[chosen]
+                columns[name] = self._values(data, layout, self._directory.rows)[chosen]
             elif isinstance(chosen, slice) and len(rows) == self._directory.rows:
-                found[name] = Ragged(self._lengths(data, layout), self._values(data, layout, layout.ends[-1]))  # type: ignore[assignment]
+                columns[name] = Ragged(self._lengths(data, layout), self._values(data, layout, layout.ends[-1]))  # type: ignore[assignment]
             else:
-                # Only the blocks' own lengths are trusted, as others may be damaged.
+                # Use only the lengths in the blocks that were checked, as the others may be damaged.
                 blocks, places = np.unique_inverse(rows // layout.block_rows)
                 held = joined(list(self._blocks(data, layout, blocks)))
-                found[name] = held[places * layout.block_rows + rows % layout.block_rows]  # type: ignore[assignment]
-        return found  # type: ignore[return-value]
+                columns[name] = held[places * layout.block_rows + rows % layout.block_rows]  # type: ignore[assignment]
+        return columns  # type: ignore[return-value]
 
     def _data(self) -> np.ndarray:
         return mapped(self.path)[self._directory.start :]
 
     def _blocks(self, data: np.ndarray, layout: Layout, blocks: np.ndarray) -> Iterator[Column]:
+        """Yield the rows of each of those blocks, as views of ``data``."""
         step = layout.block_rows
         if layout.lengths_offset is None:
             values = self._values(data, layout, self._directory.rows)
@@ -182,17 +195,19 @@ class ColumnFile:
 
 
 def as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    """Return a slice if the rows are consecutive, so that indexing makes no copy. Otherwise return ``rows``."""
     adjacent = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
     return slice(rows[0], rows[-1] + 1) if adjacent else rows
 
 
 def _view(data: np.ndarray, offset: int, row: np.dtype, count: int) -> np.ndarray:
-    """Of a file that was cut short, the rows that are left."""
+    """Return a view of ``count`` rows at ``offset``, or of as many as are left in a truncated file."""
     rest = data[offset:]
     return np.frombuffer(rest, row, min(count, len(rest) // row.itemsize))
 
 
 def _checksum(block: Column) -> int:
+    """Return a block's XXH3-64. For a ragged block, the hash of the lengths seeds that of the values."""
     if isinstance(block, Ragged):
         return xxh3_64_intdigest(_bytes_of(block.values), _checksum(block.lengths))
     return xxh3_64_intdigest(_bytes_of(block))

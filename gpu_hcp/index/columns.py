@@ -1,4 +1,4 @@
-"""Rows as named columns: the one form in which they are made, stored, moved and read."""
+"""``Rows``: the named columns in which an index's rows are made, stored and read."""
 
 import os
 from bisect import bisect_left, bisect_right
@@ -12,6 +12,18 @@ import numpy as np
 
 from gpu_hcp.analyzers import ANALYZERS
 
+ROWS, TAGS, EMBEDDINGS, REGIONS, SKETCHES = "rows", "tags", "embeddings", "regions", "sketches"
+GROUP_OF: dict[str, str] = {}
+"""The group of every stored column, filled in below from ``Rows`` and from the analyzers.
+
+Each group is a file of its own, so that it can be read or replaced without the others.
+"""
+PLACE = "root", "path"
+"""The columns that say where a row's file is."""
+NO_ROWS = np.empty(0, np.int64)
+UNCOMMITTED = 0
+"""In the column ``generation``, this stands for the generation of the commit that adds the row's segment."""
+
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
@@ -20,14 +32,16 @@ class Ragged:
     lengths: np.ndarray
     """uint32 [rows]."""
     values: np.ndarray
+    """All rows' values, one row after another."""
 
     @classmethod
     def of_texts(cls, texts: Sequence[str]) -> Self:
+        """Make a column with one text in each row. No text may contain a NUL."""
         return cls.of_terminated(np.frombuffer(os.fsencode("\0".join([*texts, ""])), np.uint8))
 
     @classmethod
     def of_terminated(cls, values: np.ndarray) -> Self:
-        """From texts as the file system's bytes, each followed by a zero byte."""
+        """Make a column from texts in the file system's encoding, each followed by a zero byte."""
         return cls(np.diff(np.flatnonzero(values == 0), prepend=-1).astype(np.uint32), values)
 
     def texts(self) -> list[str]:
@@ -35,7 +49,7 @@ class Ragged:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """int64 [rows + 1]."""
+        """int64 [rows + 1]: where each row starts in ``values``, and where the last one ends."""
         starts = np.zeros(len(self) + 1, np.int64)
         np.cumsum(self.lengths, out=starts[1:])
         return starts
@@ -44,7 +58,7 @@ class Ragged:
         return Ragged(self.lengths.copy(), self.values.copy())
 
     def owners(self) -> np.ndarray:
-        """The row of each value."""
+        """Return the row that each value belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def __len__(self) -> int:
@@ -59,7 +73,7 @@ class Ragged:
 
 
 class Stacked:
-    """Arrays that are to be written as one column, with no copy of them all. It gives only slices."""
+    """Arrays that are written as one column without being concatenated first. It can only be sliced."""
 
     def __init__(self, parts: Sequence[np.ndarray]) -> None:
         self.parts, self._starts = parts, [0, *accumulate(map(len, parts))]
@@ -73,22 +87,17 @@ class Stacked:
         numbers = range(
             bisect_right(self._starts, rows.start) - 1, min(bisect_left(self._starts, rows.stop), len(self.parts))
         )
-        some = [self.parts[n][max(0, rows.start - self._starts[n]) : rows.stop - self._starts[n]] for n in numbers]
-        return some[0] if len(some) == 1 else np.concatenate(some)
+        pieces = [self.parts[n][max(0, rows.start - self._starts[n]) : rows.stop - self._starts[n]] for n in numbers]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 Column = np.ndarray | Ragged
 _Stored = TypeVar("_Stored", np.ndarray, Ragged)
-ROWS, TAGS, EMBEDDINGS, REGIONS, SKETCHES = "rows", "tags", "embeddings", "regions", "sketches"
-GROUP_OF: dict[str, str] = {}
-"""Each column's group. Each group is a file, so that one is replaced, or never opened, without the others."""
-PLACE = "root", "path"
-NO_ROWS = np.empty(0, np.int64)
-UNCOMMITTED = 0
-"""As a row's ``generation``: that of the commit which adds its segment."""
 
 
-class _Named(Generic[_Stored]):
+class _ColumnAttribute(Generic[_Stored]):
+    """A descriptor that exposes a column as an attribute of ``Rows``, and registers its group in ``GROUP_OF``."""
+
     def __init__(self, group: str = ROWS) -> None:
         self._group = group
 
@@ -100,72 +109,78 @@ class _Named(Generic[_Stored]):
 
 
 def prefix_of(root: str | None) -> str:
-    """What stands before a row's relative path in its absolute one."""
+    """Return the text that turns a path below ``root`` into an absolute one. It is empty if there is no root."""
     return "" if root is None else os.path.join(root, "")
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Any of the columns that docs/index-format.md describes, for the same rows."""
+    """Some rows of an index, with any of the columns that docs/index-format.md describes."""
 
     columns: Mapping[str, Column]
     roots: tuple[str | None, ...] = ()
-    """What ``root`` numbers. None is for rows with no file."""
+    """The folders or URLs that the column ``root`` refers to by position. None is for rows with no file."""
 
-    root = _Named[np.ndarray]()
-    path = _Named[Ragged]()
-    stamp = _Named[np.ndarray]()
-    generation = _Named[np.ndarray]()
-    content_hash = _Named[np.ndarray]()
-    picture_hash = _Named[np.ndarray]()
-    dimensions = _Named[np.ndarray]()
-    taken = _Named[np.ndarray]()
-    position = _Named[np.ndarray]()
-    reason = _Named[Ragged]()
-    removed = _Named[np.ndarray]()
-    concept = _Named[np.ndarray](TAGS)
-    score = _Named[np.ndarray](TAGS)
-    more_concept = _Named[Ragged](TAGS)
-    more_score = _Named[Ragged](TAGS)
-    untaught_concept = _Named[np.ndarray](TAGS)
-    untaught_score = _Named[np.ndarray](TAGS)
-    untaught_more_concept = _Named[Ragged](TAGS)
-    untaught_more_score = _Named[Ragged](TAGS)
-    taught = _Named[np.ndarray](TAGS)
-    embedding = _Named[np.ndarray](EMBEDDINGS)
-    code = _Named[np.ndarray](REGIONS)
-    sketch = _Named[np.ndarray](SKETCHES)
+    root = _ColumnAttribute[np.ndarray]()
+    path = _ColumnAttribute[Ragged]()
+    stamp = _ColumnAttribute[np.ndarray]()
+    generation = _ColumnAttribute[np.ndarray]()
+    content_hash = _ColumnAttribute[np.ndarray]()
+    picture_hash = _ColumnAttribute[np.ndarray]()
+    dimensions = _ColumnAttribute[np.ndarray]()
+    taken = _ColumnAttribute[np.ndarray]()
+    position = _ColumnAttribute[np.ndarray]()
+    reason = _ColumnAttribute[Ragged]()
+    removed = _ColumnAttribute[np.ndarray]()
+    concept = _ColumnAttribute[np.ndarray](TAGS)
+    score = _ColumnAttribute[np.ndarray](TAGS)
+    more_concept = _ColumnAttribute[Ragged](TAGS)
+    more_score = _ColumnAttribute[Ragged](TAGS)
+    untaught_concept = _ColumnAttribute[np.ndarray](TAGS)
+    untaught_score = _ColumnAttribute[np.ndarray](TAGS)
+    untaught_more_concept = _ColumnAttribute[Ragged](TAGS)
+    untaught_more_score = _ColumnAttribute[Ragged](TAGS)
+    taught = _ColumnAttribute[np.ndarray](TAGS)
+    embedding = _ColumnAttribute[np.ndarray](EMBEDDINGS)
+    code = _ColumnAttribute[np.ndarray](REGIONS)
+    sketch = _ColumnAttribute[np.ndarray](SKETCHES)
 
     @classmethod
     def at(cls, roots: Iterable[str | None], paths: Sequence[str], **columns: Column) -> "Rows":
-        """New rows, each with its root and the path below it."""
+        """Make new rows from each one's root and its path below that root."""
         numbers: dict[str | None, int] = {}
         root = np.array([numbers.setdefault(root, len(numbers)) for root in roots], np.uint32)
         return cls.below(tuple(numbers), root, paths, **columns)
 
     @classmethod
     def below(cls, roots: tuple[str | None, ...], root: np.ndarray, paths: Sequence[str], **columns: Column) -> "Rows":
-        """As ``at``, with the roots numbered already."""
+        """Make new rows as ``at`` does, from the distinct ``roots`` and each row's position ``root`` among them."""
         generation = np.full(len(root), UNCOMMITTED, np.uint32)
         return cls({"root": root, "path": Ragged.of_texts(paths), "generation": generation, **columns}, roots)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"], to_write: bool = False) -> "Rows":
-        """All have the same ``schema``. Roots that no row uses are dropped. Rows ``to_write`` serve nothing else."""
+        """Concatenate parts that have the same ``schema``, and drop the roots that no row uses.
+
+        With ``to_write``, the large columns are ``Stacked`` instead of copied, so the result can only be written.
+        """
         numbers: dict[str | None, int] = {}
         renumbered = []
         for part in parts:
             used, places = np.unique_inverse(part.root)
-            own = [numbers.setdefault(part.roots[root], len(numbers)) for root in used.tolist()]
-            renumbered.append(np.array(own, np.uint32)[places])
+            new_numbers = [numbers.setdefault(part.roots[root], len(numbers)) for root in used.tolist()]
+            renumbered.append(np.array(new_numbers, np.uint32)[places])
         joins: dict[str, Any] = dict.fromkeys(("embedding", "code"), Stacked) if to_write else {}
         columns = {name: joins.get(name, joined)([part.columns[name] for part in parts]) for name in parts[0].columns}
         return cls(columns | {"root": np.concatenate(renumbered)}, tuple(numbers))
 
     @property
     def schema(self) -> frozenset[object]:
-        values = {name: each.values if isinstance(each, Ragged) else each for name, each in self.columns.items()}
-        return frozenset((name, each.dtype.str, each.shape[1:]) for name, each in values.items())
+        """The name, dtype and row shape of every column. Rows can be joined if their schemas are equal."""
+        values = {
+            name: column.values if isinstance(column, Ragged) else column for name, column in self.columns.items()
+        }
+        return frozenset((name, column.dtype.str, column.shape[1:]) for name, column in values.items())
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -177,21 +192,22 @@ class Rows:
         return Rows({name: column[rows] for name, column in self.columns.items()}, self.roots)
 
     def __or__(self, other: "Rows") -> "Rows":
-        """With the other's columns in place of any of the same name."""
+        """Combine the columns of both. Where a name is in both, the other's column wins."""
         return Rows({**self.columns, **other.columns}, other.roots if "root" in other else self.roots)
 
     def without(self, name: str) -> "Rows":
         return Rows({other: column for other, column in self.columns.items() if other != name}, self.roots)
 
     def copy(self) -> "Rows":
-        """Which keeps no file open."""
+        """Return a copy in memory, which keeps no mapped file open."""
         return Rows({name: column.copy() for name, column in self.columns.items()}, self.roots)
 
     def row_roots(self) -> list[str | None]:
+        """Return each row's root."""
         return [self.roots[number] for number in self.root.tolist()]
 
     def images(self, prefix: Callable[[str | None], str] = prefix_of) -> list[str]:
-        """Absolute paths; a row with no root is known by its name alone."""
+        """Return each row's absolute path or URL, or just its name if it has no root."""
         prefixes = {number: prefix(self.roots[number]) for number in np.unique(self.root).tolist()}
         return [prefixes[root] + path for root, path in zip(self.root.tolist(), self.path.texts(), strict=True)]
 
@@ -200,6 +216,7 @@ GROUP_OF.update((name, each.group) for each in ANALYZERS for name in (*each.outp
 
 
 def joined(parts: Sequence[Column]) -> Column:
+    """Concatenate the parts of a plain or ragged column. A single part is not copied."""
     if len(parts) == 1:
         return parts[0]
     if not isinstance(parts[0], Ragged):

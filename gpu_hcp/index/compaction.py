@@ -1,4 +1,4 @@
-"""Which segments are rewritten, and how: small ones are merged, and dead rows and damaged blocks left behind."""
+"""Compaction, which merges small segments and rewrites those with many dead rows or a damaged block."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,10 +11,10 @@ from gpu_hcp.index.segment import DamageError, Segment, write_segment
 SEGMENT_ROWS = 16_384
 SMALL_SEGMENTS = 8
 """Segments under half full are merged once there are this many of a kind."""
-DEAD_SHARE = 0.25
-"""A segment with more dead rows than this is rewritten."""
+MAX_DEAD_FRACTION = 0.25
+"""A segment is rewritten if more than this fraction of its rows are dead."""
 KEPT_REMOVALS = 100_000
-"""Or as many as the index has photos, if that is more."""
+"""The least number of removal records that are kept. An index with more photos keeps as many as it has photos."""
 
 _Part = TypeVar("_Part")
 
@@ -24,28 +24,35 @@ def is_small(entry: SegmentEntry) -> bool:
 
 
 def groups_to_merge(segments: Sequence[Segment], damaged: Collection[str]) -> Iterator[list[Segment]]:
-    """Each group has the same columns, and fits one segment."""
+    """Yield the groups of segments that should each be rewritten as one.
 
-    def is_spoiled(entry: SegmentEntry) -> bool:
-        return entry.name in damaged or entry.live < (1 - DEAD_SHARE) * entry.rows
+    The segments of a group have the same columns, and fit in one segment. ``damaged`` names the segments that are known
+    to have damage.
+    """
+
+    def needs_rewrite(entry: SegmentEntry) -> bool:
+        return entry.name in damaged or entry.live < (1 - MAX_DEAD_FRACTION) * entry.rows
 
     for kind in Kind:
-        own = [segment for segment in segments if segment.entry.kind is kind]
-        crowded = sum(is_small(segment.entry) for segment in own) >= SMALL_SEGMENTS
-        alike: dict[object, list[Segment]] = {}
-        for segment in own:
-            chosen = is_spoiled(segment.entry) or (crowded and is_small(segment.entry))
-            # One that still has a live row in a damaged block waits until that photo has been read again.
+        of_kind = [segment for segment in segments if segment.entry.kind is kind]
+        crowded = sum(is_small(segment.entry) for segment in of_kind) >= SMALL_SEGMENTS
+        by_schema: dict[object, list[Segment]] = {}
+        for segment in of_kind:
+            chosen = needs_rewrite(segment.entry) or (crowded and is_small(segment.entry))
+            # A segment with a live row in a damaged block waits until that photo has been read again.
             if chosen and len(rows := segment.sound(None)) == segment.entry.live:
-                alike.setdefault(segment.read(None, rows[:1]).schema, []).append(segment)
-        for each in alike.values():
-            for group in fitting_together(each, lambda segment: segment.entry.live):
-                if len(group) > 1 or is_spoiled(group[0].entry):
+                by_schema.setdefault(segment.read(None, rows[:1]).schema, []).append(segment)
+        for compatible in by_schema.values():
+            for group in segment_sized_groups(compatible, lambda segment: segment.entry.live):
+                if len(group) > 1 or needs_rewrite(group[0].entry):
                     yield group
 
 
 def merged(manifest: Manifest, group: Sequence[Segment]) -> Manifest | None:
-    """With a new segment in the group's place, which keeps the order of rows."""
+    """Write a group as one segment, and return a manifest that has it in the group's place.
+
+    The rows keep their order. Return None if a live row proves to be damaged.
+    """
     try:
         rows = Rows.joined([segment.read(None, segment.live()).copy() for segment in group])
     except DamageError:
@@ -53,21 +60,23 @@ def merged(manifest: Manifest, group: Sequence[Segment]) -> Manifest | None:
     entry = write_segment(group[0].folder, rows, manifest)
     entry = replace(entry, generation=max(segment.entry.generation for segment in group))
     first, *others = (segment.entry.name for segment in group)
-    segments = (entry if each.name == first else each for each in manifest.segments if each.name not in others)
+    segments = (entry if old.name == first else old for old in manifest.segments if old.name not in others)
     return replace(manifest, segments=tuple(segments))
 
 
 def with_bounded_history(manifest: Manifest) -> Manifest:
-    """Without the oldest records of removals, where the newer ones are enough."""
+    """Return the manifest without its oldest segments of removals, if the newer ones hold enough records."""
     room, dropped = max(KEPT_REMOVALS, manifest.count(Kind.PHOTOS)), []
     for entry in sorted(manifest.of_kind(Kind.REMOVALS), key=lambda entry: -entry.generation):
-        dropped += [entry] * (room < 0 or entry.generation <= manifest.oldest_generation)
+        if room < 0 or entry.generation <= manifest.oldest_generation:
+            dropped.append(entry)
         room -= entry.live
     oldest = max([manifest.oldest_generation, *(entry.generation for entry in dropped)])
     return replace(manifest, segments=tuple(e for e in manifest.segments if e not in dropped), oldest_generation=oldest)
 
 
-def fitting_together(parts: Iterable[_Part], rows_of: Callable[[_Part], int]) -> Iterator[list[_Part]]:
+def segment_sized_groups(parts: Iterable[_Part], rows_of: Callable[[_Part], int]) -> Iterator[list[_Part]]:
+    """Yield consecutive parts in groups of at most ``SEGMENT_ROWS`` rows. A larger part is a group by itself."""
     group: list[_Part] = []
     room = SEGMENT_ROWS
     for part in parts:

@@ -1,4 +1,4 @@
-"""What turns files into rows: this process, or the workers of a Ray cluster."""
+"""The protocol of executors, which turn files into rows, and the executor that runs in this process."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gpu_hcp.model.model import Model
 
 READ_AHEAD = 4096
-"""More photos than any default setting has in flight."""
+"""An upper bound on the number of photos that the data loader has in flight with default settings."""
 
 
 class Done(NamedTuple):
@@ -32,15 +32,19 @@ class Done(NamedTuple):
 
 
 class Executor(Protocol):
+    """Runs batches of files through the model and the analyzers."""
+
     @property
     def device(self) -> str:
-        """Known once ``run`` has yielded."""
+        """The device that the model ran on. It is known once ``run`` has yielded."""
 
     def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]: ...
 
 
 @dataclass
 class LocalExecutor:
+    """Runs the model in this process. ``regions`` is the number of regions in a stored patch code, or 0 for none."""
+
     folder: Path
     model: "Model"
     regions: int
@@ -51,16 +55,17 @@ class LocalExecutor:
         return self.model.device
 
     def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]:
-        """If the last run died, a file that it had not committed may have killed the card's decoder.
+        """Score the batches, and leave a mark in the index's folder while doing so.
 
-        Those files come first in this run. They are left to the workers, where one fails alone.
+        If the last run died, a file that it had not committed may have crashed the GPU's decoder. Those files come
+        first in this run, so they are decoded in worker processes, where a crash fails only one photo.
         """
         with marked_as_scoring(self.folder) as died:
             suspects = 2 * compaction.SEGMENT_ROWS + max(READ_AHEAD, 6 * (self.reading.batch_size or 0))
-            yield from self.score(tasks, suspects * died)
+            yield from self.score(tasks, suspects if died else 0)
 
     def score(self, tasks: Iterable[Batch], suspects: int) -> Generator[Done, None, None]:
-        """A batch at a time."""
+        """Yield each scored batch with its rows. The first ``suspects`` photos are not given to the GPU's decoder."""
         model, reading = self.model, self.reading._replace(progress=False, wary=suspects)
         regions = self.regions or (REGIONS if model.layer and model.layer.needs_codes else 0)
         batches = model.untaught.score_batches(tasks, reading, analyzers=ANALYZERS, regions=regions, best=KEPT_SCORES)
@@ -69,6 +74,7 @@ class LocalExecutor:
                 yield Done(batch, [*self._photo_rows(batch), *failure_rows(batch)])
 
     def _photo_rows(self, batch: Batch) -> list[Rows]:
+        """Return the rows of the batch's photos, as a list of one or none."""
         if not len(batch):
             return []
         rows = rows_of(batch) | tags_of(Ranked.of(batch.columns), self.model.untaught.thresholds)

@@ -1,4 +1,4 @@
-"""Streams an index's photos with their tags."""
+"""Turns stored rows into the photos, with their tags and boxes, that an export gives."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,11 +27,12 @@ class IndexedPhoto(RowFields):
 
     @property
     def size(self) -> tuple[int, int] | None:
+        """The upright width and height in pixels, or None if they are not known."""
         return None if self.width is None or self.height is None else (self.width, self.height)
 
 
 def check_keeps(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool) -> None:
-    """Refuses what the index cannot give."""
+    """Raise UsageError if the index does not keep what is needed for these tags, or for boxes."""
     if boxes:
         model.check_finds_boxes()
         if not snapshot.manifest.regions:
@@ -46,24 +47,28 @@ def check_keeps(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool
 
 
 def tag_columns(choice: TagChoice) -> tuple[str, ...]:
+    """Return the names of the columns that ``chosen_tags`` needs for this choice."""
     return TAG_COLUMNS if choice.confident else BEST_COLUMNS
 
 
 def photos_in(rows: Rows, changes: Sequence[str | None], model: Model, choice: TagChoice) -> Iterator[IndexedPhoto]:
-    """They get boxes if the rows have their codes. Rows with no scores get no tags."""
+    """Yield a photo for each row. It has boxes if the rows have patch codes, and no tags if they have no scores."""
     concepts, scores, counts = chosen_tags(rows, choice) if "score" in rows else (NO_ROWS, NO_ROWS, 0 * rows.root)
     tags = map(Tag, map(model.concepts.__getitem__, concepts.tolist()), scores.tolist())
-    ends, boxed = counts.cumsum().tolist(), "code" in rows
+    ends, has_codes = counts.cumsum().tolist(), "code" in rows
     for row, (values, count) in enumerate(zip(field_values(rows), counts.tolist(), strict=True)):
-        found = None
-        if boxed:
-            own, size = concepts[ends[row] - count : ends[row]].tolist(), tuple(rows.dimensions[row].tolist())
-            found = model.boxes(rows.code[row], own, size)
-        yield IndexedPhoto(*values, tags=list(islice(tags, count)), boxes=found, change=changes[row])
+        boxes = None
+        if has_codes:
+            photo_concepts, size = (
+                concepts[ends[row] - count : ends[row]].tolist(),
+                tuple(rows.dimensions[row].tolist()),
+            )
+            boxes = model.boxes(rows.code[row], photo_concepts, size)
+        yield IndexedPhoto(*values, tags=list(islice(tags, count)), boxes=boxes, change=changes[row])
 
 
 def chosen_tags(rows: Rows, choice: TagChoice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The tags' concepts and scores, row after row, and each row's number of them."""
+    """Return the chosen tags' concepts [tags] and scores [tags], row after row, and each row's count [rows]."""
     if choice.confident:
         owners, concepts, scores = all_tags(rows)
         kept = choice.kept(concepts, scores)

@@ -1,4 +1,4 @@
-"""Rows with no file, from scores that were made elsewhere. Whoever calls it holds the lock."""
+"""Adds rows that have no file, from scores that were computed elsewhere."""
 
 import os
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ _SCORES_AT_ONCE = 1 << 22
 
 
 def check_named(names: Sequence[str], scores: np.ndarray) -> None:
+    """Raise InputError unless each row of ``scores`` [n, concepts] has a valid, unique name and is not all zero."""
     if len(names) != len(scores):
         raise InputError(f"there are {len(names)} names for {len(scores)} rows of scores. Give one for each")
     paths: set[bytes] = set()
@@ -38,7 +39,11 @@ def check_named(names: Sequence[str], scores: np.ndarray) -> None:
 
 
 def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, model: Model) -> None:
-    known, writer, thresholds = PathIndex(snapshot, Store()), Writer(snapshot), model.untaught.thresholds
+    """Commit a row for each name, from ``scores`` [n, concepts]. The caller holds the lock.
+
+    An earlier row of the same name is replaced.
+    """
+    path_index, writer, thresholds = PathIndex(snapshot, Store()), Writer(snapshot), model.untaught.thresholds
     if len(snapshot.lost()):
         raise StorageError(snapshot.problems()[-1])
     # A power of two, so that blocks fill segments.
@@ -47,8 +52,8 @@ def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, mode
         for start in range(0, len(scores), step):
             block = scores[start : start + step]
             rows = Rows.at([None] * len(block), names[start : start + step], stamp=np.tile(NO_FILE, (len(block), 1)))
-            old = known.look_up_rows(rows)
-            own = tags_of(ranked(block[:, : len(thresholds)], KEPT_SCORES, thresholds), thresholds)
-            tags = with_taught(own, block[:, model.columns], model.columns, model.propagation)
+            old = path_index.look_up_rows(rows)
+            untaught = tags_of(ranked(block[:, : len(thresholds)], KEPT_SCORES, thresholds), thresholds)
+            tags = with_taught(untaught, block[:, model.columns], model.columns, model.propagation)
             writer.change(Change([rows | tags], old[old != UNKNOWN]))
     writer.compact()

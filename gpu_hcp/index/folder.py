@@ -1,6 +1,7 @@
-"""The files of an index's folder: making it, writing and checking whole files, and clearing up.
+"""The files in an index's folder: creating the folder, writing and checking whole files, and cleaning up.
 
-Files that an index keeps twice, because no photo could give them back: its model and the user's answers.
+Every stored file gets a name that was never used before, and takes effect only once a manifest names it. The model and
+the user's answers are *mirrored*, or stored twice, because they cannot be rebuilt from the photos.
 """
 
 import hashlib
@@ -50,23 +51,25 @@ _READ_BYTES = 1 << 20
 
 
 def store_model(folder: Path, content: bytes) -> StoredFile:
-    """As every file, under a name never used before. It counts once a manifest names it."""
+    """Write a model's file and its copy under a new name."""
     return write_mirrored(folder, f"model-{uuid.uuid4().hex}.h5", content)
 
 
 def store_answers(folder: Path, content: bytes) -> StoredFile:
+    """Write a file of answers and its copy under a new name."""
     return write_mirrored(folder, f"answers-{uuid.uuid4().hex}.json", content)
 
 
 def store_columns(folder: Path, group: str, columns: Mapping[str, Column], about: dict[str, Any]) -> StoredFile:
+    """Write one group of a segment's columns under a new name. ``about`` describes the segment."""
     name = f"{group}-{uuid.uuid4().hex}{COLUMNS_SUFFIX}"
     with replacing(folder / name) as stream:
         checksum = write_columns(stream, columns, about | {"format_version": FORMAT_VERSION, "group": group})
         return StoredFile(name, checksum, stream.tell())
 
 
-def as_found(path: Path) -> StoredFile:
-    """With the checksum that it has now. It is read, not mapped, so that a failing disk is an OSError."""
+def describe_file(path: Path) -> StoredFile:
+    """Return a file's present checksum and size. It is read, not mapped, so that a failing disk is an OSError."""
     digest: Any = xxh3_64() if path.suffix == COLUMNS_SUFFIX else hashlib.sha256()
     with open(path, "rb", buffering=0) as stream:
         buffer = memoryview(bytearray(min(_READ_BYTES, 1 + os.fstat(stream.fileno()).st_size)))
@@ -75,14 +78,17 @@ def as_found(path: Path) -> StoredFile:
         return StoredFile(path.name, digest.hexdigest(), stream.tell())
 
 
-def as_checked(path: Path) -> StoredFile:
-    """For columns that no manifest vouches for. If a block is damaged, the checksum is empty, and never matches."""
+def describe_checked_file(path: Path) -> StoredFile:
+    """Return ``describe_file`` for a file of columns that no manifest names, after checking its blocks.
+
+    If a block is damaged, the checksum is empty, so that it never matches.
+    """
     file, rows = ColumnFile(path, ""), np.arange(read_directory(path).rows)
-    return as_found(path)._replace(checksum="") if any(file.damage(file.names, rows)) else as_found(path)
+    return describe_file(path)._replace(checksum="") if any(file.damage(file.names, rows)) else describe_file(path)
 
 
 def adopt(folder: Path, staging: Path, names: Iterable[str]) -> None:
-    """Brings files in from a folder inside, which keeps them too if it can."""
+    """Bring files from a staging folder into the index's: by hard links if possible, or else by moving them."""
     with writing(folder):
         for name in names:
             try:
@@ -94,7 +100,10 @@ def adopt(folder: Path, staging: Path, names: Iterable[str]) -> None:
 
 @contextmanager
 def marked_as_scoring(folder: Path) -> Iterator[bool]:
-    """Yields whether the last run died while it read photos, perhaps of one of them. Needs the lock."""
+    """Keep a mark in the folder while photos are read, and yield whether the last run left its mark behind.
+
+    If it did, that run died, perhaps because of one of its photos. The caller holds the lock.
+    """
     mark = folder / SCORING_MARK
     died = mark.exists()
     with writing(folder):
@@ -107,7 +116,10 @@ def marked_as_scoring(folder: Path) -> Iterator[bool]:
 
 
 def sweep(folder: Path, keep: Collection[str]) -> None:
-    """Deletes replaced files and what killed writers left, and nothing else. Needs the lock."""
+    """Delete the index's own files that are not in ``keep``: replaced ones, and those that killed writers left.
+
+    No other file is touched. The caller holds the lock.
+    """
     with writing(folder):
         sync_folder(folder)  # Or a power cut could bring back a manifest that needs these files.
         for name in set(os.listdir(folder)) - set(keep):
@@ -116,6 +128,7 @@ def sweep(folder: Path, keep: Collection[str]) -> None:
 
 
 def folder_named(path: StrPath) -> Path:
+    """Return the absolute path of an index's folder. Raise UsageError for a URL."""
     if is_url(path):
         raise UsageError(
             f"an index is a folder on a disk, which is mapped into memory, and cannot be at {checked_url(str(path))}. "
@@ -125,14 +138,14 @@ def folder_named(path: StrPath) -> Path:
 
 
 def is_index(folder: Path) -> bool:
-    """Also one that has lost its manifests."""
+    """Return whether the folder holds an index, even one that has lost its manifests."""
     if any(os.path.exists(folder / name) for name in (MANIFEST_NAME, COPY_NAME)):
         return True
     return folder.is_dir() and any(map(COLUMN_FILE.fullmatch, os.listdir(folder)))
 
 
 def create_folder(folder: Path, model: bytes, regions: int) -> Manifest:
-    """Makes an index with no rows, in a new or empty folder."""
+    """Create an index with no rows in a new or empty folder, and return its manifest."""
     with writing(folder):
         check_vacant(folder)
         existed = folder.exists()
@@ -152,7 +165,7 @@ def create_folder(folder: Path, model: bytes, regions: int) -> Manifest:
 
 
 def erase_if_empty(folder: Path, keep_folder: bool) -> None:
-    """Takes back the creation of an index that never got a row."""
+    """Undo the creation of an index that never got a row."""
     with suppress(StorageError), locked(folder):
         if not read_manifest(folder).segments:
             _erase(folder, keep_folder)
@@ -171,7 +184,10 @@ def _erase(folder: Path, keep_folder: bool) -> None:
 
 
 def check_vacant(folder: Path) -> None:
-    """What a killed creation leaves behind does not count as content. Rows do: they are somebody's work."""
+    """Raise StorageError unless an index can be created at ``folder``.
+
+    What a killed creation leaves behind does not count as content. Files of rows do, because they are somebody's work.
+    """
     if not folder.parent.is_dir():
         raise StorageError(f"cannot create {folder}: there is no folder {folder.parent}. Create it first")
     if not folder.exists():
@@ -192,6 +208,7 @@ def check_vacant(folder: Path) -> None:
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
+    """Turn an OSError in the block into a StorageError that names the folder."""
     try:
         yield
     except OSError as error:
@@ -199,6 +216,8 @@ def writing(folder: Path) -> Iterator[None]:
 
 
 class Recovered(NamedTuple):
+    """The result of reading a mirrored file."""
+
     content: bytes | None
     """The file's bytes, or None if neither the file nor its copy is intact."""
     faults: dict[Path, str]
@@ -206,7 +225,7 @@ class Recovered(NamedTuple):
 
 
 def write_mirrored(folder: Path, name: str, content: bytes) -> StoredFile:
-    """Write a file and its copy. They count once a manifest names the file."""
+    """Write a file and its copy. They take effect once a manifest names the file."""
     for path in (folder / name, folder / (name + COPY_SUFFIX)):
         with replacing(path) as stream:
             stream.write(content)

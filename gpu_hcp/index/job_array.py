@@ -1,4 +1,4 @@
-"""Notes which part of a collection an index holds, and whether its last run has finished."""
+"""Records which part of a job array an index holds, and whether its last run has finished."""
 
 import json
 from collections.abc import Iterator
@@ -14,12 +14,14 @@ from gpu_hcp.readers.partitions import Part
 
 
 class Progress(NamedTuple):
+    """The content of an index's ``part.json``."""
+
     part: Part
     finished: bool
 
 
 def progress_of(folder: Path) -> Progress | None:
-    """None for an index of a whole collection."""
+    """Return the index's part and whether it is finished, or None for an index of a whole collection."""
     try:
         fields = json.loads((folder / PART_NAME).read_bytes())
         return Progress(Part.given(fields["part"]), bool(fields["finished"]))
@@ -29,18 +31,21 @@ def progress_of(folder: Path) -> Progress | None:
         raise StorageError(f"cannot read {folder / PART_NAME}. Restore it, or index this part anew") from error
 
 
-def part_for(snapshot: Snapshot, asked: Part | None) -> Part | None:
-    """A part goes on as the part that it is."""
-    own = progress_of(snapshot.folder)
-    if asked is None or (own and own.part == asked) or not (own or snapshot.manifest.segments):
-        return asked or (own.part if own else None)
-    held = f"part {own.part}" if own else "a whole collection"
-    raise StorageError(f"{snapshot.folder} holds {held}, not part {asked}. Give each part an index of its own")
+def part_for(snapshot: Snapshot, requested: Part | None) -> Part | None:
+    """Return the part that a run should index: the one that was asked for, or else the index's own.
+
+    Raise StorageError if the index already holds another part, or a whole collection.
+    """
+    recorded = progress_of(snapshot.folder)
+    if requested is None or (recorded and recorded.part == requested) or not (recorded or snapshot.manifest.segments):
+        return requested or (recorded.part if recorded else None)
+    held = f"part {recorded.part}" if recorded else "a whole collection"
+    raise StorageError(f"{snapshot.folder} holds {held}, not part {requested}. Give each part an index of its own")
 
 
 @contextmanager
 def working_on(folder: Path, part: Part | None) -> Iterator[None]:
-    """Needs the lock."""
+    """Record the part as unfinished, and as finished once the block succeeds. The caller holds the lock."""
 
     def note(finished: bool) -> None:
         if part:

@@ -1,4 +1,4 @@
-"""One writer at a time; and a mark that readers hold, which keeps nobody waiting."""
+"""The writer's exclusive lock, and the readers' shared mark, which never makes anyone wait."""
 
 import errno
 import fcntl
@@ -16,10 +16,13 @@ LOCK_NAME = "lock"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock when its holder dies, so none is ever stale."""
+    """Hold the writer's lock, or raise IndexLockedError at once if another writer has it.
+
+    The operating system releases the lock when its holder dies, so it is never stale.
+    """
     from filelock import FileLock, Timeout  # Readers need not wait for its import.
 
-    # The other kind of lock, a file's mere presence, would outlive a killed writer.
+    # A soft lock, which is just a file's presence, would outlive a killed writer.
     lock = FileLock(folder / LOCK_NAME, blocking=False, fallback_to_soft=False, thread_local=False)
     try:
         lock.acquire()
@@ -41,15 +44,21 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
-    """As far as this machine's list of locks tells. Trying the lock would fail a writer that starts just then."""
+    """Return whether this machine's list of locks shows a writer.
+
+    It does not try the lock, because that would fail a writer that starts at the same moment.
+    """
     with suppress(OSError):
-        number = (folder / LOCK_NAME).stat().st_ino
-        return bool(re.search(rf"FLOCK +\w+ +WRITE +-?\d+ +\w+:\w+:{number} ", Path("/proc/locks").read_text()))
+        inode = (folder / LOCK_NAME).stat().st_ino
+        return bool(re.search(rf"FLOCK +\w+ +WRITE +-?\d+ +\w+:\w+:{inode} ", Path("/proc/locks").read_text()))
     return False
 
 
 class ReaderMark:
-    """A shared ``flock`` on the folder itself, so it needs no right to write. While one lives, replaced files stay."""
+    """Tells writers that the index is being read, so that they do not delete replaced files while it lives.
+
+    It is a shared ``flock`` on the folder itself, so it needs no permission to write.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._descriptor = -1
@@ -60,7 +69,7 @@ class ReaderMark:
 
     @contextmanager
     def lifted(self) -> Iterator[None]:
-        """For a reader that writes."""
+        """Release the mark for the block, so that a reader that writes can delete the files that it replaces."""
         self._set(fcntl.LOCK_UN)
         try:
             yield
@@ -74,7 +83,7 @@ class ReaderMark:
 
 
 def has_readers(folder: Path) -> bool:
-    """True also where the file system cannot tell."""
+    """Return whether anybody holds a ``ReaderMark``. It is also true if the file system cannot tell."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:

@@ -23,6 +23,8 @@ COPY_SUFFIX = ".copy"
 
 
 class Kind(StrEnum):
+    """The kind of rows that a segment holds."""
+
     PHOTOS = "photos"
     FAILURES = "failures"
     REMOVALS = "removals"
@@ -33,46 +35,50 @@ class StoredFile(NamedTuple):
 
     name: str
     checksum: str
-    """XXH3 for columns, and SHA-256 for all others."""
+    """XXH3-64 for files of columns, and SHA-256 for all others."""
     size: int | None = None
-    """Format 1 does not say."""
+    """In bytes. Format 1 does not record it."""
 
 
 @dataclass(frozen=True)
 class SegmentEntry:
-    """Rows of one kind, which keep their numbers as long as the segment keeps its ``name``."""
+    """A segment as the manifest lists it. Its rows keep their numbers as long as it keeps its ``name``."""
 
     name: str
     kind: Kind
     rows: int
     roots: tuple[str | None, ...]
     files: Mapping[str, StoredFile]
-    """By group of columns."""
+    """The file of each group of columns."""
     generation: int = 0
-    """Of the commit that added the newest of its rows."""
+    """The generation of the commit that added its newest rows."""
     dead: int = 0
-    """A bit for each row that no longer counts."""
+    """A bit mask, in which bit ``n`` is set if row ``n`` has been removed or replaced."""
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "SegmentEntry":
+        """Make an entry from its JSON form."""
         files = {group: StoredFile(**file) for group, file in fields["files"].items()}
-        known = fields["name"], Kind(fields["kind"]), fields["rows"], tuple(fields["roots"]), files
-        return cls(*known, fields["generation"], int(fields["dead"], 16))
+        required = fields["name"], Kind(fields["kind"]), fields["rows"], tuple(fields["roots"]), files
+        return cls(*required, fields["generation"], int(fields["dead"], 16))
 
     def fields(self) -> dict[str, Any]:
+        """Return the entry's JSON form."""
         files = {group: file._asdict() for group, file in self.files.items()}
         return vars(self) | {"files": files, "dead": f"{self.dead:x}"}
 
     @property
     def live(self) -> int:
+        """The number of rows that are not dead."""
         return self.rows - self.dead.bit_count()
 
     def alive(self) -> np.ndarray:
-        """bool [rows]."""
+        """Return bool [rows]: which rows are not dead."""
         packed = np.frombuffer(self.dead.to_bytes(-(-self.rows // 8), "little"), np.uint8)
         return np.unpackbits(packed, count=self.rows, bitorder="little") == 0
 
     def without(self, rows: np.ndarray) -> "SegmentEntry":
+        """Return the entry with those rows marked as dead."""
         alive = self.alive()
         alive[rows] = False
         return replace(self, dead=int.from_bytes(np.packbits(~alive, bitorder="little").tobytes(), "little"))
@@ -80,13 +86,15 @@ class SegmentEntry:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The state of an index after one commit. docs/index-format.md describes the fields."""
+
     generation: int
     model: StoredFile
     segments: tuple[SegmentEntry, ...] = ()
     regions: int = REGIONS
-    """How many a new row keeps, if the model has cells."""
+    """The number of regions in a new row's patch code, if the model has patch embeddings."""
     oldest_generation: int = 0
-    """Every removal since this one is on record."""
+    """Every removal since this generation is on record."""
     rescored: int = 0
     """The generation in which all rows' tags last changed."""
     generation_offset: int = 0
@@ -106,6 +114,7 @@ class Manifest:
 
     @property
     def file_names(self) -> set[str]:
+        """The names of all files that this commit needs, other than the manifests."""
         mirrored = (file.name + suffix for file in self.mirrored_files for suffix in ("", COPY_SUFFIX))
         return {*mirrored, *(file.name for entry in self.segments for file in entry.files.values())}
 
@@ -113,6 +122,7 @@ class Manifest:
         return [entry for entry in self.segments if entry.kind is kind]
 
     def count(self, kind: Kind) -> int:
+        """Return the number of live rows of that kind."""
         return sum(entry.live for entry in self.of_kind(kind))
 
 
@@ -129,13 +139,14 @@ def new_generation_offset(above: int = 0) -> int:
 
 
 class DamagedManifestError(StorageError):
-    """It is missing, or is not what was written."""
+    """The manifest is missing, or is not what was written."""
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """The commit point: every change to an index takes effect with the first of these renames."""
+    """Replace the manifest and then its copy. Every change to an index takes effect with the first rename."""
+    answers = manifest.answers._asdict() if manifest.answers else None
     fields = vars(manifest) | {"format": FORMAT, "model": manifest.model._asdict()}
-    fields |= {"format_version": FORMAT_VERSION, "answers": manifest.answers and manifest.answers._asdict()}
+    fields |= {"format_version": FORMAT_VERSION, "answers": answers}
     fields["segments"] = [entry.fields() for entry in manifest.segments]
     content = _canonical(fields | {"checksum": _checksum(fields)}) + b"\n"
     for name in (MANIFEST_NAME, COPY_NAME):
@@ -144,6 +155,10 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Path, name: str = MANIFEST_NAME) -> Manifest:
+    """Read and check a manifest of any supported format.
+
+    Raise DamagedManifestError if it is missing or damaged, and StorageError if it is unreadable or too new.
+    """
     path = folder / name
     try:
         fields = json.loads(path.read_bytes())
@@ -176,6 +191,7 @@ def read_manifest(folder: Path, name: str = MANIFEST_NAME) -> Manifest:
 
 
 def check_version(folder: Path, version: object) -> None:
+    """Raise StorageError if the format version is newer than this release can read."""
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise StorageError(
             f"{folder} has the newer format version {version}, and this release reads up to "
@@ -184,19 +200,21 @@ def check_version(folder: Path, version: object) -> None:
 
 
 def _of_format_1(fields: dict[str, Any]) -> Manifest:
-    """A shard's photos and its failures are a segment each, in the same file."""
+    """Convert a manifest of format 1. A shard's photos and its failures become two segments that share a file."""
     segments, generation = [], fields["generation"]
     for shard in fields["shards"]:
         file, photos = StoredFile(shard["file"]["name"], shard["file"]["sha256"]), shard["images"]
         files, dead = {"rows": file, "tags": file}, sum(1 << row for row in shard["dead"])
         if embeddings := shard["embeddings"]:
             files["embeddings"] = StoredFile(embeddings["name"], embeddings["sha256"])
-        for kind, rows, own, bits in (
+        for kind, rows, segment_files, dead_bits in (
             (Kind.PHOTOS, photos, files, dead % (1 << photos)),
             (Kind.FAILURES, shard["failures"], {"rows": file}, dead >> photos),
         ):
             segments.append(
-                SegmentEntry(f"{file.name} {kind}", kind, rows, tuple(shard["roots"]), own, generation, bits)
+                SegmentEntry(
+                    f"{file.name} {kind}", kind, rows, tuple(shard["roots"]), segment_files, generation, dead_bits
+                )
             )
     model, live = StoredFile(fields["model"]["name"], fields["model"]["sha256"]), (e for e in segments if e.live)
     return Manifest(generation, model, tuple(live), oldest_generation=generation, format_version=1)

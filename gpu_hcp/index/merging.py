@@ -1,4 +1,4 @@
-"""Joins indexes into a new one, which appears whole or not at all. Segments are taken over as they are."""
+"""Merges indexes into a new one, which appears atomically. Their segments are reused as they are."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ from gpu_hcp.core.files import sync_folder
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import Store
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.folder import LISTINGS, as_found, check_vacant, create_folder, sweep, writing
+from gpu_hcp.index.folder import LISTINGS, check_vacant, create_folder, describe_file, sweep, writing
 from gpu_hcp.index.job_array import progress_of
 from gpu_hcp.index.locks import locked
 from gpu_hcp.index.manifest import Kind, Manifest, SegmentEntry, new_generation_offset
@@ -28,14 +28,14 @@ from gpu_hcp.index.writer import Finish, Writer, commit
 from gpu_hcp.model.model import Model
 from gpu_hcp_kernels.threads import thread_count
 
-_NAMED = 20
+_PARTS_IN_MESSAGE = 20
 
 AnswerPooling = Callable[[Snapshot, Sequence[Model]], Manifest]
-"""From the merged rows and the indexes' models, in their order, to a manifest with all their answers and lessons."""
+"""Takes the merged rows and the indexes' models in order, and returns a manifest with all answers and concept heads."""
 
 
-def _check_alike(snapshots: Sequence[Snapshot], models: Sequence[str]) -> None:
-    """``models`` are the fingerprints of their untaught models."""
+def _check_compatible(snapshots: Sequence[Snapshot], models: Sequence[str]) -> None:
+    """Raise StorageError unless the indexes are compatible. ``models`` are their untaught models' fingerprints."""
     first = snapshots[0]
     for snapshot, model in zip(snapshots, models, strict=True):
         if model != models[0]:
@@ -53,34 +53,36 @@ def _check_alike(snapshots: Sequence[Snapshot], models: Sequence[str]) -> None:
 
 
 def _check_complete(folders: Sequence[Path]) -> None:
-    """Of parts, all must be there, once, and finished."""
-    found = [(folder, progress) for folder in folders if (progress := progress_of(folder))]
-    seen = Counter(progress.part for _, progress in found)
-    for folder, (part, finished) in found:
-        if part.of != found[0][1].part.of:
+    """Raise StorageError unless any parts of a job array are all there, each once and finished."""
+    parts = [(folder, progress) for folder in folders if (progress := progress_of(folder))]
+    seen = Counter(progress.part for _, progress in parts)
+    for folder, (part, finished) in parts:
+        if part.of != parts[0][1].part.of:
             raise StorageError(
-                f"{folder} is part {part}, and {found[0][0]} part {found[0][1].part}. Give one job's parts"
+                f"{folder} is part {part}, and {parts[0][0]} part {parts[0][1].part}. Give one job's parts"
             )
         if seen[part] > 1:
             raise StorageError(f"part {part} is given twice, once as {folder}. Give each part once")
         if not finished:
             raise StorageError(f"part {part}, in {folder}, has not finished. Wait for its job, or run that again")
-    count, there = found[0][1].part.of if found else 0, {part.number for part in seen}
-    if missing := [f"{number}/{count}" for number in range(count) if number not in there]:
-        more = f" and {len(missing) - _NAMED} more" * (len(missing) > _NAMED)
+    count = parts[0][1].part.of if parts else 0
+    present = {part.number for part in seen}
+    if missing := [f"{number}/{count}" for number in range(count) if number not in present]:
+        more = f" and {len(missing) - _PARTS_IN_MESSAGE} more" if len(missing) > _PARTS_IN_MESSAGE else ""
         raise StorageError(
-            f"missing: part {', '.join(missing[:_NAMED])}{more}. Run index --shard for each, and give all parts"
+            f"missing: part {', '.join(missing[:_PARTS_IN_MESSAGE])}{more}. "
+            "Run index --shard for each, and give all parts"
         )
 
 
 def merge(snapshots: Sequence[Snapshot], out: Path, with_answers: AnswerPooling, progress: bool) -> None:
-    """It is built beside ``out``, and renamed. Of rows for one path, the last index's counts."""
+    """Build the merged index beside ``out``, and then rename it. If a path is in several, the last index wins."""
     check_vacant(out)
-    _check_complete([each.folder for each in snapshots])
-    distinct = {each.manifest.model.checksum: each for each in snapshots}
-    models = {key: Model.from_bytes(each.model_bytes(), str(each.folder)) for key, each in distinct.items()}
-    own = [models[each.manifest.model.checksum] for each in snapshots]
-    _check_alike(snapshots, [model.untaught.fingerprint for model in own])
+    _check_complete([snapshot.folder for snapshot in snapshots])
+    distinct = {snapshot.manifest.model.checksum: snapshot for snapshot in snapshots}
+    models = {key: Model.from_bytes(snapshot.model_bytes(), str(snapshot.folder)) for key, snapshot in distinct.items()}
+    index_models = [models[snapshot.manifest.model.checksum] for snapshot in snapshots]
+    _check_compatible(snapshots, [model.untaught.fingerprint for model in index_models])
     out = Path(os.path.realpath(out))
     staging = out.with_name(f".{out.name[:100]}.merging")
     with writing(out.parent):
@@ -88,7 +90,7 @@ def merge(snapshots: Sequence[Snapshot], out: Path, with_answers: AnswerPooling,
     with locked(staging):
         try:
             shutil.rmtree(folder := staging / "index", ignore_errors=True)
-            _build(snapshots, folder, own[0], lambda merged: with_answers(merged, own), progress)
+            _build(snapshots, folder, index_models[0], lambda merged: with_answers(merged, index_models), progress)
             with writing(out):
                 folder.rename(out)
                 sync_folder(out.parent)
@@ -97,7 +99,8 @@ def merge(snapshots: Sequence[Snapshot], out: Path, with_answers: AnswerPooling,
 
 
 def _build(snapshots: Sequence[Snapshot], folder: Path, model: Model, finish: Finish, progress: bool) -> None:
-    # Rows keep their generations, so the new index starts after all of those, and knows of no change before.
+    """Create the merged index in ``folder``, and compact it."""
+    # Rows keep their generations, so the new index starts after all of those, with no earlier history.
     generation = max(snapshot.manifest.generation for snapshot in snapshots)
     offset = new_generation_offset(above=max(snapshot.manifest.public_generation for snapshot in snapshots))
     empty = create_folder(folder, model.to_bytes(), snapshots[0].manifest.regions)
@@ -110,38 +113,43 @@ def _build(snapshots: Sequence[Snapshot], folder: Path, model: Model, finish: Fi
         ThreadPoolExecutor(thread_count()) as pool,
     ):
         entries: dict[str, SegmentEntry] = {}
-        for entry in pool.map(lambda each: _taken_over(each[0], each[1], folder, empty), work):
-            # An index and its copy have segments of one name.
+        for entry in pool.map(lambda each: _import_segment(each[0], each[1], folder, empty), work):
+            # An index and its copy have segments of the same name.
             name = uuid.uuid4().hex if entry.name in entries else entry.name
             entries[name] = replace(entry, name=name)
             bar.update(entry.live)
         for snapshot in snapshots:
             with suppress(OSError):
                 shutil.copytree(snapshot.folder / LISTINGS, folder / LISTINGS, dirs_exist_ok=True)
-    merged = _without_doubles(
+    merged = _without_repeated_paths(
         folder, replace(empty, segments=tuple(entries.values()), oldest_generation=generation + 1)
     )
     commit(folder, empty, merged, finish)
-    (writer := Writer(Snapshot.latest(folder))).compact()
+    writer = Writer(Snapshot.latest(folder))
+    writer.compact()
     sweep(folder, writer.manifest.file_names)
 
 
-def _taken_over(snapshot: Snapshot, segment: Segment, folder: Path, manifest: Manifest) -> SegmentEntry:
-    """Every byte is checked. Files never change, so on one disk both indexes can share them."""
+def _import_segment(snapshot: Snapshot, segment: Segment, folder: Path, manifest: Manifest) -> SegmentEntry:
+    """Bring a segment into the new index, check every byte, and return its entry there.
+
+    Files never change, so two indexes on one disk can share them. A segment of format 1 is rewritten.
+    """
     entry = segment.entry
     if snapshot.manifest.format_version == 1:
         written = write_segment(folder, Rows.joined([segment.read(None, segment.live())]), manifest)
         return replace(written, generation=manifest.generation + 1)
     for file in entry.files.values():
         with suppress(FileNotFoundError):
-            _bring(snapshot.folder / file.name, folder / file.name)
-        if not (folder / file.name).exists() or as_found(folder / file.name).checksum != file.checksum:
+            _link_or_copy(snapshot.folder / file.name, folder / file.name)
+        if not (folder / file.name).exists() or describe_file(folder / file.name).checksum != file.checksum:
             segment.check()
             raise StorageError(next(iter(segment.problems()), f"the copy of {file.name} differs. Check the disk"))
     return replace(entry, generation=manifest.generation + 1)
 
 
-def _bring(source: Path, target: Path) -> None:
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Make a hard link to a file or, failing that, a synced copy. An existing target is left as it is."""
     try:
         os.link(source, target)
     except FileExistsError:
@@ -153,8 +161,8 @@ def _bring(source: Path, target: Path) -> None:
         copy.replace(target)
 
 
-def _without_doubles(folder: Path, manifest: Manifest) -> Manifest:
-    """A photo's row goes before a failure's."""
+def _without_repeated_paths(folder: Path, manifest: Manifest) -> Manifest:
+    """Keep one row for each path: the last one, except that a photo's row wins over a failure's."""
     manifest = replace(manifest, segments=(*manifest.of_kind(Kind.FAILURES), *manifest.of_kind(Kind.PHOTOS)))
     snapshot = Snapshot(folder, manifest)
     doubles = np.sort(PathIndex(snapshot, Store()).doubles)

@@ -1,4 +1,4 @@
-"""Rows whose files the walk did not meet: which are missing, and which have turned up elsewhere."""
+"""The rows whose files a scan did not find: which are missing, and which have moved elsewhere."""
 
 import os
 from collections.abc import Iterator
@@ -16,38 +16,41 @@ from gpu_hcp.readers.containers import SEPARATOR, split_member_path
 from gpu_hcp.readers.hashes import HASH_BYTES
 
 _RECORD = np.dtype([("hash", f"S{HASH_BYTES}"), ("number", "i8"), ("size", "i8"), ("expected", "?")])
+"""A row whose file is gone. It is ``expected`` if this run should have found the file and no moved file claims it."""
 
 
 class MissingFiles:
-    """``stale_failures`` are the numbers of recorded failures whose cause is no longer there.
+    """The rows whose files are gone or excluded, and a lookup by content hash for the files that have moved.
 
-    ``roots`` are the folders and shards that this run named, by what the real names of their rows start with.
+    ``roots`` holds the folders and containers that this run named, keyed by the prefix of their rows' real paths.
+    ``stale_failures`` holds the numbers of the recorded failures whose files are no longer there. ``sizes`` holds the
+    sizes of the files that are gone: only a new file of such a size can be a moved one.
     """
 
-    def __init__(self, known: PathIndex, scan: Scan, finder: Finder) -> None:
-        self._known, self._finder, self._members_of = known, finder, lru_cache(4)(self._find_members)
-        # A root that has vanished altogether was met as a file that does not exist.
+    def __init__(self, path_index: PathIndex, scan: Scan, finder: Finder) -> None:
+        self._path_index, self._finder, self._members_of = path_index, finder, lru_cache(4)(self._find_members)
+        # The scan sees a root that has vanished altogether as a file that does not exist.
         self.roots = {self._prefix(root): root for root in {*finder.roots, *finder.shards, *scan.vanished_roots}}
         self._unreadable = tuple(self._prefix(place) for place, _ in finder.unreadable)
         self._named_and_excluded = {
-            known.real_prefix(folder) + name for folder, name in map(os.path.split, finder.excluded)
+            path_index.real_prefix(folder) + name for folder, name in map(os.path.split, finder.excluded)
         }
-        unseen = known.present & ~scan.seen
-        unseen[known.doubles] = unseen[known.snapshot.lost()] = False
+        unseen = path_index.present & ~scan.seen
+        unseen[path_index.doubles] = unseen[path_index.snapshot.lost()] = False
         records, stale = [np.empty(0, _RECORD)], [np.empty(0, np.int64)]
         excluded, self._claimed = [np.empty(0, np.int64)], list[int]()
-        for numbers, rows in known.read(["content_hash"], np.flatnonzero(unseen)):
-            names, size = rows.images(known.real_prefix), known.stamps[numbers, 0]
+        for numbers, rows in path_index.read(["content_hash"], np.flatnonzero(unseen)):
+            names, size = rows.images(path_index.real_prefix), path_index.stamps[numbers, 0]
             readable = ~_are_under(self._unreadable, names)
-            passed_over = self._are_excluded(names)
-            expected = _are_under(tuple(self.roots), names) & ~passed_over | scan.named_but_absent[numbers]
-            excluded.append(numbers[passed_over])
+            is_excluded = self._are_excluded(names)
+            expected = _are_under(tuple(self.roots), names) & ~is_excluded | scan.named_but_absent[numbers]
+            excluded.append(numbers[is_excluded])
             if "content_hash" not in rows:
                 mistyped = ~expected & (size == ABSENT.size)
                 mistyped[mistyped] = [Store.entry(names[row]) is Entry.NOTHING for row in np.flatnonzero(mistyped)]
-                stale.append(numbers[known.failed[numbers] & (expected & readable | mistyped)])
+                stale.append(numbers[path_index.failed[numbers] & (expected & readable | mistyped)])
                 continue
-            # Another root's file is looked for only if a new file has its size, and so may be it.
+            # A file under another root is checked only if a new file has its size, and so may be that file, moved.
             gone, roots = readable & (expected | np.isin(size, scan.task_sizes)), rows.row_roots()
             gone[gone] = [roots[row] is not None and self.is_gone(names[row]) for row in np.flatnonzero(gone)]
             hashes = rows.content_hash[gone].view(_RECORD["hash"])[:, 0]
@@ -58,18 +61,21 @@ class MissingFiles:
         self._claims = np.zeros(len(self._gone) + 1, np.int32)  # Counted at the first of equal hashes.
         self.sizes = np.unique(self._gone["size"])
 
-    def missing(self, but_for_sizes: np.ndarray | None = None) -> np.ndarray:
-        """The numbers of the photos that this run should have met, and that nobody has claimed."""
-        kept = self._gone["expected"] & ~np.isin(self._gone["size"], () if but_for_sizes is None else but_for_sizes)
+    def missing(self, except_sizes: np.ndarray | None = None) -> np.ndarray:
+        """Return the numbers of the photos that this run should have found, and that no moved file has claimed.
+
+        Files whose size is in ``except_sizes`` are left out.
+        """
+        kept = self._gone["expected"] & ~np.isin(self._gone["size"], () if except_sizes is None else except_sizes)
         return np.sort(self._gone["number"][kept])
 
     def excluded(self, failures: bool = False) -> np.ndarray:
-        """The numbers of the photos, or else of the recorded failures, that this run's ``--exclude`` matches."""
+        """Return the numbers of the photos, or else of the recorded failures, that this run's ``--exclude`` matches."""
         numbers = np.setdiff1d(self._excluded, self._claimed)
-        return numbers[self._known.failed[numbers] == failures]
+        return numbers[self._path_index.failed[numbers] == failures]
 
     def claim(self, content_hash: bytes) -> int:
-        """The number of a row with this content whose file has gone, or UNKNOWN. Each is given out once."""
+        """Return the number of a row with this content whose file is gone, or UNKNOWN. No row is returned twice."""
         first, end = (np.searchsorted(self._hashes, content_hash, side) for side in ("left", "right"))
         position = first + self._claims[first]
         if first == end or position >= end:
@@ -82,7 +88,10 @@ class MissingFiles:
         return number
 
     def is_gone(self, name: str) -> bool:
-        """A file in a folder that cannot be entered is not known to be gone. One that is now spelled otherwise is."""
+        """Return whether the file at this real path is known to be gone.
+
+        A file in a folder that cannot be entered is not. A file whose name is now spelled differently is.
+        """
         if is_url(name) and self._finder.has_listed(name):
             return True
         if is_url(name) and (parts := split_member_path(name)):
@@ -92,36 +101,37 @@ class MissingFiles:
         return source.stamp() == ABSENT or self._finder.store.spelled(file) != file
 
     def _is_gone_from(self, shard: str, member: str) -> bool:
-        """A request for each member would take too long."""
+        """Look for a member in a remote container's listing, as a request for each member would take too long."""
         names = self._members_of(shard)
         return names is not None and member not in names
 
     def _find_members(self, shard: str) -> set[str] | None:
+        """Return the names in a container: none if it is gone, or None if it cannot be listed."""
         if (stamp := Store.stamp(shard)) == ABSENT:
             return set()
         contents = self._finder.listings.contents_of({shard: stamp}, shard)
         return None if contents.error else {*contents.names, *chain.from_iterable(contents.ignored.values())}
 
     def _are_excluded(self, names: list[str]) -> np.ndarray:
-        """A row below several of the run's roots is excluded if any of them passes it over."""
+        """Return bool [names]. A row below several of the run's roots is excluded if any of them excludes it."""
         excluded = np.zeros(len(names), bool)
         for row, name in enumerate(names) if self._finder.globs else ():
-            homes = ((home, name[len(start) :]) for start, home in self.roots.items() if name.startswith(start))
-            excluded[row] = any(self._finder.globs.reason(*each) for each in homes) or (
-                bool(self._named_and_excluded) and not self._named_and_excluded.isdisjoint(_itself_and_holders(name))
+            locations = ((root, name[len(prefix) :]) for prefix, root in self.roots.items() if name.startswith(prefix))
+            excluded[row] = any(self._finder.globs.reason(*location) for location in locations) or (
+                bool(self._named_and_excluded) and not self._named_and_excluded.isdisjoint(_path_and_parents(name))
             )
         return excluded
 
     def _prefix(self, place: str) -> str:
-        """What the real names of all rows in a folder, or in a tar shard, start with."""
+        """Return the prefix of the real paths of all rows in a folder or a container."""
         if not (place in self._finder.shards if is_url(place) else Store.entry(place) is Entry.FILE):
-            return self._known.real_prefix(place)
+            return self._path_index.real_prefix(place)
         folder, name = os.path.split(place)
-        return self._known.real_prefix(folder) + name + SEPARATOR
+        return self._path_index.real_prefix(folder) + name + SEPARATOR
 
 
-def _itself_and_holders(name: str) -> Iterator[str]:
-    """Yield a row's real name, its shard's if it has one, and those of all folders above it."""
+def _path_and_parents(name: str) -> Iterator[str]:
+    """Yield a row's real path, its container's if it has one, and those of all folders above it."""
     yield name
     place = (split_member_path(name) or [name])[0]
     while place:
@@ -130,6 +140,7 @@ def _itself_and_holders(name: str) -> Iterator[str]:
 
 
 def _are_under(prefixes: tuple[str, ...], names: list[str]) -> np.ndarray:
+    """Return bool [names]: which paths start with one of the prefixes."""
     return (
         np.array([f"{name}/".startswith(prefixes) for name in names], bool) if prefixes else np.zeros(len(names), bool)
     )

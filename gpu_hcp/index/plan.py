@@ -1,4 +1,4 @@
-"""Compares the inputs with the index, and says what is to be done. It writes nothing, and decodes nothing."""
+"""Compares the inputs with the index, and decides what is to be done. It writes nothing and decodes nothing."""
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +29,7 @@ _HASHED_AT_ONCE = 256
 
 
 class UpdateOptions(NamedTuple):
-    """As the options of ``index``."""
+    """The options of ``gpu-hcp index`` that control an update, under the same names."""
 
     prune: bool = False
     max_prune: float | None = None
@@ -43,21 +43,24 @@ class Action(Enum):
     """What is to be done with a batch of files."""
 
     TAG = auto()
-    """They are new content, and go through the model."""
+    """The files have new content, and go through the model."""
     KEEP_ROW = auto()
-    """The row ``origin`` has each one's content already: its own, or that of a file that has gone."""
+    """Each file's content is already in the row ``origin``: its own row, or that of a file that is gone."""
     COMPARE = auto()
-    """They have new content, but may differ from their rows' photos only in their metadata."""
+    """The files have new content, but may differ from their rows' photos only in their metadata."""
 
 
 Step = tuple[Action, Batch]
 
 
 class Plan:
-    """``dropped`` rows go at once; then come the ``steps``; and last the ``pruning``, of what no step has claimed.
+    """The work of one update. Making a plan scans the inputs and checks the index's files.
 
-    ``unchanged`` and ``known_failed`` count the files that need no step, and ``beyond_repair`` the damaged rows
-    whose photos are not there.
+    The ``dropped`` rows are removed first. Then come the ``steps``, and last the ``pruning`` of the missing rows that
+    no step has claimed.
+
+    ``unchanged`` and ``known_failed`` count the files that need no step. ``beyond_repair`` counts the damaged rows
+    whose photos are not there to rebuild them.
     """
 
     def __init__(
@@ -68,43 +71,49 @@ class Plan:
         spool: IO[bytes],
         moved: Callable[[Rows], Rows],
     ) -> None:
-        self._snapshot, self._choices = snapshot, choices
-        self._known = known = PathIndex(snapshot, finder.store, moved)
-        self._scan = scan = Scan(known, finder, spool, choices.retry_failed)
+        self._snapshot, self._options = snapshot, choices
+        self._path_index = path_index = PathIndex(snapshot, finder.store, moved)
+        self._scan = scan = Scan(path_index, finder, spool, choices.retry_failed)
         _while_checking(snapshot, lambda: scan.walk(choices.progress))
         self._lost = np.zeros(snapshot.size, bool)
         self._lost[snapshot.lost()] = True
-        self._absent = MissingFiles(known, scan, finder)
+        self._missing_files = MissingFiles(path_index, scan, finder)
         self._repairs = self._repairable()
-        redone, failed = self._lost & scan.settled, known.failed[:-1]
+        redone, failed = self._lost & scan.settled, path_index.failed[:-1]
         self.unchanged = scan.unchanged - int((redone & ~failed).sum())
         self.known_failed = scan.known_failed - int((redone & failed).sum())
         self.step_count = scan.task_count + len(self._repairs)
-        # With nothing found, the drive is more likely unmounted than the failures mended.
-        stale = self._absent.stale_failures if self.found else NO_ROWS
+        # If nothing was found, the drive is probably not mounted, so the recorded failures stay.
+        stale = self._missing_files.stale_failures if self.found else NO_ROWS
         has_task = scan.seen & ~scan.settled
         beyond_repair = np.setdiff1d(np.flatnonzero(self._lost & ~has_task), self._repairs)
-        self.beyond_repair = int((known.present & ~failed)[beyond_repair].sum())
-        self.dropped = np.concatenate([known.doubles, stale, beyond_repair])
-        self._pruner = Pruner(known, self._absent, choices.prune, choices.prune_excluded, choices.max_prune)
-        # What is sure to be refused is refused before any work.
+        self.beyond_repair = int((path_index.present & ~failed)[beyond_repair].sum())
+        self.dropped = np.concatenate([path_index.doubles, stale, beyond_repair])
+        self._pruner = Pruner(path_index, self._missing_files, choices.prune, choices.prune_excluded, choices.max_prune)
+        # If pruning is certain to be refused, refuse it before any work is done.
         self._pruner.check_roots()
-        self._pruner.pruning(but_for_sizes=scan.task_sizes)
+        self._pruner.pruning(except_sizes=scan.task_sizes)
 
     @property
     def found(self) -> int:
+        """The number of files that were found."""
         return self.unchanged + self.known_failed + self.step_count
 
     @property
     def missing(self) -> int:
-        return len(self._absent.missing())
+        """The number of photos whose files are gone. It is final once all steps have been taken."""
+        return len(self._missing_files.missing())
 
     @property
     def excluded(self) -> int:
-        return len(self._absent.excluded())
+        """The number of indexed photos that ``--exclude`` matches."""
+        return len(self._missing_files.excluded())
 
     def steps(self) -> Generator[Step, None, None]:
-        """Files are hashed as they come, so that a stop costs no more of that work than of any other."""
+        """Yield batches of files, each with its action, starting with the repairs of damaged rows.
+
+        Files are hashed only as the steps are consumed, so an interrupted run loses no more hashing than other work.
+        """
         for batch in self._repair_batches(self._repairs):
             yield Action.TAG, batch
         with closing(WorkerPool(thread_count())) as pool:
@@ -113,70 +122,75 @@ class Plan:
                     yield Action.TAG, block
                     continue
                 for start in range(0, len(block), _HASHED_AT_ONCE):
-                    yield from self._compared(block[start : start + _HASHED_AT_ONCE], pool)
+                    yield from self._steps_by_hash(block[start : start + _HASHED_AT_ONCE], pool)
 
     def _worth_hashing(self, batch: Batch) -> np.ndarray:
-        return self._has_photo_row(batch) | np.isin(batch.stamp[:, 0], self._absent.sizes)
+        """Return bool [n]: the files that have a row, or that have the size of a missing file."""
+        return self._has_photo_row(batch) | np.isin(batch.stamp[:, 0], self._missing_files.sizes)
 
     def _has_photo_row(self, batch: Batch) -> np.ndarray:
+        """Return bool [n]: the files whose paths have an intact row of a photo."""
         has_row = batch.previous == Previous.PHOTO
         has_row[has_row] = ~self._lost[batch.old_row[has_row]]
         return has_row
 
-    def _compared(self, batch: Batch, pool: WorkerPool) -> Iterator[Step]:
+    def _steps_by_hash(self, batch: Batch, pool: WorkerPool) -> Iterator[Step]:
         """Hash the files that may have a row already, and sort the batch by what is to be done."""
         hashed, has_row = self._worth_hashing(batch), self._has_photo_row(batch)
         old = dict(zip(np.flatnonzero(has_row).tolist(), self._hashes_of(batch.old_row[has_row]), strict=True))
         sources = batch.sources.where(hashed)
         step = -(-len(sources) // thread_count()) or 1
-        jobs = [pool.submit(hash_files, sources.cut(at, at + step)) for at in range(0, len(sources), step)]
+        jobs = [pool.submit(hash_files, sources.cut(start, start + step)) for start in range(0, len(sources), step)]
         origins, edited = np.full(len(batch), UNKNOWN), np.zeros(len(batch), bool)
         picture_hashes, results = np.zeros((len(batch), HASH_BYTES), np.uint8), map(pool.result, jobs)
-        for row, found in zip(np.flatnonzero(hashed).tolist(), chain.from_iterable(results), strict=True):
-            if found is None:
+        for row, hashes in zip(np.flatnonzero(hashed).tolist(), chain.from_iterable(results), strict=True):
+            if hashes is None:
                 continue
-            before, picture_hashes[row] = old.get(row), np.frombuffer(found.picture, np.uint8)
-            is_unchanged = before and before.content == found.content
-            origins[row] = batch.old_row[row] if is_unchanged else self._absent.claim(found.content)
-            edited[row] = origins[row] == UNKNOWN and before is not None and before.picture in (found.picture, NO_HASH)
-        known = origins != UNKNOWN
+            before, picture_hashes[row] = old.get(row), np.frombuffer(hashes.picture, np.uint8)
+            is_unchanged = before is not None and before.content == hashes.content
+            origins[row] = batch.old_row[row] if is_unchanged else self._missing_files.claim(hashes.content)
+            edited[row] = origins[row] == UNKNOWN and before is not None and before.picture in (hashes.picture, NO_HASH)
+        has_origin = origins != UNKNOWN
         steps = (
-            (Action.KEEP_ROW, batch.with_columns({"origin": origins, "picture_hash": picture_hashes})[known]),
+            (Action.KEEP_ROW, batch.with_columns({"origin": origins, "picture_hash": picture_hashes})[has_origin]),
             (Action.COMPARE, batch[edited]),
-            (Action.TAG, batch[~known & ~edited]),
+            (Action.TAG, batch[~has_origin & ~edited]),
         )
         yield from ((action, part) for action, part in steps if len(part))
 
     def pruning(self) -> Pruning:
+        """Return the rows to prune. Call it after the steps, which claim the rows of moved files."""
         return self._pruner.pruning()
 
     def _repairable(self) -> np.ndarray:
-        """The lost rows that have no task yet, and whose files are there, whether or not this run named them."""
-        known, scan = self._known, self._scan
-        wanted = self._lost & known.present & (scan.settled | ~scan.seen & ~known.failed[:-1])
-        wanted[known.doubles] = False
+        """Return the damaged rows that have no task yet and whose files exist, even outside this run's inputs."""
+        path_index, scan = self._path_index, self._scan
+        wanted = self._lost & path_index.present & (scan.settled | ~scan.seen & ~path_index.failed[:-1])
+        wanted[path_index.doubles] = False
         return np.concatenate([NO_ROWS, *(batch.old_row for batch in self._repair_batches(np.flatnonzero(wanted)))])
 
     def _repair_batches(self, lost: np.ndarray) -> Iterator[Batch]:
-        for numbers, rows in self._known.read([], lost):
+        """Yield batches that read the files of damaged rows again, except for photos whose files are gone."""
+        for numbers, rows in self._path_index.read([], lost):
             if (has_file := np.array([root is not None for root in rows.row_roots()])).any():
-                failed = self._known.failed[numbers[has_file]]
+                failed = self._path_index.failed[numbers[has_file]]
                 previous = np.where(failed, Previous.SAME_FAILURE, Previous.PHOTO)
                 batch = batch_for_rows(rows[has_file], numbers[has_file], previous)
                 if len(batch := batch[failed | (batch.stamp[:, 0] != ABSENT.size)]):
                     yield batch
 
     def _hashes_of(self, numbers: np.ndarray) -> list[FileHashes]:
-        found = [FileHashes()] * len(numbers)
+        """Return the stored hashes of those rows."""
+        hashes = [FileHashes()] * len(numbers)
         for segment, rows, places in self._snapshot.by_segment(numbers):
             stored = segment.read(HASH_COLUMNS, rows)
             for row, place in enumerate(places.tolist()):
-                found[place] = FileHashes(*hashes_in(stored, row))
-        return found
+                hashes[place] = FileHashes(*hashes_in(stored, row))
+        return hashes
 
 
 def _while_checking(snapshot: Snapshot, walk: Callable[[], None]) -> None:
-    """The walk keeps one core busy, and checking every stored byte the others."""
+    """Call ``walk``, which keeps one CPU core busy, while the other cores check every stored byte."""
     stopped = Event()
     with ThreadPoolExecutor(1) as background:
         try:

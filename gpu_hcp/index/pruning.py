@@ -23,101 +23,129 @@ from gpu_hcp.readers.containers import split_member_path
 from gpu_hcp.readers.exclusion import is_hidden
 
 DEFAULT_LIMITS = (0.1, 20), (0.5, 5)
-"""Without ``--max-prune``, pruning is refused if it exceeds both such a share of a root and such a count of rows."""
-_LITTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini"})
-"""What file managers leave in any folder that they show, besides hidden files."""
+"""Pairs of a fraction of a root's rows and a number of rows.
+
+Without ``--max-prune``, pruning is refused if it exceeds both numbers of either pair.
+"""
+_FILE_MANAGER_FILES = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini"})
+"""The files, other than hidden ones, that file managers leave in any folder that they show."""
 
 
 @dataclass
 class Pruning:
+    """The ``numbers`` of the photos' rows to remove, with counts for the report."""
+
     numbers: list[int] = field(default_factory=list)
     removed: Counter[str] = field(default_factory=Counter)
-    """By their folder or, if that has gone too, the topmost one that has."""
+    """The number of removed rows by folder. If a folder is gone too, they count under the topmost one that is gone."""
     spared: Counter[str] = field(default_factory=Counter)
-    """By the empty folder, or the link to nowhere, that they lie under."""
+    """The number of rows that stay, by the empty folder or dangling link that they lie under."""
     excluded: int = 0
-    """How many of ``numbers`` go because they are excluded."""
+    """How many of ``numbers`` are removed because they are excluded."""
     failures: np.ndarray = field(default_factory=lambda: NO_ROWS)
-    """Recorded failures that go for the same reason."""
+    """The numbers of the recorded failures that are removed because they are excluded."""
 
 
 class Pruner:
-    """Make it before any row changes. ``max_share`` is the largest share of a root's rows that may go."""
+    """Chooses the rows to prune, and enforces the limits. It must be made before any row changes.
+
+    ``missing`` and ``excluded`` say which rows to prune. ``max_fraction`` is the largest fraction of a root's rows that
+    may be removed, or None for ``DEFAULT_LIMITS``.
+    """
 
     def __init__(
-        self, known: PathIndex, absent: MissingFiles, missing: bool, excluded: bool, max_share: float | None
+        self,
+        path_index: PathIndex,
+        missing_files: MissingFiles,
+        missing: bool,
+        excluded: bool,
+        max_fraction: float | None,
     ) -> None:
-        self._known, self._absent, self._missing, self._excluded = known, absent, missing, excluded
-        self._limits = DEFAULT_LIMITS if max_share is None else [(max_share, 0)]
-        self._max_share, self._held = max_share, Counter[str]()
+        self._path_index, self._missing_files, self._missing, self._excluded = (
+            path_index,
+            missing_files,
+            missing,
+            excluded,
+        )
+        self._limits = DEFAULT_LIMITS if max_fraction is None else [(max_fraction, 0)]
+        self._max_fraction, self._rows_by_parent = max_fraction, Counter[str]()
         at_stake = len(self._missing_rows(None)) + len(self._excluded_rows())
-        if max_share != 1 and at_stake > min(count for _, count in self._limits):
-            for _, rows in known.read([], np.flatnonzero(known.present & ~known.failed[:-1])):
-                self._held.update(map(_holder, rows.images(known.real_prefix)))
+        if max_fraction != 1 and at_stake > min(count for _, count in self._limits):
+            for _, rows in path_index.read([], np.flatnonzero(path_index.present & ~path_index.failed[:-1])):
+                self._rows_by_parent.update(map(_parent_prefix, rows.images(path_index.real_prefix)))
 
     def check_roots(self) -> None:
-        for _, root in sorted({home for _, _, homes in self._gone(None) for home in homes}):
-            there = Store.entry(root) not in (Entry.NOTHING, Entry.DANGLING)
-            if not (there and any(source.error is None for source in Finder(root))):
+        """Raise InputError if a root with rows to prune has no photo left at all."""
+        for _, root in sorted({pair for _, _, roots in self._gone(None) for pair in roots}):
+            exists = Store.entry(root) not in (Entry.NOTHING, Entry.DANGLING)
+            if not (exists and any(source.error is None for source in Finder(root))):
                 raise InputError(
                     f"refusing to prune: {root} has no photo left, as if its drive were not mounted. Mount it, "
                     "or use --relocate. If the photos are really gone, name a folder above it that has some"
                 )
 
-    def pruning(self, but_for_sizes: np.ndarray | None = None) -> Pruning:
-        """Of the rows that are missing now. Those of some sizes can be left out, as they may yet prove moved."""
-        pruning, fate_of, going = Pruning(), cache(_fate_of), Counter[tuple[str, str]]()
-        for number, image, homes in self._gone(but_for_sizes):
+    def pruning(self, except_sizes: np.ndarray | None = None) -> Pruning:
+        """Return what to prune as things stand now. Raise InputError if that exceeds a limit.
+
+        Missing files whose size is in ``except_sizes`` are left out, as they may yet prove to have moved.
+        """
+        pruning, fate_of, removed_by_root = Pruning(), cache(_fate_of), Counter[tuple[str, str]]()
+        for number, image, roots in self._gone(except_sizes):
             folder, stays = fate_of(os.path.dirname((split_member_path(image) or [image])[0]))
             if stays:
                 pruning.spared[folder] += 1
             else:
                 pruning.removed[folder] += 1
                 pruning.numbers.append(number)
-                going.update(homes)
-        for number, image, _, homes in self._described(self._excluded_rows()):
+                removed_by_root.update(roots)
+        for number, image, _, roots in self._locations(self._excluded_rows()):
             pruning.removed[os.path.dirname((split_member_path(image) or [image])[0])] += 1
             pruning.numbers.append(number)
             pruning.excluded += 1
-            if self._max_share is not None:  # The user has named these rows, so the default limit is not for them.
-                going.update(homes)
+            if self._max_fraction is not None:  # The user has named these rows, so the default limit is not for them.
+                removed_by_root.update(roots)
         if self._excluded:
-            pruning.failures = self._absent.excluded(failures=True)
-        for (start, root), count in sorted(going.items()) if self._held else ():
-            self._check_limit(root, count, sum(held for holder, held in self._held.items() if holder.startswith(start)))
+            pruning.failures = self._missing_files.excluded(failures=True)
+        for (prefix, root), count in sorted(removed_by_root.items()) if self._rows_by_parent else ():
+            self._check_limit(
+                root, count, sum(rows for parent, rows in self._rows_by_parent.items() if parent.startswith(prefix))
+            )
         return pruning
 
     def _check_limit(self, root: str, count: int, total: int) -> None:
-        if any(count / total > share and count > least for share, least in self._limits):
-            limit = "the default limit" if self._max_share is None else f"--max-prune {self._max_share:g}"
+        if any(count / total > fraction and count > least for fraction, least in self._limits):
+            limit = "the default limit" if self._max_fraction is None else f"--max-prune {self._max_fraction:g}"
             raise InputError(
                 f"refusing to prune: {count} of the {total} rows under {root} would go, which is more than {limit} "
                 f"allows. None was removed. If that is right, give --max-prune {math.ceil(100 * count / total) / 100:g}"
             )
 
-    def _missing_rows(self, but_for_sizes: np.ndarray | None) -> np.ndarray:
-        return self._absent.missing(but_for_sizes) if self._missing else NO_ROWS
+    def _missing_rows(self, except_sizes: np.ndarray | None) -> np.ndarray:
+        return self._missing_files.missing(except_sizes) if self._missing else NO_ROWS
 
     def _excluded_rows(self) -> np.ndarray:
-        return self._absent.excluded() if self._excluded else NO_ROWS
+        return self._missing_files.excluded() if self._excluded else NO_ROWS
 
-    def _gone(self, but_for_sizes: np.ndarray | None) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
-        for number, image, name, homes in self._described(self._missing_rows(but_for_sizes)):
-            if (is_url(name) or Store.entry(name) is not Entry.DANGLING) and self._absent.is_gone(name):
-                yield number, image, homes
+    def _gone(self, except_sizes: np.ndarray | None) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
+        """Yield the number, path and roots of each missing row, after checking again that its file is gone."""
+        for number, image, name, roots in self._locations(self._missing_rows(except_sizes)):
+            if (is_url(name) or Store.entry(name) is not Entry.DANGLING) and self._missing_files.is_gone(name):
+                yield number, image, roots
 
-    def _described(self, chosen: np.ndarray) -> Iterator[tuple[int, str, str, list[tuple[str, str]]]]:
-        """Each row's number, path and real path, and the roots that hold it, with what their real paths start with."""
-        known = self._known
-        for numbers, rows in known.read([], chosen):
-            places = zip(numbers.tolist(), rows.images(), rows.images(known.real_prefix), rows.row_roots(), strict=True)
+    def _locations(self, chosen: np.ndarray) -> Iterator[tuple[int, str, str, list[tuple[str, str]]]]:
+        """Yield each row's number, path and real path, and the roots that hold it as pairs of real prefix and root."""
+        path_index = self._path_index
+        for numbers, rows in path_index.read([], chosen):
+            places = zip(
+                numbers.tolist(), rows.images(), rows.images(path_index.real_prefix), rows.row_roots(), strict=True
+            )
             for number, image, name, root in places:
-                homes = [home for home in self._absent.roots.items() if name.startswith(home[0])]
-                yield number, image, name, homes or [(known.real_prefix(root), root or "")]
+                roots = [pair for pair in self._missing_files.roots.items() if name.startswith(pair[0])]
+                yield number, image, name, roots or [(path_index.real_prefix(root), root or "")]
 
 
 def _fate_of(folder: str) -> tuple[str, bool]:
-    """What a gone photo of this folder is counted under, and whether its row stays."""
+    """Return the folder under which a missing photo of ``folder`` is counted, and whether its row stays."""
     if is_url(folder):  # A store has no empty folders, and nothing is mounted in it.
         return folder, False
     gone = folder
@@ -127,16 +155,20 @@ def _fate_of(folder: str) -> tuple[str, bool]:
 
 
 def _looks_unmounted(folder: str) -> bool:
-    """Tell whether a folder holds no more than a bare mount point may: litter, empty files and folders of those."""
+    """Return whether a folder looks like a bare mount point: it has only hidden, empty or file managers' files."""
     for place, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not is_hidden(name)]
-        paths = (os.path.join(place, name) for name in files if not is_hidden(name) and name.lower() not in _LITTER)
+        paths = (
+            os.path.join(place, name)
+            for name in files
+            if not is_hidden(name) and name.lower() not in _FILE_MANAGER_FILES
+        )
         if any(Store.stamp(path).size != 0 for path in paths):
             return False
     return True
 
 
-def _holder(name: str) -> str:
-    """The folder or shard, as it starts the name."""
+def _parent_prefix(name: str) -> str:
+    """Return the start of a path that names its folder or container."""
     parts = split_member_path(name)
     return name[: -len(parts[1])] if parts else prefix_of(os.path.dirname(name))

@@ -1,6 +1,6 @@
-"""Scores photos on Ray Data: one model an actor, one segment a job. Only the driver commits.
+"""Scores photos with Ray Data. Each actor holds a model and writes its jobs' segments, and only the driver commits.
 
-Jobs wait as files in the index's folder, which every node can reach, so the driver's memory stays flat.
+Jobs wait as files in the index's folder, which every node can reach, so the driver's memory does not grow with them.
 """
 
 import json
@@ -40,13 +40,14 @@ from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.containers import Member, Members
 
 ACTOR_CPUS = 4
-"""Of a CPU actor. Each holds a copy of the model, so one for every core would take too much memory."""
+"""The cores of an actor without a GPU. Each actor holds a model, so one for every core would take too much memory."""
 JOB_PHOTOS = {"gpu": 65_536, "cpu": 2048, "cpu backbone": 96}
-"""Some seconds of one actor's work, which is what a crash costs."""
+"""The most photos in a job. That is some seconds of one actor's work, which is what a crash loses."""
 MIN_JOB_PHOTOS = 8
 
 
 def check_ray(device: str) -> None:
+    """Raise UsageError if Ray is not installed, or cannot be used with this device."""
     if not find_spec("ray"):
         raise UsageError("--executor ray needs Ray: install gpu-hcp[ray]")
     if device not in ("auto", "cpu", "cuda"):
@@ -55,19 +56,23 @@ def check_ray(device: str) -> None:
 
 @dataclass
 class RayExecutor:
+    """Runs the model on the Ray cluster at ``address``, or on a local one if that is None."""
+
     folder: Path
     model: Model
     device: str
-    """As it was asked for, until a worker has said where it ran."""
+    """The requested device, until a worker has reported the one that it ran on."""
     reading: LoaderOptions
     address: str | None
     total: int
-    """About how many tasks there will be, so that few are still spread over all actors."""
+    """The approximate number of files, so that even a small run is spread over all actors."""
 
     def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]:
+        """Write all tasks as jobs, run them, and yield each job's result as it arrives."""
         with _connected(self.address) as ray:
             actors, cpus, gpus = self._actors([node["Resources"] for node in ray.nodes() if node["Alive"]])
-            asked, told = self.device if gpus else "cpu", set[str]()
+            device = self.device if gpus else "cpu"
+            reported: set[str] = set()
             kind = "gpu" if gpus else "cpu backbone" if self.model.record.has_backbone else "cpu"
             size = min(JOB_PHOTOS[kind], max(MIN_JOB_PHOTOS, -(-self.total // actors)))
             jobs = set(self._write_jobs(tasks, size))
@@ -75,7 +80,7 @@ class RayExecutor:
                 _Worker,
                 batch_size=1,
                 compute=ray.data.ActorPoolStrategy(size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=1),
-                fn_constructor_args=(str(self.folder), asked, cpus, self.reading),
+                fn_constructor_args=(str(self.folder), device, cpus, self.reading),
                 num_cpus=cpus,
                 num_gpus=gpus,
             )
@@ -83,23 +88,24 @@ class RayExecutor:
                 for job, text in zip(batch["job"], batch["result"], strict=True):
                     if job in jobs:  # Ray may run a job twice.
                         jobs.remove(job)
-                        yield self._finished(self.folder / job, json.loads(text), told)
+                        yield self._finished(self.folder / job, json.loads(text), reported)
 
     def _actors(self, nodes: list[dict[str, float]]) -> tuple[int, int, int]:
-        """How many, and the CPUs and GPUs of each."""
-        cards = [(int(node["GPU"]), int(node.get("CPU", 0))) for node in nodes if node.get("GPU")]
-        if cards and self.device != "cpu":
-            return sum(gpus for gpus, _ in cards), min(cpus // gpus for gpus, cpus in cards), 1
+        """Return the number of actors, and the CPUs and the GPUs of each, from the nodes' resources."""
+        gpu_nodes = [(int(node["GPU"]), int(node.get("CPU", 0))) for node in nodes if node.get("GPU")]
+        if gpu_nodes and self.device != "cpu":
+            return sum(gpus for gpus, _ in gpu_nodes), min(cpus // gpus for gpus, cpus in gpu_nodes), 1
         cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
         if self.device == "cuda" or not cores:
             lacking = "GPU" if cores else "CPU"
             raise DeviceError(f"the Ray cluster has no {lacking}. Start a node that has one, or change --device")
-        each = min(ACTOR_CPUS, *cores)
-        return sum(count // each for count in cores), each, 0
+        actor_cpus = min(ACTOR_CPUS, *cores)
+        return sum(count // actor_cpus for count in cores), actor_cpus, 0
 
     def _write_jobs(self, tasks: Iterator[Batch], size: int) -> Iterator[str]:
-        portions = Rebatcher(tasks)
-        while len(batch := portions.take(size)):
+        """Write the tasks to files of ``size`` photos each, and yield the files' names."""
+        rebatcher = Rebatcher(tasks)
+        while len(batch := rebatcher.take(size)):
             path = self.folder / f"work-{uuid.uuid4().hex}.json"
             try:
                 path.write_text(_job_text(batch))
@@ -107,27 +113,32 @@ class RayExecutor:
                 raise StorageError(f"cannot write {path}: {error.strerror}") from error
             yield path.name
 
-    def _finished(self, job: Path, result: dict[str, Any], told: set[str]) -> Done:
-        for note in sorted(set(result["notes"]) - told):
-            told.add(note)
+    def _finished(self, job: Path, result: dict[str, Any], reported: set[str]) -> Done:
+        """Turn a worker's result into a ``Done``, log warnings that are not yet ``reported``, and delete the job."""
+        for note in sorted(set(result["notes"]) - reported):
+            reported.add(note)
             logging.getLogger("gpu_hcp").warning("%s", note)
         if "error" in result:
             raise GpuHcpError(f"a Ray worker stopped: {result['error']}")
         self.device, tasks = result["device"], _read_job(job)
         job.unlink()
         job.with_suffix(".begun").unlink(missing_ok=True)
-        problems = {place: Problem(*problem) for place, problem in result["problems"]}
+        problems = {position: Problem(*problem) for position, problem in result["problems"]}
         return Done(tasks.with_failures(problems), list(map(SegmentEntry.from_fields, result["entries"])))
 
 
 class _Worker:
+    """A Ray actor, which takes the names of jobs and returns their results as JSON."""
+
     def __init__(self, folder: str, device: str, cpus: int, reading: LoaderOptions) -> None:
         os.environ["GPU_HCP_THREADS"] = str(max(1, cpus))
         hold_libraries_to_budget()
         self._folder, self._device, self._reading = Path(folder), device, reading
-        self._name = platform.node() + f", GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}" * (device != "cpu")
-        logging.getLogger("gpu_hcp").addHandler(log := BufferingHandler(sys.maxsize))
-        self._log = log
+        self._name = platform.node()
+        if device != "cpu":
+            self._name += f", GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+        self._log = BufferingHandler(sys.maxsize)
+        logging.getLogger("gpu_hcp").addHandler(self._log)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
@@ -136,19 +147,20 @@ class _Worker:
         }
 
     def _attempt(self, job: str) -> dict[str, Any]:
-        """What the worker had to say goes to the driver, as nobody reads its log."""
+        """Run a job, and return its result or error with the worker's warnings, as nobody reads a worker's log."""
         try:
-            result = self._do(self._folder / job)
+            result = self._run_job(self._folder / job)
         except DeviceError as error:
             result = {"error": f"{self._name}: {error}"}
         except (GpuHcpError, OSError) as error:
             result = {
                 "error": f"{error}. Every node needs the index, and any photos on disks, under the driver's paths"
             }
-        said = (record.getMessage().removeprefix("gpu-hcp: ") for record in self._log.buffer)
-        return result | {"notes": [f"gpu-hcp: {self._name}: {message}" for message in said]}
+        messages = (record.getMessage().removeprefix("gpu-hcp: ") for record in self._log.buffer)
+        return result | {"notes": [f"gpu-hcp: {self._name}: {message}" for message in messages]}
 
-    def _do(self, job: Path) -> dict[str, Any]:
+    def _run_job(self, job: Path) -> dict[str, Any]:
+        """Score a job's photos and write their segments. Return the segments' entries, the failures and the device."""
         executor, manifest = self._loaded
         tasks, begun = _read_job(job), job.with_suffix(".begun")
         # A node that lacks the mount would record every photo as failed.
@@ -159,34 +171,35 @@ class _Worker:
         ):
             raise StorageError(f"this node has no {present[0].location}")
         # Ray gives a dead actor's job to another, which one of its files might kill too.
-        suspects = len(tasks) * begun.exists()
+        suspects = len(tasks) if begun.exists() else 0
         begun.touch()
         problems, count = list[tuple[int, Problem]](), 0
 
-        def made() -> Iterator[Rows]:
+        def new_rows() -> Iterator[Rows]:
             nonlocal count
             for done in executor.score([tasks], suspects):
-                problems.extend((count + place, problem) for place, problem in done.batch.problems.items())
+                problems.extend((count + position, problem) for position, problem in done.batch.problems.items())
                 count += done.batch.input_count
                 yield from (rows for rows in done.new if isinstance(rows, Rows))
 
         with ThreadPoolExecutor(1) as disk:
-            groups = compaction.fitting_together(made(), len)
+            groups = compaction.segment_sized_groups(new_rows(), len)
             written = [disk.submit(write_rows, self._folder, group, manifest) for group in groups]
-        entries = [entry.fields() for each in written for entry in each.result()]
+        entries = [entry.fields() for future in written for entry in future.result()]
         return {"entries": entries, "problems": problems, "device": executor.device.partition(":")[0]}
 
     @cached_property
     def _loaded(self) -> tuple[LocalExecutor, Manifest]:
+        """The executor and the index's manifest, which are loaded for the first job."""
         snapshot = Snapshot.latest(self._folder)
         model = Model.from_bytes(snapshot.model_bytes(), snapshot.manifest.model.name, self._device)
-        if self._device != "cpu" == resolve_device(self._device):
+        if self._device != "cpu" and resolve_device(self._device) == "cpu":
             logging.getLogger("gpu_hcp").warning("torch sees no GPU, so it runs on the CPU")
         return LocalExecutor(self._folder, model, snapshot.manifest.regions, self._reading), snapshot.manifest
 
 
 def _job_text(batch: Batch) -> str:
-    """Write a batch of integer columns as JSON, which unlike a pickle is safe to read from a shared folder."""
+    """Return a batch of integer columns as JSON, which unlike a pickle is safe to read from a shared folder."""
     columns = {name: column.tolist() for name, column in batch.columns.items()}
     return json.dumps({"runs": list(map(_run_fields, batch.sources.runs)), "columns": columns})
 
@@ -198,51 +211,57 @@ def _read_job(job: Path) -> Batch:
 
 
 def _run_fields(run: Run) -> list[Any]:
+    """Return a run of sources as a JSON list. For a single ``Source``, the first item is None."""
     if isinstance(run, Source):
         return [None, run.name, run.root, run.path, run.error, run.member]
-    members = run.members and [run.members.shard, run.members.version, run.members.places.tolist()]
+    members = [run.members.shard, run.members.version, run.members.places.tolist()] if run.members else None
     return [run.names, run.spelled, run.root, run.folder, members, None if run.stamps is None else run.stamps.tolist()]
 
 
 def _run_from(fields: list[Any]) -> Run:
+    """Rebuild a run of sources from its ``_run_fields``."""
     names, spelled, root, path, *rest = fields
     if names is None:
         error, member = rest
-        return Source(spelled, root, path, None, error, member and Member(*member))
+        return Source(spelled, root, path, None, error, Member(*member) if member else None)
     members, stamps = rest
     return Files(
         spelled,
         root,
         path,
         names,
-        members and Members(members[0], members[1], np.array(members[2], np.int64)),
-        stamps and np.array(stamps, np.int64),
+        Members(members[0], members[1], np.array(members[2], np.int64)) if members else None,
+        None if stamps is None else np.array(stamps, np.int64),
     )
 
 
 @contextmanager
 def _connected(address: str | None) -> Iterator[Any]:
-    """Joins the cluster, or starts one on loopback. A connection that the program already has is used."""
+    """Yield the ``ray`` module, after joining the cluster or starting one on loopback.
+
+    If the program is connected already, that connection is used and stays open.
+    """
     # Ray would report usage, and find this machine's address by routing to an outside one.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address is None:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
 
-    own = not ray.is_initialized()
+    owns_connection = not ray.is_initialized()
     try:
-        if own:
+        if owns_connection:
             _start(ray, address)
         yield ray
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise GpuHcpError(f"Ray failed: {cause}. Finished work is kept, and the same command resumes") from error
     finally:
-        if own:
+        if owns_connection:
             ray.shutdown()
 
 
 def _start(ray: Any, address: str | None) -> None:
+    """Initialise Ray quietly, and keep this program's handler of SIGTERM."""
     handler = signal.getsignal(signal.SIGTERM)
     local = {} if address else {"include_dashboard": False}
     try:

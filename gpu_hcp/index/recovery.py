@@ -1,4 +1,4 @@
-"""Finds an index's manifest: as it was written, or else in its copy, or else from what the files say of themselves."""
+"""Finds an index's manifest: the file itself, or else its copy, or else one rebuilt from the files of columns."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.answers import written_at
 from gpu_hcp.index.column_file import UnreadableDirectoryError, read_directory
 from gpu_hcp.index.columns import ROWS, TAGS
-from gpu_hcp.index.folder import ANSWERS_FILE, COLUMN_FILE, MODEL_FILE, as_checked, as_found
+from gpu_hcp.index.folder import ANSWERS_FILE, COLUMN_FILE, MODEL_FILE, describe_checked_file, describe_file
 from gpu_hcp.index.manifest import (
     COPY_NAME,
     MANIFEST_NAME,
@@ -40,7 +40,7 @@ class Label(NamedTuple):
 
 
 def latest_manifest(folder: Path) -> tuple[Manifest, str | None]:
-    """With the fault, if it had to be recovered. Nothing is written."""
+    """Return the newest manifest and, if it had to be recovered, what was wrong. Nothing is written."""
     try:
         return read_manifest(folder), None
     except DamagedManifestError as error:
@@ -59,6 +59,7 @@ def latest_manifest(folder: Path) -> tuple[Manifest, str | None]:
 
 
 def labels_in(folder: Path) -> Iterator[Label]:
+    """Yield the label of every file of columns in the folder whose directory can be read."""
     for name in filter(COLUMN_FILE.fullmatch, os.listdir(folder)):
         with suppress(UnreadableDirectoryError, FileNotFoundError):
             directory = read_directory(folder / name)
@@ -69,27 +70,32 @@ def labels_in(folder: Path) -> Iterator[Label]:
 
 
 def _rebuilt(folder: Path) -> Manifest | None:
-    """Every row of every segment. Of rows with one path the later wins, which the next update sees to."""
+    """Rebuild a manifest from the files' labels, or return None if that is not possible.
+
+    Every row of every segment is live in it. Where rows have the same path, the next update keeps the later one.
+    """
     labels, names = sorted(labels_in(folder)), os.listdir(folder)
-    models = {file.checksum: file for file in (as_found(folder / name) for name in filter(MODEL_FILE.fullmatch, names))}
+    models = {
+        file.checksum: file for file in (describe_file(folder / name) for name in filter(MODEL_FILE.fullmatch, names))
+    }
     tagged = [label for label in labels if label.group == TAGS and label.model in models]
-    # The shards of format 1 say nothing of their roots, and rows that had left them only in part would pass for all.
+    # Shards of format 1 do not record their roots, and a partly migrated index would be mistaken for a complete one.
     if not tagged or any(name.startswith("shard-") for name in names):
         return None
-    # A rescore that was cut off leaves tags of two models.
+    # An interrupted rescore leaves tags of two models.
     covered = {model: sum(label.rows for label in tagged if label.model == model) for model in models}
     newest = max(tagged, key=lambda label: (covered[label.model], label.written_ns))
     segments: dict[str, dict[str, Label]] = {}
     for label in labels:
         if label.kind != Kind.REMOVALS and (label.group != TAGS or label.model == newest.model):
             segments.setdefault(label.segment, {})[label.group] = label
-    # Commits that wrote no file cannot be counted, so no earlier generation's number may come again.
+    # Commits that wrote no file leave no trace, so jump far ahead to avoid reusing a generation's number.
     generation = 2 * max(label.generation for label in labels) + 1000
     entries = tuple(
-        SegmentEntry(name, Kind(own.kind), own.rows, tuple(own.roots), files, generation)
+        SegmentEntry(name, Kind(rows_label.kind), rows_label.rows, tuple(rows_label.roots), files, generation)
         for name, groups in segments.items()
-        if (own := groups.get(ROWS)) and (TAGS in groups or own.kind == Kind.FAILURES)
-        for files in [{group: as_checked(label.path) for group, label in groups.items()}]
+        if (rows_label := groups.get(ROWS)) and (TAGS in groups or rows_label.kind == Kind.FAILURES)
+        for files in [{group: describe_checked_file(label.path) for group, label in groups.items()}]
     )
     # Answers are never rewritten in place, so the file that was written last holds the latest.
     answers = max(map(folder.joinpath, filter(ANSWERS_FILE.fullmatch, names)), key=written_at, default=None)
@@ -100,5 +106,5 @@ def _rebuilt(folder: Path) -> Manifest | None:
         newest.regions,
         oldest_generation=generation,
         generation_offset=labels[-1].generation_offset or 0,
-        answers=as_found(answers) if answers else None,
+        answers=describe_file(answers) if answers else None,
     )

@@ -1,4 +1,4 @@
-"""Brings rows up to date without the backbone: after an edit of a photo's metadata, and for an analyzer that is new."""
+"""Updates rows without running the backbone: after an edit of a photo's metadata, and for a new or changed analyzer."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -24,6 +24,8 @@ _ROWS_AT_ONCE = 4096
 
 
 class Compared(NamedTuple):
+    """The result of comparing a batch of edited files with their rows."""
+
     same_pictures: Change
     """New rows for the files that show the same picture: the old tags and embeddings, with new hashes and dates."""
     changed: Batch
@@ -43,40 +45,43 @@ def compare_pictures(edited: Batch, snapshot: Snapshot, record: ModelRecord, wor
                 kept.append(_refreshed(old[same], batch, places[same], ANALYZERS))
         others = [batch[~is_same], *([batch.failed] if batch.failed else [])]
         changed = Batch.joined(
-            [Batch(each.sources, {name: each.columns[name] for name in edited.columns}) for each in others]
+            [Batch(part.sources, {name: part.columns[name] for name in edited.columns}) for part in others]
         )
         yield Compared(Change(kept, batch.old_row[is_same]), changed)
 
 
 def outdated_rows(snapshot: Snapshot) -> np.ndarray:
     """Return the numbers of the rows that have a file, and lack some analyzer's current columns."""
-    found = [np.empty(0, np.int64)]
+    outdated = [np.empty(0, np.int64)]
     for segment, start in snapshot.of_kind(Kind.PHOTOS):
         names, rows = segment.column_names(), segment.live()
         if "content_hash" not in names or segment.is_damaged:
             continue
         rows = rows[np.any([_lack_columns(segment, names, rows, analyzer) for analyzer in ANALYZERS], 0)]
         if len(rows) and len(rows := segment.sound(None, rows)):
-            found.append(start + rows[[root is not None for root in segment.read(PLACE, rows).row_roots()]])
-    return np.concatenate(found)
+            outdated.append(start + rows[[root is not None for root in segment.read(PLACE, rows).row_roots()]])
+    return np.concatenate(outdated)
 
 
 def backfill(numbers: np.ndarray, snapshot: Snapshot, record: ModelRecord, workers: int | None) -> Iterator[Change]:
-    """Yield replacements for those rows, with the columns that they lack. This is the one step for every analyzer.
+    """Yield changes that replace those rows with ones that have every analyzer's current columns.
 
-    Each change can be committed by itself, so a run that stops is resumed. A photo that cannot be read now, or is no
-    longer the row's, is left for the next run.
+    Each change can be committed by itself, so an interrupted run can be resumed. A photo that cannot be read now, or
+    whose content no longer matches its row, is left for the next run.
     """
     for segment, all_rows, all_places in snapshot.by_segment(numbers):
         names = segment.column_names()
         analyzers = [each for each in ANALYZERS if _lack_columns(segment, names, all_rows, each).any()]
         for start in range(0, len(all_rows), _ROWS_AT_ONCE):
-            rows, own = all_rows[start : start + _ROWS_AT_ONCE], numbers[all_places[start : start + _ROWS_AT_ONCE]]
+            rows, old_numbers = (
+                all_rows[start : start + _ROWS_AT_ONCE],
+                numbers[all_places[start : start + _ROWS_AT_ONCE]],
+            )
             if not any("pixels" in analyzer.inputs for analyzer in analyzers):
                 old = segment.read(None, rows)
-                yield Change([_with_outputs(old, dict(old.columns), analyzers)], own)
+                yield Change([_with_outputs(old, dict(old.columns), analyzers)], old_numbers)
                 continue
-            files = batch_for_rows(segment.read(PLACE, rows), own).with_columns({"row_in_segment": rows})
+            files = batch_for_rows(segment.read(PLACE, rows), old_numbers).with_columns({"row_in_segment": rows})
             for batch in _decoded([files[files.stamp[:, 0] > 0]], record, workers):
                 if len(batch):
                     old = segment.read(None, batch.row_in_segment)
@@ -86,7 +91,11 @@ def backfill(numbers: np.ndarray, snapshot: Snapshot, record: ModelRecord, worke
 
 
 def _lack_columns(segment: Segment, names: set[str], rows: np.ndarray, analyzer: Analyzer) -> np.ndarray:
-    """Return bool [rows]. An analyzer that needs what the model never gives, such as an embedding, is not missed."""
+    """Return bool [rows]: the rows in which the analyzer's columns are missing or of an earlier version.
+
+    ``names`` are the segment's columns. No row counts if the analyzer needs an input that the model does not give, such
+    as an embedding.
+    """
     computed = {name for each in ANALYZERS for name in each.outputs}
     if not set(analyzer.inputs) <= {"pixels", *names, *computed}:
         return np.zeros(len(rows), bool)
@@ -98,13 +107,14 @@ def _lack_columns(segment: Segment, names: set[str], rows: np.ndarray, analyzer:
 
 
 def _decoded(batches: Iterable[Batch], record: ModelRecord, workers: int | None) -> Iterator[Batch]:
+    """Decode the files as the model would, and read their metadata too."""
     options: DecodeOptions = record.decode_options._replace(read_metadata=True)
     with closing(read_batches(batches, options, _BATCH_SIZE, workers or thread_count())) as decoded:
         yield from decoded
 
 
 def _refreshed(old: Rows, batch: Batch, places: np.ndarray, analyzers: Iterable[Analyzer]) -> Rows:
-    """Return the ``old`` rows with what has just been read for them, which is at ``places`` in the batch."""
+    """Return the ``old`` rows, updated from the freshly decoded photos at ``places`` in the batch."""
     read = rows_of(batch)[places]
     fresh = {**read.columns, "pixels": batch.pixels[places]}
     return _with_outputs(old | read, dict(old.columns), analyzers, fresh)
@@ -120,12 +130,16 @@ def _with_outputs(rows: Rows, stored: dict, analyzers: Iterable[Analyzer], fresh
 
 
 def _have_same_picture(old: Rows, new: Rows) -> np.ndarray:
-    """Even equal image data must look the same, as metadata can turn a picture or give it other colours."""
+    """Return bool [rows]: whether each new row shows the same picture as the old one.
+
+    The sketches must agree even if the image data is equal, because metadata can rotate a picture or change its
+    colours.
+    """
     if "sketch" not in old:
         return np.zeros(len(old), bool)
     same_data = np.zeros(len(old), bool)
     if "picture_hash" in old:
         same_data = (old.picture_hash == new.picture_hash).all(1) & new.picture_hash.any(1)
-    # With equal data there is room for a row that a GPU decoded, whose pixels differ a little from a CPU's.
+    # Equal data gets the looser limit, since a GPU may have decoded the old row, to slightly different pixels.
     alike = sketch_differences(old.sketch, new.sketch) <= np.where(same_data, SAME_PICTURE, SAME_PIXELS)
     return alike & (old.dimensions == new.dimensions).all(1)

@@ -1,4 +1,4 @@
-"""``--relocate``: the photos in one folder are now in another. Only the rows' places change."""
+"""``--relocate``, which records that the photos of one folder are now in another. Only the rows' paths change."""
 
 import os
 from collections.abc import Iterator
@@ -18,7 +18,11 @@ from gpu_hcp.readers.sources import absolute
 
 
 class Relocation:
-    """``old`` is a root, a folder above some, or one below. Doing it twice is the same as doing it once."""
+    """The move of the rows under the folder ``old`` to the folder ``new``.
+
+    ``old`` may be a root, a folder above some roots, or a folder below one. Relocating twice is the same as doing it
+    once.
+    """
 
     def __init__(self, snapshot: Snapshot, old: StrPath, new: StrPath) -> None:
         self._snapshot = snapshot
@@ -31,22 +35,22 @@ class Relocation:
             raise InputError(f"cannot relocate {old}: no photo of the index is in it. Its roots: {known}")
 
     def moved(self, rows: Rows) -> Rows:
-        """With their new places."""
+        """Return the rows with their new roots and paths."""
         return self._moved(rows)[0]
 
     def commit(self) -> Snapshot:
-        """Needs the lock."""
+        """Rewrite the paths in one commit, and return the new snapshot. The caller holds the lock."""
         folder, old = self._snapshot.folder, self._snapshot.manifest
         changed, added, generation = {}, [], old.generation + 1
         for segment, start in self._snapshot.of_kind(Kind.PHOTOS, Kind.FAILURES):
             if not any(self._may_hold(root) for root in segment.entry.roots):
                 continue
             names = [name for name, group in GROUP_OF.items() if group == ROWS]
-            rows, left = self._moved(segment.read(names, np.arange(segment.entry.rows)))
-            if len(left := left[segment.entry.alive()[left]]):
+            rows, moved = self._moved(segment.read(names, np.arange(segment.entry.rows)))
+            if len(moved := moved[segment.entry.alive()[moved]]):
                 entry = with_columns(folder, segment.entry, Rows.joined([rows]), old)
                 changed[entry.name] = replace(entry, generation=generation)
-                records = [each for each in removals_of(self._snapshot, start + left, generation) if each is not None]
+                records = [each for each in removals_of(self._snapshot, start + moved, generation) if each is not None]
                 added += [replace(each, generation=generation) for each in write_rows(folder, records, old)]
         if not changed:
             return self._snapshot
@@ -55,21 +59,26 @@ class Relocation:
         return Snapshot(folder, new)
 
     def _moved(self, rows: Rows) -> tuple[Rows, np.ndarray]:
-        """Also those that have moved."""
-        roots, paths, left = rows.row_roots(), rows.path.texts(), []
-        inwards = self._target.startswith(self._source)
+        """Return the rows with their new roots and paths, and the positions of those that have moved."""
+        roots, paths, moved = rows.row_roots(), rows.path.texts(), []
+        into_subfolder = self._target.startswith(self._source)
         for row, (root, image) in enumerate(zip(roots, rows.images(), strict=True)):
-            if root is not None and image.startswith(self._source) and not (inwards and image.startswith(self._target)):
+            if (
+                root is not None
+                and image.startswith(self._source)
+                and not (into_subfolder and image.startswith(self._target))
+            ):
                 roots[row] = self._new_root(prefix_of(root))
                 paths[row] = (self._target + image[len(self._source) :])[len(prefix_of(roots[row])) :]
-                left.append(row)
+                moved.append(row)
         places = Rows.at(roots, paths)
         if "generation" in rows:
             places.generation[:] = rows.generation
-            places.generation[left] = UNCOMMITTED
-        return rows | places, np.array(left, int)
+            places.generation[moved] = UNCOMMITTED
+        return rows | places, np.array(moved, int)
 
     def _new_root(self, root: str) -> str:
+        """Return the root that a moved row gets, from the prefix of its old root."""
         if root.startswith(self._source):
             root = self._target + root[len(self._source) :]
         elif not self._target.startswith(root):
@@ -77,6 +86,7 @@ class Relocation:
         return os.path.dirname(root)
 
     def _may_hold(self, root: str | None) -> bool:
+        """Return whether rows of this root can lie in the old folder."""
         return root is not None and (
             prefix_of(root).startswith(self._source) or self._source.startswith(prefix_of(root))
         )

@@ -1,7 +1,7 @@
-"""Gives an index a model that needs what it does not hold, by reading its photos again.
+"""Rescores an index by reading its photos again, for a model that needs more than the rows hold.
 
-The new rows collect in an index of their own inside the folder, so a run that stops is resumed, and searches see the
-old rows until one manifest swaps them all. Whoever calls it holds the lock.
+The new rows collect in a staging index inside the folder, so an interrupted run can be resumed. Searches see the old
+rows until one commit replaces them all. The caller holds the lock.
 """
 
 import shutil
@@ -31,25 +31,29 @@ _NAMED_FAILURES = 3
 
 
 def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finish: Finish) -> None:
+    """Run ``model`` on every photo, and commit all new rows at once.
+
+    If any photo cannot be read, raise InputError and leave the index as it was.
+    """
     staged = _resumed(snapshot.folder / STAGING, model, regions)
-    known, writer = PathIndex(staged, Store()), Writer(staged)
-    # A row keeps its generation, which also tells whether the index has taken its photo in anew since it was staged.
-    born = np.zeros(known.size + 1, np.int64)
+    path_index, writer = PathIndex(staged, Store()), Writer(staged)
+    # A staged row keeps its generation, so a mismatch shows that its photo has been indexed again since then.
+    generations = np.zeros(path_index.size + 1, np.int64)
     for numbers, rows in staged.scan(["generation"], Kind.PHOTOS):
-        born[numbers] = rows.generation
-    born[staged.lost()] = 0
-    wanted, failures = np.zeros(known.size, bool), []
+        generations[numbers] = rows.generation
+    generations[staged.lost()] = 0
+    wanted, failures = np.zeros(path_index.size, bool), []
     with progress_bar("reading photos again", snapshot.manifest.count(Kind.PHOTOS), progress) as bar:
 
         def tasks() -> Iterator[Batch]:
             for segment, _ in snapshot.of_kind(Kind.PHOTOS):
                 rows = segment.read([*PLACE, "generation"], segment.live())
-                numbers = known.look_up_rows(rows)
-                there = born[numbers] == rows.generation
-                wanted[numbers[there]] = True
-                bar.update(int(there.sum()))
-                if not there.all():
-                    rest = rows[~there]
+                numbers = path_index.look_up_rows(rows)
+                is_staged = generations[numbers] == rows.generation
+                wanted[numbers[is_staged]] = True
+                bar.update(int(is_staged.sum()))
+                if not is_staged.all():
+                    rest = rows[~is_staged]
                     yield batch_for_rows(rest).with_columns({"generation": rest.generation})
 
         executor = LocalExecutor(staged.folder, model, regions, DEFAULT_LOADER)
@@ -58,8 +62,8 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finis
                 writer.change(Change([rows for rows in new if isinstance(rows, Rows) and "score" in rows]))
                 failures += batch.failures()
                 bar.update(batch.input_count)
-    # Rows that the index has lost or changed since an earlier run staged them, and damaged ones.
-    writer.change(Change(removed=np.append(np.flatnonzero(known.present & ~wanted), staged.lost())))
+    # Drop the staged rows that are damaged, or that the index has removed or changed since an earlier run.
+    writer.change(Change(removed=np.append(np.flatnonzero(path_index.present & ~wanted), staged.lost())))
     writer.compact()
     if failures:
         raise _unreadable(snapshot.folder, failures)
@@ -67,6 +71,7 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finis
 
 
 def _resumed(staging: Path, model: Model, regions: int) -> Snapshot:
+    """Return the staging index of an earlier run with the same model and regions, or else a new, empty one."""
     with suppress(StorageError):
         staged = Snapshot.latest(staging)
         if staged.manifest.regions == regions and staged.model_bytes() == model.to_bytes():
@@ -78,6 +83,7 @@ def _resumed(staging: Path, model: Model, regions: int) -> Snapshot:
 
 
 def _swap(snapshot: Snapshot, staging: Path, staged: Manifest, finish: Finish) -> None:
+    """Commit the staged photos and model in place of the index's own, and delete the staging index."""
     folder, old = snapshot.folder, snapshot.manifest
     generation = old.generation + 1
     photos = [replace(entry, generation=generation) for entry in staged.of_kind(Kind.PHOTOS)]

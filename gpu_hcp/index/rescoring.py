@@ -1,7 +1,7 @@
-"""Gives an index another model, all rows at once or none. Whoever calls it holds the lock.
+"""Gives an index another model, for all rows at once or for none. The caller holds the lock.
 
-Where the rows hold what the model needs, only their tags are written anew. Those wait in a folder inside, so a run that
-stops is resumed.
+If the rows hold what the model needs, only their tags are rewritten. The new tags wait in a staging folder inside the
+index, so an interrupted run can be resumed. Otherwise ``rereading`` reads the photos again.
 """
 
 import shutil
@@ -13,7 +13,7 @@ from tqdm import tqdm
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import EMBEDDINGS, REGIONS, TAGS, Rows, joined
-from gpu_hcp.index.folder import adopt, as_checked, store_model, writing
+from gpu_hcp.index.folder import adopt, describe_checked_file, store_model, writing
 from gpu_hcp.index.legacy.migration import up_to_date
 from gpu_hcp.index.manifest import Kind, Manifest, StoredFile
 from gpu_hcp.index.recovery import labels_in
@@ -30,13 +30,17 @@ _SCORES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 2048
 
 
 def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, progress: bool, finish: Finish) -> None:
-    """Both models are untaught. ``old`` is None if it has been lost, so that nothing says what the rows hold."""
+    """Replace the index's model ``old`` with ``new``, and keep patch codes of ``regions`` regions, or none if 0.
+
+    Both models are untaught. ``old`` is None if it has been lost. Then nothing says what the rows hold, so the photos
+    are read again.
+    """
     folder = snapshot.folder
-    if named := sum(
+    if fileless := sum(
         rows.row_roots().count(None) for _, rows in snapshot.scan(["root"], Kind.PHOTOS) if None in rows.roots
     ):
         raise UsageError(
-            f"cannot rescore {folder}: {named} rows came from add_signatures, and have no embedding and no photo. "
+            f"cannot rescore {folder}: {fileless} rows came from add_signatures, and have no embedding and no photo. "
             "Index the photos again, into a new folder"
         )
     snapshot = up_to_date(snapshot, progress)
@@ -45,9 +49,9 @@ def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, pro
     manifest = snapshot.manifest
     same_model = new.fingerprint == old.fingerprint
     needed = {EMBEDDINGS, REGIONS} if new.has_patches else {EMBEDDINGS}
-    held = old.embedding_space is not None and new.sees_as(old)
-    held &= all(needed <= entry.files.keys() for entry in manifest.of_kind(Kind.PHOTOS))
-    if (new.has_patches and regions not in (0, manifest.regions)) or not (held or same_model):
+    rows_suffice = old.embedding_space is not None and new.sees_as(old)
+    rows_suffice &= all(needed <= entry.files.keys() for entry in manifest.of_kind(Kind.PHOTOS))
+    if (new.has_patches and regions not in (0, manifest.regions)) or not (rows_suffice or same_model):
         return reread(snapshot, new, regions, progress, finish)
     changed = replace(manifest, regions=regions)
     if not same_model:
@@ -62,6 +66,7 @@ def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, pro
 
 
 def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bool) -> Manifest:
+    """Write every segment's tags for ``model``, and return an uncommitted manifest with them and the model."""
     folder, staging, tags = snapshot.folder, snapshot.folder / STAGING, {}
     future = replace(manifest, model=StoredFile("", model.fingerprint))
     with writing(folder):
@@ -70,7 +75,7 @@ def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bo
     with progress_bar("rescoring", sum(entry.rows for entry in manifest.of_kind(Kind.PHOTOS)), progress) as bar:
         for segment, _ in snapshot.of_kind(Kind.PHOTOS):
             name = segment.entry.name
-            if name in earlier and (file := as_checked(earlier[name])).checksum:
+            if name in earlier and (file := describe_checked_file(earlier[name])).checksum:
                 bar.update(segment.entry.rows)
             else:
                 file = with_columns(staging, segment.entry, _tags(segment, model, bar), future).files[TAGS]
@@ -82,8 +87,9 @@ def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bo
 
 
 def _tags(segment: Segment, model: Model, bar: tqdm) -> Rows:
-    """Of dead rows too, as all files of a segment have the same rows."""
-    names, parts = ["embedding", "code"][: 1 + model.has_patches], []
+    """Compute a segment's tags from its embeddings. Dead rows are included, as all its files have the same rows."""
+    names = ["embedding", "code"] if model.has_patches else ["embedding"]
+    parts = []
     step = max(1, min(_ROWS_AT_ONCE, _SCORES_AT_ONCE // len(model.concepts)))
     for start in range(0, segment.entry.rows, step):
         rows = segment.read(names, np.arange(start, min(start + step, segment.entry.rows)))

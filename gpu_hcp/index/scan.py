@@ -12,7 +12,7 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import ABSENT, UNREADABLE, Stamp, Store
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.batches import Previous, stamp_of
-from gpu_hcp.index.path_index import UNKNOWN, PathIndex, joined_to
+from gpu_hcp.index.path_index import UNKNOWN, PathIndex, prefixed_paths
 from gpu_hcp.readers import Batch, Files, Finder, Run, Source, Sources
 from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.workers.prefetch import Prefetcher
@@ -21,25 +21,29 @@ _BLOCK = 4096
 
 
 class Scan:
-    """Walking first gives the progress bar its total, and tells which rows' files may have moved.
+    """Compares the stamps of the input files with the index's, and collects the files that need work as *tasks*.
 
-    The tasks wait in ``spool``, a temporary file, so that memory does not grow with their number. The masks go by the
-    rows' numbers: those that were met, those of them that need no work, and those whose named file is not there.
+    Walking before any work gives the progress bar its total, and shows which rows' files may have moved. The tasks wait
+    in ``spool``, a temporary file, so that memory does not grow with their number.
+
+    Three masks are indexed by row number. ``seen`` marks the rows whose files were found, ``settled`` those of them
+    that need no work, and ``named_but_absent`` the photos whose files were named but do not exist.
     """
 
-    def __init__(self, known: PathIndex, finder: Finder, spool: IO[bytes], retry_failed: bool) -> None:
-        self._known, self._finder, self._spool, self._retry_failed = known, finder, spool, retry_failed
+    def __init__(self, path_index: PathIndex, finder: Finder, spool: IO[bytes], retry_failed: bool) -> None:
+        self._path_index, self._finder, self._spool, self._retry_failed = path_index, finder, spool, retry_failed
         self._blocks = 0
         self.unchanged = self.known_failed = self.task_count = 0
-        self.seen, self.settled, self.named_but_absent = (np.zeros(known.size, bool) for _ in range(3))
+        self.seen, self.settled, self.named_but_absent = (np.zeros(path_index.size, bool) for _ in range(3))
         self.vanished_roots: set[str] = set()
         self.task_sizes = np.empty(0, np.int64)
 
     def walk(self, progress: bool) -> None:
+        """List all inputs, fill in the masks and counts, and spool the tasks."""
         sizes = [self.task_sizes]
         with progress_bar("looking", None, progress, "file") as bar, closing(self._stamped()) as blocks:
             for block, stamps in blocks:
-                if len(tasks := self._sort(block, stamps)):
+                if len(tasks := self._classify(block, stamps)):
                     pickle.dump(tasks, self._spool)
                     self._blocks += 1
                     self.task_count += len(tasks)
@@ -48,52 +52,55 @@ class Scan:
         self.task_sizes = np.unique(np.concatenate(sizes))
 
     def tasks(self) -> Iterator[Batch]:
+        """Return the spooled batches of files that need work."""
         self._spool.seek(0)
         return (pickle.load(self._spool) for _ in range(self._blocks))
 
     def _stamped(self) -> Generator[tuple[Sources, np.ndarray], None, None]:
-        """The files a block at a time, with their stamps, which workers find meanwhile."""
+        """Yield blocks of files with their stamps, int64 [n, 2], which worker processes prefetch."""
         with closing(self._finder.runs()) as runs, closing(Prefetcher()) as prefetcher:
-            portions, waiting = Rebatcher(runs), deque[tuple[Sources, Callable[[], np.ndarray]]]()
-            while len(block := portions.take(_BLOCK).sources) or waiting:
+            rebatcher, pending = Rebatcher(runs), deque[tuple[Sources, Callable[[], np.ndarray]]]()
+            while len(block := rebatcher.take(_BLOCK).sources) or pending:
                 if len(block):
-                    asked = [self._to_stamp(run) for run in block.runs]
-                    waiting.append((block, prefetcher.start(Store.all_stamps, asked)))
-                if len(waiting) > prefetcher.at_once or not len(block):
-                    oldest, stamps = waiting.popleft()
+                    requests = [self._to_stamp(run) for run in block.runs]
+                    pending.append((block, prefetcher.start(Store.all_stamps, requests)))
+                if len(pending) > prefetcher.at_once or not len(block):
+                    oldest, stamps = pending.popleft()
                     yield oldest, stamps()
 
     def _to_stamp(self, run: Run) -> tuple[str, list[str]] | np.ndarray | Stamp | str:
+        """Return a run's stamps if they are at hand, or else what ``Store.all_stamps`` needs to fetch them."""
         if isinstance(run, Source):
-            asks = is_url(run.root) and not (run.member or run.error or run.content is not None or "\0" in run.name)
-            return run.location if asks else stamp_of(run)
+            needs_request = is_url(run.root) and not (
+                run.member or run.error or run.content is not None or "\0" in run.name
+            )
+            return run.location if needs_request else stamp_of(run)
         if run.stamps is not None:
             return run.stamps
-        return run.members.stamps() if run.members else (self._known.real_prefix(run.root) + run.folder, run.names)
+        return run.members.stamps() if run.members else (self._path_index.real_prefix(run.root) + run.folder, run.names)
 
-    def _sort(self, block: Sources, stamps: np.ndarray) -> Batch:
-        real: list[bytes] = []
+    def _classify(self, block: Sources, stamps: np.ndarray) -> Batch:
+        """Update the masks and counts for one block, and return its files that need work."""
+        real_paths: list[bytes] = []
         for run in block.runs:
-            below, names = (run.folder, run.names) if isinstance(run, Files) else ("", [run.path or ""])
-            real += joined_to(self._known.real_prefix(run.root) + below, names)
-        numbers = self._known.look_up(real)
-        old, failed = self._known.stamps[numbers], self._known.failed[numbers]
+            folder, names = (run.folder, run.names) if isinstance(run, Files) else ("", [run.path or ""])
+            real_paths += prefixed_paths(self._path_index.real_prefix(run.root) + folder, names)
+        numbers = self._path_index.look_up(real_paths)
+        old, failed = self._path_index.stamps[numbers], self._path_index.failed[numbers]
         photo = (numbers != UNKNOWN) & ~failed
         same = (stamps == old).all(1)
 
         # A listed photo that has gone, or a link whose drive is not mounted, keeps its row.
-        nowhere = stamps[:, 0] == ABSENT.size
-        absent, unchanged, known_failed = (
-            photo & nowhere,
-            photo & same & ~nowhere,
-            failed & same & (not self._retry_failed),
-        )
+        no_file = stamps[:, 0] == ABSENT.size
+        absent = photo & no_file
+        unchanged = photo & same & ~no_file
+        known_failed = failed & same & (not self._retry_failed)
         self.named_but_absent[numbers[absent]] = True
         self.seen[numbers[(numbers != UNKNOWN) & ~absent]] = True
         self.settled[numbers[unchanged | known_failed]] = True
         self.unchanged += int(unchanged.sum())
         self.known_failed += int(known_failed.sum())
-        self.vanished_roots |= self._known.roots.intersection(source.location for source in block.where(nowhere))
+        self.vanished_roots |= self._path_index.roots.intersection(source.location for source in block.where(no_file))
         previous = np.select(
             [photo, failed & same, failed & (old[:, 0] == UNREADABLE.size)],
             [Previous.PHOTO, Previous.SAME_FAILURE, Previous.TRANSIENT_FAILURE],

@@ -20,10 +20,12 @@ class Field(NamedTuple):
     """Returns a value for each row. It is called only for rows that have the ``columns``."""
 
     def values(self, rows: Rows) -> Sequence[Any]:
+        """Return the field's value for each row, or None for each if the rows lack its columns."""
         return self.read(rows) if all(name in rows for name in self.columns) else [None] * len(rows)
 
 
 def _content_hashes(rows: Rows) -> list[str | None]:
+    """Return each row's content hash in hexadecimal, or None for a row with no file."""
     digits, step = rows.content_hash.tobytes().hex(), 2 * HASH_BYTES
     return [digits[row * step : (row + 1) * step] if root else None for row, root in enumerate(rows.row_roots())]
 
@@ -39,6 +41,7 @@ def _numbers(column: str, part: int | None, rows: Rows) -> list[Any]:
 
 
 def _field(value_type: type, columns: tuple[str, ...], read: Callable[[Rows], Sequence[Any]]) -> Any:
+    """Return a dataclass field that carries its ``Field`` as metadata."""
     return field(default=None, metadata={"schema": Field(value_type, columns, read)})
 
 
@@ -48,6 +51,8 @@ def _number_field(value_type: type, column: str, part: int | None = None) -> Any
 
 @dataclass(frozen=True)
 class _BuiltInFields:
+    """The fields that every index has, whichever analyzers are registered."""
+
     image: str = _field(str, PLACE, Rows.images)
     root: str | None = _field(str, PLACE, Rows.row_roots)
     path: str = _field(str, PLACE, lambda rows: rows.path.texts())

@@ -12,7 +12,7 @@ import numpy as np
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.column_file import ColumnFile, UnreadableDirectoryError
 from gpu_hcp.index.columns import GROUP_OF, ROWS, UNCOMMITTED, Column, Rows
-from gpu_hcp.index.folder import COLUMNS_SUFFIX, as_found, store_columns
+from gpu_hcp.index.folder import COLUMNS_SUFFIX, describe_file, store_columns
 from gpu_hcp.index.legacy.format_1 import ShardFile
 from gpu_hcp.index.manifest import Kind, Manifest, SegmentEntry, StoredFile
 
@@ -21,17 +21,20 @@ _NAMED_BLOCKS = 5
 
 
 class DamageError(StorageError):
-    """Rows were asked for that lie in a damaged block."""
+    """Some of the requested rows lie in a damaged block."""
 
 
 def write_segment(folder: Path, rows: Rows, manifest: Manifest) -> SegmentEntry:
-    """Needs no lock: it has no effect until a manifest holds the entry that is returned."""
+    """Write rows as a new segment. This needs no lock, as it has no effect until a manifest lists the entry."""
     kind = Kind.FAILURES if "reason" in rows else Kind.REMOVALS if "removed" in rows else Kind.PHOTOS
     return with_columns(folder, SegmentEntry(uuid.uuid4().hex, kind, len(rows), rows.roots, {}), rows, manifest)
 
 
 def with_columns(folder: Path, entry: SegmentEntry, rows: Rows, manifest: Manifest) -> SegmentEntry:
-    """With a new file for each group that ``rows`` has. Each says what it belongs to, for a manifest to be rebuilt."""
+    """Write a new file for each group of columns in ``rows``, and return the entry with those files.
+
+    Each file records what it belongs to, so that a lost manifest can be rebuilt.
+    """
     groups: dict[str, dict[str, Column]] = {}
     for name, column in rows.columns.items():
         groups.setdefault(GROUP_OF.get(name, ROWS), {})[name] = column
@@ -44,9 +47,10 @@ def with_columns(folder: Path, entry: SegmentEntry, rows: Rows, manifest: Manife
 
 
 class Segment:
-    """``lost`` marks the rows that lie in any block found damaged so far.
+    """Reads a segment's files, and keeps track of their damage.
 
-    ``on_missing`` is called before a missing file is taken for damage, as a writer may have replaced it.
+    ``lost`` (bool [rows]) marks the rows in any block that has been found damaged so far. ``on_missing`` is called
+    before a missing file is treated as damage, because a writer may have replaced the file.
     """
 
     def __init__(self, folder: Path, entry: SegmentEntry, on_missing: Callable[[StoredFile], None]) -> None:
@@ -61,7 +65,7 @@ class Segment:
         }
 
     def has(self, names: Iterable[str]) -> bool:
-        """Whether it has the files of those columns."""
+        """Return whether the segment has the files of those columns' groups."""
         return all(GROUP_OF[name] in self._files for name in names)
 
     def column_names(self) -> set[str]:
@@ -73,65 +77,80 @@ class Segment:
         return names
 
     def live(self) -> np.ndarray:
+        """Return the positions of the rows that are not dead."""
         return np.flatnonzero(self.entry.alive())
 
     def sound(self, names: Iterable[str] | None, rows: np.ndarray | None = None) -> np.ndarray:
-        """Those of ``rows``, by default the live ones, that lie in no damaged block of those columns, or of any."""
+        """Return those of ``rows`` that are intact in the named columns, or in all columns if None.
+
+        By default, ``rows`` are the live ones.
+        """
         rows = self.live() if rows is None else rows
-        for group, own in self._by_group(names).items():
+        for group, group_names in self._by_group(names).items():
             spans = [range(self.entry.rows)]
             with self._opening(group):
-                found = self._files[group].damage(self._held(group, own), rows)
-                spans = [span for _, span in found]
-                for block, span in found:
-                    self._note(group, f"{block} (rows {span[0]} to {span[-1]})", span)
+                damaged = self._files[group].damage(self._stored_names(group, group_names), rows)
+                spans = [span for _, span in damaged]
+                for block, span in damaged:
+                    self._record_damage(group, f"{block} (rows {span[0]} to {span[-1]})", span)
             for span in spans:
                 rows = rows[(rows < span.start) | (rows >= span.stop)]
         return rows
 
     def read(self, names: Iterable[str] | None, rows: np.ndarray) -> Rows:
-        """Those of the columns, or all, that it has, for one row or more. One that is not sound is a DamageError."""
-        groups, found = self._by_group(names), []
+        """Read one or more rows of the named columns, or of all if None. Columns that it lacks are left out.
+
+        Raise DamageError if a row lies in a damaged block.
+        """
+        groups, parts = self._by_group(names), []
         if len(self.sound(names, rows)) == len(rows):
-            for group, own in groups.items():
+            for group, group_names in groups.items():
                 with self._opening(group):
-                    found.append(self._files[group].read(self._held(group, own), rows))
-        if len(found) < len(groups):
+                    parts.append(self._files[group].read(self._stored_names(group, group_names), rows))
+        if len(parts) < len(groups):
             raise DamageError("; ".join(self.problems()))
-        columns = {name: column for each in found for name, column in each.items()}
-        if isinstance(born := columns.get("generation"), np.ndarray):
-            columns["generation"] = np.where(born == UNCOMMITTED, np.uint32(self.entry.generation), born)
+        columns = {name: column for part in parts for name, column in part.items()}
+        if isinstance(generations := columns.get("generation"), np.ndarray):
+            columns["generation"] = np.where(generations == UNCOMMITTED, np.uint32(self.entry.generation), generations)
         return Rows(columns, self.entry.roots)
 
     def check(self, wanted: Callable[[StoredFile], bool] = lambda _: True) -> None:
-        """Reads whole files, and looks for the blocks only in one that has changed."""
+        """Verify the checksum of each ``wanted`` file, and look for the damaged blocks in any that does not match."""
         for group, file in self.entry.files.items():
             with self._opening(group):
-                if wanted(file) and as_found(self.folder / file.name).checksum != file.checksum:
-                    self.sound([name for name, own in GROUP_OF.items() if own == group], np.arange(self.entry.rows))
+                if wanted(file) and describe_file(self.folder / file.name).checksum != file.checksum:
+                    self.sound(
+                        [name for name, its_group in GROUP_OF.items() if its_group == group], np.arange(self.entry.rows)
+                    )
                     if file.name not in self._faults:
-                        self._note(group, "what lies between its blocks, which costs no row", range(0))
+                        self._record_damage(group, "what lies between its blocks, which costs no row", range(0))
 
     @property
     def is_damaged(self) -> bool:
         return bool(self._faults)
 
     def problems(self) -> list[str]:
+        """Return the ``faults``, each with advice on how to repair it."""
         return [f"{fault}. {REPAIR}" for fault in self.faults()]
 
     def faults(self) -> Iterator[str]:
-        """What is wrong with each file, as far as is known."""
+        """Yield a description of each file that has been found damaged or missing."""
         for name, spots in self._faults.items():
             if "" in spots:
                 yield f"{self.folder / name} is {'damaged' if (self.folder / name).exists() else 'missing'}"
             else:
-                more = f" and {len(spots) - _NAMED_BLOCKS} more" * (len(spots) > _NAMED_BLOCKS)
+                more = f" and {len(spots) - _NAMED_BLOCKS} more" if len(spots) > _NAMED_BLOCKS else ""
                 yield f"{self.folder / name} is damaged in {', '.join(list(spots)[:_NAMED_BLOCKS])}{more}"
 
-    def _held(self, group: str, names: list[str]) -> list[str]:
+    def _stored_names(self, group: str, names: list[str]) -> list[str]:
+        """Return those of ``names`` that the group's file has, or all its columns if ``names`` is empty."""
         return [name for name in self._files[group].names if not names or name in names]
 
     def _by_group(self, names: Iterable[str] | None) -> dict[str, list[str]]:
+        """Sort column names by the groups that the segment has.
+
+        For None, each group gets an empty list, meaning all.
+        """
         if names is None:
             return {group: [] for group in self._files}
         groups: dict[str, list[str]] = {}
@@ -142,16 +161,20 @@ class Segment:
 
     @contextmanager
     def _opening(self, group: str) -> Iterator[None]:
-        """If the whole file is lost, that is noted, and the block ends early."""
+        """Guard an access to a group's file.
+
+        If the whole file is lost, record that and end the ``with`` block early.
+        """
         try:
             yield
         except (FileNotFoundError, UnreadableDirectoryError) as error:
             if isinstance(error, FileNotFoundError):
                 self._on_missing(self.entry.files[group])
-            self._note(group, "", range(self.entry.rows))
+            self._record_damage(group, "", range(self.entry.rows))
         except OSError as error:
             raise StorageError(f"cannot read {self._files[group].path}: {error.strerror}") from error
 
-    def _note(self, group: str, spot: str, rows: range) -> None:
+    def _record_damage(self, group: str, spot: str, rows: range) -> None:
+        """Record damage to ``rows``. ``spot`` says where in the file it is, and is empty for the whole file."""
         self.lost[rows.start : rows.stop] = True
         self._faults.setdefault(self.entry.files[group].name, {})[spot] = None

@@ -21,11 +21,15 @@ from gpu_hcp_kernels.threads import thread_count
 
 
 class ReplacedError(StorageError):
-    """A file is gone because a later commit has no use for it."""
+    """A file is gone because a later commit has replaced it."""
 
 
 class Snapshot:
-    """``fault`` says what was wrong with the manifest, if this one had to be recovered."""
+    """The segments, model and answers of one commit.
+
+    ``starts`` holds the number of each segment's first row, followed by ``size``, the total. ``fault`` says what was
+    wrong with the manifest, if it had to be recovered.
+    """
 
     def __init__(self, folder: Path, manifest: Manifest, fault: str | None = None) -> None:
         self.folder, self.manifest, self.fault = folder, manifest, fault
@@ -42,27 +46,28 @@ class Snapshot:
 
     @classmethod
     def unwritten(cls, folder: Path) -> "Snapshot":
+        """Return an empty snapshot for an index that does not exist yet."""
         return cls(folder, Manifest(0, StoredFile("", "")))
 
     def of_photos(self) -> "Snapshot":
-        """With only their rows numbered. It shares the segments, and so what is known of their damage."""
+        """Return a snapshot of the photos alone, renumbered. It shares the segments, and so their known damage."""
         photos = copy(self)
         photos._number([segment for segment, _ in self.of_kind(Kind.PHOTOS)])
         return photos
 
     def of_kind(self, *kinds: Kind) -> list[tuple[Segment, int]]:
-        """The segments, each with the number of its first row."""
+        """Return the segments of those kinds, each with the number of its first row."""
         pairs = zip(self.segments, self.starts.tolist(), strict=False)
         return [(segment, start) for segment, start in pairs if segment.entry.kind in kinds]
 
     def scan(self, names: Iterable[str], *kinds: Kind) -> Iterator[tuple[np.ndarray, Rows]]:
-        """The numbers and columns of the live rows that are sound, a segment at a time."""
+        """Yield the numbers and named columns of the intact live rows, a segment at a time."""
         for segment, start in self.of_kind(*kinds):
             if len(rows := segment.sound(names)):
                 yield start + rows, segment.read(names, rows)
 
     def by_segment(self, numbers: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
-        """Each segment that has some of ``numbers``, its rows, and their places in ``numbers``."""
+        """Yield each segment that has some of ``numbers``, with their positions in the segment and in ``numbers``."""
         owners = np.searchsorted(self.starts, numbers, side="right") - 1
         order = np.argsort(owners, kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(order) else ():
@@ -70,10 +75,10 @@ class Snapshot:
             yield self.segments[owner], numbers[places] - self.starts[owner], places
 
     def lost(self) -> np.ndarray:
-        """The numbers of the live rows that have been found damaged."""
+        """Return the numbers of the live rows that have been found damaged."""
         damaged = ((number, segment) for number, segment in enumerate(self.segments) if segment.is_damaged)
-        found = [self.starts[number] + np.flatnonzero(each.lost & each.entry.alive()) for number, each in damaged]
-        return np.concatenate([np.empty(0, int), *found])
+        numbers = [self.starts[number] + np.flatnonzero(each.lost & each.entry.alive()) for number, each in damaged]
+        return np.concatenate([np.empty(0, int), *numbers])
 
     def model_bytes(self) -> bytes:
         """Return the model's file, from its copy if need be. If both are bad, that is a ``LostFileError``."""
@@ -90,6 +95,7 @@ class Snapshot:
             self._read_mirrored(file, check_both=True)
 
     def _read_mirrored(self, file: StoredFile, check_both: bool = False) -> bytes:
+        """Return a mirrored file's bytes, and record a bad copy. Raise LostFileError if both copies are bad."""
         content, faults = read_mirrored(self.folder, file, check_both)
         if "missing" in faults.values():
             _refuse_replaced(self.folder, file)
@@ -98,20 +104,23 @@ class Snapshot:
         if content is not None:
             self._bad_copies |= faults
             return content
-        found = " and ".join(f"{path} is {fault}" for path, fault in faults.items())
+        described = " and ".join(f"{path} is {fault}" for path, fault in faults.items())
         if file == self.manifest.model:
             remedy = "give the index a model with gpu-hcp rescore --preset or --model, which reads the photos again"
         else:
             remedy = "index into a new folder, which loses your answers"
-        raise LostFileError(f"{found}. Restore {file.name} from a backup, or {remedy}")
+        raise LostFileError(f"{described}. Restore {file.name} from a backup, or {remedy}")
 
     def check(self, wanted: Callable[[StoredFile], bool] = lambda _: True, threads: int | None = None) -> None:
-        """Reads the segments' files side by side. Afterwards ``problems`` and ``lost`` cover all of them."""
+        """Check the segments' ``wanted`` files in parallel. Afterwards ``problems`` and ``lost`` cover them."""
         with ThreadPoolExecutor(threads or thread_count()) as pool:
             list(pool.map(lambda segment: segment.check(wanted), self.segments))
 
     def verified(self, every_file: bool) -> list[str]:
-        """The problems of all files, the model's included, or of those that look changed."""
+        """Check every file, or only those that look changed, and return the problems.
+
+        The model and the answers are always checked.
+        """
         self.check(lambda file: every_file or self._looks_changed(file))
         try:
             self.check_mirrored()
@@ -120,23 +129,24 @@ class Snapshot:
         return self.problems()
 
     def _looks_changed(self, file: StoredFile) -> bool:
-        """Whether it is gone, has another size, or was written to after the commit."""
+        """Return whether a file is gone, has another size, or was written to after the commit."""
         with suppress(OSError):
-            own, commit = (os.stat(self.folder / name) for name in (file.name, MANIFEST_NAME))
-            return own.st_size != file.size or own.st_mtime_ns >= commit.st_mtime_ns
+            status, commit = (os.stat(self.folder / name) for name in (file.name, MANIFEST_NAME))
+            return status.st_size != file.size or status.st_mtime_ns >= commit.st_mtime_ns
         return True
 
     def problems(self) -> list[str]:
-        """A message for each file that has been found damaged."""
+        """Return a message for each file that has been found damaged."""
         advice = "Nothing is lost, as it is kept twice. Run gpu-hcp index to restore it"
         return self.row_problems() + [f"{path} is {fault}. {advice}" for path, fault in self._bad_copies.items()]
 
     def row_problems(self) -> list[str]:
-        """The ``problems`` that may have cost rows."""
-        own = [f"{self.fault}. Run gpu-hcp index on the same photos to restore it"] if self.fault else []
-        return own + list(dict.fromkeys(problem for segment in self.segments for problem in segment.problems()))
+        """Return those ``problems`` that may have lost rows."""
+        of_manifest = [f"{self.fault}. Run gpu-hcp index on the same photos to restore it"] if self.fault else []
+        return of_manifest + list(dict.fromkeys(problem for segment in self.segments for problem in segment.problems()))
 
 
 def _refuse_replaced(folder: Path, file: StoredFile) -> None:
+    """Raise ReplacedError if the newest commit no longer names the file."""
     if file.name not in latest_manifest(folder)[0].file_names:
         raise ReplacedError(f"{folder} was rewritten while it was read. Try again")

@@ -1,6 +1,6 @@
-"""Which of a photo's scores a row keeps: its 16 best, and every other that reaches its threshold.
+"""The scores that a row keeps: the photo's 16 best, and every other that reaches its threshold.
 
-Where concepts were taught, it also keeps all of their scores, and its tags as they would be without them.
+If the model has taught concepts, a row also keeps all of their scores, and its tags as they would be without them.
 """
 
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ TAUGHT_COLUMNS = "taught", *(_UNTAUGHT + name for name in TAG_COLUMNS)
 class Verdict(IntEnum):
     """What a photo's answers say about one concept.
 
-    Rows that are read with the answers applied may have the ragged columns ``verdict_concept`` and ``verdict``, and
-    ``floor``, the most that a score which is not kept can be. Those columns are never stored.
+    Rows that are read with the answers applied may have the ragged columns ``verdict_concept`` and ``verdict``, and the
+    column ``floor``, an upper bound on the scores that are not kept. Those columns are never stored.
     """
 
     NO = 0
@@ -44,22 +44,25 @@ def verdicts_in(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def tags_of(best: Ranked, thresholds: np.ndarray) -> Rows:
-    """``best`` holds at least ``KEPT_SCORES`` concepts a photo."""
+    """Return the ``TAG_COLUMNS`` for ranked scores.
+
+    ``best`` holds at least ``KEPT_SCORES`` concepts for each photo, or all of them if the model has fewer.
+    """
     concepts, scores, _ = best
     more = scores[:, KEPT_SCORES:] >= thresholds[concepts[:, KEPT_SCORES:]]
-    lengths, kind = more.sum(1, dtype=np.uint32), np.min_scalar_type(len(thresholds) - 1)
+    lengths, dtype = more.sum(1, dtype=np.uint32), np.min_scalar_type(len(thresholds) - 1)
     return Rows(
         {
-            "concept": concepts[:, :KEPT_SCORES].astype(kind),
+            "concept": concepts[:, :KEPT_SCORES].astype(dtype),
             "score": scores[:, :KEPT_SCORES].copy(),
-            "more_concept": Ragged(lengths, concepts[:, KEPT_SCORES:][more].astype(kind)),
+            "more_concept": Ragged(lengths, concepts[:, KEPT_SCORES:][more].astype(dtype)),
             "more_score": Ragged(lengths, scores[:, KEPT_SCORES:][more]),
         }
     )
 
 
 def all_tags(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every kept score's row, concept and value: row after row, best first."""
+    """Return every kept score's row, concept and value as flat arrays: row after row, and best first."""
     owners = np.concatenate([np.arange(len(rows)).repeat(rows.concept.shape[1]), rows.more_concept.owners()])
     order = np.argsort(owners, kind="stable")
     concepts, scores = np.append(rows.concept, rows.more_concept.values), np.append(rows.score, rows.more_score.values)
@@ -67,7 +70,7 @@ def all_tags(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def scores_for(rows: Rows, concept: int) -> np.ndarray:
-    """float32 [rows]; -1 where the score is not kept."""
+    """Return float32 [rows]: one concept's scores, with -1 where a row does not keep it."""
     scores = np.full(len(rows), -1, np.float32)
     best, more = np.flatnonzero(rows.concept == concept), np.flatnonzero(rows.more_concept.values == concept)
     scores[best // rows.concept.shape[1]] = rows.score.ravel()[best]
@@ -77,13 +80,17 @@ def scores_for(rows: Rows, concept: int) -> np.ndarray:
 
 
 def untaught_tags(rows: Rows) -> Rows:
-    """The tags that the rows would have if nothing had been taught."""
-    prefix = _UNTAUGHT * ("taught" in rows)
+    """Return the tags that the rows would have if nothing had been taught."""
+    prefix = _UNTAUGHT if "taught" in rows else ""
     return Rows({name: rows.columns[prefix + name] for name in TAG_COLUMNS})
 
 
 def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], propagation: Propagation) -> Rows:
-    """The tags with the scores ``taught`` [rows, T] in those ``columns``, and both parts as they were."""
+    """Merge the scores ``taught`` [rows, T] of the concepts ``columns`` into the ``untaught`` tags.
+
+    The scores are propagated through the hierarchy and ranked again. The result also holds both inputs unchanged, as
+    the ``TAUGHT_COLUMNS``.
+    """
     if not columns:
         return untaught
     thresholds, added = propagation.thresholds, [*propagation.broader, *columns]
@@ -106,40 +113,50 @@ def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], prop
 
 
 def taught_tags(rows: Rows, model: Model) -> Rows:
-    """For rows with their embeddings and codes, and the tags of ``model.untaught``."""
+    """Return the tags with the model's taught concepts applied.
+
+    The rows must have their embeddings, any patch codes, and the tags of ``model.untaught``.
+    """
     if not (model.layer and model.taught):
         return untaught_tags(rows)
-    own = _scores_of(rows, model.columns)
+    untaught_scores = _scores_of(rows, model.columns)
     scores = model.layer.taught_scores(
-        embeddings_in(rows), own, rows.score[:, -1], compiled=model.untaught.device != "cpu"
+        embeddings_in(rows), untaught_scores, rows.score[:, -1], compiled=model.untaught.device != "cpu"
     )
     return with_taught(untaught_tags(rows), scores, model.columns, model.propagation)
 
 
 def _scores_of(rows: Rows, concepts: Sequence[int]) -> np.ndarray:
+    """Return float32 [rows, concepts], with -1 where a score is not kept."""
     return np.stack([scores_for(rows, concept) for concept in concepts], 1)
 
 
 def embeddings_in(rows: Rows) -> PhotoEmbeddings:
+    """Return the rows' embeddings, with their patch codes if they have any."""
     return PhotoEmbeddings(rows.embedding, rows.code if "code" in rows else None)
 
 
 def scores_and_floor(rows: Rows, concept: int, model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """From the ``scoring_columns``: as ``scores_for``, and the most that a score which is not kept can be."""
-    own = untaught_tags(rows)
+    """Return one concept's scores [rows], and an upper bound [rows] on the scores that a row does not keep.
+
+    The rows must have the ``scoring_columns``. Taught concepts and verdicts are applied, and a score that is not kept
+    is -1, as in ``scores_for``.
+    """
+    untaught = untaught_tags(rows)
     if concept in model.columns:
         scores = rows.taught[:, model.columns.index(concept)].copy()
     elif concept >= len(model.untaught.concepts):  # Only answers know this name.
         scores = np.full(len(rows), RULED_OUT)
     else:
-        scores = scores_for(own, concept)
+        scores = scores_for(untaught, concept)
         if any(concept in link.narrower + link.broader for link in model.propagation.links):
-            concepts, before = np.full((len(rows), 1), concept), _scores_of(own, model.columns)
+            concepts, before = np.full((len(rows), 1), concept), _scores_of(untaught, model.columns)
             scores = model.propagation.applied(concepts, scores[:, None], before, rows.taught)[:, 0]
     owners, concepts, verdicts = verdicts_in(rows)
     scores[owners[concepts == concept]] = np.where(verdicts[concepts == concept] == Verdict.NO, RULED_OUT, 1)
-    return scores, np.asarray(rows.columns.get("floor", own.score[:, -1]))
+    return scores, np.asarray(rows.columns.get("floor", untaught.score[:, -1]))
 
 
 def scoring_columns(model: Model) -> tuple[str, ...]:
+    """Return the names of the columns that ``scores_and_floor`` needs."""
     return TAUGHT_COLUMNS if model.taught else TAG_COLUMNS

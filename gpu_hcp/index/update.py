@@ -35,15 +35,18 @@ _SPOOL_BYTES_IN_MEMORY = 1 << 24
 
 @dataclass
 class Update:
-    """What a run did. ``found = indexed + unchanged + moved + failed``; ``failures`` are the new ones."""
+    """The counts and messages of one run of ``index``.
+
+    ``found = indexed + unchanged + moved + failed``. ``failures`` lists only those that no earlier run has reported.
+    """
 
     found: int = 0
     indexed: int = 0
     metadata_only: int = 0
-    """Of the ``indexed`` photos, those whose picture was the same, so that their tags were kept."""
+    """How many of the ``indexed`` photos still had the same picture, so that their tags were kept."""
     unchanged: int = 0
     backfilled: int = 0
-    """The rows of earlier runs that gained columns which they lacked."""
+    """The number of existing rows whose missing or outdated analyzer columns were filled in."""
     moved: int = 0
     failed: int = 0
     new_failed: int = 0
@@ -58,57 +61,66 @@ class Update:
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     met_any: bool = False
-    """Whether there were photos, if only for other parts."""
+    """Whether the inputs held any photo, even if all belong to other parts of a job array."""
 
     def counts(self) -> dict[str, Any]:
+        """Return the fields that a summary shows: all but the lists and ``met_any``."""
         return {name: value for name, value in vars(self).items() if not isinstance(value, list) and name != "met_any"}
 
 
 class Updater:
-    """One run. Its caller holds the lock for ``run``, whose ``executor`` is told how many files need work."""
+    """One run of ``index``. ``relocate`` is the old and the new folder of ``--relocate``, if that was given."""
 
     def __init__(
         self, snapshot: Snapshot, finder: Finder, choices: UpdateOptions, relocate: Sequence[StrPath] | None = None
     ) -> None:
-        self._snapshot, self._finder, self._choices, self._relocate = snapshot, finder, choices, relocate
+        self._snapshot, self._finder, self._options, self._relocate = snapshot, finder, choices, relocate
         self._started, self._result = time.monotonic(), Update()
 
     def preview(self) -> Update:
+        """Return what ``run`` would do, with nothing written and nothing decoded."""
         self._result.dry_run, self._result.generation = True, self._snapshot.manifest.public_generation
         with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
             moved = Relocation(self._snapshot, *self._relocate).moved if self._relocate else _in_place
-            plan = Plan(self._snapshot, self._finder, self._choices, spool, moved)
+            plan = Plan(self._snapshot, self._finder, self._options, spool, moved)
             if self._snapshot.manifest.model.name:
                 self._snapshot.check_mirrored()
             self._result.warnings += self._snapshot.problems()
-            with progress_bar("comparing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
+            with progress_bar("comparing", plan.step_count, self._options.progress and plan.step_count > 0) as bar:
                 for action, batch in plan.steps():
                     if action is Action.KEEP_ROW:
                         self._count_kept(batch)
                     else:
-                        self._count_read(batch.with_failures(_foreseen(batch)))
+                        self._count_read(batch.with_failures(_certain_failures(batch)))
                     bar.update(len(batch))
             self._result.backfilled = len(outdated_rows(self._snapshot))
             return self._finished(plan, plan.pruning())
 
     def run(self, model: Callable[[], Model], executor: Callable[[int], Executor]) -> Update:
-        """``model`` gives the index's own, which is not loaded if there is nothing to do."""
+        """Carry out the update, and return what was done. The caller holds the lock.
+
+        ``model`` returns the index's model, and is not called if there is nothing to do. ``executor`` takes the number
+        of files that need work, and returns the executor for them.
+        """
         snapshot, result, self._model = self._snapshot, self._result, model
         snapshot.check_mirrored()
-        result.warnings += [f"{snapshot.fault}; it has been restored"] if snapshot.fault else []
+        if snapshot.fault:
+            result.warnings.append(f"{snapshot.fault}; it has been restored")
         if snapshot.manifest.format_version < FORMAT_VERSION:
-            snapshot = migrate(self._snapshot, self._choices.progress)
+            snapshot = migrate(self._snapshot, self._options.progress)
             result.warnings += _loss_warnings(self._snapshot)
-        self._snapshot = snapshot = Relocation(snapshot, *self._relocate).commit() if self._relocate else snapshot
+        if self._relocate:
+            snapshot = Relocation(snapshot, *self._relocate).commit()
+        self._snapshot = snapshot
         with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
-            plan = Plan(snapshot, self._finder, self._choices, spool, _in_place)
+            plan = Plan(snapshot, self._finder, self._options, spool, _in_place)
             result.warnings += _loss_warnings(snapshot)
             answers = with_examples_of(model(), snapshot.answers) if plan.step_count else []
             tracker = AnswerTracker(answers, snapshot)
             self._writer = writer = Writer(snapshot, tracker)
             with writer.committing():
                 writer.change(Change(removed=plan.dropped))
-                with progress_bar("indexing", plan.step_count, self._choices.progress and plan.step_count > 0) as bar:
+                with progress_bar("indexing", plan.step_count, self._options.progress and plan.step_count > 0) as bar:
                     self._bar = bar
                     with closing(plan.steps()) as steps:
                         self._score(self._new_content(steps), plan.step_count, executor)
@@ -133,7 +145,7 @@ class Updater:
 
     def _edited_pictures(self, edited: Batch) -> Iterator[Batch]:
         """Record the files of which only the metadata has changed, and yield the others."""
-        compared = list(compare_pictures(edited, self._snapshot, self._model().record, self._choices.workers))
+        compared = list(compare_pictures(edited, self._snapshot, self._model().record, self._options.workers))
         for change, changed in compared:
             self._writer.change(change)
             self._result.indexed += len(change.removed)
@@ -148,7 +160,7 @@ class Updater:
         for segment, rows, places in self._snapshot.by_segment(batch.origin):
             stored, now = segment.read(None, rows).copy(), new[places].copy()
             old, origins = batch.old_row[places], batch.origin[places]
-            # Through another spelling of its root, a row that stays is a new one to whoever exports it.
+            # A row that is reached through another spelling of its root counts as new, since exports show the root.
             same_name = np.equal(now.images(), stored.images()) & np.equal(now.path.lengths, stored.path.lengths)
             stayed = (old == origins) & same_name
             now.generation[stayed] = stored.generation[stayed]
@@ -158,6 +170,7 @@ class Updater:
         self._bar.update(len(batch))
 
     def _score(self, batches: Iterator[Batch], total: int, make_executor: Callable[[int], Executor]) -> None:
+        """Run the batches through an executor, and hand its rows to the writer."""
         first = next(batches, None)
         if first is None:
             return  # Before the model is loaded.
@@ -177,8 +190,8 @@ class Updater:
         if not len(numbers := outdated_rows(snapshot)):
             return manifest
         writer = Writer(snapshot, AnswerTracker(with_examples_of(self._model(), snapshot.answers), snapshot))
-        with writer.committing(), progress_bar("filling in columns", len(numbers), self._choices.progress) as bar:
-            for change in backfill(numbers, snapshot, self._model().record, self._choices.workers):
+        with writer.committing(), progress_bar("filling in columns", len(numbers), self._options.progress) as bar:
+            for change in backfill(numbers, snapshot, self._model().record, self._options.workers):
                 writer.change(change)
                 self._result.backfilled += len(change.removed)
                 bar.update(len(change.removed))
@@ -186,6 +199,7 @@ class Updater:
         return writer.manifest
 
     def _count_read(self, batch: Batch) -> None:
+        """Count a batch of files that were read, and record its new failures."""
         self._result.indexed += len(batch)
         if not (failed := batch.failed):
             return
@@ -199,11 +213,13 @@ class Updater:
             self._result.failures.append(Failure(source.location, problem.reason + advice))
 
     def _count_kept(self, batch: Batch) -> None:
+        """Count a batch of files that keep their rows, as unchanged or as moved."""
         in_place = int((batch.origin == batch.old_row).sum())
         self._result.unchanged += in_place
         self._result.moved += len(batch) - in_place
 
     def _finished(self, plan: Plan, pruning: Pruning) -> Update:
+        """Complete the result with the plan's counts and the warnings about rows that were kept or dropped."""
         result = self._result
         result.found, result.missing, result.ignored = plan.found, plan.missing, self._finder.ignored
         result.met_any = self._finder.met_any
@@ -220,12 +236,12 @@ class Updater:
                 f"{folder} is empty, as if its drive were not mounted, so the rows under it stay: {count}. "
                 "If those photos are really gone, remove it"
             )
-        if self._choices.prune and not self._choices.prune_excluded and (excluded := plan.excluded):
+        if self._options.prune and not self._options.prune_excluded and (excluded := plan.excluded):
             result.warnings.append(
                 f"rows that --exclude matches, and that stay: {excluded}. --prune-excluded removes them"
             )
         if kept := result.missing - (result.removed - pruning.excluded):
-            advice = "" if self._choices.prune else "; --prune removes them"
+            advice = "" if self._options.prune else "; --prune removes them"
             result.warnings.append(f"photos that are no longer there: {kept}. Their rows are kept{advice}")
         return result
 
@@ -234,7 +250,7 @@ def _in_place(rows: Rows) -> Rows:
     return rows
 
 
-def _foreseen(batch: Batch) -> dict[int, Problem]:
+def _certain_failures(batch: Batch) -> dict[int, Problem]:
     """Return the failures that are certain with nothing decoded, by their positions."""
     problems, failed_before, sizes = {}, batch.previous == Previous.SAME_FAILURE, batch.stamp[:, 0]
     for row in np.flatnonzero(failed_before | (sizes <= 0)).tolist():
@@ -245,6 +261,7 @@ def _foreseen(batch: Batch) -> dict[int, Problem]:
 
 
 def _loss_warnings(snapshot: Snapshot) -> Iterator[str]:
+    """Yield a warning for each damaged file, with the number of rows that have to be rebuilt."""
     for segment in snapshot.segments:
         lost = int((segment.lost & segment.entry.alive()).sum()) if segment.is_damaged else 0
         roots = ", ".join(root or "add_signatures" for root in segment.entry.roots)

@@ -1,4 +1,4 @@
-"""Collects changes and commits them. Whoever uses it holds the index's lock."""
+"""Collects changes to an index and commits them. The caller holds the index's lock."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -32,18 +32,19 @@ from gpu_hcp.index.segment import write_segment
 from gpu_hcp.index.snapshot import Snapshot
 
 COMMIT_SECONDS = 20.0
+"""The time after which waiting changes are committed, even if they do not fill a segment."""
 OWN_SEGMENTS = 64
 """A run merges its own small segments whenever it has this many."""
 
 
 class Change(NamedTuple):
-    """Rows are named by their numbers in the writer's first snapshot."""
+    """Rows to add and to remove in the same commit. Row numbers are those of the writer's first snapshot."""
 
     new: Sequence[Rows | SegmentEntry] = ()
-    """Rows, or segments that are written already."""
+    """New rows, or segments that are written already."""
     removed: np.ndarray = NO_ROWS
     restated: np.ndarray = NO_ROWS
-    """Rows that are among the new ones too, at the same path. They go without being recorded as removed."""
+    """Old rows that reappear among the new ones at the same path. They are dropped with no record of a removal."""
 
 
 def ready_to_write(snapshot: Snapshot) -> list[str]:
@@ -64,14 +65,14 @@ def ready_to_write(snapshot: Snapshot) -> list[str]:
 
 
 def publish(folder: Path, old: Manifest, new: Manifest) -> Manifest:
-    """Commits ``new`` as the generation after ``old``."""
+    """Commit ``new`` as the generation after ``old``, and return it with that generation."""
     new = replace(new, generation=old.generation + 1, format_version=FORMAT_VERSION)
     write_manifest(folder, new)
     return new
 
 
 def discard(folder: Path, old: Manifest, new: Manifest) -> None:
-    """Deletes the files that a commit has replaced. If anybody is reading, they stay until the next writer starts."""
+    """Delete the files that a commit has replaced. If anybody is reading, they stay until the next writer starts."""
     if (replaced := old.file_names - new.file_names) and not has_readers(folder):
         for name in replaced:
             with suppress(OSError):
@@ -84,18 +85,22 @@ def with_answers(folder: Path, manifest: Manifest, answers: Sequence[Answer]) ->
 
 
 Finish = Callable[[Snapshot], Manifest]
-"""From rows that are written but not committed, to what is to be committed."""
+"""Takes a snapshot of rows that are written but not committed, and returns the manifest to commit."""
 
 
 def commit(folder: Path, old: Manifest, new: Manifest, finish: Finish | None = None) -> None:
-    """Publishes ``new``, or what ``finish`` makes of it, and discards the rest."""
+    """Publish ``new``, or the manifest that ``finish`` makes of it, and delete the files that are no longer named."""
     last = publish(folder, old, finish(Snapshot(folder, new)) if finish else new)
     discard(folder, old, last)
     discard(folder, new, last)
 
 
 def removals_of(snapshot: Snapshot, numbers: np.ndarray, generation: int) -> Iterator[Rows | None]:
-    """The record that those rows' photos went in ``generation``; None for some whose paths are lost."""
+    """Yield rows that record the removal of those photos in ``generation``, a segment at a time.
+
+    None is yielded where history is lost: for damaged paths, and for removal records that are themselves removed.
+    Failures leave no record.
+    """
     names = *PLACE, "generation"
     for segment, rows, _ in snapshot.by_segment(numbers):
         if segment.entry.kind is Kind.FAILURES:
@@ -107,10 +112,13 @@ def removals_of(snapshot: Snapshot, numbers: np.ndarray, generation: int) -> Ite
 
 
 class Writer:
-    """A new row and the removal of those that it replaces are always in the same commit."""
+    """Buffers changes, and commits them on a background thread.
+
+    A new row and the removal of the rows that it replaces are always in the same commit.
+    """
 
     def __init__(self, snapshot: Snapshot, tracker: AnswerTracker | None = None) -> None:
-        """With a ``tracker``, answers follow their pictures to the new rows, in the commit that adds those."""
+        """Start from ``snapshot``. A ``tracker`` moves answers to the new rows, in the commit that adds those."""
         self._tracker = tracker
         self._first, self._folder, self.manifest = snapshot, snapshot.folder, snapshot.manifest
         self._inherited = {entry.name for entry in snapshot.manifest.segments}
@@ -120,25 +128,28 @@ class Writer:
         self._commit: Future[None] | None = None
 
     def change(self, change: Change) -> None:
-        """A commit that is due goes on beside the caller, or a card would wait for the disk. Its error comes later."""
+        """Add a change, and start a commit if one is due.
+
+        The commit runs in the background, so that a GPU does not wait for the disk. A later call raises its error.
+        """
         if change.new or len(change.removed):
             self._changes.append(change)
         self._waiting_rows += sum(
-            compaction.SEGMENT_ROWS if isinstance(e, SegmentEntry) else len(e) for e in change.new
+            compaction.SEGMENT_ROWS if isinstance(part, SegmentEntry) else len(part) for part in change.new
         )
         due = self._waiting_rows >= compaction.SEGMENT_ROWS or time.monotonic() - self._last_commit >= COMMIT_SECONDS
         if due or (self._commit and self._commit.done()):
             self._wait()
         if due:
-            own = [entry for entry in self.manifest.segments if entry.name not in self._inherited]
-            if sum(map(compaction.is_small, own)) >= OWN_SEGMENTS:
-                self._compact(own)
+            own_segments = [entry for entry in self.manifest.segments if entry.name not in self._inherited]
+            if sum(map(compaction.is_small, own_segments)) >= OWN_SEGMENTS:
+                self._compact(own_segments)
             self._waiting_rows, self._last_commit = 0, time.monotonic()
             self._commit = self._thread.submit(self._write, len(self._changes))
 
     @contextmanager
     def committing(self) -> Iterator[None]:
-        """Whatever stops the block, finished work is kept, and the first cause is the one reported."""
+        """Commit when the block ends. Whatever stops it, finished work is kept, and the first error is raised."""
         try:
             yield
             self.commit()
@@ -150,13 +161,14 @@ class Writer:
             raise
 
     def commit(self) -> None:
+        """Commit all waiting changes, and wait until that is done."""
         self._wait()
         self._waiting_rows, self._last_commit = 0, time.monotonic()
         self._commit = self._thread.submit(self._write, None)
         self._wait()
 
     def _wait(self) -> None:
-        """An interrupt waits too: the lock must not be given up while the thread writes."""
+        """Wait for the running commit, even if interrupted: the lock must not be released while the thread writes."""
         commit, interrupt = self._commit, None
         while commit and not commit.done():
             try:
@@ -170,10 +182,10 @@ class Writer:
             commit.result()
 
     def _write(self, count: int | None) -> None:
-        """Commits the first ``count`` changes. It runs on the one thread, which no signal interrupts.
+        """Commit the first ``count`` changes, or all if None. It runs on the commit thread, which gets no signals.
 
-        The writer's own state moves last. After an error, a second call builds on the same old manifest,
-        so its segments take the place of the first call's instead of joining them.
+        The writer's own state is updated last. After an error, a second call therefore builds on the same old manifest,
+        and its segments replace the first call's instead of adding to them.
         """
         if not (changes := self._changes[:count]):
             return
@@ -183,10 +195,10 @@ class Writer:
         dead = {segment.entry.name: rows for segment, rows, _ in self._first.by_segment(gone)}
         kept = (entry.without(dead[entry.name]) if entry.name in dead else entry for entry in old.segments)
         records = list(removals_of(self._first, removed, generation))
-        new = [each for change in changes for each in change.new]
-        added = write_rows(self._folder, [each for each in (*new, *records) if isinstance(each, Rows)], old)
-        added += [each for each in new if isinstance(each, SegmentEntry)]
-        segments = *(entry for entry in kept if entry.live), *(replace(each, generation=generation) for each in added)
+        new = [part for change in changes for part in change.new]
+        added = write_rows(self._folder, [part for part in (*new, *records) if isinstance(part, Rows)], old)
+        added += [part for part in new if isinstance(part, SegmentEntry)]
+        segments = *(entry for entry in kept if entry.live), *(replace(part, generation=generation) for part in added)
         oldest = generation if None in records else old.oldest_generation
         manifest, answers = replace(old, segments=segments, oldest_generation=oldest), []
         if self._tracker:
@@ -200,13 +212,14 @@ class Writer:
         discard(self._folder, old, self.manifest)
 
     def compact(self) -> None:
-        """Rows' numbers are void after it."""
+        """Commit, compact the index and trim its history. Row numbers are no longer valid afterwards."""
         self.commit()
         self._compact(self.manifest.segments)
         if (trimmed := compaction.with_bounded_history(self.manifest)) != self.manifest:
             self._advance(trimmed)
 
     def _compact(self, entries: Sequence[SegmentEntry]) -> None:
+        """Merge those of ``entries`` that need it, with one commit for each new segment."""
         damaged = {segment.entry.name for segment in self._first.segments if segment.is_damaged}
         snapshot = Snapshot(self._folder, replace(self.manifest, segments=tuple(entries)))
         for group in compaction.groups_to_merge(snapshot.segments, damaged):
@@ -214,14 +227,15 @@ class Writer:
                 self._advance(merged)
 
     def _advance(self, manifest: Manifest) -> None:
+        """Commit a manifest, and delete the files that it replaces."""
         old, self.manifest = self.manifest, publish(self._folder, self.manifest, manifest)
         discard(self._folder, old, self.manifest)
 
 
 def write_rows(folder: Path, parts: Sequence[Rows], manifest: Manifest) -> list[SegmentEntry]:
-    """Parts with the same columns share segments."""
-    alike: dict[object, list[Rows]] = {}
+    """Write rows as new segments, and return their entries. Parts with the same columns share segments."""
+    by_schema: dict[object, list[Rows]] = {}
     for rows in parts:
-        alike.setdefault(rows.schema, []).append(rows)
-    groups = (group for each in alike.values() for group in compaction.fitting_together(each, len))
+        by_schema.setdefault(rows.schema, []).append(rows)
+    groups = (group for compatible in by_schema.values() for group in compaction.segment_sized_groups(compatible, len))
     return [write_segment(folder, Rows.joined(group, to_write=True), manifest) for group in groups]

@@ -1,4 +1,4 @@
-"""Brings an index of an earlier format to today's, in one commit and with no photo read. Its caller holds the lock."""
+"""Migrates an index to the current format, in one commit and with no photo read. The caller holds the lock."""
 
 from dataclasses import replace
 
@@ -11,7 +11,10 @@ from gpu_hcp.index.writer import discard, publish
 
 
 def up_to_date(snapshot: Snapshot, progress: bool) -> Snapshot:
-    """For changes other than an update, which alone can rebuild what is damaged."""
+    """Migrate an index of format 1 before a change other than an update.
+
+    Raise StorageError if it is damaged, because only an update can rebuild rows.
+    """
     if snapshot.manifest.format_version > 1:  # Format 2 differs only in its manifest, which any commit replaces.
         return snapshot
     snapshot.check()
@@ -21,7 +24,10 @@ def up_to_date(snapshot: Snapshot, progress: bool) -> Snapshot:
 
 
 def migrate(snapshot: Snapshot, progress: bool) -> Snapshot:
-    """A damaged shard's rows are left behind, and ``snapshot`` knows of them afterwards."""
+    """Commit the index in the current format, and return the new snapshot.
+
+    The rows of a damaged shard are left out. Afterwards the old ``snapshot`` reports them as lost.
+    """
     folder, old, entries = snapshot.folder, snapshot.manifest, []
     if old.format_version > 1:
         return Snapshot(folder, publish(folder, old, old))
