@@ -1,7 +1,4 @@
-"""Converts a picture from its ICC profile to sRGB.
-
-Colour spaces that are given as code points of ITU-T H.273, as in HEIC, AVIF and PNG.
-"""
+"""Converts images to sRGB, from an ICC profile or from the ITU-T H.273 code points that HEIC, AVIF and PNG use."""
 
 import io
 from collections.abc import Callable
@@ -14,10 +11,23 @@ Conversion = Callable[[Image.Image], Image.Image]
 _MODES = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
 _SPACES = {**dict.fromkeys(("1", "L", "LA", "La", "I", "F"), "L"), "CMYK": "CMYK", "LAB": "LAB"}
 # The many profiles of sRGB differ from each other by up to this many levels.
-_SAME = 3
+_SRGB_TOLERANCE = 3
+_HEADER_BYTES = 1 << 14
+
+Chromaticity = tuple[float, float]
+D65, DCI_WHITE = (0.3127, 0.329), (0.314, 0.351)
+SRGB_PRIMARIES = ((0.64, 0.33), (0.3, 0.6), (0.15, 0.06))
+P3_PRIMARIES = ((0.68, 0.32), (0.265, 0.69), (0.15, 0.06))
+BT_2020_PRIMARIES = ((0.708, 0.292), (0.17, 0.797), (0.131, 0.046))
+_GAMUTS = {9: (D65, BT_2020_PRIMARIES), 11: (DCI_WHITE, P3_PRIMARIES), 12: (D65, P3_PRIMARIES)}
+"""White points and primaries by their H.273 codes. Television's other primaries are close to sRGB's."""
+BT_709, LINEAR, SRGB_TRANSFER = 1, 8, 13
+"""H.273 codes of transfer curves. BT.709's primaries, which are also sRGB's, have the code 1 too."""
+_REFERENCE_WHITE_NITS, _KNEE = 203, 0.75
 
 
 def conversion_of(image: Image.Image) -> Conversion | None:
+    """Return the function that converts this image to sRGB, or None if it needs none."""
     profile = image.info.get("icc_profile")
     if nclx := image.info.get("nclx_profile"):
         profile = profile or profile_of_code_points(nclx["color_primaries"], nclx["transfer_characteristics"])
@@ -28,7 +38,10 @@ def conversion_of(image: Image.Image) -> Conversion | None:
 
 @lru_cache(maxsize=32)
 def conversion(profile: bytes, mode: str) -> Conversion | None:
-    """None if the profile is sRGB's. As in a browser, also if it is damaged or not for pictures of ``mode``."""
+    """Return the function that converts images of ``mode`` from this profile to sRGB, or None if it is sRGB.
+
+    As in a browser, a profile that is damaged or made for another mode is ignored.
+    """
     if _MODES.get(profile[16:20]) != mode:
         return None
     from PIL import ImageCms
@@ -44,40 +57,34 @@ def conversion(profile: bytes, mode: str) -> Conversion | None:
         return transform.apply
     levels = np.arange(256, dtype=np.uint8)
     probe = levels[None] if mode == "L" else np.stack(np.meshgrid(*[levels[::17]] * 3), -1).reshape(1, -1, 3)
-    shown = np.asarray(transform.apply(Image.fromarray(probe)))
-    if np.abs(shown - np.atleast_3d(probe).astype(int)).max() <= _SAME:
+    converted = np.asarray(transform.apply(Image.fromarray(probe)))
+    if np.abs(converted - np.atleast_3d(probe).astype(int)).max() <= _SRGB_TOLERANCE:
         return None
     if mode == "RGB":
         return transform.apply
-    table = shown[0, :, 1].tolist()
+    table = converted[0, :, 1].tolist()
     return lambda image: image.convert("L").point(table)
 
 
 def deep_to_srgb(values: np.ndarray, profile: bytes) -> np.ndarray:
-    """For RGB from 0 to 1. Pillow converts only 8 bits, in which linear light has no shadows left."""
+    """Convert RGB [h, w, 3] from 0 to 1 in 16 bits. Pillow converts only 8, in which linear light loses its shadows."""
     import imagecodecs
 
     deep, srgb = np.rint(values * 65535).astype(np.uint16, order="C"), imagecodecs.cms_profile("srgb")
     flags = imagecodecs.CMS.FLAGS.BLACKPOINTCOMPENSATION | imagecodecs.CMS.FLAGS.NOOPTIMIZE
     intent = imagecodecs.CMS.INTENT.RELATIVE_COLORIMETRIC
-    shown = imagecodecs.cms_transform(
+    converted = imagecodecs.cms_transform(
         deep, profile, srgb, colorspace="rgb", outcolorspace="rgb", intent=intent, flags=flags
     )
-    return shown / 65535
-
-
-BT_709, LINEAR = 1, 8
-_D65 = (0.3127, 0.329)
-_P3 = ((0.68, 0.32), (0.265, 0.69), (0.15, 0.06))
-_SRGB = (_D65, (0.64, 0.33), (0.3, 0.6), (0.15, 0.06))
-# White, red, green and blue. Television's other primaries are close to sRGB's.
-_PRIMARIES = {9: (_D65, (0.708, 0.292), (0.17, 0.797), (0.131, 0.046)), 11: ((0.314, 0.351), *_P3), 12: (_D65, *_P3)}
-_PAPER_NITS, _KNEE = 203, 0.75
-_HEADER_BYTES = 1 << 14
+    return converted / 65535
 
 
 def _srgb(coded: np.ndarray) -> np.ndarray:
     return np.where(coded <= 0.04045, coded / 12.92, ((coded + 0.055) / 1.055) ** 2.4)
+
+
+def _bt_709(coded: np.ndarray) -> np.ndarray:
+    return np.where(coded < 0.081, coded / 4.5, ((coded + 0.099) / 1.099) ** (1 / 0.45))
 
 
 def _pq(coded: np.ndarray) -> np.ndarray:
@@ -91,40 +98,55 @@ def _hlg(coded: np.ndarray) -> np.ndarray:
 
 
 def _rolled_off(nits: np.ndarray) -> np.ndarray:
-    light = nits / _PAPER_NITS
+    """Tone-map HDR luminance to 0 to 1: linearly up to the knee, and with a soft shoulder above it."""
+    light = nits / _REFERENCE_WHITE_NITS
     return np.where(light < _KNEE, light, _KNEE + (1 - _KNEE) * np.tanh((light - _KNEE) / (1 - _KNEE)))
 
 
-# Screens show television's other curves as they show sRGB's.
-_CURVES: dict[int, Callable[[np.ndarray], np.ndarray]] = {
+TRANSFER_CURVES: dict[int, Callable[[np.ndarray], np.ndarray]] = {
+    BT_709: _bt_709,
     5: lambda coded: coded**2.8,
     LINEAR: lambda coded: coded,
+    SRGB_TRANSFER: _srgb,
     16: _pq,
     17: lambda coded: coded**2.6,
     18: _hlg,
 }
+"""Functions from coded values to linear light, both from 0 to 1, by their H.273 codes."""
+
+
+def profile_of_code_points(primaries: int, transfer: int) -> bytes | None:
+    """Return the ICC profile for a pair of H.273 code points, or None for sRGB."""
+    if transfer == BT_709 or transfer not in TRANSFER_CURVES:
+        transfer = SRGB_TRANSFER  # Screens show television's curves as they show sRGB's.
+    if primaries not in _GAMUTS and transfer == SRGB_TRANSFER:
+        return None
+    return build_profile(*_GAMUTS.get(primaries, (D65, SRGB_PRIMARIES)), transfer)
 
 
 @lru_cache(maxsize=32)
-def profile_of_code_points(primaries: int, transfer: int) -> bytes | None:
-    """As an ICC profile, or None for sRGB."""
-    if primaries not in _PRIMARIES and transfer not in _CURVES:
-        return None
+def build_profile(
+    white: Chromaticity, primaries: tuple[Chromaticity, ...] | None, transfer: int, gamma: float | None = None
+) -> bytes:
+    """Return an RGB profile, or a grey one if ``primaries`` is None. A ``gamma`` replaces the ``transfer`` curve."""
     import imagecodecs
 
-    white, *corners = _PRIMARIES.get(primaries, _SRGB)
-    curve = np.rint(_CURVES.get(transfer, _srgb)(np.linspace(0, 1, 1024)) * 65535).astype(np.uint16)
-    flat = [part for corner in corners for part in (*corner, 1)]
-    return imagecodecs.cms_profile("rgb", whitepoint=(*white, 1), primaries=flat, transferfunction=curve)
+    coded = np.linspace(0, 1, 1024)
+    light = coded**gamma if gamma else TRANSFER_CURVES[transfer](coded)
+    curve = np.rint(light * 65535).astype(np.uint16)
+    if primaries is None:
+        return imagecodecs.cms_profile("gray", whitepoint=(*white, 1), transferfunction=curve)
+    xyy = [value for primary in primaries for value in (*primary, 1)]
+    return imagecodecs.cms_profile("rgb", whitepoint=(*white, 1), primaries=xyy, transferfunction=curve)
 
 
 def note(image: ImageFile.ImageFile, data: bytes) -> None:
-    """Pillow passes over the code points of a PNG and an AVIF. This gives the picture their profile."""
+    """Give a PNG or an AVIF the ICC profile for its code points, which Pillow ignores."""
     if image.format == "PNG" and image.tile:
-        # They outrank a PNG's ICC profile, which is only there for older readers.
-        if (at := data.find(b"\0\0\0\4cICP", 0, image.tile[0].offset)) >= 0:
-            image.info["icc_profile"] = profile_of_code_points(data[at + 8], data[at + 9])
-    elif image.format == "AVIF" and (at := data.find(b"\0\0\0\x13colrnclx", 0, _HEADER_BYTES)) >= 0:
+        # They take precedence over a PNG's ICC profile, which is only there for older readers.
+        if (offset := data.find(b"\0\0\0\4cICP", 0, image.tile[0].offset)) >= 0:
+            image.info["icc_profile"] = profile_of_code_points(data[offset + 8], data[offset + 9])
+    elif image.format == "AVIF" and (offset := data.find(b"\0\0\0\x13colrnclx", 0, _HEADER_BYTES)) >= 0:
         image.info["icc_profile"] = image.info.get("icc_profile") or profile_of_code_points(
-            data[at + 13], data[at + 15]
+            data[offset + 13], data[offset + 15]
         )

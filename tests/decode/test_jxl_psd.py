@@ -1,13 +1,16 @@
+"""Decoding JPEG XL and Photoshop files."""
+
+import base64
 import io
 import struct
 
 import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.decode import formats
+from gpu_hcp.decode import formats, jxl_icc
 from gpu_hcp.decode.decoder import decode, open_header
 from gpu_hcp.decode.pixels import DecodeOptions
 from sample_pictures import (
@@ -21,6 +24,7 @@ from sample_pictures import (
     coded,
     error,
     exif,
+    grey_profile,
     levels,
     light,
     rgb_profile,
@@ -28,6 +32,25 @@ from sample_pictures import (
 )
 
 CAPTURE, XMP = (TAKEN, (48.5, -2.25)), b"<x:xmpmeta/>"
+FLAT_JXLS = {
+    "display P3": ((190, 117, 72), "/wpDQEAmNwIIAgEAaABLGIsVANQXY4zxLt4FIgAYJAwAIBxAu4GEFw=="),
+    "custom primaries": (
+        (201, 125, 80),
+        "/wpDQIAQMqNChpcgAOIEIiFA0Sy4agE+ST6cEDesKAIIAgEAaABLGIsVANQXY4zxLt4FIgAYJAwAIBxAu4GEFw==",
+    ),
+    "grey with a gamma": ((139, 139, 139), "/wpDQFBBjqkiCAIBADQASxiLFYAd4H8ACCRn4A=="),
+    "lossless with a profile": (
+        (239, 122, 89),
+        "/wpDQAi9HpAwD4BMXWEMer+nEhPFptuFKcRGdikqlYcRl6YRmSg93IrCTrDRf4GfRrtW4j077QYy28Ik6li0kAPa+rMoZOC8exBh"
+        "E76eAQgCAQBoAEsYixUA1BdjjPEu3gUiABgkDAAgHEC7gYQX",
+    ),
+    "lossy with a profile": (
+        (239, 121, 92),
+        "/wpDQAq9HpAwD4BMXWEMer+nEhPFptuFKcRGdikqlYcRl6YRmSg93IrCTrDRf4GfRrtW4j077QYy28Ik6li0kAPa+rMoZOC8exBh"
+        "E76eAQASiAIA4ABd5RIAABUqo4wbvJzr+fJDh8W0jesMbbVtYUmiyDg2SSdwSBKrIPOGEEAAHODMC3AMK8XQFJUkAA==",
+    ),
+}
+"""Files of one colour in spaces that imagecodecs cannot write: the sRGB value by libjxl's own profile, and base64."""
 
 
 def jxl(array, **options):
@@ -48,7 +71,7 @@ def test_jpeg_xl(options):
 
 
 def test_deep_jpeg_xl():
-    """imagecodecs declares what has over 8 bits as linear light."""
+    """imagecodecs declares images of more than 8 bits to be in linear light."""
     assert error(jxl(levels(light(RGB), np.uint16)), RGB) < 1.5
     assert error(jxl(np.rint(light(RGB) * 4095).astype("u2"), bitspersample=12), RGB) < 1.5
     assert error(jxl(light(RGB).astype("f4")), RGB, apply_icc=False) < 1.5
@@ -65,12 +88,43 @@ def test_a_recompressed_jpeg_keeps_its_orientation_profile_and_date(orientation)
     assert decode(data, DecodeOptions(8, read_metadata=True))[2:] == (orientation, CAPTURE)
 
 
+@pytest.mark.parametrize("name", FLAT_JXLS)
+def test_the_colour_space_of_a_jpeg_xl(name):
+    expected, data = FLAT_JXLS[name]
+    centre = decode(base64.b64decode(data), DecodeOptions(8)).pixels[4, 4]
+    assert np.abs(centre - np.array(expected)).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["sRGB", "grey", "tables"])
+def test_the_profile_in_a_jpeg_xl_is_recovered_exactly(name):
+    curve = np.rint(np.linspace(0, 1, 1024) ** 2.3 * 65535).astype("u2")
+    profile = {
+        "sRGB": ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(),
+        "grey": grey_profile(1.8),
+        "tables": imagecodecs.cms_profile("gray", whitepoint=(0.3127, 0.329, 1), transferfunction=curve),
+    }[name]
+    jpeg = saved(RGB if name == "sRGB" else GREY, "JPEG", icc_profile=profile)
+    assert open_header(io.BytesIO(imagecodecs.jpegxl_encode_jpeg(jpeg)))._header.profile == profile
+
+
+def test_a_damaged_or_oversized_profile_in_a_jpeg_xl_fails(monkeypatch):
+    data = base64.b64decode(FLAT_JXLS["lossless with a profile"][1])
+    for damaged in (data[:40], data[:40] + bytes(20) + data[60:]):
+        with pytest.raises(OSError, match=r"truncated|not valid"):
+            open_header(io.BytesIO(damaged))
+    monkeypatch.setattr(jxl_icc, "MAX_PROFILE_BYTES", 100)
+    with pytest.raises(InputError, match="profile is over the limit"):
+        open_header(io.BytesIO(data))
+
+
 def test_the_xmp_of_a_jpeg_xl():
     for extra in (box(b"xml ", XMP), box(b"brob", b"xml " + imagecodecs.brotli_encode(XMP))):
         assert open_header(io.BytesIO(jxl(RGB, usecontainer=True) + extra)).info["xmp"] == XMP
 
 
 def psd(array, kind=3, version=1, packed=True, layers=0, resources=(), palette=b"", bits=None):
+    """Return a Photoshop file whose composite image is ``array``. ``kind`` is the colour mode, and version 2 is PSB."""
+
     def sized(content, size=4):
         return len(content).to_bytes(size) + content
 
@@ -93,20 +147,20 @@ def test_pillow_reads_the_files_that_these_tests_write():
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("packed", [False, True])
 def test_photoshops_composite(version, packed):
-    def shown(expected, array, kind=3, **options):
+    def decodes_to(expected, array, kind=3, **options):
         return error(psd(array, kind, version, packed, **options), expected) < 2.5
 
-    assert shown(RGB, RGB)
-    assert shown(RGB, RGB.astype("u2") * 257)
-    assert shown(RGB, light(RGB).astype("f4"))
-    assert shown(RGB, np.dstack([RGB, CLEAR_LEFT, GREY]), layers=2)
-    assert shown(ON_WHITE, np.dstack([RGB, CLEAR_LEFT]), layers=-2)
-    assert shown(GREY, GREY, 1)
-    assert shown(CLEAR_LEFT, (CLEAR_LEFT == 0).astype("u1"), 0, bits=1)
-    assert shown(255 - GREY, GREY, 2, palette=bytes(range(255, -1, -1)) * 3)
-    assert shown(RGB, np.dstack([RGB, np.full_like(GREY, 255)]), 4)
-    assert shown(RGB, np.dstack(Image.fromarray(RGB).convert("LAB").split()), 9)
-    assert shown(RGB, levels(coded(PROPHOTO, 1.8), np.uint16), resources=[(1039, rgb_profile(PROPHOTO, 1.8))])
+    assert decodes_to(RGB, RGB)
+    assert decodes_to(RGB, RGB.astype("u2") * 257)
+    assert decodes_to(RGB, light(RGB).astype("f4"))
+    assert decodes_to(RGB, np.dstack([RGB, CLEAR_LEFT, GREY]), layers=2)
+    assert decodes_to(ON_WHITE, np.dstack([RGB, CLEAR_LEFT]), layers=-2)
+    assert decodes_to(GREY, GREY, 1)
+    assert decodes_to(CLEAR_LEFT, (CLEAR_LEFT == 0).astype("u1"), 0, bits=1)
+    assert decodes_to(255 - GREY, GREY, 2, palette=bytes(range(255, -1, -1)) * 3)
+    assert decodes_to(RGB, np.dstack([RGB, np.full_like(GREY, 255)]), 4)
+    assert decodes_to(RGB, np.dstack(Image.fromarray(RGB).convert("LAB").split()), 9)
+    assert decodes_to(RGB, levels(coded(PROPHOTO, 1.8), np.uint16), resources=[(1039, rgb_profile(PROPHOTO, 1.8))])
 
 
 def test_photoshops_metadata():
