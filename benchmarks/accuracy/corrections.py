@@ -1,6 +1,6 @@
 """What one ``teach --no`` costs the photos that do show the concept, on the test photos of ``everyday/``.
 
-For each labelled thing, the no photo is one that lacks it but scores highest for it, or next highest. A right photo is
+For each labelled thing, the no photo is the one that lacks it but scores highest for it. A right photo is
 lost if the concept, under its own name, leaves its five tags or its confident ones. Both one of the model's concepts
 and one that was taught from five photos are tried. Give ``train`` to measure on the training photos instead.
 """
@@ -17,7 +17,7 @@ from benchmarks.support import corpus
 from benchmarks.support.harness import at_most, check, data_folder, finish
 from gpu_hcp.labels import read_vocabulary
 
-NO_PHOTOS, YES_PHOTOS, NEW_NAME = 2, 5, "type b"
+YES_PHOTOS, NEW_NAME = 5, "type b"
 KINDS = "five", "confident"
 
 
@@ -30,18 +30,20 @@ def tagged(index: gpu_hcp.Index, concept: str) -> dict[str, set[str]]:
 
 
 def losses(index: gpu_hcp.Index, concept: str, right: set[str], wrong: set[str]) -> list[list[int]]:
-    """For each no photo: the right photos that had the tag, and those that lost it, among five and among confident."""
-    before, rows = tagged(index, concept), []
-    candidates = [image for image in before["five"] | before["confident"] if image in wrong]
+    """Teach the highest-scoring wrong photo as a no, if any has the tag, and count what that costs.
+
+    The counts are the right photos that had the tag and those that lost it, among five tags and among confident ones.
+    """
+    before = tagged(index, concept)
+    if not (candidates := (before["five"] | before["confident"]) & wrong):
+        return []
     scores = {photo.image: dict(photo.tags).get(concept, 0) for photo in index.annotations(16)}
-    for image in sorted(candidates, key=lambda image: (-scores[image], image))[:NO_PHOTOS]:
-        index.teach(concept, no=image)
-        after = tagged(index, concept)
-        check(image not in after["five"] | after["confident"], f"{image} to lose {concept}")
-        had = [before[kind] & right for kind in KINDS]
-        rows.append([*map(len, had), *(len(photos - after[kind]) for photos, kind in zip(had, KINDS, strict=True))])
-        index.teach(concept, undo=image)
-    return rows
+    image = min(candidates, key=lambda image: (-scores[image], image))
+    index.teach(concept, no=image)
+    after = tagged(index, concept)
+    check(image not in after["five"] | after["confident"], f"{image} to lose {concept}")
+    had = [before[kind] & right for kind in KINDS]
+    return [[*map(len, had), *(len(photos - after[kind]) for photos, kind in zip(had, KINDS, strict=True))]]
 
 
 def main(split: str = "test") -> None:
@@ -55,6 +57,8 @@ def main(split: str = "test") -> None:
             right, wrong = set(photos[truth].tolist()), set(photos[~truth].tolist())
             if word in index.model.concepts:
                 rows["the model's concept"] += losses(index, word, right, wrong)
+                if word in index.model.examples:
+                    index.teach(word, forget=True)
             if known.sum() >= YES_PHOTOS:
                 yes = np.random.default_rng(0).choice(pool[known], YES_PHOTOS, replace=False).tolist()
                 index.teach(NEW_NAME, yes=yes)

@@ -23,9 +23,9 @@ class Analyzer:
         outputs: The columns that it makes.
         compute: Takes an array for each input, and returns a dict with an array of ``n`` rows for each output.
         version: From 1 to 255. Raise it when the results change, and old rows are computed again.
+            Raise it too for every analyzer that takes its outputs.
         fields: The outputs that users see in exports and search results, each with the Python type of its one value
             a row: ``float``, ``int`` or ``bool``.
-        group: The file of a segment that holds the columns. Small columns belong in ``rows``.
         on_device: If true, ``compute`` takes only ``pixels``, works on NumPy arrays and torch tensors alike, and on a
             GPU becomes part of the model's CUDA graph. Otherwise it gets NumPy arrays.
     """
@@ -36,7 +36,6 @@ class Analyzer:
     compute: Callable[..., Mapping[str, Array]]
     version: int = 1
     fields: Mapping[str, type] = field(default_factory=dict, compare=False)
-    group: str = "rows"
     on_device: bool = False
 
     @property

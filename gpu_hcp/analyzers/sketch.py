@@ -139,6 +139,5 @@ SKETCH = Analyzer(
     inputs=("pixels",),
     outputs=("sketch",),
     compute=lambda pixels: {"sketch": sketches_of(pixels)},
-    group="sketches",
     on_device=True,
 )

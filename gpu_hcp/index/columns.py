@@ -11,8 +11,10 @@ from typing import Any, Generic, Self, TypeVar, cast
 import numpy as np
 
 from gpu_hcp.analyzers import ANALYZERS
+from gpu_hcp.analyzers.metadata import METADATA
+from gpu_hcp.analyzers.sketch import SKETCH
 
-ROWS, TAGS, EMBEDDINGS, REGIONS, SKETCHES = "rows", "tags", "embeddings", "regions", "sketches"
+ROWS, TAGS, EMBEDDINGS, REGIONS, SKETCHES = GROUPS = "rows", "tags", "embeddings", "regions", "sketches"
 GROUP_OF: dict[str, str] = {}
 """The group of every stored column, filled in below from ``Rows`` and from the analyzers.
 
@@ -212,7 +214,18 @@ class Rows:
         return [prefixes[root] + path for root, path in zip(self.root.tolist(), self.path.texts(), strict=True)]
 
 
-GROUP_OF.update((name, each.group) for each in ANALYZERS for name in (*each.outputs, each.version_column))
+def _register_analyzers() -> None:
+    """Put the analyzers' new columns in the group ``rows``, where a release that does not know them also keeps them."""
+    taken = set(GROUP_OF) - {*METADATA.outputs, *SKETCH.outputs}
+    for analyzer in ANALYZERS:
+        for name in (*analyzer.outputs, analyzer.version_column):
+            if name in taken:
+                raise ValueError(f"the analyzer {analyzer.name!r} makes the column {name!r}, which exists already")
+            taken.add(name)
+            GROUP_OF.setdefault(name, ROWS)
+
+
+_register_analyzers()
 
 
 def joined(parts: Sequence[Column]) -> Column:

@@ -21,7 +21,7 @@ from gpu_hcp.core.errors import StorageError, UsageError
 from gpu_hcp.core.files import TEMPORARY_SUFFIX, StrPath, replacing, sync_folder
 from gpu_hcp.core.urls import checked_url, is_url
 from gpu_hcp.index.column_file import ColumnFile, read_directory, write_columns
-from gpu_hcp.index.columns import Column
+from gpu_hcp.index.columns import GROUPS, Column
 from gpu_hcp.index.locks import LOCK_NAME, locked
 from gpu_hcp.index.manifest import (
     COPY_NAME,
@@ -41,7 +41,7 @@ _ID = "[0-9a-f]{32}"
 MODEL_FILE = re.compile(rf"model-{_ID}\.h5")
 ANSWERS_FILE = re.compile(rf"answers-{_ID}\.json")
 _MIRRORED_FILE = re.compile(rf"({MODEL_FILE.pattern}|{ANSWERS_FILE.pattern})(\{COPY_SUFFIX})?")
-COLUMN_FILE = re.compile(rf"([a-z_]+)-{_ID}\{COLUMNS_SUFFIX}")
+COLUMN_FILE = re.compile(rf"({'|'.join(GROUPS)})-{_ID}\{COLUMNS_SUFFIX}")
 _FORMAT_1_FILE = re.compile(rf"(shard|embeddings|regions)-{_ID}\.h5")
 _TEMPORARY_FILE = re.compile(rf"work-{_ID}\.(json|begun)|\.{_ID}\{TEMPORARY_SUFFIX}")
 _OWN_FILE = re.compile(

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpu_hcp.analyzers import ANALYZERS, analyzed
 from gpu_hcp.analyzers.analyzer import Analyzer
+from gpu_hcp.analyzers.metadata import METADATA
 from gpu_hcp.analyzers.sketch import SAME_PICTURE, SAME_PIXELS, sketch_differences, sketches_of
 from gpu_hcp.index.batches import batch_for_rows, rows_of
 from gpu_hcp.index.columns import PLACE, UNCOMMITTED, Rows
@@ -96,8 +97,11 @@ def _lack_columns(segment: Segment, names: set[str], rows: np.ndarray, analyzer:
     ``names`` are the segment's columns. No row counts if the analyzer needs an input that the model does not give, such
     as an embedding.
     """
-    computed = {name for each in ANALYZERS for name in each.outputs}
-    if not set(analyzer.inputs) <= {"pixels", *names, *computed}:
+    available = {"pixels", *METADATA.outputs, *names}
+    for earlier in ANALYZERS:
+        if available.issuperset(earlier.inputs):
+            available.update(earlier.outputs)
+    if not available.issuperset(analyzer.inputs):
         return np.zeros(len(rows), bool)
     if not set(analyzer.stored_columns) <= names:
         return np.ones(len(rows), bool)

@@ -45,7 +45,7 @@ class Relocation:
         for segment, start in self._snapshot.of_kind(Kind.PHOTOS, Kind.FAILURES):
             if not any(self._may_hold(root) for root in segment.entry.roots):
                 continue
-            names = [name for name, group in GROUP_OF.items() if group == ROWS]
+            names = [name for name in segment.column_names() if GROUP_OF.get(name, ROWS) == ROWS]
             rows, moved = self._moved(segment.read(names, np.arange(segment.entry.rows)))
             if len(moved := moved[segment.entry.alive()[moved]]):
                 entry = with_columns(folder, segment.entry, Rows.joined([rows]), old)

@@ -66,7 +66,7 @@ class Segment:
 
     def has(self, names: Iterable[str]) -> bool:
         """Return whether the segment has the files of those columns' groups."""
-        return all(GROUP_OF[name] in self._files for name in names)
+        return all(GROUP_OF.get(name, ROWS) in self._files for name in names)
 
     def column_names(self) -> set[str]:
         """Return the names of the columns in those of its files that can be opened."""
@@ -155,8 +155,8 @@ class Segment:
             return {group: [] for group in self._files}
         groups: dict[str, list[str]] = {}
         for name in names:
-            if GROUP_OF[name] in self._files:
-                groups.setdefault(GROUP_OF[name], []).append(name)
+            if GROUP_OF.get(name, ROWS) in self._files:
+                groups.setdefault(GROUP_OF.get(name, ROWS), []).append(name)
         return groups
 
     @contextmanager

@@ -25,7 +25,7 @@ def agree(what: str, actual: Any, expected: Any, tolerance: float) -> None:
     if not (errors <= tolerance * sizes).all():
         worst = (errors / (sizes + 1e-30)).max()
         raise DisagreementError(
-            f"{what} differ from the twin's by {100 * worst:.2g}%, where {100 * tolerance:g}% is allowed"
+            f"{what} differ from the reference's by {100 * worst:.2g}%, where {100 * tolerance:g}% is allowed"
         )
 
 

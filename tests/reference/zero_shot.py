@@ -14,7 +14,7 @@ def scores(whole, cells, texts, background, common, members, weights):
 
     def odds(row):
         best = sorted(log_share(cell, row) for cell in cells)[-2:]
-        evidence = weights.whole * log_share(whole, row) + weights.cells * sum(best) / 2
+        evidence = weights.whole * log_share(whole, row) + weights.patches * sum(best) / 2
         return math.exp(evidence + weights.common * common[row] + weights.offset)
 
     joined = np.array([math.hypot(*map(odds, rows)) for rows in members])

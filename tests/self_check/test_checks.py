@@ -20,10 +20,10 @@ from gpu_hcp.self_check.runner import check
 
 BROKEN = """
 import os, sys
-if "checks" in " ".join(sys.orig_argv):
-    from gpu_hcp.self_check import running, solving
+if "self_check" in " ".join(sys.orig_argv):
+    from gpu_hcp.self_check import runner, solvers
     solvers.emd("cpu")  # Compiling it may take longer than this limit.
-    running.STAGE_SECONDS = 3
+    runner.STAGE_SECONDS = 3
     area, solvers._area = solvers._area, lambda a, b: area(a, b) * 1.01
     solvers.sinkhorn = lambda device: os.abort()
     solvers.support_counting = lambda device: os.read(os.pipe()[0], 1)
@@ -60,7 +60,7 @@ def test_the_report_names_a_stage_that_differs_crashes_or_hangs(run, in_children
     records = run("info", "--verify", "--device", "cpu", code=1).records
     assert [(each["stage"], each["agrees"], each["reason"]) for each in records] == [
         ("support counting", False, "it does not finish"),
-        ("EMD", False, "distances differ from the twin's by 0.99%, where 0.001% is allowed"),
+        ("EMD", False, "distances differ from the reference's by 0.99%, where 0.001% is allowed"),
         ("Sinkhorn", False, "it crashes (Aborted)"),
     ]
 
@@ -119,7 +119,7 @@ def test_every_other_stage_agrees_on_the_pretend_card():
 )
 def test_a_kernel_with_a_fault_in_its_source_is_caught(stage, right, wrong):
     with simulated_gpu(lambda source, name: emulated_kernel(source.replace(right, wrong), name)):
-        assert "differ from the twin's" in check(stage, SIMULATED_GPU).reason
+        assert "differ from the reference's" in check(stage, SIMULATED_GPU).reason
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_a_fault_in_torch_on_the_card_is_caught(stage, operation, monkeypatch):
 
     with simulated_gpu():
         monkeypatch.setattr(owner, name, faulty)
-        assert "differ from the twin's" in check(stage, SIMULATED_GPU).reason
+        assert "differ from the reference's" in check(stage, SIMULATED_GPU).reason
 
 
 def checked_in_the_simulator(stage):
