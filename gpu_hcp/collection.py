@@ -1,4 +1,4 @@
-"""The index as its users see it."""
+"""The public ``Index`` class, which ties together indexing, searching, teaching and exporting."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -58,9 +58,13 @@ _Result = TypeVar("_Result")
 
 
 class Index:
-    """A folder of tagged photos that can be searched. Get one from ``create`` or ``open``.
+    """A folder that holds the tags and embeddings of a photo collection, and can be searched.
 
-    It shows the rows as they were when it was opened or last changed, whatever other processes write.
+    Get one from ``Index.create`` or ``Index.open``. It shows the rows as they were when it was opened or last wrote to
+    the folder. Call ``refresh`` to see what other processes have committed. It caches signatures, so reuse it between
+    searches. ``len(index)`` is the number of rows.
+
+    Every method that writes raises ``IndexLockedError`` if another writer holds the index's lock.
     """
 
     def __init__(self, folder: Path, device: str, snapshot: Snapshot | None = None, model: Model | None = None) -> None:
@@ -72,16 +76,49 @@ class Index:
 
     @classmethod
     def create(cls, path: StrPath, model: Model, *, regions: int | None = None) -> "Index":
-        """Makes an empty index, which keeps its own copy of ``model``, in a new or empty folder."""
+        """Create an empty index.
+
+        Args:
+            path: A folder that is empty or does not exist yet.
+            model: The model that tags the photos. The index keeps its own copy, and uses the same device.
+            regions: The size of each photo's patch code, from 0 to 48, and 22 by default. With 0, rows are much
+                smaller, but the index cannot give boxes.
+
+        Returns:
+            The new index. Add photos to it with ``update``.
+
+        Raises:
+            UsageError: If ``regions`` is out of range.
+            StorageError: If the folder cannot be used.
+
+        Example:
+            >>> index = gpu_hcp.Index.create("new.idx", gpu_hcp.Model.load("scenes.h5"))
+            >>> len(index)
+            0
+        """
         folder = folder_named(path)
         manifest = create_folder(folder, model.to_bytes(), _checked_regions(regions, REGIONS))
         return cls(folder, model.device_name, Snapshot(folder, manifest), model)
 
     @classmethod
     def open(cls, path: StrPath, device: str = "auto", *, verify: bool | None = None) -> "Index":
-        """Damage is an error if ``verify`` finds it: in any file, or by default in one changed since the commit.
+        """Open an existing index.
 
-        With ``verify=False``, a damaged block costs only its own rows, and ``update`` repairs it.
+        Args:
+            path: The index's folder.
+            device: Where its model runs: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+            verify: Which files to check for damage: by default those that changed since the last commit, with True all,
+                and with False none. With False, a damaged block loses only its own rows, and ``update`` repairs it.
+
+        Returns:
+            The index at its latest commit.
+
+        Raises:
+            StorageError: If the folder holds no index, or a checked file is damaged.
+
+        Example:
+            >>> len(gpu_hcp.Index.open("photos.idx"))
+            6
         """
         index = cls(folder_named(path), device)
         if verify is not False:
@@ -91,11 +128,32 @@ class Index:
 
     @classmethod
     def merge(cls, indexes: Iterable[StrPath], path: StrPath, *, progress: bool = False) -> "Index":
-        """Joins indexes of one model in a new or empty folder. Of a job's parts, all must be given."""
+        """Combine indexes that were made with the same model into a new one.
+
+        Args:
+            indexes: Their folders. If they are parts made with ``update(shard=...)``, all parts must be given.
+            path: A folder for the result that is empty or does not exist yet.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The merged index, with the rows and the answers of all the others.
+
+        Raises:
+            UsageError: If no index is given.
+            StorageError: If an index cannot be read, their models or regions differ, a part is missing or unfinished,
+                or ``path`` cannot be used.
+
+        Example:
+            >>> model = gpu_hcp.Model.load("scenes.h5")
+            >>> for part in range(2):
+            ...     _ = gpu_hcp.Index.create(f"part{part}.idx", model).update("photos", shard=(part, 2))
+            >>> len(gpu_hcp.Index.merge(["part0.idx", "part1.idx"], "merged.idx"))
+            6
+        """
         from gpu_hcp.index.merging import merge
         from gpu_hcp.teaching.relearning import Origin, carried_over
 
-        if not (parts := [cls.open(each, verify=False) for each in listed(indexes)]):
+        if not (parts := [cls.open(folder, verify=False) for folder in listed(indexes)]):
             raise UsageError("give the indexes to merge")
         snapshots = [part._snapshot for part in parts]
 
@@ -110,38 +168,41 @@ class Index:
 
     @classmethod
     def unwritten(cls, path: StrPath) -> "Index":
-        """What a dry run compares with where there is no index yet."""
+        """Return an empty stand-in for an index that does not exist yet, for a dry run to compare with."""
         return cls(folder_named(path), "auto", Snapshot.unwritten(folder_named(path)))
 
     @property
     def model(self) -> Model:
+        """The index's own copy of its model, including taught concepts. It is loaded on first use."""
         if self._model is None:
-            content = self._consistently(lambda: self._snapshot.model_bytes())
+            content = self._read_with_retry(lambda: self._snapshot.model_bytes())
             self._model = Model.from_bytes(content, str(self._model_file), self._device, self._earlier_model)
         return self._model
 
     @property
     def model_format(self) -> int | None:
-        """With no more than the model's first bytes read."""
+        """The format version of the model's file, from its header alone. None if the file cannot be read."""
         return version_of(self._model_file)
 
     @property
     def generation(self) -> int:
-        """Of the rows that it shows."""
+        """The number of the commit that this object shows. Pass it as ``since`` to get only later changes."""
         return self._snapshot.manifest.public_generation
 
     @property
     def regions(self) -> int:
+        """The number of regions in each row's patch code."""
         return self._snapshot.manifest.regions
 
     @property
     def roots(self) -> list[str]:
+        """The folders and URLs that the rows' paths are relative to, sorted."""
         entries = (entry for entry in self._snapshot.manifest.segments if entry.kind is not Kind.REMOVALS)
         return sorted({root for entry in entries for root in entry.roots if root is not None})
 
     @property
     def damage(self) -> list[str]:
-        """A message for each damaged file that has been met so far."""
+        """A message for each damaged file that has been found so far. ``verify`` checks all files."""
         return self._snapshot.problems()
 
     def __len__(self) -> int:
@@ -166,7 +227,42 @@ class Index:
         workers: int | None = None,
         progress: bool = False,
     ) -> Update:
-        """Takes in new, edited and moved photos. Work is committed as it goes, and on any exception."""
+        """Index new and edited photos, and follow those that have moved.
+
+        Work is committed as it goes, and also on any exception, so an interrupted run can be resumed. A photo that
+        cannot be read does not stop the run: it is recorded as a failure.
+
+        Args:
+            images: A file, folder, tar shard, URL, pattern or ``@list``, or an iterable of them.
+            prune: Whether to remove the rows of photos that no longer exist.
+            max_prune: The largest fraction of each root's rows, from 0 to 1, that pruning may remove.
+            prune_excluded: Whether to remove the rows that ``exclude`` matches.
+            retry_failed: Whether to read unchanged files again that failed in an earlier run.
+            relocate: The old and the new path of a folder that has moved.
+            exclude: Globs of the files and folders to skip.
+            shard: Index only one part of the photos, given as ``"3/16"`` or ``(3, 16)`` and counted from 0.
+            on_ignored: Called with the path and the reason for each file that is skipped.
+            dry_run: If true, report what would be done, and write nothing.
+            executor: ``local``, or ``ray`` to spread the work over a Ray cluster.
+            ray_address: The address of that cluster.
+            batch_size: Photos per batch. The default suits the device.
+            workers: The number of decoding processes. The default is one for each CPU thread.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The run's counts as attributes, such as ``found``, ``indexed``, ``unchanged``, ``moved`` and ``failed``,
+                with its ``failures`` and ``warnings``.
+
+        Raises:
+            UsageError: If the arguments are invalid or contradict each other.
+            InputError: If none of the inputs exists.
+            StorageError: If the index cannot be read or written.
+
+        Example:
+            >>> update = gpu_hcp.Index.open("photos.idx").update("photos")
+            >>> print(update.indexed, update.unchanged)
+            0 6
+        """
         check_choice("executor", executor, ("local", "ray"))
         if executor == "ray":
             check_ray(self._device)
@@ -175,41 +271,76 @@ class Index:
         if prune_excluded and not (exclude := listed(exclude)):
             raise UsageError("--prune-excluded removes the rows that --exclude matches. Give both")
         if max_prune is not None and not (isinstance(max_prune, Real) and 0 <= max_prune <= 1):
-            raise UsageError(f"max_prune must be a share from 0 to 1, not {max_prune!r}")
-        part, listings = None if shard is None else Part.given(shard), Listings(self._folder / LISTINGS, not dry_run)
+            raise UsageError(f"max_prune must be a fraction from 0 to 1, not {max_prune!r}")
+        part = None if shard is None else Part.given(shard)
+        listings = Listings(self._folder / LISTINGS, may_write=not dry_run)
         finder = Finder(images, self._folder, listed(exclude), on_ignored, listings=listings)
-        choices = UpdateOptions(prune, max_prune, prune_excluded, retry_failed, progress, workers)
-        reading = LoaderOptions(batch_size, workers)
+        options = UpdateOptions(prune, max_prune, prune_excluded, retry_failed, progress, workers)
+        loader_options = LoaderOptions(batch_size, workers)
 
-        def scoring(total: int) -> Executor:
+        def make_executor(total: int) -> Executor:
             if executor == "ray":
-                return RayExecutor(self._folder, self.model, self._device, reading, ray_address, total)
-            return LocalExecutor(self._folder, self.model, self.regions, reading)
+                return RayExecutor(self._folder, self.model, self._device, loader_options, ray_address, total)
+            return LocalExecutor(self._folder, self.model, self.regions, loader_options)
 
         if dry_run:
             if self._snapshot.manifest.model.name:
                 self._reload()
             finder.part = part_for(self._snapshot, part)
-            return Updater(self._snapshot, finder, choices, relocate).preview()
+            return Updater(self._snapshot, finder, options, relocate).preview()
         with self._writing(report=False) as restored:
             finder.part = part_for(self._snapshot, part)
             with working_on(self._folder, finder.part):
-                update = Updater(self._snapshot, finder, choices, relocate).run(lambda: self.model, scoring)
+                update = Updater(self._snapshot, finder, options, relocate).run(lambda: self.model, make_executor)
         update.warnings[:0] = restored
         return update
 
     def add_signatures(self, names: Iterable[str], scores: ArrayLike, *, concepts: Sequence[str] | None = None) -> None:
-        """Indexes scores [n, V] made elsewhere, as they are. A known name's row is replaced."""
-        model, given = self.model, listed(names)
-        check_named(given, checked := model.check_scores(scores, concepts))
+        """Add rows for scores that were computed elsewhere. They are stored without refinement.
+
+        Args:
+            names: A distinct name for each of the n rows. A row that already has the name is replaced.
+            scores: [n, V], from 0 to 1.
+            concepts: The names of the columns. By default they are ``model.concepts``. Concepts left out score 0.
+
+        Raises:
+            InputError: If the shapes disagree, a score is out of range, a row is all zeros, a name is empty or
+                repeated, or a concept is unknown.
+            StorageError: If the index cannot be written.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> index.add_signatures(["postcard"], [[0.9, 0.6]], concepts=["sky", "sea"])
+            >>> len(index)
+            7
+        """
+        model, row_names = self.model, listed(names)
+        checked = model.check_scores(scores, concepts)
+        check_named(row_names, checked)
         with self._writing():
             self._check_concepts(model)
-            add_named(up_to_date(self._snapshot, False), given, checked, self.model)
+            add_named(up_to_date(self._snapshot, False), row_names, checked, self.model)
 
     def rescore(self, model: Model, *, regions: int | None = None, progress: bool = False) -> None:
-        """Applies another model to all rows at once, or to none. It reads the photos only if the model needs them.
+        """Replace the index's model, and tag all rows with the new one in a single commit.
 
-        The user's answers stay, and taught concepts are learned anew from their examples.
+        The photos are read only if the stored embeddings and patch codes are not enough. The user's answers stay, and
+        taught concepts are learned again from their examples.
+
+        Args:
+            model: The new model.
+            regions: A new size for the patch codes, from 0 to 48. By default it stays the same.
+            progress: Whether to show a progress bar.
+
+        Raises:
+            UsageError: If ``regions`` is out of range, or there are taught concepts and the model has no embeddings.
+            StorageError: If the index cannot be read or written.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> index.rescore(gpu_hcp.train(method="zero-shot", vocabulary=["heron", "egret"]))
+            >>> sorted(index.model.concepts)
+            ['egret', 'heron']
         """
         from gpu_hcp.teaching.relearning import Origin, carried_over, check_teachable
 
@@ -223,7 +354,7 @@ class Index:
                 return
             if model.examples or (old and old.examples):
                 check_teachable(model, "Forget them first, or use a model on a backbone")
-            self._snapshot.answers  # noqa: B018  # If they are lost, that must stop the work before it starts.
+            self._snapshot.answers  # noqa: B018  # Fail before any work is done if the answers are lost.
             snapshot = self._snapshot
 
             def finish(rescored: Snapshot) -> Manifest:
@@ -234,26 +365,43 @@ class Index:
     def tag(
         self, concept: str, *, yes: Images = (), no: Images = (), undo: Images = (), progress: bool = False
     ) -> "Tagging":
-        """Set a concept on just these indexed photos, or take it away. Nothing is learned.
+        """Record that indexed photos do or do not show a concept. Nothing is learned, and no other photo changes.
 
-        A ``yes`` also gives the broader concepts, and a ``no`` also takes away the narrower ones. ``undo`` takes back
-        those photos' answers. The concept may be a new name.
+        Args:
+            concept: One of the model's concepts, or a new name.
+            yes: Photos that show it. They also get its broader concepts.
+            no: Photos that do not show it. They also lose its narrower concepts.
+            undo: Photos whose answers about it are taken back.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The ``concept``, with the numbers of ``yes`` and ``no`` answers that the index now holds about it.
+
+        Raises:
+            UsageError: If no photos are given, or the name is empty or too long.
+            InputError: If a photo is not in the index, or is given contradictory answers, or ``undo`` finds no answer.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> tagging = index.tag("holiday", yes=["photos/0.jpg", "photos/1.jpg"])
+            >>> tagging.yes, tagging.no
+            (2, 0)
         """
         from gpu_hcp.teaching.answering import NewAnswers, answered
         from gpu_hcp.teaching.reports import tagging_of
 
-        if not (given := NewAnswers.of(concept, yes, no, undo, teaches=False)):
-            raise UsageError(f"give photos that show {given.concept!r}, as yes, or that do not, as no")
+        if not (new_answers := NewAnswers.of(concept, yes, no, undo, teaches=False)):
+            raise UsageError(f"give photos that show {new_answers.concept!r}, as yes, or that do not, as no")
         with self._writing():
             snapshot = up_to_date(self._snapshot, progress)
-            commit(self._folder, snapshot.manifest, answered(snapshot, self.model, given, progress))
-        done = tagging_of(given.concept, self._consistently(self._answers))
-        if given.no and not done.yes:
+            commit(self._folder, snapshot.manifest, answered(snapshot, self.model, new_answers, progress))
+        tagging = tagging_of(new_answers.concept, self._read_with_retry(self._answers))
+        if new_answers.no and not tagging.yes:
             try:
-                concept_columns([given.concept], self.model.concepts)
+                concept_columns([new_answers.concept], self.model.concepts)
             except InputError as unknown:
                 logging.getLogger("gpu_hcp").warning("gpu-hcp: the answer is stored, but %s", unknown)
-        return done
+        return tagging
 
     def teach(
         self,
@@ -265,33 +413,72 @@ class Index:
         forget: bool = False,
         progress: bool = False,
     ) -> "Teaching":
-        """Add or correct a concept by examples, in all rows at once or in none.
+        """Learn a new concept from examples, or correct an existing one, and update all rows in a single commit.
 
-        Examples accumulate. ``undo`` takes back those photos' answers, and ``forget`` all of the concept's examples.
+        Examples accumulate over calls. They need not be in the index, and may be images in memory. Without any, the
+        call only reports on a concept that was taught before.
+
+        Args:
+            concept: One of the model's concepts, or a new name, which needs at least one ``yes`` photo.
+            yes: Photos that show it.
+            no: Photos that do not show it.
+            undo: Photos whose answers about it are taken back.
+            forget: If true, drop all of the concept's examples, and what was learned from them.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The ``concept``, its numbers of ``yes`` and ``no`` examples, and the number of photos that it ``matches``.
+
+        Raises:
+            UsageError: If examples are lacking or are combined with ``forget``, or the model has no embeddings.
+            InputError: If an example cannot be read or is given contradictory answers, or there are too many.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> teaching = index.teach("harbour", yes="photos/0.jpg", no="photos/1.jpg")
+            >>> teaching.yes, teaching.no, "harbour" in index.model.concepts
+            (1, 1, True)
         """
         from gpu_hcp.teaching.answering import NewAnswers, answered, forgotten
         from gpu_hcp.teaching.relearning import check_teachable
         from gpu_hcp.teaching.reports import teaching_of
 
-        given = NewAnswers.of(concept, yes, no, undo, teaches=True)
-        if forget and given:
+        new_answers = NewAnswers.of(concept, yes, no, undo, teaches=True)
+        if forget and new_answers:
             raise UsageError("forgetting a concept takes no examples. Forget it first, and then teach it anew")
-        if forget or given:
+        if forget or new_answers:
             with self._writing():
-                if forget or given.yes or given.no:
+                if forget or new_answers.yes or new_answers.no:
                     check_teachable(self.model, "Give the index a preset with gpu-hcp rescore, or use gpu-hcp tag")
                 if forget:
-                    changed = forgotten(snapshot := self._snapshot, self.model, given.concept)
+                    snapshot = self._snapshot
+                    manifest = forgotten(snapshot, self.model, new_answers.concept)
                 else:
                     snapshot = up_to_date(self._snapshot, progress)
-                    changed = answered(snapshot, self.model, given, progress)
-                commit(self._folder, snapshot.manifest, changed)
-        elif given.concept not in self.model.examples:
-            raise UsageError(f"give photos that show {given.concept!r}, as yes, and any that do not, as no")
-        return self.ask(partial(teaching_of, given.concept))
+                    manifest = answered(snapshot, self.model, new_answers, progress)
+                commit(self._folder, snapshot.manifest, manifest)
+        elif new_answers.concept not in self.model.examples:
+            raise UsageError(f"give photos that show {new_answers.concept!r}, as yes, and any that do not, as no")
+        return self.ask(partial(teaching_of, new_answers.concept))
 
     def answers(self, concept: str | None = None) -> "list[StoredAnswer]":
-        """List the answers that ``tag`` and ``teach`` have stored about a concept, or about all, oldest first."""
+        """List the answers that ``tag`` and ``teach`` have stored.
+
+        Args:
+            concept: List only the answers about this concept. By default all are listed.
+
+        Returns:
+            The answers, oldest first. Each has an ``image``, a ``concept``, and ``yes`` or ``no`` as its ``answer``.
+
+        Raises:
+            UsageError: If the concept's name is empty or too long.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> _ = index.tag("boat", no="photos/0.jpg")
+            >>> [(stored.concept, stored.answer) for stored in index.answers()]
+            [('boat', 'no')]
+        """
         from gpu_hcp.teaching.answering import checked_name
         from gpu_hcp.teaching.reports import stored_answers
 
@@ -299,11 +486,30 @@ class Index:
         return self.ask(lambda catalogue, _: stored_answers(self._answers(), name, catalogue))
 
     def spellings(self) -> dict[str, str]:
-        """For sidecars: how the user wrote the concepts, where that is not their name."""
+        """Return the user's spelling of each concept whose normalised name differs from it, for use in sidecars."""
         return self.ask(lambda _, model: model.spellings())
 
     def least_sure(self, concept: str, top: int = 20, **filters: Unpack[Filters]) -> list[Hit]:
-        """The photos with no answer yet whose scores lie nearest to the concept's threshold: those to teach it by."""
+        """Find the unanswered photos whose scores are nearest to a concept's threshold.
+
+        Answers about these photos teach the concept the most.
+
+        Args:
+            concept: One of the model's concepts.
+            top: The largest number of photos to return.
+            **filters: The filters of ``search``.
+
+        Returns:
+            A ``Hit`` for each photo, the most uncertain first.
+
+        Raises:
+            InputError: If the concept is unknown, or ``top`` or a filter is invalid.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> [hit.rank for hit in index.least_sure("boat", top=2)]
+            [1, 2]
+        """
         from gpu_hcp.teaching.uncertainty_sampling import least_sure
 
         check_top(top)
@@ -325,14 +531,39 @@ class Index:
         taken_from: Date | None = None,
         taken_to: Date | None = None,
     ) -> list[Hit]:
-        """The ``top`` best photos (None: all) for each query, nearest first, ties by ``image``.
+        """Find photos by example, by text, by scores, or by filters alone.
 
-        Several photos, texts or rows of scores [queries, V] are searched as one batch, and their hits follow
-        each other. ``metric`` is ``emd`` by default, and for a text ``regions`` if the index has any.
+        Several photos, texts or rows of scores are searched as one batch.
+
+        Args:
+            like: One or more query photos, as paths or images in memory. They need not be in the index.
+            signature: Scores from 0 to 1 to search for, [V] or [queries, V], in the order of ``model.concepts``.
+            text: One or more descriptions.
+            box: Search for this part of the ``like`` photo: ``(x, y, width, height)`` in upright pixels.
+            top: The number of hits for each query, or None for every match.
+            metric: The distance to rank by. The default is ``emd``, and for a text ``regions`` if the index has any.
+            with_concepts: Keep only the photos in which all of these concepts are confident.
+            without_concepts: Keep only the photos in which none of these concepts is confident.
+            min_score: Replaces the concepts' thresholds in those two filters.
+            under: Keep only the photos below these folders.
+            taken_from: Keep only the photos taken on or after this date: a string, a ``datetime.date`` or a year.
+            taken_to: Keep only the photos taken on or before this date.
+
+        Returns:
+            The hits of one query after another, nearest first, with ties ordered by ``image``. Each ``Hit`` has the
+                photo's fields, and ``query``, ``rank``, ``distance``, ``score`` and ``concepts``.
+
+        Raises:
+            UsageError: If the arguments are invalid, or ask for something that this index cannot do.
+            InputError: If a query photo cannot be read, a concept is unknown, or the scores are unusable.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> [hit.rank for hit in index.search(like="photos/0.jpg", top=3)]
+            [1, 2, 3]
         """
-        photos, scores = None if like is None else sources_of(like), None
-        if signature is not None:
-            scores = self.model.check_scores(_as_rows(signature))
+        photos = None if like is None else sources_of(like)
+        scores = None if signature is None else self.model.check_scores(_as_rows(signature))
         query = Query.of(with_concepts, without_concepts, min_score, under, taken_from, taken_to)
         request = Request(query, photos, scores, listed(text), top, metric, box)
         hits = self.answer(request)
@@ -341,6 +572,7 @@ class Index:
         return hits
 
     def answer(self, request: Request) -> list[Hit]:
+        """Run a search request. Query photos that cannot be read are left in ``request.failures``."""
         first_model = self.model
 
         def attempt(catalogue: Catalogue, model: Model) -> list[Hit]:
@@ -359,10 +591,30 @@ class Index:
         progress: bool = False,
         **filters: Unpack[Filters],
     ) -> list[Duplicate]:
-        """Return the photos that are copies of each other, group after group.
+        """Find the photos that are copies of each other.
 
-        A photo with ``keep`` false can be deleted and nothing is lost. The file to keep comes from the first folder
-        of ``prefer`` that has one. With ``similar``, photos that are alike but no copies are listed too.
+        Args:
+            max_distance: The largest distance at which two photos are grouped, in place of the default.
+            prefer: Folders in order of preference. The file to keep comes from the first that has one.
+            similar: Whether to also list photos that look alike but are not copies.
+            progress: Whether to show a progress bar.
+            **filters: The filters of ``search``.
+
+        Returns:
+            A ``Duplicate`` for each photo, group after group. It has the photo's fields, and ``group``, ``distance``,
+                ``keep``, ``bytes`` and ``reason``. If ``keep`` is False, the file can be deleted and nothing is lost.
+                It is None for a photo that is only similar.
+
+        Raises:
+            InputError: If an argument or a filter is invalid.
+
+        Example:
+            >>> import shutil
+            >>> _ = shutil.copy("photos/0.jpg", "photos/copy.jpg")
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> _ = index.update("photos")
+            >>> any(photo.image.endswith("copy.jpg") for photo in index.duplicates())
+            True
         """
         query, options = Query.of(**filters), DuplicateOptions.of(max_distance, listed(prefer), similar, progress)
         return self.ask(lambda rows, model: duplicates_in(rows, select(query, rows, model).allowed, options))
@@ -376,10 +628,35 @@ class Index:
         since: int | None = None,
         **filters: Unpack[Filters],
     ) -> Iterator[IndexedPhoto]:
-        """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
-        _, model = self._consistently(self._viewed)
-        check_keeps(self._snapshot, model, choice := model.tag_choice(top, confident), boxes)
-        blocks = self._blocks(Query.of(**filters), since, [*FIELD_COLUMNS, *tag_columns(choice), *["code"] * boxes])
+        """Iterate over the indexed photos and their stored tags. No photo is read.
+
+        Args:
+            top: The number of tags for each photo. An index stores each photo's 16 best scores.
+            confident: If true, give all tags that reach their thresholds instead.
+            boxes: Whether to give a box for each tag.
+            since: Give only the changes after this ``generation``. Each photo's ``change`` is then ``added``,
+                ``updated`` or ``removed``.
+            **filters: The filters of ``search``.
+
+        Returns:
+            An iterator of photos. Each has the fields of ``gpu-hcp export``, ``tags`` (best first), ``boxes`` and
+                ``size``.
+
+        Raises:
+            InputError: If an argument or a filter is invalid, or the index does not store that many tags, or boxes.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> [len(photo.tags) for photo in index.annotations(top=2)]
+            [2, 2, 2, 2, 2, 2]
+        """
+        _, model = self._read_with_retry(self._current_view)
+        choice = model.tag_choice(top, confident)
+        check_keeps(self._snapshot, model, choice, boxes)
+        columns = [*FIELD_COLUMNS, *tag_columns(choice)]
+        if boxes:
+            columns.append("code")
+        blocks = self._blocks(Query.of(**filters), since, columns)
         return (photo for block in blocks for photo in photos_in(*block, model, choice))
 
     def to_arrow(
@@ -391,20 +668,55 @@ class Index:
         since: int | None = None,
         **filters: Unpack[Filters],
     ) -> "pyarrow.RecordBatchReader":
-        """Streams one row a photo. The default ``columns`` are all but ``embedding``."""
+        """Stream the index as Arrow record batches, with one row for each photo.
+
+        Args:
+            columns: The names of the columns. The default is all but ``embedding``.
+            top: The number of tags for each photo. An index stores each photo's 16 best scores.
+            confident: If true, give all tags that reach their thresholds instead.
+            since: Give only the changes after this ``generation``. The default columns then include ``change``.
+            **filters: The filters of ``search``.
+
+        Returns:
+            A ``pyarrow.RecordBatchReader``.
+
+        Raises:
+            InputError: If an argument or a filter is invalid, or the index does not store what is asked for.
+
+        Example:
+            >>> table = gpu_hcp.Index.open("photos.idx").to_arrow(["image"]).read_all()
+            >>> table.num_rows, table.column_names
+            (6, ['image'])
+        """
         from gpu_hcp.search import arrow
 
-        _, model = self._consistently(self._viewed)
-        check_keeps(self._snapshot, model, choice := model.tag_choice(top, confident), boxes=False)
-        usual = [*arrow.TYPES, *["change"] * (since is not None)]
-        names = arrow.checked_columns(usual if columns is None else listed(columns))
+        _, model = self._read_with_retry(self._current_view)
+        choice = model.tag_choice(top, confident)
+        check_keeps(self._snapshot, model, choice, boxes=False)
+        default_columns = list(arrow.TYPES) if since is None else [*arrow.TYPES, "change"]
+        names = arrow.checked_columns(default_columns if columns is None else listed(columns))
         width = self._embedding_width() if "embedding" in names else 0
         blocks = self._blocks(Query.of(**filters), since, arrow.stored_for(names, choice))
         return arrow.reader_of(blocks, names, model.concepts, choice, width, self.generation)
 
     def info(self) -> dict[str, Any]:
-        failures, model = self._consistently(self._failures), self.model.info()
-        answers, manifest = self._consistently(self._answers), self._snapshot.manifest
+        """Describe the index, as ``gpu-hcp info`` does.
+
+        Returns:
+            A dict with the numbers of ``images`` and ``answers``, the ``failed`` photos with their reasons,
+                ``format_version``, ``generation``, ``regions``, ``calibrated``, ``shards`` (the number of segments),
+                ``roots``, ``part``, and the result of ``Model.info`` as ``model``.
+
+        Raises:
+            StorageError: If the index's model or answers cannot be read.
+
+        Example:
+            >>> info = gpu_hcp.Index.open("photos.idx").info()
+            >>> info["images"], info["failed"]
+            (6, [])
+        """
+        failures, model = self._read_with_retry(self._failures), self.model.info()
+        answers, manifest = self._read_with_retry(self._answers), self._snapshot.manifest
         self._report_damage()
         segments = manifest.of_kind(Kind.PHOTOS) + manifest.of_kind(Kind.FAILURES)
         return {
@@ -413,7 +725,7 @@ class Index:
             "answers": sum(answer.yes is not None for answer in answers),
             "format_version": manifest.format_version,
             "generation": manifest.public_generation,
-            "regions": manifest.regions * model["regions"],
+            "regions": manifest.regions if model["regions"] else 0,
             "calibrated": model["calibrated"],
             "shards": len({entry.files["rows"] for entry in segments}),
             "roots": self.roots,
@@ -422,37 +734,64 @@ class Index:
         }
 
     def stored(self, sources: Sequence[Source]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """For training: the places of those photos that it holds, and their embeddings, codes and sizes."""
+        """Return the positions of the ``sources`` that are indexed, and their embeddings, patch codes and sizes."""
         return self.ask(lambda catalogue, _: lookup.stored_for(sources, catalogue))
 
     def sample(self, count: int) -> dict[str, np.ndarray]:
-        """For training: the embeddings and codes of up to ``count`` photos, the same ones on every call."""
+        """Return the embeddings and patch codes of up to ``count`` photos, the same on every call, for training."""
         return self.ask(lambda catalogue, _: lookup.sample_of(catalogue, count))
 
     def paths_like(self, names: Sequence[str]) -> list[Path | None]:
-        """For training: the photos that labels mean, where their files are away."""
+        """Return the indexed path that each name in a label file refers to, for labels whose files are not at hand."""
         return self.ask(lambda catalogue, _: lookup.paths_like(names, catalogue))
 
     def refresh(self) -> None:
-        """Moves on to what other processes have committed since."""
+        """Move to the latest commit, to see what other processes have written.
+
+        Raises:
+            StorageError: If the index can no longer be read.
+
+        Example:
+            >>> index = gpu_hcp.Index.open("photos.idx")
+            >>> gpu_hcp.Index.open("photos.idx").add_signatures(["postcard"], [[0.9]], concepts=["sky"])
+            >>> len(index)
+            6
+            >>> index.refresh()
+            >>> len(index)
+            7
+        """
         self._reload()
 
     def ask(self, question: Callable[[Catalogue, Model], _Result]) -> _Result:
-        """It starts again whenever it has met damage, as such a row may have been ranked already."""
+        """Call ``question`` with the current catalogue and model, and return its result.
+
+        The call is repeated whenever it uncovers damage, because a damaged row may already have been ranked.
+        """
         while True:
-            lost = len(self._snapshot.lost())
+            lost_count = len(self._snapshot.lost())
             try:
-                found = self._consistently(lambda: question(*self._viewed()))
+                result = self._read_with_retry(lambda: question(*self._current_view()))
             except DamageError:
-                if len(self._snapshot.lost()) == lost:
+                if len(self._snapshot.lost()) == lost_count:
                     raise
                 continue
-            if len(self._snapshot.lost()) == lost:
+            if len(self._snapshot.lost()) == lost_count:
                 self._report_damage()
-                return found
+                return result
 
     def verify(self) -> list[str]:
-        """Reads every file of the latest generation; one message for each that is damaged or missing."""
+        """Check every file of the latest commit against its checksums.
+
+        Returns:
+            A message for each file that is damaged or missing. The list is empty if the index is intact.
+
+        Raises:
+            StorageError: If the latest commit cannot be read at all.
+
+        Example:
+            >>> gpu_hcp.Index.open("photos.idx").verify()
+            []
+        """
         self._reload(afresh=True)
         return self._check(every_file=True)
 
@@ -463,8 +802,8 @@ class Index:
     def _answers(self) -> list[Answer]:
         return with_examples_of(self.model, self._snapshot.answers)
 
-    def _viewed(self) -> tuple[Catalogue, Model]:
-        """The rows as the user's answers leave them, and the model with any names that only those know."""
+    def _current_view(self) -> tuple[Catalogue, Model]:
+        """Return the rows with the user's answers applied, and the model extended by names that only answers use."""
         if self._view is None:
             answers, known = self._answers(), set(self.model.concepts)
             names = dict.fromkeys(answer.concept for answer in answers if answer.yes and answer.concept not in known)
@@ -473,7 +812,8 @@ class Index:
         return self._view
 
     def _blocks(self, query: Query, since: int | None, names: list[str]) -> Iterator[Block]:
-        listing = Listing(self._snapshot, *self._viewed(), query, since, names)
+        """Return an iterator over the columns ``names`` of the matching rows. It logs any damage at its end."""
+        listing = Listing(self._snapshot, *self._current_view(), query, since, names)
 
         def reported() -> Iterator[Block]:
             yield from listing
@@ -491,25 +831,30 @@ class Index:
         return record.embedding_width
 
     def _failures(self) -> list[Failure]:
-        found = self._snapshot.scan([*PLACE, "reason"], Kind.FAILURES)
-        return [each for _, rows in found for each in map(Failure, rows.images(), rows.reason.texts())]
+        blocks = self._snapshot.scan([*PLACE, "reason"], Kind.FAILURES)
+        return [failure for _, rows in blocks for failure in map(Failure, rows.images(), rows.reason.texts())]
 
     def _check(self, every_file: bool) -> list[str]:
-        return self._consistently(lambda: self._snapshot.verified(every_file))
+        return self._read_with_retry(lambda: self._snapshot.verified(every_file))
 
     def _report_damage(self) -> None:
+        """Log a warning for each damaged file, once."""
         for problem in self.damage:
             if problem not in self._reported:
                 self._reported.add(problem)
                 logging.getLogger("gpu_hcp").warning("gpu-hcp: %s", problem)
 
     def _check_concepts(self, earlier: Model) -> None:
+        """Raise StorageError if the concepts have changed since scores were checked against the ``earlier`` model."""
         if earlier.concepts != self.model.concepts:
             raise StorageError(f"{self._folder} has been rescored with other concepts. Give scores for those")
 
     @contextmanager
     def _writing(self, report: bool = True) -> Iterator[list[str]]:
-        """Take the lock. It yields a message for each file that it has restored, and logs those if ``report``."""
+        """Hold the write lock, at the latest commit.
+
+        Yield a message for each restored file, and log them if ``report``.
+        """
         with locked(self._folder), self._mark.lifted():
             self._reload(afresh=True)
             restored = ready_to_write(self._snapshot)
@@ -520,8 +865,11 @@ class Index:
             finally:
                 self._reload(afresh=True)
 
-    def _consistently(self, read: Callable[[], _Result]) -> _Result:
-        """Readers wait for no writer. One that misses a replaced file starts again from the newer manifest."""
+    def _read_with_retry(self, read: Callable[[], _Result]) -> _Result:
+        """Call ``read``, and retry on the newer commit if a writer has replaced a file.
+
+        Readers never wait for writers.
+        """
         while True:
             try:
                 return read()
@@ -529,7 +877,10 @@ class Index:
                 self._reload()
 
     def _reload(self, afresh: bool = False) -> None:
-        """Moves to the latest generation. If ``afresh``, all checks are forgotten even if that is the same."""
+        """Move to the latest commit.
+
+        With ``afresh``, forget earlier checks for damage even if the commit is the same.
+        """
         latest = Snapshot.latest(self._folder)
         if latest.manifest.model.checksum != self._snapshot.manifest.model.checksum:
             self._model, self._earlier_model = None, self._model or self._earlier_model
@@ -544,6 +895,7 @@ def _checked_regions(regions: int | None, default: int) -> int:
 
 
 def _as_rows(scores: Any) -> Any:
+    """Turn one query's scores [V] into [1, V], and leave [queries, V] as it is."""
     if hasattr(scores, "ndim"):
         return scores[None] if scores.ndim == 1 else scores
     return scores if isinstance(scores, Sequence) and scores and np.ndim(scores[0]) else [scores]

@@ -1,1 +1,1 @@
-"""Composing, training, saving and running models."""
+"""The ``Model`` class, its file format, and the pipeline that runs it."""

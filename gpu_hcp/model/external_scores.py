@@ -1,4 +1,4 @@
-"""Checks scores that were made elsewhere, and puts them in a model's order."""
+"""Checks scores that were computed elsewhere, and puts their columns in a model's order."""
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
@@ -14,7 +14,7 @@ from gpu_hcp.labels import concept_name
 def concept_columns(
     names: Sequence[str], known: Sequence[str], synonyms: Mapping[str, Sequence[str]] | None = None
 ) -> list[int]:
-    """The position in ``known`` of each name, however it is spaced or capitalised."""
+    """Return each name's position in ``known``, ignoring case and spacing. Raise InputError for an unknown name."""
     columns = {concept: column for column, concept in enumerate(known)} if len(names) else {}
     for name in map(concept_name, names):
         if name not in columns:
@@ -24,35 +24,40 @@ def concept_columns(
 
 
 def _nearest_names(name: str, known: Sequence[str], synonyms: Mapping[str, Sequence[str]]) -> list[str]:
-    """Concepts that it is a synonym of, that are spelled much like it, or that share a word; else the least unlike."""
-    meant = [concept for concept in known if name in synonyms.get(concept, ())]
-    sharing = [concept for concept in known if set(concept.split()) & set(name.split())]
-    found = meant or get_close_matches(name, known, cutoff=0.75) + sorted(sharing, key=len)
-    return list(dict.fromkeys(found or get_close_matches(name, known) or get_close_matches(name, known, cutoff=0)))[:3]
+    """Suggest up to three concepts for an unknown name.
+
+    Synonyms are preferred, then concepts of similar spelling or with a word in common, and then the least different.
+    """
+    by_synonym = [concept for concept in known if name in synonyms.get(concept, ())]
+    by_word = [concept for concept in known if set(concept.split()) & set(name.split())]
+    suggestions = by_synonym or get_close_matches(name, known, cutoff=0.75) + sorted(by_word, key=len)
+    return list(
+        dict.fromkeys(suggestions or get_close_matches(name, known) or get_close_matches(name, known, cutoff=0))
+    )[:3]
 
 
 def checked_scores(
     scores: ArrayLike, known: Sequence[str], concepts: Sequence[str] | None
 ) -> tuple[np.ndarray, list[int]]:
-    """float32 [n, len(known)], and the column of it that each column of ``scores`` went to."""
+    """Return ``scores`` as float32 [n, len(known)], and the column of the result that each input column went to."""
     columns = list(range(len(known))) if concepts is None else concept_columns(concepts, known)
     if len(set(columns)) < len(columns):
         raise InputError("concepts names one concept twice. Give each column a name of its own")
-    given = as_array("scores", scores)
-    if given.shape[1] != len(columns):
+    values = as_array("scores", scores)
+    if values.shape[1] != len(columns):
         raise InputError(
-            f"scores have {given.shape[1]} columns for {len(columns)} concepts. "
+            f"scores have {values.shape[1]} columns for {len(columns)} concepts. "
             "Give one column for each of model.concepts, or name the columns with concepts="
         )
-    outside = ~((given >= 0) & (given <= 1))
+    outside = ~((values >= 0) & (values <= 1))
     if outside.any():
         row, column = np.argwhere(outside)[0]
         raise InputError(
-            f"scores must lie between 0 and 1, but row {row} has {given[row, column]:g} for "
+            f"scores must lie between 0 and 1, but row {row} has {values[row, column]:g} for "
             f"{known[columns[column]]!r}. Pass probabilities, not logits"
         )
     if concepts is None:
-        return given.astype(np.float32, copy=False), columns
-    ordered = np.zeros((len(given), len(known)), np.float32)
-    ordered[:, columns] = given
+        return values.astype(np.float32, copy=False), columns
+    ordered = np.zeros((len(values), len(known)), np.float32)
+    ordered[:, columns] = values
     return ordered, columns

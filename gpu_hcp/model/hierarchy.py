@@ -1,4 +1,4 @@
-"""Which of a model's concepts are narrower or broader than which: a beagle is a dog, and a dog is an animal."""
+"""The hierarchy of a model's concepts (a beagle is a dog, and a dog is an animal), and how corrections follow it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ from gpu_hcp.tagging.concept_head import log_odds_of, probability
 
 
 class Hierarchy:
-    """Concepts are positions in the model's list. Both methods reach to any depth, and leave out the concept itself."""
+    """Looks up the ``narrower`` and ``broader`` concepts of a concept, at any depth and without the concept itself.
+
+    Concepts are given as positions in the model's list.
+    """
 
     def __init__(self, record: ModelRecord) -> None:
         self._record = record
@@ -33,7 +36,9 @@ class Hierarchy:
         columns = {concept: column for column, concept in enumerate(record.concepts)}
         for vocabulary in filter(None, (record.vocabulary, record.label_kinds)):
             for parent in vocabulary.kinds.keys() & columns.keys():
-                pairs |= {(columns[parent], columns[each]) for each in vocabulary.all_kinds(parent) if each in columns}
+                pairs |= {
+                    (columns[parent], columns[child]) for child in vocabulary.all_kinds(parent) if child in columns
+                }
         if lexicon := record.lexicon:
             pairs.update(lexicon.narrower_pairs())
         return np.array(sorted(pair for pair in pairs if pair[0] != pair[1]), int).reshape(-1, 2).T
@@ -43,7 +48,7 @@ class Link(NamedTuple):
     """A corrected concept, with the untaught concepts that depend on it."""
 
     position: int
-    """Among the taught concepts."""
+    """Its position among the taught concepts."""
     threshold: float
     narrower: list[int]
     broader: list[int]
@@ -51,7 +56,10 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Propagation:
-    """Passes a correction on, so that a photo that is no longer a dog is no beagle, and a new dog is an animal."""
+    """Spreads corrections through the hierarchy.
+
+    A photo that is no longer a dog is no longer a beagle, and one that becomes a dog becomes an animal.
+    """
 
     links: Sequence[Link]
     thresholds: np.ndarray
@@ -62,10 +70,10 @@ class Propagation:
         return sorted({concept for link in self.links for concept in link.broader})
 
     def applied(self, concepts: np.ndarray, scores: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """Return the ``scores`` [n, w] of ``concepts`` [n, w] as the corrections leave them.
+        """Return the ``scores`` [n, w] of ``concepts`` [n, w] with the corrections applied.
 
-        ``before`` and ``after`` [n, taught concepts] are those concepts' scores without and with teaching.
-        Everywhere, -1 stands for a score that is too low to have been kept.
+        ``before`` and ``after`` [n, taught concepts] are the taught concepts' scores without and with teaching. In all
+        arrays, -1 stands for a score that was too low to be stored.
         """
         scores = scores.copy()
         for position, threshold, narrower, broader in self.links:

@@ -1,4 +1,4 @@
-"""A model as its users see it: a feature extractor, a scorer and a context."""
+"""The public ``Model`` class, which combines a feature extractor, a scorer and a context."""
 
 import hashlib
 from collections.abc import Generator, Iterable, Sequence
@@ -23,11 +23,13 @@ from gpu_hcp.core.transport import Ground
 from gpu_hcp.features.names import READY_MADE, REGIONS
 from gpu_hcp.labels import Skipped
 from gpu_hcp.labels.words import spellings_of
-from gpu_hcp.model import record as file
 from gpu_hcp.model.external_scores import checked_scores
 from gpu_hcp.model.hierarchy import Hierarchy, Propagation
 from gpu_hcp.model.pipeline import Pipeline, ScoringOptions
 from gpu_hcp.model.record import ModelRecord
+from gpu_hcp.model.record import from_bytes as decode_model_file
+from gpu_hcp.model.record import read as read_model_file
+from gpu_hcp.model.record import to_bytes as encode_model_file
 from gpu_hcp.model.tags import Annotation, Ranked, Tag, TagChoice, score_columns
 from gpu_hcp.model.taught import TaughtConcept, TaughtLayer
 from gpu_hcp.model.taught_examples import TaughtExamples
@@ -42,7 +44,7 @@ if TYPE_CHECKING:
     from gpu_hcp.papers.feng_bhanu.context import Context
 
 Images = ImageInput | Iterable[ImageInput]
-_FACTS = (
+_INFO_FIELDS = (
     "method",
     "features",
     "refine",
@@ -56,7 +58,15 @@ _FACTS = (
 
 
 class Model:
-    """Get one from ``gpu_hcp.train`` or ``Model.load``. Its backbone loads with the first photo."""
+    """A model that scores photos for each of its V concepts.
+
+    Get one from ``gpu_hcp.train`` or ``Model.load``. Its backbone is loaded with the first photo.
+
+    Attributes:
+        concepts: The V names, in the order of every array.
+        thresholds: float32 [V]. A concept is confident when its score reaches its threshold.
+        skipped: The ``item`` and ``reason`` of each label or photo that training could not use. It is not saved.
+    """
 
     def __init__(
         self,
@@ -67,37 +77,60 @@ class Model:
     ) -> None:
         self.record, self._content, self._extractor = record, content, extractor
         self.device_name = device
-        """The device as it was asked for. Resolving it can load torch."""
+        """The device as it was requested. It is resolved only when needed, because that can import torch."""
         self.concepts: list[str] = list(record.concepts)
         self.thresholds = record.thresholds
-        """float32 [V]: the score from which each concept is confident."""
         self.validation = record.validation
         self.embedding_space, self.spec = record.embedding_space, record.spec
-        """Both None, unless the scorer sees nothing but a backbone's embeddings."""
+        """Both are None unless the scorer works on a backbone's embeddings alone."""
         self.skipped: list[Skipped] = []
-        """The labels and photos that training could not use. Not saved."""
         self.taught: dict[str, TaughtConcept] = {}
         self.columns: list[int] = []
-        """Of the ``taught`` concepts, in their order."""
+        """The position in ``concepts`` of each ``taught`` concept."""
         self.examples: dict[str, TaughtExamples] = {}
-        """By concept. A corrected concept that a rescore has dropped keeps its examples, but is not ``taught``."""
+        """The teaching examples by concept.
+
+        A corrected concept that a rescore dropped is here, but not in ``taught``.
+        """
         self.propagation = Propagation([], self.thresholds)
         self.layer: TaughtLayer | None = None
-        """What was taught on top of the ``untaught`` model, which it holds whole so that it can forget."""
+        """The taught concepts, on top of the ``untaught`` model. That stays whole, so they can be forgotten."""
         self._untaught: Model | None = None
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> "Model":
+        """Read a model from a file.
+
+        Args:
+            path: A file written by ``save`` or ``gpu-hcp train``.
+            device: Where the model runs: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+
+        Returns:
+            The model.
+
+        Raises:
+            StorageError: If the file cannot be read, is damaged, or is of a newer format.
+            DeviceError: If the device cannot be used.
+
+        Example:
+            >>> model = gpu_hcp.Model.load("scenes.h5", device="cpu")
+            >>> len(model.concepts)
+            9
+        """
         if device != "auto":
             resolve_device(device)
-        return cls.from_bytes(file.read(path), str(path), device)
+        return cls.from_bytes(read_model_file(path), str(path), device)
 
     @classmethod
     def from_bytes(cls, content: bytes, name: str, device: str = "auto", loaded: "Model | None" = None) -> "Model":
-        """If it is ``loaded`` but for what was taught, it shares that one's backbone."""
+        """Make a model from a file's content. ``name`` is used in error messages.
+
+        If it differs from ``loaded`` only in taught concepts, the two share one backbone.
+        """
         if loaded and content == loaded.untaught.to_bytes():
             return loaded.untaught
-        if "untaught" not in (tree := file.from_bytes(content, name)):
+        tree = decode_model_file(content, name)
+        if "untaught" not in tree:
             return Model(ModelRecord.from_state(tree), device, content)
         base = cls.from_bytes(tree["untaught"].tobytes(), name, device, loaded)
         return base._with_layer(TaughtLayer.from_state(tree, base.record, base.fingerprint), content)
@@ -105,7 +138,7 @@ class Model:
     def with_taught(
         self, taught: dict[str, TaughtConcept], examples: dict[str, TaughtExamples], names: Sequence[str] = ()
     ) -> "Model":
-        """Return the untaught model with those taught concepts, and with ``names`` that only a user's answers set."""
+        """Return the untaught model extended by the ``taught`` concepts, and by ``names`` that only answers use."""
         base = self.untaught
         if not (examples or names):
             return base
@@ -118,33 +151,51 @@ class Model:
         return model
 
     def state(self) -> Tree:
+        """Return the tree that is stored in the model's file."""
         if self.layer:
             return {"untaught": np.frombuffer(self.untaught.to_bytes(), np.uint8)} | self.layer.state()
         return self.record.state()
 
     @property
     def untaught(self) -> "Model":
+        """The model without its taught concepts, which is the model itself if it has none."""
         return self._untaught or self
 
     def save(self, path: StrPath) -> None:
+        """Write the model to a file atomically. Taught concepts are saved, but not the pictures of their examples.
+
+        Args:
+            path: The file to create or replace.
+
+        Raises:
+            StorageError: If the file cannot be written.
+
+        Example:
+            >>> model = gpu_hcp.Model.load("scenes.h5")
+            >>> model.save("copy.h5")
+            >>> gpu_hcp.Model.load("copy.h5").concepts == model.concepts
+            True
+        """
         with replacing(path) as stream:
             stream.write(self._without_pictures.to_bytes())
 
     @cached_property
     def _without_pictures(self) -> "Model":
-        """The small copies of teaching examples must not leave the index with a model that is shared."""
-        if not any(any(each.pictures) for each in self.examples.values()):
+        """The model without its examples' thumbnails, which must not leave the index when a model is shared."""
+        if not any(any(examples.pictures) for examples in self.examples.values()):
             return self
-        return self.with_taught(self.taught, {name: each.without_pictures() for name, each in self.examples.items()})
+        return self.with_taught(
+            self.taught, {name: examples.without_pictures() for name, examples in self.examples.items()}
+        )
 
     def spellings(self) -> dict[str, str]:
-        """Return how the user wrote the concepts, where that is not their name."""
+        """Return the user's spelling of each concept whose normalised name differs from it."""
         vocabulary, names = self.record.vocabulary, self.layer.names if self.layer else []
         return spellings_of([*self.taught, *names]) | (vocabulary.spellings if vocabulary else {})
 
     def to_bytes(self) -> bytes:
         if self._content is None:
-            self._content = file.to_bytes(self.state())
+            self._content = encode_model_file(self.state())
         return self._content
 
     @cached_property
@@ -153,13 +204,13 @@ class Model:
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
     def is_made_of(self, other: "Model") -> bool:
-        """Whether it is ``other``, as it is or with words added or taught."""
+        """Return whether this model is ``other``, either unchanged or with concepts added or taught."""
         return other.fingerprint in (self.fingerprint, *self.record.extends, self._without_pictures.fingerprint)
 
     def sees_as(self, other: "Model") -> bool:
-        """Whether their embeddings can be mixed."""
-        own, theirs = self.record.decode_options, other.record.decode_options
-        return (self.embedding_space, own.apply_icc) == (other.embedding_space, theirs.apply_icc)
+        """Return whether the two models give a photo the same embedding, so that their embeddings can be mixed."""
+        ours, theirs = self.record.decode_options, other.record.decode_options
+        return (self.embedding_space, ours.apply_icc) == (other.embedding_space, theirs.apply_icc)
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
@@ -167,15 +218,17 @@ class Model:
 
     @cached_property
     def device(self) -> str:
+        """The device that the model runs on: ``cpu`` or ``cuda:N``."""
         return checked_device(self.device_name, self.record.stages)
 
     @property
     def has_patches(self) -> bool:
+        """Whether the backbone gives patch embeddings, which patch codes and boxes need."""
         return bool(self.spec and self.spec.grid)
 
     @cached_property
     def context(self) -> "Context":
-        """Of the concepts that it was trained on, which come before any that were added by name."""
+        """The co-occurrence network of the trained concepts, which come before any that were added by name."""
         from gpu_hcp.papers.feng_bhanu.context import Context
 
         if self._untaught:
@@ -192,6 +245,7 @@ class Model:
 
     @cached_property
     def ground(self) -> Ground:
+        """The ground distance between concepts, which the earth mover's distance between signatures uses."""
         if self.layer:
             return self.layer.ground(self.untaught.ground)
         if self.ground_name == "flat":
@@ -202,7 +256,10 @@ class Model:
 
     @property
     def ground_name(self) -> str:
-        """The network says nothing of concepts that were added by name."""
+        """The source of the ground distance: ``network``, ``text`` or ``flat``.
+
+        The network does not cover concepts that were added by name, so a model with such concepts uses ``text``.
+        """
         record = self.record
         if record.ground in ("flat", "text"):
             return record.ground
@@ -211,14 +268,25 @@ class Model:
 
     @cached_property
     def ground_distance(self) -> np.ndarray:
-        """float32 [V, V]: a metric on the concepts, with mean 1."""
+        """float32 [V, V]: the distances between concepts that search uses. They form a metric, with mean 1."""
         return self.ground.matrix()
 
     def info(self) -> dict[str, Any]:
+        """Describe the model, as ``gpu-hcp info`` does.
+
+        Returns:
+            A dict that includes ``method``, ``features``, ``preset``, the number of ``concepts``, ``refine``,
+                ``validation``, the ``taught`` concepts, and the ``fingerprint`` of the model's file.
+
+        Example:
+            >>> info = gpu_hcp.Model.load("scenes.h5").info()
+            >>> info["method"], info["concepts"]
+            ('linear', 9)
+        """
         return {
             "format_version": self.record.format_version,
-            **{name: getattr(self.record, name) for name in _FACTS},
-            "preset": self.spec and self.spec.preset,
+            **{name: getattr(self.record, name) for name in _INFO_FIELDS},
+            "preset": self.spec.preset if self.spec else None,
             "regions": self.has_patches,
             "concepts": len(self.concepts),
             "calibrated": self.record.calibrated,
@@ -231,19 +299,50 @@ class Model:
         }
 
     def lessons(self) -> list[dict[str, Any]]:
-        """Each taught concept, with its numbers of examples."""
+        """List each taught concept with its numbers of yes and no examples."""
         answers = ((concept, examples.yes) for concept, examples in self.examples.items())
         return [{"concept": concept, "yes": int(yes.sum()), "no": int((~yes).sum())} for concept, yes in answers]
 
     def patterns(self) -> list[dict[str, Any]]:
+        """List the groups of concepts that tend to occur together in the training photos.
+
+        Returns:
+            A dict for each pattern, with the fields that ``gpu-hcp patterns`` prints.
+
+        Example:
+            >>> model = gpu_hcp.Model.load("scenes.h5")
+            >>> all(set(pattern["concepts"]) <= set(model.concepts) for pattern in model.patterns())
+            True
+        """
         return self.context.patterns()
 
     def network(self) -> "networkx.Graph":
-        """Nodes have ``frequency`` and their finest ``pattern``; edges a similarity as ``weight``, and ``photos``."""
+        """Return the concepts' co-occurrence network.
+
+        Returns:
+            A ``networkx.Graph`` with a node for each concept, which has its ``frequency`` and its finest ``pattern``.
+                Each edge has a similarity as ``weight``, and the number of training ``photos`` with both concepts.
+
+        Example:
+            >>> model = gpu_hcp.Model.load("scenes.h5")
+            >>> sorted(model.network().nodes) == sorted(model.concepts)
+            True
+        """
         return self.context.graph(self.concepts)
 
     def concept_report(self) -> list[dict[str, Any]]:
-        """For each concept: its training examples, its threshold, and held-out precision and recall there."""
+        """Report how well each concept was learned.
+
+        Returns:
+            A dict for each concept, with its name as ``concept``, its ``threshold``, its number of training
+                ``examples``, and the held-out ``precision`` and ``recall`` at that threshold, which are None if they
+                were not measured.
+
+        Example:
+            >>> report = gpu_hcp.Model.load("scenes.h5").concept_report()
+            >>> sorted(report[0])
+            ['concept', 'examples', 'precision', 'recall', 'threshold']
+        """
         columns = {"concept": self.concepts, "threshold": self.thresholds.tolist()}
         for name, values in vars(self.record.by_concept).items():
             columns[name] = [None if np.isnan(value) else value for value in values.tolist()]
@@ -261,22 +360,52 @@ class Model:
         workers: int | None = None,
         progress: bool = False,
     ) -> Generator[Annotation, None, None]:
-        """Streams each photo's ``top`` tags or, if ``confident``, all that reach their thresholds."""
+        """Tag photos, and yield the results as they are computed.
+
+        Args:
+            images: A file, folder, tar shard, URL, pattern, ``@list``, PIL image or uint8 array, or an iterable of
+                them.
+            top: The number of tags for each photo.
+            confident: If true, give all tags that reach their thresholds instead.
+            boxes: Whether to give a box ``(x, y, width, height)`` for each tag, in upright pixels.
+            reasons: Whether to give the blobsets behind each tag. This needs an ``apriori`` method on a preset.
+            batch_size: Photos per batch. The default suits the device.
+            workers: The number of decoding processes. The default is one for each CPU thread.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A generator of one ``Annotation`` for each photo, in input order. A photo that cannot be read has an
+                ``error`` and no tags. Closing the generator stops the workers.
+
+        Raises:
+            UsageError: If ``top`` is below 1, or the model cannot give the boxes or reasons that are requested.
+            InputError: If the model cannot process photos or, during iteration, if none of the inputs exists.
+
+        Example:
+            >>> model = gpu_hcp.Model.load("scenes.h5")
+            >>> for annotation in model.annotate("photos/0.jpg", top=3):
+            ...     print(annotation.image, len(annotation.tags), annotation.error)
+            photos/0.jpg 3 None
+        """
         choice = self.tag_choice(top, confident)
-        self._check_sees_photos()
+        self._check_takes_photos()
         if boxes:
             self.check_finds_boxes()
         if reasons and not (self.record.method.startswith("apriori") and self.has_patches):
             raise UsageError("reasons are blobsets. Use a model of --method apriori-conf or apriori-dd on a preset")
-        reading, best = LoaderOptions(batch_size, workers, progress), 1 if confident else choice.width
-        batches = self.score_batches(Finder(images), reading, regions=REGIONS * (boxes or reasons), best=best)
+        reading = LoaderOptions(batch_size, workers, progress)
+        best = 1 if confident else choice.width
+        regions = REGIONS if boxes or reasons else 0
+        batches = self.score_batches(Finder(images), reading, regions=regions, best=best)
         return self._annotations(batches, choice, boxes, reasons)
 
     def tag_choice(self, top: int, confident: bool) -> TagChoice:
+        """Check ``top``, and return the rule that picks a photo's tags from its scores."""
         check_top(top)
         return TagChoice(top, confident, self.thresholds, self.record.repeats)
 
     def check_finds_boxes(self) -> None:
+        """Raise UsageError if the model cannot give boxes."""
         if not self.has_patches:
             raise UsageError(
                 f"this {self.record.method} model on {self.record.features} features has no regions, "
@@ -291,7 +420,25 @@ class Model:
         workers: int | None = None,
         progress: bool = False,
     ) -> tuple[list[str], np.ndarray]:
-        """The photos' names and their scores, float32 [n, V]. A photo that cannot be read is an error."""
+        """Score photos for every concept.
+
+        Args:
+            images: The photos, in any form that ``annotate`` takes.
+            batch_size: Photos per batch. The default suits the device.
+            workers: The number of decoding processes. The default is one for each CPU thread.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The names of the n photos, and their scores from 0 to 1 as float32 [n, V].
+
+        Raises:
+            InputError: If any photo cannot be read. ``annotate`` continues past such photos.
+
+        Example:
+            >>> names, scores = gpu_hcp.Model.load("scenes.h5").scores("photos")
+            >>> names[0], scores.shape
+            ('photos/0.jpg', (6, 9))
+        """
         names, scores = [], [np.empty((0, len(self.concepts)), np.float32)]
         batches = self.score_batches(Finder(images), LoaderOptions(batch_size, workers, progress))
         with closing(batches):
@@ -307,10 +454,27 @@ class Model:
     def refine(
         self, scores: ArrayLike, *, concepts: Sequence[str] | None = None, alpha: float | None = None
     ) -> np.ndarray:
-        """The walk over this model's network, for any classifier's ``scores`` [n, V] in [0, 1].
+        """Refine any classifier's scores by a random walk over this model's co-occurrence network.
 
-        What training chose and calibrated suits only the model's own scorer, so this is the fixed walk,
-        with ``alpha`` (0 to below 1) as its strength if given. The columns come back in the order given.
+        The refinement that training chose and calibrated suits only the model's own scorer, so this uses the walk with
+        fixed settings.
+
+        Args:
+            scores: [n, V], from 0 to 1. Logits are refused.
+            concepts: The names of the columns. By default they are ``model.concepts``. Concepts left out score 0.
+            alpha: The strength of the walk, from 0 to below 1, in place of the default.
+
+        Returns:
+            The refined scores, with the same shape and order of columns.
+
+        Raises:
+            InputError: If the shape is wrong, a score or ``alpha`` is out of range, or a concept is unknown or
+                repeated.
+
+        Example:
+            >>> model = gpu_hcp.Model.load("scenes.h5")
+            >>> model.refine([[0.9, 0.4, 0.1]], concepts=["sea", "boat", "car"]).shape
+            (1, 3)
         """
         checked, columns = checked_scores(scores, self.concepts, concepts)
         trained = len(self.context.concepts)
@@ -318,7 +482,7 @@ class Model:
         return np.concatenate([walked, checked[:, trained:]], 1)[:, columns]
 
     def check_scores(self, scores: ArrayLike, concepts: Sequence[str] | None = None) -> np.ndarray:
-        """float32 [n, V] in the model's order; a concept that ``concepts`` leaves out scores 0."""
+        """Check external scores, and return float32 [n, V] in the model's order. Concepts left out score 0."""
         return checked_scores(scores, self.concepts, concepts)[0]
 
     def score_batches(
@@ -333,15 +497,23 @@ class Model:
     ) -> Generator[Batch, None, None]:
         """Decode and score photos. Closing the generator stops the workers.
 
-        Each batch gains the column ``scores``, float32 [n, V], and the float16 ``embedding`` of a model that has one.
-        ``refine`` overrides the model's refinement. With ``regions``, a model that ``has_patches`` also gives their
-        ``code``. With ``best``, the columns of a ``Ranked`` take the place of the scores: each photo's that many best
-        concepts, and its confident ones. With ``analyzers``, it also has their columns and the files' hashes.
+        Each batch gains the column ``scores``, float32 [n, V], and a float16 ``embedding`` if the model has one.
+
+        Args:
+            inputs: The photos. If they come as batches, their columns are passed on.
+            reading: The data loader's options.
+            refine: Overrides the model's refinement.
+            analyzers: Their columns are added, along with the files' hashes.
+            regions: If above 0, a model that ``has_patches`` adds a patch ``code`` with this many regions.
+            best: If given, the columns of a ``Ranked`` replace ``scores``. They hold this many of each photo's best
+                concepts, and its confident ones.
         """
-        self._check_sees_photos()
+        self._check_takes_photos()
         options = ScoringOptions(self._refinement(refine), regions, best, analyzers)
         if self.layer:
-            options = options._replace(regions=regions or REGIONS * self.layer.needs_codes, best=None)
+            if not regions and self.layer.needs_codes:
+                regions = REGIONS
+            options = options._replace(regions=regions, best=None)
         batches = self.pipeline.run(inputs, options, reading, read_metadata=bool(analyzers or self.layer))
         total = None
         if reading.progress and isinstance(inputs, Finder | list):
@@ -360,45 +532,60 @@ class Model:
         codes: np.ndarray | None = None,
         best: int | None = None,
     ) -> Columns:
-        """Score [n, d] of this model's ``embedding_space``, or ready-made blobs. No backbone is loaded.
+        """Score embeddings [n, d] of this model's ``embedding_space``, or ready-made blobs, without the backbone.
 
-        A model that ``has_patches`` needs their ``codes`` too. The columns are those of ``score_batches``.
+        A model that ``has_patches`` needs the patch ``codes`` too. The columns are those of ``score_batches``.
         """
         options = ScoringOptions(self._refinement(refine), best=None if self.layer else best)
         scored = self.pipeline.score_whole(embeddings, options, codes)
-        return (
-            self._with_taught_scores(scored | {"embedding": embeddings, "code": codes}, best) if self.layer else scored
-        )
+        if self.layer:
+            return self._with_taught_scores(scored | {"embedding": embeddings, "code": codes}, best)
+        return scored
 
     def _with_taught_scores(self, untaught: Columns, best: int | None) -> Columns:
         assert self.layer is not None
         return score_columns(self.layer.all_scores(untaught, self.untaught.device != "cpu"), best, self.thresholds)
 
     def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Box]:
-        """Where each of ``concepts`` shows most in a photo of ``size``, from its code."""
-        found = self.layer.boxes(code, concepts, size) if self.layer else {}
-        others = [concept for concept in concepts if concept not in found]
-        found.update(zip(others, self.pipeline.boxes(code, others, size), strict=True))
-        return [found[concept] for concept in concepts]
+        """Return a box for each of ``concepts``, from the patch ``code`` of a photo of ``size`` (width, height)."""
+        by_concept = self.layer.boxes(code, concepts, size) if self.layer else {}
+        others = [concept for concept in concepts if concept not in by_concept]
+        by_concept.update(zip(others, self.pipeline.boxes(code, others, size), strict=True))
+        return [by_concept[concept] for concept in concepts]
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
-        """float32 [n, d] of length 1, in this model's ``embedding_space``."""
+        """Encode texts with the backbone's text encoder.
+
+        Args:
+            texts: The n texts.
+
+        Returns:
+            Unit vectors, float32 [n, d], that can be compared with the photos' embeddings.
+
+        Raises:
+            UsageError: If the model has no text encoder.
+
+        Example:
+            >>> vectors = gpu_hcp.Model.load("scenes.h5").embed_text(["a boat", "a red car"])
+            >>> np.allclose(np.linalg.norm(vectors, axis=1), [1, 1], atol=1e-3)
+            True
+        """
         if self.spec is None:
             raise UsageError(
                 f"a {self.record.method} model on {self.record.features} features cannot read text. "
                 "Use a linear or zero-shot model on siglip2"
             )
-        return self.untaught._reader.embed_text(texts)
+        return self.untaught._text_encoder.embed_text(texts)
 
     @cached_property
-    def _reader(self) -> Backbone:
-        """The pipeline's backbone if there is one already, as a scorer may import torch."""
+    def _text_encoder(self) -> Backbone:
+        """The backbone that encodes text. No pipeline is built just for this, because a scorer may import torch."""
         if "pipeline" in vars(self) and isinstance(self.pipeline.extractor, Backbone):
             return self.pipeline.extractor
         assert self.spec is not None
         return Backbone(self.spec, checked_device(for_brief_work(self.device_name), [Stage.COPYING, Stage.BACKBONES]))
 
-    def _check_sees_photos(self) -> None:
+    def _check_takes_photos(self) -> None:
         if self.record.features == READY_MADE:
             raise InputError(
                 "this model was trained on ready-made blobs, so it cannot look at photos. "
@@ -411,12 +598,13 @@ class Model:
     def _annotations(
         self, batches: Generator[Batch, None, None], choice: TagChoice, boxes: bool, reasons: bool
     ) -> Generator[Annotation, None, None]:
+        """Turn scored batches into one annotation for each photo, in input order, including the failures."""
         names = np.array(self.concepts, object)
         with closing(batches):
             for batch in batches:
-                ranking, ranked, _ = Ranked.of(batch.columns).narrowed(choice.width)
-                kept, problems = choice.kept(ranking, ranked), batch.problems
-                tags = map(Tag, names[ranking[kept]], ranked[kept].tolist())
+                ranking, ranked_scores, _ = Ranked.of(batch.columns).narrowed(choice.width)
+                kept, problems = choice.kept(ranking, ranked_scores), batch.problems
+                tags = map(Tag, names[ranking[kept]], ranked_scores[kept].tolist())
                 scored = enumerate(zip(batch.sources.names(), kept.sum(1).tolist(), strict=True))
                 failures = iter(batch.failures())
                 for position in range(batch.input_count):
@@ -428,11 +616,10 @@ class Model:
                     annotation = Annotation(image, list(islice(tags, count)))
                     if boxes or reasons:
                         size = tuple(batch.dimensions[row].tolist())
-                        asked = batch.code[row], ranking[row, kept[row]].tolist(), size
-                        why = self.pipeline.reasons(batch.embedding[row], *asked) if reasons else None
-                        annotation = replace(
-                            annotation, boxes=self.boxes(*asked) if boxes else None, size=size, reasons=why
-                        )
+                        code, concepts = batch.code[row], ranking[row, kept[row]].tolist()
+                        why = self.pipeline.reasons(batch.embedding[row], code, concepts, size) if reasons else None
+                        where = self.boxes(code, concepts, size) if boxes else None
+                        annotation = replace(annotation, boxes=where, size=size, reasons=why)
                     yield annotation
 
 

@@ -1,8 +1,7 @@
-"""Runs a model's stages on its device: pixels go in once, and only what the caller keeps comes back.
+"""Runs a model's stages on its device. Pixels are sent there once, and only the columns that are kept come back.
 
+It also chooses the data loader's settings for the device: the batch size, the workers, and whether a GPU decodes JPEGs.
 A zero-shot model on a CPU runs on NumPy arrays, and never imports torch.
-
-Sets the feed up for a device: the batch size, the workers, and what the card decodes itself.
 """
 
 import sys
@@ -28,7 +27,7 @@ from gpu_hcp.model.factories import scorer_kind, stored_extractor
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
 from gpu_hcp.readers import Batch, Columns, DecodeOptions, GpuDecoding, LoaderOptions, Run, read_batches
-from gpu_hcp.readers.loader import fixed_share
+from gpu_hcp.readers.loader import fixed_gpu_fraction
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box, boxes_of
 from gpu_hcp.tagging.patch_codes import PatchCodec
@@ -45,10 +44,13 @@ CPU_BATCH = 32
 CPU_PHOTOS_A_THREAD = 4
 GPU_BATCHES = (16, 512)
 GPU_BYTES_PER_PHOTO = 64 << 20
-"""A generous guess at a photo's working memory. If it is too low, the batch is halved."""
+"""A generous estimate of a photo's working memory. If the GPU still runs out, the batch is halved."""
+EMBEDDING_BATCH = 1024
+"""The largest number of stored embeddings that are scored at once."""
 
 
 def batch_size_on(device: str) -> int:
+    """Return the default batch size, from the number of CPU threads or from the GPU's free memory."""
     if device == "cpu":
         return max(CPU_BATCH, CPU_PHOTOS_A_THREAD * thread_count())
     import torch
@@ -60,20 +62,19 @@ def batch_size_on(device: str) -> int:
 def photo_batches(
     inputs: Iterable[Run | Batch], options: DecodeOptions, device: str, reading: LoaderOptions
 ) -> Generator[Batch, None, None]:
-    """``read_batches``, with what ``reading`` leaves open chosen to suit ``device``."""
+    """Call ``read_batches``, with defaults that suit ``device`` for the options that ``reading`` leaves unset."""
     size = batch_size_on(device) if reading.batch_size is None else reading.batch_size
-    workers, card = thread_count() if reading.workers is None else reading.workers, None
+    workers = thread_count() if reading.workers is None else reading.workers
+    gpu = None
     if device != "cpu":
-        decodes = options.resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in GPU_DECODING)
-        card = GpuDecoding(device, fixed_share() if decodes else 0.0, reading.wary)
-    return read_batches(inputs, options, size, workers, card)
+        can_decode = options.resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in GPU_DECODING)
+        gpu = GpuDecoding(device, fixed_gpu_fraction() if can_decode else 0.0, reading.wary)
+    return read_batches(inputs, options, size, workers, gpu)
 
 
 def filter_of(extractor: Extractor) -> int:
+    """Return the resampling filter that photos are resized with for an extractor."""
     return extractor.spec.resample if isinstance(extractor, Backbone) else BILINEAR
-
-
-WHOLE_AT_ONCE = 1024
 
 
 class ScoringOptions(NamedTuple):
@@ -81,56 +82,64 @@ class ScoringOptions(NamedTuple):
 
     refine: str
     regions: int = 0
-    """In the patch ``code``. With 0 there is no such column."""
+    """The number of regions in the patch ``code``. With 0 there is no such column."""
     best: int | None = None
-    """If given, the ``scores`` give way to this many best concepts, and those that reach their thresholds."""
+    """If given, ``scores`` is replaced by a ranking of this many best concepts, and of those that are confident."""
     analyzers: tuple[Analyzer, ...] = ()
 
 
 class Pipeline:
-    """``stage_seconds``, if set to a dict, collects each stage's time; on a GPU that stops their overlap."""
+    """Runs a model's extractor, scorer and context on one device.
+
+    Set ``stage_seconds`` to a dict to collect each stage's time. On a GPU, that stops the stages from overlapping.
+    """
 
     def __init__(
         self, record: ModelRecord, context: "Context | None", device: str, extractor: Extractor | None = None
     ) -> None:
         self.device = device
-        self._given = extractor  # Training's, whose backbone may be loaded already.
+        self._given_extractor = extractor  # From training, which may have loaded its backbone already.
         self.stage_seconds: dict[str, float] | None = None
         self._record, self._context, self._thresholds = record, context, DeviceCopies(record.thresholds)
         self._scorer: Scoring = scorer_kind(record.method, "on_regions" in record.scorer).from_state(
             record.scorer, device
         )
         self._general = cast_type(ZeroShot, ZeroShot.from_state(record.general, device)) if record.general else None
-        self._photos_fitting, self._rows_fitting = AdaptiveBatchSize(device), AdaptiveBatchSize(device, WHOLE_AT_ONCE)
+        self._photo_batch_size, self._embedding_batch_size = (
+            AdaptiveBatchSize(device),
+            AdaptiveBatchSize(device, EMBEDDING_BATCH),
+        )
 
     @cached_property
     def extractor(self) -> Extractor:
-        extractor = self._given or stored_extractor(self._record.features, self._record.extractor, self.device)
+        extractor = self._given_extractor or stored_extractor(
+            self._record.features, self._record.extractor, self.device
+        )
         if isinstance(extractor, Backbone) and extractor.spec.grid:
-            extractor.fit_code_basis(self._names.lexicon.texts[: self._names.lexicon.background])
+            extractor.fit_code_basis(self._zero_shot.lexicon.texts[: self._zero_shot.lexicon.background])
         return extractor
 
     @property
-    def _names(self) -> ZeroShot:
-        """The zero-shot scorer of a model that has cells: its own, or the one that its trained scorer builds on."""
+    def _zero_shot(self) -> ZeroShot:
+        """The zero-shot scorer of a model with patches: the scorer itself, or the one that it builds on."""
         return cast_type(ZeroShot, getattr(self._scorer, "names", self._scorer))
 
     @property
-    def _coding(self) -> PatchCodec:
-        assert self._names.coding is not None
-        return self._names.coding
+    def _codec(self) -> PatchCodec:
+        assert self._zero_shot.coding is not None
+        return self._zero_shot.coding
 
     def run(
         self, inputs: Iterable[Run | Batch], options: ScoringOptions, reading: LoaderOptions, read_metadata: bool
     ) -> Generator[Batch, None, None]:
         """Decode and score photos. A GPU gets the next batch before the host waits for the last one's results."""
-        size = self._usual_size if reading.batch_size is None else reading.batch_size
+        size = self._default_batch_size if reading.batch_size is None else reading.batch_size
         decoding = self._record.decode_options._replace(read_metadata=read_metadata)
         batches = photo_batches(inputs, decoding, self.device, reading._replace(batch_size=size))
         waiting: deque[Callable[[], Batch]] = deque()
         with closing(batches):
             while True:
-                with self._stage("decode"):
+                with self._timed("decode"):
                     batch = next(batches, None)
                 if batch is None:
                     break
@@ -140,69 +149,79 @@ class Pipeline:
         yield from (finish() for finish in waiting)
 
     def score_whole(self, values: np.ndarray, options: ScoringOptions, codes: np.ndarray | None = None) -> Columns:
-        """Scores features [n, d] that were made earlier: stored embeddings with their codes, or ready-made blobs."""
+        """Score existing whole-image features [n, d]: stored embeddings with their codes, or ready-made blobs."""
 
         def start(rows: slice) -> Callable[[], Columns]:
-            coded = None if codes is None else self._sent(codes[rows].copy())
-            whole = self._sent(values[rows].astype(np.float32))
-            return self._queued(lambda whole: self._score(Features.of_whole(whole, coded), options), whole)
+            coded = None if codes is None else self._to_device(codes[rows].copy())
+            whole = self._to_device(values[rows].astype(np.float32))
+            return self._launch(lambda whole: self._score(Features.of_whole(whole, coded), options), whole)
 
-        return _joined([finish() for finish in self._rows_fitting(start, len(values))])
+        return _joined([finish() for finish in self._embedding_batch_size(start, len(values))])
 
     def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> list[Box]:
-        """Where each of ``concepts`` shows most in a photo of ``size``, from its code."""
+        """Return a box for each of ``concepts``, from the patch ``code`` of a photo of ``size`` (width, height)."""
         if not concepts:
             return []
         trained = len(self._context.concepts) if self._general and self._context else sys.maxsize
-        patches = self._coding.decode(code[None])
+        patches = self._codec.decode(code[None])
         heat = np.empty((len(concepts), patches.shares.shape[1]))
         with one_blas_thread():
-            for scorer, own in (
+            for scorer, selected in (
                 (self._scorer, np.less(concepts, trained)),
                 (self._general, np.greater_equal(concepts, trained)),
             ):
-                if own.any():
-                    heat[own] = cast_type(PatchScorer, scorer).heat(patches, np.compress(own, concepts).tolist())
+                if selected.any():
+                    heat[selected] = cast_type(PatchScorer, scorer).heat(
+                        patches, np.compress(selected, concepts).tolist()
+                    )
         return boxes_of(heat, size)
 
     def reasons(
         self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]
     ) -> "list[Reason]":
-        """Of a scorer of blobsets on cells."""
+        """Return the blobsets behind each of ``concepts``. Only a blobset scorer on patches has them."""
         return cast_type("RegionScorer", self._scorer).reasons(embedding, code, concepts, size)
 
     @cached_property
-    def _usual_size(self) -> int:
-        """Kept, as the memory that a run leaves cached would make the next one's batches smaller."""
+    def _default_batch_size(self) -> int:
+        """The batch size, computed once, because GPU memory that a run leaves cached would shrink the next run's."""
         return batch_size_on(self.device)
 
     @cached_property
-    def _card(self) -> "GpuRunner":
+    def _gpu_runner(self) -> "GpuRunner":
         from gpu_hcp.model.gpu_runner import GpuRunner
 
         return GpuRunner(self.device)
 
     @cached_property
-    def _fits_a_graph(self) -> bool:
-        """Not with a stage on the CPU, nor with the image kernels' twins, which loop on values."""
-        stages = (stage for stage in self._record.stages if stage not in GPU_DECODING and is_possible(stage))
-        whole = all(place_of(stage, self.device) != "cpu" for stage in stages)
-        return whole and (has_cupy() or Stage.MEAN_SHIFT not in self._record.stages)
+    def _can_capture_graph(self) -> bool:
+        """Whether the model can run as a CUDA graph.
 
-    def _sent(self, values: Array) -> Array:
-        if self.device == "cpu" and self._embeds:
+        It cannot if a stage runs on the CPU, or if the image kernels use their torch implementations, whose loops
+        depend on the data.
+        """
+        stages = (stage for stage in self._record.stages if stage not in GPU_DECODING and is_possible(stage))
+        all_on_gpu = all(place_of(stage, self.device) != "cpu" for stage in stages)
+        return all_on_gpu and (has_cupy() or Stage.MEAN_SHIFT not in self._record.stages)
+
+    def _to_device(self, values: Array) -> Array:
+        if self.device == "cpu" and self._has_embeddings:
             return values
         import torch
 
         return torch.as_tensor(values, device=self.device)
 
     def _start(self, batch: Batch, options: ScoringOptions, size: int) -> Callable[[], Batch]:
-        def start(rows: slice) -> Callable[[], Columns]:
-            kind = options if self.stage_seconds is None and self._fits_a_graph else None
-            full = min(size, self._photos_fitting.most or size)
-            return self._queued(partial(self.compute, options=options), self._sent(batch.pixels[rows]), kind, full)
+        """Start scoring a batch, in parts if memory is short, and return a function that waits for the result."""
 
-        parts = self._photos_fitting(start, len(batch.pixels))
+        def start(rows: slice) -> Callable[[], Columns]:
+            graph_key = options if self.stage_seconds is None and self._can_capture_graph else None
+            full = min(size, self._photo_batch_size.most or size)
+            return self._launch(
+                partial(self.compute, options=options), self._to_device(batch.pixels[rows]), graph_key, full
+            )
+
+        parts = self._photo_batch_size(start, len(batch.pixels))
 
         def finish() -> Batch:
             if not parts:
@@ -213,50 +232,51 @@ class Pipeline:
 
         return finish
 
-    def _queued(
-        self, compute: Callable[[Array], Columns], values: Array, kind: ScoringOptions | None = None, size: int = 0
+    def _launch(
+        self, compute: Callable[[Array], Columns], values: Array, graph_key: ScoringOptions | None = None, size: int = 0
     ) -> Callable[[], Columns]:
+        """Queue ``compute`` on the GPU, or run it now on the CPU. Return a function that gives its results."""
         if self.device != "cpu":
-            return self._card.start(compute, values, kind, size)
+            return self._gpu_runner.start(compute, values, graph_key, size)
         computed = {name: on_host(column) for name, column in compute(values).items()}
         return lambda: computed
 
     def compute(self, pixels: Array, options: ScoringOptions) -> Columns:
-        """On the device, which it never waits for."""
-        computed = self._tagged(pixels, options)
+        """Compute the columns for ``pixels``, uint8 [n, side, side, 3], on the device and without synchronising."""
+        computed = self._extract_and_score(pixels, options)
         with one_blas_thread():
             for analyzer in options.analyzers:
                 if analyzer.on_device:
                     computed |= analyzer.compute(pixels)
         return computed
 
-    def _tagged(self, pixels: Array, options: ScoringOptions) -> Columns:
+    def _extract_and_score(self, pixels: Array, options: ScoringOptions) -> Columns:
         if not isinstance(backbone := self.extractor, Backbone):
             from gpu_hcp.features.regions.pictures import Pictures
 
             pictures = Pictures.on(self.device, pixels)
             with library(pictures.pixels).inference_mode():
-                with self._stage("features"):
+                with self._timed("features"):
                     features, _ = self.extractor.extract(pictures)
                 return self._score(features, options)
-        with self._stage("features"):
+        with self._timed("features"):
             whole, patches = backbone.runtime.encode_image(pixels)
-            scored = self._coding.regions if patches is not None and self._record.method != "zero-shot" else 0
-            counts = {scored, options.regions} - {0} if patches is not None else set()
+            scorer_regions = self._codec.regions if patches is not None and self._record.method != "zero-shot" else 0
+            counts = {scorer_regions, options.regions} - {0} if patches is not None else set()
             codes = {count: backbone.encode(patches, count) for count in counts}
         # Scoring the rounded embedding makes a later rescore agree with indexing afresh.
         embeddings = cast(whole, "float16")
-        features = Features.of_whole(cast(embeddings, "float32"), codes.get(scored), patches)
+        features = Features.of_whole(cast(embeddings, "float32"), codes.get(scorer_regions), patches)
         computed = self._score(features, options) | {"embedding": embeddings}
         if options.regions in codes:
             computed["code"] = codes[options.regions]
         return computed
 
     def _score(self, features: Features, options: ScoringOptions) -> Columns:
-        with self._stage("scorer"):
+        with self._timed("scorer"):
             scores = self._scorer.score(features)
             general = self._general.score(features)[:, scores.shape[1] :] if self._general else None
-        with self._stage("context"), one_blas_thread():
+        with self._timed("context"), one_blas_thread():
             if self._context is not None:
                 scores = self._context.refine(scores, options.refine)
             scores = on_host(scores) if self.device == "cpu" else scores
@@ -265,11 +285,12 @@ class Pipeline:
             return score_columns(scores, options.best, *self._thresholds.beside(scores))
 
     @property
-    def _embeds(self) -> bool:
+    def _has_embeddings(self) -> bool:
         return self._record.embedding_space is not None
 
     @contextmanager
-    def _stage(self, name: str) -> Iterator[None]:
+    def _timed(self, name: str) -> Iterator[None]:
+        """Add the time that the block takes to ``stage_seconds``, if that is set."""
         start = time.perf_counter()
         yield
         if self.stage_seconds is not None:

@@ -1,6 +1,6 @@
-"""What a model is made of, and its stored form. docs/model-format.md describes the fields.
+"""The parts that a model is made of, and the file that stores them.
 
-The model file: HDF5, behind a header with the format version and a checksum.
+A model file is HDF5 behind a header that holds the format version and a checksum. docs/model-format.md describes it.
 """
 
 import hashlib
@@ -26,18 +26,20 @@ from gpu_hcp_kernels.planes import SIDE
 
 FORMAT_VERSION = 2
 TAUGHT_FORMAT_VERSION = 3
-"""Only taught models need it. The others keep their bytes, so that indexes of two releases can still be merged."""
+"""Only taught models use this version. Other models keep their bytes, so indexes of two releases can be merged."""
 MAGIC = b"gpu-hcp model\n"
 HEADER_BYTES = 512
 
 
 def to_bytes(tree: Tree) -> bytes:
+    """Encode a model's state as the content of a model file."""
     version = TAUGHT_FORMAT_VERSION if "untaught" in tree else FORMAT_VERSION
     body = hdf5.encode(tree | {"format_version": version}, HEADER_BYTES)[HEADER_BYTES:]
     return _header(body, version) + body
 
 
 def from_bytes(content: bytes, name: str) -> Tree:
+    """Check and decode the content of a model file. ``name`` is used in error messages."""
     _check_magic(content, name)
     version = _version(content)
     if version > TAUGHT_FORMAT_VERSION:
@@ -51,7 +53,10 @@ def from_bytes(content: bytes, name: str) -> Tree:
 
 
 def read(path: StrPath) -> bytes:
-    """Looks at the first bytes before the rest, so that a huge file of another kind is refused at once."""
+    """Return a model file's content.
+
+    The first bytes are checked first, to refuse a huge file of another type at once.
+    """
     try:
         with open_bytes(path) as stream:
             start = stream.read(len(MAGIC))
@@ -64,6 +69,7 @@ def read(path: StrPath) -> bytes:
 
 
 def version_of(path: StrPath) -> int | None:
+    """Return the format version in a model file's header, or None if the file cannot be read."""
     with suppress(OSError), open(path, "rb") as stream:
         return _version(stream.read(HEADER_BYTES))
     return None
@@ -88,7 +94,10 @@ def _header(body: bytes | memoryview, version: int) -> bytes:
 
 @dataclass(frozen=True, eq=False)
 class ByConcept:
-    """Each [V]: the training examples, and held-out precision and recall at the threshold, or NaN."""
+    """Each concept's number of training examples, and held-out precision and recall at its threshold (or NaN).
+
+    All [V].
+    """
 
     examples: np.ndarray
     precision: np.ndarray
@@ -99,14 +108,18 @@ class ByConcept:
         return cls(np.zeros(count, int), np.full(count, np.nan), np.full(count, np.nan))
 
     def with_untrained(self, kept: int, count: int) -> "ByConcept":
-        """The first ``kept`` concepts' figures, and none for the rest of ``count``."""
+        """Keep the figures of the first ``kept`` concepts, and append empty ones to make ``count`` in all."""
         pairs = zip(vars(self).values(), vars(self.untrained(count - kept)).values(), strict=True)
-        return ByConcept(*(np.append(own[:kept], more) for own, more in pairs))
+        return ByConcept(*(np.append(figures[:kept], empty) for figures, empty in pairs))
 
 
 @dataclass(frozen=True, eq=False)
 class ModelRecord:
-    """The stages stay in their stored form until they run, as most of their classes need torch."""
+    """Everything that a model file holds. The fields' names are keys in that file.
+
+    The extractor, scorer and context stay in their stored form until they run, because most of their classes import
+    torch.
+    """
 
     concepts: list[str]
     method: str
@@ -118,14 +131,17 @@ class ModelRecord:
     by_concept: ByConcept
     refine: str = "none"
     ground: str | None = None
-    """``network``, ``text`` or ``flat``. With none it is the network if that covers all concepts, and else text."""
+    """The ground distance: ``network``, ``text`` or ``flat``. None means the network if it covers all concepts."""
     context: Tree | None = None
     general: Tree | None = None
-    """A zero-shot scorer of all concepts, if some were added by name to trained ones."""
+    """A zero-shot scorer of all concepts, if some were added by name to the trained ones."""
     vocabulary: Vocabulary | None = None
     label_kinds: Vocabulary | None = None
+    """The hierarchy of concepts that came with the labels."""
     repeats: Redundancy | None = None
+    """Which concepts are other names for the same thing."""
     extends: list[str] = field(default_factory=list)
+    """The fingerprints of the models that this one was made from, by adding or teaching concepts."""
     blob_names: list[str] | None = None
     calibrated: bool = False
     training_images: int = 0
@@ -134,24 +150,24 @@ class ModelRecord:
     unlisted: str = "absent"
     left_out: int = 0
     format_version: int = FORMAT_VERSION
-    """As it was read."""
+    """The version of the file that it was read from."""
 
     @classmethod
     def from_state(cls, tree: Tree) -> Self:
-        stored: Tree = {each.name: tree[each.name] for each in fields(cls) if each.name in tree}
-        stored |= {name: kind.from_state(stored[name]) for name, kind in _PARTS.items() if name in stored}
+        stored: Tree = {entry.name: tree[entry.name] for entry in fields(cls) if entry.name in tree}
+        stored |= {name: part_class.from_state(stored[name]) for name, part_class in _PARTS.items() if name in stored}
         stored["by_concept"] = ByConcept(**tree["by_concept"])
         return cls(**stored)
 
     def state(self) -> Tree:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         tree = {name: value for name, value in values.items() if value is not None or name == "embedding_space"}
         tree |= {name: tree[name].state() for name in _PARTS if name in tree}
         return tree | {"by_concept": vars(self.by_concept)}
 
     @property
     def spec(self) -> ModelSpec | None:
-        """The backbone, if the scorer sees nothing but its embeddings."""
+        """The backbone's specification, if the scorer works on its embeddings alone, and otherwise None."""
         return ModelSpec.from_state(self.extractor) if self.embedding_space else None
 
     @property
@@ -160,7 +176,7 @@ class ModelRecord:
 
     @cached_property
     def decode_options(self) -> DecodeOptions:
-        """How photos are decoded for this model. Those of format 1, and models built on one, ignore colour profiles."""
+        """How photos are decoded for this model. Models of format 1, and those built on one, ignore ICC profiles."""
         if not self.has_backbone:
             return DecodeOptions(SIDE, apply_icc=self.format_version > 1)
         spec = ModelSpec.from_state(self.extractor)
@@ -168,7 +184,7 @@ class ModelRecord:
 
     @property
     def embedding_width(self) -> int:
-        """For a model that has an ``embedding_space``."""
+        """The dimension of the embeddings. Only a model with an ``embedding_space`` has one."""
         return (
             len(self.scorer["mean"])
             if "mean" in self.scorer
@@ -177,11 +193,12 @@ class ModelRecord:
 
     @property
     def stages(self) -> list[Stage]:
+        """The stages that a device must be able to run for this model."""
         return stages_of_a_model(self.has_backbone, bool(self.extractor) and self.embedding_space is None)
 
     @property
     def lexicon(self) -> Lexicon | None:
-        """The names of all concepts, if they were read."""
+        """The text embeddings of all concepts' names, if the model has them."""
         names = self.general or self.scorer.get("names", self.scorer)
         return Lexicon.from_state(names["lexicon"]) if "lexicon" in names else None
 

@@ -1,4 +1,4 @@
-"""Says how each stage runs on a device, and what to install where there is a faster way."""
+"""Reports how each stage runs on a device, and what to install to make it faster."""
 
 import torch
 
@@ -13,15 +13,17 @@ from gpu_hcp.core.stages import IMAGE_KERNELS, NUMBA_KERNELS, Stage
 _CUPY, _NUMBA = tuple(IMAGE_KERNELS.values()), tuple(NUMBA_KERNELS.values())
 _NUMBA_ON_CPU_ONLY = Stage.GIST_FILTERS, Stage.VISUAL_WORDS, Stage.EXEMPLAR_TRAINING
 _TORCH = Stage.SCORERS, Stage.CONTEXT
-_OF_A_CARD = Stage.COPYING, Stage.RESIZING, Stage.SKETCHES, Stage.GRAPHS
+_GPU_ONLY = Stage.COPYING, Stage.RESIZING, Stage.SKETCHES, Stage.GRAPHS
 _FLOATS = {"bf16": "bfloat16", "f32": "float32"}
 
 
 def preset_runtime(device: str) -> str:
-    return "openvino" if is_tuned(PRESETS["balanced"], device) and not tuned_trouble() else "torch"
+    """Return the runtime that the presets use on a device: ``openvino`` or ``torch``."""
+    return "openvino" if is_tuned(PRESETS["balanced"], device) and not openvino_problem() else "torch"
 
 
-def tuned_trouble() -> str | None:
+def openvino_problem() -> str | None:
+    """Return why OpenVINO cannot start, or None if it can."""
     try:
         float_type()
     except Exception as error:  # A native library fails in many ways.
@@ -30,20 +32,20 @@ def tuned_trouble() -> str | None:
 
 
 def stages_on(device: str) -> list[Stage]:
-    """Those that would run there, with what is installed."""
+    """Return the stages that would run on a device with the packages that are installed."""
     if device != "cpu":
         return list(filter(is_possible, Stage))
     tuned = is_tuned(PRESETS["balanced"], device)
-    return [stage for stage in Stage if stage not in _OF_A_CARD and (tuned or stage is not Stage.PRESETS)]
+    return [stage for stage in Stage if stage not in _GPU_ONLY and (tuned or stage is not Stage.PRESETS)]
 
 
 def stage_paths(device: str) -> dict[str, str]:
-    """For ``cpu`` or ``cuda:N``."""
+    """Describe the implementation that each stage uses on ``device``, which is ``cpu`` or ``cuda:N``."""
     backbone = f"torch in {str(compute_dtype(device)).removeprefix('torch.')} on {device}"
     paths = {"decoding": "Pillow on cpu", "presets": backbone, "backbones": backbone}
     if is_tuned(PRESETS["balanced"], device):
-        if trouble := tuned_trouble():
-            paths["presets"] += f", as OpenVINO cannot start: {trouble}"
+        if problem := openvino_problem():
+            paths["presets"] += f", as OpenVINO cannot start: {problem}"
         else:
             paths["presets"] = f"OpenVINO in int8 and {_FLOATS[float_type()]} on cpu"
     paths |= dict.fromkeys(_CUPY + _NUMBA_ON_CPU_ONLY + _NUMBA, "numba on cpu")

@@ -9,9 +9,8 @@ import numpy as np
 from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.core.transport import Ground
 from gpu_hcp.labels.words import spelled, spellings_of
-from gpu_hcp.model import record
 from gpu_hcp.model.hierarchy import Hierarchy, Link, Propagation
-from gpu_hcp.model.record import ModelRecord
+from gpu_hcp.model.record import TAUGHT_FORMAT_VERSION, ModelRecord
 from gpu_hcp.model.tags import RULED_OUT
 from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.readers import Columns
@@ -26,36 +25,40 @@ class TaughtConcept(NamedTuple):
 
     lesson: ConceptHead
     corrects: bool
-    """Whether the lesson builds on the model's own score for a concept of its name."""
+    """Whether the concept head builds on the untaught model's score for a concept of the same name."""
     look_alikes: LookAlikes | None = None
-    """Where a correction lowers that score. None for a new concept, and for a correction of model format 2."""
+    """The embeddings for which a correction lowers that score. None for a new concept, and in model format 2."""
 
-    def scores(self, found: Evidence, own: np.ndarray, threshold: float | None, excluded: np.ndarray) -> np.ndarray:
-        """Return float32 [n], from the untaught scores ``own`` (-1 if not kept) and their ``threshold``.
+    def scores(
+        self, evidence: Evidence, base_scores: np.ndarray, threshold: float | None, excluded: np.ndarray
+    ) -> np.ndarray:
+        """Return the scores, float32 [n], from the untaught ``base_scores`` (-1 if not stored) and their ``threshold``.
 
-        A correction keeps the threshold. It lowers only the photos that are ``excluded`` (bool [n]) as look-alikes
-        of a no photo, and leaves all scores that it does not raise exactly as they were.
+        A correction keeps the threshold. It lowers only the photos that are ``excluded`` (bool [n]) because they
+        resemble a negative example. Every other score is either raised or left exactly as it was.
         """
-        learned = self.lesson.log_odds(found)
+        learned = self.lesson.log_odds(evidence)
         if self.look_alikes is None:
             return probability(learned)
-        untaught = self.lesson.named(found)
+        untaught = self.lesson.named(evidence)
         log_odds = np.maximum(learned, untaught)
         log_odds = np.where(excluded, np.minimum(log_odds - DROP, -DROP), log_odds)
         scores = probability(log_odds + log_odds_of(np.asarray(threshold)))
-        return np.where((own >= 0) & ~excluded, np.where(learned > untaught, np.maximum(scores, own), own), scores)
+        raised = np.where(learned > untaught, np.maximum(scores, base_scores), base_scores)
+        return np.where((base_scores >= 0) & ~excluded, raised, scores)
 
-    def excluded(self, embeddings: np.ndarray, found: Evidence) -> np.ndarray:
-        """Return bool [n]: the look-alikes of a no photo. One whose score is too low to be kept needs no change."""
+    def excluded(self, embeddings: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """Return bool [n]: the photos that resemble a negative example. Those with no stored score need no change."""
         if self.look_alikes is None:
             return np.zeros(len(embeddings), bool)
-        return self.look_alikes.contain(embeddings, found.known)
+        return self.look_alikes.contain(embeddings, evidence.known)
 
 
 class TaughtLayer:
-    """Extends the model ``base``, whose file has the SHA-256 ``fingerprint``, to the model of ``record``.
+    """Adds taught concepts to the model ``base``, whose file has the SHA-256 ``fingerprint``.
 
-    New concepts come after the model's own, and last come the ``names`` that only answers by ``tag`` know.
+    ``record`` describes the extended model. Its concepts are those of ``base``, then the new taught ones, and last the
+    ``names`` that only answers by ``tag`` use.
     """
 
     def __init__(
@@ -66,25 +69,25 @@ class TaughtLayer:
         examples: dict[str, TaughtExamples],
         names: Sequence[str] = (),
     ) -> None:
-        own = len(base.concepts)
+        base_count = len(base.concepts)
         concepts = list(dict.fromkeys([*base.concepts, *map(str, taught), *map(str, names)]))
         columns = [concepts.index(concept) for concept in taught]
-        thresholds = np.append(base.thresholds, np.full(len(concepts) - own, THRESHOLD, base.thresholds.dtype))
-        corrections = [at for at, each in enumerate(taught.values()) if each.look_alikes is not None]
+        thresholds = np.append(base.thresholds, np.full(len(concepts) - base_count, THRESHOLD, base.thresholds.dtype))
+        corrections = [position for position, learned in enumerate(taught.values()) if learned.look_alikes is not None]
         thresholds[np.delete(np.array(columns, int), corrections)] = THRESHOLD
         self.record = replace(
             base,
             concepts=concepts,
             thresholds=thresholds,
-            by_concept=base.by_concept.with_untrained(own, len(concepts)),
-            repeats=base.repeats and base.repeats.among(own, len(concepts)),
+            by_concept=base.by_concept.with_untrained(base_count, len(concepts)),
+            repeats=base.repeats.among(base_count, len(concepts)) if base.repeats else None,
             extends=[*base.extends, fingerprint],
-            format_version=record.TAUGHT_FORMAT_VERSION,
+            format_version=TAUGHT_FORMAT_VERSION,
         )
-        self.record.by_concept.examples[columns] += np.array([examples[each].yes.sum() for each in taught], int)
+        self.record.by_concept.examples[columns] += np.array([examples[name].yes.sum() for name in taught], int)
         self._base, self.taught, self.examples, self.columns, self.names = base, taught, examples, columns, list(names)
         hierarchy = Hierarchy(base)
-        links = [self._link(at, hierarchy) for at in corrections if columns[at] < own]
+        links = [self._link(position, hierarchy) for position in corrections if columns[position] < base_count]
         self.propagation = Propagation(links, thresholds)
 
     def _link(self, position: int, hierarchy: Hierarchy) -> Link:
@@ -109,28 +112,31 @@ class TaughtLayer:
         return layer
 
     def state(self) -> Tree:
-        concepts, lessons = list(dict.fromkeys([*self.taught, *self.examples])), {}
+        concepts, parts = list(dict.fromkeys([*self.taught, *self.examples])), {}
         for number, concept in enumerate(concepts):
             part: Tree = {"answers": self.examples[concept].state()}
-            lessons[str(number)] = part
-            if each := self.taught.get(concept):
-                part |= {"lesson": each.lesson.state(), "corrects": each.corrects}
-                if each.look_alikes is not None:
-                    part["look_alikes"] = each.look_alikes._asdict()
-        tree: Tree = {"taught": concepts, "lessons": lessons}
+            parts[str(number)] = part
+            if learned := self.taught.get(concept):
+                part |= {"lesson": learned.lesson.state(), "corrects": learned.corrects}
+                if learned.look_alikes is not None:
+                    part["look_alikes"] = learned.look_alikes._asdict()
+        tree: Tree = {"taught": concepts, "lessons": parts}
         if written := spellings_of(concepts):
             tree["spellings"] = [written.get(name, name) for name in concepts]
         return tree
 
     def ground(self, inner: Ground) -> Ground:
-        """A new concept is as far from every other as the farthest is from the first, which keeps it a metric."""
+        """Extend the untaught model's ground distance to the new concepts.
+
+        A new concept's distance to every other is the first concept's largest distance, which keeps it a metric.
+        """
         count = len(self.record.concepts)
         far = float(inner.rows(np.zeros(1, int)).max()) or 1.0
 
         def rows(chosen: np.ndarray) -> np.ndarray:
-            distances, own = np.full((len(chosen), count), far, np.float32), chosen < inner.concepts
-            if own.any():
-                distances[own, : inner.concepts] = inner.rows(chosen[own])
+            distances, is_base = np.full((len(chosen), count), far, np.float32), chosen < inner.concepts
+            if is_base.any():
+                distances[is_base, : inner.concepts] = inner.rows(chosen[is_base])
             distances[np.arange(len(chosen)), chosen] = 0
             return distances
 
@@ -138,29 +144,38 @@ class TaughtLayer:
 
     @property
     def needs_codes(self) -> bool:
-        return any(each.lesson.coding for each in self.taught.values())
+        """Whether any concept head uses patch codes."""
+        return any(learned.lesson.coding for learned in self.taught.values())
 
-    def taught_scores(self, seen: PhotoEmbeddings, own: np.ndarray, floor: np.ndarray, compiled: bool) -> np.ndarray:
-        """float32 [n, T]. ``own`` [n, T] are the untaught scores, or -1 if not kept; ``floor`` [n] is the 16th."""
-        scores = np.empty(own.shape, np.float32)
+    def taught_scores(
+        self, photos: PhotoEmbeddings, base_scores: np.ndarray, floor: np.ndarray, compiled: bool
+    ) -> np.ndarray:
+        """Return the scores of the T taught concepts, float32 [n, T].
+
+        ``base_scores`` [n, T] are the untaught scores, or -1 where they are not stored. ``floor`` [n] is each photo's
+        16th best score. ``compiled`` selects the compiled kernel.
+        """
+        scores = np.empty(base_scores.shape, np.float32)
         for number, taught in enumerate(self.taught.values()):
             threshold = self._base.thresholds[self.columns[number]] if taught.corrects else None
-            found = taught.lesson.evidence(seen, *known_and_ceiling(own[:, number], floor, threshold), compiled)
-            scores[:, number] = taught.scores(found, own[:, number], threshold, taught.excluded(seen.embeddings, found))
+            known, ceiling = known_and_ceiling(base_scores[:, number], floor, threshold)
+            evidence = taught.lesson.evidence(photos, known, ceiling, compiled)
+            excluded = taught.excluded(photos.embeddings, evidence)
+            scores[:, number] = taught.scores(evidence, base_scores[:, number], threshold, excluded)
         return scores
 
     def all_scores(self, columns: Columns, compiled: bool) -> np.ndarray:
         """Return float32 [n, V], from the untaught ``scores``, and any ``embedding``, ``code`` and ``content_hash``."""
         untaught, width = columns["scores"], len(self.record.concepts)
-        count, own = untaught.shape
+        count, base_count = untaught.shape
         scores = np.full((count, width), RULED_OUT)
-        scores[:, :own] = untaught
+        scores[:, :base_count] = untaught
         if not (count and self.taught and "embedding" in columns):
             return scores
         # As in an index, a score is known only if it is among the photo's best or reaches its threshold.
-        floor, before = np.sort(untaught)[:, -min(CANDIDATES, own)], scores[:, self.columns]
+        floor, before = np.sort(untaught)[:, -min(CANDIDATES, base_count)], scores[:, self.columns]
         limits = np.minimum(floor[:, None], np.resize(self._base.thresholds, width)[self.columns])
-        before = np.where((before >= limits) & np.less(self.columns, own), before, -1)
+        before = np.where((before >= limits) & np.less(self.columns, base_count), before, -1)
         after = self.taught_scores(PhotoEmbeddings(columns["embedding"], columns.get("code")), before, floor, compiled)
         if "content_hash" in columns:
             for number, concept in enumerate(self.taught):
@@ -170,22 +185,23 @@ class TaughtLayer:
         return scores
 
     def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> dict[int, Box]:
-        """Return the boxes of those among ``concepts`` that the untaught model cannot place."""
-        own, found = len(self._base.concepts), dict[int, Box]()
-        lessons = {column: each.lesson for column, each in zip(self.columns, self.taught.values(), strict=True)}
+        """Return boxes for those of the ``concepts`` that the untaught model cannot locate."""
+        base_count, by_concept = len(self._base.concepts), dict[int, Box]()
+        heads = {column: learned.lesson for column, learned in zip(self.columns, self.taught.values(), strict=True)}
         for concept in concepts:
-            lesson = lessons.get(concept)
-            if lesson and (lesson.look.any() or concept >= own):
-                heat = lesson.heat(lesson.coding.decode(code[None])) if lesson.coding else np.zeros(1)
-                (found[concept],) = boxes_of(heat[None], size)
-            elif concept >= own:  # Only answers know this name, so its box is the whole photo.
-                found[concept] = 0, 0, *size
-        return found
+            head = heads.get(concept)
+            if head and (head.look.any() or concept >= base_count):
+                heat = head.heat(head.coding.decode(code[None])) if head.coding else np.zeros(1)
+                (by_concept[concept],) = boxes_of(heat[None], size)
+            elif concept >= base_count:  # Only answers use this name, so its box is the whole photo.
+                by_concept[concept] = 0, 0, *size
+        return by_concept
 
 
-def known_and_ceiling(own: np.ndarray, floor: np.ndarray, threshold: Any) -> tuple[np.ndarray, np.ndarray]:
-    """As in ``Evidence``. The ``threshold`` is None for a concept that the model lacks."""
+def known_and_ceiling(base_scores: np.ndarray, floor: np.ndarray, threshold: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ``known`` and ``ceiling`` terms of an ``Evidence``. ``threshold`` is None for a new concept."""
     if threshold is None:
-        return np.full(len(own), np.nan, np.float32), np.full(len(own), np.inf, np.float32)
-    start = log_odds_of(threshold)
-    return np.where(own < 0, np.nan, log_odds_of(own) - start), (log_odds_of(floor) - start).clip(max=0)
+        return np.full(len(base_scores), np.nan, np.float32), np.full(len(base_scores), np.inf, np.float32)
+    threshold_log_odds = log_odds_of(threshold)
+    known = np.where(base_scores < 0, np.nan, log_odds_of(base_scores) - threshold_log_odds)
+    return known, (log_odds_of(floor) - threshold_log_odds).clip(max=0)

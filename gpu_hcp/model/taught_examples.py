@@ -1,4 +1,4 @@
-"""The photos that a concept was taught by, as a model keeps them."""
+"""The examples that a concept was taught with, as a model stores them."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,16 +14,19 @@ HASH = "V16"
 
 @dataclass(frozen=True, eq=False)
 class TaughtExamples:
-    """A row for each example, which is known by its content, in the order of their hashes."""
+    """One concept's examples, identified by their content hashes and sorted by them."""
 
     hashes: np.ndarray
     """``HASH`` [n]."""
     yes: np.ndarray
     """bool [n]."""
     seen: PhotoEmbeddings
-    """The embedding is all zeros for a photo that could not be had for the present backbone."""
+    """The embeddings and patch codes.
+
+    An embedding is all zeros if the photo was unavailable to the current backbone.
+    """
     pictures: list[bytes]
-    """A small JPEG of each photo, for when the backbone changes. It is empty if the photo could not be read."""
+    """A JPEG thumbnail of each photo, to encode again if the backbone changes. Empty if the photo was unreadable."""
 
     @classmethod
     def from_state(cls, tree: Tree) -> Self:
@@ -52,22 +55,23 @@ class TaughtExamples:
     def without_pictures(self) -> "TaughtExamples":
         return replace(self, pictures=[b""] * len(self))
 
-    def places_of(self, hashes: np.ndarray) -> np.ndarray:
-        """For contents uint8 [m, 16]: each one's row here, or -1."""
-        starts, own = (np.ascontiguousarray(each).view(">u8").reshape(-1, 2) for each in (hashes, self.hashes))
-        at = np.searchsorted(own[:, 0], starts[:, 0]).clip(max=len(own) - 1)
-        return np.where((own[at] == starts).all(1), at, -1)
+    def _rows_of(self, hashes: np.ndarray) -> np.ndarray:
+        """Return the row of each of the content ``hashes``, uint8 [m, 16], or -1 if it is not an example."""
+        queries, stored = (np.ascontiguousarray(array).view(">u8").reshape(-1, 2) for array in (hashes, self.hashes))
+        rows = np.searchsorted(stored[:, 0], queries[:, 0]).clip(max=len(stored) - 1)
+        return np.where((stored[rows] == queries).all(1), rows, -1)
 
     def enforced(self, scores: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-        """The user's word is final for the examples themselves, and for copies of their files."""
-        at = self.places_of(hashes)
-        return np.where(at < 0, scores, self.verdicts[at])
+        """Return ``scores`` [m] with the user's answers in place for the examples, and for copies of their files."""
+        rows = self._rows_of(hashes)
+        return np.where(rows < 0, scores, self.verdicts[rows])
 
     @property
     def verdicts(self) -> np.ndarray:
+        """float32 [n]: the score that each answer enforces."""
         return np.where(self.yes, np.float32(1), RULED_OUT)
 
 
 def as_hashes(values: np.ndarray) -> np.ndarray:
-    """``HASH`` [n], from uint8 [n, 16]."""
+    """View uint8 [n, 16] as ``HASH`` [n]."""
     return np.ascontiguousarray(values).view(HASH)[:, 0]

@@ -127,7 +127,7 @@ class Batch:
 
 
 class Rebatcher:
-    """Hands out a stream of runs or batches so many photos at a time, and advances it no further than that takes."""
+    """Regroups a stream of runs or batches into batches of a given size, and reads no further ahead than needed."""
 
     def __init__(self, stream: Iterable[Run | Batch]) -> None:
         self._stream = iter(stream)
@@ -137,8 +137,8 @@ class Rebatcher:
     def take(self, count: int, each_source: Callable[[Source, int], Source] | None = None) -> Batch:
         """Return the next ``count`` photos, or as many as are left.
 
-        ``each_source`` is given every single source with its position, before the stream is advanced again, and
-        returns what takes its place.
+        ``each_source`` is called with every run that is a single ``Source``, and its position in the batch, before the
+        stream advances. Its result replaces that source.
         """
         runs: list[Run] = []
         given, taken = [], 0
@@ -151,7 +151,7 @@ class Rebatcher:
         return Batch(Sources(runs), Batch.joined(given).columns if given else {})
 
     def parts(self, count: int) -> Iterator[Run | Batch]:
-        """Yield the next ``count`` photos as they come."""
+        """Yield runs or batches that hold the next ``count`` photos, and split the last one if necessary."""
         while count:
             if self._open is None:
                 self._open, self._used = next(self._stream, None), 0

@@ -1,4 +1,4 @@
-"""The photos in a tar shard, as a worker lists them for a walk."""
+"""Lists the photos in a container, such as a tar shard, and caches the listings of remote containers."""
 
 import json
 import os
@@ -17,15 +17,18 @@ from gpu_hcp.readers.exclusion import HIDDEN, NO_PHOTO, PHOTO_EXTENSIONS, is_hid
 
 
 class Contents(NamedTuple):
+    """The listing of one container: its photos' names, and their locations in it."""
+
     names: list[str]
     members: Members
     ignored: dict[str, list[str]]
-    """The other members' names, by the reason."""
+    """The names of the other members, grouped by the reason for ignoring them."""
     error: str | None
-    """Why the listing ends early."""
+    """Why the listing ended early, if it did."""
 
 
 def contents_of(shard: str, stamp: Stamp | None = None) -> Contents:
+    """List a container. If it is damaged, the members before the damage are still returned."""
     names, places, version, error = [], [], 0, None
     ignored: dict[str, list[str]] = {HIDDEN: [], NO_PHOTO: []}
     by_name = reader_of(shard).has_file_names
@@ -44,29 +47,33 @@ def contents_of(shard: str, stamp: Stamp | None = None) -> Contents:
 
 
 class Listings(NamedTuple):
-    """Listing a shard that is an object takes fetching it, so an index keeps what it has learned in ``folder``."""
+    """A cache of listings in ``folder``, which an index keeps because listing a remote shard means downloading it."""
 
     folder: Path | None = None
     may_write: bool = False
 
     def contents_of(self, stamps: dict[str, Stamp], shard: str) -> Contents:
+        """Return a shard's listing, from the cache if its stamp is unchanged.
+
+        ``stamps`` are those already known, by URL.
+        """
         stamp = stamps.get(shard) or Store.stamp(shard)
         if self.folder is None or stamp.size < 0:
             return contents_of(shard, stamp if stamp.size >= 0 else None)
         path = self.folder / xxh3_128_hexdigest(os.fsencode(shard))
         with suppress(OSError, ValueError):
             checksum, text = path.read_bytes().split(b"\n")
-            known, names, places, ignored = json.loads(text)
-            if checksum.decode() == xxh3_64_hexdigest(text) and known == [*stamp, len(PHOTO_EXTENSIONS)]:
+            cache_key, names, places, ignored = json.loads(text)
+            if checksum.decode() == xxh3_64_hexdigest(text) and cache_key == [*stamp, len(PHOTO_EXTENSIONS)]:
                 return Contents(
                     names, Members(shard, stamp[1], np.array(places, np.int64).reshape(-1, 3)), ignored, None
                 )
-        found = contents_of(shard, stamp)
-        if self.may_write and found.error is None:
-            fields = [*stamp, len(PHOTO_EXTENSIONS)], found.names, found.members.places.tolist(), found.ignored
+        contents = contents_of(shard, stamp)
+        if self.may_write and contents.error is None:
+            fields = [*stamp, len(PHOTO_EXTENSIONS)], contents.names, contents.members.places.tolist(), contents.ignored
             with suppress(OSError, StorageError):
                 self.folder.mkdir(exist_ok=True)
                 with replacing(path, durable=False) as stream:
                     text = json.dumps(fields).encode()
                     stream.write(xxh3_64_hexdigest(text).encode() + b"\n" + text)
-        return found
+        return contents

@@ -28,13 +28,13 @@ _recent_stamps: dict[str, tuple[Stamp, float]] = {}
 
 
 class Member(NamedTuple):
-    """Where a file lies in its shard: enough for any process to read it with one seek."""
+    """The location of a file in its shard, which is enough for any process to read it with one seek."""
 
-    shard: str  # Absolute.
+    shard: str  # An absolute path or a URL.
     name: str  # The second and later files of one name end in #2, #3, ...
     offset: int
     size: int
-    version: int  # The shard's. Members' own times are often all zero.
+    version: int  # The shard's version, because members' own modification times are often all zero.
     checksum: int
 
     def read(self) -> bytes:
@@ -43,7 +43,7 @@ class Member(NamedTuple):
 
 
 class Members(NamedTuple):
-    """Many of one shard, without their names."""
+    """The locations of many members of one shard, without their names."""
 
     shard: str
     version: int
@@ -58,11 +58,12 @@ class Members(NamedTuple):
         return self._replace(places=self.places[rows])
 
     def stamps(self) -> np.ndarray:
-        """int64 [n, 2]."""
+        """Return int64 [n, 2]: each member's size, and the shard's version."""
         return np.column_stack([self.places[:, 1], np.full(len(self.places), self.version)])
 
 
 def is_shard(name: str) -> bool:
+    """Return whether a path or URL has the extension of a container. A URL's query string is ignored."""
     if "?" in name and SEPARATOR not in name and without_query(name).lower().endswith(CONTAINER_EXTENSIONS):
         return True
     return name.lower().endswith(CONTAINER_EXTENSIONS)
@@ -70,9 +71,9 @@ def is_shard(name: str) -> bool:
 
 @lru_cache(maxsize=64)
 def reader_of(shard: str) -> Reader:
-    """Return the reader for a container's name. Any other name gets the first, which then says what is wrong."""
+    """Return the reader for a container's name. An unknown extension gets the first reader, which reports the error."""
     names = shard.lower(), without_query(shard).lower()
-    return next((each for each in READERS if any(name.endswith(each.extensions) for name in names)), READERS[0])
+    return next((reader for reader in READERS if any(name.endswith(reader.extensions) for name in names)), READERS[0])
 
 
 def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Member]]:
@@ -90,13 +91,13 @@ def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Membe
 
 
 def split_member_path(path: str) -> tuple[str, str] | None:
-    """The shard and the member of ``shard.tar::member.jpg``; None for any other path."""
+    """Split ``shard.tar::member.jpg`` into the shard and the member. Return None for any other path."""
     match = _MEMBER_PATH.fullmatch(path) if SEPARATOR in path else None
     return (match[1], match[2]) if match else None
 
 
 def member_key(path: str) -> str | None:
-    """The WebDataset key of ``shard.tar::folder/key.any.jpg``: the member up to its name's first dot."""
+    """Return the WebDataset key of ``shard.tar::folder/key.any.jpg``: the member's path up to its name's first dot."""
     parts = split_member_path(path)
     if parts is None:
         return None
@@ -105,6 +106,7 @@ def member_key(path: str) -> str | None:
 
 
 def find_member(shard: str, name: str) -> Member | None:
+    """Look up a member by name. Return None if it or its shard does not exist."""
     stamp = ABSENT if "\0" in shard else _shard_stamp(shard)
     return _listing(shard, stamp).get(name) if stamp.size >= 0 else None
 
@@ -122,18 +124,18 @@ def _shard_stamp(shard: str) -> Stamp:
     if (started := time.monotonic()) >= until:
         stamp, now = Store.stamp(shard), time.monotonic()
         forget_stamps()
-        _recent_stamps[shard] = stamp, now + 10 * (now - started)  # So asking takes under a tenth of the time.
+        _recent_stamps[shard] = stamp, now + 10 * (now - started)  # Keeps these requests under 10% of the time.
     return stamp
 
 
 @lru_cache(maxsize=2)
 def _listing(shard: str, stamp: Stamp) -> dict[str, Member]:
-    """Kept, since a list of members names one shard many times in a row."""
+    """Return a shard's members by name. It is cached, because a list often names one shard many times in a row."""
     listing = {}
     try:
         for _, member in members(shard, stamp):
             listing[member.name] = member
-    except InputError as error:  # What lies before damage can still be read.
+    except InputError as error:  # The members before the damage can still be read.
         if is_url(shard) and isinstance(error.__cause__, OSError):
-            raise InputError(f"{shard}: {error}") from error  # Or its photos would seem to be gone.
+            raise InputError(f"{shard}: {error}") from error  # Otherwise its photos would appear deleted.
     return listing

@@ -1,4 +1,4 @@
-"""Which files and folders a walk passes over, and why."""
+"""Decides which files and folders a walk skips, and gives the reason."""
 
 import fnmatch
 import os
@@ -29,11 +29,16 @@ HIDDEN, NO_PHOTO, OWN_FOLDER = "hidden, or a system folder", "not a photo's exte
 
 
 def is_hidden(name: str) -> bool:
+    """Return whether a file or folder name is hidden, or is that of a system folder."""
     return (name.startswith(".") and name not in (".", "..")) or name.lower() in SYSTEM_FOLDERS
 
 
 class Globs:
-    """Each is tried on a path below its root, from each folder in it on, and on the path as a shell would take it."""
+    """The globs of ``--exclude``.
+
+    Each is matched against the path below the root, starting at any of its folders, and against the full path as a
+    shell would match it.
+    """
 
     def __init__(self, globs: Sequence[str]) -> None:
         if not all(isinstance(glob, str) and glob.strip("/") for glob in globs):
@@ -44,7 +49,10 @@ class Globs:
         return bool(self._globs)
 
     def reason(self, root: str, path: str) -> str | None:
-        """Why ``path``, below ``root``, is excluded: it matches, or a folder or shard above it does."""
+        """Return why ``path``, relative to ``root``, is excluded, or None.
+
+        A match of its folder or shard counts too.
+        """
         for glob, below, whole in self._globs:
             if (below and below.match(path)) or (whole and whole.match(os.path.join(root, path))):
                 return f"excluded by {glob}"
@@ -52,13 +60,17 @@ class Globs:
 
 
 def _below_root(glob: str) -> re.Pattern[str] | None:
+    """Compile a relative glob to match from any folder below the root. Return None for an absolute glob."""
     if os.path.isabs(glob):
         return None
     return _compiled(re.sub(r"^(\./|\*+/)+", "", glob), lead="(?s:.*/|.*::)?")
 
 
 def _as_path(glob: str) -> re.Pattern[str] | None:
-    """A pattern that starts with a wildcard must not see the folders above the root, which could match it."""
+    """Compile a glob to match absolute paths, or return None if it is a bare name or starts with a wildcard.
+
+    A leading wildcard could otherwise match the folders above the root.
+    """
     if "/" not in glob.rstrip("/") or glob[0] in "*?[":
         return None
     return _compiled(absolute(os.path.expanduser(glob)))
@@ -67,7 +79,7 @@ def _as_path(glob: str) -> re.Pattern[str] | None:
 def _compiled(glob: str, lead: str = "") -> re.Pattern[str]:
     glob = glob.rstrip("/")
     forms = {glob, glob.replace("/**/", "/"), glob.removeprefix("./")}
-    # A name that holds brackets, as in "Trip [2019]", means itself too.
+    # A name that holds brackets, as in "Trip [2019]", also matches literally.
     patterns = [
         fnmatch.translate(form + end) for form in forms | {glob.replace("[", "[[]")} for end in ("", "/*", "::*")
     ]

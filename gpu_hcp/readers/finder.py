@@ -35,14 +35,14 @@ from gpu_hcp.readers.sources import Files, ImageInput, Picture, Run, Source, abs
 from gpu_hcp.workers.prefetch import PrefetchedCalls, Prefetcher
 
 _COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
-_MISSING_HELD_BACK = 10_000
+_MAX_DEFERRED_MISSING = 10_000
 
 _Item = str | Picture | Unmatched | Source | None
 """A name, an image, a glob that matched nothing, an input that fails, or None for a match that is ignored."""
 
 
 class _Folder(NamedTuple):
-    """One that the walk is inside. Its subfolders and shards are listed ahead."""
+    """A folder that the walk is currently inside. The listings of its subfolders and shards are prefetched."""
 
     relative: str
     real: str
@@ -53,10 +53,11 @@ class _Folder(NamedTuple):
 
 
 class Finder:
-    """Yields sources lazily, in input order, and a folder's content in the order of its names.
+    """Yields sources lazily, in input order, with each folder's content sorted by name.
 
-    It remembers the folders that it has entered and a digest of each file that was named or linked to,
-    but not the files that it met in folders. The attributes describe the latest pass.
+    To yield each file once, it remembers the folders that it has entered, and a digest of each file that was named or
+    linked to. It does not need to remember the files inside those folders. The attributes describe the latest pass over
+    the inputs.
     """
 
     def __init__(
@@ -68,32 +69,41 @@ class Finder:
         all_may_be_missing: bool = False,
         listings: Listings = Listings(),  # noqa: B008
     ) -> None:
-        """``exclude`` are globs. ``on_ignored`` is called with each path that is passed over, and the reason."""
+        """Set up a search of ``inputs``. Nothing is listed until it is iterated.
+
+        Args:
+            inputs: One input, or an iterable of them.
+            own_folder: The index's own folder, which is skipped.
+            exclude: Globs of the files and folders to skip.
+            on_ignored: Called with the path and the reason for each file or folder that is skipped.
+            all_may_be_missing: If false, it is an error when none of the inputs exists.
+            listings: The cache of remote containers' listings.
+        """
         single = isinstance(inputs, str | bytes | os.PathLike | Picture) or not isinstance(inputs, Iterable)
         self._inputs: Iterable[object] = [inputs] if single else inputs  # type: ignore[assignment]
         self.store, self.globs, self._on_ignored = Store(), Globs(exclude), on_ignored
-        self._own_folder = own_folder and self.store.real(os.fspath(own_folder))
+        self._own_folder = self.store.real(os.fspath(own_folder)) if own_folder else None
         self._all_may_be_missing, self.listings = all_may_be_missing, listings
         self.part: Part | None = None
-        """If set, it yields only what that holds."""
+        """If set, only the photos of this part are yielded."""
         self._reset()
 
     def _reset(self) -> None:
-        self.ignored = 0  # Other files, and hidden or excluded folders, which count as one each.
-        self.met_any = False  # In any part.
+        self.ignored = 0  # The number of skipped files and folders. A folder counts as one.
+        self.met_any = False  # Whether anything was found, even if it belongs to another part.
         self.unreadable: list[tuple[str, str]] = []  # (absolute folder or shard, reason)
-        # What was named, absolute. An index clears the failures recorded below these that the pass did not meet again.
+        # The absolute names of the inputs. An index clears its recorded failures below these, unless they recur.
         self.roots: list[str] = []  # Folders and globs.
         self.shards: list[str] = []  # Shards and lists.
-        self.excluded: list[str] = []  # What was named, or matched by a pattern, but is excluded. Absolute.
+        self.excluded: list[str] = []  # Absolute paths that were named or matched by a pattern, but are excluded.
         self._patterns = Patterns()
         # These hold real paths, so that links and other spellings of a path are recognised.
         self._entered: set[str] = set()
-        self._taken = SeenPaths()
-        self._taken_from = SeenPaths()  # The folders of the files in _taken.
+        self._claimed = SeenPaths()
+        self._claimed_folders = SeenPaths()  # The folders of the files in _claimed.
 
     def count(self) -> int | None:
-        """The number of sources, from a pass of its own; None if the inputs can be read only once, or at a cost."""
+        """Count the sources in a separate pass. Return None if the inputs can be read only once, or are remote."""
         if not isinstance(self._inputs, Collection):
             return None
         if any(is_url(item) or (is_list(item) and not can_reread(item)) for item in self._inputs):
@@ -106,31 +116,32 @@ class Finder:
                 yield from sources_in(run)
 
     def runs(self) -> Generator[Run, None, None]:
+        """Yield the photos as runs, which avoids making an object for each."""
         self._reset()
         with closing(Prefetcher()) as self._prefetcher:
             named = self._inputs if isinstance(self._inputs, list | tuple) else ()
             names = [os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike) and not is_list(item)]
-            # Patterns are expanded first, so that a refusal costs no work and their shards are listed ahead.
+            # Patterns are expanded first, so that a bad one fails early and their shards can be prefetched.
             self._expanded = {name: self._expand(name) for name in filter(is_pattern, names)}
             if self._expanded:
-                names = [each.name for name in names for each in self._expanded.get(name) or [Match(name)]]
+                names = [match.name for name in names for match in self._expanded.get(name) or [Match(name)]]
             shards = list(map(absolute, filter(is_shard, names)))
             self._named_contents = PrefetchedCalls(self._prefetcher, contents_of, filterfalse(is_url, shards))
             self._remote = RemoteWalk(self, self._prefetcher, filter(is_url, shards))
-            for run in self._found():
+            for run in self._all_runs():
                 self.met_any = True
-                if own := self.part.share_of(run) if self.part else run:
-                    yield own
+                if selected := self.part.share_of(run) if self.part else run:
+                    yield selected
 
     def has_listed(self, name: str) -> bool:
-        """Whether the last pass would have met that object, if it were there."""
+        """Return whether the latest pass would have found this remote object if it existed."""
         if is_http(name):  # A web server's page need not link to every file.
             return False
         paths = (path for path in self._remote.paths_listed(name) if SEPARATOR not in path)
         return any(not self.part or self.part.holds(path) for path in paths)
 
-    def _found(self) -> Iterator[Run]:
-        # Missing files are held back until something exists, as all missing is one mistake, not many.
+    def _all_runs(self) -> Iterator[Run]:
+        # Missing files are deferred until some input exists. If none does, that is reported as one error.
         missing: list[Run] = []
         first_missing, any_exists, position = "", self._all_may_be_missing, 0
         for position, item in enumerate(self._items(), 1):
@@ -138,8 +149,8 @@ class Finder:
             item = item.name if isinstance(item, Unmatched) else item
             if isinstance(item, str) and not any_exists and (is_unmatched or not _exists(item)):
                 first_missing = first_missing or item
-                missing.extend(self._named(item))
-                if len(missing) == _MISSING_HELD_BACK:
+                missing.extend(self._runs_of_name(item))
+                if len(missing) == _MAX_DEFERRED_MISSING:
                     yield from missing
                     missing.clear()
                 continue
@@ -147,7 +158,7 @@ class Finder:
             yield from missing
             missing.clear()
             if isinstance(item, str):
-                yield from self._named(item)
+                yield from self._runs_of_name(item)
             elif isinstance(item, Source):
                 yield item
             elif item is not None:
@@ -159,6 +170,7 @@ class Finder:
             raise InputError(f"there is no {what} {first_missing!r}{others}. Check the spelling{hint}")
 
     def _items(self) -> Iterator[_Item]:
+        """Yield the inputs one by one, with lists and patterns expanded."""
         for item in self._inputs:
             if isinstance(item, Picture):
                 yield item
@@ -167,12 +179,12 @@ class Finder:
                     f"cannot read a photo from {type(item).__name__}. Give paths, PIL images or uint8 arrays"
                 )
             elif is_list(item):
-                yield from self._listed(os.fspath(item))
+                yield from self._items_of_list(os.fspath(item))
             else:
                 name = os.fsdecode(item)
                 yield from self._matches(name, self._expanded[name] if name in self._expanded else self._expand(name))
 
-    def _listed(self, item: str) -> Iterator[_Item]:
+    def _items_of_list(self, item: str) -> Iterator[_Item]:
         self.shards.append(location_of(item))
         for number, name in listed_paths(item):
             try:
@@ -187,26 +199,26 @@ class Finder:
         return self._patterns.expand(checked_file_url(name) if is_url(name) else name)
 
     def _matches(self, name: str, matches: list[Match | Unmatched] | None) -> Iterator[_Item]:
-        """Yield a plain name, or those of a pattern's matches that a walk would not pass over."""
+        """Yield a plain name, or those of a pattern's matches that a folder walk would not skip."""
         if matches is None:
             yield name
             return
         self.roots += {absolute(each.glob) for each in matches if isinstance(each, Match) and each.glob}
         for match in matches:
             if isinstance(match, Unmatched):
-                yield self._unlisted(match) if match.error else match
-            elif match.base is not None and (reason := self._passed_over_match(match)):
+                yield self._unlistable_source(match) if match.error else match
+            elif match.base is not None and (reason := self._reason_to_skip_match(match)):
                 self.ignore(match.name, reason)
                 yield None
             else:
                 yield match.name
 
-    def _unlisted(self, glob: Unmatched) -> Source:
+    def _unlistable_source(self, glob: Unmatched) -> Source:
         source = Source(glob.name, absolute(glob.name), "", error=glob.error)
         self.unreadable.append((source.location, glob.error or ""))
         return source
 
-    def _passed_over_match(self, match: Match) -> str | None:
+    def _reason_to_skip_match(self, match: Match) -> str | None:
         if match.is_any_file and not match.name.lower().endswith(PICKED_EXTENSIONS):
             return NO_PHOTO
         if self._own_folder and match.is_folder and self.store.real(match.name) == self._own_folder:
@@ -216,7 +228,8 @@ class Finder:
             self.excluded.append(absolute(match.name))
         return reason
 
-    def _named(self, name: str) -> Iterator[Run]:
+    def _runs_of_name(self, name: str) -> Iterator[Run]:
+        """Yield the photos that one path or URL stands for, unless they are excluded or were already found."""
         if is_url(name):
             yield from self._remote.named(checked_file_url(name))
             return
@@ -229,13 +242,13 @@ class Finder:
             self.excluded.append(source.location)
         elif source.member:
             real = self.store.real(source.member.shard)
-            if not self._is_found(real) and self._taken.add(real + SEPARATOR + source.member.name):
-                self._taken_from.add(real)
+            if not self._is_duplicate(real) and self._claimed.add(real + SEPARATOR + source.member.name):
+                self._claimed_folders.add(real)
                 yield source
         elif entry in (Entry.NOTHING, Entry.DANGLING):
-            if self._taken.add(source.location):
+            if self._claimed.add(source.location):
                 yield source
-        elif self._take(self.store.real(name)):
+        elif self._claim(self.store.real(name)):
             if is_shard(name) or name.lower().endswith(_COMPRESSED_SHARDS):
                 self.shards.append(source.location)
                 yield from self.unpacked(source, self._named_contents)
@@ -243,6 +256,7 @@ class Finder:
                 yield source
 
     def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
+        """Yield a container's photos as one run, followed by a failing source if its listing ended early."""
         names, members, ignored, error = contents(shard.location)
         files = Files(shard.name + SEPARATOR, shard.root or "", f"{shard.path}{SEPARATOR}", names, members)
         for reason, others in ignored.items():
@@ -250,12 +264,12 @@ class Finder:
             for name in others if self._on_ignored else ():
                 self._on_ignored(files.spelled + name, reason)  # type: ignore[misc]
         real = self.store.real(shard.location)
-        if self.globs or real in self._taken_from:
+        if self.globs or real in self._claimed_folders:
             kept = []
             for row, name in enumerate(names):
                 if excluded := self.globs.reason(files.root, files.folder + name):
                     self.ignore(files.spelled + name, excluded)
-                elif real + SEPARATOR + name not in self._taken:
+                elif real + SEPARATOR + name not in self._claimed:
                     kept.append(row)
             files = files[np.array(kept, int)]
         if len(files):
@@ -264,19 +278,21 @@ class Finder:
             self.unreadable.append((shard.location, error))
             yield replace(shard, error=error)
 
-    def _is_found(self, real: str) -> bool:
+    def _is_duplicate(self, real: str) -> bool:
+        """Return whether a real path was already claimed, or is covered by the walk of its folder."""
         folder, name = os.path.split(real)
-        return (folder in self._entered and _is_picked(name)) or real in self._taken
+        return (folder in self._entered and _is_photo_or_container(name)) or real in self._claimed
 
-    def _take(self, real: str) -> bool:
-        """Claims a file that was named or linked to; False if it is found another way."""
+    def _claim(self, real: str) -> bool:
+        """Claim a file that was named or linked to. Return False if it is already found another way."""
         folder, name = os.path.split(real)
-        if folder in self._entered and _is_picked(name):
+        if folder in self._entered and _is_photo_or_container(name):
             return False
-        self._taken_from.add(folder)
-        return self._taken.add(real)
+        self._claimed_folders.add(folder)
+        return self._claimed.add(real)
 
     def _walk(self, spelled: str) -> Iterator[Run]:
+        """Walk a local folder depth first. ``spelled`` is its path as the user gave it."""
         root, real_root = absolute(spelled), self.store.real(spelled)
         if root not in self.roots:
             self.roots.append(root)
@@ -309,13 +325,13 @@ class Finder:
                 real, linked = os.path.join(real_folder, name), name in listing.links
                 real = self.store.real(real) if linked else real
                 is_folder = self.store.entry(real) is Entry.FOLDER if linked else name in listing.folders
-                if reason := self._passed_over(name, real, is_folder) or self.globs.reason(root, folder + name):
+                if reason := self._reason_to_skip(name, real, is_folder) or self.globs.reason(root, folder + name):
                     self.ignore(prefix + folder + name, reason)
                 elif is_folder:
                     if not linked or _leads_elsewhere(real, real_root, real_folder):
                         yield from enter(folder + name, real, listing_of)
                         break
-                elif self._follows(real, real_root) if linked else real not in self._taken:
+                elif self._follows_link(real, real_root) if linked else real not in self._claimed:
                     source = Source(prefix + folder + name, root, folder + name)
                     yield from self.unpacked(source, contents) if is_shard(name) else [source]
             else:
@@ -334,16 +350,16 @@ class Finder:
             folder,
             real,
             listing,
-            self._runs(listing, root, folder, real),
+            self._group_names(listing, root, folder, real),
             PrefetchedCalls(self._prefetcher, self.store.listing, wanted(listing.folders, real)),
             PrefetchedCalls(self._prefetcher, contents_of, wanted(shards, os.path.join(root, folder))),
         )
 
-    def _runs(self, listing: Listing, root: str, folder: str, real: str) -> Iterator[list[str] | str]:
-        """A folder's names in order: lists of those that are plainly photos, and each other one alone."""
+    def _group_names(self, listing: Listing, root: str, folder: str, real: str) -> Iterator[list[str] | str]:
+        """Yield a folder's names in order: ordinary photos in lists, and every name that needs a closer check alone."""
         others = listing.folders | listing.links
-        if real in self._taken_from:
-            others |= {name for name in listing.names if os.path.join(real, name) in self._taken}
+        if real in self._claimed_folders:
+            others |= {name for name in listing.names if os.path.join(real, name) in self._claimed}
         if self.globs:
             others |= {name for name in listing.names if self.globs.reason(root, folder + name)}
         run: list[str] = []
@@ -351,7 +367,7 @@ class Finder:
             if name not in others and name[0] != "." and name.lower().endswith(PHOTO_EXTENSIONS):
                 run.append(name)
                 continue
-            # What is only counted need not end a run, or each photo with a sidecar would be one.
+            # An ignored file does not end a run. Otherwise each photo with a sidecar would be a run of its own.
             if run and (name in others or is_shard(name)):
                 yield run
                 run = []
@@ -359,23 +375,26 @@ class Finder:
         if run:
             yield run
 
-    def _passed_over(self, name: str, real: str, is_folder: bool) -> str | None:
+    def _reason_to_skip(self, name: str, real: str, is_folder: bool) -> str | None:
         if is_hidden(name):
             return HIDDEN
         if is_folder:
             return OWN_FOLDER if real == self._own_folder else None
-        return None if _is_picked(name) else NO_PHOTO
+        return None if _is_photo_or_container(name) else NO_PHOTO
 
     def ignore(self, name: str, reason: str) -> None:
+        """Count a skipped file or folder, and report it to ``on_ignored``."""
         self.ignored += 1
         if self._on_ignored:
             self._on_ignored(name, reason)
 
-    def _follows(self, real: str, real_root: str) -> bool:
-        """Whether a link to a file is yielded. A dangling one is, so that it fails by name."""
+    def _follows_link(self, real: str, real_root: str) -> bool:
+        """Return whether to yield a link to a file. A dangling link is yielded, so that it is reported as a failure."""
         if self.store.entry(real) is not Entry.FILE:
             return True
-        return not (_is_reached(real, real_root) and _is_picked(os.path.basename(real))) and self._take(real)
+        return not (
+            _is_reached_without_links(real, real_root) and _is_photo_or_container(os.path.basename(real))
+        ) and self._claim(real)
 
 
 def _exists(name: str) -> bool:
@@ -384,17 +403,17 @@ def _exists(name: str) -> bool:
     return Store.entry(name) is not Entry.NOTHING or Source.of_file(name).member is not None
 
 
-def _is_picked(name: str) -> bool:
+def _is_photo_or_container(name: str) -> bool:
     return name[0] != "." and name.lower().endswith(PICKED_EXTENSIONS)
 
 
-def _is_reached(real: str, real_root: str) -> bool:
-    """Whether the walk gets to ``real`` with no link. That name is preferred, as links come and go."""
+def _is_reached_without_links(real: str, real_root: str) -> bool:
+    """Return whether the walk reaches ``real`` without any link. That path is preferred, because links come and go."""
     prefix = os.path.join(real_root, "")
     return real.startswith(prefix) and not any(map(is_hidden, real[len(prefix) :].split(os.sep)))
 
 
 def _leads_elsewhere(real: str, real_root: str, real_folder: str) -> bool:
-    """A link to a parent folder is not followed: it would bring in everything around the root."""
+    """Return whether to follow a link to a folder. A link to a parent would bring in everything around the root."""
     leads_up = any(PurePath(inner).is_relative_to(real) for inner in (real_root, real_folder))
-    return not leads_up and not _is_reached(real, real_root)
+    return not leads_up and not _is_reached_without_links(real, real_root)

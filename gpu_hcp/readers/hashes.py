@@ -16,13 +16,16 @@ _PNG_IMAGE_CHUNKS = frozenset({b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"fcTL", b"fd
 
 
 class FileHashes(NamedTuple):
+    """A file's two hashes, of 16 bytes each."""
+
     content: bytes = NO_HASH
-    """The start of the file's SHA-256."""
+    """The first bytes of the whole file's SHA-256."""
     picture: bytes = NO_HASH
-    """Unchanged by any edit of metadata. It is ``NO_HASH`` for formats other than JPEG and PNG."""
+    """A hash of the image data, which editing metadata does not change. ``NO_HASH`` for all but JPEG and PNG."""
 
     def known(self) -> tuple[bytes, ...]:
-        return tuple(each for each in self if each != NO_HASH)
+        """Return the hashes that are not ``NO_HASH``, the content hash first."""
+        return tuple(digest for digest in self if digest != NO_HASH)
 
 
 def hashes_of(data: bytes | memoryview) -> FileHashes:
@@ -47,28 +50,28 @@ def picture_hash_of(data: bytes | memoryview) -> bytes:
 
 def _jpeg_hash(data: memoryview) -> bytes:
     """Hash the frame header, the tables, and all from the first scan on. Editors may reorder the tables."""
-    tables, at = [], 2
+    tables, offset = [], 2
     while True:
-        lead, marker, length = _JPEG_SEGMENT.unpack_from(data, at)
+        lead, marker, length = _JPEG_SEGMENT.unpack_from(data, offset)
         if lead != 0xFF or length < 2:
             return NO_HASH
         if marker == _START_OF_SCAN:
             break
         if marker < _FIRST_METADATA_MARKER:
-            tables.append(data[at : at + 2 + length].tobytes())
-        at += 2 + length
+            tables.append(data[offset : offset + 2 + length].tobytes())
+        offset += 2 + length
     digest = xxh3_128(b"".join(sorted(tables)))
-    digest.update(data[at:])
+    digest.update(data[offset:])
     return digest.digest()
 
 
 def _png_hash(data: memoryview) -> bytes:
-    digest, at = xxh3_128(), len(_PNG_START)
+    digest, offset = xxh3_128(), len(_PNG_START)
     while True:
-        length, kind = _PNG_CHUNK.unpack_from(data, at)
-        if kind == b"IEND":
+        length, chunk_type = _PNG_CHUNK.unpack_from(data, offset)
+        if chunk_type == b"IEND":
             return digest.digest()
-        start = at + _PNG_CHUNK.size
-        if kind in _PNG_IMAGE_CHUNKS:
+        start = offset + _PNG_CHUNK.size
+        if chunk_type in _PNG_IMAGE_CHUNKS:
             digest.update(data[start : start + length])
-        at = start + length + 4  # Past the chunk's CRC.
+        offset = start + length + 4  # Past the chunk's CRC.

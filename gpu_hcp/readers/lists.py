@@ -1,4 +1,4 @@
-"""Reads ``@list.txt`` and ``@-``: one path a line."""
+"""Reads lists of inputs, given as ``@list.txt`` or as ``@-`` for standard input, with one path on each line."""
 
 import io
 import os
@@ -14,15 +14,16 @@ from gpu_hcp.readers.containers import SEPARATOR
 from gpu_hcp.readers.sources import Source
 
 _STREAM = "/<stdin>"
-"""Stands for the path of a list that has none that lasts, such as a pipe."""
+"""The placeholder path of a list that has no permanent one, such as a pipe."""
 
 
 def is_list(item: object) -> bool:
-    """A file or folder whose name really starts with ``@`` is taken as itself."""
+    """Return whether an input names a list. An existing file or folder whose name starts with ``@`` does not."""
     return isinstance(item, str) and item.startswith("@") and not os.path.lexists(item)
 
 
 def can_reread(item: str) -> bool:
+    """Return whether a list is a regular file, which can be read more than once."""
     return item != "@-" and os.path.isfile(os.path.expanduser(item[1:]))
 
 
@@ -53,7 +54,7 @@ def check_line(path: str) -> None:
     """Raise InputError for a URL that cannot be used. The message does not repeat it."""
     if is_url(path):
         checked_url(path)
-        with suppress(OSError):  # A store that is away fails its photos by name.
+        with suppress(OSError):  # If the store is unreachable, each of its photos fails later.
             remote_of(path)
     elif ("=" in path or "://" in path) and holds_secret(path) and not os.path.lexists(path):
         raise InputError("it is neither a file nor a URL, and seems to hold a password or a signature")

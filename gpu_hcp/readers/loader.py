@@ -1,8 +1,6 @@
-"""The feed: workers fill batches in shared memory, a bounded number ahead of the consumer, who touches only batches.
+"""The data loader: worker processes decode batches into shared memory, a bounded number ahead of the consumer.
 
-How photos are to be read, as every call that reads some hands it down.
-
-Shares plain JPEGs between a card's decoder and the cores, by timing both on the user's own photos.
+With a GPU, plain JPEGs are divided between nvJPEG and the workers, by timing both on the user's own photos.
 """
 
 import os
@@ -30,81 +28,86 @@ from gpu_hcp_kernels.threads import thread_count
 if TYPE_CHECKING:
     from gpu_hcp.decode.nvjpeg import Sent
 
+INITIAL_GPU_FRACTION = 1 / 8
+"""The fraction of JPEGs that a GPU gets at first. Without a hardware decoder, it is about as fast as one CPU core."""
+LEAST_SHARE = 1 / 32
+"""The smallest fraction that the GPU or the CPU gets, so that both continue to be timed."""
+ROOM = 1 << 20
+"""The bytes of buffer, per photo of a batch, for files that wait for the GPU. The CPU decodes those that do not fit."""
+_BATCHES_AHEAD = 2
+_TIMING_DECAY = 0.75
+_FIXED_FRACTIONS = {"auto": None, "cores": 0.0, "card": 1.0}
+
 
 class LoaderOptions(NamedTuple):
-    """What is None suits the device."""
+    """The data loader's options. Those that are None get a default that suits the device."""
 
     batch_size: int | None = None
     workers: int | None = None
     progress: bool = False
     wary: int = 0
-    """This many of the first photos are kept from a card's decoder, which runs in this process."""
+    """How many of the first photos are decoded on the CPU only, because a GPU's decoder runs in the main process."""
 
 
 DEFAULT_LOADER = LoaderOptions()
 
 
-FIRST_SHARE = 1 / 8
-"""Small, as a card whose hardware decoder is missing is about as fast as one core."""
-LEAST_SHARE = 1 / 32
-"""Of either route, so that both go on being timed."""
-_MEMORY = 0.75
-_FIXED = {"auto": None, "cores": 0.0, "card": 1.0}
-
-
-def fixed_share() -> float | None:
-    """The card's, if ``GPU_HCP_DECODE`` settles it."""
+def fixed_gpu_fraction() -> float | None:
+    """Return the fraction of JPEGs that ``GPU_HCP_DECODE`` gives the GPU, or None if timing is to decide it."""
     name = os.environ.get("GPU_HCP_DECODE") or "auto"
-    if name not in _FIXED:
-        raise UsageError(f"GPU_HCP_DECODE is {name!r}: use {', '.join(_FIXED)}")
-    return _FIXED[name]
+    if name not in _FIXED_FRACTIONS:
+        raise UsageError(f"GPU_HCP_DECODE is {name!r}: use {', '.join(_FIXED_FRACTIONS)}")
+    return _FIXED_FRACTIONS[name]
 
 
 class DecodeBalancer:
-    """``share`` is the card's. With it, the card and ``cores`` workers would finish a batch together."""
+    """Estimates ``share``, the fraction of JPEGs with which the GPU and ``cores`` workers finish a batch together."""
 
     def __init__(self, cores: int, fixed: float | None = None) -> None:
         self._cores, self._fixed = cores, fixed is not None
-        self.share = FIRST_SHARE if fixed is None else fixed
+        self.share = INITIAL_GPU_FRACTION if fixed is None else fixed
         self._sums, self._warm = np.zeros(5), False
 
-    def learn(self, reports: Sequence[Report], card_seconds: float, card_pixels: int) -> None:
-        """From one batch. The card's first is left out, as it includes starting the decoder."""
-        warm, self._warm = self._warm, self._warm or card_pixels > 0
+    def learn(self, reports: Sequence[Report], gpu_seconds: float, gpu_pixels: int) -> None:
+        """Update the estimate with one batch's timings.
+
+        The GPU's first batch is ignored, as it includes start-up time.
+        """
+        warm, self._warm = self._warm, self._warm or gpu_pixels > 0
         if self._fixed or not (warm and reports):
             return
-        self._sums *= _MEMORY
-        self._sums += [*np.sum([report[1:] for report in reports], 0), card_seconds, card_pixels]
-        all_seconds, core_seconds, core_pixels, seconds, pixels = self._sums.tolist()
-        if core_pixels and pixels:
-            core, card = core_seconds / core_pixels, seconds / pixels
-            other = (all_seconds - core_seconds) / (core_pixels + pixels)
-            self.share = min(max((other + core) / (self._cores * card + core), LEAST_SHARE), 1 - LEAST_SHARE)
-
-
-_BATCHES_AHEAD = 2
-ROOM = 1 << 20
-"""For each photo of a batch, the bytes of files that may wait for the card. What does not fit, a core decodes."""
+        self._sums *= _TIMING_DECAY
+        self._sums += [*np.sum([report[1:] for report in reports], 0), gpu_seconds, gpu_pixels]
+        all_seconds, cpu_seconds, cpu_pixels, seconds, pixels = self._sums.tolist()
+        if cpu_pixels and pixels:
+            # All three are in seconds per pixel. The overhead is all of the workers' other work.
+            cpu_cost, gpu_cost = cpu_seconds / cpu_pixels, seconds / pixels
+            overhead = (all_seconds - cpu_seconds) / (cpu_pixels + pixels)
+            self.share = min(
+                max((overhead + cpu_cost) / (self._cores * gpu_cost + cpu_cost), LEAST_SHARE), 1 - LEAST_SHARE
+            )
 
 
 class GpuDecoding(NamedTuple):
-    """Where the pixels are wanted, and which photos it decodes itself."""
+    """The GPU that the pixels are delivered to, and how many photos it decodes itself."""
 
     device: str
     share: float | None = None
-    """Of the plain JPEGs. If None, it is found by timing."""
+    """The fraction of the plain JPEGs that the GPU decodes. If None, it is found by timing."""
     wary: int = 0
-    """This many of the first photos are all left to the cores."""
+    """How many of the first photos are decoded on the CPU only."""
 
 
 @dataclass
 class _Pending:
+    """A batch that is being read or decoded."""
+
     first: int
     """Its first row in the shared memory."""
     batch: Batch
     """The photos, with the columns that they came with."""
     problems: dict[int, Problem]
-    """By row of the shared memory."""
+    """The failures so far, by row of the shared memory."""
     jobs: list[Job] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
     sent: "Future[Sent] | None" = None
@@ -129,8 +132,8 @@ def read_batches(
     """Decode photos in worker processes, and yield them ``batch_size`` at a time. Closing it stops the workers.
 
     A batch has the column ``pixels``, uint8 [n, side, side, 3], and one for each field of ``FACTS``. The pixels are a
-    NumPy array or, with a ``card`` that has the memory for them, a tensor on it. If the ``inputs`` are batches, their
-    columns are passed on. They are advanced on the consumer's thread only.
+    NumPy array or, if ``card`` names a GPU with enough memory, a tensor on that GPU. If the ``inputs`` are batches,
+    their columns are passed on. The inputs are advanced only on the consumer's thread.
     """
     if min(options.side, batch_size, workers) < 1:
         raise UsageError(
@@ -140,85 +143,95 @@ def read_batches(
     layout = Layout(slots * batch_size, options.side, ROOM if card and card.share != 0 else 0)
     with ExitStack() as stack:
         stream = stack.enter_context(closing(inputs.runs())) if isinstance(inputs, Finder) else inputs
-        feed = _Feed(stack, Rebatcher(stream), layout, options, batch_size, workers, card)
+        loader = _Loader(stack, Rebatcher(stream), layout, options, batch_size, workers, card)
         reading: deque[_Pending] = deque()
         sending: deque[_Pending] = deque()
         while True:
-            while len(reading) + len(sending) < slots and (started := feed.start()):
+            while len(reading) + len(sending) < slots and (started := loader.start()):
                 reading.append(started)
             if reading:
-                sending.append(feed.collect(reading.popleft()))
-            # A card decodes the next batch while the consumer has this one.
+                sending.append(loader.collect(reading.popleft()))
+            # A GPU decodes the next batch while the consumer has this one, so one batch is held back.
             if len(sending) > bool(card and reading):
-                yield feed.finish(sending.popleft())
+                yield loader.finish(sending.popleft())
             elif not reading:
                 return
 
 
-class _Feed:
+class _Loader:
+    """Takes each batch through ``start``, ``collect`` and ``finish``, in a ring of slots in shared memory."""
+
     def __init__(
         self,
         stack: ExitStack,
-        portions: Rebatcher,
+        rebatcher: Rebatcher,
         layout: Layout,
         options: DecodeOptions,
         size: int,
         workers: int,
-        card: GpuDecoding | None,
+        gpu: GpuDecoding | None,
     ) -> None:
-        self._portions, self._layout, self._options = portions, layout, options
-        self._size, self._workers, self._card, self._taken, self._sender = size, workers, card, 0, None
+        self._rebatcher, self._layout, self._options = rebatcher, layout, options
+        self._size, self._workers, self._gpu, self._taken, self._gpu_decoder = size, workers, gpu, 0, None
         self._pool = stack.enter_context(closing(WorkerPool(workers, layout.size)))
         self._pixels, self._table = layout.pixels(self._pool.memory), layout.facts(self._pool.memory)
         self._facts = np.frombuffer(self._table, FACTS)
-        self._router = DecodeBalancer(min(workers, thread_count()), card.share if card else 0.0)
-        if card:
+        self._balancer = DecodeBalancer(min(workers, thread_count()), gpu.share if gpu else 0.0)
+        if gpu:
             from gpu_hcp.decode.nvjpeg import GpuDecoder
 
-            sender = GpuDecoder(card.device, self._pixels, layout.files(self._pool.memory), options.resample)
-            self._sender = stack.enter_context(closing(sender))
+            decoder = GpuDecoder(gpu.device, self._pixels, layout.files(self._pool.memory), options.resample)
+            self._gpu_decoder = stack.enter_context(closing(decoder))
 
     def start(self) -> _Pending | None:
-        """Sets the workers to the next batch; None at the end."""
+        """Submit the next batch to the workers. Return None when the inputs are exhausted."""
         first, problems = self._taken % len(self._pixels), dict[int, Problem]()
-        batch = self._portions.take(self._size, lambda source, at: self._settled(source, first + at, problems))
+        batch = self._rebatcher.take(
+            self._size, lambda source, position: self._prepare_source(source, first + position, problems)
+        )
         if not batch:
             return None
         pending, step = _Pending(first, batch, problems), -(-len(batch) // self._workers)
-        share = 0.0 if self._card and self._taken < self._card.wary else self._router.share
+        gpu_fraction = 0.0 if self._gpu and self._taken < self._gpu.wary else self._balancer.share
         for start in range(0, len(batch), step):
-            self._submit(pending, start, start + step, share)
+            self._submit(pending, start, start + step, gpu_fraction)
         self._taken += self._size
         return pending
 
     def collect(self, pending: _Pending) -> _Pending:
-        """Waits for the workers, and sets the card to its share."""
+        """Wait for the workers, and start the GPU on its part of the batch."""
         self._wait(pending)
-        if self._sender:
+        if self._gpu_decoder:
             # Pinning takes longer than copying a few batches without it.
             pin = self._taken >= len(self._pixels) and len(pending.batch) == self._size
             facts = self._facts[pending.rows].copy()
-            pending.sent = self._sender.start(pending.first, facts, pending.succeeded(), pin)
+            pending.sent = self._gpu_decoder.start(pending.first, facts, pending.succeeded(), pin)
         return pending
 
     def finish(self, pending: _Pending) -> Batch:
-        if not (self._sender and pending.sent):
+        """Wait for the GPU, have the workers decode any files that it refused, and return the decoded batch."""
+        if not (self._gpu_decoder and pending.sent):
             return self._decoded(pending, self._pixels[pending.rows][pending.succeeded()])
         sent = pending.sent.result()
-        self._router.learn(pending.reports, sent.seconds, sent.decoded_pixels)
+        self._balancer.learn(pending.reports, sent.seconds, sent.decoded_pixels)
         for place in sent.refused:
             self._submit(pending, place, place + 1, 0.0)
         self._wait(pending)
-        return self._decoded(pending, self._sender.handed_over(sent, self._pixels[pending.rows], pending.succeeded()))
+        return self._decoded(
+            pending, self._gpu_decoder.handed_over(sent, self._pixels[pending.rows], pending.succeeded())
+        )
 
-    def _submit(self, pending: _Pending, start: int, end: int, share: float) -> None:
+    def _submit(self, pending: _Pending, start: int, end: int, gpu_fraction: float) -> None:
         piece = pending.batch.sources.cut(start, end)
         if any(run.root is not None for run in piece.runs):
-            job = self._pool.submit(read_piece, self._layout, pending.first + start, piece, self._options, share)
+            job = self._pool.submit(read_piece, self._layout, pending.first + start, piece, self._options, gpu_fraction)
             pending.jobs.append(job)
 
-    def _settled(self, source: Source, row: int, problems: dict[int, Problem]) -> Source:
-        """A picture in memory is squared at once: the caller's generator may close or overwrite it on its next step."""
+    def _prepare_source(self, source: Source, row: int, problems: dict[int, Problem]) -> Source:
+        """Record a source's error, or resize its in-memory image, and return the source to put in the batch.
+
+        An image is resized at once, because the caller's generator may close or overwrite it on its next step.
+        """
         if source.error is not None:
             problems[row] = Problem(source.error)
         if source.picture is None:

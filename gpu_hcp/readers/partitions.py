@@ -1,4 +1,4 @@
-"""Splits a collection into parts that jobs take on by themselves."""
+"""Splits a collection into parts that independent jobs can index."""
 
 import os
 from contextlib import suppress
@@ -15,13 +15,17 @@ MAX_PARTS = 100_000
 
 
 class Part(NamedTuple):
-    """Stored indexes rely on the hash."""
+    """Part ``number`` out of ``of``, counted from 0.
+
+    A photo is assigned by a hash of its path. Stored indexes rely on that hash, so it must not change.
+    """
 
     number: int
     of: int
 
     @classmethod
     def given(cls, shard: str | tuple[int, int]) -> "Part":
+        """Parse ``"3/16"`` or ``(3, 16)``. Raise UsageError if it is invalid."""
         with suppress(TypeError, ValueError):
             number, of = map(int, shard.split("/")) if isinstance(shard, str) else shard
             if isinstance(number, Integral) and isinstance(of, Integral) and 0 <= number < of <= MAX_PARTS:
@@ -34,11 +38,14 @@ class Part(NamedTuple):
         return f"{self.number}/{self.of}"
 
     def holds(self, path: str) -> bool:
-        """``path`` is below its root."""
+        """Return whether a photo belongs to this part. ``path`` is relative to its root."""
         return xxh3_64_intdigest(os.fsencode(path)) % self.of == self.number
 
     def share_of(self, run: Run) -> Run | None:
-        """A folder that cannot be listed fails in every part, as each lacks its photos."""
+        """Return this part's photos of a run, or None.
+
+        An unlistable folder fails in every part, as each lacks its photos.
+        """
         if isinstance(run, Files):
             return run[np.flatnonzero([self.holds(run.folder + name) for name in run.names])] or None
         return run if run.error is not None or self.holds(run.path or "") else None

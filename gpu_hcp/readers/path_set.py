@@ -1,4 +1,4 @@
-"""Remembers paths in ten bytes each, where a set of strings takes over a hundred."""
+"""A set of paths that takes ten bytes for each, where a set of strings takes over a hundred."""
 
 from collections import defaultdict
 from hashlib import blake2b
@@ -7,7 +7,10 @@ _BUCKET_BYTES, _KEPT_BYTES = 2, 10
 
 
 class SeenPaths:
-    """Keeps 96-bit digests. The chance of any mix-up among a billion paths is under one in a billion."""
+    """A set of paths, stored as 96-bit digests.
+
+    The chance of any collision among a billion is under one in a billion.
+    """
 
     def __init__(self) -> None:
         self._buckets: defaultdict[bytes, bytearray] = defaultdict(bytearray)
@@ -17,7 +20,7 @@ class SeenPaths:
         return kept in self._buckets.get(bucket, b"")
 
     def add(self, path: str) -> bool:
-        """Whether the path is new."""
+        """Add a path, and return whether it was new."""
         bucket, kept = _digest(path)
         digests = self._buckets[bucket]
         if kept in digests:

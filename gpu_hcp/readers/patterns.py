@@ -1,6 +1,6 @@
-"""Expands the braces and globs in an input's name, on disks and in stores.
+"""Expands the braces and globs in an input's name, on disks and in remote stores.
 
-Expands braces as a shell does: ``{a,b}``, ``{000..127}``, ``{0..90..10}`` and ``{a..f}``, nested or several.
+Braces work as in a shell: ``{a,b}``, ``{000..127}``, ``{0..90..10}`` and ``{a..f}``. They can be nested or repeated.
 """
 
 import fnmatch
@@ -23,6 +23,10 @@ MAX_NAMES = 100_000
 _MAX_BRACES = 100
 _NUMBERS = re.compile(r"(-?[0-9]{1,100})\.\.(-?[0-9]{1,100})(?:\.\.-?([0-9]{1,100}))?")
 _LETTERS = re.compile(r"[a-z]\.\.[a-z]|[A-Z]\.\.[A-Z]")
+_SPECIAL = re.compile(r"[*?\[{]")
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
+_BRACES = re.compile(r"\{.*(?:,|\.\.).*\}")
+_EXTENSION_CHOICE = re.compile(r"(.*)(\.\{[^{}/]*,[^{}/]*\})", re.DOTALL)
 
 
 def expand_braces(text: str) -> list[str]:
@@ -58,6 +62,7 @@ def _outer_braces(text: str) -> list[tuple[int, int]]:
 
 
 def _choices(inside: str) -> list[str]:
+    """Return the alternatives that the text inside one pair of braces stands for."""
     if match := _NUMBERS.fullmatch(inside):
         is_padded = any(re.match(r"-?0\d", bound) for bound in (match[1], match[2]))
         width = max(len(match[1]), len(match[2])) if is_padded else 0
@@ -95,18 +100,12 @@ def _check_count(count: int) -> None:
         raise UsageError(f"its braces give more names than the limit of {MAX_NAMES:,}. Give their folder, or a glob")
 
 
-_SPECIAL = re.compile(r"[*?\[{]")
-_WILDCARD = re.compile(r"[*?]|\[.+\]")
-_BRACES = re.compile(r"\{.*(?:,|\.\.).*\}")
-_EXTENSION_CHOICE = re.compile(r"(.*)(\.\{[^{}/]*,[^{}/]*\})", re.DOTALL)
-
-
 class Match(NamedTuple):
     """One of the names that a pattern stands for."""
 
     name: str
     base: str | None = None
-    """If a glob found it: the folder in which the pattern starts, with its slash. The name begins with that."""
+    """For a glob's match, the folder in which the pattern starts, with its slash. It is a prefix of ``name``."""
     glob: str | None = None
     """The glob that found it."""
     is_folder: bool = False
@@ -131,15 +130,15 @@ def is_pattern(name: str) -> bool:
 
 
 class Patterns:
-    """Expands names. It remembers the latest listings, so it serves one pass over the inputs."""
+    """Expands patterns. It caches the latest folder listings, so use a new one for each pass over the inputs."""
 
     def __init__(self) -> None:
         self._entries = lru_cache(8)(_entries)
 
     def expand(self, name: str) -> list[Match | Unmatched] | None:
-        """Return what a name stands for, or None if it is no pattern or really exists.
+        """Return the names that a pattern stands for, or None if ``name`` is not a pattern or exists literally.
 
-        Braces give their names whether or not those exist. A folder of the name that really exists is taken as itself.
+        Braces give their names whether or not those exist. A folder in the path that exists literally is not expanded.
         Raises UsageError if the braces give too many names.
         """
         if not is_pattern(name):
@@ -156,15 +155,16 @@ class Patterns:
             expand_braces(rest)
         except UsageError as error:
             raise UsageError(f"cannot expand {name}: {error}") from None
-        found: list[Match | Unmatched] = []
-        for each in expand_braces(stem):
-            if _WILDCARD.search(each):
-                found += self._glob(base, each, extensions, end)
+        matches: list[Match | Unmatched] = []
+        for expanded in expand_braces(stem):
+            if _WILDCARD.search(expanded):
+                matches += self._glob(base, expanded, extensions, end)
             else:
-                found.append(Match(base + each + end))
-        return found
+                matches.append(Match(base + expanded + end))
+        return matches
 
     def _glob(self, base: str, stem: str, extensions: str, end: str) -> list[Match | Unmatched]:
+        """Return one glob's sorted matches, followed by an ``Unmatched`` if there are none or a listing failed."""
         glob = base + stem + extensions + end
         matches: dict[str, Match] = {}
         errors: list[str] = []
@@ -173,10 +173,10 @@ class Patterns:
             has_extension = re.search(r"\.\w+$", parts[-1]) is not None
             for name, is_folder in self._find(base, parts, errors):
                 matches[name] = Match(name + end, base, glob, is_folder, not (is_folder or has_extension or end))
-        found: list[Match | Unmatched] = [matches[name] for name in sorted(matches)]
-        if errors or not found:
-            found.append(Unmatched(glob, errors[0] if errors else None))
-        return found
+        results: list[Match | Unmatched] = [matches[name] for name in sorted(matches)]
+        if errors or not results:
+            results.append(Unmatched(glob, errors[0] if errors else None))
+        return results
 
     def _find(self, base: str, parts: list[str], errors: list[str]) -> Iterator[tuple[str, bool]]:
         """Yield each name below ``base`` that matches the parts of a path, and whether it is a folder."""
@@ -199,8 +199,8 @@ class Patterns:
                 continue
             if part == "**":
                 below = (f"{folder}{name}" for name, is_folder in entries.items() if is_folder and not is_hidden(name))
-                # A link could lead back up, without end.
-                waiting += [(f"{each}/", [part, *rest]) for each in below if not os.path.islink(each)]
+                # Links are not followed, because they could form a cycle.
+                waiting += [(f"{subfolder}/", [part, *rest]) for subfolder in below if not os.path.islink(subfolder)]
                 waiting.append((folder, rest))
                 continue
             for name in [part] if part in entries else _matching(entries, part, is_http(folder)):
@@ -232,7 +232,7 @@ def _exists(name: str) -> bool:
 
 
 def _split_at_pattern(start: str, path: str) -> tuple[str, str]:
-    """Split a name after the last of its folders that is to be taken as itself."""
+    """Split a name into its leading literal folders and the rest, which holds the pattern."""
     *folders, last = path.split("/")
     base = start
     for number, folder in enumerate(folders):

@@ -1,4 +1,4 @@
-"""Fetches photos that are objects side by side, ahead of whoever reads them one by one."""
+"""Downloads remote photos concurrently, ahead of the worker that reads them one by one."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,11 @@ from gpu_hcp.readers.containers import Member
 
 BYTES_AHEAD = 128 << 20
 UNKNOWN_SIZE = 1 << 20
-"""What an object is taken to weigh that no listing has told of."""
+"""The size that is assumed for an object when no listing has given it."""
 
 
 class Fetch(NamedTuple):
-    """In a member's place: what gives a photo's bytes."""
+    """A photo's bytes, or their pending download. It is read like a ``Member``."""
 
     size: int
     content: Future[bytes] | bytes
@@ -25,22 +25,27 @@ class Fetch(NamedTuple):
 
 
 Place = tuple[str | None, Member | Fetch | None]
+"""A photo's path (None if it has no file), and the member or download that gives its bytes, if any."""
 
 
 def fetched_ahead(places: Iterable[tuple[str | None, Member | Fetch | None, int]], most_bytes: int) -> Iterator[Place]:
-    """Each place comes with its size. What is too large is not fetched."""
+    """Yield each path and member in order, with downloads started ahead.
+
+    Objects over ``most_bytes`` are not fetched.
+    """
     waiting: deque[Place] = deque()
-    held = 0
+    pending_bytes = 0
     for path, member, size in places:
         if path and is_url(path) and not isinstance(member, Fetch):
             if member is None and size <= 0:  # Some servers tell no length.
                 size = UNKNOWN_SIZE
-            start = (member.read,) if member else (_read, path, size)
-            member = Fetch(size, remote.pool().submit(*start) if 0 < size <= most_bytes else b"")
+            call = (member.read,) if member else (_read, path, size)
+            member = Fetch(size, remote.pool().submit(*call) if 0 < size <= most_bytes else b"")
         waiting.append((path, member))
-        held += member.size if member else 0
-        while len(waiting) > 2 * remote.AT_ONCE or held > BYTES_AHEAD:
-            held -= first.size if (first := waiting[0][1]) else 0
+        pending_bytes += member.size if member else 0
+        while len(waiting) > 2 * remote.AT_ONCE or pending_bytes > BYTES_AHEAD:
+            if first := waiting[0][1]:
+                pending_bytes -= first.size
             yield waiting.popleft()
     yield from waiting
 

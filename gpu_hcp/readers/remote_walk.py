@@ -1,4 +1,4 @@
-"""The part of a finder's pass that goes over URLs. The objects below one are walked a page of the listing at a time."""
+"""Finds photos at URLs for a ``Finder``. The objects below a URL are walked one page of its listing at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -19,8 +19,8 @@ from gpu_hcp.readers.sources import Files, Run, Source, is_in_memory, sources_in
 from gpu_hcp.workers.prefetch import PrefetchedCalls, Prefetcher
 
 
-class Pass(Protocol):
-    """The finder."""
+class FinderState(Protocol):
+    """The parts of a ``Finder`` that a remote walk uses."""
 
     globs: Globs
     listings: Listings
@@ -35,51 +35,52 @@ class Pass(Protocol):
 
 
 def is_file_name(url: str) -> bool:
-    """Such a URL is taken for a file, so that a long list needs no request for each."""
+    """Return whether a URL's name alone marks it as a file, which saves a request for each line of a list."""
     has_query = without_query(url) != url
     return has_query or url.lower().endswith(PICKED_EXTENSIONS) or split_member_path(url) is not None
 
 
 class RemoteWalk:
-    """``shards`` will be named, and are listed ahead."""
+    """The remote part of one pass of a finder. ``shards`` are URLs among the inputs, whose listings are prefetched."""
 
-    def __init__(self, finder: Pass, prefetcher: Prefetcher, shards: Iterable[str]) -> None:
+    def __init__(self, finder: FinderState, prefetcher: Prefetcher, shards: Iterable[str]) -> None:
         self._finder, self._prefetcher = finder, prefetcher
-        self._named_contents = self._ahead({}, shards)
+        self._named_contents = self._prefetch_listings({}, shards)
         self._listed: list[str] = []
-        self._taken: SeenPaths | None = None
+        self._claimed: SeenPaths | None = None
         forget_stamps()
 
     def named(self, url: str) -> Iterator[Run]:
+        """Yield the photos that one URL stands for, unless they are excluded or were already found."""
         if _is_folder(url):
-            yield from self._below(checked_url(url))
+            yield from self._walk(checked_url(url))
             return
         source = Source.of_file(url)
         if reason := self._finder.globs.reason(source.root or "", source.path or ""):
             self._finder.ignore(url, reason)
             self._finder.excluded.append(source.location)
-        elif not self._is_found(source.member.shard if source.member else url) and self._take(url):
+        elif not self._is_duplicate(source.member.shard if source.member else url) and self._claim(url):
             yield from self._named_shard(source) if is_shard(url) else [source]
 
     def _named_shard(self, shard: Source) -> Iterator[Run]:
         self._finder.shards.append(shard.location)
         for run in self._unpacked(shard, self._named_contents):
-            # One that is absent fails as any absent file does, which an index forgets once it is no longer named.
+            # A missing shard fails like any missing file, so an index forgets the failure once it is not named.
             is_absent = isinstance(run, Source) and run.error and Store.entry(shard.location) is Entry.NOTHING
             yield shard if is_absent else run
 
     def paths_listed(self, url: str) -> Iterator[str]:
-        """Its path below each root whose whole listing would have held it."""
+        """Yield the URL's path relative to each fully listed root whose listing would have included it."""
         roots = (root for root in self._listed if url.startswith(root + "/"))
-        return (path for root in roots if not self._passed_over(root, path := url[len(root) + 1 :]))
+        return (path for root in roots if not self._reason_to_skip(root, path := url[len(root) + 1 :]))
 
-    def _below(self, root: str) -> Iterator[Run]:
+    def _walk(self, root: str) -> Iterator[Run]:
         if root in self._finder.roots:
             return
         self._finder.roots.append(root)
         try:
             for page in remote_of(root).pages(root):
-                for stamps in _stamped(list(self._wanted(root, page))):
+                for stamps in _stamps_of(list(self._wanted(root, page))):
                     yield from self._runs(root, stamps)
         except OSError as error:
             self._finder.unreadable.append((root, reason := f"cannot list the folder: {error.strerror}"))
@@ -88,15 +89,15 @@ class RemoteWalk:
             self._listed.append(root)
 
     def _wanted(self, root: str, page: list[Object]) -> Iterator[Object]:
-        for each in page:
-            if reason := self._passed_over(root, each.url[len(root) + 1 :]):
-                self._finder.ignore(each.url, reason)
-            elif not self._is_found(each.url):
-                yield each
+        for entry in page:
+            if reason := self._reason_to_skip(root, entry.url[len(root) + 1 :]):
+                self._finder.ignore(entry.url, reason)
+            elif not self._is_duplicate(entry.url):
+                yield entry
 
     def _runs(self, root: str, objects: dict[str, Stamp]) -> Iterator[Run]:
         shards = {url: stamp for url, stamp in objects.items() if is_shard(url)}
-        contents = self._ahead(shards, shards)
+        contents = self._prefetch_listings(shards, shards)
         for are_shards, group in groupby(objects, shards.__contains__):
             paths, stamps = zip(*((url[len(root) + 1 :], objects[url]) for url in group), strict=True)
             files = Files(root + "/", root, "", list(paths), stamps=np.array(stamps, np.int64))
@@ -107,23 +108,24 @@ class RemoteWalk:
 
     def _unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
         for run in self._finder.unpacked(shard, contents):
-            if isinstance(run, Files) and self._taken is not None:
-                run = run[np.flatnonzero([source.location not in self._taken for source in sources_in(run)])]
+            if isinstance(run, Files) and self._claimed is not None:
+                run = run[np.flatnonzero([source.location not in self._claimed for source in sources_in(run)])]
             yield from _for_workers(run)
 
-    def _passed_over(self, root: str, path: str) -> str | None:
+    def _reason_to_skip(self, root: str, path: str) -> str | None:
         if any(map(is_hidden, path.split("/"))):
             return HIDDEN
         return self._finder.globs.reason(root, path) if path.lower().endswith(PICKED_EXTENSIONS) else NO_PHOTO
 
-    def _is_found(self, url: str) -> bool:
-        return (self._taken is not None and url in self._taken) or any(self.paths_listed(url))
+    def _is_duplicate(self, url: str) -> bool:
+        return (self._claimed is not None and url in self._claimed) or any(self.paths_listed(url))
 
-    def _take(self, url: str) -> bool:
-        self._taken = SeenPaths() if self._taken is None else self._taken
-        return self._taken.add(url)
+    def _claim(self, url: str) -> bool:
+        self._claimed = SeenPaths() if self._claimed is None else self._claimed
+        return self._claimed.add(url)
 
-    def _ahead(self, stamps: dict[str, Stamp], shards: Iterable[str]) -> Callable[[str], Contents]:
+    def _prefetch_listings(self, stamps: dict[str, Stamp], shards: Iterable[str]) -> Callable[[str], Contents]:
+        """Start listing ``shards`` in workers, and return a function that gives a shard's contents."""
         contents = partial(self._finder.listings.contents_of, stamps)
         ahead = PrefetchedCalls(self._prefetcher, contents, filterfalse(is_in_memory, shards))
         return lambda shard: contents(shard) if is_in_memory(shard) else ahead(shard)
@@ -137,19 +139,19 @@ def _is_folder(url: str) -> bool:
     return entry is Entry.FOLDER or (entry is Entry.OTHER and not is_http(url))
 
 
-def _stamped(objects: list[Object]) -> Iterator[dict[str, Stamp]]:
-    """Yield the objects' stamps by URL. Where the listing told no versions, they are asked for a few at a time."""
+def _stamps_of(objects: list[Object]) -> Iterator[dict[str, Stamp]]:
+    """Yield the objects' stamps by URL. Versions that the listing did not give are requested a few at a time."""
     listed = {url: Stamp(size, version) for url, size, version in objects if version is not None}
     if len(listed) == len(objects):
         yield listed
         return
     for start in range(0, len(objects), 4 * AT_ONCE):
-        urls = [each.url for each in objects[start : start + 4 * AT_ONCE]]
+        urls = [entry.url for entry in objects[start : start + 4 * AT_ONCE]]
         yield dict(zip(urls, pool().map(lambda url: listed.get(url) or Store.stamp(url), urls), strict=True))
 
 
 def _for_workers(run: Run) -> Iterable[Run]:
-    """What lies in this process's memory takes its content along."""
+    """Prepare a run for the workers: attach the bytes of ``memory://`` objects, and drop a run that is empty."""
     if isinstance(run, Files) and is_in_memory(run.root):
         return (Source.of_file(source.location).below(run.root) for source in sources_in(run))
     return [run] if isinstance(run, Source) or len(run) else []

@@ -1,6 +1,6 @@
-"""Says where one photo comes from.
+"""Describes where photos come from.
 
-Many photos' sources at once, with no object for each.
+A ``Source`` is one photo. ``Files`` and ``Sources`` hold many, without a Python object for each.
 """
 
 import os
@@ -26,7 +26,10 @@ ImageInput = StrPath | Picture
 # Never changed once made. It is not frozen only because that would double the time of a folder walk.
 @dataclass(slots=True, unsafe_hash=True)
 class Source:
-    """A file or tar member (``root`` and ``path``), or an image in memory (``picture``). It pickles."""
+    """One photo: a file or container member (``root`` and ``path``), or an image in memory (``picture``).
+
+    It can be pickled.
+    """
 
     name: str  # As the user spelled it.
     root: str | None = None  # The absolute folder that was named, or a named file's parent.
@@ -34,11 +37,11 @@ class Source:
     picture: Picture | None = field(default=None, compare=False, repr=False)
     error: str | None = None  # Set for a folder or shard that could not be listed. It fails like a photo.
     member: Member | None = None
-    content: bytes | None = field(default=None, compare=False, repr=False)  # Of an object that no worker can reach.
+    content: bytes | None = field(default=None, compare=False, repr=False)  # Bytes that workers cannot fetch.
 
     @classmethod
     def of_file(cls, path: StrPath) -> "Source":
-        """The source for a path as any output spells it, a member's included."""
+        """Return the source for a path or URL, which may name a member as ``shard.tar::member.jpg``."""
         name = os.fspath(path)
         if (parts := split_member_path(name)) and (is_url(name) or Store.entry(name) is Entry.NOTHING):
             shard = cls(parts[0], *_root_and_path(parts[0]))
@@ -48,9 +51,11 @@ class Source:
         return cls(name, *_root_and_path(name))._with_content()
 
     def below(self, root: str) -> "Source":
+        """Return the same source with its path relative to ``root``."""
         return replace(self, root=root, path=self.location[len(root) + 1 :])
 
     def _with_content(self) -> "Source":
+        """Attach the bytes of a ``memory://`` object, which worker processes cannot read themselves."""
         with suppress(OSError):
             if is_in_memory(self.name):
                 return replace(
@@ -59,7 +64,7 @@ class Source:
         return self
 
     def inside(self, member: Member) -> "Source":
-        """The source for one member of this shard."""
+        """Return the source for one member of this shard."""
         suffix = SEPARATOR + member.name
         return Source(self.name + suffix, self.root, f"{self.path}{suffix}", member=member)
 
@@ -72,7 +77,7 @@ class Source:
 
     @property
     def key(self) -> str | None:
-        """A member's WebDataset key."""
+        """The WebDataset key of a container's member, and None for any other source."""
         return member_key(self.path or "") if self.member else None
 
     def stamp(self) -> Stamp:
@@ -84,12 +89,12 @@ def _root_and_path(file: str) -> tuple[str, str]:
 
 
 def is_in_memory(name: str) -> bool:
-    """Such a store exists in one process alone."""
+    """Return whether a URL is in fsspec's in-memory store, which exists only in the current process."""
     return name.startswith("memory://")
 
 
 def absolute(path: str) -> str:
-    """Keeps links as they are spelled, except before a ``..``, which leads out of a link's target."""
+    """Make a path absolute. Links are not resolved, except before a ``..``, which is relative to a link's target."""
     if is_url(path):
         return checked_url(path)
     before, up, after = f"/{path}/".rpartition("/../")
@@ -100,45 +105,51 @@ def absolute(path: str) -> str:
 
 @dataclass(slots=True)
 class Files:
-    """Photos that follow each other in one folder or tar shard."""
+    """Consecutive photos of one folder or container, held as a list of names."""
 
     spelled: str
-    """What stands before a name, as the user spelled it."""
+    """The prefix of each name, as the user spelled it."""
     root: str
     folder: str
-    """What stands before a name below the root. It is empty, or ends in a slash or a shard's separator."""
+    """The prefix of each name relative to the root. It is empty, or ends in a slash or ``::``."""
     names: list[str]
     members: Members | None = None
     stamps: np.ndarray | None = None
-    """int64 [n, 2], for objects, whose listing tells them."""
+    """int64 [n, 2]: the sizes and versions of remote objects, which their listing provides."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Files":
         names = self.names[rows] if isinstance(rows, slice) else list(map(self.names.__getitem__, rows.tolist()))
+        members = self.members.some(rows) if self.members else None
         stamps = None if self.stamps is None else self.stamps[rows]
-        return Files(self.spelled, self.root, self.folder, names, self.members and self.members.some(rows), stamps)
+        return Files(self.spelled, self.root, self.folder, names, members, stamps)
 
     def source(self, row: int) -> Source:
         name = self.names[row]
-        member = self.members and self.members.one(row, name)
+        member = self.members.one(row, name) if self.members else None
         return Source(self.spelled + name, self.root, self.folder + name, member=member)
 
 
 Run = Files | Source
+"""Consecutive photos of one folder or container, or a single photo."""
 
 
 def size_of(run: Source | Sized) -> int:
+    """Return the number of photos in a run or a batch."""
     return 1 if isinstance(run, Source) else len(run)
 
 
 class Sources:
+    """A sequence of photos, stored as runs."""
+
     def __init__(self, runs: Iterable[Run] = ()) -> None:
         self.runs = list(runs)
 
     @cached_property
     def starts(self) -> list[int]:
+        """The position of each run's first photo, followed by the total number of photos."""
         return [0, *accumulate(map(size_of, self.runs))]
 
     def __len__(self) -> int:
@@ -152,12 +163,16 @@ class Sources:
         return chain.from_iterable(map(sources_in, self.runs))
 
     def cut(self, start: int, end: int) -> "Sources":
+        """Return the photos from ``start`` up to ``end``."""
         numbers = range(bisect_right(self.starts, start) - 1, bisect_right(self.starts, min(end, len(self)) - 1))
         runs = ((self.runs[number], self.starts[number]) for number in numbers)
-        return Sources(run[max(0, start - at) : end - at] if isinstance(run, Files) else run for run, at in runs)
+        return Sources(
+            run[max(0, start - run_start) : end - run_start] if isinstance(run, Files) else run
+            for run, run_start in runs
+        )
 
     def where(self, chosen: np.ndarray) -> "Sources":
-        """``chosen`` is bool [sources]."""
+        """Return the photos that the mask ``chosen``, bool [n], selects."""
         if chosen.all():
             return self
         rows, kept = np.flatnonzero(chosen), []
@@ -168,13 +183,13 @@ class Sources:
         return Sources(kept)
 
     def names(self) -> list[str]:
-        """As the user spelled them."""
-        parts = (_after(run.spelled, run.names) if isinstance(run, Files) else [run.name] for run in self.runs)
+        """Return the photos' names as the user spelled them."""
+        parts = (_prefixed(run.spelled, run.names) if isinstance(run, Files) else [run.name] for run in self.runs)
         return list(chain.from_iterable(parts))
 
     def paths(self) -> list[str]:
-        """Below their roots."""
-        parts = (_after(run.folder, run.names) if isinstance(run, Files) else [run.path or ""] for run in self.runs)
+        """Return the photos' paths relative to their roots."""
+        parts = (_prefixed(run.folder, run.names) if isinstance(run, Files) else [run.path or ""] for run in self.runs)
         return list(chain.from_iterable(parts))
 
 
@@ -182,5 +197,5 @@ def sources_in(run: Run) -> Iterable[Source]:
     return map(run.source, range(len(run))) if isinstance(run, Files) else [run]
 
 
-def _after(prefix: str, names: Sequence[str]) -> Iterable[str]:
+def _prefixed(prefix: str, names: Sequence[str]) -> Iterable[str]:
     return map(prefix.__add__, names) if prefix else names

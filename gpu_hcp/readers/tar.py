@@ -17,7 +17,11 @@ _END = bytes(tarfile.BLOCKSIZE)
 
 
 class TarReader(Reader):
-    """An item's ``checksum`` is that of its header: tar's own or, in a store, a hash, since many headers share one."""
+    """Lists and reads the members of an uncompressed tar file.
+
+    An item's ``checksum`` identifies its header. It is tar's own checksum on a disk, and a hash in a remote store,
+    because many headers have the same tar checksum.
+    """
 
     extensions = (".tar",)
 
@@ -47,7 +51,7 @@ class TarReader(Reader):
             raise InputError("not a tar file; if it is compressed, decompress it first") from error
 
     def read_item(self, container: str, version: int, item: Item) -> bytes:
-        """Read the member with one seek or one range request. Its header comes too, to prove that it is the one."""
+        """Read a member with one seek or range request. Its header is read too, to detect a rewritten shard."""
         start = item.offset - tarfile.BLOCKSIZE
         if is_url(container):
             check = partial(_starts_with_header, item)

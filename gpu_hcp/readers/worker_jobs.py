@@ -1,6 +1,6 @@
-"""Reads one photo's bytes, and says in a user's words why that, or decoding them, failed.
+"""The jobs that worker processes run: reading, hashing and decoding photos, or leaving their bytes for the GPU.
 
-A worker's piece of a batch: it reads and hashes each photo, and decodes it or leaves its bytes for the card.
+It also defines the layout of the shared memory, and turns errors into reasons that a user can understand.
 """
 
 import os
@@ -35,23 +35,26 @@ from gpu_hcp.readers.sources import Files, Run, Sources
 from gpu_hcp.workers import Loss, WorkerContext
 
 MAX_FILE_BYTES = 1 << 30
-# A larger file shows its header before it is read whole.
+# A larger file's header is checked before the whole file is read.
 _LARGE_FILE_BYTES = 1 << 25
-_NO_ROOM = memoryview(b"")
+_NO_BUFFER = memoryview(b"")
 _OWN_DESCRIPTORS = re.compile(r"^/(?:dev|proc/self)/fd/|^/dev/stdin$")
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_EXTERNAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def places_in(sources: Sources, owner: int) -> Iterator[Place]:
-    """Each one's path, or None if it has no file to read. Objects are fetched meanwhile."""
-    places = chain.from_iterable(_places(run, owner) for run in sources.runs)
+    """Yield each source's path (None if it has no file) and its member or download. Remote objects are prefetched.
+
+    ``owner`` is the id of the process that the sources came from.
+    """
+    places = chain.from_iterable(_sized_locations(run, owner) for run in sources.runs)
     if any(is_url(run.root) for run in sources.runs):
         return fetched_ahead(places, MAX_FILE_BYTES)
     return map(itemgetter(0, 1), places)
 
 
-def _places(run: Run, owner: int) -> Iterable[tuple[str | None, Member | Fetch | None, int]]:
-    """With their sizes. Paths that mean ``owner``'s descriptors go on doing so."""
+def _sized_locations(run: Run, owner: int) -> Iterable[tuple[str | None, Member | Fetch | None, int]]:
+    """Return a run's paths, members and sizes. Paths such as ``/dev/fd/3`` are redirected to the process ``owner``."""
     if isinstance(run, Files):
         paths = map((os.path.join(run.root, "") + run.folder).__add__, run.names)
         if run.members:
@@ -65,21 +68,21 @@ def _places(run: Run, owner: int) -> Iterable[tuple[str | None, Member | Fetch |
         return [(None, None, 0)]
     if run.content is not None:
         return [(run.location, Fetch(len(run.content), run.content), 0)]
-    own = _OWN_DESCRIPTORS.sub(lambda met: f"/proc/{owner}/fd/" + "0" * ("stdin" in met[0]), run.location)
-    return [(own, run.member, run.member.size if run.member else UNKNOWN_SIZE)]
+    path = _OWN_DESCRIPTORS.sub(lambda match: f"/proc/{owner}/fd/{'0' if 'stdin' in match[0] else ''}", run.location)
+    return [(path, run.member, run.member.size if run.member else UNKNOWN_SIZE)]
 
 
-def read_file(path: str, member: Member | Fetch | None, room: memoryview = _NO_ROOM) -> bytes | memoryview:
-    """If the file fits, the result is the start of ``room``."""
+def read_file(path: str, member: Member | Fetch | None, buffer: memoryview = _NO_BUFFER) -> bytes | memoryview:
+    """Return a photo's bytes. If they fit in ``buffer``, they are put there, and the result is a view of its start."""
     if member or is_url(path):
         _check_size(member.size if member else 1)
         _check_size(len(data := member.read() if member else remote_of(path).read(path)))
-        if len(data) >= len(room):
+        if len(data) >= len(buffer):
             return data
-        room[: len(data)] = data
-        return room[: len(data)]
-    if room and (fitted := Store.read_into(path, room)):
-        return room[:fitted]
+        buffer[: len(data)] = data
+        return buffer[: len(data)]
+    if buffer and (fitted := Store.read_into(path, buffer)):
+        return buffer[:fitted]
     if "\0" in path:
         raise InputError("no such file")
     if (size := Store.size(path)) is None:
@@ -92,20 +95,20 @@ def read_file(path: str, member: Member | Fetch | None, room: memoryview = _NO_R
 
 
 def hash_files(worker: WorkerContext, sources: Sources) -> list[FileHashes | None]:
-    """A worker's job. None for a file that cannot be read."""
-    found: list[FileHashes | None] = [None] * len(sources)
+    """Hash each source's file in a worker. The result is None for a file that cannot be read."""
+    hashes: list[FileHashes | None] = [None] * len(sources)
     for row, (path, member) in enumerate(places_in(sources, worker.owner)):
         if path is not None and row not in worker.losses:
             worker.mark[0] = row
             try:
-                found[row] = hashes_of(read_file(path, member))
-            except Exception:  # Decoding will meet it again, and name it.
+                hashes[row] = hashes_of(read_file(path, member))
+            except Exception:  # Decoding will hit the same error, and report it.
                 continue
-    return found
+    return hashes
 
 
 def problem_of(error: Exception, path: str = "") -> Problem:
-    """Of all OSErrors, only the system's have a number, and those may pass."""
+    """Describe an error. An OSError is transient if it has an errno, which only those from the system do."""
     transient = isinstance(error, TransientError | MemoryError) or (
         isinstance(error, OSError) and error.errno is not None
     )
@@ -116,12 +119,16 @@ def problem_of(error: Exception, path: str = "") -> Problem:
 
 
 def problem_of_loss(loss: Loss, decoding: bool) -> Problem:
-    """The file is to blame only if it was being decoded, and nobody ended the worker, as when memory runs out."""
+    """Describe a worker's crash or timeout.
+
+    The file is blamed only if it was being decoded, and the worker was not killed from outside, as it is when memory
+    runs out.
+    """
     if loss.seconds is not None:
         return Problem(
             f"{'the decoder' if decoding else 'reading'} did not finish within {loss.seconds:g} seconds", not decoding
         )
-    if decoding and -loss.code not in _FROM_OUTSIDE:
+    if decoding and -loss.code not in _EXTERNAL_SIGNALS:
         return Problem(f"the decoder crashed on it ({cause_of_exit(loss.code)})")
     return Problem(f"the worker that read it was ended ({cause_of_exit(loss.code)})", True)
 
@@ -154,7 +161,7 @@ FACTS = np.dtype(
         ("taken", "S25"),
         ("position", "<f8", 2),
         ("orientation", "u1"),  # The EXIF orientation that was undone, 1 to 8.
-        ("file_span", "<i8", 2),  # Where its bytes start and end, if they wait for a card to decode them. Else zeros.
+        ("file_span", "<i8", 2),  # The start and end of its bytes if they wait for the GPU, and otherwise zeros.
     ]
 )
 """What a worker writes about each photo besides its pixels. Each field becomes a column of the batch."""
@@ -164,13 +171,13 @@ _PACKED = struct.Struct(f"<{HASH_BYTES}s{HASH_BYTES}s2I25s2dB2q")
 def write_facts(
     table: memoryview, row: int, hashes: FileHashes, size: Size, orientation: int, capture: Capture, span: Size = (0, 0)
 ) -> None:
-    """Into the bytes of an array of ``FACTS``, in a fifth of the time that NumPy takes."""
+    """Write one row into the bytes of an array of ``FACTS``. This takes a fifth of the time that NumPy does."""
     taken, position = (capture.taken or "").encode(), capture.position or (nan, nan)
     _PACKED.pack_into(table, row * _PACKED.size, *hashes, *size, taken, *position, orientation, *span)
 
 
 class Layout(NamedTuple):
-    """Of the shared memory: ``rows`` of pixels, as many of facts, and ``room`` bytes a row for files."""
+    """The layout of the shared memory: ``rows`` images, ``room`` bytes per row for files, and ``rows`` of ``FACTS``."""
 
     rows: int
     side: int
@@ -191,7 +198,7 @@ class Layout(NamedTuple):
 
     @property
     def _files_start(self) -> int:
-        """The pixels get pages of their own, as only they are pinned."""
+        """The offset of the files, on a page boundary, because only the pixels' pages are pinned."""
         return -(-self.rows * self.side**2 * 3 // PAGESIZE) * PAGESIZE
 
     @property
@@ -200,21 +207,26 @@ class Layout(NamedTuple):
 
 
 class Report(NamedTuple):
+    """The result of ``read_piece``: its failures, and timings for balancing the CPU and the GPU."""
+
     problems: dict[int, Problem]
-    """By row of the memory."""
+    """The failures, by row of the shared memory."""
     seconds: float
     plain_seconds: float
     plain_pixels: int
-    """Of the photos that were decoded here, though a card could have."""
+    """The pixels of the JPEGs that the worker decoded, in ``plain_seconds``, although a GPU could have."""
 
 
 def read_piece(
     worker: WorkerContext, layout: Layout, first: int, sources: Sources, options: DecodeOptions, share: float
 ) -> Report:
-    """Fills the rows from ``first`` on. The card gets ``share`` of the plain JPEGs, as far as there is room."""
+    """Read and decode part of a batch in a worker, into the shared memory's rows from ``first`` on.
+
+    The fraction ``share`` of the plain JPEGs is left undecoded for the GPU, as far as the buffer has space.
+    """
     options, read_metadata = options._replace(memory_lock=worker.alone), options.read_metadata
     pixels, files, facts = layout.pixels(worker.memory), layout.files(worker.memory), layout.facts(worker.memory)
-    at, end = first * layout.room, (first + len(sources)) * layout.room
+    offset, end = first * layout.room, (first + len(sources)) * layout.room
     problems, mark, losses = {}, worker.mark, worker.losses
     started, plain_seconds, plain_pixels = perf_counter(), 0.0, 0
     for row, (path, member) in enumerate(places_in(sources, worker.owner), first):
@@ -224,16 +236,19 @@ def read_piece(
             problems[row] = problem_of_loss(loss, decoding=2 * row + 1 in losses)
             continue
         try:
+            # If the worker dies, the mark tells the pool where: it is even while reading, and odd while decoding.
             mark[0] = 2 * row
-            data = read_file(path, member, files[at : end if int((row + 1) * share) > int(row * share) else at])
+            for_gpu = int((row + 1) * share) > int(row * share)
+            data = read_file(path, member, files[offset : end if for_gpu else offset])
             hashes = hashes_of(data) if read_metadata else FileHashes()
             mark[0] += 1
             header = plain_header(data, options.apply_icc) if share else None
             if header and isinstance(data, memoryview):
                 width, height, orientation, has_metadata = header
                 capture = jpeg_capture(bytes(data)) if read_metadata and has_metadata else UNKNOWN
-                size, start, at = upright_size((width, height), orientation), at, at + len(data)
-                write_facts(facts, row, hashes, size, orientation, capture, (start, at))
+                size = upright_size((width, height), orientation)
+                start, offset = offset, offset + len(data)
+                write_facts(facts, row, hashes, size, orientation, capture, (start, offset))
                 continue
             before = perf_counter()
             decoded = decode(bytes(data), options)

@@ -1,1 +1,1 @@
-"""Teaches an index concepts by example, from what it holds."""
+"""Records a user's answers in an index, and learns concepts from them."""

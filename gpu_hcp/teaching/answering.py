@@ -1,4 +1,4 @@
-"""Records answers by ``tag`` and ``teach``, and takes them back. Whoever calls it holds the lock."""
+"""Records the answers given to ``tag`` and ``teach``, and takes them back. The caller must hold the index's lock."""
 
 import os
 from collections.abc import Sequence
@@ -20,13 +20,14 @@ from gpu_hcp.teaching.identifying import Identified, identify, sources_in
 from gpu_hcp.teaching.relearning import relearned
 
 MAX_TAUGHT, MAX_EXAMPLES, MAX_NAME = 256, 2000, 200
-"""Taught concepts of an index, examples of one, and characters of a concept's name."""
+"""The limits on an index's taught concepts, on one concept's examples, and on the characters of its name."""
 MAX_ANSWERS = 100_000
-"""Of an index. Every search reads them all."""
+"""The limit on an index's answers. Every search reads them all."""
 _NAMED_PHOTOS = 10
 
 
 def checked_name(concept: str) -> str:
+    """Return a concept's normalised name. Raise UsageError if it is empty or too long."""
     if not (isinstance(concept, str) and 0 < len(name := concept_name(concept)) <= MAX_NAME):
         raise UsageError(f"a concept needs a name of 1 to {MAX_NAME} characters, not {str(concept)[:MAX_NAME]!r}")
     return name
@@ -44,6 +45,7 @@ class NewAnswers:
 
     @classmethod
     def of(cls, concept: str, yes: Images, no: Images, undo: Images, teaches: bool) -> Self:
+        """List the photos of each argument, and check the name and the limits."""
         limit = MAX_EXAMPLES if teaches else MAX_ANSWERS
         given = cls(
             checked_name(concept), sources_in(yes, limit), sources_in(no, limit), sources_in(undo, MAX_ANSWERS), teaches
@@ -57,7 +59,7 @@ class NewAnswers:
 
 
 def answered(snapshot: Snapshot, model: Model, given: NewAnswers, progress: bool) -> Manifest:
-    """Return what is to be committed. No row is rewritten unless the concept has to be learned anew."""
+    """Apply new answers, and return the manifest to commit. Rows are rewritten only if the concept is learned again."""
     concept, catalogue = given.concept, Catalogue(snapshot, len(model.concepts))
     earlier = with_examples_of(model, snapshot.answers)
     photos = identify([*given.yes, *given.no], catalogue, model.record.decode_options.apply_icc)
@@ -86,7 +88,7 @@ def answered(snapshot: Snapshot, model: Model, given: NewAnswers, progress: bool
 
 
 def forgotten(snapshot: Snapshot, model: Model, concept: str) -> Manifest:
-    """Return what is to be committed without all that ``teach`` was told about the concept. Answers by ``tag`` stay."""
+    """Drop a concept's answers by ``teach``, and return the manifest to commit. Answers by ``tag`` stay."""
     earlier = with_examples_of(model, snapshot.answers)
     taught = [answer for answer in earlier if answer.concept == concept and answer.taught and answer.yes is not None]
     if not taught and concept not in model.examples:
@@ -101,17 +103,20 @@ def forgotten(snapshot: Snapshot, model: Model, concept: str) -> Manifest:
 def _checked_answers(
     photos: Sequence[Identified], given: NewAnswers, earlier: Sequence[Answer], undone: Sequence[Answer]
 ) -> list[Answer]:
-    """Make the yes and no answers. A ``tag`` that repeats a taught answer leaves it an example."""
-    own = (answer for answer in earlier if answer.concept == given.concept and answer.taught)
-    taught = {(each, answer.yes) for answer in own for each in answer.hashes}
-    said: dict[bytes, bool | None] = {each: None for answer in undone for each in answer.hashes}
+    """Make the yes and no answers, and refuse contradictions.
+
+    A ``tag`` that repeats an example leaves it an example.
+    """
+    examples = (answer for answer in earlier if answer.concept == given.concept and answer.taught)
+    taught = {(photo_hash, answer.yes) for answer in examples for photo_hash in answer.hashes}
+    verdicts: dict[bytes, bool | None] = {photo_hash: None for answer in undone for photo_hash in answer.hashes}
     answers = []
-    for place, (source, hashes, _) in enumerate(photos):
-        yes = place < len(given.yes)
-        if other := {said.setdefault(each, yes) for each in hashes} - {yes}:
+    for position, (source, hashes, _) in enumerate(photos):
+        yes = position < len(given.yes)
+        if other := {verdicts.setdefault(photo_hash, yes) for photo_hash in hashes} - {yes}:
             both = "both answered and undone" if None in other else "both a yes and a no photo"
             raise InputError(f"{source.name} is {both}, or a copy of one. Give it once")
-        teaches = given.teaches or any((each, yes) in taught for each in hashes)
+        teaches = given.teaches or any((photo_hash, yes) in taught for photo_hash in hashes)
         answers.append(Answer(given.concept, yes, source.location, hashes, teaches))
     return answers
 
@@ -119,26 +124,26 @@ def _checked_answers(
 def _taken_back(
     photos: Sequence[Identified], concept: str, earlier: Sequence[Answer], catalogue: Catalogue
 ) -> list[Answer]:
-    """Return those photos' answers, with no verdict. A photo that has gone, or has been replaced, is found by path."""
-    own = [answer for answer in earlier if answer.concept == concept and answer.yes is not None]
+    """Return the photos' answers with ``yes`` set to None. A deleted or replaced photo is matched by its path."""
+    standing = [answer for answer in earlier if answer.concept == concept and answer.yes is not None]
     by_hash, by_path = dict[bytes, list[Answer]](), dict[str, list[Answer]]()
-    for answer in own:
+    for answer in standing:
         by_path.setdefault(answer.image, []).append(answer)
-        for each in answer.hashes:
-            by_hash.setdefault(each, []).append(answer)
-    found: dict[Answer, None] = {}
+        for photo_hash in answer.hashes:
+            by_hash.setdefault(photo_hash, []).append(answer)
+    undone: dict[Answer, None] = {}
     for source, hashes, _ in photos:
-        matching = [answer for each in hashes for answer in by_hash.get(each, ())]
+        matching = [answer for photo_hash in hashes for answer in by_hash.get(photo_hash, ())]
         if not matching:
             paths = (source.location, os.path.realpath(source.location))
             matching = [answer for path in paths for answer in by_path.get(path, ())]
-        found |= dict.fromkeys(matching)
-    if photos and not found:
+        undone |= dict.fromkeys(matching)
+    if photos and not undone:
         raise InputError(
             f"{catalogue.snapshot.folder} has no answer about {concept!r} for {_named(photos)}. "
             "Nothing has changed. --list shows those that it has"
         )
-    return [answer._replace(yes=None) for answer in found]
+    return [answer._replace(yes=None) for answer in undone]
 
 
 def _check_indexed(unknown: Sequence[Identified], snapshot: Snapshot) -> None:
@@ -158,14 +163,17 @@ def _check_can_teach(concept: str, catalogue: Catalogue, model: Model) -> None:
 
 
 def _check_result(answers: Sequence[Answer], given: NewAnswers, model: Model, snapshot: Snapshot) -> None:
-    """Taking answers back is always allowed, even where a merge has gone past a limit."""
+    """Check the limits and the need for a positive example.
+
+    Undoing is always allowed, even after a merge passed a limit.
+    """
     if not (given.yes or given.no):
         return
     standing = [answer for answer in answers if answer.yes is not None]
     examples = [answer for answer in standing if answer.concept == given.concept and answer.taught]
     _check_counts(len(examples) if given.teaches else 0, len(standing))
-    check_concept_count(len({*model.concepts, *(each.concept for each in standing if each.yes)}), snapshot.folder)
-    if given.teaches and given.concept not in model.untaught.concepts and not any(each.yes for each in examples):
+    check_concept_count(len({*model.concepts, *(answer.concept for answer in standing if answer.yes)}), snapshot.folder)
+    if given.teaches and given.concept not in model.untaught.concepts and not any(answer.yes for answer in examples):
         raise UsageError(
             f"{given.concept!r} is not one of the model's own concepts, so it needs at least one yes photo"
         )
@@ -179,5 +187,6 @@ def _check_counts(examples: int, answers: int) -> None:
 
 
 def _named(photos: Sequence[Identified]) -> str:
+    """Join the first few photos' names for a message."""
     names = ", ".join(photo.source.name for photo in photos[:_NAMED_PHOTOS])
     return names if len(photos) <= _NAMED_PHOTOS else f"{names} and {len(photos) - _NAMED_PHOTOS} more"

@@ -1,4 +1,4 @@
-"""Learns lessons against an index's rows, and scores all of those with them."""
+"""Trains concept heads against an index's rows, and scores all rows with them."""
 
 import logging
 from collections.abc import Sequence
@@ -20,17 +20,18 @@ from gpu_hcp.tagging.concept_head import ConceptHead, Evidence, PhotoEmbeddings
 from gpu_hcp.tagging.concept_learning import SAMPLE_PHOTOS, ConceptLearner, doubtful_rows
 from gpu_hcp.tagging.lexicon import PROMPTS
 from gpu_hcp.tagging.look_alikes import LookAlikes
-from gpu_hcp.teaching.examples import coding_in
+from gpu_hcp.teaching.examples import codec_of
 
 COMPILED_ROWS = 2048
-"""From here on, the kernel saves more time than loading it takes."""
-LEAST_BACKGROUND = 4
-_NEVER = -60.0
-_SEEN = "embedding", "code"
+"""From this many rows on, the compiled kernel saves more time than it takes to load."""
+MIN_BACKGROUND = 4
+"""With fewer unanswered rows than this, the answered ones serve as background too."""
+_NEVER_LOG_ODDS = -60.0
+_EMBEDDING_COLUMNS = "embedding", "code"
 
 
 class ConceptTrainer:
-    """``model`` is untaught. The rows' tags are its own, with or without lessons on top."""
+    """Learns concepts on top of the untaught ``model``, which scored the rows. They may hold taught scores too."""
 
     def __init__(self, catalogue: Catalogue, model: Model, progress: bool) -> None:
         self._catalogue, self._model, self._progress = catalogue, model, progress
@@ -38,122 +39,138 @@ class ConceptTrainer:
     def learn(
         self, concept: str, examples: TaughtExamples, answered: Sequence[int]
     ) -> tuple[TaughtConcept, np.ndarray]:
-        """Learn a concept from examples, whose own rows are ``answered``. Also return every row's score."""
+        """Learn a concept from examples, and return it with every row's score. ``answered`` are the examples' rows."""
         model, catalogue = self._model, self._catalogue
         column = model.concepts.index(concept) if concept in model.concepts else None
         threshold = None if column is None else model.thresholds[column]
-        own, floor = self._stored(column)
+        base_scores, floor = self._stored_scores(column)
         usable = examples.only(np.flatnonzero(examples.seen.embeddings.any(1)))
         if lost := len(examples) - len(usable):
             message = "gpu-hcp: examples of %r whose photos are gone, so that this model cannot learn from them: %d"
             logging.getLogger("gpu_hcp").warning(message, concept, lost)
-        every = np.flatnonzero(catalogue.embedded & catalogue.usable)
-        rest = every[~np.isin(every, answered)]
-        rest = rest if len(rest) >= LEAST_BACKGROUND else every
+        embedded_rows = np.flatnonzero(catalogue.embedded & catalogue.usable)
+        background_rows = embedded_rows[~np.isin(embedded_rows, answered)]
+        background_rows = background_rows if len(background_rows) >= MIN_BACKGROUND else embedded_rows
         name, look, whole = np.zeros((3, len(catalogue)), np.float32)
-        found = Evidence(name, look, whole, *known_and_ceiling(own, floor, threshold))
-        sample = np.sort(np.random.default_rng(0).choice(rest, min(len(rest), SAMPLE_PHOTOS), replace=False))
-        if len(rest) and (len(usable) if column is not None else usable.yes.any()):
-            lesson = self._fitted(concept, column, usable, found, rest, sample)
+        evidence = Evidence(name, look, whole, *known_and_ceiling(base_scores, floor, threshold))
+        sample = np.sort(
+            np.random.default_rng(0).choice(background_rows, min(len(background_rows), SAMPLE_PHOTOS), replace=False)
+        )
+        if len(background_rows) and (len(usable) if column is not None else usable.yes.any()):
+            head = self._fit_head(concept, column, usable, evidence, background_rows, sample)
         else:
             blank = np.zeros(model.record.embedding_width, np.float32)
-            lesson = ConceptHead(
-                blank, blank, blank, None, _NEVER, float(column is not None), 0, _NEVER * (column is None)
+            head = ConceptHead(
+                blank,
+                blank,
+                blank,
+                None,
+                _NEVER_LOG_ODDS,
+                float(column is not None),
+                0,
+                _NEVER_LOG_ODDS if column is None else 0.0,
             )
-        taught = TaughtConcept(lesson, corrects=False)
+        taught = TaughtConcept(head, corrects=False)
         if column is not None:
-            taught = TaughtConcept(lesson, True, self._look_alikes(column, usable, found, rest, sample))
-        scores = taught.scores(found, own, threshold, self._excluded(taught, found))
-        return taught, np.where(catalogue.embedded, scores, own.clip(0))
+            taught = TaughtConcept(head, True, self._look_alikes(column, usable, evidence, background_rows, sample))
+        scores = taught.scores(evidence, base_scores, threshold, self._excluded(taught, evidence))
+        return taught, np.where(catalogue.embedded, scores, base_scores.clip(0))
 
     def _look_alikes(
-        self, column: int, examples: TaughtExamples, found: Evidence, rest: np.ndarray, sample: np.ndarray
+        self, column: int, examples: TaughtExamples, evidence: Evidence, background_rows: np.ndarray, sample: np.ndarray
     ) -> LookAlikes:
-        """Make a ball around each no photo that keeps clear of the photos that surely show the concept."""
+        """Make a ball in embedding space around each negative example, small enough to spare confident positives."""
         no, yes = examples.seen.only(~examples.yes), examples.seen.only(examples.yes)
         if not (len(no.embeddings) and len(sample)):
             return LookAlikes.none(self._model.record.embedding_width)
         in_sample = columns_at(self._catalogue, ["embedding"], sample.tolist()).embedding
-        balls = LookAlikes.around(no.embeddings, self._judged(no, column)[0], yes.embeddings, in_sample)
+        balls = LookAlikes.around(no.embeddings, self._example_evidence(no, column)[0], yes.embeddings, in_sample)
         radii, confident = [balls.radii], np.full(len(self._catalogue), np.nan, np.float32)
-        confident[rest] = found.known[rest]
+        confident[background_rows] = evidence.known[background_rows]
 
-        def narrow(at: np.ndarray | slice, rows: Rows) -> None:
-            radii.append(balls.radii_sparing(rows.embedding, confident[at]))
+        def narrow(positions: np.ndarray | slice, rows: Rows) -> None:
+            radii.append(balls.radii_sparing(rows.embedding, confident[positions]))
 
         with one_blas_thread():
             self._catalogue.read_all(["embedding"], narrow, confident > 0)
         return balls._replace(radii=np.min(radii, 0))
 
-    def _excluded(self, taught: TaughtConcept, found: Evidence) -> np.ndarray:
+    def _excluded(self, taught: TaughtConcept, evidence: Evidence) -> np.ndarray:
+        """Return bool [rows]: the rows that resemble a negative example."""
         excluded = np.zeros(len(self._catalogue), bool)
 
-        def test(at: np.ndarray | slice, rows: Rows) -> None:
-            excluded[at] = taught.excluded(rows.embedding, found.only(at))
+        def mark_excluded(positions: np.ndarray | slice, rows: Rows) -> None:
+            excluded[positions] = taught.excluded(rows.embedding, evidence.only(positions))
 
         if taught.look_alikes is not None and len(taught.look_alikes.radii):
             with one_blas_thread():
-                self._catalogue.read_all(["embedding"], test, ~np.isnan(found.known))
+                self._catalogue.read_all(["embedding"], mark_excluded, ~np.isnan(evidence.known))
         return excluded
 
-    def _fitted(
+    def _fit_head(
         self,
         concept: str,
         column: int | None,
-        answers: TaughtExamples,
-        found: Evidence,
-        rest: np.ndarray,
+        examples: TaughtExamples,
+        evidence: Evidence,
+        background_rows: np.ndarray,
         sample: np.ndarray,
     ) -> ConceptHead:
-        """Fills in what is ``found`` in each row for the lesson that it returns."""
+        """Fit and calibrate a concept head, and fill in ``evidence`` with its terms for every row."""
         catalogue = self._catalogue
-        seen = embeddings_in(columns_at(catalogue, _SEEN, sample.tolist()))
-        background = Background(seen, coding_in(catalogue, self._model), self._model.record.lexicon)
-        learner = ConceptLearner(background, self._text(concept, column), answers.seen, answers.yes, column is not None)
+        sampled = embeddings_in(columns_at(catalogue, _EMBEDDING_COLUMNS, sample.tolist()))
+        background = Background(sampled, codec_of(catalogue, self._model), self._model.record.lexicon)
+        learner = ConceptLearner(
+            background, self._text_embedding(concept, column), examples.seen, examples.yes, column is not None
+        )
         draft = learner.draft(
-            learner.blank.evidence(answers.seen, *self._judged(answers.seen, column), self._compiled),
-            learner.blank.evidence(seen, found.known[sample], found.ceiling[sample], self._compiled),
+            learner.blank.evidence(examples.seen, *self._example_evidence(examples.seen, column), self._compiled),
+            learner.blank.evidence(sampled, evidence.known[sample], evidence.ceiling[sample], self._compiled),
         )
 
-        def look(at: np.ndarray | slice, rows: Rows) -> None:
-            evidence = draft.evidence(embeddings_in(rows), found.known[at], found.ceiling[at], self._compiled)
-            found.name[at], found.look[at], found.whole[at] = evidence[:3]
+        def score_rows(positions: np.ndarray | slice, rows: Rows) -> None:
+            terms = draft.evidence(
+                embeddings_in(rows), evidence.known[positions], evidence.ceiling[positions], self._compiled
+            )
+            evidence.name[positions], evidence.look[positions], evidence.whole[positions] = terms[:3]
             bar.update(len(rows))
 
-        def look_again(at: np.ndarray | slice, rows: Rows) -> None:
-            found.whole[at] = rows.embedding.astype(np.float32) @ lesson.whole
+        def rescore_rows(positions: np.ndarray | slice, rows: Rows) -> None:
+            evidence.whole[positions] = rows.embedding.astype(np.float32) @ head.whole
 
         with one_blas_thread(), progress_bar(f"teaching {concept}", len(catalogue), self._progress) as bar:
-            catalogue.read_all(_SEEN[: 1 + bool(draft.coding)], look, catalogue.embedded)
-        calibrated = learner.calibrated(draft, found.only(rest))
-        found.whole[:] *= calibrated.weight
-        doubtful = rest[doubtful_rows(calibrated.log_odds(found)[rest])]
-        embeddings = columns_at(catalogue, ["embedding"], doubtful.tolist()).embedding
-        if (lesson := learner.refined(calibrated, found.only(doubtful), embeddings)) is not calibrated:
+            catalogue.read_all(_EMBEDDING_COLUMNS if draft.coding else ["embedding"], score_rows, catalogue.embedded)
+        calibrated = learner.calibrated(draft, evidence.only(background_rows))
+        evidence.whole[:] *= calibrated.weight
+        uncertain = background_rows[doubtful_rows(calibrated.log_odds(evidence)[background_rows])]
+        embeddings = columns_at(catalogue, ["embedding"], uncertain.tolist()).embedding
+        if (head := learner.refined(calibrated, evidence.only(uncertain), embeddings)) is not calibrated:
             with one_blas_thread():
-                catalogue.read_all(["embedding"], look_again)
-        return lesson
+                catalogue.read_all(["embedding"], rescore_rows)
+        return head
 
-    def _stored(self, column: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """For each row: the model's score or -1, and the least of its best scores."""
-        own, floor = np.full(len(self._catalogue), -1, np.float32), np.ones(len(self._catalogue), np.float32)
+    def _stored_scores(self, column: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's untaught score for the concept (-1 if not stored), and the lowest of its best scores."""
+        base_scores, floor = np.full(len(self._catalogue), -1, np.float32), np.ones(len(self._catalogue), np.float32)
 
-        def note_scores(at: np.ndarray | slice, rows: Rows) -> None:
-            own[at], floor[at] = scores_for(tags := untaught_tags(rows), column or 0), tags.score[:, -1]
+        def note_scores(positions: np.ndarray | slice, rows: Rows) -> None:
+            tags = untaught_tags(rows)
+            base_scores[positions], floor[positions] = scores_for(tags, column or 0), tags.score[:, -1]
 
         if column is not None:
             self._catalogue.read_all([*TAG_COLUMNS, *TAUGHT_COLUMNS], note_scores)
-        return own, floor
+        return base_scores, floor
 
-    def _judged(self, seen: PhotoEmbeddings, column: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """The ``known`` and ``ceiling`` of examples, which need not have rows."""
-        model, ones = self._model, np.ones(len(seen.embeddings), np.float32)
-        if column is None or (model.has_patches and seen.codes is None):
+    def _example_evidence(self, photos: PhotoEmbeddings, column: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ``known`` and ``ceiling`` terms of examples, from their embeddings, as they may have no rows."""
+        model, ones = self._model, np.ones(len(photos.embeddings), np.float32)
+        if column is None or (model.has_patches and photos.codes is None):
             return known_and_ceiling(ones, ones, None)
-        scores = model.score_embeddings(seen.embeddings, codes=seen.codes)["scores"][:, column]
+        scores = model.score_embeddings(photos.embeddings, codes=photos.codes)["scores"][:, column]
         return known_and_ceiling(scores, ones, model.thresholds[column])
 
-    def _text(self, concept: str, column: int | None) -> np.ndarray:
+    def _text_embedding(self, concept: str, column: int | None) -> np.ndarray:
+        """Return the embedding [d] of the concept's name, or zeros if the backbone has no text encoder."""
         model = self._model
         if column is not None and (lexicon := model.record.lexicon):
             return lexicon.texts[lexicon.rows[column]].astype(np.float32)

@@ -24,13 +24,15 @@ _NAMED_FAILURES = 10
 
 
 class KnownExamples(NamedTuple):
+    """Examples whose embeddings or thumbnails are already at hand."""
+
     examples: TaughtExamples
     same_space: bool
     """Whether their embeddings come from the backbone that the index has now."""
 
 
-def coding_in(catalogue: Catalogue, model: Model) -> PatchCodec | None:
-    """Of the index's rows, if they have codes."""
+def codec_of(catalogue: Catalogue, model: Model) -> PatchCodec | None:
+    """Return the codec of the index's patch codes, or None if its rows have none."""
     regions = catalogue.snapshot.manifest.regions
     if not (model.spec and model.has_patches and regions):
         return None
@@ -40,13 +42,14 @@ def coding_in(catalogue: Catalogue, model: Model) -> PatchCodec | None:
 def read_examples(photos: Sequence[Identified], catalogue: Catalogue, model: Model) -> KnownExamples:
     """Run the backbone on photos that the index does not hold. One that cannot be read is an error."""
     sources = [photo.source for photo in photos]
-    copies = list(
-        small_copies(sources, model.record.decode_options.apply_icc)
-    )  # Before a backbone is loaded for nothing.
-    _refuse([Failure(source.name, copy.error) for source, copy in zip(sources, copies, strict=True) if copy.error])
+    # Thumbnails come first, so that an unreadable photo is refused before the backbone is loaded.
+    copies = list(small_copies(sources, model.record.decode_options.apply_icc))
+    _raise_for_failures(
+        [Failure(source.name, copy.error) for source, copy in zip(sources, copies, strict=True) if copy.error]
+    )
     hashes, yes = np.array([photo.hashes[0] for photo in photos], HASH), np.ones(len(photos), bool)
-    seen = _embedded(sources, catalogue, model)
-    return KnownExamples(TaughtExamples(hashes, yes, seen, [copy.jpeg for copy in copies]), same_space=True)
+    encoded = _embed(sources, catalogue, model)
+    return KnownExamples(TaughtExamples(hashes, yes, encoded, [copy.jpeg for copy in copies]), same_space=True)
 
 
 def examples_for(
@@ -56,65 +59,72 @@ def examples_for(
     catalogue: Catalogue,
     model: Model,
 ) -> TaughtExamples:
-    """Return an example for each answer, which applies to those ``rows``.
+    """Return an example for each answer. ``rows`` holds the rows that each answer applies to.
 
-    An example's embedding is a ``known`` one if that still fits the index, or else its row's, or else that of its small
-    copy. With none of those it is all zeros.
+    An example's embedding is taken from ``known`` if that still fits the index, or else from its row, or else is
+    computed from its thumbnail. If none of these exists, it is all zeros.
     """
-    coding, count = coding_in(catalogue, model), len(answers)
+    codec, count = codec_of(catalogue, model), len(answers)
     embeddings = np.zeros((count, model.record.embedding_width), np.float16)
-    seen = PhotoEmbeddings(embeddings, np.zeros((count, coding.size), np.uint8) if coding else None)
+    encoded = PhotoEmbeddings(embeddings, np.zeros((count, codec.size), np.uint8) if codec else None)
     hashes, pictures = [answer.hashes[0] for answer in answers], [b""] * count
-    numbers = {each: number for number, answer in enumerate(answers) for each in answer.hashes}
+    numbers = {photo_hash: number for number, answer in enumerate(answers) for photo_hash in answer.hashes}
     for examples, same_space in known:
         codes = examples.seen.codes
-        fits = same_space and (coding is None or (codes is not None and codes.shape[1] == coding.size))
-        for place, content_hash in enumerate(examples.hashes.tolist()):
+        fits = same_space and (codec is None or (codes is not None and codes.shape[1] == codec.size))
+        for position, content_hash in enumerate(examples.hashes.tolist()):
             if (number := numbers.get(content_hash)) is not None:
-                hashes[number], pictures[number] = content_hash, examples.pictures[place] or pictures[number]
-                if fits and examples.seen.embeddings[place].any():
-                    _put(seen, [number], examples.seen.only(slice(place, place + 1)))
+                hashes[number], pictures[number] = content_hash, examples.pictures[position] or pictures[number]
+                if fits and examples.seen.embeddings[position].any():
+                    _copy_rows(encoded, [number], examples.seen.only(slice(position, position + 1)))
 
-    held = {number: own[0] for number, own in enumerate(rows) if own and catalogue.embedded[own[0]]}
-    if wanted := [number for number in held if not embeddings[number].any()]:
-        _put(
-            seen,
+    indexed = {number: matches[0] for number, matches in enumerate(rows) if matches and catalogue.embedded[matches[0]]}
+    if wanted := [number for number in indexed if not embeddings[number].any()]:
+        _copy_rows(
+            encoded,
             wanted,
-            embeddings_in(columns_at(catalogue, ["embedding", "code"], [held[number] for number in wanted])),
+            embeddings_in(columns_at(catalogue, ["embedding", "code"], [indexed[number] for number in wanted])),
         )
     if wanted := [number for number in range(count) if pictures[number] and not embeddings[number].any()]:
         copies = [Source("example", picture=Image.open(io.BytesIO(pictures[number]))) for number in wanted]
-        _put(seen, wanted, _embedded(copies, catalogue, model))
-    wanted = [number for number in held if not pictures[number]]
-    for number, picture in zip(wanted, _copies_of([held[each] for each in wanted], catalogue, model), strict=True):
+        _copy_rows(encoded, wanted, _embed(copies, catalogue, model))
+    wanted = [number for number in indexed if not pictures[number]]
+    for number, picture in zip(
+        wanted, _thumbnails_of([indexed[number] for number in wanted], catalogue, model), strict=True
+    ):
         pictures[number] = picture
-    examples = TaughtExamples(np.array(hashes, HASH), np.array([each.yes for each in answers], bool), seen, pictures)
+    examples = TaughtExamples(
+        np.array(hashes, HASH), np.array([answer.yes for answer in answers], bool), encoded, pictures
+    )
     return examples.only(np.argsort(examples.hashes))
 
 
-def _put(seen: PhotoEmbeddings, numbers: list[int], found: PhotoEmbeddings) -> None:
-    seen.embeddings[numbers] = found.embeddings
-    if seen.codes is not None:
-        seen.codes[numbers] = found.codes
+def _copy_rows(target: PhotoEmbeddings, numbers: list[int], source: PhotoEmbeddings) -> None:
+    target.embeddings[numbers] = source.embeddings
+    if target.codes is not None:
+        target.codes[numbers] = source.codes
 
 
-def _copies_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[bytes]:
-    """Make small copies of indexed photos, which may be pruned later. A file that has gone or changed gives none."""
-    facts = catalogue.describe(np.array(rows, int))[0]
-    copies = small_copies([Source.of_file(each.image) for each in facts], model.record.decode_options.apply_icc)
+def _thumbnails_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[bytes]:
+    """Make thumbnails of indexed photos, whose rows may be pruned later.
+
+    A deleted or changed file gives empty bytes.
+    """
+    photos = catalogue.describe(np.array(rows, int))[0]
+    copies = small_copies([Source.of_file(photo.image) for photo in photos], model.record.decode_options.apply_icc)
     return [
-        copy.jpeg if copy.content_hash.hex() == each.content_hash else b""
-        for each, copy in zip(facts, copies, strict=True)
+        copy.jpeg if copy.content_hash.hex() == photo.content_hash else b""
+        for photo, copy in zip(photos, copies, strict=True)
     ]
 
 
-def _embedded(sources: list[Source], catalogue: Catalogue, model: Model) -> PhotoEmbeddings:
+def _embed(sources: list[Source], catalogue: Catalogue, model: Model) -> PhotoEmbeddings:
     batches = list(model.score_batches(sources, regions=catalogue.snapshot.manifest.regions, best=1))
-    _refuse([failure for batch in batches for failure in batch.failures()])
+    _raise_for_failures([failure for batch in batches for failure in batch.failures()])
     return PhotoEmbeddings.joined([PhotoEmbeddings(batch.embedding, batch.columns.get("code")) for batch in batches])
 
 
-def _refuse(failures: list[Failure]) -> None:
+def _raise_for_failures(failures: list[Failure]) -> None:
     if failures:
         named = "; ".join(f"{image}: {reason}" for image, reason in failures[:_NAMED_FAILURES])
         if len(failures) > _NAMED_FAILURES:

@@ -22,15 +22,17 @@ from gpu_hcp.teaching.small_copies import small_copies
 
 
 class Identified(NamedTuple):
+    """A photo that the user named, with its hashes and its row."""
+
     source: Source
     hashes: tuple[bytes, ...]
-    """The content's first. There are none for a file that cannot be read and has no row."""
+    """The content hash, and then the picture hash if it has one. Empty for an unreadable file that has no row."""
     row: int | None
     """A row with that picture, if the index holds one."""
 
 
 def sources_in(images: Images, limit: int) -> list[Source]:
-    """List up to one more than ``limit`` photos. Files that are not there stay, as the index may hold them."""
+    """List at most ``limit + 1`` photos. Missing files are included, because the index may still hold them."""
     given = images if isinstance(images, str | os.PathLike | Picture) else list(images)
     sources = list(islice(Finder(given, all_may_be_missing=True), limit + 1))
     if not sources and not (isinstance(given, list) and not given):
@@ -39,36 +41,44 @@ def sources_in(images: Images, limit: int) -> list[Source]:
 
 
 def identify(sources: Sequence[Source], catalogue: Catalogue, apply_icc: bool) -> list[Identified]:
-    """Find each photo's hashes and row. A file that is as its row says is read only if the row is of an old format."""
-    rows, found = rows_unread(sources, catalogue), {}
-    places = np.array(list(rows), int)
-    for segment, own, at in catalogue.snapshot.by_segment(np.array(list(rows.values()), int)):
-        stored = segment.read(HASH_COLUMNS, own)
-        for number, place in enumerate(places[at].tolist()):
+    """Find each photo's hashes and row.
+
+    An unchanged, indexed file is read only if its row has no picture hash column.
+    """
+    rows, identified = rows_unread(sources, catalogue), {}
+    positions = np.array(list(rows), int)
+    for segment, segment_rows, selection in catalogue.snapshot.by_segment(np.array(list(rows.values()), int)):
+        stored = segment.read(HASH_COLUMNS, segment_rows)
+        for number, position in enumerate(positions[selection].tolist()):
             hashes = hashes_in(stored, number)
-            if "picture_hash" not in stored and (in_file := _file_hashes(sources[place]).known())[:1] == hashes:
+            if "picture_hash" not in stored and (in_file := _file_hashes(sources[position]).known())[:1] == hashes:
                 hashes = in_file
-            found[place] = Identified(sources[place], hashes, rows[place])
-    others = {place: _hashes_outside(each, apply_icc) for place, each in enumerate(sources) if place not in found}
+            identified[position] = Identified(sources[position], hashes, rows[position])
+    others = {
+        position: _hashes_outside(source, apply_icc)
+        for position, source in enumerate(sources)
+        if position not in identified
+    }
     # A file whose metadata was edited since it was indexed still has its row's picture hash.
-    edited = catalogue.rows_with({each.picture for each in others.values() if len(each.known()) > 1}, "picture_hash")
-    for place, each in others.items():
-        found[place] = Identified(sources[place], each.known(), edited.get(each.picture))
-    return [found[place] for place in range(len(sources))]
+    picture_hashes = {digests.picture for digests in others.values() if len(digests.known()) > 1}
+    edited = catalogue.rows_with(picture_hashes, "picture_hash")
+    for position, file_hashes in others.items():
+        identified[position] = Identified(sources[position], file_hashes.known(), edited.get(file_hashes.picture))
+    return [identified[position] for position in range(len(sources))]
 
 
 def rows_of(answers: Sequence[Answer], catalogue: Catalogue) -> list[list[int]]:
     """Return the rows that each answer applies to."""
-    matcher, found = AnswerMatcher(answers), [list[int]() for _ in answers]
+    matcher, rows = AnswerMatcher(answers), [list[int]() for _ in answers]
     for segment, start in catalogue.snapshot.of_kind(Kind.PHOTOS):
         for row, numbers in matcher.in_segment(segment).items():
             for number in numbers:
-                found[number].append(start + row)
-    return found
+                rows[number].append(start + row)
+    return rows
 
 
 def _hashes_outside(source: Source, apply_icc: bool) -> FileHashes:
-    """A picture in memory has no file, so it is known by its small copy."""
+    """Hash a photo that has no up-to-date row. An image in memory has no file, so its thumbnail is hashed."""
     if source.picture is None:
         return _file_hashes(source)
     (copy,) = small_copies([source], apply_icc)
@@ -78,5 +88,5 @@ def _hashes_outside(source: Source, apply_icc: bool) -> FileHashes:
 def _file_hashes(source: Source) -> FileHashes:
     try:
         return hashes_of(source.content or read_file(source.location, source.member))
-    except (OSError, ValueError):  # Whoever needs the photo names the cause.
+    except (OSError, ValueError):  # The cause is reported later, if the photo has to be decoded.
         return FileHashes()

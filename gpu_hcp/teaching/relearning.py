@@ -1,4 +1,4 @@
-"""Learns concepts anew from their answers, and rewrites every row's tags. Whoever calls it holds the lock."""
+"""Learns concepts again from their answers, and rewrites every row's tags. The caller must hold the index's lock."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -27,10 +27,11 @@ class Origin(NamedTuple):
 
     snapshot: Snapshot
     model: Model | None
-    """None if it has been lost."""
+    """None if its model file has been lost."""
 
 
 def check_teachable(model: Model, advice: str) -> None:
+    """Raise UsageError, ending in ``advice``, if the model has no embeddings to learn from."""
     if model.embedding_space is None:
         record = model.record
         raise UsageError(
@@ -40,6 +41,7 @@ def check_teachable(model: Model, advice: str) -> None:
 
 
 def taught_concepts(answers: Iterable[Answer]) -> list[str]:
+    """List the concepts that have at least one standing answer by ``teach``."""
     return list(dict.fromkeys(answer.concept for answer in answers if answer.taught and answer.yes is not None))
 
 
@@ -50,51 +52,54 @@ def relearned(
     known: Mapping[str, Sequence[KnownExamples]],
     progress: bool,
 ) -> Manifest:
-    """Return what is to be committed once each concept of ``known`` is learned from its taught ``answers``.
+    """Learn each concept in ``known`` from its ``answers`` by ``teach``, and return the manifest to commit.
 
-    The rows hold the tags of ``model``, whose other lessons stay. A concept with no taught answer left is forgotten.
+    The rows must hold the tags of ``model``, whose other taught concepts stay. A concept with no such answer left is
+    forgotten.
     """
     base, catalogue = model.untaught, Catalogue(snapshot, len(model.concepts))
-    lessons, examples, scores = dict(model.taught), dict(model.examples), {}
+    taught, examples, scores = dict(model.taught), dict(model.examples), {}
     for concept in known:
-        own = [answer for answer in answers if answer.concept == concept and answer.taught and answer.yes is not None]
-        if not own:
+        concept_answers = [
+            answer for answer in answers if answer.concept == concept and answer.taught and answer.yes is not None
+        ]
+        if not concept_answers:
             examples.pop(concept, None)
-            lessons.pop(concept, None)
+            taught.pop(concept, None)
             continue
-        rows = rows_of(own, catalogue)
-        examples[concept] = examples_for(own, rows, known[concept], catalogue, base)
+        rows = rows_of(concept_answers, catalogue)
+        examples[concept] = examples_for(concept_answers, rows, known[concept], catalogue, base)
         if concept in base.concepts or examples[concept].yes.any():
-            answered = [row for each in rows for row in each]
-            classroom = ConceptTrainer(catalogue, base, progress)
-            lessons[concept], scores[concept] = classroom.learn(concept, examples[concept], answered)
-        else:  # No photos alone cannot say what it is. They are kept for when the model has the concept again.
-            lessons.pop(concept, None)
-    return _rewritten(catalogue.snapshot, snapshot.manifest, model, base.with_taught(lessons, examples), scores)
+            answered = [row for matches in rows for row in matches]
+            trainer = ConceptTrainer(catalogue, base, progress)
+            taught[concept], scores[concept] = trainer.learn(concept, examples[concept], answered)
+        else:  # Negative examples alone cannot define a concept. They are kept in case a later model has it.
+            taught.pop(concept, None)
+    return _rewritten(catalogue.snapshot, snapshot.manifest, model, base.with_taught(taught, examples), scores)
 
 
 def carried_over(
     snapshot: Snapshot, origins: Sequence[Origin], model: Model, relearn: bool, progress: bool
 ) -> Manifest:
-    """Give rows that are written but not yet committed the answers of the indexes that they came from.
+    """Carry the answers of the ``origins`` over to rows that are written but not committed, and return the manifest.
 
-    The answers include the examples of ``model``. With ``relearn``, the rows hold the tags of ``model.untaught``, and
-    every taught concept is learned anew.
+    The answers include the examples of ``model``. With ``relearn``, the rows must hold the tags of ``model.untaught``,
+    and every taught concept is learned again.
     """
     pooled = []
     for old, old_model in origins:
-        own = with_examples_of(old_model, old.answers) if old_model else old.answers
+        old_answers = with_examples_of(old_model, old.answers) if old_model else old.answers
         unchanged = {entry.name for entry in old.manifest.segments}
         new = (segment for segment in snapshot.segments if segment.entry.name not in unchanged)
-        pooled += AnswerTracker(own, old).followed(new, snapshot.manifest.generation + 1)
+        pooled += AnswerTracker(old_answers, old).followed(new, snapshot.manifest.generation + 1)
     answers, manifest = with_examples_of(model, latest_answers(pooled)), snapshot.manifest
     if relearn and model.embedding_space is not None and (concepts := taught_concepts(answers)):
         teachers = [model, *(origin.model for origin in origins if origin.model)]
         known = {
             concept: [
-                KnownExamples(each.examples[concept], each.sees_as(model))
-                for each in teachers
-                if concept in each.examples
+                KnownExamples(teacher.examples[concept], teacher.sees_as(model))
+                for teacher in teachers
+                if concept in teacher.examples
             ]
             for concept in concepts
         }
@@ -107,18 +112,18 @@ def carried_over(
 def _rewritten(
     photos: Snapshot, manifest: Manifest, old: Model, new: Model, scores: Mapping[str, np.ndarray]
 ) -> Manifest:
-    """Write new files of tags, and the model. A concept with no new ``scores`` keeps those that it has."""
+    """Write the ``new`` model and new tag files. A taught concept that is not in ``scores`` keeps its stored scores."""
     if len(photos.lost()):
         raise StorageError(photos.problems()[0])
     future, earlier, entries = replace(manifest, model=StoredFile("", new.fingerprint)), list(old.taught), {}
     for segment, start in photos.of_kind(Kind.PHOTOS):
         rows = segment.read([*TAG_COLUMNS, *TAUGHT_COLUMNS], np.arange(segment.entry.rows))
-        own = np.empty((len(rows), len(new.taught)), np.float32)
+        taught_scores = np.empty((len(rows), len(new.taught)), np.float32)
         for number, name in enumerate(new.taught):
-            own[:, number] = (
+            taught_scores[:, number] = (
                 scores[name][start:][: len(rows)] if name in scores else rows.taught[:, earlier.index(name)]
             )
-        tags = with_taught(untaught_tags(rows), own, new.columns, new.propagation)
+        tags = with_taught(untaught_tags(rows), taught_scores, new.columns, new.propagation)
         entries[segment.entry.name] = with_columns(photos.folder, segment.entry, tags, future)
     return replace(
         manifest,

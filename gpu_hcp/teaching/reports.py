@@ -16,7 +16,7 @@ from gpu_hcp.teaching.identifying import rows_of
 
 @dataclass(frozen=True)
 class Teaching:
-    """A concept's examples so far, and the photos that reach its threshold."""
+    """The result of ``teach``: a concept's numbers of examples so far, and of the photos that reach its threshold."""
 
     concept: str
     yes: int
@@ -26,7 +26,7 @@ class Teaching:
 
 @dataclass(frozen=True)
 class Tagging:
-    """How many yes and no answers an index now holds about a concept."""
+    """The result of ``tag``: how many yes and no answers the index now holds about a concept."""
 
     concept: str
     yes: int
@@ -35,7 +35,10 @@ class Tagging:
 
 @dataclass(frozen=True)
 class StoredAnswer:
-    """``answer`` is ``yes`` or ``no``. ``image`` is where the photo is now or, if it has no row, where it was."""
+    """A user's answer, ``yes`` or ``no``.
+
+    ``image`` is the photo's current path or, if it has no row, its last known one.
+    """
 
     image: str | None
     concept: str
@@ -54,20 +57,22 @@ def tagging_of(concept: str, answers: Sequence[Answer]) -> Tagging:
 
 
 def stored_answers(answers: Sequence[Answer], concept: str | None, catalogue: Catalogue) -> list[StoredAnswer]:
-    """List the answers that stand, about one concept or all, oldest first."""
-    own = [answer for answer in answers if answer.yes is not None and concept in (None, answer.concept)]
-    rows = rows_of(own, catalogue)
-    facts = iter(catalogue.describe(np.array([row for each in rows for row in each], int))[0])
+    """List the answers that have not been taken back, about one concept or all, oldest first."""
+    standing = [answer for answer in answers if answer.yes is not None and concept in (None, answer.concept)]
+    rows = rows_of(standing, catalogue)
+    photos = iter(catalogue.describe(np.array([row for matches in rows for row in matches], int))[0])
     return [
         StoredAnswer(
-            _present_path(answer, [next(facts).image for _ in each]), str(answer.concept), "yes" if answer.yes else "no"
+            _present_path(answer, [next(photos).image for _ in matches]),
+            str(answer.concept),
+            "yes" if answer.yes else "no",
         )
-        for answer, each in zip(own, rows, strict=True)
+        for answer, matches in zip(standing, rows, strict=True)
     ]
 
 
 def _present_path(answer: Answer, images: list[str]) -> str | None:
-    """Of several copies, prefer one whose file is there, and then the one that the answer was given for."""
+    """Choose the path to show. Among copies, prefer one whose file exists, and then the one that the answer named."""
     if len(images) > 1:
         return min(images, key=lambda image: (not os.path.exists(image), image != answer.image, image))
     return images[0] if images else answer.image or None

@@ -1,4 +1,4 @@
-"""Small JPEG copies of teaching examples, from which a concept is learned again when the backbone changes."""
+"""JPEG thumbnails of teaching examples, from which a concept is learned again when the backbone changes."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,17 @@ SIDE, QUALITY = 256, 92
 
 
 class SmallCopy(NamedTuple):
+    """One photo's thumbnail, or the reason why it has none."""
+
     jpeg: bytes
     """Empty if the photo cannot be read."""
     content_hash: bytes
-    """Of the file that it was made from."""
+    """The hash of the original file."""
     error: str | None
 
 
 def small_copies(sources: Sequence[Source], apply_icc: bool) -> Iterator[SmallCopy]:
+    """Yield a thumbnail of ``SIDE`` by ``SIDE`` pixels for each source, in order."""
     if not sources:
         return
     for batch in read_batches(

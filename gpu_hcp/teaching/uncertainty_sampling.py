@@ -1,4 +1,4 @@
-"""The photos whose answers would teach a concept most."""
+"""Uncertainty sampling: finds the photos whose answers would improve a taught concept the most."""
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from gpu_hcp.tagging.concept_head import log_odds_of
 
 
 def least_sure(concept: str, top: int, query: Query, catalogue: Catalogue, model: Model) -> list[Hit]:
-    """Nearest to the threshold first, among the photos with no answer yet whose score is kept."""
-    (column,), scores = columns_of([concept], model), np.full(len(catalogue), -1, np.float32)
+    """Return the ``top`` unanswered photos whose stored scores are nearest to the threshold, in log-odds."""
+    (column,) = columns_of([concept], model)
+    scores = np.full(len(catalogue), -1, np.float32)
     allowed = select(query, catalogue, model).allowed & catalogue.embedded
 
-    def note(at: np.ndarray | slice, rows: Rows) -> None:
-        own, (answered, concepts, _) = scores_and_floor(rows, column, model)[0], verdicts_in(rows)
-        own[answered[concepts == column]] = -1
-        scores[at] = own
+    def collect_scores(positions: np.ndarray | slice, rows: Rows) -> None:
+        block_scores = scores_and_floor(rows, column, model)[0]
+        answered, concepts, _ = verdicts_in(rows)
+        block_scores[answered[concepts == column]] = -1
+        scores[positions] = block_scores
 
-    catalogue.read_all(scoring_columns(model), note, allowed)
+    catalogue.read_all(scoring_columns(model), collect_scores, allowed)
     rows = np.flatnonzero(allowed & (scores >= 0))
-    doubt = np.abs(log_odds_of(scores[rows]) - log_odds_of(model.thresholds[column]))
-    return hits_at(None, least(doubt, rows, top, catalogue.name_ranks), None, catalogue, model, scores, None)
+    margins = np.abs(log_odds_of(scores[rows]) - log_odds_of(model.thresholds[column]))
+    return hits_at(None, least(margins, rows, top, catalogue.name_ranks), None, catalogue, model, scores, None)
