@@ -130,7 +130,7 @@ class Finder:
             self._remote = RemoteWalk(self, self._prefetcher, filter(is_url, shards))
             for run in self._all_runs():
                 self.met_any = True
-                if selected := self.part.share_of(run) if self.part else run:
+                if selected := self.part.select(run) if self.part else run:
                     yield selected
 
     def has_listed(self, name: str) -> bool:

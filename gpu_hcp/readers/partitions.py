@@ -41,7 +41,7 @@ class Part(NamedTuple):
         """Return whether a photo belongs to this part. ``path`` is relative to its root."""
         return xxh3_64_intdigest(os.fsencode(path)) % self.of == self.number
 
-    def share_of(self, run: Run) -> Run | None:
+    def select(self, run: Run) -> Run | None:
         """Return this part's photos of a run, or None.
 
         An unlistable folder fails in every part, as each lacks its photos.

@@ -18,7 +18,7 @@ from gpu_hcp.search.lookup import columns_at
 from gpu_hcp.tagging.concept_head import PhotoEmbeddings
 from gpu_hcp.tagging.patch_codes import PatchCodec
 from gpu_hcp.teaching.identifying import Identified
-from gpu_hcp.teaching.small_copies import small_copies
+from gpu_hcp.teaching.thumbnails import make_thumbnails
 
 _NAMED_FAILURES = 10
 
@@ -43,13 +43,19 @@ def read_examples(photos: Sequence[Identified], catalogue: Catalogue, model: Mod
     """Run the backbone on photos that the index does not hold. One that cannot be read is an error."""
     sources = [photo.source for photo in photos]
     # Thumbnails come first, so that an unreadable photo is refused before the backbone is loaded.
-    copies = list(small_copies(sources, model.record.decode_options.apply_icc))
+    thumbnails = list(make_thumbnails(sources, model.record.decode_options.apply_icc))
     _raise_for_failures(
-        [Failure(source.name, copy.error) for source, copy in zip(sources, copies, strict=True) if copy.error]
+        [
+            Failure(source.name, thumbnail.error)
+            for source, thumbnail in zip(sources, thumbnails, strict=True)
+            if thumbnail.error
+        ]
     )
     hashes, yes = np.array([photo.hashes[0] for photo in photos], HASH), np.ones(len(photos), bool)
     encoded = _embed(sources, catalogue, model)
-    return KnownExamples(TaughtExamples(hashes, yes, encoded, [copy.jpeg for copy in copies]), same_space=True)
+    return KnownExamples(
+        TaughtExamples(hashes, yes, encoded, [thumbnail.jpeg for thumbnail in thumbnails]), same_space=True
+    )
 
 
 def examples_for(
@@ -86,8 +92,8 @@ def examples_for(
             embeddings_in(columns_at(catalogue, ["embedding", "code"], [indexed[number] for number in wanted])),
         )
     if wanted := [number for number in range(count) if pictures[number] and not embeddings[number].any()]:
-        copies = [Source("example", picture=Image.open(io.BytesIO(pictures[number]))) for number in wanted]
-        _copy_rows(encoded, wanted, _embed(copies, catalogue, model))
+        thumbnails = [Source("example", picture=Image.open(io.BytesIO(pictures[number]))) for number in wanted]
+        _copy_rows(encoded, wanted, _embed(thumbnails, catalogue, model))
     wanted = [number for number in indexed if not pictures[number]]
     for number, picture in zip(
         wanted, _thumbnails_of([indexed[number] for number in wanted], catalogue, model), strict=True
@@ -111,10 +117,12 @@ def _thumbnails_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[
     A deleted or changed file gives empty bytes.
     """
     photos = catalogue.describe(np.array(rows, int))[0]
-    copies = small_copies([Source.of_file(photo.image) for photo in photos], model.record.decode_options.apply_icc)
+    thumbnails = make_thumbnails(
+        [Source.of_file(photo.image) for photo in photos], model.record.decode_options.apply_icc
+    )
     return [
-        copy.jpeg if copy.content_hash.hex() == photo.content_hash else b""
-        for photo, copy in zip(photos, copies, strict=True)
+        thumbnail.jpeg if thumbnail.content_hash.hex() == photo.content_hash else b""
+        for photo, thumbnail in zip(photos, thumbnails, strict=True)
     ]
 
 

@@ -18,7 +18,7 @@ from gpu_hcp.readers.worker_jobs import read_file
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.lookup import rows_unread
 from gpu_hcp.search.query import listed
-from gpu_hcp.teaching.small_copies import small_copies
+from gpu_hcp.teaching.thumbnails import make_thumbnails
 
 
 class Identified(NamedTuple):
@@ -81,8 +81,8 @@ def _hashes_outside(source: Source, apply_icc: bool) -> FileHashes:
     """Hash a photo that has no up-to-date row. An image in memory has no file, so its thumbnail is hashed."""
     if source.picture is None:
         return _file_hashes(source)
-    (copy,) = small_copies([source], apply_icc)
-    return FileHashes(content_hash_of(copy.jpeg)) if copy.jpeg else FileHashes()
+    (thumbnail,) = make_thumbnails([source], apply_icc)
+    return FileHashes(content_hash_of(thumbnail.jpeg)) if thumbnail.jpeg else FileHashes()
 
 
 def _file_hashes(source: Source) -> FileHashes:

@@ -12,7 +12,7 @@ from gpu_hcp.readers import Source, read_batches
 SIDE, QUALITY = 256, 92
 
 
-class SmallCopy(NamedTuple):
+class Thumbnail(NamedTuple):
     """One photo's thumbnail, or the reason why it has none."""
 
     jpeg: bytes
@@ -22,7 +22,7 @@ class SmallCopy(NamedTuple):
     error: str | None
 
 
-def small_copies(sources: Sequence[Source], apply_icc: bool) -> Iterator[SmallCopy]:
+def make_thumbnails(sources: Sequence[Source], apply_icc: bool) -> Iterator[Thumbnail]:
     """Yield a thumbnail of ``SIDE`` by ``SIDE`` pixels for each source, in order."""
     if not sources:
         return
@@ -32,8 +32,8 @@ def small_copies(sources: Sequence[Source], apply_icc: bool) -> Iterator[SmallCo
         decoded = zip(batch.pixels, batch.content_hash, strict=True)
         for photo in batch.photos():
             if photo.error is not None:
-                yield SmallCopy(b"", b"", photo.error)
+                yield Thumbnail(b"", b"", photo.error)
                 continue
             pixels, content_hash = next(decoded)
             Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=QUALITY)
-            yield SmallCopy(stream.getvalue(), content_hash.tobytes(), None)
+            yield Thumbnail(stream.getvalue(), content_hash.tobytes(), None)
