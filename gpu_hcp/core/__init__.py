@@ -1,1 +1,1 @@
-"""Errors, devices, metrics, and the checked fronts of the kernels."""
+"""Shared foundations: errors, devices, storage, metrics, and the wrappers that validate the kernels' arguments."""

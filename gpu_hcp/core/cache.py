@@ -1,4 +1,4 @@
-"""Results that are slow to make and safe to lose, in the user's cache folder."""
+"""A cache, in the user's cache folder, of results that are slow to compute and safe to lose."""
 
 import hashlib
 import json
@@ -16,12 +16,12 @@ _CHECKSUM_BYTES = 8
 
 
 def cache_file(kind: str, *key: object) -> Path:
-    """``key`` is everything that the content depends on."""
+    """Return the path of an entry. ``key`` is everything that its content depends on, as JSON values."""
     return user_cache_path("gpu-hcp") / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
 
 def recall(path: Path, mapped: bool = False) -> np.ndarray | None:
-    """uint8; None if it is not there, or is damaged. What is ``mapped`` is shared between processes."""
+    """Return an entry as uint8, or None if it is missing or damaged. A ``mapped`` one is shared between processes."""
     with suppress(OSError, ValueError):
         stored = np.memmap(path, np.uint8, "c") if mapped else np.frombuffer(path.read_bytes(), np.uint8)
         content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
@@ -31,7 +31,7 @@ def recall(path: Path, mapped: bool = False) -> np.ndarray | None:
 
 
 def keep(path: Path, content: bytes | memoryview) -> None:
-    """A full disk or a read-only home only costs time. What a power cut spoils, the checksum finds."""
+    """Store an entry if possible, with a checksum that reveals a torn write. A full or read-only disk is no error."""
     with suppress(OSError, StorageError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, durable=False) as stream:

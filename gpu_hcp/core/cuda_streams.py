@@ -1,4 +1,4 @@
-"""The little of CUDA's own interface that the product uses: streams, events, pinned memory and graphs.
+"""The parts of CUDA's interface that gpu-hcp uses: streams, events, pinned memory and graphs.
 
 Unverified: it has not run on a GPU.
 """
@@ -13,28 +13,29 @@ from torch import Tensor
 
 _Result = TypeVar("_Result")
 no_capture = threading.Lock()
-"""Held while a graph is captured, and by other threads while they use a card: nvJPEG's calls could void a capture."""
+"""Held while a graph is captured, and by other threads while they use the GPU, as nvJPEG could void a capture."""
 
 
 def urgent_stream(device: str) -> torch.cuda.Stream:
-    """Its kernels go before those that wait on other streams."""
+    """Return a high-priority stream, whose kernels run before those queued on other streams."""
     return torch.cuda.Stream(device, priority=-1)
 
 
 def event_on(stream: torch.cuda.Stream) -> torch.cuda.Event:
-    """Waiting for it sleeps. CUDA's default is to spin, which takes a core from the workers."""
+    """Record a blocking event. By default, CUDA spins while it waits, which takes a core from the workers."""
     event = torch.cuda.Event(blocking=True)
     event.record(stream)
     return event
 
 
 def wait_for(stream: torch.cuda.Stream) -> None:
+    """Sleep until the work queued on ``stream`` is done."""
     event_on(stream).synchronize()
 
 
 @contextmanager
 def working_on(stream: torch.cuda.Stream) -> Iterator[None]:
-    """The block's work goes to ``stream``, and is done when the block ends."""
+    """Queue the block's work on ``stream``, and wait for it when the block ends."""
     with torch.cuda.device(stream.device), torch.cuda.stream(stream):
         try:
             yield
@@ -43,13 +44,13 @@ def working_on(stream: torch.cuda.Stream) -> Iterator[None]:
 
 
 def fetched(values: Tensor) -> Tensor:
-    """A copy in pinned memory, which is whole once the current stream has come that far."""
+    """Start a copy to pinned host memory. It is complete once the current stream has reached this point."""
     return values.to("cpu", non_blocking=True, copy=True)
 
 
 @contextmanager
 def pinned(values: Tensor, device: str) -> Iterator[None]:
-    """Lets a card read memory that torch did not allocate, with no copy on the host. A refusal only costs time."""
+    """Pin host memory that torch did not allocate, so the GPU reads it directly. A failure only slows copies."""
     runtime = torch.cuda.cudart()
     if int(runtime.cudaHostRegister(values.data_ptr(), values.nbytes, 0)):
         with suppress(RuntimeError):  # CUDA keeps the error for whichever kernel is launched next.
@@ -63,15 +64,16 @@ def pinned(values: Tensor, device: str) -> Iterator[None]:
 
 
 def captured(work: Callable[[], _Result], device: str) -> tuple[Callable[[], None], _Result]:
-    """What replays ``work`` on the current stream, and the tensors that each replay fills.
+    """Capture ``work`` as a CUDA graph, and return a function that replays it and the tensors that a replay fills.
 
-    ``torch.cuda.graph`` would leave its stream current after a capture that fails.
+    A replay runs on the current stream. ``torch.cuda.graph`` is not used, because it leaves its own stream current
+    after a failed capture.
     """
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
     with no_capture:
         torch.cuda.synchronize(device)
         with working_on(stream):
-            work()  # Libraries set themselves up for each stream, which a graph must not hold.
+            work()  # Warm up: libraries initialise once for each stream, and that must not be captured.
         torch.cuda.empty_cache()
         with torch.cuda.device(device), torch.cuda.stream(stream):
             graph.capture_begin(capture_error_mode="thread_local")

@@ -1,4 +1,4 @@
-"""Turns ``--device`` into the one name that is passed down: ``cpu`` or ``cuda:N``."""
+"""Resolves ``--device`` to the name that the rest of the code uses: ``cpu`` or ``cuda:N``."""
 
 import ctypes
 import re
@@ -10,7 +10,7 @@ from gpu_hcp.core.system import has_rocm_device
 
 
 def resolve_device(name: str) -> str:
-    """``auto`` is the first GPU if torch sees one, else the CPU. A GPU that is not there is an error."""
+    """Return ``cpu`` or ``cuda:N``. ``auto`` is the first GPU, if torch finds one. A missing GPU raises DeviceError."""
     if name == "cpu":
         return name
     match = re.fullmatch(r"auto|cuda(?::([0-9]+))?", name)
@@ -35,13 +35,13 @@ def resolve_device(name: str) -> str:
 
 
 def for_brief_work(name: str) -> str:
-    """``auto`` is the CPU until something else has loaded torch, as that takes longer than a search."""
+    """Turn ``auto`` into ``cpu`` unless torch is loaded already, as importing it takes longer than a search."""
     return "cpu" if name == "auto" and "torch" not in sys.modules else name
 
 
 @cache
 def has_driver() -> bool:
-    """Spares a machine with no GPU the seconds that torch takes to say so."""
+    """Return whether NVIDIA's driver is installed, which saves importing torch on a machine with no GPU."""
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:

@@ -2,27 +2,37 @@
 
 
 class GpuHcpError(Exception):
-    """Base of every error that the command line prints as one message, without a traceback."""
+    """The base class of all of gpu-hcp's errors.
+
+    The command line prints one as a single message, without a traceback, and exits with its ``exit_code``.
+
+    Example:
+        >>> try:
+        ...     gpu_hcp.Model.load("missing.h5")
+        ... except gpu_hcp.GpuHcpError as error:
+        ...     print(type(error).__name__)
+        StorageError
+    """
 
     exit_code = 1
 
 
 class InputError(GpuHcpError, ValueError):
-    """Labels, photos or arrays that cannot be used."""
+    """Labels, photos or arrays cannot be used. It is also a ``ValueError``."""
 
 
 class TransientError(InputError):
-    """A photo that cannot be read just now, through no fault of its content."""
+    """A photo cannot be read at the moment, as after an I/O error, though its content may be intact."""
 
 
 class UsageError(InputError):
-    """An option with an unknown value, or options that do not go together."""
+    """An option has an unknown value, or options that do not go together were given."""
 
     exit_code = 2
 
 
 class StorageError(GpuHcpError):
-    """A model, index or output file that cannot be read or written."""
+    """A model, index or output file cannot be read or written."""
 
 
 class IndexLockedError(StorageError):
@@ -32,10 +42,10 @@ class IndexLockedError(StorageError):
 
 
 class DeviceError(GpuHcpError):
-    """The device asked for cannot be used."""
+    """The requested device is missing, fails its self-check, or has too little memory."""
 
 
 def cause_of(error: Exception) -> str:
-    """Of a library's error, in one short line. Some state the cause first, and some last."""
+    """Return a library's error as one short line. A long one loses its middle, as the cause may be at either end."""
     text = " ".join(str(error).split()).rstrip(".")
     return (text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}") or type(error).__name__

@@ -1,8 +1,8 @@
-"""File names where only valid text may stand."""
+"""Represents file names that are not valid UTF-8, for formats that allow only valid text."""
 
 
 def spellings(name: str | None) -> tuple[str | None, bytes | None]:
-    """The name as valid text, and its bytes if that text is not exact."""
+    """Return the name as valid text, and also its exact bytes if that text had to escape any of them."""
     if name is None:
         return None, None
     exact = name.encode(errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""Writes a file, or an object, whole or not at all."""
+"""Opens local files and remote objects, and writes them atomically."""
 
 import errno
 import os
@@ -17,7 +17,7 @@ TEMPORARY_SUFFIX = ".partial"
 
 
 def check_writable(path: StrPath) -> None:
-    """Fails before a long job starts if its result could not be saved as ``path``."""
+    """Raise StorageError if ``path`` clearly cannot be written, so that a long job fails before it starts."""
     if is_url(path):
         return _check_store(str(path))
     target = Path(path)
@@ -31,7 +31,7 @@ def check_writable(path: StrPath) -> None:
 
 @contextmanager
 def replacing(path: StrPath, durable: bool = True) -> Iterator[BinaryIO]:
-    """Yields a stream whose content replaces ``path`` once the block ends without error."""
+    """Yield a stream whose content replaces ``path`` if the block ends without error. ``durable`` syncs it to disk."""
     if is_url(path):
         yield from _uploading(str(path))
         return
@@ -54,7 +54,7 @@ def replacing(path: StrPath, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 def open_bytes(path: StrPath) -> IO[bytes]:
-    """A file or an object, for reading. Raises OSError."""
+    """Open a file or a remote object for reading. Raises OSError."""
     if not is_url(path):
         return open(path, "rb")
     from gpu_hcp.core.remote import remote_of
@@ -64,7 +64,7 @@ def open_bytes(path: StrPath) -> IO[bytes]:
 
 
 def _check_store(url: str) -> None:
-    """A store may allow writing and nothing else, so only what is sure to fail is refused."""
+    """Refuse a URL only if writing is sure to fail, as a store may allow writing and nothing else."""
     from gpu_hcp.core.remote import remote_of
 
     checked = checked_url(url)
@@ -77,7 +77,7 @@ def _check_store(url: str) -> None:
 
 
 def _uploading(url: str) -> Iterator[BinaryIO]:
-    """What cannot be sent stays on this machine."""
+    """Yield a temporary file, and then upload it. If the upload fails, the file is kept and the error names it."""
     from gpu_hcp.core.remote import remote_of
 
     store, (descriptor, name) = remote_of(checked_url(url)), mkstemp(Path(url).suffix, "gpu-hcp-")
@@ -95,12 +95,12 @@ def _uploading(url: str) -> Iterator[BinaryIO]:
 
 
 def sync_folder(folder: Path) -> None:
-    """Makes the renames in ``folder`` survive a power cut."""
+    """Make the renames in ``folder`` survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     except OSError as error:
-        # Network file systems refuse it, and have made the rename last already.
+        # Network file systems refuse this, but their renames are durable already.
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
             raise
     finally:

@@ -1,4 +1,4 @@
-"""A tree of arrays and JSON values as the bytes of an HDF5 file. Nothing is pickled."""
+"""Converts a tree of arrays and JSON values to and from the bytes of an HDF5 file. Nothing is pickled."""
 
 import io
 import json
@@ -12,9 +12,10 @@ Tree = dict[str, Any]
 
 
 def encode(tree: Tree, userblock: int = 0) -> bytes:
-    """Built in memory, because h5py can crash when a write to disk fails. Equal trees give equal bytes.
+    """Return the tree as an HDF5 file. Equal trees give equal bytes.
 
-    ``userblock`` leading bytes are left for the caller; HDF5 readers skip them.
+    The file is built in memory, because h5py can crash when a write to disk fails. Its first ``userblock`` bytes are
+    left for the caller, and HDF5 readers skip them.
     """
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", userblock_size=userblock) as file:
@@ -23,7 +24,7 @@ def encode(tree: Tree, userblock: int = 0) -> bytes:
 
 
 def decode(content: bytes) -> Tree:
-    """Check the bytes against their checksum first: HDF5 itself notices almost no damage."""
+    """Return the tree in an HDF5 file. Verify a checksum first, as HDF5 itself detects almost no damage."""
     with h5py.File(io.BytesIO(content), "r") as file:
         return _read(file)
 

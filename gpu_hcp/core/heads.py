@@ -1,4 +1,4 @@
-"""Fits a logistic head for every concept at once. The linear scorer and the learned context both use it."""
+"""Fits a logistic regression for every concept at once, for the linear scorer and the learned context."""
 
 from typing import NamedTuple
 
@@ -7,40 +7,41 @@ import torch.nn.functional as F
 from torch import Tensor
 
 STEPS = 50
-_NO_ERROR = -50.0
-"""The logit at which a pair that is not true adds nothing to the loss."""
+_IGNORED_LOGIT = -50.0
+"""The logit at which a negative pair adds nothing to the loss."""
 
 
 class Priors(NamedTuple):
-    """Variances of the Gaussian priors on what is a concept's own. With no example, that stays near 0."""
+    """Variances of the Gaussian priors on each concept's own parameters, which stay near 0 if it has no examples."""
 
     weight: float
     bias: float
     trust: float = 0.0
-    """Of its departure from the trust that all concepts share, for evidence of deviation 1."""
+    """The variance of a concept's offset from the evidence weight that all share, for standardised evidence."""
 
 
 class Heads(NamedTuple):
-    """``logits = inputs @ weights + biases + (trust * evidence).sum(0)``"""
+    """The fitted parameters: ``logits = inputs @ weights + biases + (trust * evidence).sum(0)``."""
 
     weights: Tensor
     """[d, V]."""
     biases: Tensor
     """[V]."""
     trust: Tensor
-    """[e, 1, V]."""
+    """[e, 1, V]: the weight of each type of evidence for each concept."""
 
 
 def fit_heads(inputs: Tensor, evidence: Tensor, truth: Tensor, priors: Priors, unsure: Tensor | None = None) -> Heads:
-    """The most probable heads, from ``inputs`` [n, d], each concept's ``evidence`` [e, n, V] and bool ``truth``.
+    """Return the maximum a posteriori heads for features ``inputs`` [n, d] and bool labels ``truth`` [n, V].
 
-    Pairs that are ``unsure``, and so not true, count neither way.
-    L-BFGS works on variables that are scaled to a like curvature, so that a few dozen steps are enough.
+    ``evidence`` [e, n, V] holds further features that are specific to each concept. Pairs marked in ``unsure`` [n, V]
+    must be false in ``truth``, and are left out of the loss. The variables are preconditioned to a similar curvature,
+    so that L-BFGS needs only a few dozen steps.
     """
     (count, concepts), target = truth.shape, truth.float()
     spread, centre = torch.std_mean(evidence, (1, 2), correction=0, keepdim=True)
     spread += 1e-3
-    # A layer of ones gives all concepts a common bias, from which their own are measured.
+    # A layer of ones gives all concepts a shared bias, and each concept learns an offset from it.
     layers = F.pad((evidence - centre) / spread, (0, 0, 0, 0, 0, 1), value=1)
     inputs = inputs * priors.weight**0.5
     deviations = inputs.new_tensor([priors.trust] * len(evidence) + [priors.bias]).sqrt()[:, None]
@@ -51,16 +52,16 @@ def fit_heads(inputs: Tensor, evidence: Tensor, truth: Tensor, priors: Priors, u
         (1 + curvature * deviations.square()).rsqrt(),
         curvature.sum().rsqrt().expand(len(layers), 1),
     )
-    start = ((positives.sum() + 0.5) / (count * concepts - positives.sum() + 0.5)).log()
+    base_logit = ((positives.sum() + 0.5) / (count * concepts - positives.sum() + 0.5)).log()
     variables = [scale.new_zeros(scale.shape) for scale in scales]
 
     def objective() -> Tensor:
-        weights, own, common = values = [part * scale for part, scale in zip(variables, scales, strict=True)]
-        logits = torch.addmm(start, inputs, weights)
-        for layer, trust in zip(layers, common + own * deviations, strict=True):
+        weights, offsets, shared = values = [part * scale for part, scale in zip(variables, scales, strict=True)]
+        logits = torch.addmm(base_logit, inputs, weights)
+        for layer, trust in zip(layers, shared + offsets * deviations, strict=True):
             logits.addcmul_(layer, trust)
         if unsure is not None:
-            logits.masked_fill_(unsure, _NO_ERROR)
+            logits.masked_fill_(unsure, _IGNORED_LOGIT)
         errors = logits.sigmoid().sub_(target)
         by_trust = torch.stack([(layer * errors).sum(0) for layer in layers])
         gradients = inputs.T @ errors, by_trust * deviations, by_trust.sum(1, keepdim=True)
@@ -70,7 +71,7 @@ def fit_heads(inputs: Tensor, evidence: Tensor, truth: Tensor, priors: Priors, u
         return loss + sum(value.square().sum() for value in values) / 2
 
     torch.optim.LBFGS(variables, max_iter=STEPS, history_size=8, line_search_fn="strong_wolfe").step(objective)
-    weights, own, common = (part * scale for part, scale in zip(variables, scales, strict=True))
-    trust = (common + own * deviations)[:, None]
-    biases = start + trust[-1, 0] - (trust[:-1] * centre / spread).sum((0, 1))
+    weights, offsets, shared = (part * scale for part, scale in zip(variables, scales, strict=True))
+    trust = (shared + offsets * deviations)[:, None]
+    biases = base_logit + trust[-1, 0] - (trust[:-1] * centre / spread).sum((0, 1))
     return Heads(weights * priors.weight**0.5, biases, trust[:-1] / spread)

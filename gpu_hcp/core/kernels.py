@@ -1,4 +1,7 @@
-"""The one choice of where a stage runs: on a card if its toolkit is installed and it has passed its check there."""
+"""Decides where each stage runs, and loads its kernels.
+
+A stage runs on a GPU if its toolkit is installed and it has passed its self-check there.
+"""
 
 import logging
 import sys
@@ -15,7 +18,7 @@ from gpu_hcp.core.errors import DeviceError
 from gpu_hcp.core.self_check_results import verdicts_on
 from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, VITAL, Stage
 
-_AGAIN = "gpu-hcp info --verify checks again, and prints a report"
+_RECHECK_ADVICE = "gpu-hcp info --verify checks again, and prints a report"
 
 
 def has_cupy() -> bool:
@@ -23,22 +26,23 @@ def has_cupy() -> bool:
 
 
 def is_possible(stage: Stage) -> bool:
-    """Whether what a card needs for it is installed."""
+    """Return whether the libraries that the stage needs on a GPU are installed."""
     if stage in NUMBA_KERNELS.values():
         return _is_installed("numba_cuda")
     return has_cupy() if stage in GPU_DECODING else stage is not Stage.PRESETS
 
 
 def checked_device(name: str, stages: Sequence[Stage]) -> str:
-    """``cpu`` or ``cuda:N``, for work that has these stages. One that fails its check is named.
+    """Return ``cpu`` or ``cuda:N`` for work that consists of these stages, after checking them on the GPU.
 
-    That is an error if the card was asked for. Under ``auto``, ``place_of`` then gives the stage to the CPU.
+    A failed check raises DeviceError if the GPU was requested by name. Under ``auto`` it logs a warning, and
+    ``place_of`` then assigns that stage to the CPU. A failure of CUDA graphs is always just a warning.
     """
     if (device := resolve_device(name)) == "cpu":
         return device
     for stage, reason in _failures(device, list(filter(is_possible, stages))):
         if name != "auto" and stage is not Stage.GRAPHS:
-            raise DeviceError(f"{stage} cannot run on {device}: {reason}. Use --device auto or cpu; {_AGAIN}")
+            raise DeviceError(f"{stage} cannot run on {device}: {reason}. Use --device auto or cpu; {_RECHECK_ADVICE}")
         _name_once(stage, device, reason)
         if stage in VITAL:
             return "cpu"
@@ -46,7 +50,7 @@ def checked_device(name: str, stages: Sequence[Stage]) -> str:
 
 
 def place_of(stage: Stage, device: str) -> str:
-    """``device``, or ``cpu`` if the stage cannot be trusted there."""
+    """Return ``device``, or ``cpu`` if the stage cannot run there or has failed its self-check."""
     if device == "cpu":
         return device
     if not is_possible(stage):
@@ -58,7 +62,7 @@ def place_of(stage: Stage, device: str) -> str:
 
 
 def kernel_device(name: str, stage: Stage) -> str:
-    """For a stage of numba's. Without numba-cuda, ``auto`` is the CPU and a named GPU is an error."""
+    """Return the device for a numba kernel. Without numba-cuda, ``auto`` is the CPU and a named GPU is an error."""
     if name != "auto" and resolve_device(name) != "cpu" and not is_possible(stage):
         raise DeviceError(
             f"the kernels for {name} need numba-cuda: install gpu-hcp[cuda12] or gpu-hcp[cuda13], "
@@ -68,7 +72,7 @@ def kernel_device(name: str, stage: Stage) -> str:
 
 
 def load_kernel(package: str, function: str, device: str) -> Callable[..., Any]:
-    """A function of ``gpu_hcp_kernels``, in the form for ``device``. numba's take arrays, and CuPy's tensors."""
+    """Return a function of ``gpu_hcp_kernels`` for ``device``. numba kernels take arrays, and CuPy kernels tensors."""
     if device == "cpu" or package not in NUMBA_KERNELS:
         return getattr(import_module(f"gpu_hcp_kernels.{package}.{'cpu' if device == 'cpu' else 'cuda'}"), function)
     mend_numpy()
@@ -77,7 +81,7 @@ def load_kernel(package: str, function: str, device: str) -> Callable[..., Any]:
 
 
 def mend_numpy() -> None:
-    """numba-cuda 0.30 registers a function under a name that NumPy 2.5 has dropped."""
+    """Restore ``np.row_stack``, which NumPy 2.5 has dropped and numba-cuda 0.30 still refers to."""
     vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
 
 
@@ -87,10 +91,15 @@ def _failures(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, str
 
 @cache
 def _name_once(stage: Stage, device: str, reason: str) -> None:
-    what = "the whole model runs on the CPU" if stage in VITAL else "it runs on the CPU"
-    what = "kernels are launched one by one" if stage is Stage.GRAPHS else what
+    """Warn, once in a process, that a stage has failed its self-check."""
+    if stage is Stage.GRAPHS:
+        consequence = "kernels are launched one by one"
+    elif stage in VITAL:
+        consequence = "the whole model runs on the CPU"
+    else:
+        consequence = "it runs on the CPU"
     message = "gpu-hcp: %s cannot run on %s, so %s: %s. %s"
-    logging.getLogger("gpu_hcp").warning(message, stage, device, what, reason, _AGAIN)
+    logging.getLogger("gpu_hcp").warning(message, stage, device, consequence, reason, _RECHECK_ADVICE)
 
 
 @cache

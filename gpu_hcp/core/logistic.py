@@ -1,4 +1,4 @@
-"""Platt scaling: many one-variable logistic regressions, fitted side by side."""
+"""Platt scaling: many one-variable logistic regressions, fitted at once."""
 
 import numpy as np
 from scipy.special import expit
@@ -8,7 +8,7 @@ MIN_SLOPE = 1e-2
 
 
 def fit_platt(values: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``slope`` and ``offset`` [k] such that ``expit(slope * values + offset)`` predicts ``truth``.
+    """Return ``slope`` and ``offset`` [k] such that ``expit(slope * values + offset)`` predicts ``truth``.
 
     ``values`` and ``truth`` (bool) are [n, k]. Slopes are positive, so each map keeps the ranking.
     Platt's smoothed targets keep the fit finite on separable columns.

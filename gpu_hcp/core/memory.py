@@ -12,19 +12,19 @@ _NO_MEMORY = re.compile("out of memory|OUT_OF_MEMORY|ALLOC_FAILED|ALLOCATION_FAI
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for its own allocator's failures. The driver's and NVIDIA's libraries' have only words."""
-    own = getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)
-    return isinstance(error, MemoryError | own) or bool(_NO_MEMORY.search(str(error)))
+    """Return whether an allocation failed. CUDA's driver and libraries say so only in their messages."""
+    torch_error = getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)
+    return isinstance(error, MemoryError | torch_error) or bool(_NO_MEMORY.search(str(error)))
 
 
 class AdaptiveBatchSize:
-    """``most`` is the number of rows that fit at once, when that is known."""
+    """Splits work into smaller batches when memory runs out. ``most`` is the batch size that fits, once known."""
 
     def __init__(self, device: str, most: int | None = None) -> None:
         self._device, self.most = device, most
 
     def __call__(self, compute: Callable[[slice], _Result], count: int) -> list[_Result]:
-        """``compute`` on slices that cover ``count`` rows."""
+        """Return the results of ``compute`` on consecutive slices that cover ``count`` rows."""
         parts, start = [], 0
         while start < count:
             step = min(self.most or count, count - start)
@@ -40,7 +40,7 @@ class AdaptiveBatchSize:
                         f"{self._device} has too little free memory for one photo. "
                         "Stop other jobs on it, or choose another --device"
                     ) from error
-            # Only now has the error let go of what the attempt held.
+            # Only outside the except block has the traceback released the failed attempt's memory.
             self.most = step // 2
             if self._device != "cpu":
                 sys.modules["torch"].cuda.empty_cache()

@@ -1,9 +1,8 @@
-"""Annotation and retrieval metrics: arrays in, numbers out.
+"""Metrics for annotation and retrieval, computed from arrays.
 
-A score of -inf is never predicted; a whole column of them is a concept that the model lacks.
-An image with no true tag has no recall, so it is left out of the averages over images (precision,
-recall, F0.5, F1). It still counts as a negative for every concept in ``map`` and the word metrics.
-An average over nothing is 0.
+A score of -inf is never predicted, and a whole column of them marks a concept that the model lacks. An image with no
+true tag has no recall, so it is left out of the averages over images (precision, recall, F0.5, F1). It still counts as
+a negative for every concept in ``map`` and the word metrics. The average of nothing is 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,32 +17,32 @@ BLOCK_CELLS = 1 << 21
 
 
 def top_tags(scores: np.ndarray, top: int) -> np.ndarray:
-    """bool [n, V]: each image's ``top`` best concepts. Ties go to the lower column."""
+    """Return bool [n, V], which marks each image's ``top`` best concepts. Ties go to the lower column."""
     if top >= scores.shape[1]:
         return scores > -np.inf
-    last = np.partition(scores, -top, axis=1)[:, -top, None]
-    chosen = scores >= last
+    threshold = np.partition(scores, -top, axis=1)[:, -top, None]
+    chosen = scores >= threshold
     crowded = np.flatnonzero(chosen.sum(1) > top)
-    tied = scores[crowded] == last[crowded]
-    room = top - (scores[crowded] > last[crowded]).sum(1, keepdims=True)
-    chosen[crowded] &= ~tied | (tied.cumsum(1) <= room)
+    tied = scores[crowded] == threshold[crowded]
+    free_places = top - (scores[crowded] > threshold[crowded]).sum(1, keepdims=True)
+    chosen[crowded] &= ~tied | (tied.cumsum(1) <= free_places)
     return chosen & (scores > -np.inf)
 
 
 def f_measure(precision: Any, recall: Any, beta: float = 0.5) -> Any:
-    """``(1 + b²)·P·R / (b²·P + R)`` of numbers or arrays; 0 where both are 0."""
+    """Return ``(1 + b²)·P·R / (b²·P + R)`` for numbers or arrays, or 0 where both are 0."""
     return (1 + beta**2) * precision * recall / np.maximum(beta**2 * precision + recall, 1e-300)
 
 
 def without(scores: np.ndarray, unsure: np.ndarray | None) -> np.ndarray:
-    """A pair that is neither true nor predicted counts neither way. ``unsure`` is bool [n, V], and never true."""
+    """Set the scores of ``unsure`` pairs (bool [n, V], never true) to -inf, so that they count neither way."""
     return scores if unsure is None else np.where(unsure, -np.inf, scores)
 
 
 def image_precision_recall(
     scores: np.ndarray, truth: np.ndarray, top: int = 5, unsure: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Precision and recall of each image that has a true tag.
+    """Return the precision and recall of each image that has a true tag.
 
     Precision is out of ``top``, or out of the model's concepts if it has fewer.
     """
@@ -54,14 +53,14 @@ def image_precision_recall(
 
 
 def concept_precision_recall(scores: np.ndarray, truth: np.ndarray, top: int = 5) -> tuple[np.ndarray, np.ndarray]:
-    """Precision and recall [V] of each concept at ``top`` tags an image; 0 if never predicted or true."""
+    """Return each concept's precision and recall [V] at ``top`` tags an image; 0 if never predicted or never true."""
     predicted = top_tags(scores, top)
     hits = (predicted & truth).sum(0)
     return hits / np.maximum(predicted.sum(0), 1), hits / np.maximum(truth.sum(0), 1)
 
 
 def average_precision(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """[V]: the mean, over a concept's true images, of the precision among images that score as high.
+    """Return [V]: the mean, over a concept's true images, of the precision among images that score at least as high.
 
     Tied images share one threshold, as in scikit-learn. A true image at -inf is never found and adds 0.
     """
@@ -69,14 +68,14 @@ def average_precision(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     for concept in np.flatnonzero(truth.any(0)):
         column = scores[:, concept]
         true = np.sort(column[truth[:, concept]])
-        found = len(true) - np.searchsorted(true, true)
+        hits = len(true) - np.searchsorted(true, true)
         returned = len(column) - np.searchsorted(np.sort(column), true)
-        result[concept] = np.mean(found / returned * (true > -np.inf))
+        result[concept] = np.mean(hits / returned * (true > -np.inf))
     return result
 
 
 def mean_average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
-    """Over the concepts that occur in ``truth``."""
+    """Return the mean average precision over the concepts that occur in ``truth``."""
     return _mean(average_precision(scores, truth)[truth.any(0)])
 
 
@@ -87,7 +86,7 @@ def annotation_metrics(
     words: np.ndarray | None = None,
     unsure: np.ndarray | None = None,
 ) -> dict[str, float]:
-    """Feng and Bhanu's metrics (section 4.3.3) and Tan and Ngo's, from ``scores`` and bool ``truth`` [n, V].
+    """Return Feng and Bhanu's metrics (section 4.3.3) and Tan and Ngo's, from ``scores`` and bool ``truth`` [n, V].
 
     The word metrics cover those of ``words`` (bool [V], default all) that occur in ``truth``.
     """
@@ -111,7 +110,7 @@ def annotation_metrics(
 def f05_gain(
     scores: np.ndarray, baseline: np.ndarray, truth: np.ndarray, top: int = 5, seed: int = 0
 ) -> tuple[float, float, float]:
-    """F0.5 of ``scores`` less that of ``baseline``, and its 95% interval by a paired bootstrap of images."""
+    """Return the F0.5 of ``scores`` minus that of ``baseline``, and its 95% interval by a paired bootstrap."""
     outcomes = np.stack([*image_precision_recall(scores, truth, top), *image_precision_recall(baseline, truth, top)])
     images = outcomes.shape[1]
     if not images:
@@ -126,10 +125,10 @@ def f05_gain(
 
 
 class Relevance(NamedTuple):
-    """How relevant images are to each other, worked out a block at a time.
+    """The graded relevance of ``q`` images to each other, computed a block at a time.
 
-    Images with equal labels are one group. ``group`` is [q], numbered from 0; ``grades(groups [b])``
-    is [b, all groups], from 0 to 1, and no group grades another above itself.
+    Images with equal labels form a group. ``group`` [q] numbers them from 0. ``grades`` maps group numbers [b] to their
+    relevance [b, all groups], from 0 to 1. No group is more relevant to a group than that group itself.
     """
 
     group: np.ndarray
@@ -137,13 +136,13 @@ class Relevance(NamedTuple):
 
 
 def same_category(categories: Sequence[Any] | np.ndarray) -> Relevance:
-    """1 for images of one category, else 0."""
+    """Return a relevance that is 1 for images of the same category, and else 0."""
     names, group = np.unique(np.asarray(categories), return_inverse=True)
     return Relevance(group, lambda groups: (groups[:, None] == np.arange(len(names))).astype(np.float32))
 
 
 def tag_overlap(truth: np.ndarray) -> Relevance:
-    """The Jaccard ratio of two images' true tags (bool [q, V])."""
+    """Return a relevance that is the Jaccard index of two images' true tags, given as bool [q, V]."""
     _, first, group = np.unique(np.packbits(truth, axis=1), axis=0, return_index=True, return_inverse=True)
     tags = truth[first].astype(np.float32)
     sizes = tags.sum(1)
@@ -156,16 +155,16 @@ def tag_overlap(truth: np.ndarray) -> Relevance:
 
 
 def retrieval_metrics(neighbours: np.ndarray, relevance: Relevance) -> dict[str, float]:
-    """The means of ``retrieval_by_query``."""
+    """Return the mean over queries of each metric of ``retrieval_by_query``."""
     return {name: _mean(values) for name, values in retrieval_by_query(neighbours, relevance).items()}
 
 
 def retrieval_by_query(neighbours: np.ndarray, relevance: Relevance) -> dict[str, np.ndarray]:
-    """Each of q images queries the others; ``neighbours`` [q, k] holds its results, best first.
+    """Return MAP and nDCG for each query. Each of q images queries the others.
 
-    A query is never among its own results. Places past k, or marked -1, are misses. MAP counts any
-    grade above 0 as relevant and divides by min(depth, relevant images), so a short list gains nothing.
-    nDCG takes the grade as the gain. Queries to which no image is relevant are left out.
+    ``neighbours`` [q, k] holds the results, best first, and never the query itself. Ranks beyond k, or marked -1, are
+    misses. MAP counts any grade above 0 as relevant and divides by min(depth, relevant images), so a short list gains
+    nothing. nDCG takes the grade as the gain. Queries to which no image is relevant are left out.
     """
     depth = max(MAP_DEPTHS)
     padded = np.full((len(neighbours), depth), -1)
@@ -184,9 +183,9 @@ def retrieval_by_query(neighbours: np.ndarray, relevance: Relevance) -> dict[str
 
 
 def _judge(neighbours: np.ndarray, relevance: Relevance) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each query: its results' grades, the best grades possible, and how many images are relevant."""
+    """Return, for each query, its results' grades, the best possible grades, and the number of relevant images."""
     group, sizes = relevance.group, np.bincount(relevance.group)
-    # A ranking has room for only so many images of one group. Place 0 is the query itself.
+    # The ideal ranking needs at most this many images of one group. Rank 0 is the query itself.
     places = NDCG_DEPTH + 1
     columns = np.repeat(np.arange(len(sizes)), np.minimum(sizes, places))
     gains, ideal = np.zeros(neighbours.shape), np.zeros((len(sizes), NDCG_DEPTH))

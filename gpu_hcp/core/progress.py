@@ -1,4 +1,4 @@
-"""The one style of progress bar: on standard error, with the rate and the time left."""
+"""The progress bar that all commands use. It goes to standard error, and shows the rate and the time left."""
 
 import sys
 
@@ -6,6 +6,6 @@ from tqdm import tqdm
 
 
 def progress_bar(label: str, total: int | None, shown: bool, unit: str = "image") -> tqdm:
-    """In a log file the bar is redrawn every ten seconds, so that a long job leaves a short log."""
+    """Return a bar. Outside a terminal it is redrawn only every ten seconds, which keeps logs short."""
     interval = 0.2 if sys.stderr.isatty() else 10.0
     return tqdm(desc=label, total=total, unit=unit, disable=not shown, mininterval=interval)

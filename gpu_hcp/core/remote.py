@@ -1,6 +1,6 @@
-"""Lists, reads and writes objects, and checks that a store's reply is the bytes that were asked for.
+"""Lists, reads and writes remote objects, and checks that a store's reply holds the bytes that were requested.
 
-Every fault that may pass is tried again, and ends as an OSError.
+Transient failures are retried. Any failure that remains is raised as an OSError.
 """
 
 import errno
@@ -25,36 +25,38 @@ from gpu_hcp.core.stores.s3 import S3Client
 from gpu_hcp.core.urls import checked_url, is_http, origin_of, split_url, without_secrets
 
 AT_ONCE = 64
-"""Requests of one process."""
+"""The largest number of concurrent requests in one process."""
 PATIENCE = 60.0
-"""Seconds for which a request is tried. Once a store has failed for so long, each gets one try until it is back."""
+"""Seconds for which a request is retried. Once a store has failed for that long, each request gets one try."""
 _BLOCK_BYTES = 8 << 20
 _COPIES_KEPT = 4
-_LASTING = (ValueError, TypeError, ImportError, NotImplementedError, IsADirectoryError, NotADirectoryError)
+_PERMANENT_ERRORS = (ValueError, TypeError, ImportError, NotImplementedError, IsADirectoryError, NotADirectoryError)
 _Result = TypeVar("_Result")
 
 
 class Remote:
-    """One bucket or host."""
+    """The objects of one bucket or host."""
 
     def __init__(self, origin: str) -> None:
         self._client, self._failing_since = _client_for(origin), float("inf")
         # A plain connection, as of FTP, carries one request at a time.
-        self._turn: AbstractContextManager[Any] = nullcontext() if self._client.files.async_impl else threading.Lock()
+        self._request_lock: AbstractContextManager[Any] = (
+            nullcontext() if self._client.files.async_impl else threading.Lock()
+        )
         self._copies = lru_cache(_COPIES_KEPT)(lambda *key: LocalCopy(partial(self._download_version, *key)))
         self._copies_lock = threading.Lock()
 
     def info(self, url: str) -> Object | None:
-        """Return what the store tells about an object, or None for a folder."""
+        """Return an object's size and version, or None for a folder."""
         status = self._call(lambda: self._client.status(url))
         # An HTML page can be read as a file too.
         return None if status.is_folder and not is_http(url) else status.object_at(url)
 
     def size_and_version(self, url: str) -> tuple[int, int]:
-        """Return an object's size and version. If the store tells no version, it is a hash of the content."""
-        found = self._file_info(url)
-        if found.version is not None:
-            return found.size, found.version
+        """Return an object's size and version. If the store reports no version, it is a hash of the content."""
+        info = self._file_info(url)
+        if info.version is not None:
+            return info.size, info.version
         with self._download(url)[0] as file:
             return os.fstat(file.fileno()).st_size, _content_version(file)
 
@@ -66,12 +68,12 @@ class Remote:
         return {name: status for page in self._list(folder, prefix) for name, status in page.items()}
 
     def pages(self, folder: str) -> Iterator[list[Object]]:
-        """Yield all objects below a folder. The next page is asked for while the caller has this one."""
+        """Yield all objects below a folder. The next page is requested while the caller handles this one."""
         pages = self._pages(folder)
-        with ThreadPoolExecutor(1) as ahead:
-            coming = ahead.submit(next, pages, None)
-            while (page := coming.result()) is not None:
-                coming = ahead.submit(next, pages, None)
+        with ThreadPoolExecutor(1) as prefetcher:
+            next_page = prefetcher.submit(next, pages, None)
+            while (page := next_page.result()) is not None:
+                next_page = prefetcher.submit(next, pages, None)
                 yield page
 
     def read(self, url: str, listed_size: int = 0) -> bytes:
@@ -114,7 +116,7 @@ class Remote:
         return data
 
     def open(self, url: str, size: int = 0, version: int | None = None) -> IO[bytes]:
-        """Open an object for reading in large blocks, all of one version, each of which is tried again by itself."""
+        """Open an object for reading in large blocks, all of one version, each of which is retried separately."""
         from fsspec.spec import AbstractBufferedFile
 
         if version is None:
@@ -137,15 +139,16 @@ class Remote:
         return Blocks(None, url, block_size=_BLOCK_BYTES, size=size)
 
     def put(self, path: str, url: str) -> None:
+        """Upload the local file ``path``."""
         self._call(lambda: self._client.put(path, url))
 
     def _file_info(self, url: str) -> Object:
-        if (found := self.info(url)) is None:
+        if (info := self.info(url)) is None:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-        return found
+        return info
 
     def _download(self, url: str) -> tuple[IO[bytes], Status]:
-        """Return a temporary file with the object's content, and what the store told about it afterwards."""
+        """Return a temporary file with the object's content, and the status that the store reported afterwards."""
 
         def request() -> tuple[IO[bytes], Status]:
             with ExitStack() as on_error:
@@ -193,10 +196,11 @@ class Remote:
             yield objects_in(folder, entries)
 
     def _call(self, request: Callable[[], _Result]) -> _Result:
+        """Run a request, and retry transient failures with exponential backoff."""
         started, pause = time.monotonic(), 0.05
         while True:
             try:
-                with self._turn:
+                with self._request_lock:
                     result = request()
             except Exception as error:  # Each store's library has errors of its own.
                 fault, now = _as_os_error(error), time.monotonic()
@@ -219,7 +223,7 @@ def remote_of(url: str) -> Remote:
 
 @cache
 def _remote(origin: str, process: int, settings: tuple[str, ...]) -> Remote:
-    """A program may fork, or set other credentials."""
+    """Return a cached store. The extra keys give a new one after a fork, or after the credentials change."""
     checked_url(origin)
     return Remote(origin)
 
@@ -239,7 +243,7 @@ def _client_for(origin: str) -> Client:
 
 
 def pool() -> ThreadPoolExecutor:
-    """For requests that wait side by side."""
+    """Return this process's thread pool for concurrent requests."""
     return _pool(os.getpid())
 
 
@@ -269,7 +273,7 @@ def _replaced() -> OSError:
 
 
 def _as_os_error(error: BaseException) -> OSError:
-    """EAGAIN for what is worth trying again."""
+    """Convert a store library's error to an OSError with no secrets in it. EAGAIN marks a transient one."""
     cause = error.__cause__ or error
     status = getattr(cause, "status", None)
     if isinstance(response := getattr(cause, "response", None), dict):
@@ -286,10 +290,10 @@ def _as_os_error(error: BaseException) -> OSError:
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return error
     if status is None:
-        passes = not isinstance(error, _LASTING) and type(error).__name__ not in (
+        is_transient = not isinstance(error, _PERMANENT_ERRORS) and type(error).__name__ not in (
             "ParamValidationError",
             "ProfileNotFound",
         )
     else:
-        passes = status in (408, 429) or status >= 500 or "RequestTimeout" in str(cause)
-    return OSError(errno.EAGAIN if passes else errno.EIO, message)
+        is_transient = status in (408, 429) or status >= 500 or "RequestTimeout" in str(cause)
+    return OSError(errno.EAGAIN if is_transient else errno.EIO, message)

@@ -1,6 +1,7 @@
-"""Whether a stage agrees with its twin on a card: found in a child process, and kept for that card and driver.
+"""Runs and caches the self-checks, which compare each stage on a GPU with its reference implementation.
 
-A child, since a kernel that goes wrong can crash or hang its process, or leave it unable to use the card at all.
+They run in a child process, since a faulty kernel can crash or hang its process, or leave it unable to use the GPU.
+Results are cached for each GPU, driver and version of the software.
 """
 
 import json
@@ -23,71 +24,73 @@ from gpu_hcp.core.system import nvidia_driver_version
 
 CHECKER = "gpu_hcp.self_check.runner"
 LEAD = "verdict: "
-"""Of the child's lines, among which a library may print its own."""
+"""The prefix of the child's result lines, which tells them from anything that a library prints."""
 _PACKAGES = "torch", "torchvision", "transformers", "numpy", "numba", "numba-cuda", "cupy-cuda12x", "cupy-cuda13x"
 _SETTINGS = "GPU_HCP_DTYPE", "GPU_HCP_COMPILE"
 
 
 class Verdict(NamedTuple):
+    """The result of checking one stage."""
+
     reason: str | None = None
-    """Why the stage cannot be trusted."""
-    passing: bool = False
-    """Whether the cause may be gone another time, as when the card is full. Such a verdict is not kept."""
+    """Why the stage failed, or None if it passed."""
+    transient: bool = False
+    """Whether the cause may go away, as when the GPU's memory is full. Such a verdict is not cached on disk."""
 
 
 known: dict[tuple[str, Stage], Verdict] = {}
-"""This process's, by device and stage."""
+"""The verdicts that this process has seen, by device and stage."""
 
 
 def verdicts_on(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
-    """For ``cuda:N``. The stages that have no verdict yet come last, and are checked as they are asked for."""
+    """Yield each stage's verdict on ``cuda:N``. Stages with no cached verdict come last, and are checked lazily."""
     for stage in stages:
-        if (device, stage) not in known and (kept := recall(_file(device, stage))) is not None:
-            known[device, stage] = Verdict(*json.loads(kept.tobytes()))
+        if (device, stage) not in known and (cached := recall(_cache_path(device, stage))) is not None:
+            known[device, stage] = Verdict(*json.loads(cached.tobytes()))
     yield from ((stage, known[device, stage]) for stage in stages if (device, stage) in known)
     yield from checked_afresh(device, [stage for stage in stages if (device, stage) not in known])
 
 
 def checked_afresh(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
-    """A child stops at its first failure, and another takes the stages that are left."""
+    """Check the stages, ignoring the cache. A child stops at its first failure, and a new one takes the rest."""
     waiting = list(stages)
     while waiting:
         for verdict in _from_a_child(device, list(waiting)):
             stage = waiting.pop(0)
             if device != "cpu":
                 known[device, stage] = verdict
-                _keep(device, stage, verdict)
+                _store_verdict(device, stage, verdict)
             yield stage, verdict
 
 
 def _from_a_child(device: str, stages: list[Stage]) -> Iterator[Verdict]:
-    """At least one."""
+    """Yield the verdicts of one child process: at least one, and up to the first failure."""
     try:
         child = start_python(CHECKER, device, *stages, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
     except OSError as error:
-        yield Verdict(f"it cannot be checked: {error}", passing=True)
+        yield Verdict(f"it cannot be checked: {error}", transient=True)
         return
     with child:
         try:
             for line in child.stdout or ():
-                if said := line.decode(errors="replace").partition(LEAD)[2]:
-                    yield (verdict := Verdict(*json.loads(said)))
+                if payload := line.decode(errors="replace").partition(LEAD)[2]:
+                    yield (verdict := Verdict(*json.loads(payload)))
                     del stages[0]
                     if verdict.reason or not stages:
                         return
             code = child.wait()
             what = "does not finish" if code == -signal.SIGALRM else f"crashes ({cause_of_exit(code)})"
-            yield Verdict(f"it {what}", passing=-code in (signal.SIGKILL, signal.SIGTERM, signal.SIGALRM))
+            yield Verdict(f"it {what}", transient=-code in (signal.SIGKILL, signal.SIGTERM, signal.SIGALRM))
         finally:
             child.kill()
 
 
-def _keep(device: str, stage: Stage, verdict: Verdict) -> None:
-    if not verdict.passing:
-        keep(_file(device, stage), json.dumps(verdict).encode())
+def _store_verdict(device: str, stage: Stage, verdict: Verdict) -> None:
+    if not verdict.transient:
+        keep(_cache_path(device, stage), json.dumps(verdict).encode())
 
 
-def _file(device: str, stage: Stage) -> Path:
+def _cache_path(device: str, stage: Stage) -> Path:
     return cache_file(
         "verdicts", gpu_identity(device), _software(), [os.environ.get(name) for name in _SETTINGS], stage
     )
@@ -95,7 +98,7 @@ def _file(device: str, stage: Stage) -> Path:
 
 @cache
 def gpu_identity(device: str) -> tuple[str, str, str]:
-    """Its name, its own number among all cards, and its driver."""
+    """Return the GPU's name, its UUID and the version of its driver."""
     import torch
 
     gpu = torch.cuda.get_device_properties(device)
@@ -104,9 +107,12 @@ def gpu_identity(device: str) -> tuple[str, str, str]:
 
 @cache
 def _software() -> list[str]:
-    """The libraries' versions, and a checksum of our own code."""
+    """Return a checksum of gpu-hcp's own code, and the versions of the libraries."""
     code = xxh3_64()
     for package in (Path(__file__).parents[1], Path(gpu_hcp_kernels.__file__).parent):
-        for file in sorted(each for pattern in ("*.py", "*.cu*") for each in package.rglob(pattern)):
+        for file in sorted(path for pattern in ("*.py", "*.cu*") for path in package.rglob(pattern)):
             code.update(file.read_bytes())
-    return [code.hexdigest(), *(each.version for name in _PACKAGES for each in distributions(name=name))]
+    return [
+        code.hexdigest(),
+        *(package_info.version for name in _PACKAGES for package_info in distributions(name=name)),
+    ]

@@ -1,15 +1,17 @@
-"""The stages that can run on a GPU, each of which is checked before a card is trusted with it."""
+"""The stages that can run on a GPU. Each must pass a self-check on a GPU before it is used there."""
 
 from enum import StrEnum
 
 
 class Stage(StrEnum):
+    """A unit of the self-check. Its value is the name that users see."""
+
     COPYING = "copying"
     DECODING = "decoding"
     RESIZING = "resizing"
     BACKBONES = "backbones"
     PRESETS = "presets"
-    """The tuned runtime, which only a CPU has."""
+    """The int8 OpenVINO runtime, which runs only on a CPU."""
     REGIONS = "regions"
     SKETCHES = "sketches"
     SCORERS = "scorers"
@@ -40,13 +42,14 @@ IMAGE_KERNELS = {
     "sift": Stage.SIFT,
     "pooling": Stage.POOLING,
 }
-"""By their packages. They are CuPy's, and have twins in torch for a card without it."""
+"""The stages of CuPy kernels, by kernel package. Without CuPy, a GPU runs their reference implementations in torch."""
 NUMBA_KERNELS = {
     "support": Stage.SUPPORT_COUNTING,
     "emd": Stage.EMD,
     "sinkhorn": Stage.SINKHORN,
     "bounds": Stage.SEARCH,
 }
+"""The stages of numba kernels, by kernel package."""
 GPU_DECODING = Stage.DECODING, Stage.RESIZING
 VITAL = (
     Stage.COPYING,
@@ -57,10 +60,14 @@ VITAL = (
     Stage.GIST_FILTERS,
     Stage.VISUAL_WORDS,
 )
-"""These are plain torch. A card that gets one wrong is given no part of a model."""
+"""Stages in plain torch. If a GPU fails one of them, the whole model runs on the CPU."""
 
 
 def stages_of_a_model(has_backbone: bool, has_image_kernels: bool) -> list[Stage]:
-    image = *IMAGE_KERNELS.values(), Stage.GIST_FILTERS, Stage.VISUAL_WORDS
-    own = *(Stage.BACKBONES, Stage.REGIONS) * has_backbone, *image * has_image_kernels
-    return [Stage.COPYING, *GPU_DECODING, *own, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]
+    """Return the stages that tagging with a model goes through."""
+    stages = [Stage.COPYING, *GPU_DECODING]
+    if has_backbone:
+        stages += [Stage.BACKBONES, Stage.REGIONS]
+    if has_image_kernels:
+        stages += [*IMAGE_KERNELS.values(), Stage.GIST_FILTERS, Stage.VISUAL_WORDS]
+    return [*stages, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]

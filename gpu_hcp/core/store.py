@@ -1,4 +1,4 @@
-"""Lists, stats and reads the files that photos are in. The walk and the index ask it, and not the system."""
+"""Lists, stats and reads the files that hold photos. The folder walk and the index do all of that through it."""
 
 import io
 import os
@@ -19,7 +19,7 @@ from gpu_hcp.core.urls import is_http, is_url
 
 
 class Stamp(NamedTuple):
-    """A file's version. One with the same stamp as before is not read again."""
+    """A file's size and version. A file whose stamp has not changed is not read again."""
 
     size: int
     version: int
@@ -27,6 +27,7 @@ class Stamp(NamedTuple):
 
 
 ABSENT, UNREADABLE, NO_FILE = Stamp(-1, 0), Stamp(-2, 0), Stamp(-3, 0)
+"""Stamps that stand for a missing file, for one that cannot be examined, and for a row that has no file."""
 
 
 def stamp_of_status(status: os.stat_result) -> tuple[int, int]:
@@ -40,25 +41,27 @@ def stamp_of_status(status: os.stat_result) -> tuple[int, int]:
 
 
 class Entry(Enum):
-    """What is at a path, after any links."""
+    """The type of what is at a path, after following symbolic links."""
 
     FILE = auto()
     FOLDER = auto()
     OTHER = auto()
-    """A pipe, a device, or what cannot be examined."""
+    """A pipe, a device, or something that cannot be examined."""
     DANGLING = auto()
     NOTHING = auto()
 
 
 class Listing(NamedTuple):
+    """The entries of one folder, and which of them are subfolders and symbolic links."""
+
     names: list[str]
-    """All of a folder's, sorted."""
+    """The names of all entries, sorted."""
     folders: set[str]
     links: set[str]
 
 
 class Store:
-    """The local file system and, for a URL, its store. It remembers how folders are spelled, so it serves one run."""
+    """The local file system and remote stores. It caches the letter case of names, so use one for a single run."""
 
     def __init__(self) -> None:
         self._spelled_folder = cache(self.spelled)
@@ -66,9 +69,9 @@ class Store:
 
     @staticmethod
     def listing(folder: str) -> Listing:
-        """Raises OSError."""
-        with os.scandir(folder) as found:
-            entries = list(found)
+        """List a local folder. Raises OSError."""
+        with os.scandir(folder) as scan:
+            entries = list(scan)
         # A folder can allow listing but forbid entering, which would fail every entry.
         os.stat(os.path.join(folder, "."))
         others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
@@ -92,6 +95,7 @@ class Store:
 
     @staticmethod
     def stamp(path: str) -> Stamp:
+        """Return the stamp of a file or an object, or ``ABSENT`` or ``UNREADABLE``."""
         try:
             if is_url(path):
                 return Stamp(*remote_of(path).size_and_version(path))
@@ -104,37 +108,39 @@ class Store:
 
     @classmethod
     def stamps(cls, folder: str, names: Sequence[str]) -> np.ndarray:
-        """int64 [n, 2]. The folder's path is resolved once, and not for each file."""
+        """Return the stamps of files in one folder as int64 [n, 2]. The folder's path is resolved only once."""
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                found = [stamp_of_status(os.stat(name, dir_fd=descriptor)) for name in names]
+                stamps = [stamp_of_status(os.stat(name, dir_fd=descriptor)) for name in names]
             finally:
                 os.close(descriptor)
-            return np.fromiter(chain.from_iterable(found), np.int64, 2 * len(names)).reshape(-1, 2)
+            return np.fromiter(chain.from_iterable(stamps), np.int64, 2 * len(names)).reshape(-1, 2)
         return np.array([cls.stamp(os.path.join(folder, name)) for name in names], np.int64)
 
     @classmethod
-    def all_stamps(cls, asked: Sequence[tuple[str, list[str]] | np.ndarray | Stamp | str]) -> np.ndarray:
-        """Of names in several folders, and of URLs, with stamps that are known already in their places."""
-        urls = [each for each in asked if isinstance(each, str)]
-        found = dict(zip(urls, pool().map(cls.stamp, urls), strict=True))
-        parts = (found[each] if isinstance(each, str) else each for each in asked)
-        return np.vstack([each if isinstance(each, np.ndarray | Stamp) else cls.stamps(*each) for each in parts])
+    def all_stamps(cls, requests: Sequence[tuple[str, list[str]] | np.ndarray | Stamp | str]) -> np.ndarray:
+        """Return int64 [n, 2] in order. Each request is a folder with names, a URL, or stamps already known."""
+        urls = [request for request in requests if isinstance(request, str)]
+        by_url = dict(zip(urls, pool().map(cls.stamp, urls), strict=True))
+        parts = (by_url[request] if isinstance(request, str) else request for request in requests)
+        return np.vstack(
+            [request if isinstance(request, np.ndarray | Stamp) else cls.stamps(*request) for request in parts]
+        )
 
     @staticmethod
     def size(path: str) -> int | None:
-        """None for what is no regular file, and might block when opened. Raises OSError."""
+        """Return a file's size, or None if it is not a regular file and so might block when opened. Raises OSError."""
         status = os.stat(path)
         return status.st_size if stat.S_ISREG(status.st_mode) else None
 
     @staticmethod
     def read(path: str, size: int) -> bytes:
-        """In three system calls, where ``open`` and ``read`` make seven."""
+        """Return a file's content, given its expected size, in three system calls where ``open`` makes seven."""
         descriptor = os.open(path, os.O_RDONLY)
         try:
             data = os.read(descriptor, size + 1)
-            if len(data) != size:  # It has changed, or its file system gives it in parts.
+            if len(data) != size:  # The file has changed, or the read was short.
                 data += io.FileIO(descriptor, closefd=False).readall()
             return data
         finally:
@@ -142,7 +148,7 @@ class Store:
 
     @staticmethod
     def read_into(path: str, room: memoryview) -> int:
-        """The size of a file that fits and comes in one call; else 0, for whatever cause. It never waits for a pipe."""
+        """Read a file into ``room`` with one read, and return its size, or 0 on any failure. A pipe never blocks it."""
         try:
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             try:
@@ -154,18 +160,18 @@ class Store:
             return 0
 
     def real(self, path: str) -> str:
-        """The one name of a place, through whichever link, and in whichever letter case, it was given."""
+        """Return the canonical path, whichever symbolic links and letter case it was given with."""
         return path if is_url(path) else self.spelled(os.path.realpath(path))
 
     def spelled(self, path: str) -> str:
-        """An absolute path as its folders list it. On a disk that ignores letter case, other spellings open it too."""
+        """Return an absolute path in the letter case that its folders list, for case-insensitive file systems."""
         folder, name = os.path.split(path)
         if not name or is_url(path):
             return path
-        folder, twin = self._spelled_folder(folder), name.swapcase()
-        if twin != name and os.path.lexists(os.path.join(folder, twin)):
-            alike = self._spellings(folder).get(_folded(name), [name])
-            name = name if name in alike else alike[0]
+        folder, swapped = self._spelled_folder(folder), name.swapcase()
+        if swapped != name and os.path.lexists(os.path.join(folder, swapped)):
+            candidates = self._spellings(folder).get(_folded(name), [name])
+            name = name if name in candidates else candidates[0]
         return os.path.join(folder, name)
 
 
@@ -190,11 +196,12 @@ def _object_entry(url: str) -> Entry:
 
 
 def _spellings(folder: str) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+    """Return a folder's names, grouped by their case-folded form."""
+    groups: dict[str, list[str]] = {}
     with suppress(OSError):
         for name in os.listdir(folder):
-            found.setdefault(_folded(name), []).append(name)
-    return found
+            groups.setdefault(_folded(name), []).append(name)
+    return groups
 
 
 def _folded(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Holds the libraries' own thread pools to the one budget, as each would size itself by the whole machine."""
+"""Limits the libraries' thread pools to gpu-hcp's thread count, as each would size itself for the whole machine."""
 
 import os
 
@@ -6,18 +6,22 @@ from gpu_hcp_kernels.threads import cpu_quotas, thread_count
 
 _POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1", "OPENBLAS_THREAD_TIMEOUT": "16"}
-"""By default an idle thread spins for milliseconds, which on a busy machine keeps out those with work."""
+"""By default an idle thread spins for milliseconds, which on a busy machine delays threads that have work."""
 
 
 def hold_libraries_to_budget() -> None:
-    """For a process of our own. What the user has set stays; a library reads these as it loads."""
-    sizes = {} if "OMP_NUM_THREADS" in os.environ else dict.fromkeys(_POOL_SIZES, str(thread_count()))
-    for name, value in (sizes | ({} if "OMP_WAIT_POLICY" in os.environ else _BRIEF_SPINNING)).items():
+    """Set the variables that libraries read as they load, unless the user has. Only for gpu-hcp's own processes."""
+    settings: dict[str, str] = {}
+    if "OMP_NUM_THREADS" not in os.environ:
+        settings |= dict.fromkeys(_POOL_SIZES, str(thread_count()))
+    if "OMP_WAIT_POLICY" not in os.environ:
+        settings |= _BRIEF_SPINNING
+    for name, value in settings.items():
         os.environ.setdefault(name, value)
 
 
 def hold_torch_to_quota() -> None:
-    """Inside another program only a container's limit is imposed, which torch does not see."""
+    """Limit torch to the container's CPU quota, which it does not detect. A host program gets no other limit."""
     import torch
 
     if torch.get_num_threads() > (limit := min(cpu_quotas(), default=torch.get_num_threads())):

@@ -1,4 +1,4 @@
-"""Tells a URL from a path, and keeps secrets out of both. Nothing here loads a library for the network."""
+"""Tells URLs from paths, and keeps secrets out of indexes and messages. It imports no networking library."""
 
 import os
 import re
@@ -88,13 +88,13 @@ def checked_url(url: str) -> str:
 
 
 def checked_file_url(url: str) -> str:
-    """Check a file's URL as ``checked_url`` does. A web URL keeps its last slash, to which a server may attend."""
+    """Check a file's URL as ``checked_url`` does. A web URL keeps its last slash, which may matter to the server."""
     checked = checked_url(url)
     return url if is_http(url) else checked
 
 
 def without_secrets(message: str) -> str:
-    """Hide the secrets in what a library or a server says."""
+    """Mask the secrets in a message from a library or a server."""
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_SETTING.search(name):
             message = message.replace(value, "***")

@@ -1,4 +1,4 @@
-"""Level-wise Apriori on bitsets: for lists of items, and for the blobs of every word at once."""
+"""Level-wise Apriori on bitsets, for general transactions and for the blobs of every word's photos."""
 
 from gpu_hcp.core.itemsets.by_word import Blobsets, mine_words
 from gpu_hcp.core.itemsets.lists import frequent_itemsets

@@ -1,4 +1,4 @@
-"""The frequent blobsets of every word's photos (Tan and Ngo, section 2.1)."""
+"""Mines the frequent blobsets of every word's photos (Tan and Ngo, section 2.1). A blob is a cluster of regions."""
 
 from typing import NamedTuple
 
@@ -13,17 +13,22 @@ MAX_BLOBSETS = 5_000_000
 
 
 class Blobsets(NamedTuple):
+    """The ``m`` frequent sets of blobs, each with the word in whose photos it is frequent."""
+
     blobs: np.ndarray
-    """int32 [m, max_size], rising. A smaller set repeats its last blob."""
+    """int32 [m, max_size], ascending in each row. A smaller set repeats its last blob."""
     word: np.ndarray
     positive: np.ndarray
-    """[m]: the word's photos that hold the set."""
+    """[m]: the number of the word's photos that contain the set."""
     overall: np.ndarray
-    """[m]: all photos that hold it."""
+    """[m]: the number of all photos that contain it."""
 
 
 def mine_words(blobs: np.ndarray, truth: np.ndarray, min_counts: np.ndarray, max_size: int, device: str) -> Blobsets:
-    """``blobs`` [n, B] and ``truth`` [n, V] are bool; ``min_counts`` [V] are above zero."""
+    """Return each word's frequent blobsets of up to ``max_size`` blobs.
+
+    ``blobs`` [n, B] and ``truth`` [n, V] are bool. ``min_counts`` [V] is each word's minimum support, above zero.
+    """
     words = truth.shape[1]
     bits = np.concatenate([pack(truth), pack(blobs)])
     count = load_kernel("support", "counter", place_of(Stage.SUPPORT_COUNTING, device))(bits)

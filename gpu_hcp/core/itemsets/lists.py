@@ -1,4 +1,4 @@
-"""``gpu_hcp.frequent_itemsets``: the miner, for anyone's transactions."""
+"""The public Apriori miner, ``gpu_hcp.frequent_itemsets``, which takes any lists of integers."""
 
 from array import array
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ from gpu_hcp_kernels.support.transactions import frequent_pairs, set_bits
 MAX_ITEMSETS = 2_000_000
 MAX_BITSET_BYTES = 1 << 31
 WORDS_PER_STEP = 4
-"""About how many words the kernel intersects in the time of one step along a transaction."""
+"""About how many bitset words can be intersected in the time that counting one pair in a transaction takes."""
 
 
 def frequent_itemsets(
@@ -27,10 +27,26 @@ def frequent_itemsets(
     max_itemsets: int = MAX_ITEMSETS,
     device: str = "auto",
 ) -> dict[tuple[int, ...], int]:
-    """Every non-empty set of up to ``max_size`` items that ``min_count`` or more transactions hold.
+    """Find every non-empty set of items that occurs in at least ``min_count`` transactions, with Apriori.
 
-    Maps each, as a sorted tuple, to the number of those transactions; smaller sets come first. Items are
-    64-bit integers, and count once in a transaction. More than ``max_itemsets`` sets are an error.
+    Args:
+        transactions: One iterable of 64-bit integers for each transaction. A repeated item counts once.
+        min_count: The minimum number of transactions that must contain a set.
+        max_size: The largest number of items in a set, or None for no limit.
+        max_itemsets: The largest number of sets that may be found.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+
+    Returns:
+        A dict from each set, as a sorted tuple, to the number of transactions that contain it. Smaller sets come first.
+
+    Raises:
+        InputError: An argument is invalid, there are more than ``max_itemsets`` sets or too many candidates, or the
+            bitsets would take over 2 GiB.
+        DeviceError: The requested GPU cannot be used.
+
+    Example:
+        >>> gpu_hcp.frequent_itemsets([[1, 2, 3], [1, 2], [2, 4]], min_count=2)
+        {(1,): 2, (2,): 3, (1, 2): 2}
     """
     numbers = {"min_count": min_count, "max_itemsets": max_itemsets}
     for name, value in (numbers if max_size is None else numbers | {"max_size": max_size}).items():
@@ -45,24 +61,25 @@ def frequent_itemsets(
     lattice = Lattice(counter(bits), np.array([min_count]), max_itemsets, advice)
     lattice.start(range(1, len(bits)))
     singles, lengths = lattice.levels[0].sets[:, 1], np.diff(starts)
+    # In sparse data, counting the pairs within each transaction is faster than intersecting bitsets.
     if max_size != 1 and WORDS_PER_STEP * int(lengths @ lengths) < len(singles) ** 2 // 2 * bits.shape[1]:
-        room = min(max_itemsets + 1, len(singles) ** 2)
-        first, second, counts = frequent_pairs(starts, rows, bits[1:], min_count, room).T
+        capacity = min(max_itemsets + 1, len(singles) ** 2)
+        first, second, counts = frequent_pairs(starts, rows, bits[1:], min_count, capacity).T
         sets = np.stack([np.zeros_like(first), first + 1, second + 1], 1).astype(np.int32)
         family, tail = (singles.searchsorted(sets[:, column]).astype(np.int32) for column in (1, 2))
         lattice.add([Level(sets, family, tail, counts)])
     lattice.grow(max_size)
 
     # As Python objects, an item is shared by all the tuples that hold it.
-    objects, found = np.append(0, names).astype(object), {}  # type: ignore[var-annotated]
+    objects, itemsets = np.append(0, names).astype(object), {}  # type: ignore[var-annotated]
     for level in lattice.levels:
         columns = objects.take(level.sets.T[1:]).tolist()
-        found.update(zip(zip(*columns, strict=True), level.counts.tolist(), strict=True))
-    return found
+        itemsets.update(zip(zip(*columns, strict=True), level.counts.tolist(), strict=True))
+    return itemsets
 
 
 def _flat(transactions: Iterable[Iterable[int]]) -> tuple[np.ndarray, np.ndarray]:
-    """int64 [n + 1], where each transaction starts, and all their items."""
+    """Return the offsets of the transactions, int64 [n + 1], and all their items concatenated."""
     items, starts = array("q"), array("q", [0])
     try:
         if isinstance(transactions, Mapping) or hasattr(transactions, "columns"):
@@ -79,7 +96,7 @@ def _flat(transactions: Iterable[Iterable[int]]) -> tuple[np.ndarray, np.ndarray
 
 
 def _bitsets(starts: np.ndarray, items: np.ndarray, min_count: int) -> tuple[np.ndarray, ...]:
-    """The items that may be frequent, sorted; their bitsets, after a root of all ones; and ``set_bits``."""
+    """Return the sorted candidate items, their bitsets after a root of all ones, and the result of ``set_bits``."""
     if not len(items) or (items.min() >= 0 and items.max() < len(items)):
         counts = np.bincount(items)
         names = np.arange(len(counts))

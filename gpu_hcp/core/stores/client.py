@@ -13,7 +13,7 @@ _VERSION_FIELDS = (
 )
 
 Page = tuple[dict[str, Status], object]
-"""A part of a listing, by name, and the token that asks for the next part, which is None after the last."""
+"""A part of a listing, by name, and the token that requests the next part, which is None after the last."""
 
 
 class Client:
@@ -45,7 +45,7 @@ class Client:
             shutil.copyfileobj(stream, target, CHUNK_BYTES)
 
     def read_range(self, url: str, start: int, end: int) -> RangeReply | None:
-        """Ask for the bytes ``start:end``. Return None if the store answers with anything else."""
+        """Request the bytes ``start:end``. Return None if the store answers with anything else."""
         data, status = self.files.cat_file(url, start=start, end=end), self.status(url)
         return RangeReply(data, status.versions) if len(data) == min(end, status.size) - start else None
 

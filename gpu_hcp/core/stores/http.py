@@ -23,6 +23,8 @@ _CHECKED_RANGES = "checked ranges:"
 
 
 class HttpClient(Client):
+    """Reads from a web server, where a folder is an HTML page of links."""
+
     def __init__(self, origin: str) -> None:
         super().__init__(origin, encoded=True)
 
@@ -45,7 +47,7 @@ class HttpClient(Client):
             raise
 
     def list_page(self, folder: str, token: object = None, prefix: str = "", recursive: bool = False) -> Page:
-        """List the links of a folder's page. They tell no sizes or versions."""
+        """List the links of a folder's page. They give no sizes or versions."""
         entries = {
             name.replace("&amp;", "&"): Status(0, (), details["type"] == "directory")
             for name, details in self._entries(_escaped(folder))
@@ -87,7 +89,7 @@ class HttpClient(Client):
             yield reply
 
     async def _status(self, url: str) -> Status:
-        """Ask with HEAD. Some servers refuse that, or tell less than they do for GET."""
+        """Ask with HEAD. Some servers refuse that, or report less than they do for GET."""
         from aiohttp import ServerDisconnectedError
 
         with suppress(ServerDisconnectedError):
@@ -154,7 +156,7 @@ def _is_compressed(headers: Mapping[str, str]) -> bool:
 
 
 def _versions(url: str, headers: Mapping[str, str]) -> tuple[int, ...]:
-    """Return the version that the headers tell, if any. A weak ETag may outlast an edit, so the time counts too."""
+    """Return the version that the headers give, if any. A weak ETag may outlast an edit, so the time counts too."""
     etag, modified = headers.get("ETag", ""), headers.get("Last-Modified", "")
     if etag and not etag.startswith("W/"):
         tag = etag

@@ -9,18 +9,20 @@ _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+|\*)", re.IGNORECASE)
 
 
 class Object(NamedTuple):
+    """A file in a remote store."""
+
     url: str
     size: int
-    """0 also if the store does not tell it."""
+    """In bytes, or 0 if the store does not report it."""
     version: int | None
-    """A hash of its ETag, its time or its content. None if the store tells no version."""
+    """A hash of its ETag, its time or its content. None if the store reports no version."""
 
 
 class Status(NamedTuple):
     """The answer to a request for an object's metadata."""
 
     size: int
-    """0 also if the store does not tell it."""
+    """In bytes, or 0 if the store does not report it."""
     versions: tuple[int, ...]
     """The version to store, followed by others that a listing may give for the same object. Empty if it has none."""
     is_folder: bool = False

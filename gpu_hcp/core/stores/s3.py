@@ -8,6 +8,8 @@ from gpu_hcp.core.stores.replies import RangeReply, Status, range_length, versio
 
 
 class S3Client(Client):
+    """Makes each S3 request once. The retries of botocore and s3fs are turned off, as ``core.remote`` retries."""
+
     lists_recursively = True
 
     def __init__(self, origin: str, connections: int) -> None:
@@ -36,11 +38,11 @@ class S3Client(Client):
         if token:
             request["ContinuationToken"] = token
         page = self.files.call_s3("list_objects_v2", **request)
-        entries = {each["Prefix"][skipped:-1]: Status(0, (), True) for each in page.get("CommonPrefixes", ())}
-        for each in page.get("Contents", ()):
-            if not each["Key"].endswith("/"):
-                versions = (version_of(each["ETag"]),) if each.get("ETag") else ()
-                entries[each["Key"][skipped:]] = Status(each["Size"], versions)
+        entries = {item["Prefix"][skipped:-1]: Status(0, (), True) for item in page.get("CommonPrefixes", ())}
+        for item in page.get("Contents", ()):
+            if not item["Key"].endswith("/"):
+                versions = (version_of(item["ETag"]),) if item.get("ETag") else ()
+                entries[item["Key"][skipped:]] = Status(item["Size"], versions)
         return entries, page["NextContinuationToken"] if page.get("IsTruncated") else None
 
     def read(self, url: str) -> bytes:
@@ -84,5 +86,6 @@ def _address(url: str) -> dict[str, str]:
 
 
 def _below(folder: str) -> dict[str, str]:
+    """Return the arguments that list the keys below a folder."""
     bucket, key = _address(folder).values()
     return {"Bucket": bucket, "Prefix": f"{key}/" if key else ""}

@@ -1,4 +1,4 @@
-"""Optimal transport between concept distributions: the checked fronts of the kernels.
+"""Optimal transport between concept distributions, as wrappers that validate the kernels' arguments.
 
 The kernels load on first use, so importing this package waits for neither numba nor torch.
 """

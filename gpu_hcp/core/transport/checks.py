@@ -1,4 +1,4 @@
-"""The checks that stand between callers' arrays and the kernels, which trust what they are given."""
+"""Validates callers' arrays for the kernels, which check nothing themselves."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from gpu_hcp.core.errors import InputError
 
 
 def as_array(name: str, values: Any) -> np.ndarray:
-    """An array-like or a torch tensor as a C-contiguous matrix of float32 or float64."""
+    """Convert an array-like or a torch tensor to a C-contiguous matrix of float32 or float64."""
     if hasattr(values, "detach") and not values.is_complex():
         values = values.detach().cpu().double()
     try:
@@ -24,14 +24,14 @@ def as_array(name: str, values: Any) -> np.ndarray:
 
 
 def refuse_bad_rows(name: str, values: np.ndarray, first_row: int = 0) -> None:
-    """Each row must be a distribution up to scale."""
+    """Raise InputError unless each row is a distribution up to scale. Messages number the rows from ``first_row``."""
     peaks = refuse_bad_values(name, values, first_row)
     if not peaks.all():
         raise InputError(f"row {first_row + peaks.argmin()} of {name} is empty: it needs a value above zero")
 
 
 def refuse_bad_values(name: str, values: np.ndarray, first_row: int = 0) -> np.ndarray:
-    """Each value must be finite and not negative. Returns the rows' largest values."""
+    """Raise InputError unless all values are finite and non-negative. Return each row's largest value."""
     peaks = values.max(axis=1)
     if len(values) and not (values.min() >= 0 and peaks.max() < np.inf):
         row, column = np.argwhere(~np.isfinite(values) | (values < 0))[0]
@@ -42,9 +42,9 @@ def refuse_bad_values(name: str, values: np.ndarray, first_row: int = 0) -> np.n
 
 
 def as_cost(name: str, values: Any) -> np.ndarray:
-    """A square matrix of finite, non-negative float64."""
+    """Convert to a square float64 matrix, which must be finite and non-negative."""
     cost = as_array(name, values)
     if len(cost) != cost.shape[1]:
         raise InputError(f"{name} must be square, with a row and a column a concept, not {list(cost.shape)}")
     refuse_bad_values(name, cost)
-    return np.abs(cost, dtype=np.float64)  # the kernels compare costs by their bits, which -0.0 would upset
+    return np.abs(cost, dtype=np.float64)  # The kernels compare costs by their bits, so -0.0 must become 0.0.

@@ -19,6 +19,8 @@ MAX_ITERATIONS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class SinkhornResult:
+    """The result of ``sinkhorn`` for ``n`` pairs."""
+
     cost: np.ndarray
     """float64 [n]: each plan's cost, without the entropy term."""
     converged: np.ndarray
@@ -35,10 +37,33 @@ def sinkhorn(
     max_iterations: int = MAX_ITERATIONS,
     device: str = "auto",
 ) -> SinkhornResult:
-    """Finds for each pair the plan P that minimises ``<P, cost> - epsilon * entropy(P)``.
+    """Compute entropy-regularised optimal transport between each row of ``a`` and the same row of ``b``.
 
-    ``a``, ``b`` and ``cost`` are as for ``emd``, and ``epsilon`` is in the unit of the cost. A pair has
-    converged when the absolute errors of its plan's row and column sums add up to ``tolerance`` or less.
+    For each pair, it finds the plan P that minimises ``<P, cost> - epsilon * entropy(P)`` (Cuturi, 2013).
+
+    Args:
+        a: [n, V] finite, non-negative masses. Each row needs a value above zero, and is scaled to sum 1.
+        b: [n, V], like ``a``.
+        cost: [V, V], finite and non-negative. ``cost[i, j]`` is the price of moving a unit from i in ``a`` to j in
+            ``b``.
+        epsilon: The strength of the regularisation, in the unit of ``cost``.
+        tolerance: A pair has converged once the absolute errors of its plan's row and column sums add up to this or
+            less.
+        max_iterations: The largest number of iterations for a pair.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+
+    Returns:
+        A ``SinkhornResult`` with ``cost``, float64 [n], which is ``<P, cost>`` without the entropy term, and
+        ``converged``, bool [n]. The cost of a pair that has not converged may be too low.
+
+    Raises:
+        InputError: A shape, a value or a setting is invalid.
+        DeviceError: The requested GPU cannot be used.
+
+    Example:
+        >>> result = gpu_hcp.sinkhorn([[1, 0]], [[0.5, 0.5]], [[0, 1], [1, 0]])
+        >>> result.cost.round(3).tolist(), result.converged.tolist()
+        ([0.5], [True])
     """
     for name, value in ("epsilon", epsilon), ("tolerance", tolerance):
         if not (isinstance(value, Real) and 0 < value < math.inf):
@@ -55,7 +80,7 @@ def sinkhorn(
 
 
 def solve_or_refuse(problems: Problems, device: str) -> np.ndarray:
-    """Costs at the default settings, for a caller that has no use for an unfinished plan."""
+    """Return the costs at the default settings. Raises GpuHcpError if any pair does not converge."""
     ids_a, mass_a, ids_b, mass_b, cost = problems
     mass_a, mass_b = (mass / mass.sum(axis=1, keepdims=True) for mass in (mass_a, mass_b))
     solve = load_kernel("sinkhorn", "solve", device)

@@ -10,17 +10,34 @@ from gpu_hcp.core.kernels import kernel_device, load_kernel
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.core.transport.pairs import Pairs, Problems
 
-_POT_PIVOTS = 1 << 40  # its default of 100,000 stops short of the optimum at a few thousand concepts
+_POT_PIVOTS = 1 << 40  # POT's default of 100,000 stops short of the optimum at a few thousand concepts.
 
 
 def emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, *, device: str = "auto") -> np.ndarray:
-    """The least cost of moving each row of ``a`` onto the same row of ``b``, as float64 [n].
+    """Compute the exact earth mover's distance between each row of ``a`` and the same row of ``b``.
 
-    ``a`` and ``b`` are [n, V]; each row is scaled to sum 1. ``cost[i, j]`` is the price of moving a unit
-    from concept i of ``a`` to concept j of ``b``: any finite, non-negative [V, V] matrix.
+    Args:
+        a: [n, V] finite, non-negative masses. Each row needs a value above zero, and is scaled to sum 1.
+        b: [n, V], like ``a``.
+        cost: [V, V], finite and non-negative. ``cost[i, j]`` is the price of moving a unit from i in ``a`` to j in
+            ``b``. It need not be symmetric or a metric.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+
+    Returns:
+        float64 [n]: the least total cost of moving each row of ``a`` onto that of ``b``.
+
+    Raises:
+        InputError: The shapes do not match, a value is negative or not finite, or a row is all zeros.
+        DeviceError: The requested GPU cannot be used.
+        GpuHcpError: POT, which takes the largest problems, could not solve one.
+
+    Example:
+        >>> cost = [[0, 1, 2], [1, 0, 1], [2, 1, 0]]
+        >>> gpu_hcp.emd([[1, 0, 0], [1, 1, 0]], [[0, 0, 1], [0, 1, 1]], cost).round(6).tolist()
+        [2.0, 1.0]
     """
     device, pairs = kernel_device(device, Stage.EMD), Pairs(a, b, cost)
-    # The kernels multiply costs up to whole numbers, which must not overflow. A power of two loses nothing.
+    # The kernels scale costs up to integers, which must not overflow. Dividing by a power of two is exact.
     unit = 2.0**256 if pairs.cost.max() > 1e200 else 1.0
     pairs.cost /= unit
     distances = np.empty(len(pairs))
@@ -30,7 +47,7 @@ def emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, *, device: str = "auto") ->
 
 
 def solve_exactly(problems: Problems, device: str) -> np.ndarray:
-    """Takes the fastest solver that the problems fit: the GPU's, the CPU's, or POT."""
+    """Return the distances, from the fastest solver that fits the problems: the GPU kernel, the CPU kernel or POT."""
     from gpu_hcp_kernels.emd import CPU_SUPPORT, GPU_SUPPORT
 
     ids_a, mass_a, ids_b, mass_b, cost = problems
@@ -48,7 +65,7 @@ def solve_exactly(problems: Problems, device: str) -> np.ndarray:
 def _solve_with_pot(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> float:
     import ot
 
-    unit = cost.max() or 1.0  # POT's tolerances are absolute
+    unit = cost.max() or 1.0  # POT's tolerances are absolute.
     with warnings.catch_warnings(action="ignore"):
         distance, log = ot.emd2(a, b, cost / unit, numItermax=_POT_PIVOTS, log=True)
     if log["warning"]:

@@ -1,4 +1,4 @@
-"""A distance between concepts, a few rows at a time: the whole matrix of 20,000 concepts takes 1.6 GB."""
+"""The ground distance between concepts, computed a few rows at a time. The matrix for 20,000 concepts takes 1.6 GB."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,19 +10,22 @@ from numpy.typing import ArrayLike
 from gpu_hcp.core.errors import InputError
 
 DENSE_CONCEPTS = 2048
-"""Up to so many, a matrix of all pairs is made. With more, nothing is that large."""
+"""The largest vocabulary for which a matrix of all pairs of concepts is kept."""
 _SAMPLED_ROWS = 64
 _ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Ground:
+    """A ground distance over a vocabulary of V ``concepts``."""
+
     concepts: int
     rows: Callable[[np.ndarray], np.ndarray]
-    """From concepts [k] to their distances [k, V]."""
+    """A function from concept ids [k] to their distances [k, V]."""
 
     @classmethod
     def of(cls, distances: "Self | ArrayLike") -> Self:
+        """Wrap a square matrix. A ``Ground`` is returned as it is."""
         if isinstance(distances, cls):
             return distances
         matrix = np.asarray(distances)
@@ -32,12 +35,15 @@ class Ground:
 
     @classmethod
     def flat(cls, concepts: int) -> Self:
-        """The earth mover's distance is then half of L1."""
+        """Return the distance that is 1 between any two concepts. The earth mover's distance is then half of L1."""
         return cls(concepts, lambda chosen: (chosen[:, None] != np.arange(concepts)).astype(np.float32))
 
     @classmethod
     def scaled(cls, concepts: int, metric: Callable[[np.ndarray], np.ndarray]) -> Self:
-        """``metric``'s rows as float32, with mean 1 between different concepts. Of many, a sample sets the scale."""
+        """Return ``metric`` in float32, scaled to mean 1 between different concepts.
+
+        Above ``DENSE_CONCEPTS``, the mean is estimated from a sample of rows.
+        """
         dense = concepts <= DENSE_CONCEPTS
         sample = metric(np.linspace(0, concepts - 1, concepts if dense else _SAMPLED_ROWS).round().astype(int))
         mean = sample.sum() / max(1, sample.size - len(sample)) or 1
@@ -46,7 +52,7 @@ class Ground:
         return cls(concepts, lambda chosen: (metric(chosen) / mean).astype(np.float32))
 
     def matrix(self) -> np.ndarray:
-        """float32 [V, V]."""
+        """Return the whole matrix, float32 [V, V]."""
         whole = np.empty((self.concepts, self.concepts), np.float32)
         for start in range(0, self.concepts, _ROWS_AT_ONCE):
             whole[start : start + _ROWS_AT_ONCE] = self.rows(np.arange(self.concepts)[start : start + _ROWS_AT_ONCE])

@@ -1,4 +1,4 @@
-"""Pairs of dense distributions, checked once and handed to the kernels in blocks of like size."""
+"""Validates pairs of dense distributions, and passes them to the kernels in blocks of similar support size."""
 
 from collections.abc import Iterator
 
@@ -11,11 +11,13 @@ from gpu_hcp.core.transport.checks import as_array, as_cost, refuse_bad_rows
 Problems = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """``ids_a, mass_a, ids_b, mass_b, cost``, as the kernels take them."""
 
-# Masses a side in one block: a CPU wants them in its cache, a GPU wants work for every thread.
+# The number of masses on each side of a block. It should fit a CPU's cache, or give every thread of a GPU work.
 _CPU_BLOCK, _GPU_BLOCK = 1 << 18, 1 << 23
 
 
 class Pairs:
+    """Validated ``a`` and ``b`` [n, V] and ``cost`` [V, V]. ``sizes`` [n] is the larger support of each pair."""
+
     def __init__(self, a: ArrayLike, b: ArrayLike, cost: ArrayLike) -> None:
         self.a, self.b, self.cost = as_array("a", a), as_array("b", b), as_cost("cost", cost)
         if self.a.shape != self.b.shape or self.a.shape[1] != len(self.cost):
@@ -29,7 +31,7 @@ class Pairs:
         return len(self.a)
 
     def blocks(self, device: str) -> Iterator[tuple[np.ndarray, Problems]]:
-        """Row numbers and their problems: those with up to 16 concepts a side, then 32, 64 and so on."""
+        """Yield row numbers with their sparse problems: first those with supports up to 16, then 32, 64 and so on."""
         from gpu_hcp_kernels.emd.supports import supports
 
         waiting, limit = np.arange(len(self)), 16
@@ -44,6 +46,7 @@ class Pairs:
 
 
 def _checked_sizes(name: str, rows: np.ndarray) -> np.ndarray:
+    """Return each row's number of non-zero masses. Raises InputError for a row that is no distribution."""
     from gpu_hcp_kernels.emd.supports import support_sizes
 
     sizes = support_sizes(rows)

@@ -1,4 +1,4 @@
-"""The exact nearest signatures, found by solving only the pairs that a lower bound cannot rule out."""
+"""Exact nearest-neighbour search over signatures. Only the pairs that a lower bound cannot rule out are solved."""
 
 from numbers import Integral
 
@@ -14,12 +14,12 @@ from gpu_hcp.core.transport.exact import solve_exactly
 from gpu_hcp.core.transport.ground import Ground
 from gpu_hcp.core.transport.signatures import Signatures
 
-# Each metric's solver, and how far below the exact distance it can come, as a share of the largest cost.
+# Each metric's solver, and how far below the exact distance it can come, as a fraction of the largest cost.
 # Sinkhorn's plan is within twice its tolerance of a feasible one (Altschuler, Weed and Rigollet).
 _METRICS = {"emd": (solve_exactly, 0.0), "sinkhorn": (solve_or_refuse, 2 * TOLERANCE)}
 
 _QUERIES_AT_ONCE = 64
-_MOST_SOLVED = 1 << 18  # pairs in one wave
+_MOST_SOLVED = 1 << 18  # Pairs in one round.
 
 
 def nearest(
@@ -34,13 +34,12 @@ def nearest(
     extra: np.ndarray | None = None,
     tie_ranks: TieRanks | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers int64 and distances float64, both [queries, min(top, allowed rows)], nearest first.
+    """Return the nearest rows' numbers (int64) and distances (float64), each [queries, min(top, allowed rows)].
 
-    The result is that of solving every pair, with ties going to the lower row, or by ``tie_ranks``.
-    ``ground`` [V, V] is the
-    distance between concepts; ``metric`` is ``emd`` or ``sinkhorn``. ``allowed``, bool [rows], leaves out the
-    rows where it is false, and those may be empty. ``extra``, finite and >= 0 [queries, rows], is added to the
-    distances.
+    The result is the same as if every pair were solved. It is sorted nearest first, with ties broken by ``tie_ranks``
+    or else by row number. ``ground`` [V, V] is the distance between concepts, and ``metric`` is ``emd`` or
+    ``sinkhorn``. ``allowed``, bool [rows], excludes the rows where it is false, and those may be empty. ``extra``
+    [queries, rows], finite and non-negative, is added to the distances.
     """
     if metric not in _METRICS:
         raise UsageError(f"unknown metric {metric!r}: use {' or '.join(_METRICS)}")
@@ -74,7 +73,7 @@ def _refuse_unusable(name: str, unusable: np.ndarray) -> None:
 
 
 class _Search:
-    """The best rows so far for some queries. The last of a query's distances is its limit."""
+    """The best rows so far for a block of queries. A query's last distance is its threshold for pruning."""
 
     def __init__(
         self,
@@ -94,7 +93,7 @@ class _Search:
         cost = np.ascontiguousarray(ground.rows(used), np.float64)
         if not (cost.min() >= 0 and cost.max() < np.inf):
             raise InputError("ground must hold distances that are finite and not negative")
-        self.cost, self.unit = np.abs(cost), cost.max() or 1.0  # no -0.0 for the kernel
+        self.cost, self.unit = np.abs(cost), cost.max() or 1.0  # The kernel cannot take -0.0.
         self.indices = np.full((len(queries), top), len(rows))
         self.distances = np.full((len(queries), top), np.inf)
 
@@ -103,52 +102,56 @@ class _Search:
 
         queries = Queries(self.queries.ids, self.queries.mass, self.positions, self.cost / self.unit)
         scan = load_kernel("bounds", "Scan", device)(queries, self.rows.placed_on(device), allowed)
-        least = np.float32(0) if self.extra is None else (self.extra.min(1) / self.unit).astype(np.float32)
+        min_extra = np.float32(0) if self.extra is None else (self.extra.min(1) / self.unit).astype(np.float32)
         for span in scan.spans:
-            query, row, bound = scan(span, self._limits() - least)
+            query, row, bound = scan(span, self._thresholds() - min_extra)
             if self.extra is not None:
                 bound = bound + self.extra[query, row] / self.unit
-                near = bound <= self._limits()[query]
+                near = bound <= self._thresholds()[query]
                 query, row, bound = query[near], row[near], bound[near]
-            self._settle(query, row, bound)
+            self._solve_candidates(query, row, bound)
         return self.indices, self.distances
 
-    def _limits(self) -> np.ndarray:
+    def _thresholds(self) -> np.ndarray:
+        """Return, for each query, the normalised lower bound above which a row cannot be among the best."""
         from gpu_hcp_kernels.bounds import ROUNDING
 
         return (self.distances[:, -1] / self.unit + ROUNDING + self.shortfall).astype(np.float32)
 
-    def _settle(self, query: np.ndarray, row: np.ndarray, bound: np.ndarray) -> None:
-        """Solves each query's candidates in doubling waves, lowest bound first, pruning after each."""
+    def _solve_candidates(self, query: np.ndarray, row: np.ndarray, bound: np.ndarray) -> None:
+        """Solve each query's candidates in rounds of doubling size, lowest bound first, and prune after each."""
         order = np.argsort(query * (1.0 + 2 * float(bound.max(initial=0))) + bound)
         query, row, bound = query[order], row[order], bound[order]
-        wave = max(self.distances.shape[1], 8)
+        round_size = max(self.distances.shape[1], 8)
         while len(query):
-            now = _ranks(query) < wave
-            self._admit(query[now], row[now])
-            later = ~(now | (bound > self._limits()[query]))
+            now = _ranks(query) < round_size
+            self._solve_and_merge(query[now], row[now])
+            later = ~(now | (bound > self._thresholds()[query]))
             query, row, bound = query[later], row[later], bound[later]
-            wave = min(2 * wave, _MOST_SOLVED // len(self.queries))
+            round_size = min(2 * round_size, _MOST_SOLVED // len(self.queries))
 
-    def _admit(self, query: np.ndarray, row: np.ndarray) -> None:
-        """Solves on the CPU: a GPU's scan leaves only a few pairs, and both devices then agree to the bit."""
+    def _solve_and_merge(self, query: np.ndarray, row: np.ndarray) -> None:
+        """Solve these pairs, and merge them into the best rows.
+
+        This always runs on the CPU. A GPU's scan leaves only a few pairs, and both devices then agree bit for bit.
+        """
         chosen = self.rows[row]
-        own_mass, mass = self.queries.mass[query].astype(np.float64), chosen.mass.astype(np.float64)
-        found = self.solve((self.positions[query], own_mass, chosen.ids, mass, self.cost), "cpu")
+        query_mass, mass = self.queries.mass[query].astype(np.float64), chosen.mass.astype(np.float64)
+        distances = self.solve((self.positions[query], query_mass, chosen.ids, mass, self.cost), "cpu")
         if self.extra is not None:
-            found += self.extra[query, row]
+            distances += self.extra[query, row]
 
         count, top = self.distances.shape
-        close = found <= self.distances[query, -1]
+        close = distances <= self.distances[query, -1]
         query = np.concatenate([np.repeat(np.arange(count), top), query[close]])
         row = np.concatenate([self.indices.ravel(), row[close]])
-        found = np.concatenate([self.distances.ravel(), found[close]])
-        order = ordered(row, [found, query], self.tie_ranks)
+        distances = np.concatenate([self.distances.ravel(), distances[close]])
+        order = ordered(row, [distances, query], self.tie_ranks)
         best = order[_ranks(query[order]) < top].reshape(count, top)
-        self.indices, self.distances = row[best], found[best]
+        self.indices, self.distances = row[best], distances[best]
 
 
 def _ranks(query: np.ndarray) -> np.ndarray:
-    """Each entry's place among those of its query, which are sorted."""
+    """Return each entry's rank among those of the same query, given sorted query numbers."""
     counts = np.bincount(query)
     return np.arange(len(query)) - (counts.cumsum() - counts)[query]

@@ -1,4 +1,4 @@
-"""Signatures: the best scores of an image as a distribution, the form in which images are compared."""
+"""Signatures: an image's best concept scores as a sparse distribution, which is the form that search compares."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,15 +11,16 @@ from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.core.transport.checks import as_array, refuse_bad_rows
 
 SIGNATURE_SIZE = 16
-_BLOCK_CELLS = 1 << 20
-_SUM_ERROR = 2e-6  # what float32 leaves; more would eat the margin that the lower bounds allow
+_BLOCK_SCORES = 1 << 20
+_SUM_ERROR = 2e-6  # float32's rounding error. More would exceed the margin that the lower bounds allow.
 
 
 @dataclass(frozen=True, eq=False)
 class Signatures:
-    """``ids`` int32 [n, 16] and ``mass`` float32 [n, 16], best first. Rows sum to 1; padding has no mass.
+    """Concept ``ids``, int32 [n, 16], and their ``mass``, float32 [n, 16], best first.
 
-    Searches keep their checks, and the copy on a GPU, with this object: never change its arrays.
+    Each row sums to 1, and padding has no mass. Validation results and GPU copies are cached on this object, so never
+    change its arrays.
     """
 
     ids: np.ndarray
@@ -48,7 +49,7 @@ class Signatures:
 
     @cached_property
     def unusable(self) -> np.ndarray:
-        """The numbers of the rows that are no distribution, such as empty ones."""
+        """The numbers of the rows that are not distributions, such as empty ones."""
         with np.errstate(invalid="ignore", over="ignore"):
             good = np.abs(np.einsum("nk->n", self.mass) - 1) < _SUM_ERROR
         if not self.mass.min(initial=0) >= 0:
@@ -56,17 +57,17 @@ class Signatures:
         return np.flatnonzero(~good)
 
     def placed_on(self, device: str) -> tuple:
-        """The arrays as the scan on ``device`` reads them. A GPU keeps its copy while this object lives."""
+        """Return the arrays in the layout of the scan kernel on ``device``. They are cached with this object."""
         if device not in self._placed:
             self._placed[device] = load_kernel("bounds", "place", device)(self.ids, self.mass)
         return self._placed[device]
 
 
 def signatures_of(scores: ArrayLike) -> Signatures:
-    """The 16 best of each row of ``scores`` [n, V], scaled to sum 1. Ties go to the lower concept id."""
+    """Return the 16 best of each row of ``scores`` [n, V], scaled to sum 1. Ties go to the lower concept id."""
     scores = as_array("scores", scores)
     refuse_bad_rows("scores", scores)
-    kept, step = min(scores.shape[1], SIGNATURE_SIZE), max(1, _BLOCK_CELLS // scores.shape[1])
+    kept, step = min(scores.shape[1], SIGNATURE_SIZE), max(1, _BLOCK_SCORES // scores.shape[1])
     ids = np.empty((len(scores), kept), np.int32)
     for start in range(0, len(scores), step):
         ids[start : start + step] = _best_ids(scores[start : start + step], kept)
@@ -74,8 +75,8 @@ def signatures_of(scores: ArrayLike) -> Signatures:
 
 
 def signatures_of_best(ids: np.ndarray, scores: np.ndarray) -> Signatures:
-    """From up to 16 concepts a row and their scores, best first. A row of zeros stays one."""
-    if scores.dtype != np.float32:  # No sum must overflow.
+    """Build signatures from up to 16 concept ids a row and their scores, best first. A row of zeros stays zero."""
+    if scores.dtype != np.float32:  # Scale first, so that the sum cannot overflow.
         scores = scores / np.where(scores[:, :1] > 0, scores[:, :1], 1)
     totals = np.einsum("nk->n", scores, dtype=np.float64)[:, None]
     full, mass = (np.zeros((len(ids), SIGNATURE_SIZE), kind) for kind in (np.int32, np.float32))
@@ -85,13 +86,13 @@ def signatures_of_best(ids: np.ndarray, scores: np.ndarray) -> Signatures:
 
 
 def _best_ids(scores: np.ndarray, kept: int) -> np.ndarray:
-    """The first columns of a stable descending argsort, without sorting the rest."""
-    last = np.partition(scores, -kept, axis=1)[:, -kept, None]
-    chosen = scores >= last
+    """Return the first ``kept`` columns of a stable descending argsort, without sorting the rest."""
+    threshold = np.partition(scores, -kept, axis=1)[:, -kept, None]
+    chosen = scores >= threshold
     crowded = np.flatnonzero(chosen.sum(axis=1) > kept)
-    better, tied = scores[crowded] > last[crowded], scores[crowded] == last[crowded]
-    room = kept - better.sum(axis=1, keepdims=True)
-    chosen[crowded] = better | (tied & (tied.cumsum(axis=1) <= room))
+    better, tied = scores[crowded] > threshold[crowded], scores[crowded] == threshold[crowded]
+    free_places = kept - better.sum(axis=1, keepdims=True)
+    chosen[crowded] = better | (tied & (tied.cumsum(axis=1) <= free_places))
     ids = (np.flatnonzero(chosen) % scores.shape[1]).reshape(-1, kept)
     order = np.argsort(-np.take_along_axis(scores, ids, axis=1), axis=1, kind="stable")
     return np.take_along_axis(ids, order, axis=1)
