@@ -1,1 +1,1 @@
-"""Backbones: which one a model uses, and what runs it."""
+"""Backbones: the pretrained networks that embed photos and texts, their registry, and the runtimes that run them."""

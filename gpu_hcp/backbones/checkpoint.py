@@ -1,4 +1,7 @@
-"""Finds a backbone's files, on Hugging Face's hub or in a folder, and pins them. No code is taken from them."""
+"""Locates a backbone's files, on the Hugging Face Hub or in a folder, and pins their version.
+
+No code from a checkpoint is ever run.
+"""
 
 import hashlib
 import json
@@ -12,24 +15,25 @@ import numpy as np
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
 
-# The hub's client reads this as it is imported. It would tell the hub which programs are installed.
+# The Hub's client reads this on import. Without it, the client reports which libraries are installed.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-_OF_FOLDER = "sha256:"
+_CHECKSUM_PREFIX = "sha256:"
 _UNUSED_WEIGHTS = ("pooler.", "mask_token", "num_batches_tracked")
-"""A classifier's checkpoint lacks them, and nothing here reads them."""
-_LEAST_TOKENS = 16
-"""Besides the special ones. With its files missing, transformers makes up a tokenizer that has next to none."""
+"""Weights that may be missing: a classifier's checkpoint lacks them, and nothing here uses them."""
+_MIN_VOCABULARY = 16
+"""The fewest ordinary tokens of a real tokenizer. If its files are missing, transformers makes an almost empty one."""
 
 
 class Checkpoint(NamedTuple):
-    """A name on the hub and a commit, or an absolute folder and the checksum of its weights."""
+    """A pinned checkpoint: a Hub repository and a commit, or an absolute folder and the checksum of its weights."""
 
     name: str
     revision: str
 
     @classmethod
     def named(cls, name: str) -> "Checkpoint":
+        """Pin a folder to its present weights, or a Hub repository to its latest commit."""
         name = os.path.expanduser(name)
         if os.path.isdir(name) or name.startswith((".", "/")):
             return cls(os.path.abspath(name), _checksum(name))
@@ -40,16 +44,16 @@ class Checkpoint(NamedTuple):
 
     @property
     def is_folder(self) -> bool:
-        return self.revision.startswith(_OF_FOLDER)
+        return self.revision.startswith(_CHECKSUM_PREFIX)
 
     @property
     def space(self) -> str:
-        """The same for a copy of a folder."""
+        """The name of its embedding space. A copy of a folder has the same one."""
         return self.revision if self.is_folder else f"{self.name}@{self.revision}"
 
     @property
     def text_space(self) -> str:
-        """A commit pins the tokenizer too, but a folder's checksum does not."""
+        """The name of its space for texts. A folder's also hashes the tokenizer, which its checksum does not cover."""
         if not self.is_folder:
             return self.space
         with self.fetching():
@@ -57,42 +61,44 @@ class Checkpoint(NamedTuple):
             return f"{self.space}+{_digest(files)}"
 
     def file(self, name: str) -> Path:
-        """Downloads it if need be."""
+        """Return the local path of one of its files, downloading the file if necessary."""
         if self.is_folder:
             return Path(self.name, name)
         from huggingface_hub.constants import HF_HUB_CACHE
 
-        # Where the hub's documentation says that it lies. Importing its client takes a twentieth of a search.
-        if (
-            kept := Path(HF_HUB_CACHE, f"models--{self.name.replace('/', '--')}", "snapshots", self.revision, name)
-        ).exists():
-            return kept
+        # This is the cache's documented layout. Importing the Hub's client would take a twentieth of a search's time.
+        cached = Path(HF_HUB_CACHE, f"models--{self.name.replace('/', '--')}", "snapshots", self.revision, name)
+        if cached.exists():
+            return cached
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(self.name, name, revision=self.revision))
 
     def settings(self, name: str) -> dict[str, Any]:
-        """One of its JSON files."""
+        """Return the content of one of its JSON files."""
         with self.fetching():
             return json.loads(self.file(name).read_bytes())
 
     def image_settings(self) -> dict[str, Any]:
-        """A processor that transformers 5 has saved holds them, and takes precedence."""
+        """Return the preprocessing settings. Those of a processor saved by transformers 5 take precedence."""
         try:
             return self.settings("processor_config.json")["image_processor"]
         except (InputError, KeyError):
             return self.settings("preprocessor_config.json")
 
     def weight(self, name: str) -> np.ndarray:
-        with self._weights(name) as weights:
+        """Return one weight tensor as float32."""
+        with self._open_weights(name) as weights:
             return weights.get_tensor(name).astype(np.float32, copy=False)
 
     def rows(self, name: str, rows: Sequence[int]) -> np.ndarray:
-        with self._weights(name) as weights:
+        """Return some rows of a weight matrix as float32, without reading the others."""
+        with self._open_weights(name) as weights:
             table = weights.get_slice(name)
             return np.concatenate([table[row : row + 1] for row in rows], dtype=np.float32)
 
     def check_unchanged(self) -> None:
+        """Raise InputError if a folder's weights no longer match the pinned checksum."""
         if self.is_folder and _checksum(self.name) != self.revision:
             raise InputError(
                 f"the weights in {self.name} are not those that this model was made with. "
@@ -100,16 +106,16 @@ class Checkpoint(NamedTuple):
             )
 
     def network(self) -> Any:
-        """On the CPU, in float32. Pickled weights are refused, as they can run code."""
+        """Load the transformers model on the CPU, in float32. Pickled weights are refused, as they can run code."""
         import torch
         from transformers import AutoModel
 
         self.check_unchanged()
         options = {"use_safetensors": True, "dtype": torch.float32, "output_loading_info": True}
         network, report = self._load(AutoModel.from_pretrained, **options)
-        # transformers fills what is missing with random values.
+        # transformers silently fills missing weights with random values.
         if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in _UNUSED_WEIGHTS)):
-            raise self._lacking(missing)
+            raise self._missing_weights_error(missing)
         return network.eval()
 
     def tokenizer(self) -> Any:
@@ -120,7 +126,7 @@ class Checkpoint(NamedTuple):
                 tokenizer = AutoTokenizer.from_pretrained(name, **options)
             except (OSError, ValueError, TypeError) as error:
                 raise ValueError(f"its tokenizer is missing or unreadable ({str(error)[:200]})") from error
-            if len(tokenizer) < len(tokenizer.all_special_ids) + _LEAST_TOKENS:
+            if len(tokenizer) < len(tokenizer.all_special_ids) + _MIN_VOCABULARY:
                 raise ValueError("its tokenizer's files are missing")
             return tokenizer
 
@@ -128,7 +134,7 @@ class Checkpoint(NamedTuple):
 
     @contextmanager
     def fetching(self) -> Iterator[None]:
-        """Turns any failure inside the block into advice."""
+        """Turn any failure inside the block into an InputError that says what to do."""
         try:
             yield
         except GpuHcpError:
@@ -145,20 +151,21 @@ class Checkpoint(NamedTuple):
             raise InputError(f"cannot load the backbone {self.name}: {cause}. {advice}") from error
 
     @contextmanager
-    def _weights(self, name: str) -> Iterator[Any]:
-        """Opened anew each time, or all that has been read would count as the process's memory."""
+    def _open_weights(self, name: str) -> Iterator[Any]:
+        """Open the weights, which must include ``name``. Kept open, every page read would count as resident memory."""
         from safetensors import safe_open
 
         with self.fetching(), safe_open(self.file("model.safetensors"), "np") as weights:
             if name not in weights.keys():  # noqa: SIM118
-                raise self._lacking([name])
+                raise self._missing_weights_error([name])
             yield weights
 
-    def _lacking(self, weights: Sequence[str]) -> InputError:
+    def _missing_weights_error(self, weights: Sequence[str]) -> InputError:
         more = f" and {len(weights) - 1} more" if len(weights) > 1 else ""
         return InputError(f"the backbone {self.name} lacks the weights {weights[0]}{more}. Give a complete checkpoint")
 
     def _load(self, load: Callable[..., Any], **options: Any) -> Any:
+        """Call a ``from_pretrained`` function on the local files first, and with the network only if that fails."""
         options |= {"trust_remote_code": False, "revision": None if self.is_folder else self.revision}
         with self.fetching(), _silenced():
             try:
@@ -170,8 +177,8 @@ class Checkpoint(NamedTuple):
 def _checksum(folder: str) -> str:
     if not (files := sorted(Path(folder).glob("*.safetensors"))):
         raise InputError(f"there is no .safetensors file in {folder}. Give a folder made by save_pretrained")
-    with Checkpoint(folder, _OF_FOLDER).fetching():
-        return _OF_FOLDER + _digest(files)
+    with Checkpoint(folder, _CHECKSUM_PREFIX).fetching():
+        return _CHECKSUM_PREFIX + _digest(files)
 
 
 def _digest(files: Sequence[Path]) -> str:
@@ -184,7 +191,7 @@ def _digest(files: Sequence[Path]) -> str:
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """Transformers reports on every load. The host program's settings are put back."""
+    """Silence transformers' loading reports and progress bars, and restore the host program's settings afterwards."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -1,6 +1,6 @@
 """Speeds up a bfloat16 network on the CPU with the oneDNN calls that ``torch.compile`` would choose.
 
-Eager torch lays a linear layer's weights out anew for every call, and makes a second pass for GELU.
+Eager torch repacks a linear layer's weights on every call, and makes a second pass over the output for GELU.
 """
 
 from functools import partial
@@ -8,23 +8,26 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-_PERCEPTRONS = ("SiglipMLP", "Dinov2MLP")
+_MLP_CLASSES = ("SiglipMLP", "Dinov2MLP")
 """Modules that are known to be ``fc2(activation_fn(fc1(x)))``."""
 _GELUS = {"GELUActivation": "none", "GELUTanh": "tanh"}
-_USUAL_ROWS = 1024
+_BATCH_SIZE_HINT = 1024
 
 
 @torch.no_grad()
 def pack_linear_layers(network: nn.Module) -> None:
-    """In place, for inference only. The plain weights stay, as some modules read them."""
+    """Prepack the linear layers and fuse their GELUs, in place and for inference only.
+
+    The original weights stay, as some modules use them directly.
+    """
     if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return
     for parent in list(network.modules()):
         gelu = _GELUS.get(type(getattr(parent, "activation_fn", None)).__name__)
         for name, layer in list(parent.named_children()):
             if type(layer) is nn.Linear:
-                fused = gelu if name == "fc1" and type(parent).__name__ in _PERCEPTRONS else None
-                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+                fused = gelu if name == "fc1" and type(parent).__name__ in _MLP_CLASSES else None
+                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _BATCH_SIZE_HINT)
                 layer.forward = partial(_linear, weight, layer.bias, fused)  # type: ignore[method-assign]
                 if fused:
                     parent.activation_fn = nn.Identity()

@@ -10,6 +10,7 @@ _CONVERTER = "openvino.tools.ovc"
 
 @cache
 def openvino() -> Any:
+    """Return the ``openvino`` package."""
     if "openvino" in sys.modules:
         return import_module("openvino")
     sys.modules[_CONVERTER] = None  # type: ignore[assignment]  # The package expects that this import can fail.
@@ -19,7 +20,7 @@ def openvino() -> Any:
         del sys.modules[_CONVERTER]
 
     def convert_model(*arguments: Any, **options: Any) -> Any:
-        """For a host program that wants the converter after all."""
+        """Import the converter on demand, for a host program that uses it."""
         return import_module(_CONVERTER).convert_model(*arguments, **options)
 
     package.convert_model = convert_model

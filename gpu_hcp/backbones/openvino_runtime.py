@@ -1,6 +1,6 @@
-"""Runs SigLIP on a CPU through OpenVINO, in 8 bits. It needs neither torch nor transformers.
+"""Runs SigLIP in int8 on a CPU through OpenVINO. It needs neither torch nor transformers.
 
-A tower is converted once for each kind of processor, and then loads from the cache.
+Each tower is compiled once for each type of CPU, and is then loaded from the cache.
 """
 
 import os
@@ -22,16 +22,16 @@ from gpu_hcp.core.cache import cache_file, keep, recall
 from gpu_hcp.core.system import cpu_identity
 from gpu_hcp_kernels.threads import thread_count
 
-TOKENS_AT_ONCE = 200
-"""In a request. Fewer leave the matrix products small, and more gain nothing."""
+TOKENS_PER_REQUEST = 200
+"""With fewer, the matrix products are too small to be efficient, and more gain nothing."""
 LEAST_COSINE = 0.97
-"""Between a converted tower's output and its twin's in floating point, or the conversion is not used."""
+"""A quantised tower is used only if its output has this cosine similarity to that of the floating-point graph."""
 
 
 @cache
 def float_type() -> str:
-    """Of what is not in 8 bits: ``bf16`` where the processor has the instructions, else ``f32``."""
-    capped = re.fullmatch("AVX2.*|AVX512_CORE(_VNNI)?", _instruction_cap())  # OpenVINO's report overlooks that.
+    """Return the type of the unquantised arithmetic: ``bf16`` if the CPU has the instructions, else ``f32``."""
+    capped = re.fullmatch("AVX2.*|AVX512_CORE(_VNNI)?", _instruction_cap())  # OpenVINO's report ignores the cap.
     native = "BF16" in openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return "bf16" if native and not capped else "f32"
 
@@ -41,6 +41,8 @@ def _instruction_cap() -> str:
 
 
 class OpenVinoRuntime:
+    """The int8 runtime. Each encoder must be started before it is used."""
+
     name, dtype = "openvino", "int8"
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -50,12 +52,12 @@ class OpenVinoRuntime:
         spec = self._spec
         if not spec.grid:
             raise ValueError(f"it runs only SigLIP with regions, which this model on {spec.name} is not")
-        blots = np.random.default_rng(0).integers(256, size=(1, 7, 7, 3), dtype=np.uint8)
-        places = np.arange(spec.input_side) * 7 // spec.input_side
-        count = max(1, TOKENS_AT_ONCE // spec.grid**2)
+        blocks = np.random.default_rng(0).integers(256, size=(1, 7, 7, 3), dtype=np.uint8)
+        nearest = np.arange(spec.input_side) * 7 // spec.input_side
+        count = max(1, TOKENS_PER_REQUEST // spec.grid**2)
         shape = count, spec.input_side, spec.image_mean, spec.image_std
-        self._eyes = self._started(
-            "vision", shape, lambda tower: tower.image_encoder(spec, count), blots[:, places][:, :, places]
+        self._image_encoder = self._load_tower(
+            "vision", shape, lambda tower: tower.image_encoder(spec, count), blocks[:, nearest][:, :, nearest]
         )
 
     def start_text_encoder(self) -> None:
@@ -63,45 +65,48 @@ class OpenVinoRuntime:
 
         checkpoint = self._spec.checkpoint
         self._length = length = checkpoint.settings("config.json")["text_config"].get("max_position_embeddings", 64)
-        # It gives the tokens that tokenizer.json does, which takes twenty times as long to load.
+        # This gives the same tokens as tokenizer.json, which takes twenty times as long to load.
         with checkpoint.fetching():
             self._tokenizer = SentencePieceProcessor(model_proto=checkpoint.file("tokenizer.model").read_bytes())
-        count = max(1, TOKENS_AT_ONCE // length)
-        self._reader = self._started(
-            "text", count, lambda tower: tower.text_encoder(count), self._tokens(["a red boat"])
+        count = max(1, TOKENS_PER_REQUEST // length)
+        self._text_encoder = self._load_tower(
+            "text", count, lambda tower: tower.text_encoder(count), self._token_embeddings(["a red boat"])
         )
 
     def stop_text_encoder(self) -> None:
-        for name in ("_tokenizer", "_reader"):
+        for name in ("_tokenizer", "_text_encoder"):
             vars(self).pop(name, None)
 
     def encode_image(self, pixels: Array) -> Embeddings:
-        found = beside(self._eyes.each(on_host(pixels)), pixels)
-        return Embeddings(found[:, 0], found[:, 1:])
+        embeddings = beside(self._image_encoder.embed(on_host(pixels)), pixels)
+        return Embeddings(embeddings[:, 0], embeddings[:, 1:])
 
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
-        return self._reader.each(self._tokens(list(texts)))
+        return self._text_encoder.embed(self._token_embeddings(list(texts)))
 
-    def _tokens(self, texts: list[str]) -> np.ndarray:
-        """float32 [n, length, c]. The table takes 0.8 GB, so only these rows of it are read."""
+    def _token_embeddings(self, texts: list[str]) -> np.ndarray:
+        """Return float32 [n, length, c]. The embedding table takes 0.8 GB, so only the needed rows are read."""
         # SigLIP pools the last position, so a text must be padded as it was in training.
-        numbers = np.full((len(texts), self._length), self._tokenizer.pad_id())
-        for row, text in zip(numbers, texts, strict=True):
+        ids = np.full((len(texts), self._length), self._tokenizer.pad_id())
+        for row, text in zip(ids, texts, strict=True):
             pieces = [
                 *self._tokenizer.encode(text.encode(errors="replace"))[: self._length - 1],
                 self._tokenizer.eos_id(),
             ]
             row[: len(pieces)] = pieces
-        rows, places = np.unique(numbers, return_inverse=True)
-        return self._spec.checkpoint.rows("text_model.embeddings.token_embedding.weight", rows.tolist())[places]
+        rows, inverse = np.unique(ids, return_inverse=True)
+        return self._spec.checkpoint.rows("text_model.embeddings.token_embedding.weight", rows.tolist())[inverse]
 
-    def _started(
+    def _load_tower(
         self, part: str, shape: object, build: Callable[[openvino_graphs.TowerBuilder], Any], sample: np.ndarray
-    ) -> "_Requests":
-        """``shape`` is all that ``build`` depends on besides the weights."""
+    ) -> "_CompiledTower":
+        """Load the ``vision`` or ``text`` tower from the cache, or build it, check it on ``sample`` and cache it.
+
+        ``shape`` is part of the cache key, and must hold everything that ``build`` depends on besides the weights.
+        """
         ov, spec = openvino(), self._spec
         core, threads = ov.Core(), thread_count()
-        # A request a core is faster than all cores on one request.
+        # One request on each core is faster than all cores working on one request.
         settings = {"NUM_STREAMS": str(threads), "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         settings |= {"INFERENCE_PRECISION_HINT": float_type(), "ENABLE_HYPER_THREADING": True}
         path = cache_file(
@@ -109,7 +114,9 @@ class OpenVinoRuntime:
         )
         if (content := recall(path, mapped=True)) is not None:
             with suppress(RuntimeError):
-                return _Requests(core.import_model(ov.Tensor(content, shared_memory=True), "CPU", settings), content)
+                return _CompiledTower(
+                    core.import_model(ov.Tensor(content, shared_memory=True), "CPU", settings), content
+                )
 
         def compiled(quantised: bool) -> Any:
             config = spec.checkpoint.settings("config.json")[f"{part}_config"]
@@ -119,26 +126,26 @@ class OpenVinoRuntime:
             return core.compile_model(build(tower), "CPU", settings)
 
         spec.checkpoint.check_unchanged()
-        expected = _Requests(compiled(False)).each(sample)
-        requests = _Requests(model := compiled(True))
-        cosine = (requests.each(sample) * expected).sum(-1).mean()
+        expected = _CompiledTower(compiled(False)).embed(sample)
+        requests = _CompiledTower(model := compiled(True))
+        cosine = (requests.embed(sample) * expected).sum(-1).mean()
         if not cosine >= LEAST_COSINE:
             raise ValueError(f"on this processor its 8-bit results are wrong, at a cosine of {cosine:.3f}")
         keep(path, model.export_model().getbuffer())
         return requests
 
 
-class _Requests:
-    """A compiled graph, with two requests for each core, so that a core never waits for Python."""
+class _CompiledTower:
+    """A compiled graph, with two inference requests for each core, so that no core waits for Python."""
 
     def __init__(self, model: Any, weights: np.ndarray | None = None) -> None:
-        """``weights`` is the memory that ``model`` reads, which must last as long."""
+        """``weights`` is the mapped memory that ``model`` uses, which must stay alive as long as the model."""
         self._model, self._lock = model, threading.Lock()
         self._requests: list[Any] = []
         self._weights = weights
 
-    def each(self, inputs: np.ndarray) -> np.ndarray:
-        """The output for each input, with its last axis at length 1."""
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the output for each input, L2-normalised along its last axis."""
         shape = tuple(self._model.output().shape)
         # A graph takes a fixed number of inputs, so the last is repeated to fill it.
         groups = np.arange(len(inputs) + -len(inputs) % shape[0]).clip(max=len(inputs) - 1).reshape(-1, shape[0])
@@ -160,5 +167,5 @@ class _Requests:
 
 
 def _processor() -> list[str]:
-    """What a compiled graph depends on, as machines of different kinds may share one home folder."""
+    """Identify the CPU for the cache key, as machines of different types may share one home folder."""
     return [cpu_identity(), _instruction_cap()]

@@ -5,7 +5,7 @@ It imports nothing heavy, as ``--help`` lists its names.
 
 from dataclasses import dataclass
 
-_BILINEAR, _BICUBIC = 2, 3  # Pillow's numbers.
+_BILINEAR, _BICUBIC = 2, 3  # Pillow's resampling filters.
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class BackboneInfo:
 
     name: str
     checkpoint: str
-    """On Hugging Face's hub, or a folder."""
+    """A repository on the Hugging Face Hub, or a folder."""
     revision: str
     input_side: int = 224
     patch_size: int | None = 16
@@ -29,7 +29,7 @@ class BackboneInfo:
     reads_text: bool = True
     lower_case: bool = True
     runs_in_int8: bool = False
-    """Whether its accuracy on the tuned CPU runtime has been measured, so that it runs there by default."""
+    """Whether its accuracy on the int8 CPU runtime has been measured, so that it runs there by default."""
 
 
 @dataclass(frozen=True)
@@ -67,4 +67,4 @@ _PRESETS = (
 )
 DEFAULT_PRESET = "balanced"
 PRESETS = {preset.name: preset for preset in _PRESETS}
-BACKBONES = {each.name: each for each in (*(preset.backbone for preset in _PRESETS), SIGLIP, DINO_V2)}
+BACKBONES = {backbone.name: backbone for backbone in (*(preset.backbone for preset in _PRESETS), SIGLIP, DINO_V2)}

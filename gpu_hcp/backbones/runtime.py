@@ -1,4 +1,4 @@
-"""What runs a backbone: pixels or texts in, embeddings out."""
+"""The interface of a runtime, which runs a backbone to turn pixels or texts into embeddings."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -9,32 +9,34 @@ from gpu_hcp.core.arrays import Array
 
 
 class Embeddings(NamedTuple):
-    """float32, of length 1, on the runtime's device."""
+    """L2-normalised float32 embeddings of a batch of images."""
 
     whole: Array
-    """[n, d]."""
+    """[n, d]: the embedding of each whole image."""
     patches: Array | None
-    """[n, grid², d], row by row: what the pooling head makes of each patch alone. None if the spec has no grid."""
+    """[n, grid², d], in row-major order: the pooling head's output for each patch alone. None if there is no grid."""
 
 
 class Runtime(Protocol):
+    """Encodes images and texts with one backbone."""
+
     @property
     def name(self) -> str:
-        """``torch`` or ``openvino``."""
+        """The library that runs it: ``torch`` or ``openvino``."""
 
     @property
     def dtype(self) -> str:
-        """Of most of its arithmetic."""
+        """The type in which most of its arithmetic is done."""
 
     def encode_image(self, pixels: Array) -> Embeddings:
-        """From uint8 [n, side, side, 3]. An array gives arrays, and a tensor tensors."""
+        """Encode uint8 [n, side, side, 3]. A NumPy array gives arrays, and a tensor gives tensors on its device."""
 
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
-        """float32 [n, d] of length 1. A text is cut at the tower's limit, 64 tokens for SigLIP."""
+        """Return L2-normalised float32 [n, d]. Texts are truncated to the tower's limit, 64 tokens for SigLIP."""
 
 
 def resized_positions(table: np.ndarray, grid: int) -> np.ndarray:
-    """A table [g², c] of patch positions as [grid², c]. The nearest ones tag better than interpolated ones."""
+    """Resize position embeddings [g², c] to [grid², c]. Nearest neighbours tag better than interpolation does."""
     old = round(len(table) ** 0.5)
     nearest = (2 * np.arange(grid) + 1) * old // (2 * grid)
     return table[(old * nearest[:, None] + nearest).ravel()]

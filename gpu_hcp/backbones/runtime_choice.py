@@ -1,4 +1,4 @@
-"""Chooses a backbone's runtime from the hardware."""
+"""Chooses the runtime of a backbone from the device and the environment."""
 
 import logging
 import os
@@ -17,12 +17,12 @@ from gpu_hcp.core.kernels import place_of
 from gpu_hcp.core.stages import Stage
 
 RUNTIMES = ("auto", "openvino", "torch")
-TUNED_CHECKPOINTS = {BUILT_IN[name].checkpoint for name, each in BACKBONES.items() if each.runs_in_int8}
-"""Those whose accuracy in 8 bits has been measured."""
+TUNED_CHECKPOINTS = {BUILT_IN[name].checkpoint for name, info in BACKBONES.items() if info.runs_in_int8}
+"""The checkpoints whose accuracy in int8 has been measured, and which therefore run on OpenVINO by default."""
 
 
-def asked_runtime() -> str:
-    """``GPU_HCP_RUNTIME``; or ``torch``, if a variable that only torch obeys is set."""
+def _requested_runtime() -> str:
+    """Return ``GPU_HCP_RUNTIME``. ``auto`` becomes ``torch`` if a variable that only torch obeys is set."""
     name = os.environ.get("GPU_HCP_RUNTIME") or "auto"
     if name not in RUNTIMES:
         raise UsageError(f"GPU_HCP_RUNTIME is {name!r}: use {', '.join(RUNTIMES)}")
@@ -31,51 +31,52 @@ def asked_runtime() -> str:
 
 
 def is_tuned(spec: ModelSpec, device: str) -> bool:
-    asked = asked_runtime()
-    return device == "cpu" and (asked == "openvino" or (asked == "auto" and spec.checkpoint in TUNED_CHECKPOINTS))
+    """Return whether the backbone should run on the int8 OpenVINO runtime."""
+    requested = _requested_runtime()
+    return device == "cpu" and (
+        requested == "openvino" or (requested == "auto" and spec.checkpoint in TUNED_CHECKPOINTS)
+    )
 
 
 class ChosenRuntime:
-    """The tuned runtime where there is one, and torch elsewhere, or if that one cannot start. Towers load on use."""
+    """Runs a backbone on OpenVINO where that applies and can start, and else on torch. Towers load on first use."""
 
     def __init__(self, spec: ModelSpec, device: str) -> None:
         self._spec, self._device = spec, place_of(Stage.BACKBONES, device)
-        self._tuned = OpenVinoRuntime(spec) if is_tuned(spec, self._device) else None
+        self._openvino = OpenVinoRuntime(spec) if is_tuned(spec, self._device) else None
 
     @property
     def name(self) -> str:
-        return self._seeing.name
+        return self._image_runtime.name
 
     @property
     def dtype(self) -> str:
-        return self._seeing.dtype
+        return self._image_runtime.dtype
 
     def encode_image(self, pixels: Array) -> Embeddings:
-        return self._seeing.encode_image(pixels)
+        return self._image_runtime.encode_image(pixels)
 
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         if not self._spec.reads_text:
             raise UsageError(f"{self._spec.name} cannot read text. Use a backbone that can, such as siglip2")
-        return self._reading.encode_text([text.lower() for text in texts] if self._spec.lower_case else texts)
+        return self._text_runtime.encode_text([text.lower() for text in texts] if self._spec.lower_case else texts)
 
     def stop_text_encoder(self) -> None:
-        """Frees the text tower and its tokenizer, which take more memory than tagging does."""
-        vars(self).pop("_reading", None)
-        if self._tuned:
-            self._tuned.stop_text_encoder()
+        """Free the text tower and its tokenizer, which take more memory than tagging does."""
+        vars(self).pop("_text_runtime", None)
+        if self._openvino:
+            self._openvino.stop_text_encoder()
 
     @cached_property
-    def _seeing(self) -> Runtime:
-        return self._started(OpenVinoRuntime.start_image_encoder)
+    def _image_runtime(self) -> Runtime:
+        return self._start(OpenVinoRuntime.start_image_encoder)
 
     @cached_property
-    def _reading(self) -> Runtime:
-        # Other checkpoints' tokenizers may need what only transformers does to them.
-        return (
-            self._started(OpenVinoRuntime.start_text_encoder)
-            if self._spec.checkpoint in TUNED_CHECKPOINTS
-            else self._torch
-        )
+    def _text_runtime(self) -> Runtime:
+        # Other checkpoints' tokenizers may need preprocessing that only transformers does.
+        if self._spec.checkpoint not in TUNED_CHECKPOINTS:
+            return self._torch
+        return self._start(OpenVinoRuntime.start_text_encoder)
 
     @cached_property
     def _torch(self) -> Runtime:
@@ -83,18 +84,18 @@ class ChosenRuntime:
 
         return TorchRuntime(self._spec, self._device)
 
-    def _started(self, start: Callable[[OpenVinoRuntime], None]) -> Runtime:
-        if self._tuned is None:
+    def _start(self, start: Callable[[OpenVinoRuntime], None]) -> Runtime:
+        if self._openvino is None:
             return self._torch
         try:
-            start(self._tuned)
+            start(self._openvino)
         except GpuHcpError:
-            raise  # The checkpoint's fault, which torch would meet too.
+            raise  # The checkpoint is at fault, so torch would fail too.
         except Exception as error:  # A native library fails in many ways.
-            self._tuned = None
-            if asked_runtime() == "openvino":
+            self._openvino = None
+            if _requested_runtime() == "openvino":
                 raise DeviceError(f"OpenVINO cannot start: {cause_of(error)}. Unset GPU_HCP_RUNTIME") from error
             message = "gpu-hcp: OpenVINO cannot start, so the backbone runs on torch, which is slower: %s"
             logging.getLogger("gpu_hcp").warning(message, cause_of(error))
             return self._torch
-        return self._tuned
+        return self._openvino

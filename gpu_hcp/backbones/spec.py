@@ -1,4 +1,4 @@
-"""Says exactly what a backbone is: its weights, and how photos and texts are prepared for it."""
+"""The full specification of a backbone: its weights, and how photos and texts are preprocessed for it."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -16,21 +16,21 @@ Colour = tuple[float, ...]
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """The defaults are what models of format 1, which lack those fields, were made with."""
+    """A backbone as a model file stores it. The defaults are those of model format 1, which lacks those fields."""
 
     name: str
     revision: str
     input_side: int
     image_mean: Colour
     image_std: Colour
-    """Both for pixels from 0 to 1."""
+    """Like ``image_mean``, it applies to pixel values from 0 to 1."""
     reads_text: bool
     resample: int = int(Resampling.BILINEAR)
-    """Pillow's number of the filter that squashes a photo."""
+    """Pillow's number of the filter that resizes a photo to a square."""
     grid: int = 0
-    """Cells a side that get an embedding of their own; 0 if only the whole photo does."""
+    """The number of patches along each side, or 0 if the backbone gives no patch embeddings."""
     resized: bool = False
-    """Whether ``input_side`` is another than the checkpoint's, so that its positions are thinned out."""
+    """Whether ``input_side`` differs from the checkpoint's, so that the position embeddings are resized."""
     lower_case: bool = False
     text_masks: bool = False
     """Whether the text tower gets an attention mask, if its tokenizer makes one."""
@@ -39,14 +39,14 @@ class ModelSpec:
 
     @classmethod
     def named(cls, features: str, preset: str | None = None) -> "ModelSpec":
-        """``features`` is a built-in name or ``hf:NAME_OR_FOLDER``. A ``preset`` takes its place."""
+        """Return the spec of ``preset`` if given, else of ``features``: a built-in name or ``hf:NAME_OR_FOLDER``."""
         if preset is not None:
             return PRESETS[preset]
         return BUILT_IN.get(features) or cls.read(Checkpoint.named(features.removeprefix("hf:")))
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> "ModelSpec":
-        """As the checkpoint's own files state it."""
+        """Build the spec from the checkpoint's own configuration files."""
         config, settings = checkpoint.settings("config.json"), checkpoint.image_settings()
         side, siglip = _input_side(settings, checkpoint.name), config.get("model_type") == "siglip"
         normalised = settings.get("do_normalize", True) and "image_mean" in settings
@@ -83,9 +83,12 @@ class ModelSpec:
 
     @property
     def space(self) -> str:
-        """Embeddings compare only within one space: the same weights, on photos that were prepared alike."""
-        filtered = [] if self.resample == Resampling.BILINEAR else [Resampling(self.resample).name.lower()]
-        marks = [*filtered, *[f"{self.input_side}px"] * self.resized]
+        """The name of the embedding space. Embeddings compare only if weights and preprocessing are the same."""
+        marks = []
+        if self.resample != Resampling.BILINEAR:
+            marks.append(Resampling(self.resample).name.lower())
+        if self.resized:
+            marks.append(f"{self.input_side}px")
         # The bare name is that of format 1, which ignores profiles, and also that of the default preset.
         if self.managed and not marks and self.checkpoint != (SIGLIP_2.checkpoint, SIGLIP_2.revision):
             marks = ["srgb"]
@@ -93,10 +96,12 @@ class ModelSpec:
 
     @property
     def preset(self) -> str | None:
+        """The name of the preset that equals this spec, if any."""
         return next((name for name, spec in PRESETS.items() if spec == self), None)
 
 
 def _colour(value: Any, white: float) -> Colour:
+    """Return a mean or deviation for each of three channels, rescaled to pixel values from 0 to 1."""
     return tuple(part / white for part in (value if isinstance(value, list) else [value] * 3))
 
 
@@ -125,5 +130,5 @@ def _registered(backbone: BackboneInfo, input_side: int) -> ModelSpec:
     )
 
 
-BUILT_IN = {name: _registered(each, each.input_side) for name, each in registry.BACKBONES.items()}
-PRESETS = {name: _registered(each.backbone, each.input_side) for name, each in registry.PRESETS.items()}
+BUILT_IN = {name: _registered(info, info.input_side) for name, info in registry.BACKBONES.items()}
+PRESETS = {name: _registered(preset.backbone, preset.input_side) for name, preset in registry.PRESETS.items()}

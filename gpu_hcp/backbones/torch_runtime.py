@@ -19,14 +19,14 @@ from gpu_hcp.core.arrays import Array, on_host
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.thread_budget import hold_torch_to_quota
 
-CPU_PICTURES_AT_ONCE = 16
-"""Fewer leave the matrix products small, and more do not fit the cache."""
-TEXTS_AT_ONCE = 32
+CPU_BATCH_SIZE = 16
+"""With fewer images the matrix products are inefficient, and more do not fit the CPU's cache."""
+TEXT_BATCH_SIZE = 32
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 def compute_dtype(device: str) -> torch.dtype:
-    """``GPU_HCP_DTYPE`` if set; else bfloat16 where the hardware has it, since emulating it is slow."""
+    """Return ``GPU_HCP_DTYPE`` if set, else bfloat16 where the hardware has it, since emulating it is slow."""
     if name := os.environ.get("GPU_HCP_DTYPE"):
         if name not in DTYPES:
             raise UsageError(f"GPU_HCP_DTYPE is {name!r}: use {' or '.join(DTYPES)}")
@@ -39,7 +39,7 @@ def compute_dtype(device: str) -> torch.dtype:
 
 
 class TorchRuntime:
-    """A dual encoder such as SigLIP or CLIP, a vision transformer, or a convolutional network.
+    """Runs a dual encoder such as SigLIP or CLIP, a vision transformer, or a convolutional network.
 
     Each tower moves to the device when it is first used, so tagging never pays for the text tower.
     """
@@ -59,19 +59,19 @@ class TorchRuntime:
     @torch.no_grad()
     def encode_image(self, pixels: Array) -> Embeddings:
         parts = []
-        for values in self._normalised(torch.as_tensor(pixels, device=self._device)):
-            whole, tokens = self._see(values)
+        for values in self._preprocess(torch.as_tensor(pixels, device=self._device)):
+            whole, tokens = self._forward(values)
             parts.append(
-                torch.cat([whole[:, None], self._each_alone(tokens)], 1) if self._spec.grid else whole[:, None]
+                torch.cat([whole[:, None], self._patch_embeddings(tokens)], 1) if self._spec.grid else whole[:, None]
             )
-        found: Array = F.normalize(torch.cat(parts).float(), dim=2)
-        found = on_host(found) if isinstance(pixels, np.ndarray) else found.to(pixels.device)
-        return Embeddings(found[:, 0], found[:, 1:] if self._spec.grid else None)
+        embeddings: Array = F.normalize(torch.cat(parts).float(), dim=2)
+        embeddings = on_host(embeddings) if isinstance(pixels, np.ndarray) else embeddings.to(pixels.device)
+        return Embeddings(embeddings[:, 0], embeddings[:, 1:] if self._spec.grid else None)
 
     @torch.no_grad()
     def tokens(self, pixels: Tensor) -> Tensor:
-        """The last layer's patch tokens [n, g, g, c], from uint8 [n, side, side, 3] of any side."""
-        return torch.cat([self._see(values)[1] for values in self._normalised(pixels.to(self._device))]).to(
+        """Return the last layer's patch tokens [n, g, g, c] for uint8 [n, side, side, 3] of any side."""
+        return torch.cat([self._forward(values)[1] for values in self._preprocess(pixels.to(self._device))]).to(
             pixels.device
         )
 
@@ -79,30 +79,35 @@ class TorchRuntime:
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         tokenizer, length = self._text_tower
         # SigLIP pools the last position, so it must be padded as it was in training.
-        made = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True)
-        names = ["input_ids", *["attention_mask"] * (self._spec.text_masks and "attention_mask" in made)]
-        parts = zip(*(torch.tensor(made[name]).to(self._device).split(TEXTS_AT_ONCE) for name in names), strict=True)
-        found = [self._model.get_text_features(**dict(zip(names, part, strict=True))).pooler_output for part in parts]
-        return on_host(F.normalize(torch.cat(found).float()))
+        tokenised = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True)
+        names = ["input_ids"]
+        if self._spec.text_masks and "attention_mask" in tokenised:
+            names.append("attention_mask")
+        inputs = (torch.tensor(tokenised[name]).to(self._device).split(TEXT_BATCH_SIZE) for name in names)
+        batches = (dict(zip(names, batch, strict=True)) for batch in zip(*inputs, strict=True))
+        embeddings = [self._model.get_text_features(**batch).pooler_output for batch in batches]
+        return on_host(F.normalize(torch.cat(embeddings).float()))
 
-    def _normalised(self, pixels: Tensor) -> Iterator[Tensor]:
-        for part in pixels.split(CPU_PICTURES_AT_ONCE) if pixels.is_cpu else [pixels]:
+    def _preprocess(self, pixels: Tensor) -> Iterator[Tensor]:
+        """Yield normalised batches [b, 3, input_side, input_side]."""
+        for part in pixels.split(CPU_BATCH_SIZE) if pixels.is_cpu else [pixels]:
             values = (part.permute(0, 3, 1, 2) - self._mean) / self._deviation
             if part.shape[1] != self._spec.input_side:
-                # The nearer to Pillow's, of the two filters that torch can antialias.
+                # torch can antialias only these two filters, so take the one that is nearer to the spec's.
                 mode = "bicubic" if self._spec.resample in (Resampling.BICUBIC, Resampling.LANCZOS) else "bilinear"
                 values = F.interpolate(values, self._spec.input_side, mode=mode, antialias=True)
             yield values
 
-    def _each_alone(self, tokens: Tensor) -> Tensor:
-        """SigLIP's pooling head on each token. With one token to attend to, attention is just its value."""
+    def _patch_embeddings(self, tokens: Tensor) -> Tensor:
+        """Apply SigLIP's pooling head to each token alone. With one token, attention returns that token's value."""
         head = self._model.vision_model.head
         attention, width = head.attention, tokens.shape[-1]
         values = F.linear(tokens.flatten(1, 2), attention.in_proj_weight[-width:], attention.in_proj_bias[-width:])
         pooled = attention.out_proj(values)
         return pooled + head.mlp(head.layernorm(pooled))
 
-    def _see(self, values: Tensor) -> tuple[Tensor, Tensor]:
+    def _forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the image embeddings [n, d], not yet normalised, and the patch tokens [n, g, g, c]."""
         output = self._vision_tower(pixel_values=values.to(self._dtype))
         hidden = output.last_hidden_state
         if hidden.ndim == 4:
@@ -116,18 +121,19 @@ class TorchRuntime:
 
     @cached_property
     def _vision_tower(self) -> Any:
+        """The callable that encodes images, moved to the device and optimised for it."""
         model = self._model
         if not hasattr(model, "get_image_features") and model.main_input_name != "pixel_values":
             raise InputError(f"{self._spec.name} does not take pictures. Give an image backbone")
         if self._spec.resized:
             _resize_positions(model.vision_model.embeddings, self._spec.grid)
-        tower = self._placed("vision_model", "visual_projection") if self._reads_text else [model]
+        tower = self._move_to_device("vision_model", "visual_projection") if self._reads_text else [model]
         tower[0].to(self._device, self._dtype)
         for part in tower[0].modules():
             if isinstance(part, torch.nn.MultiheadAttention) and part.batch_first:
                 part.register_forward_pre_hook(_tokens_outermost)
         if os.environ.get("GPU_HCP_COMPILE") == "1":
-            # Layer by layer: they share one compiled graph, so the work is that of one.
+            # The layers share one compiled graph, so compiling each by itself costs as much as compiling one.
             for layers in (part for part in tower[0].modules() if isinstance(part, torch.nn.ModuleList)):
                 for layer in layers:
                     layer.compile(dynamic=True)
@@ -137,10 +143,11 @@ class TorchRuntime:
 
     @cached_property
     def _text_tower(self) -> tuple[Any, int]:
-        self._placed("text_model", "text_projection")
+        """The tokenizer and the length of a text in tokens. Getting them moves the text tower to the device."""
+        self._move_to_device("text_model", "text_projection")
         return self._spec.checkpoint.tokenizer(), self._model.config.text_config.max_position_embeddings
 
-    def _placed(self, *names: str) -> list[Any]:
+    def _move_to_device(self, *names: str) -> list[Any]:
         parts = [getattr(self._model, name) for name in names if hasattr(self._model, name)]
         return [part.to(self._device, self._dtype) for part in parts]
 
@@ -152,7 +159,7 @@ def _resize_positions(embeddings: Any, grid: int) -> None:
 
 
 def _tokens_outermost(_: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-    """The same values, laid out as SigLIP's pooling head reads them. Else torch copies its weights for each token."""
+    """Lay out the keys and values token-major, or torch copies the pooling head's weights for each token."""
     if len(inputs) != 3 or inputs[1] is not inputs[2]:
         return None
     tokens = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)

@@ -1,4 +1,4 @@
-"""A worker's own side: its place in a crew, and the loop in which it waits for jobs."""
+"""The code that runs in a worker process: the context that jobs receive, and the loop that waits for them."""
 
 import fcntl
 import mmap
@@ -13,26 +13,27 @@ from typing import NamedTuple
 from gpu_hcp.core.system import exit_when_closed
 
 LENGTH = struct.Struct("<Q")
-"""It stands before each pickled message."""
+"""The length prefix of each pickled message."""
 IDLE, UNWATCHED = -1, -2
+"""Values of a worker's mark: it is at no item, or it is doing something that must not be taken for a hang."""
 IDLE_SECONDS = 30.0
-"""A worker that no crew has wanted for this long ends."""
+"""A worker exits if no pool has used it for this long."""
 MARK_BYTES = 64
-"""A line of the processor's cache for each seat."""
+"""Each worker's mark has a CPU cache line to itself."""
 
 
 class Loss(NamedTuple):
-    """How a worker ended: by itself with ``code``, or killed after it had hung for ``seconds``."""
+    """How a worker was lost: it exited with ``code``, or was killed after it had hung for ``seconds``."""
 
     code: int
     seconds: float | None = None
 
 
 class WorkerContext:
-    """What every job gets first. ``memory`` is shared by the whole crew and its owner.
+    """The first argument of every job. ``memory`` is shared by all workers of the pool and its owner.
 
-    A job writes to ``mark[0]`` which item it is at, from 0 up. If it dies or hangs there, it is run again with that
-    number in ``losses``.
+    A job writes the number of its current item, from 0 up, to ``mark[0]``. If the worker dies or hangs there, the job
+    is run again with that number in ``losses``.
     """
 
     def __init__(self, shared: mmap.mmap, descriptor: int | None, number: int, start: int, owner: int) -> None:
@@ -40,12 +41,12 @@ class WorkerContext:
         self.mark, self.memory = view[number * MARK_BYTES :][:8].cast("q"), view[start:]
         self.losses: dict[int, Loss] = {}
         self.owner = owner
-        """The number of the process that the work is for."""
+        """The process id of the pool's owner."""
         self._descriptor = descriptor
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """A block that one worker of the crew is in at a time. Waiting for it is no hang."""
+        """Hold a lock that only one worker of the pool can have at a time. Waiting for it is not taken for a hang."""
         if self._descriptor is None:
             yield
             return
@@ -59,25 +60,30 @@ class WorkerContext:
 
 
 def framed(message: object) -> bytes:
+    """Pickle a message, and prefix its length."""
     content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return LENGTH.pack(len(content)) + content
 
 
 def main() -> None:
-    """Standard input is a socket to the owner, and standard output a pipe that closes when the owner ends."""
+    """Serve one pool after another.
+
+    Standard input is a socket to the owner, and standard output is a pipe that closes when the owner ends.
+    """
     channel, lifeline = socket.socket(fileno=0), os.dup(1)
     os.dup2(2, 1)
     exit_when_closed(lifeline)
     with suppress(EOFError, OSError):
         while True:
             channel.settimeout(IDLE_SECONDS)
-            place, (descriptor,) = _receive(channel)
+            context_arguments, (descriptor,) = _receive(channel)
             channel.settimeout(None)
-            _work(channel, WorkerContext(mmap.mmap(descriptor, 0), descriptor, *place))
+            _work(channel, WorkerContext(mmap.mmap(descriptor, 0), descriptor, *context_arguments))
             os.close(descriptor)
 
 
 def _work(channel: socket.socket, worker: WorkerContext) -> None:
+    """Run jobs and send their replies, until an empty message releases the worker."""
     while job := _receive(channel)[0]:
         function, arguments, worker.losses = job
         try:
@@ -89,12 +95,13 @@ def _work(channel: socket.socket, worker: WorkerContext) -> None:
 
 
 def _receive(channel: socket.socket) -> tuple[tuple, list[int]]:
+    """Return the next message, and the file descriptors that came with it."""
     start, descriptors, *_ = socket.recv_fds(channel, LENGTH.size, 1)
-    (length,) = LENGTH.unpack(start + _exactly(channel, LENGTH.size - len(start)))
-    return pickle.loads(_exactly(channel, length)), descriptors
+    (length,) = LENGTH.unpack(start + _receive_exactly(channel, LENGTH.size - len(start)))
+    return pickle.loads(_receive_exactly(channel, length)), descriptors
 
 
-def _exactly(channel: socket.socket, count: int) -> bytearray:
+def _receive_exactly(channel: socket.socket, count: int) -> bytearray:
     content = bytearray()
     while len(content) < count:
         if not (part := channel.recv(count - len(content))):

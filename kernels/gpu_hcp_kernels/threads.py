@@ -1,6 +1,6 @@
-"""Spreads ``nogil`` kernels over the cores.
+"""Runs ``nogil`` kernels in parallel on the CPU.
 
-Plain threads stand in for numba's ``parallel=True``, whose OpenMP layer kills forked children and
+It uses plain threads and not numba's ``parallel=True``, whose OpenMP layer kills forked children and
 can reset torch's thread count.
 """
 
@@ -18,7 +18,7 @@ SLICES_PER_THREAD = 4
 
 
 def thread_count() -> int:
-    """``GPU_HCP_THREADS`` if set, else the cores that this process may use, within its container's limit."""
+    """Return ``GPU_HCP_THREADS`` if set, else the number of CPUs that this process may use, within its quota."""
     if setting := os.environ.get("GPU_HCP_THREADS"):
         try:
             return max(1, int(setting))
@@ -30,13 +30,16 @@ def thread_count() -> int:
 
 @cache
 def cpu_quotas(system: str = "/") -> tuple[int, ...]:
-    """In cores, rounded up, of this process's control groups and all above them, in either version."""
+    """Return the CPU quotas, rounded up, of this process's cgroups (v1 or v2) and their ancestors.
+
+    There are none on a system without cgroups. ``system`` is the root folder under which to look.
+    """
     quotas, mount = [], Path(system, "sys/fs/cgroup")
     for line in _read(Path(system, "proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
-            # Inside a container, the groups above its own are often not mounted: its own is then the top.
-            for folder in (mount / controllers / each for each in (Path(group[1:]), *Path(group[1:]).parents)):
+            # Inside a container, the ancestors are often not mounted, and its own cgroup is then the root.
+            for folder in (mount / controllers / ancestor for ancestor in (Path(group[1:]), *Path(group[1:]).parents)):
                 names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
                 limit = [word for name in names for word in _read(folder / name).split()]
                 if len(limit) == 2 and all(map(str.isdecimal, limit)):
@@ -53,12 +56,12 @@ def _read(path: Path) -> str:
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Keyed by process id as well, because a forked child inherits a pool without its threads."""
+    """Return a cached pool. The process id is in the key, as a forked child inherits a pool without its threads."""
     return ThreadPoolExecutor(threads, thread_name_prefix="gpu-hcp-kernel")
 
 
 def run_sliced(kernel: Callable[..., object], count: int, *arguments: Any, grain: int = 1) -> None:
-    """Calls ``kernel(start, stop, *arguments)`` on slices that cover ``range(count)``, in parallel.
+    """Call ``kernel(start, stop, *arguments)`` on slices that cover ``range(count)``, in parallel.
 
     A slice holds at least ``grain`` items, so that small jobs stay on the calling thread.
     """
@@ -71,19 +74,19 @@ def run_sliced(kernel: Callable[..., object], count: int, *arguments: Any, grain
 
     def work() -> None:
         try:
-            while piece := _next_of(waiting):
-                kernel(*piece, *arguments)
+            while bounds := _next_of(waiting):
+                kernel(*bounds, *arguments)
         finally:
             waiting.clear()
 
     # The caller works too, so it never waits for a thread that a busy machine has not started.
-    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, slices) - 1)]
+    futures = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, slices) - 1)]
     try:
         work()
     finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for future in futures:
+            if not future.cancel():
+                future.result()
 
 
 def _next_of(waiting: deque[tuple[int, int]]) -> tuple[int, int] | None:
