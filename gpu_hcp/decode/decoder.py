@@ -1,7 +1,7 @@
-"""Decodes a file's bytes by their content.
+"""Decodes an image file, whose format is identified by its content.
 
-Pillow's format classes are called directly. ``Image.open`` would apply the host program's pixel
-limit, and would try formats that are no photos, one of which (EPS) runs another program.
+Pillow's format classes are called directly. ``Image.open`` would apply the host program's pixel limit, and would try
+formats that are not photos, one of which (EPS) runs another program.
 """
 
 import io
@@ -34,6 +34,7 @@ _JUNK = bytes(range(255)) * 64
 
 
 def _on_demand(name: str) -> _Reader:
+    """Return a reader that is imported only when a file of its format is met."""
     return lambda stream: resolve_name(name)(stream)
 
 
@@ -54,7 +55,7 @@ _SIGNATURES = [(re.compile(signature, re.DOTALL), reader) for signature, reader 
 
 
 def decode(data: bytes, options: DecodeOptions) -> Decoded:
-    """Decode a photo's file. A refused one raises InputError with the reason; a damaged one can raise anything."""
+    """Decode a photo's file. An unsupported one raises InputError with the reason; a damaged one can raise anything."""
     with quietly:
         if not data.startswith(jpeg.START) or data.endswith(jpeg.END):
             return _decode(data, options)
@@ -63,13 +64,14 @@ def decode(data: bytes, options: DecodeOptions) -> Decoded:
 
 
 def jpeg_capture(data: bytes) -> Capture:
-    """With nothing decoded."""
+    """Return a JPEG's date and position, without decoding its pixels."""
     with quietly:
         return capture_of(open_header(io.BytesIO(data)))
 
 
 def _decode_unended_jpeg(data: bytes, options: DecodeOptions) -> Decoded:
-    # An interrupted download can leave zeros, which would decode as picture. A few are put back
+    """Decode a JPEG that does not end with the end marker, provided that its image data is complete."""
+    # An interrupted download can leave zeros, which would decode as pixels. A few are put back
     # because libjpeg reads a little ahead; a sequential JPEG needs no more to do without its end marker.
     data = data.rstrip(b"\0")
     try:
@@ -87,7 +89,7 @@ def _decode_unended_jpeg(data: bytes, options: DecodeOptions) -> Decoded:
 
 
 def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
-    """Identifies the format and checks the pixel limit, without decoding."""
+    """Identify the format, parse the header and check the pixel limit, without decoding."""
     start = stream.read(64)
     stream.seek(0)
     reader = next((reader for signature, reader in _SIGNATURES if signature.match(start)), None)
@@ -99,7 +101,7 @@ def open_header(stream: IO[bytes]) -> ImageFile.ImageFile:
 
 
 def _decode(data: bytes, options: DecodeOptions) -> Decoded:
-    image = open_header(_UnforgivingStream(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
+    image = open_header(_StrictStream(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
     if isinstance(image, ExternalFormat):
         decoded = image.decoded(options)
         return decoded._replace(
@@ -120,8 +122,8 @@ def _decode(data: bytes, options: DecodeOptions) -> Decoded:
     return decoded
 
 
-class _UnforgivingStream(io.BytesIO):
-    """Keeps half a file an error in a host program that has told Pillow to fill in the rest."""
+class _StrictStream(io.BytesIO):
+    """Raises an error for a truncated file, even if the host program has set Pillow's ``LOAD_TRUNCATED_IMAGES``."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)

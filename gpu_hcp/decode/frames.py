@@ -56,8 +56,8 @@ class Frames:
         if image.format == "PNG":
             return data[24] <= 8
         if image.format == "AVIF":
-            at = data.find(b"pixi")
-            return at < 0 or data[at + 9] <= 8
+            offset = data.find(b"pixi")
+            return offset < 0 or data[offset + 9] <= 8
         return image.info.get("bit_depth", 8) <= 8
 
     def is_lossless(self) -> bool:
@@ -74,7 +74,7 @@ class Frames:
         if isinstance(image, ExternalFormat) or image.mode == "F" or image.mode.startswith("I"):
             if count > 1:
                 raise InputError("only its first page or frame can be decoded")
-            yield self._through_square()
+            yield self._decode_via_square()
             return
         colour.note(image, self.data)
         for number in range(count):
@@ -82,13 +82,13 @@ class Frames:
                 image.seek(number)
             check_pixels(image.size)
             with self._alone() if image.width * image.height > LARGE_PIXELS else nullcontext():
-                frame = _shown(image)
+                frame = _displayed_frame(image)
                 self.durations.append(image.info.get("duration", 0) if count > 1 else 0)
                 if number == count - 1:
                     image.close()
             yield frame
 
-    def _through_square(self) -> Image.Image:
+    def _decode_via_square(self) -> Image.Image:
         """Decode with the indexer's decoder, which knows more formats but gives only an opaque square."""
         side = min(max(self.header.size), _MAX_SQUARE_SIDE)
         decoded = decode(self.data, DecodeOptions(side, Image.Resampling.LANCZOS, memory_lock=self._alone))
@@ -98,7 +98,7 @@ class Frames:
         return Image.fromarray(decoded.pixels).resize((width, height), Image.Resampling.LANCZOS)
 
 
-def _shown(image: Image.Image) -> Image.Image:
+def _displayed_frame(image: Image.Image) -> Image.Image:
     """Return a copy of the current frame as a viewer shows it."""
     if (factor := _reduction(image)) > 1:
         image.draft(None, (image.width // factor, image.height // factor))
@@ -120,6 +120,7 @@ def _shown(image: Image.Image) -> Image.Image:
 
 
 def _reduction(image: Image.Image) -> int:
+    """Return the smallest integer factor that brings the image within ``MAX_FRAME_PIXELS``."""
     return ceil(sqrt(image.width * image.height / MAX_FRAME_PIXELS))
 
 

@@ -1,4 +1,4 @@
-"""Reads a JPEG's markers, without decoding it."""
+"""Parses a JPEG's markers, without decoding it."""
 
 import struct
 
@@ -8,7 +8,7 @@ from gpu_hcp.decode.pixels import LARGE_PIXELS
 START, END = b"\xff\xd8\xff", b"\xff\xd9"
 _SCAN = 0xDA
 _COEFFICIENTS = 64
-_FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A card's hardware decodes no progressive scan.
+_FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A GPU's hardware decodes no progressive scan.
 _METADATA, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
 _SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {_METADATA, _PROFILE, _PHOTOSHOP, _ADOBE}
 _SEGMENT, _FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
@@ -16,27 +16,28 @@ _ORIENTATION, _SHORT = 0x0112, 3
 
 
 def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int, int, int, bool] | None:
-    """The stored width and height, the EXIF orientation, and whether it has any EXIF, XMP or IPTC.
+    """Return the stored width and height, the EXIF orientation, and whether there is any EXIF, XMP or IPTC.
 
-    That is for a JPEG that a card may decode: sequential, 8-bit, grey or YCbCr, not huge, and with its end. What is
-    unusual, such as an orientation in XMP alone, gives None too, and so is left to Pillow. If colour is
-    ``apply_icc``, so is a profile that is not sRGB's.
+    Return None unless a GPU may decode the file: it must be sequential, 8-bit, grey or YCbCr, not huge, and end with
+    the end marker. Anything unusual, such as an orientation only in XMP, is left to Pillow in the same way. With
+    ``apply_icc``, so is a profile other than sRGB.
     """
     if data[:3] != START or data[-2:] != END:
         return None
-    at, width, height, exif, in_xmp, has_metadata = 2, 0, 0, b"", False, False
-    channels, profile = 0, []
+    offset, width, height, channels = 2, 0, 0, 0
+    exif, profile = b"", []
+    in_xmp = has_metadata = False
     try:
         while True:
-            lead, marker, length = _SEGMENT.unpack_from(data, at)
-            start, at = at + 4, at + 2 + length
+            lead, marker, length = _SEGMENT.unpack_from(data, offset)
+            start, offset = offset + 4, offset + 2 + length
             if lead != 0xFF or length < 2:
                 return None
             if marker in _SKIPPED:
                 continue
             if marker == _SCAN:
                 break
-            content = bytes(data[start:at])
+            content = bytes(data[start:offset])
             if marker in _FRAMES and not width:
                 bits, height, width, channels = _FRAME.unpack_from(content)
                 if bits != 8 or channels not in (1, 3) or content[6:15:3] == b"RGB":
@@ -57,18 +58,18 @@ def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int,
         return None
     if not 0 < width * height <= LARGE_PIXELS or (orientation is None and in_xmp):
         return None
-    # Each part has its number, and their count, after the name.
+    # Each chunk of a profile starts with 14 bytes: the identifier, its sequence number and the number of chunks.
     if profile and conversion(b"".join(part[14:] for part in sorted(profile)), "RGB" if channels == 3 else "L"):
         return None
     return width, height, orientation if orientation and orientation <= 8 else 1, has_metadata
 
 
 def _orientation(exif: bytes) -> int | None:
-    """The tag's value in the first directory. Raises if that is cut short or oddly written."""
+    """Return the orientation in EXIF's first directory, if any. Raises an error if that is truncated or malformed."""
     order = "<>"[(b"II*\0", b"MM\0*").index(exif[:4])]
-    (at,) = struct.unpack_from(order + "I", exif, 4)
-    (entries,) = struct.unpack_from(order + "H", exif, at)
-    for tag, kind, count, value in struct.iter_unpack(order + "HHIH2x", exif[at + 2 : at + 2 + 12 * entries]):
+    (offset,) = struct.unpack_from(order + "I", exif, 4)
+    (entries,) = struct.unpack_from(order + "H", exif, offset)
+    for tag, kind, count, value in struct.iter_unpack(order + "HHIH2x", exif[offset + 2 : offset + 2 + 12 * entries]):
         if tag == _ORIENTATION:
             if (kind, count) != (_SHORT, 1):
                 raise ValueError
@@ -77,19 +78,19 @@ def _orientation(exif: bytes) -> int | None:
 
 
 def has_all_scans(data: bytes, components: int) -> bool:
-    """Whether the scan headers announce the last bit of every coefficient of every component."""
+    """Return whether a progressive JPEG's scan headers cover the last bit of every coefficient of every component."""
     finished: set[tuple[int, int]] = set()
-    at = 2
-    while 0 <= (at := data.find(b"\xff", at)) < len(data) - 3:
-        marker = data[at + 1]
+    offset = 2
+    while 0 <= (offset := data.find(b"\xff", offset)) < len(data) - 3:
+        marker = data[offset + 1]
         # Stuffed bytes, padding and restart markers have no length field.
         if marker in (0x00, 0xFF) or 0xD0 <= marker <= 0xD9:
-            at += 1
+            offset += 1
             continue
-        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        if marker == _SCAN and at + 10 <= end <= len(data):
+        end = offset + 2 + int.from_bytes(data[offset + 2 : offset + 4])
+        if marker == _SCAN and offset + 10 <= end <= len(data):
             first, last, bits = data[end - 3 : end]
             if bits & 0x0F == 0:
-                finished.update((c, k) for c in data[at + 5 : end - 3 : 2] for k in range(first, last + 1))
-        at = end
+                finished.update((c, k) for c in data[offset + 5 : end - 3 : 2] for k in range(first, last + 1))
+        offset = end
     return len(finished) >= components * _COEFFICIENTS

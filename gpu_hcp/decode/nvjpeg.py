@@ -1,4 +1,4 @@
-"""Brings batches to a GPU: copies what the cores decoded, decodes the rest with nvJPEG, and squares that in one kernel.
+"""Moves batches to a GPU. It copies the photos that the CPU decoded, and decodes and resizes the rest with nvJPEG.
 
 Unverified: it has not run on a GPU.
 """
@@ -19,20 +19,22 @@ from gpu_hcp.core.memory import is_out_of_memory
 from gpu_hcp.decode.quiet import quietly
 
 CHUNK_PIXELS = 400_000_000
-"""Decoded at once, at three bytes each."""
+"""About how many pixels are decoded at once, at three bytes each."""
 
 
 class Sent(NamedTuple):
+    """A batch on the GPU, with the time that sending it took and the number of pixels that were left to nvJPEG."""
+
     pixels: Tensor | None
-    """With a row for each photo, failures too. None if the card had no memory for it."""
+    """uint8 [n, side, side, 3], with rows for failed photos too. None if the GPU had no memory for it."""
     refused: list[int]
-    """The places of the photos that were left for the card, and that it could not decode."""
+    """The positions of the photos that were left to the GPU, and that it could not decode."""
     seconds: float
     decoded_pixels: int
 
 
 def decode_jpegs(files: list[Tensor], device: str) -> list[Tensor]:
-    """uint8 [3, height, width] each, as stored. One bad file makes it raise RuntimeError for all."""
+    """Return uint8 [3, height, width] for each file, in its stored orientation. One bad file raises RuntimeError."""
     from torchvision.io import ImageReadMode, decode_jpeg
 
     with quietly:  # torchvision warns that its decoders are moving to TorchCodec.
@@ -40,15 +42,15 @@ def decode_jpegs(files: list[Tensor], device: str) -> list[Tensor]:
 
 
 class GpuDecoder:
-    """Works on a thread and a stream of its own, so a batch is copied and decoded while the last one is scored.
+    """Copies and decodes a batch on its own thread and stream, while the previous batch is being scored.
 
-    ``pixels`` and ``files`` are the workers' memory. The files need no pinning, as nvJPEG takes them from any.
+    ``pixels`` and ``files`` are the workers' shared memory. The files need no pinning, as nvJPEG reads any host memory.
     """
 
     def __init__(self, device: str, pixels: np.ndarray, files: memoryview, resample: int) -> None:
         self._device, self._resample, self._stream = device, resample, cuda_streams.urgent_stream(device)
         self._pixels, self._files = torch.from_numpy(pixels), torch.from_numpy(np.asarray(files))
-        self._thread, self._pinned = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-card"), False
+        self._thread, self._pinned = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-nvjpeg"), False
         self._exit = ExitStack()
 
     def close(self) -> None:
@@ -56,20 +58,24 @@ class GpuDecoder:
         self._exit.close()
 
     def start(self, first: int, facts: np.ndarray, good: np.ndarray, pin: bool) -> "Future[Sent]":
-        """The photos' rows start at ``first``. They must stay as they are until the result has come."""
+        """Start sending the batch whose rows of shared memory begin at ``first``. They must not change meanwhile.
+
+        ``facts`` has each photo's ``dimensions``, ``orientation`` and ``file_span``, which is (0, 0) if the CPU decoded
+        it. ``good`` marks the photos that have not failed, and ``pin`` pins the shared pixels.
+        """
         return self._thread.submit(self._send, first, facts, good, pin)
 
     def handed_over(self, sent: Sent, host: np.ndarray, good: np.ndarray) -> Tensor | np.ndarray:
-        """The ``good`` rows, for the caller's stream. By now the cores have decoded the refused ones into ``host``."""
+        """Return the ``good`` rows for use on the caller's stream. Refused photos are taken from ``host``."""
         if (pixels := sent.pixels) is None:
             return host[good]
-        # Or its memory would go to a later batch while the caller's queued kernels read it.
+        # Otherwise a later batch could reuse this memory while the caller's queued kernels still read it.
         pixels.record_stream(torch.cuda.current_stream(self._device))
-        for place in sent.refused:
-            pixels[place].copy_(torch.from_numpy(host[place]))
-        return (
-            pixels if good.all() else pixels[torch.from_numpy(np.flatnonzero(good)).to(self._device, non_blocking=True)]
-        )
+        for position in sent.refused:
+            pixels[position].copy_(torch.from_numpy(host[position]))
+        if good.all():
+            return pixels
+        return pixels[torch.from_numpy(np.flatnonzero(good)).to(self._device, non_blocking=True)]
 
     def _send(self, first: int, facts: np.ndarray, good: np.ndarray, pin: bool) -> Sent:
         waiting, pixels = np.flatnonzero(good & (facts["file_span"][:, 1] > 0)), None
@@ -90,28 +96,29 @@ class GpuDecoder:
             chunks = list(_chunks(waiting, sizes[waiting]))
             while chunks:
                 try:
-                    self._fill(pixels, places := chunks.pop(), facts[places])
+                    self._decode_into(pixels, positions := chunks.pop(), facts[positions])
                 except RuntimeError:  # A bad file, or no memory: halving deals with both.
-                    if len(places) == 1:
-                        refused += places.tolist()
+                    if len(positions) == 1:
+                        refused += positions.tolist()
                     else:
-                        chunks += np.array_split(places, 2)
+                        chunks += np.array_split(positions, 2)
         return Sent(pixels, refused, time.perf_counter() - started, int(sizes[waiting].sum()))
 
-    def _fill(self, pixels: Tensor, places: np.ndarray, facts: np.ndarray) -> None:
+    def _decode_into(self, pixels: Tensor, positions: np.ndarray, facts: np.ndarray) -> None:
+        """Decode these photos, and resize them into their rows of ``pixels`` with one kernel."""
         cuts, spans = np.unique_inverse(facts["file_span"])
         parts = self._files.tensor_split(cuts.tolist())
         # nvJPEG writes on a stream of its own, into memory that this stream has freed but whose queued kernels may
         # still read it (pytorch/vision#9606).
         cuda_streams.wait_for(self._stream)
         pictures = decode_jpegs(list(map(parts.__getitem__, spans[:, 1].tolist())), self._device)
-        turned = facts["orientation"][:, None] >= 5
-        stored = np.where(turned, facts["dimensions"][:, ::-1], facts["dimensions"])
+        is_transposed = facts["orientation"][:, None] >= 5
+        stored = np.where(is_transposed, facts["dimensions"][:, ::-1], facts["dimensions"])
         squares = load_kernel("resize", "squares", self._device)
-        squares(pictures, stored, facts["orientation"], places, pixels, self._resample)
+        squares(pictures, stored, facts["orientation"], positions, pixels, self._resample)
 
 
-def _chunks(places: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
-    """Photos whose pixels fit in memory together."""
-    if len(places):
-        yield from np.split(places, np.flatnonzero(np.diff(sizes.cumsum() // CHUNK_PIXELS)) + 1)
+def _chunks(positions: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
+    """Split the photos into groups whose decoded pixels fit in memory together."""
+    if len(positions):
+        yield from np.split(positions, np.flatnonzero(np.diff(sizes.cumsum() // CHUNK_PIXELS)) + 1)

@@ -1,4 +1,4 @@
-"""Brings a decoded picture of any mode, size and orientation to one form: an upright 8-bit RGB square."""
+"""Converts a decoded image of any mode, size and orientation to an upright 8-bit RGB square."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -15,7 +15,7 @@ from gpu_hcp.decode.metadata import UNKNOWN, Capture
 from gpu_hcp_kernels.resize import REDUCING_GAP
 
 BACKGROUND = "white"
-# What turns each EXIF orientation upright. From 5 on, width and height change places.
+# The transposition that undoes each EXIF orientation. From 5 on, it swaps width and height.
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -47,10 +47,13 @@ class DecodeOptions(NamedTuple):
     """It is held while a huge picture is decoded, so that memory does not grow with the number of workers."""
 
     def lock_for(self, size: Size) -> AbstractContextManager[None]:
+        """Return the lock to hold while an image of this size is decoded. It does nothing unless the image is huge."""
         return self.memory_lock() if size[0] * size[1] > LARGE_PIXELS else nullcontext()
 
 
 class Decoded(NamedTuple):
+    """A photo as the model takes it, with what is known about the original."""
+
     pixels: np.ndarray  # uint8 [side, side, 3], upright.
     size: Size  # The photo's (width, height), upright.
     orientation: int  # The EXIF orientation that was undone.
@@ -67,39 +70,39 @@ def square(
     original: Size | None = None,
     extent: tuple[float, float] | None = None,
 ) -> Decoded:
-    """Squashes the picture to a square.
+    """Resize the image to a square, ignoring its aspect ratio, and make it upright, opaque and 8-bit RGB.
 
-    Where it is decoded at reduced size, ``original`` is its full size, and ``extent`` the width and height
-    that it fills of the reduced size, which is rounded up.
+    If it was decoded at a reduced size, ``original`` is its full size, and ``extent`` is the fractional width and
+    height that it covers within the reduced size, which is rounded up.
     """
     side, resample, apply_icc = options.side, options.resample, options.apply_icc
     image = _from_array(picture) if isinstance(picture, np.ndarray) else picture
     # Pillow turns a TIFF upright as it loads, and then removes the tag. libheif turns a HEIC likewise.
-    undone = exif_orientation(image) if image.format == "TIFF" else image.info.get("original_orientation")
-    deep, reduced = image.mode == "F" or image.mode.startswith("I"), None
+    applied_orientation = exif_orientation(image) if image.format == "TIFF" else image.info.get("original_orientation")
+    is_deep, reduced = image.mode == "F" or image.mode.startswith("I"), None
     convert = conversion_of(image) if apply_icc else None
-    inks = convert is not None and image.mode == "CMYK"
-    if image.width * image.height > LARGE_PIXELS and not deep and extent is None:
-        reduced, extent = _reduced(image, side, inks)
+    keep_cmyk = convert is not None and image.mode == "CMYK"
+    if image.width * image.height > LARGE_PIXELS and not is_deep and extent is None:
+        reduced, extent = _reduced(image, side, keep_cmyk)
     else:
         image.load()
     if 0 in image.size:
         raise InputError("the image has no pixels")
     orientation = exif_orientation(image)
     size = upright_size(original or image.size, orientation)
-    if deep:
+    if is_deep:
         values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
         small = np.asarray(_resized(Image.fromarray(values), side, resample, extent))
-        ends = (likely_range if apply_icc else stated_or_stretched)(small, 1.0 if image.mode == "F" else 65535.0)
-        image = Image.fromarray(eight_bit(scaled(small, ends)))
+        levels = (likely_range if apply_icc else stated_or_stretched)(small, 1.0 if image.mode == "F" else 65535.0)
+        image = Image.fromarray(eight_bit(scaled(small, levels)))
     else:
-        image = _resized(reduced or _opaque(image, inks), side, resample, extent)
+        image = _resized(reduced or _opaque(image, keep_cmyk), side, resample, extent)
     if convert:
         image = convert(image)
     if orientation in UPRIGHT:
         image = image.transpose(UPRIGHT[orientation])
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return Decoded(pixels, size, undone if undone in UPRIGHT else orientation)
+    return Decoded(pixels, size, applied_orientation if applied_orientation in UPRIGHT else orientation)
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -109,6 +112,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def exif_orientation(image: Image.Image) -> int:
+    """Return the EXIF orientation from 1 to 8, or 1 if it is missing or invalid."""
     try:
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
         return int(value) if value in UPRIGHT else 1
@@ -116,9 +120,9 @@ def exif_orientation(image: Image.Image) -> int:
         return 1
 
 
-def _opaque(image: Image.Image, inks: bool) -> Image.Image:
-    """Returns mode L or RGB, unless it is to keep its ``inks``."""
-    if inks:
+def _opaque(image: Image.Image, keep_cmyk: bool) -> Image.Image:
+    """Composite any transparency onto white, and return mode L or RGB, or with ``keep_cmyk`` the image itself."""
+    if keep_cmyk:
         return image
     if image.has_transparency_data:
         layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
@@ -129,14 +133,17 @@ def _opaque(image: Image.Image, inks: bool) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _reduced(image: Image.Image, side: int, inks: bool) -> tuple[Image.Image, tuple[float, float]]:
-    """The first of ``_resized``'s two steps, a band at a time: the result, and the extent that the picture fills."""
+def _reduced(image: Image.Image, side: int, keep_cmyk: bool) -> tuple[Image.Image, tuple[float, float]]:
+    """Do the first step of ``_resized``, a reduction by integer factors, band by band. Also return its extent."""
     if image.format == "TIFF":
-        image.load()  # Which may turn it.
+        image.load()  # Loading may rotate it, which changes its size.
     across, down = (int(length / side / REDUCING_GAP) or 1 for length in image.size)
     rows = down * max(1, _BAND_PIXELS // (image.width * down))
-    parts = [np.asarray(_opaque(band, inks).reduce((across, down))) for band in bands_of(image, rows)]
-    return Image.fromarray(np.concatenate(parts), "CMYK" if inks else None), (image.width / across, image.height / down)
+    parts = [np.asarray(_opaque(band, keep_cmyk).reduce((across, down))) for band in bands_of(image, rows)]
+    return Image.fromarray(np.concatenate(parts), "CMYK" if keep_cmyk else None), (
+        image.width / across,
+        image.height / down,
+    )
 
 
 def _resized(image: Image.Image, side: int, resample: int, extent: tuple[float, float] | None) -> Image.Image:

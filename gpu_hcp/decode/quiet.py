@@ -1,4 +1,4 @@
-"""Keeps the decoders' complaints about damaged metadata off the terminal. A failure has its own reason."""
+"""Keeps the decoders' warnings about damaged metadata off the terminal. Failures are reported separately."""
 
 import ctypes
 import logging
@@ -13,7 +13,7 @@ from PIL import Image
 
 
 class _Quietly(threading.local):
-    """A block in which this thread's warnings are ignored. ``catch_warnings`` would hit every thread."""
+    """A context in which this thread's warnings are ignored. ``catch_warnings`` would affect every thread."""
 
     depth = 0
 
@@ -36,16 +36,16 @@ class _MatchesWhileQuiet(type):
 
 
 class _WhileQuiet(Warning, metaclass=_MatchesWhileQuiet):
-    """The category of every warning inside ``quietly``, and of none outside it."""
+    """A category that matches every warning inside ``quietly``, and none outside it."""
 
 
 @contextmanager
 def standard_error_muted() -> Iterator[None]:
-    """For a library that has no switch. It hits every thread, so it is for workers."""
+    """Discard standard error, for a library that cannot be silenced. It affects every thread, so it is for workers."""
     with ExitStack() as stack:
         with suppress(OSError):  # It may be closed.
-            stack.callback(os.close, kept := os.dup(2))
-            stack.callback(os.dup2, kept, 2)
+            stack.callback(os.close, original := os.dup(2))
+            stack.callback(os.dup2, original, 2)
             os.dup2(stack.enter_context(open(os.devnull, "wb")).fileno(), 2)
         yield
 

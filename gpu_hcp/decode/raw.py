@@ -1,4 +1,4 @@
-"""Camera RAW through LibRaw: the camera's own preview if that is large enough, or else the sensor's data."""
+"""Decodes camera RAW through LibRaw: the embedded preview if that is large enough, and otherwise the sensor data."""
 
 import ctypes
 import io
@@ -15,17 +15,17 @@ from gpu_hcp.decode.metadata import capture_of
 from gpu_hcp.decode.pixels import UPRIGHT, Decoded, DecodeOptions, Size, square, upright_size
 from gpu_hcp.decode.quiet import standard_error_muted
 
-# EXIF's number for each of LibRaw's flips.
+# The EXIF orientation for each of LibRaw's flip values.
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)
-_LEAST_PREVIEW = 224
-_SRGB_CURVE, _DIM = (2.4, 12.92), 160
+_MIN_PREVIEW_SIDE = 224
+_SRGB_CURVE, _DARK_LEVEL = (2.4, 12.92), 160
 _HEADER_BYTES = 1 << 18
-# Of position, GPS time, and the dates with their offsets.
+# The EXIF tags of the position, the GPS time, and the dates with their UTC offsets.
 _CAPTURE_TAGS = (1, 2, 3, 4, 7, 29, 0x9003, 0x9004, 0x9011, 0x9012)
 
 
 class RawFile(Tagged):
-    """Its ``size`` is unknown: LibRaw would need the whole file for that."""
+    """A camera RAW file. Its ``size`` is a placeholder, as LibRaw would need the whole file to find it."""
 
     format = "RAW"
 
@@ -33,8 +33,8 @@ class RawFile(Tagged):
         self.read_tags()
         self.stream.seek(0)
         start = self.stream.read(_HEADER_BYTES)
-        if start.startswith(b"\0MRM") and (at := start.find(b"\0TTW")) >= 0:
-            self.info["exif"] = start[at + 8 :]
+        if start.startswith(b"\0MRM") and (offset := start.find(b"\0TTW")) >= 0:
+            self.info["exif"] = start[offset + 8 :]
         elif start[4:8] == b"ftyp":
             with suppress(Exception):  # Damaged metadata does not spoil the picture.
                 self.info["exif"] = _canon_exif(start)
@@ -46,7 +46,7 @@ class RawFile(Tagged):
         _one_thread()
         try:
             with standard_error_muted(), rawpy.imread(io.BytesIO(self.content())) as raw:
-                return _squared(raw, options)
+                return _decode_raw(raw, options)
         except rawpy.LibRawUnsufficientMemoryError:
             raise MemoryError from None
         except rawpy.LibRawError as error:
@@ -55,6 +55,7 @@ class RawFile(Tagged):
 
 
 def is_raw(stream: IO[bytes]) -> bool:
+    """Return whether LibRaw can open the file."""
     import rawpy
 
     stream.seek(0)
@@ -63,33 +64,33 @@ def is_raw(stream: IO[bytes]) -> bool:
     return False
 
 
-def _squared(raw: Any, options: DecodeOptions) -> Decoded:
+def _decode_raw(raw: Any, options: DecodeOptions) -> Decoded:
     sizes = raw.sizes
     full, orientation = (sizes.width, sizes.height), _ORIENTATIONS[sizes.flip & 7]
     check_pixels((sizes.raw_width, sizes.raw_height))
-    found, turned = None, False
-    with suppress(Exception):  # Without a sound preview there is still the sensor's data.
-        found = _preview(raw, options, min(max(options.side, _LEAST_PREVIEW), *full))
-    if found and found.pixels.any():
-        # A few cameras turn the preview themselves.
-        turned = orientation >= 5 and (found.size[0] - found.size[1]) * (full[0] - full[1]) < 0
+    decoded, is_upright = None, False
+    with suppress(Exception):  # Without an intact preview there is still the sensor data.
+        decoded = _preview(raw, options, min(max(options.side, _MIN_PREVIEW_SIDE), *full))
+    if decoded and decoded.pixels.any():
+        # A few cameras rotate the preview themselves.
+        is_upright = orientation >= 5 and (decoded.size[0] - decoded.size[1]) * (full[0] - full[1]) < 0
     else:
         with options.lock_for(full):
-            developed = square(_developed(raw, min(full) >= 4 * options.side), options._replace(apply_icc=True))
-        found = developed._replace(capture=found.capture) if found else developed
-    pixels = found.pixels
-    if orientation in UPRIGHT and not turned:
+            developed = square(_demosaic(raw, min(full) >= 4 * options.side), options._replace(apply_icc=True))
+        decoded = developed._replace(capture=decoded.capture) if decoded else developed
+    pixels = decoded.pixels
+    if orientation in UPRIGHT and not is_upright:
         pixels = np.asarray(Image.fromarray(pixels).transpose(UPRIGHT[orientation]))
-    return Decoded(pixels, upright_size(full, orientation), orientation, found.capture)
+    return Decoded(pixels, upright_size(full, orientation), orientation, decoded.capture)
 
 
-def _preview(raw: Any, options: DecodeOptions, least: int) -> Decoded:
-    """As it is stored. One with a side under ``least`` comes back black, with only its date and position."""
+def _preview(raw: Any, options: DecodeOptions, min_side: int) -> Decoded:
+    """Decode the preview in its stored orientation. One with a side under ``min_side`` gives metadata and no pixels."""
     data = raw.extract_thumb().data
     image = JpegImageFile(io.BytesIO(data)) if isinstance(data, bytes) else Image.fromarray(data.squeeze())
     size, capture = image.size, capture_of(image)
     check_pixels(size)
-    if min(size) < least:
+    if min(size) < min_side:
         return Decoded(np.zeros(0, np.uint8), size, 1, capture)
     image.getexif().pop(ExifTags.Base.Orientation, None)
     reduced = image.draft(None, (options.side, options.side))
@@ -97,27 +98,28 @@ def _preview(raw: Any, options: DecodeOptions, least: int) -> Decoded:
     return square(image, options, size, extent)._replace(capture=capture)
 
 
-def _developed(raw: Any, halved: bool) -> np.ndarray:
-    options = {"half_size": halved, "use_camera_wb": True, "gamma": _SRGB_CURVE, "user_flip": 0}
+def _demosaic(raw: Any, half_size: bool) -> np.ndarray:
+    """Develop the sensor data to 8-bit sRGB or grey, in its stored orientation."""
+    options = {"half_size": half_size, "use_camera_wb": True, "gamma": _SRGB_CURVE, "user_flip": 0}
     pixels = raw.postprocess(no_auto_bright=True, adjust_maximum_thr=0, **options)
     # Cameras expose for the highlights, and brighten afterwards.
-    if np.percentile(pixels[::8, ::8], 99) < _DIM:
+    if np.percentile(pixels[::8, ::8], 99) < _DARK_LEVEL:
         pixels = raw.postprocess(**options)
     return pixels[..., 0] if pixels.shape[2] == 1 else pixels
 
 
 def _canon_exif(start: bytes) -> bytes:
-    """A CR3 keeps each of EXIF's directories as a TIFF in a box of its own."""
+    """Assemble the EXIF of a CR3 file, which keeps each EXIF directory as a TIFF in a separate box."""
     exif = Image.Exif()
     for box, directory in ((b"CMT2", ExifTags.IFD.Exif), (b"CMT4", ExifTags.IFD.GPSInfo)):
-        if (at := start.find(box)) >= 0:
-            tags = tags_of(io.BytesIO(start[at + 4 :]))
+        if (offset := start.find(box)) >= 0:
+            tags = tags_of(io.BytesIO(start[offset + 4 :]))
             exif[directory] = {tag: tags[tag] for tag in _CAPTURE_TAGS if tag in tags}
     return exif.tobytes()
 
 
 def _one_thread() -> None:
-    """LibRaw's wheel has an OpenMP of its own, so no other library is slowed."""
+    """Limit LibRaw to one thread. Its wheel bundles its own OpenMP, so no other library is affected."""
     import rawpy
 
     with suppress(OSError, AttributeError):

@@ -1,4 +1,4 @@
-"""Squares an array of samples of any type, given what they mean."""
+"""Converts raw samples of any type and colour mode to an upright 8-bit RGB square."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,17 +13,24 @@ from gpu_hcp.decode.pixels import UPRIGHT, Decoded, DecodeOptions, upright_size
 from gpu_hcp_kernels.resize import REDUCING_GAP
 
 _BAND_PIXELS = 500_000
-_PAPER = {"L": [1.0], "RGB": [1.0], "CMYK": [0.0], **{mode: [1, 128 / 255, 128 / 255] for mode in ("LAB", "YCbCr")}}
+_WHITE_BACKGROUND = {
+    "L": [1.0],
+    "RGB": [1.0],
+    "CMYK": [0.0],
+    **{mode: [1, 128 / 255, 128 / 255] for mode in ("LAB", "YCbCr")},
+}
 
 
 class Samples(NamedTuple):
+    """An image's raw channels, and how to interpret them."""
+
     planes: Sequence[np.ndarray]
-    """[height, width] for each band of ``mode``."""
+    """One array [height, width] for each channel of ``mode``, which is a Pillow mode."""
     mode: str
     white: float
-    """The most that the type of a sample stands for."""
+    """The nominal maximum of the samples' type, such as 255, 65535 or 1.0."""
     ranges: Sequence[Range] | None = None
-    """Of each plane, if the format leaves no doubt."""
+    """The black and white levels of each plane, if the format defines them. Otherwise they are estimated."""
     inverted: bool = False
     alpha: np.ndarray | None = None
     premultiplied: bool = False
@@ -31,22 +38,31 @@ class Samples(NamedTuple):
 
 
 def square_samples(samples: Samples, orientation: int, options: DecodeOptions) -> Decoded:
-    values, cover = _small(samples, options)
+    """Resize the samples, composite them onto white, convert them to sRGB, and undo the EXIF ``orientation``."""
+    values, opacity = _resized_samples(samples, options)
     profile, mode = samples.profile if options.apply_icc else None, samples.mode
-    ranges = samples.ranges or [_range(values[cover[..., 0] >= cover.max() / 2], samples, options)] * values.shape[2]
-    shares = np.dstack([scaled(values[..., band], ends) for band, ends in enumerate(ranges)])
-    shares = (1 - shares if samples.inverted else shares) * cover + np.multiply(_PAPER[mode], 1 - cover)
-    convert = profile and conversion(profile, "RGB" if mode == "YCbCr" else mode)
+    ranges = samples.ranges
+    if not ranges:
+        visible = values[opacity[..., 0] >= opacity.max() / 2]
+        ranges = [_range(visible, samples, options)] * values.shape[2]
+    colours = np.dstack([scaled(values[..., band], levels) for band, levels in enumerate(ranges)])
+    colours = (1 - colours if samples.inverted else colours) * opacity + np.multiply(
+        _WHITE_BACKGROUND[mode], 1 - opacity
+    )
+    convert = conversion(profile, "RGB" if mode == "YCbCr" else mode) if profile else None
     if profile and convert and mode == "RGB" and samples.white != 255:
-        shares, convert = deep_to_srgb(shares, profile), None
-    image = Image.merge(mode, [Image.fromarray(band) for band in np.moveaxis(eight_bit(shares), 2, 0)])
-    image = convert(image.convert("RGB") if mode == "YCbCr" else image) if convert else image
-    image = image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image
+        colours, convert = deep_to_srgb(colours, profile), None
+    image = Image.merge(mode, [Image.fromarray(band) for band in np.moveaxis(eight_bit(colours), 2, 0)])
+    if convert:
+        image = convert(image.convert("RGB") if mode == "YCbCr" else image)
+    if orientation in UPRIGHT:
+        image = image.transpose(UPRIGHT[orientation])
     height, width = samples.planes[0].shape
     return Decoded(np.asarray(image.convert("RGB")), upright_size((width, height), orientation), orientation)
 
 
 def _range(values: np.ndarray, samples: Samples, options: DecodeOptions) -> Range:
+    """Estimate the black and white levels that all channels share, from the visible ``values``."""
     if samples.planes[0].dtype in (np.uint8, bool):
         return 0, samples.white
     if samples.mode == "L" and not options.apply_icc:
@@ -57,25 +73,27 @@ def _range(values: np.ndarray, samples: Samples, options: DecodeOptions) -> Rang
     return likely_range(values, samples.white, None if samples.mode == "L" else 1 / 4)
 
 
-def _small(samples: Samples, options: DecodeOptions) -> tuple[np.ndarray, np.ndarray]:
-    """The square's values [side, side, bands], and how opaque it is [side, side, 1]."""
+def _resized_samples(samples: Samples, options: DecodeOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Return the resized values [side, side, channels], not premultiplied, and their opacity [side, side, 1]."""
     if not any(np.isfinite(row).any() for row in samples.planes[0]):
         raise InputError("none of its pixels is a number")
-    # An alpha that hides everything is a spare channel.
+    # An alpha channel that is zero everywhere is taken to be unused.
     alpha = samples.alpha if samples.alpha is not None and samples.alpha.any() else None
     weight = None if samples.premultiplied else alpha
-    values = np.dstack([_squashed(plane, weight, options) for plane in samples.planes])
+    values = np.dstack([_resized_plane(plane, weight, options) for plane in samples.planes])
     if alpha is None:
         return values, np.ones_like(values[..., :1])
-    most, cover = float(np.nanmax(alpha)), _squashed(alpha, None, options)[..., None]
-    # Like the colours, it may have another range than its type.
-    opaque = 2 ** int(most).bit_length() - 1 if 255 <= most <= samples.white / 4 else max(most, samples.white)
-    divisor = cover / opaque if samples.premultiplied else cover
-    return np.divide(values, divisor, out=np.zeros_like(values), where=cover > 0), scaled(cover, (0, opaque))
+    max_alpha, opacity = float(np.nanmax(alpha)), _resized_plane(alpha, None, options)[..., None]
+    # Like the colours, alpha may use a smaller range than its type has.
+    opaque = (
+        2 ** int(max_alpha).bit_length() - 1 if 255 <= max_alpha <= samples.white / 4 else max(max_alpha, samples.white)
+    )
+    divisor = opacity / opaque if samples.premultiplied else opacity
+    return np.divide(values, divisor, out=np.zeros_like(values), where=opacity > 0), scaled(opacity, (0, opaque))
 
 
-def _squashed(plane: np.ndarray, weight: np.ndarray | None, options: DecodeOptions) -> np.ndarray:
-    """As Pillow resizes in two steps, but with only a band of rows as floats at a time."""
+def _resized_plane(plane: np.ndarray, weight: np.ndarray | None, options: DecodeOptions) -> np.ndarray:
+    """Resize ``plane * weight`` in Pillow's two steps, converting only one band of rows to floats at a time."""
     (height, width), side = plane.shape, options.side
     across, down = (int(length / side / REDUCING_GAP) or 1 for length in (width, height))
     rows, parts = down * max(1, _BAND_PIXELS // (width * down)), []
@@ -84,7 +102,7 @@ def _squashed(plane: np.ndarray, weight: np.ndarray | None, options: DecodeOptio
         if weight is not None:
             band *= weight[top : top + rows]
         if plane.dtype.kind == "f":
-            # Maps mark missing values with the ends of the type.
+            # Geographic rasters mark missing values with the extremes of the type.
             band[~(np.abs(band) < 1e30)] = 0
         parts.append(np.asarray(Image.fromarray(band).reduce((across, down))))
     reduced = Image.fromarray(np.concatenate(parts))

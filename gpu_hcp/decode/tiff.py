@@ -1,4 +1,4 @@
-"""Finds the picture among a TIFF's pages, and chooses its reader: Pillow, tifffile, or that of camera RAW."""
+"""Finds the main image among a TIFF's pages, and chooses its decoder: Pillow, tifffile or LibRaw."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,44 +24,45 @@ _JPEG, _IMAGE_DEPTH = (6, 7), 32997
 
 
 def open_tiff(stream: IO[bytes]) -> ImageFile.ImageFile:
+    """Open a file that has a TIFF header, as most camera RAW files also do."""
     tags = tags_of(stream)
     stream.seek(8)
-    # Canon's and Phase One's marks.
+    # Canon's and Phase One's signatures.
     if Base.DNGVersion in tags or stream.read(4) in (b"CR\2\0", b"IIII", b"MMMM"):
         return RawFile(stream)
-    plain = _plain(stream, tags)
-    if plain and not _may_be_thumbnail(plain, tags):
-        return plain
+    pillow_image = _open_with_pillow(stream, tags)
+    if pillow_image and not _may_be_thumbnail(pillow_image, tags):
+        return pillow_image
     try:
         pages = list(_pages(stream))
-    except Exception:  # Of many types. Pillow and LibRaw put up with some directories that tifffile does not.
+    except Exception:  # Pillow and LibRaw tolerate some directories on which tifffile fails, in many ways.
         if Base.Make in tags and is_raw(stream):
             return RawFile(stream)
-        if plain and not _is_marked(tags):
-            return plain
+        if pillow_image and not _is_marked_reduced(tags):
+            return pillow_image
         raise
     if any(page.photometric in _SENSOR_DATA or page.compression in _CAMERA_COMPRESSIONS for page in pages):
         return RawFile(stream)
-    page = _picture(pages)
+    page = _main_page(pages)
     doubtful = _is_reduced(page) or Base.PhotometricInterpretation not in page.tags
-    # Sony's smaller RAW files pass for YCbCr pictures, but have its private data.
+    # Sony's smaller RAW files look like YCbCr images, but have Sony's private data.
     if Base.Make in tags and (doubtful or (Base.DNGPrivateData in tags and page is not pages[0])) and is_raw(stream):
         return RawFile(stream)
-    return plain if plain and page is pages[0] else TiffPageFile(stream, page)
+    return pillow_image if pillow_image and page is pages[0] else TiffPageFile(stream, page)
 
 
-def _plain(stream: IO[bytes], tags: ImageFileDirectory_v2) -> TiffImageFile | None:
-    """The first page, if it is one that Pillow shows right."""
+def _open_with_pillow(stream: IO[bytes], tags: ImageFileDirectory_v2) -> TiffImageFile | None:
+    """Open the first page with Pillow, or return None if Pillow would not decode it correctly."""
     with suppress(Exception):  # tifffile then reads it, or says what is wrong.
-        kind, compression = tags[Base.PhotometricInterpretation], tags.get(Base.Compression, 1)
+        photometric, compression = tags[Base.PhotometricInterpretation], tags.get(Base.Compression, 1)
         separate = tags.get(Base.PlanarConfiguration, 1) != 1 and tags.get(Base.SamplesPerPixel, 1) > 1
         if (
             max(tags.get(Base.BitsPerSample, (1,))) <= 8
             and set(tags.get(Base.SampleFormat, (1,))) == {1}
             and compression in _PILLOW_COMPRESSIONS
-            and not (separate and compression not in _JPEG and (kind != _RGB or tags[Base.SamplesPerPixel] != 3))
-            and not (kind == _YCBCR and compression == 1)
-            and not (kind == _PALETTE and max(tags[Base.ColorMap]) < 256)
+            and not (separate and compression not in _JPEG and (photometric != _RGB or tags[Base.SamplesPerPixel] != 3))
+            and not (photometric == _YCBCR and compression == 1)
+            and not (photometric == _PALETTE and max(tags[Base.ColorMap]) < 256)
             and _IMAGE_DEPTH not in tags
         ):
             stream.seek(0)
@@ -70,19 +71,19 @@ def _plain(stream: IO[bytes], tags: ImageFileDirectory_v2) -> TiffImageFile | No
 
 
 def _may_be_thumbnail(image: TiffImageFile, tags: ImageFileDirectory_v2) -> bool:
-    return _is_marked(tags) or Base.SubIFDs in tags or bool(tags.next and max(image.size) <= _THUMBNAIL_SIDE)
+    return _is_marked_reduced(tags) or Base.SubIFDs in tags or bool(tags.next and max(image.size) <= _THUMBNAIL_SIDE)
 
 
-def _is_marked(tags: ImageFileDirectory_v2) -> bool:
+def _is_marked_reduced(tags: ImageFileDirectory_v2) -> bool:
     return bool(tags.get(Base.NewSubfileType, 0) & _REDUCED_OR_MASK or tags.get(Base.SubfileType) == _OLD_REDUCED)
 
 
 def _pages(stream: IO[bytes]) -> Iterator[Any]:
-    """The first few, each before its SubIFDs. Damage behind the first does not spoil it."""
+    """Yield the first few pages, each followed by its SubIFDs. Damage after the first page is ignored."""
     import tifffile
 
     stream.seek(0)
-    # In a ScanImage stack, tifffile would first place every page.
+    # In a ScanImage stack, tifffile would first locate every page.
     file = tifffile.TiffFile(stream, is_scanimage=False)
     yield (first := file.pages.first)
     with suppress(Exception):
@@ -93,8 +94,8 @@ def _pages(stream: IO[bytes]) -> Iterator[Any]:
             yield from islice(page.pages or (), _PAGES_SEARCHED)
 
 
-def _picture(pages: list[Any]) -> Any:
-    """The first page that is no thumbnail, whether it is marked as one or only looks it."""
+def _main_page(pages: list[Any]) -> Any:
+    """Return the first page that is not a thumbnail, by its tags or by its size. If all are, return the largest."""
     pages = [page for page in pages if page.imagewidth and page.imagelength] or pages
     full = [page for page in pages if not _is_reduced(page)]
     if not full:

@@ -1,4 +1,4 @@
-"""The keywords inside a photo, from its XMP, IPTC and Windows' EXIF tag together."""
+"""Reads the keywords embedded in a photo, from its XMP, its IPTC and Windows' EXIF tag together."""
 
 import re
 from pathlib import Path
@@ -13,41 +13,46 @@ from gpu_hcp.labels.keywords_iptc import KEYWORD, iptc_keywords
 from gpu_hcp.labels.words import tidied
 
 _TRAILER = re.compile(rb"<\?xpacket\s+end=")
-_SIGNS = {"xmp": re.compile(rb":(subject|hierarchicalSubject|TagsList)\b"), "iptc": re.compile(re.escape(KEYWORD))}
+_KEYWORD_MARKERS = {
+    "xmp": re.compile(rb":(subject|hierarchicalSubject|TagsList)\b"),
+    "iptc": re.compile(re.escape(KEYWORD)),
+}
 
 
 class Embedded(NamedTuple):
+    """The keywords and the metadata blocks of one photo."""
+
     keywords: Keywords
     faults: list[InputError]
-    """Of damaged blocks. The others still give their keywords."""
+    """The errors of damaged blocks. The other blocks still give their keywords."""
     unread: list[InputError]
-    """The faults of blocks that visibly hold keywords."""
+    """Those of the errors whose blocks evidently hold keywords, which are therefore lost."""
     blocks: list[tuple[Kind, bytes]]
     """All of the photo's metadata, XMP first."""
 
 
 def embedded(photo: Path) -> Embedded:
-    """Raises only OSError."""
+    """Read a photo's embedded keywords. Damage is reported in the result, and only OSError is raised."""
     with photo.open("rb") as stream:
         # XMP comes first, as the others are often worse copies of it.
-        found = sorted(dict.fromkeys(blocks(stream)), key=lambda block: block[0] != "xmp")
+        metadata = sorted(dict.fromkeys(blocks(stream)), key=lambda block: block[0] != "xmp")
     fields: list[list[str]] = [[] for _ in FIELDS]
     flat, faults, unread = fields[0], [], []
-    for kind, data in found:
+    for kind, data in metadata:
         if kind in ("exif", "gps"):
             continue
         try:
             if kind != "xmp":
-                flat += map(tidied, _plain(photo, kind, data, flat))
+                flat += map(tidied, _flat_keywords(photo, kind, data, flat))
             elif content := without_padding(data):
                 packet = load_xml(photo, content)
                 for texts, field in zip(fields, FIELDS, strict=True):
                     texts += values(packet, field.tag)
         except InputError as error:
             faults.append(error)
-            if kind == "windows" or (kind in _SIGNS and _SIGNS[kind].search(data)):
+            if kind == "windows" or (kind in _KEYWORD_MARKERS and _KEYWORD_MARKERS[kind].search(data)):
                 unread.append(error)
-    return Embedded(Keywords.of_fields(*fields), faults, unread, found)
+    return Embedded(Keywords.of_fields(*fields), faults, unread, metadata)
 
 
 def without_padding(packet: bytes) -> bytes:
@@ -55,7 +60,11 @@ def without_padding(packet: bytes) -> bytes:
     return _TRAILER.split(packet)[0].rstrip(b"\0 \n")
 
 
-def _plain(photo: Path, kind: str, data: bytes, mirrored: list[str]) -> list[str]:
+def _flat_keywords(photo: Path, kind: str, data: bytes, mirrored: list[str]) -> list[str]:
+    """Return the keywords of an IPTC or Windows block. Raises InputError for a damaged or a ``damage`` block.
+
+    ``mirrored`` holds the keywords found so far, whose truncated copies in IPTC are left out.
+    """
     try:
         if kind == "iptc":
             return iptc_keywords(data, mirrored)

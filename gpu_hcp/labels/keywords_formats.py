@@ -1,4 +1,4 @@
-"""Finds the blocks that hold metadata in each format of photo, without reading its pixels."""
+"""Finds the metadata blocks in each image format, without decoding the pixels."""
 
 import io
 import re
@@ -29,7 +29,7 @@ _PACKET_START, _PACKET_END = b"<x:xmpmeta", b"</x:xmpmeta>"
 
 
 def blocks(stream: Stream) -> Blocks:
-    """A block of ``damage`` holds the reason why another could not be taken out. Raises only OSError."""
+    """Yield the type and the bytes of each block. Damage gives a ``damage`` block, and only OSError is raised."""
     start = stream.read(16)
     return guarded(next((find for signature, find in _FORMATS if re.match(signature, start)), _nothing), stream)
 
@@ -39,26 +39,27 @@ def _nothing(stream: Stream) -> Blocks:
 
 
 def _in_psd(stream: Stream) -> Blocks:
-    at = 30 + read_integer(stream, 26)
-    yield from in_resources(read_exactly(stream, at + 4, read_integer(stream, at)))
+    offset = 30 + read_integer(stream, 26)
+    yield from in_resources(read_exactly(stream, offset + 4, read_integer(stream, offset)))
 
 
 def _in_png(stream: Stream) -> Blocks:
-    at = 8
-    while len(head := peek(stream, at, 8)) == 8 and (name := head[4:]) != b"IEND" and name.isalpha():
+    offset = 8
+    while len(head := peek(stream, offset, 8)) == 8 and (name := head[4:]) != b"IEND" and name.isalpha():
         size = int.from_bytes(head[:4], "big")
         if name in (b"eXIf", b"tEXt", b"zTXt", b"iTXt"):
-            yield from within(_in_png_chunk, read_exactly(stream, at + 4, size + 8))
-        at += size + 12
+            yield from within(_in_png_chunk, read_exactly(stream, offset + 4, size + 8))
+        offset += size + 12
 
 
 def _in_png_chunk(stream: Stream) -> Blocks:
+    """Yield the blocks in one text or EXIF chunk, given as its type, its data and its CRC."""
     chunk = stream.read()
     name, (key, _, text) = chunk[:4], chunk[4:-4].partition(b"\0")
     profile = key.lower().removeprefix(b"raw profile type ") if key.lower().startswith(b"raw profile type ") else None
     is_xmp = key == b"XML:com.adobe.xmp"
     if not (name == b"eXIf" or is_xmp or profile in (b"xmp", b"iptc", b"8bim", b"exif", b"app1")):
-        yield from within(_scanned, text)
+        yield from within(_scan_for_xmp, text)
         return
     if zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:], "big"):
         raise InputError(f"its {name.decode()} chunk is damaged")
@@ -89,18 +90,18 @@ def _inflated(data: bytes) -> bytes:
 
 
 def _in_webp(stream: Stream) -> Blocks:
-    at = 12
-    while len(head := peek(stream, at, 8)) == 8 and head[0]:
+    offset = 12
+    while len(head := peek(stream, offset, 8)) == 8 and head[0]:
         size = int.from_bytes(head[4:], "little")
         if head[:4] == b"XMP ":
-            yield "xmp", read_exactly(stream, at + 8, size)
+            yield "xmp", read_exactly(stream, offset + 8, size)
         elif head[:4] == b"EXIF":
-            yield from in_exif(read_exactly(stream, at + 8, size))
-        at += 8 + size + size % 2
+            yield from in_exif(read_exactly(stream, offset + 8, size))
+        offset += 8 + size + size % 2
 
 
 def _in_boxes(stream: Stream) -> Blocks:
-    """JPEG XL's container, and Canon's CR3."""
+    """Yield the blocks of a JPEG XL container or a Canon CR3 file."""
     for box in boxes(stream):
         if box.name in _CANON_BOXES:
             yield _CANON_BOXES[box.name], read_exactly(stream, box.start, box.end - box.start)
@@ -117,7 +118,7 @@ def _in_heif(stream: Stream) -> Blocks:
     try:
         with quietly:
             info = open_header(stream).info
-    except Exception:  # Of almost every type. The photo fails by name when it is decoded.
+    except Exception:  # Damage raises errors of many types. It is reported when the photo is decoded.
         return
     if packet := info.get("xmp"):
         yield "xmp", packet
@@ -129,19 +130,19 @@ def _in_fujifilm(stream: Stream) -> Blocks:
 
 
 def _in_minolta(stream: Stream) -> Blocks:
-    at, end = 8, 8 + read_integer(stream, 4)
-    while at < end and any(name := read_exactly(stream, at, 4)):
-        size = read_integer(stream, at + 4)
+    offset, end = 8, 8 + read_integer(stream, 4)
+    while offset < end and any(name := read_exactly(stream, offset, 4)):
+        size = read_integer(stream, offset + 4)
         if name == b"\0TTW":
-            yield from in_exif(read_exactly(stream, at + 8, size))
-        at += 8 + size
+            yield from in_exif(read_exactly(stream, offset + 8, size))
+        offset += 8 + size
 
 
-def _scanned(stream: Stream) -> Blocks:
-    """A packet is plain text between its marks, so that it can be found in any format."""
-    # It stands before the pixels or after them.
-    for at in dict.fromkeys([0, max(0, stream.seek(0, io.SEEK_END) - MAX_BLOCK_BYTES)]):
-        data = peek(stream, at, MAX_BLOCK_BYTES)
+def _scan_for_xmp(stream: Stream) -> Blocks:
+    """Find an XMP packet by its opening and closing tags, which works in any format."""
+    # It is before the pixels or after them, so only the two ends of a large file are searched.
+    for offset in dict.fromkeys([0, max(0, stream.seek(0, io.SEEK_END) - MAX_BLOCK_BYTES)]):
+        data = peek(stream, offset, MAX_BLOCK_BYTES)
         if 0 <= (start := data.find(_PACKET_START)) < (end := data.find(_PACKET_END)):
             yield "xmp", data[start : end + len(_PACKET_END)]
 
@@ -156,5 +157,5 @@ _FORMATS: list[tuple[bytes | re.Pattern[bytes], Callable[[Stream], Blocks]]] = [
     (rb"8BPS", _in_psd),
     (rb"FUJIFILM", _in_fujifilm),
     (rb"\0MRM", _in_minolta),
-    (rb"(?s)GIF8|II....HEAPCCDR", _scanned),
+    (rb"(?s)GIF8|II....HEAPCCDR", _scan_for_xmp),
 ]
