@@ -17,8 +17,8 @@ from gpu_hcp.features.names import MAX_REGIONS, REGIONS
 from gpu_hcp.index.answers import Answer, with_examples_of
 from gpu_hcp.index.columns import PLACE
 from gpu_hcp.index.executor import Executor, LocalExecutor
-from gpu_hcp.index.exported_photos import IndexedPhoto, check_keeps, photos_in, tag_columns
-from gpu_hcp.index.external_scores import add_named, check_named
+from gpu_hcp.index.exported_photos import IndexedPhoto, check_can_export, photos_in, tag_columns
+from gpu_hcp.index.external_scores import add_external_scores, check_external_scores
 from gpu_hcp.index.folder import LISTINGS, LostFileError, create_folder, folder_named
 from gpu_hcp.index.job_array import part_for, progress_of, working_on
 from gpu_hcp.index.legacy.migration import up_to_date
@@ -46,7 +46,7 @@ from gpu_hcp.search.filtering import select
 from gpu_hcp.search.listing import Block, Listing
 from gpu_hcp.search.query import Date, Filters, Query, Words, listed
 from gpu_hcp.search.query_photos import sources_of
-from gpu_hcp.search.request import Hit, Request, unusable_query
+from gpu_hcp.search.request import Hit, Request, unreadable_query_error
 from gpu_hcp.tagging.boxes import Box
 
 if TYPE_CHECKING:
@@ -316,10 +316,10 @@ class Index:
         """
         model, row_names = self.model, listed(names)
         checked = model.check_scores(scores, concepts)
-        check_named(row_names, checked)
+        check_external_scores(row_names, checked)
         with self._writing():
             self._check_concepts(model)
-            add_named(up_to_date(self._snapshot, False), row_names, checked, self.model)
+            add_external_scores(up_to_date(self._snapshot, False), row_names, checked, self.model)
 
     def rescore(self, model: Model, *, regions: int | None = None, progress: bool = False) -> None:
         """Replace the index's model, and tag all rows with the new one in a single commit.
@@ -568,7 +568,7 @@ class Index:
         request = Request(query, photos, scores, listed(text), top, metric, box)
         hits = self.answer(request)
         if request.failures:
-            raise unusable_query(request.failures[0])
+            raise unreadable_query_error(request.failures[0])
         return hits
 
     def answer(self, request: Request) -> list[Hit]:
@@ -652,7 +652,7 @@ class Index:
         """
         _, model = self._read_with_retry(self._current_view)
         choice = model.tag_choice(top, confident)
-        check_keeps(self._snapshot, model, choice, boxes)
+        check_can_export(self._snapshot, model, choice, boxes)
         columns = [*FIELD_COLUMNS, *tag_columns(choice)]
         if boxes:
             columns.append("code")
@@ -692,7 +692,7 @@ class Index:
 
         _, model = self._read_with_retry(self._current_view)
         choice = model.tag_choice(top, confident)
-        check_keeps(self._snapshot, model, choice, boxes=False)
+        check_can_export(self._snapshot, model, choice, boxes=False)
         default_columns = list(arrow.TYPES) if since is None else [*arrow.TYPES, "change"]
         names = arrow.checked_columns(default_columns if columns is None else listed(columns))
         width = self._embedding_width() if "embedding" in names else 0

@@ -25,7 +25,7 @@ settings.load_profile("quick")
 # Tests run in two processes. Threads that spin while they wait would slow both down many times.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-kernels.mend_numpy()
+kernels.patch_numpy_for_numba()
 
 
 def pytest_collection_modifyitems(items):
@@ -60,7 +60,7 @@ def _segments_close_by_rows():
 @pytest.fixture(autouse=True)
 def _listings_stay_here(monkeypatch):
     """Tests that alter the file system's calls would otherwise depend on how fast the machine is."""
-    monkeypatch.setattr(prefetch, "OWN_SECONDS", float("inf"))
+    monkeypatch.setattr(prefetch, "IN_PROCESS_SECONDS", float("inf"))
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def segments_of(monkeypatch):
     def choose(rows):
         monkeypatch.setattr(compaction, "SEGMENT_ROWS", rows)
         monkeypatch.setattr(pipeline, "CPU_BATCH", rows)
-        monkeypatch.setattr(pipeline, "CPU_PHOTOS_A_THREAD", 0)
+        monkeypatch.setattr(pipeline, "CPU_PHOTOS_PER_THREAD", 0)
 
     return choose
 

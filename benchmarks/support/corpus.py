@@ -24,7 +24,7 @@ from gpu_hcp.readers import LoaderOptions
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.training.dataset import PhotoReader
 from gpu_hcp.training.fitting import Corpora, fit_record
-from gpu_hcp.training.from_index import held_examples
+from gpu_hcp.training.from_index import indexed_examples
 from gpu_hcp.training.recipe import Recipe
 
 FILES = {"osr": "{}.json", "corel5k": "{}.csv", "everyday": "{}.json"}
@@ -50,7 +50,7 @@ def indexed(collection: str) -> Path:
 def held(collection: str, split: str) -> Examples:
     """Return a split's examples from that index, as ``train --index`` would read them."""
     index, concepts = Index.open(indexed(collection), "cpu"), labels(collection, "train").concepts
-    return held_examples(
+    return indexed_examples(
         PhotoReader(labels(collection, split), "cpu"), index, concepts, Backbone(index.model.spec, "cpu")
     )[0]
 

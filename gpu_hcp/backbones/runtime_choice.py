@@ -13,11 +13,11 @@ from gpu_hcp.backbones.runtime import Embeddings, Runtime
 from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
 from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import DeviceError, GpuHcpError, UsageError, cause_of
-from gpu_hcp.core.kernels import place_of
+from gpu_hcp.core.kernels import device_for_stage
 from gpu_hcp.core.stages import Stage
 
 RUNTIMES = ("auto", "openvino", "torch")
-TUNED_CHECKPOINTS = {BUILT_IN[name].checkpoint for name, info in BACKBONES.items() if info.runs_in_int8}
+INT8_CHECKPOINTS = {BUILT_IN[name].checkpoint for name, info in BACKBONES.items() if info.runs_in_int8}
 """The checkpoints whose accuracy in int8 has been measured, and which therefore run on OpenVINO by default."""
 
 
@@ -30,11 +30,11 @@ def _requested_runtime() -> str:
     return "torch" if name == "auto" and for_torch else name
 
 
-def is_tuned(spec: ModelSpec, device: str) -> bool:
+def uses_openvino(spec: ModelSpec, device: str) -> bool:
     """Return whether the backbone should run on the int8 OpenVINO runtime."""
     requested = _requested_runtime()
     return device == "cpu" and (
-        requested == "openvino" or (requested == "auto" and spec.checkpoint in TUNED_CHECKPOINTS)
+        requested == "openvino" or (requested == "auto" and spec.checkpoint in INT8_CHECKPOINTS)
     )
 
 
@@ -42,8 +42,8 @@ class ChosenRuntime:
     """Runs a backbone on OpenVINO where that applies and can start, and else on torch. Towers load on first use."""
 
     def __init__(self, spec: ModelSpec, device: str) -> None:
-        self._spec, self._device = spec, place_of(Stage.BACKBONES, device)
-        self._openvino = OpenVinoRuntime(spec) if is_tuned(spec, self._device) else None
+        self._spec, self._device = spec, device_for_stage(Stage.BACKBONES, device)
+        self._openvino = OpenVinoRuntime(spec) if uses_openvino(spec, self._device) else None
 
     @property
     def name(self) -> str:
@@ -74,7 +74,7 @@ class ChosenRuntime:
     @cached_property
     def _text_runtime(self) -> Runtime:
         # Other checkpoints' tokenizers may need preprocessing that only transformers does.
-        if self._spec.checkpoint not in TUNED_CHECKPOINTS:
+        if self._spec.checkpoint not in INT8_CHECKPOINTS:
             return self._torch
         return self._start(OpenVinoRuntime.start_text_encoder)
 

@@ -17,7 +17,7 @@ from gpu_hcp.backbones.runtime import Embeddings, resized_positions
 from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.arrays import Array, on_host
 from gpu_hcp.core.errors import InputError, UsageError
-from gpu_hcp.core.thread_budget import hold_torch_to_quota
+from gpu_hcp.core.thread_budget import limit_torch_to_quota
 
 CPU_BATCH_SIZE = 16
 """With fewer images the matrix products are inefficient, and more do not fit the CPU's cache."""
@@ -47,7 +47,7 @@ class TorchRuntime:
     name = "torch"
 
     def __init__(self, spec: ModelSpec, device: str, network: Any = None, dtype: torch.dtype | None = None) -> None:
-        hold_torch_to_quota()
+        limit_torch_to_quota()
         self._spec, self._device, self._dtype = spec, device, dtype or compute_dtype(device)
         self.dtype = str(self._dtype).removeprefix("torch.")
         self._model = spec.checkpoint.network() if network is None else network

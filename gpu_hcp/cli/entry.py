@@ -39,7 +39,7 @@ from gpu_hcp.cli import (
 from gpu_hcp.cli.output import usable_streams, warn
 from gpu_hcp.core.errors import GpuHcpError
 from gpu_hcp.core.memory import is_out_of_memory
-from gpu_hcp.core.thread_budget import hold_libraries_to_budget
+from gpu_hcp.core.thread_budget import limit_library_threads
 from gpu_hcp.core.urls import without_secrets
 from gpu_hcp.export.terminal import printable
 
@@ -154,7 +154,7 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. After ``--help`` or a wrong option, argparse raises SystemExit."""
     if argv is None:
-        hold_libraries_to_budget()
+        limit_library_threads()
         # The libraries' many objects live until the end, so scanning them for garbage, above all at exit, wastes time.
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)

@@ -99,7 +99,7 @@ def run(args: Namespace) -> int:
             ray_address=args.ray_address,
             **options.computing(args),
         )
-        if not (update.found or update.met_any or len(index)):
+        if not (update.found or update.found_any or len(index)):
             raise options.no_photos(args.images)
     for folder, count in update.removed_by_folder.items():
         output.warn(f"rows {'to remove' if args.dry_run else 'removed'} from {folder}: {count}")

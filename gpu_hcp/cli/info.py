@@ -72,7 +72,7 @@ def run(args: Namespace) -> int:
 def _verify_stages(args: Namespace) -> int:
     """Run the self-check on every GPU, or on the device that is named. The results replace the cached ones."""
     from gpu_hcp.core.progress import progress_bar
-    from gpu_hcp.core.self_check_results import checked_afresh, gpu_identity
+    from gpu_hcp.core.self_check_results import gpu_identity, run_checks
     from gpu_hcp.model.stage_report import stages_on
 
     installation, records = _installation(args.device), []
@@ -84,7 +84,7 @@ def _verify_stages(args: Namespace) -> int:
             output.note(args, f"{device}: {', '.join(filter(None, gpu_identity(device)))}")
         stages = stages_on(device)
         with progress_bar(f"checking {device}", len(stages), not args.quiet, "stage") as bar:
-            for stage, (reason, _) in checked_afresh(device, stages):
+            for stage, (reason, _) in run_checks(device, stages):
                 records.append({"stage": stage.value, "device": device, "agrees": reason is None, "reason": reason})
                 bar.update()
     rows = (record.values() for record in records)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import gpu_hcp
 from gpu_hcp.cli import filters, options, output
-from gpu_hcp.core.devices import for_brief_work, resolve_device
+from gpu_hcp.core.devices import device_for_short_job, resolve_device
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.export.records import Record
 from gpu_hcp.export.terminal import table
@@ -60,7 +60,7 @@ def run(args: Namespace) -> int:
     from gpu_hcp.readers import LoaderOptions
     from gpu_hcp.search.query import Query
     from gpu_hcp.search.query_photos import sources_of
-    from gpu_hcp.search.request import Request, unusable_query
+    from gpu_hcp.search.request import Request, unreadable_query_error
 
     if args.out and (args.paths or args.null):
         raise UsageError("--paths and --null print to standard output. Leave out --out, and redirect that")
@@ -75,10 +75,10 @@ def run(args: Namespace) -> int:
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     hits = index.answer(request)
     if args.like or args.text:
-        output.note(args, f"device: {resolve_device(for_brief_work(args.device))}")
+        output.note(args, f"device: {resolve_device(device_for_short_job(args.device))}")
     if photos and len(request.failures) == len(photos) and not args.text:
         output.report_problems("failed", request.failures[:-1])
-        raise unusable_query(request.failures[-1])
+        raise unreadable_query_error(request.failures[-1])
     code = output.report_problems("failed", request.failures)
     records = output.with_key(output.record_of(hit, *_COLUMNS) for hit in hits)
     if output.wants(args, ".html"):

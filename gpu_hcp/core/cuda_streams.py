@@ -16,7 +16,7 @@ no_capture = threading.Lock()
 """Held while a graph is captured, and by other threads while they use the GPU, as nvJPEG could void a capture."""
 
 
-def urgent_stream(device: str) -> torch.cuda.Stream:
+def high_priority_stream(device: str) -> torch.cuda.Stream:
     """Return a high-priority stream, whose kernels run before those queued on other streams."""
     return torch.cuda.Stream(device, priority=-1)
 

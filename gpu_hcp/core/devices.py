@@ -34,7 +34,7 @@ def resolve_device(name: str) -> str:
     return f"cuda:{number}"
 
 
-def for_brief_work(name: str) -> str:
+def device_for_short_job(name: str) -> str:
     """Turn ``auto`` into ``cpu`` unless torch is loaded already, as importing it takes longer than a search."""
     return "cpu" if name == "auto" and "torch" not in sys.modules else name
 

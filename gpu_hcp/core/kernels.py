@@ -25,7 +25,7 @@ def has_cupy() -> bool:
     return _is_installed("cupy")
 
 
-def is_possible(stage: Stage) -> bool:
+def has_gpu_toolkit(stage: Stage) -> bool:
     """Return whether the libraries that the stage needs on a GPU are installed."""
     if stage in NUMBA_KERNELS.values():
         return _is_installed("numba_cuda")
@@ -36,11 +36,11 @@ def checked_device(name: str, stages: Sequence[Stage]) -> str:
     """Return ``cpu`` or ``cuda:N`` for work that consists of these stages, after checking them on the GPU.
 
     A failed check raises DeviceError if the GPU was requested by name. Under ``auto`` it logs a warning, and
-    ``place_of`` then assigns that stage to the CPU. A failure of CUDA graphs is always just a warning.
+    ``device_for_stage`` then assigns that stage to the CPU. A failure of CUDA graphs is always just a warning.
     """
     if (device := resolve_device(name)) == "cpu":
         return device
-    for stage, reason in _failures(device, list(filter(is_possible, stages))):
+    for stage, reason in _failures(device, list(filter(has_gpu_toolkit, stages))):
         if name != "auto" and stage is not Stage.GRAPHS:
             raise DeviceError(f"{stage} cannot run on {device}: {reason}. Use --device auto or cpu; {_RECHECK_ADVICE}")
         _name_once(stage, device, reason)
@@ -49,11 +49,11 @@ def checked_device(name: str, stages: Sequence[Stage]) -> str:
     return device
 
 
-def place_of(stage: Stage, device: str) -> str:
+def device_for_stage(stage: Stage, device: str) -> str:
     """Return ``device``, or ``cpu`` if the stage cannot run there or has failed its self-check."""
     if device == "cpu":
         return device
-    if not is_possible(stage):
+    if not has_gpu_toolkit(stage):
         return "cpu"
     for _, reason in _failures(device, [stage]):
         _name_once(stage, device, reason)
@@ -63,24 +63,24 @@ def place_of(stage: Stage, device: str) -> str:
 
 def kernel_device(name: str, stage: Stage) -> str:
     """Return the device for a numba kernel. Without numba-cuda, ``auto`` is the CPU and a named GPU is an error."""
-    if name != "auto" and resolve_device(name) != "cpu" and not is_possible(stage):
+    if name != "auto" and resolve_device(name) != "cpu" and not has_gpu_toolkit(stage):
         raise DeviceError(
             f"the kernels for {name} need numba-cuda: install gpu-hcp[cuda12] or gpu-hcp[cuda13], "
             "to match the driver, or use --device cpu"
         )
-    return place_of(stage, checked_device(name, [stage]))
+    return device_for_stage(stage, checked_device(name, [stage]))
 
 
 def load_kernel(package: str, function: str, device: str) -> Callable[..., Any]:
     """Return a function of ``gpu_hcp_kernels`` for ``device``. numba kernels take arrays, and CuPy kernels tensors."""
     if device == "cpu" or package not in NUMBA_KERNELS:
         return getattr(import_module(f"gpu_hcp_kernels.{package}.{'cpu' if device == 'cpu' else 'cuda'}"), function)
-    mend_numpy()
+    patch_numpy_for_numba()
     kernel = getattr(import_module(f"gpu_hcp_kernels.{package}.cuda"), function)
     return partial(kernel, gpu=int(device.removeprefix("cuda:")))
 
 
-def mend_numpy() -> None:
+def patch_numpy_for_numba() -> None:
     """Restore ``np.row_stack``, which NumPy 2.5 has dropped and numba-cuda 0.30 still refers to."""
     vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
 

@@ -48,10 +48,10 @@ def verdicts_on(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, V
         if (device, stage) not in known and (cached := recall(_cache_path(device, stage))) is not None:
             known[device, stage] = Verdict(*json.loads(cached.tobytes()))
     yield from ((stage, known[device, stage]) for stage in stages if (device, stage) in known)
-    yield from checked_afresh(device, [stage for stage in stages if (device, stage) not in known])
+    yield from run_checks(device, [stage for stage in stages if (device, stage) not in known])
 
 
-def checked_afresh(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
+def run_checks(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
     """Check the stages, ignoring the cache. A child stops at its first failure, and a new one takes the rest."""
     waiting = list(stages)
     while waiting:

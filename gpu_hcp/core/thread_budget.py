@@ -9,7 +9,7 @@ _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1", "OPENBLAS_TH
 """By default an idle thread spins for milliseconds, which on a busy machine delays threads that have work."""
 
 
-def hold_libraries_to_budget() -> None:
+def limit_library_threads() -> None:
     """Set the variables that libraries read as they load, unless the user has. Only for gpu-hcp's own processes."""
     settings: dict[str, str] = {}
     if "OMP_NUM_THREADS" not in os.environ:
@@ -20,7 +20,7 @@ def hold_libraries_to_budget() -> None:
         os.environ.setdefault(name, value)
 
 
-def hold_torch_to_quota() -> None:
+def limit_torch_to_quota() -> None:
     """Limit torch to the container's CPU quota, which it does not detect. A host program gets no other limit."""
     import torch
 

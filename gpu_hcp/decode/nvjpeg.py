@@ -48,7 +48,7 @@ class GpuDecoder:
     """
 
     def __init__(self, device: str, pixels: np.ndarray, files: memoryview, resample: int) -> None:
-        self._device, self._resample, self._stream = device, resample, cuda_streams.urgent_stream(device)
+        self._device, self._resample, self._stream = device, resample, cuda_streams.high_priority_stream(device)
         self._pixels, self._files = torch.from_numpy(pixels), torch.from_numpy(np.asarray(files))
         self._thread, self._pinned = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-nvjpeg"), False
         self._exit = ExitStack()
@@ -65,7 +65,7 @@ class GpuDecoder:
         """
         return self._thread.submit(self._send, first, facts, good, pin)
 
-    def handed_over(self, sent: Sent, host: np.ndarray, good: np.ndarray) -> Tensor | np.ndarray:
+    def take_pixels(self, sent: Sent, host: np.ndarray, good: np.ndarray) -> Tensor | np.ndarray:
         """Return the ``good`` rows for use on the caller's stream. Refused photos are taken from ``host``."""
         if (pixels := sent.pixels) is None:
             return host[good]

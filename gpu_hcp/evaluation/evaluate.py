@@ -11,7 +11,7 @@ from gpu_hcp.evaluation.annotation import measure_confident, measure_tags
 from gpu_hcp.evaluation.predictions import from_arff, from_file, from_photos
 from gpu_hcp.evaluation.retrieval import RELEVANCES, measure_retrieval
 from gpu_hcp.labels import Skipped, Vocabulary, read_labels
-from gpu_hcp.labels.arff import check_whole, is_arff
+from gpu_hcp.labels.arff import check_split, is_arff
 from gpu_hcp.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.labels.vocabulary import with_parents
 from gpu_hcp.model.model import Model, check_choice, check_top
@@ -117,7 +117,7 @@ def evaluate(
 
     facts: dict[str, Any] = {}
     if model is not None and scores is None and is_path(labels) and is_arff(labels):
-        check_whole(labels, split)
+        check_split(labels, split)
         predictions = from_arff(labels, model, refine, strict)
     else:
         photos = scores is None or images is not None

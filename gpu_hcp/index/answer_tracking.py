@@ -100,7 +100,7 @@ class AnswerTracker:
         answered = {}
         for segment, _ in self._before.of_kind(Kind.PHOTOS):
             matches = self._matcher.in_segment(segment)
-            if matches and len(intact := segment.sound(_COLUMNS, np.array(list(matches)))):
+            if matches and len(intact := segment.intact_rows(_COLUMNS, np.array(list(matches)))):
                 rows = segment.read(_COLUMNS, intact)
                 for position, (row, image) in enumerate(
                     zip(intact.tolist(), rows.images(self._real_prefix), strict=True)

@@ -128,7 +128,7 @@ class AnswerMatcher:
 
     def in_segment(self, segment: Segment) -> Matches:
         """Match a segment's live rows. Rows whose hashes are damaged are skipped, and are marked as lost."""
-        if not self._answers_by_hash or not len(intact := segment.sound(HASH_COLUMNS)):
+        if not self._answers_by_hash or not len(intact := segment.intact_rows(HASH_COLUMNS)):
             return {}
         matches = self._in_rows(segment.read(HASH_COLUMNS, intact))
         return {int(intact[position]): tuple(sorted(matches[position])) for position in sorted(matches)}

@@ -40,7 +40,7 @@ def groups_to_merge(segments: Sequence[Segment], damaged: Collection[str]) -> It
         for segment in of_kind:
             chosen = needs_rewrite(segment.entry) or (crowded and is_small(segment.entry))
             # A segment with a live row in a damaged block waits until that photo has been read again.
-            if chosen and len(rows := segment.sound(None)) == segment.entry.live:
+            if chosen and len(rows := segment.intact_rows(None)) == segment.entry.live:
                 by_schema.setdefault(segment.read(None, rows[:1]).schema, []).append(segment)
         for compatible in by_schema.values():
             for group in segment_sized_groups(compatible, lambda segment: segment.entry.live):

@@ -66,7 +66,7 @@ class LocalExecutor:
 
     def score(self, tasks: Iterable[Batch], suspects: int) -> Generator[Done, None, None]:
         """Yield each scored batch with its rows. The first ``suspects`` photos are not given to the GPU's decoder."""
-        model, reading = self.model, self.reading._replace(progress=False, wary=suspects)
+        model, reading = self.model, self.reading._replace(progress=False, cpu_only_count=suspects)
         regions = self.regions or (REGIONS if model.layer and model.layer.needs_codes else 0)
         batches = model.untaught.score_batches(tasks, reading, analyzers=ANALYZERS, regions=regions, best=KEPT_SCORES)
         with closing(batches):

@@ -31,7 +31,7 @@ class IndexedPhoto(RowFields):
         return None if self.width is None or self.height is None else (self.width, self.height)
 
 
-def check_keeps(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool) -> None:
+def check_can_export(snapshot: Snapshot, model: Model, choice: TagChoice, boxes: bool) -> None:
     """Raise UsageError if the index does not keep what is needed for these tags, or for boxes."""
     if boxes:
         model.check_finds_boxes()

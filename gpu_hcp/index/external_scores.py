@@ -19,7 +19,7 @@ from gpu_hcp.model.tags import ranked
 _SCORES_AT_ONCE = 1 << 22
 
 
-def check_named(names: Sequence[str], scores: np.ndarray) -> None:
+def check_external_scores(names: Sequence[str], scores: np.ndarray) -> None:
     """Raise InputError unless each row of ``scores`` [n, concepts] has a valid, unique name and is not all zero."""
     if len(names) != len(scores):
         raise InputError(f"there are {len(names)} names for {len(scores)} rows of scores. Give one for each")
@@ -38,7 +38,7 @@ def check_named(names: Sequence[str], scores: np.ndarray) -> None:
         raise InputError(f"the scores of {names[empty[0]]!r} are all 0, which is no signature. Leave it out")
 
 
-def add_named(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, model: Model) -> None:
+def add_external_scores(snapshot: Snapshot, names: Sequence[str], scores: np.ndarray, model: Model) -> None:
     """Commit a row for each name, from ``scores`` [n, concepts]. The caller holds the lock.
 
     An earlier row of the same name is replaced.

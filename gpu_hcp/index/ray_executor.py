@@ -26,7 +26,7 @@ import numpy as np
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import DeviceError, GpuHcpError, StorageError, UsageError
 from gpu_hcp.core.store import Entry, Store
-from gpu_hcp.core.thread_budget import hold_libraries_to_budget
+from gpu_hcp.core.thread_budget import limit_library_threads
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.index import compaction
 from gpu_hcp.index.columns import Rows
@@ -132,7 +132,7 @@ class _Worker:
 
     def __init__(self, folder: str, device: str, cpus: int, reading: LoaderOptions) -> None:
         os.environ["GPU_HCP_THREADS"] = str(max(1, cpus))
-        hold_libraries_to_budget()
+        limit_library_threads()
         self._folder, self._device, self._reading = Path(folder), device, reading
         self._name = platform.node()
         if device != "cpu":

@@ -59,7 +59,7 @@ def outdated_rows(snapshot: Snapshot) -> np.ndarray:
         if "content_hash" not in names or segment.is_damaged:
             continue
         rows = rows[np.any([_lack_columns(segment, names, rows, analyzer) for analyzer in ANALYZERS], 0)]
-        if len(rows) and len(rows := segment.sound(None, rows)):
+        if len(rows) and len(rows := segment.intact_rows(None, rows)):
             outdated.append(start + rows[[root is not None for root in segment.read(PLACE, rows).row_roots()]])
     return np.concatenate(outdated)
 

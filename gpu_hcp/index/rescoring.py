@@ -49,7 +49,7 @@ def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, pro
     manifest = snapshot.manifest
     same_model = new.fingerprint == old.fingerprint
     needed = {EMBEDDINGS, REGIONS} if new.has_patches else {EMBEDDINGS}
-    rows_suffice = old.embedding_space is not None and new.sees_as(old)
+    rows_suffice = old.embedding_space is not None and new.shares_embedding_space(old)
     rows_suffice &= all(needed <= entry.files.keys() for entry in manifest.of_kind(Kind.PHOTOS))
     if (new.has_patches and regions not in (0, manifest.regions)) or not (rows_suffice or same_model):
         return reread(snapshot, new, regions, progress, finish)

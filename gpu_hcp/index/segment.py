@@ -80,7 +80,7 @@ class Segment:
         """Return the positions of the rows that are not dead."""
         return np.flatnonzero(self.entry.alive())
 
-    def sound(self, names: Iterable[str] | None, rows: np.ndarray | None = None) -> np.ndarray:
+    def intact_rows(self, names: Iterable[str] | None, rows: np.ndarray | None = None) -> np.ndarray:
         """Return those of ``rows`` that are intact in the named columns, or in all columns if None.
 
         By default, ``rows`` are the live ones.
@@ -103,7 +103,7 @@ class Segment:
         Raise DamageError if a row lies in a damaged block.
         """
         groups, parts = self._by_group(names), []
-        if len(self.sound(names, rows)) == len(rows):
+        if len(self.intact_rows(names, rows)) == len(rows):
             for group, group_names in groups.items():
                 with self._opening(group):
                     parts.append(self._files[group].read(self._stored_names(group, group_names), rows))
@@ -119,7 +119,7 @@ class Segment:
         for group, file in self.entry.files.items():
             with self._opening(group):
                 if wanted(file) and describe_file(self.folder / file.name).checksum != file.checksum:
-                    self.sound(
+                    self.intact_rows(
                         [name for name, its_group in GROUP_OF.items() if its_group == group], np.arange(self.entry.rows)
                     )
                     if file.name not in self._faults:

@@ -63,7 +63,7 @@ class Snapshot:
     def scan(self, names: Iterable[str], *kinds: Kind) -> Iterator[tuple[np.ndarray, Rows]]:
         """Yield the numbers and named columns of the intact live rows, a segment at a time."""
         for segment, start in self.of_kind(*kinds):
-            if len(rows := segment.sound(names)):
+            if len(rows := segment.intact_rows(names)):
                 yield start + rows, segment.read(names, rows)
 
     def by_segment(self, numbers: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:

@@ -60,12 +60,14 @@ class Update:
     removed_by_folder: dict[str, int] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    met_any: bool = False
+    found_any: bool = False
     """Whether the inputs held any photo, even if all belong to other parts of a job array."""
 
     def counts(self) -> dict[str, Any]:
-        """Return the fields that a summary shows: all but the lists and ``met_any``."""
-        return {name: value for name, value in vars(self).items() if not isinstance(value, list) and name != "met_any"}
+        """Return the fields that a summary shows: all but the lists and ``found_any``."""
+        return {
+            name: value for name, value in vars(self).items() if not isinstance(value, list) and name != "found_any"
+        }
 
 
 class Updater:
@@ -222,7 +224,7 @@ class Updater:
         """Complete the result with the plan's counts and the warnings about rows that were kept or dropped."""
         result = self._result
         result.found, result.missing, result.ignored = plan.found, plan.missing, self._finder.ignored
-        result.met_any = self._finder.met_any
+        result.found_any = self._finder.found_any
         result.unchanged, result.failed = result.unchanged + plan.unchanged, result.failed + plan.known_failed
         result.new_failed, result.removed = len(result.failures), len(pruning.numbers)
         result.removed_by_folder = dict(sorted(pruning.removed.items()))

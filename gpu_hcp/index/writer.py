@@ -105,7 +105,7 @@ def removals_of(snapshot: Snapshot, numbers: np.ndarray, generation: int) -> Ite
     for segment, rows, _ in snapshot.by_segment(numbers):
         if segment.entry.kind is Kind.FAILURES:
             continue
-        if segment.entry.kind is Kind.REMOVALS or len(segment.sound(names, rows)) < len(rows):
+        if segment.entry.kind is Kind.REMOVALS or len(segment.intact_rows(names, rows)) < len(rows):
             yield None
         else:
             yield segment.read(names, rows).copy() | Rows({"removed": np.full(len(rows), generation, np.uint32)})

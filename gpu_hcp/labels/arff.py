@@ -61,7 +61,7 @@ def is_arff(path: StrPath) -> bool:
     return bool(_DECLARATION.search(_read_ascii_start(path)))
 
 
-def check_whole(path: StrPath, split: str | None) -> None:
+def check_split(path: StrPath, split: str | None) -> None:
     """Raise UsageError if a ``split`` is requested that the file's path does not name. ARFF has no splits inside."""
     Splits(split).check_used(Path(path))
 

@@ -14,7 +14,7 @@ from gpu_hcp.labels.text import read_lines
 from gpu_hcp.labels.words import SEPARATOR, check_concept_count, concept_name, name_in, spellings_of, unquoted
 
 MAX_LINES = 200_000
-MAX_KINDS = 1_000_000
+MAX_DESCENDANT_PAIRS = 1_000_000
 """The most pairs of a name and one of its descendants that a vocabulary may have."""
 _TAB_WIDTH = 8
 _MIN_INDENT = 2
@@ -52,7 +52,7 @@ class Vocabulary:
         # Spellings are left out when there are none, so that such a model keeps its fingerprint.
         return tree | ({"spellings": list(self.spellings.items())} if self.spellings else {})
 
-    def all_kinds(self, name: str) -> list[str]:
+    def descendants(self, name: str) -> list[str]:
         """Return the descendants of ``name`` at any depth. It is not among them, even if the hierarchy has a cycle."""
         found, pending = {name: None}, [name]
         while pending:
@@ -75,8 +75,10 @@ class Vocabulary:
         check_concept_count(len(self.concepts), source)
         pairs = 0
         for name in self.kinds:
-            if (pairs := pairs + len(self.all_kinds(name))) > MAX_KINDS:
-                raise InputError(f"{source} nests its concepts too deeply: over {MAX_KINDS:,} pairs. Flatten it")
+            if (pairs := pairs + len(self.descendants(name))) > MAX_DESCENDANT_PAIRS:
+                raise InputError(
+                    f"{source} nests its concepts too deeply: over {MAX_DESCENDANT_PAIRS:,} pairs. Flatten it"
+                )
         return self
 
 
@@ -107,7 +109,7 @@ def with_parents(labels: Labels, vocabulary: Vocabulary) -> Labels:
     """Add a concept to the labels of every photo that has one of its descendants or synonyms."""
     implied: dict[str, list[str]] = {}
     for concept in vocabulary.concepts:
-        for descendant in [concept, *vocabulary.all_kinds(concept)]:
+        for descendant in [concept, *vocabulary.descendants(concept)]:
             for name in [descendant, *vocabulary.synonyms.get(descendant, ())]:
                 if name != concept:
                     implied.setdefault(name, []).append(concept)

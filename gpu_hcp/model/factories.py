@@ -50,7 +50,7 @@ def takes_patches(method: str, features: str, spec: ModelSpec | None) -> bool:
     return METHODS[method].regional and features != "siglip" and bool(spec and spec.grid and spec.reads_text)
 
 
-def scorer_kind(method: str, on_patches: bool) -> Any:
+def scorer_class_for(method: str, on_patches: bool) -> Any:
     """Return the class of a method's scorer, wrapped to work on regions of patches if ``on_patches``."""
     if not on_patches:
         return scorer_class(method)

@@ -37,7 +37,7 @@ class Hierarchy:
         for vocabulary in filter(None, (record.vocabulary, record.label_kinds)):
             for parent in vocabulary.kinds.keys() & columns.keys():
                 pairs |= {
-                    (columns[parent], columns[child]) for child in vocabulary.all_kinds(parent) if child in columns
+                    (columns[parent], columns[child]) for child in vocabulary.descendants(parent) if child in columns
                 }
         if lexicon := record.lexicon:
             pairs.update(lexicon.narrower_pairs())

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.analyzers.analyzer import Analyzer
-from gpu_hcp.core.devices import for_brief_work, resolve_device
+from gpu_hcp.core.devices import device_for_short_job, resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath, replacing
 from gpu_hcp.core.hdf5 import Tree
@@ -207,7 +207,7 @@ class Model:
         """Return whether this model is ``other``, either unchanged or with concepts added or taught."""
         return other.fingerprint in (self.fingerprint, *self.record.extends, self._without_pictures.fingerprint)
 
-    def sees_as(self, other: "Model") -> bool:
+    def shares_embedding_space(self, other: "Model") -> bool:
         """Return whether the two models give a photo the same embedding, so that their embeddings can be mixed."""
         ours, theirs = self.record.decode_options, other.record.decode_options
         return (self.embedding_space, ours.apply_icc) == (other.embedding_space, theirs.apply_icc)
@@ -234,7 +234,7 @@ class Model:
         if self._untaught:
             return self._untaught.context
         if self.record.context is None:
-            return Context.of_unrelated(self.concepts)
+            return Context.without_cooccurrence(self.concepts)
         return Context.from_state(self.concepts, self.record.context)
 
     @cached_property
@@ -294,11 +294,11 @@ class Model:
             "walk_alpha": self.context.settings.alpha,
             "eta": list(self.context.eta),
             "ground_distance": self.ground_name,
-            "taught": self.lessons(),
+            "taught": self.taught_summary(),
             "fingerprint": self.fingerprint,
         }
 
-    def lessons(self) -> list[dict[str, Any]]:
+    def taught_summary(self) -> list[dict[str, Any]]:
         """List each taught concept with its numbers of yes and no examples."""
         answers = ((concept, examples.yes) for concept, examples in self.examples.items())
         return [{"concept": concept, "yes": int(yes.sum()), "no": int((~yes).sum())} for concept, yes in answers]
@@ -583,7 +583,9 @@ class Model:
         if "pipeline" in vars(self) and isinstance(self.pipeline.extractor, Backbone):
             return self.pipeline.extractor
         assert self.spec is not None
-        return Backbone(self.spec, checked_device(for_brief_work(self.device_name), [Stage.COPYING, Stage.BACKBONES]))
+        return Backbone(
+            self.spec, checked_device(device_for_short_job(self.device_name), [Stage.COPYING, Stage.BACKBONES])
+        )
 
     def _check_takes_photos(self) -> None:
         if self.record.features == READY_MADE:

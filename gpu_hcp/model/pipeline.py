@@ -18,12 +18,12 @@ import numpy as np
 from gpu_hcp.analyzers import analyzed
 from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.core.arrays import Array, DeviceCopies, cast, library, on_host, one_blas_thread
-from gpu_hcp.core.kernels import has_cupy, is_possible, place_of
+from gpu_hcp.core.kernels import device_for_stage, has_cupy, has_gpu_toolkit
 from gpu_hcp.core.memory import AdaptiveBatchSize
 from gpu_hcp.core.stages import GPU_DECODING, Stage
 from gpu_hcp.decode.pixels import BILINEAR
 from gpu_hcp.features.extractor import Extractor, Features, PatchScorer, Scoring
-from gpu_hcp.model.factories import scorer_kind, stored_extractor
+from gpu_hcp.model.factories import scorer_class_for, stored_extractor
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
 from gpu_hcp.readers import Batch, Columns, DecodeOptions, GpuDecoding, LoaderOptions, Run, read_batches
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from gpu_hcp.tagging.regional import Reason, RegionScorer
 
 CPU_BATCH = 32
-CPU_PHOTOS_A_THREAD = 4
+CPU_PHOTOS_PER_THREAD = 4
 GPU_BATCHES = (16, 512)
 GPU_BYTES_PER_PHOTO = 64 << 20
 """A generous estimate of a photo's working memory. If the GPU still runs out, the batch is halved."""
@@ -52,7 +52,7 @@ EMBEDDING_BATCH = 1024
 def batch_size_on(device: str) -> int:
     """Return the default batch size, from the number of CPU threads or from the GPU's free memory."""
     if device == "cpu":
-        return max(CPU_BATCH, CPU_PHOTOS_A_THREAD * thread_count())
+        return max(CPU_BATCH, CPU_PHOTOS_PER_THREAD * thread_count())
     import torch
 
     fitting = torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_PHOTO
@@ -67,8 +67,10 @@ def photo_batches(
     workers = thread_count() if reading.workers is None else reading.workers
     gpu = None
     if device != "cpu":
-        can_decode = options.resample in FILTERS and all(place_of(stage, device) != "cpu" for stage in GPU_DECODING)
-        gpu = GpuDecoding(device, fixed_gpu_fraction() if can_decode else 0.0, reading.wary)
+        can_decode = options.resample in FILTERS and all(
+            device_for_stage(stage, device) != "cpu" for stage in GPU_DECODING
+        )
+        gpu = GpuDecoding(device, fixed_gpu_fraction() if can_decode else 0.0, reading.cpu_only_count)
     return read_batches(inputs, options, size, workers, gpu)
 
 
@@ -101,7 +103,7 @@ class Pipeline:
         self._given_extractor = extractor  # From training, which may have loaded its backbone already.
         self.stage_seconds: dict[str, float] | None = None
         self._record, self._context, self._thresholds = record, context, DeviceCopies(record.thresholds)
-        self._scorer: Scoring = scorer_kind(record.method, "on_regions" in record.scorer).from_state(
+        self._scorer: Scoring = scorer_class_for(record.method, "on_regions" in record.scorer).from_state(
             record.scorer, device
         )
         self._general = cast_type(ZeroShot, ZeroShot.from_state(record.general, device)) if record.general else None
@@ -200,8 +202,8 @@ class Pipeline:
         It cannot if a stage runs on the CPU, or if the image kernels use their torch implementations, whose loops
         depend on the data.
         """
-        stages = (stage for stage in self._record.stages if stage not in GPU_DECODING and is_possible(stage))
-        all_on_gpu = all(place_of(stage, self.device) != "cpu" for stage in stages)
+        stages = (stage for stage in self._record.stages if stage not in GPU_DECODING and has_gpu_toolkit(stage))
+        all_on_gpu = all(device_for_stage(stage, self.device) != "cpu" for stage in stages)
         return all_on_gpu and (has_cupy() or Stage.MEAN_SHIFT not in self._record.stages)
 
     def _to_device(self, values: Array) -> Array:

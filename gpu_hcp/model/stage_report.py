@@ -3,11 +3,11 @@
 import torch
 
 from gpu_hcp.backbones.openvino_runtime import float_type
-from gpu_hcp.backbones.runtime_choice import is_tuned
+from gpu_hcp.backbones.runtime_choice import uses_openvino
 from gpu_hcp.backbones.spec import PRESETS
 from gpu_hcp.backbones.torch_runtime import compute_dtype
 from gpu_hcp.core.errors import cause_of
-from gpu_hcp.core.kernels import has_cupy, is_possible
+from gpu_hcp.core.kernels import has_cupy, has_gpu_toolkit
 from gpu_hcp.core.stages import IMAGE_KERNELS, NUMBA_KERNELS, Stage
 
 _CUPY, _NUMBA = tuple(IMAGE_KERNELS.values()), tuple(NUMBA_KERNELS.values())
@@ -19,7 +19,7 @@ _FLOATS = {"bf16": "bfloat16", "f32": "float32"}
 
 def preset_runtime(device: str) -> str:
     """Return the runtime that the presets use on a device: ``openvino`` or ``torch``."""
-    return "openvino" if is_tuned(PRESETS["balanced"], device) and not openvino_problem() else "torch"
+    return "openvino" if uses_openvino(PRESETS["balanced"], device) and not openvino_problem() else "torch"
 
 
 def openvino_problem() -> str | None:
@@ -34,8 +34,8 @@ def openvino_problem() -> str | None:
 def stages_on(device: str) -> list[Stage]:
     """Return the stages that would run on a device with the packages that are installed."""
     if device != "cpu":
-        return list(filter(is_possible, Stage))
-    tuned = is_tuned(PRESETS["balanced"], device)
+        return list(filter(has_gpu_toolkit, Stage))
+    tuned = uses_openvino(PRESETS["balanced"], device)
     return [stage for stage in Stage if stage not in _GPU_ONLY and (tuned or stage is not Stage.PRESETS)]
 
 
@@ -43,7 +43,7 @@ def stage_paths(device: str) -> dict[str, str]:
     """Describe the implementation that each stage uses on ``device``, which is ``cpu`` or ``cuda:N``."""
     backbone = f"torch in {str(compute_dtype(device)).removeprefix('torch.')} on {device}"
     paths = {"decoding": "Pillow on cpu", "presets": backbone, "backbones": backbone}
-    if is_tuned(PRESETS["balanced"], device):
+    if uses_openvino(PRESETS["balanced"], device):
         if problem := openvino_problem():
             paths["presets"] += f", as OpenVINO cannot start: {problem}"
         else:
@@ -62,4 +62,4 @@ def stage_paths(device: str) -> dict[str, str]:
     slow = f"torch on {device}; for the fused kernel install {extra}"
     paths |= dict.fromkeys(_CUPY, f"CuPy on {device}" if has_cupy() else slow)
     slow = f"numba on cpu; for the GPU install {extra}"
-    return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if is_possible(Stage.EMD) else slow)
+    return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if has_gpu_toolkit(Stage.EMD) else slow)

@@ -23,7 +23,7 @@ from gpu_hcp.tagging.redundancy import CANDIDATES
 class TaughtConcept(NamedTuple):
     """What was learned about one concept."""
 
-    lesson: ConceptHead
+    head: ConceptHead
     corrects: bool
     """Whether the concept head builds on the untaught model's score for a concept of the same name."""
     look_alikes: LookAlikes | None = None
@@ -37,10 +37,10 @@ class TaughtConcept(NamedTuple):
         A correction keeps the threshold. It lowers only the photos that are ``excluded`` (bool [n]) because they
         resemble a negative example. Every other score is either raised or left exactly as it was.
         """
-        learned = self.lesson.log_odds(evidence)
+        learned = self.head.log_odds(evidence)
         if self.look_alikes is None:
             return probability(learned)
-        untaught = self.lesson.named(evidence)
+        untaught = self.head.named(evidence)
         log_odds = np.maximum(learned, untaught)
         log_odds = np.where(excluded, np.minimum(log_odds - DROP, -DROP), log_odds)
         scores = probability(log_odds + log_odds_of(np.asarray(threshold)))
@@ -117,7 +117,7 @@ class TaughtLayer:
             part: Tree = {"answers": self.examples[concept].state()}
             parts[str(number)] = part
             if learned := self.taught.get(concept):
-                part |= {"lesson": learned.lesson.state(), "corrects": learned.corrects}
+                part |= {"lesson": learned.head.state(), "corrects": learned.corrects}
                 if learned.look_alikes is not None:
                     part["look_alikes"] = learned.look_alikes._asdict()
         tree: Tree = {"taught": concepts, "lessons": parts}
@@ -145,7 +145,7 @@ class TaughtLayer:
     @property
     def needs_codes(self) -> bool:
         """Whether any concept head uses patch codes."""
-        return any(learned.lesson.coding for learned in self.taught.values())
+        return any(learned.head.coding for learned in self.taught.values())
 
     def taught_scores(
         self, photos: PhotoEmbeddings, base_scores: np.ndarray, floor: np.ndarray, compiled: bool
@@ -159,7 +159,7 @@ class TaughtLayer:
         for number, taught in enumerate(self.taught.values()):
             threshold = self._base.thresholds[self.columns[number]] if taught.corrects else None
             known, ceiling = known_and_ceiling(base_scores[:, number], floor, threshold)
-            evidence = taught.lesson.evidence(photos, known, ceiling, compiled)
+            evidence = taught.head.evidence(photos, known, ceiling, compiled)
             excluded = taught.excluded(photos.embeddings, evidence)
             scores[:, number] = taught.scores(evidence, base_scores[:, number], threshold, excluded)
         return scores
@@ -187,7 +187,7 @@ class TaughtLayer:
     def boxes(self, code: np.ndarray, concepts: list[int], size: tuple[int, int]) -> dict[int, Box]:
         """Return boxes for those of the ``concepts`` that the untaught model cannot locate."""
         base_count, by_concept = len(self._base.concepts), dict[int, Box]()
-        heads = {column: learned.lesson for column, learned in zip(self.columns, self.taught.values(), strict=True)}
+        heads = {column: learned.head for column, learned in zip(self.columns, self.taught.values(), strict=True)}
         for concept in concepts:
             head = heads.get(concept)
             if head and (head.look.any() or concept >= base_count):

@@ -90,7 +90,7 @@ class Finder:
 
     def _reset(self) -> None:
         self.ignored = 0  # The number of skipped files and folders. A folder counts as one.
-        self.met_any = False  # Whether anything was found, even if it belongs to another part.
+        self.found_any = False  # Whether anything was found, even if it belongs to another part.
         self.unreadable: list[tuple[str, str]] = []  # (absolute folder or shard, reason)
         # The absolute names of the inputs. An index clears its recorded failures below these, unless they recur.
         self.roots: list[str] = []  # Folders and globs.
@@ -129,7 +129,7 @@ class Finder:
             self._named_contents = PrefetchedCalls(self._prefetcher, contents_of, filterfalse(is_url, shards))
             self._remote = RemoteWalk(self, self._prefetcher, filter(is_url, shards))
             for run in self._all_runs():
-                self.met_any = True
+                self.found_any = True
                 if selected := self.part.select(run) if self.part else run:
                     yield selected
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 INITIAL_GPU_FRACTION = 1 / 8
 """The fraction of JPEGs that a GPU gets at first. Without a hardware decoder, it is about as fast as one CPU core."""
-LEAST_SHARE = 1 / 32
+MIN_ROUTE_FRACTION = 1 / 32
 """The smallest fraction that the GPU or the CPU gets, so that both continue to be timed."""
 ROOM = 1 << 20
 """The bytes of buffer, per photo of a batch, for files that wait for the GPU. The CPU decodes those that do not fit."""
@@ -45,7 +45,7 @@ class LoaderOptions(NamedTuple):
     batch_size: int | None = None
     workers: int | None = None
     progress: bool = False
-    wary: int = 0
+    cpu_only_count: int = 0
     """How many of the first photos are decoded on the CPU only, because a GPU's decoder runs in the main process."""
 
 
@@ -84,7 +84,8 @@ class DecodeBalancer:
             cpu_cost, gpu_cost = cpu_seconds / cpu_pixels, seconds / pixels
             overhead = (all_seconds - cpu_seconds) / (cpu_pixels + pixels)
             self.share = min(
-                max((overhead + cpu_cost) / (self._cores * gpu_cost + cpu_cost), LEAST_SHARE), 1 - LEAST_SHARE
+                max((overhead + cpu_cost) / (self._cores * gpu_cost + cpu_cost), MIN_ROUTE_FRACTION),
+                1 - MIN_ROUTE_FRACTION,
             )
 
 
@@ -94,7 +95,7 @@ class GpuDecoding(NamedTuple):
     device: str
     share: float | None = None
     """The fraction of the plain JPEGs that the GPU decodes. If None, it is found by timing."""
-    wary: int = 0
+    cpu_only_count: int = 0
     """How many of the first photos are decoded on the CPU only."""
 
 
@@ -127,23 +128,23 @@ def read_batches(
     options: DecodeOptions,
     batch_size: int,
     workers: int,
-    card: GpuDecoding | None = None,
+    gpu: GpuDecoding | None = None,
 ) -> Generator[Batch, None, None]:
     """Decode photos in worker processes, and yield them ``batch_size`` at a time. Closing it stops the workers.
 
     A batch has the column ``pixels``, uint8 [n, side, side, 3], and one for each field of ``FACTS``. The pixels are a
-    NumPy array or, if ``card`` names a GPU with enough memory, a tensor on that GPU. If the ``inputs`` are batches,
+    NumPy array or, if ``gpu`` names a GPU with enough memory, a tensor on that GPU. If the ``inputs`` are batches,
     their columns are passed on. The inputs are advanced only on the consumer's thread.
     """
     if min(options.side, batch_size, workers) < 1:
         raise UsageError(
             f"the batch size ({batch_size}), the workers ({workers}) and the side ({options.side}) must be at least 1"
         )
-    slots = 1 + max(_BATCHES_AHEAD, 2 * workers // batch_size) + bool(card)
-    layout = Layout(slots * batch_size, options.side, ROOM if card and card.share != 0 else 0)
+    slots = 1 + max(_BATCHES_AHEAD, 2 * workers // batch_size) + bool(gpu)
+    layout = Layout(slots * batch_size, options.side, ROOM if gpu and gpu.share != 0 else 0)
     with ExitStack() as stack:
         stream = stack.enter_context(closing(inputs.runs())) if isinstance(inputs, Finder) else inputs
-        loader = _Loader(stack, Rebatcher(stream), layout, options, batch_size, workers, card)
+        loader = _Loader(stack, Rebatcher(stream), layout, options, batch_size, workers, gpu)
         reading: deque[_Pending] = deque()
         sending: deque[_Pending] = deque()
         while True:
@@ -152,7 +153,7 @@ def read_batches(
             if reading:
                 sending.append(loader.collect(reading.popleft()))
             # A GPU decodes the next batch while the consumer has this one, so one batch is held back.
-            if len(sending) > bool(card and reading):
+            if len(sending) > bool(gpu and reading):
                 yield loader.finish(sending.popleft())
             elif not reading:
                 return
@@ -192,7 +193,7 @@ class _Loader:
         if not batch:
             return None
         pending, step = _Pending(first, batch, problems), -(-len(batch) // self._workers)
-        gpu_fraction = 0.0 if self._gpu and self._taken < self._gpu.wary else self._balancer.share
+        gpu_fraction = 0.0 if self._gpu and self._taken < self._gpu.cpu_only_count else self._balancer.share
         for start in range(0, len(batch), step):
             self._submit(pending, start, start + step, gpu_fraction)
         self._taken += self._size
@@ -218,7 +219,7 @@ class _Loader:
             self._submit(pending, place, place + 1, 0.0)
         self._wait(pending)
         return self._decoded(
-            pending, self._gpu_decoder.handed_over(sent, self._pixels[pending.rows], pending.succeeded())
+            pending, self._gpu_decoder.take_pixels(sent, self._pixels[pending.rows], pending.succeeded())
         )
 
     def _submit(self, pending: _Pending, start: int, end: int, gpu_fraction: float) -> None:

@@ -83,7 +83,7 @@ class AnswerOverlay:
             for row, numbers in self.matches(segment).items()
             if (row_verdicts := self._verdicts(numbers))
         }
-        if not by_row or not len(rows := segment.sound(TAG_COLUMNS, np.array(list(by_row)))):
+        if not by_row or not len(rows := segment.intact_rows(TAG_COLUMNS, np.array(list(by_row)))):
             return None
         per_row = [by_row[row] for row in rows.tolist()]
         lengths = np.array(list(map(len, per_row)), np.uint32)

@@ -222,7 +222,7 @@ class Catalogue:
         """
         if self._overlay and self._overlay.changes(names):
             names = [*names, *HASH_COLUMNS, *TAG_COLUMNS]
-        return segment.sound(names, rows)
+        return segment.intact_rows(names, rows)
 
     def _with_answers(self, segment: Segment, numbers: np.ndarray, rows: Rows) -> Rows:
         """Apply the user's answers to the rows, if they affect these columns."""
@@ -234,6 +234,6 @@ class Catalogue:
 def _map_segment(segment: Segment) -> Rows | None:
     """Map the descriptive columns of a whole segment, or return None if any of their blocks is damaged."""
     every = np.arange(segment.entry.rows)
-    if len(segment.sound(_DESCRIPTIVE_COLUMNS, every)) != len(every):
+    if len(segment.intact_rows(_DESCRIPTIVE_COLUMNS, every)) != len(every):
         return None
     return segment.read(_DESCRIPTIVE_COLUMNS, every)

@@ -31,7 +31,7 @@ def changes_since(public_generation: int, snapshot: Snapshot, catalogue: Catalog
     manifest, generation = snapshot.manifest, _internal_generation(public_generation, snapshot)
     newer, updated = np.zeros(len(catalogue), bool), np.zeros(len(catalogue), bool)
     for segment, start in catalogue.snapshot.of_kind(Kind.PHOTOS):
-        if segment.entry.generation > generation and len(rows := segment.sound(["generation"])):
+        if segment.entry.generation > generation and len(rows := segment.intact_rows(["generation"])):
             newer[start + rows] = segment.read(["generation"], rows).generation > generation
     gone = _gone_since(generation, snapshot)
     still_present = catalogue.rows_at({image for rows in gone for image in rows.images()})
@@ -75,7 +75,7 @@ def _gone_since(generation: int, snapshot: Snapshot) -> list[Rows]:
     """Return the rows that existed in that generation, and have since been removed or replaced."""
     names, gone = [*PLACE, "generation", "removed"], []
     for segment, _ in snapshot.of_kind(Kind.REMOVALS):
-        if segment.entry.generation > generation and len(intact := segment.sound(names)):
+        if segment.entry.generation > generation and len(intact := segment.intact_rows(names)):
             rows = segment.read(names, intact)
             if (were_there := (rows.generation <= generation) & (rows.removed > generation)).any():
                 gone.append(rows[were_there].copy())

@@ -51,7 +51,7 @@ class Listing:
         dropped = catalogue.scan(PLACE, self._updated & in_folders & ~self._chosen)
         self._removed = [*removed, *(rows.copy() for _, rows in dropped)]
         for segment, rows, _ in catalogue.snapshot.by_segment(np.flatnonzero(self._chosen)):
-            segment.sound(names, rows)
+            segment.intact_rows(names, rows)
         if problems := snapshot.row_problems():
             raise StorageError(f"cannot tell all that has changed: {problems[0]}")
 

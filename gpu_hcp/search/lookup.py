@@ -35,7 +35,7 @@ def rows_by_content(sources: Mapping[int, Source], catalogue: Catalogue) -> dict
     return rows | _by_path(missing, catalogue)
 
 
-def rows_unread(sources: Sequence[Source], catalogue: Catalogue) -> dict[int, int]:
+def rows_by_stamp_or_content(sources: Sequence[Source], catalogue: Catalogue) -> dict[int, int]:
     """Map positions in ``sources`` to rows, like ``rows_by_content``, but without reading unchanged files.
 
     A file is unchanged if the index has its path, with the same size and version.
@@ -50,7 +50,7 @@ def rows_unread(sources: Sequence[Source], catalogue: Catalogue) -> dict[int, in
 
 def stored_for(sources: Sequence[Source], catalogue: Catalogue) -> tuple[np.ndarray, dict[str, Any]]:
     """Return the positions of the sources that have a stored embedding, and those rows' columns for training."""
-    rows = {key: row for key, row in rows_unread(sources, catalogue).items() if catalogue.embedded[row]}
+    rows = {key: row for key, row in rows_by_stamp_or_content(sources, catalogue).items() if catalogue.embedded[row]}
     stored = columns_at(catalogue, ["embedding", "code", "dimensions"], list(rows.values()))
     return np.array(list(rows), int), dict(stored.columns)
 

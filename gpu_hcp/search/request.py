@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp.core.devices import for_brief_work
+from gpu_hcp.core.devices import device_for_short_job
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.ties import least
 from gpu_hcp.index.schema import RowFields
@@ -109,7 +109,7 @@ class Request:
             usable = catalogue.comparable(metric, allowed)
             if not (len(names) and len(catalogue) and (usable is None or usable.any())):
                 return iter(())
-            scope = Scope(top, for_brief_work(model.device_name), usable, catalogue.name_ranks)
+            scope = Scope(top, device_for_short_job(model.device_name), usable, catalogue.name_ranks)
             if metric == "regions":
                 return map(_Matches, names, *nearest_to_texts(self.texts, model, catalogue, scope))
             queries = points or Points(np.empty((len(names), 0)), model.embed_text(self.texts))
@@ -128,7 +128,7 @@ class Request:
             yield from nearest(self.texts, None, self.metric or ("regions" if has_regions else "cosine"))
 
 
-def unusable_query(failure: Failure) -> InputError:
+def unreadable_query_error(failure: Failure) -> InputError:
     """Return the error to raise for a query photo that cannot be read."""
     return InputError(f"cannot search with {failure.image}: {failure.reason}. Give another photo")
 

@@ -72,7 +72,7 @@ def _check_loader(gpu_decoding: GpuDecoding | None, sizes: Sequence[tuple[int, i
     """Load JPEGs of those sizes through the data loader, and compare them with decoding in this process."""
     with tempfile.TemporaryDirectory() as folder:
         files = _write_jpegs(Path(folder), sizes)
-        batches = list(read_batches(Finder(files), DecodeOptions(SIDE), 4, 2, card=gpu_decoding))
+        batches = list(read_batches(Finder(files), DecodeOptions(SIDE), 4, 2, gpu=gpu_decoding))
         for failure in (failure for batch in batches for failure in batch.failures()):
             raise DisagreementError(f"an intact photo fails: {failure.reason}")
         expected = np.stack([decode(file.read_bytes(), DecodeOptions(SIDE)).pixels for file in files])

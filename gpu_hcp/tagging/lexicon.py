@@ -113,7 +113,7 @@ class Lexicon:
             if names not in rows:
                 rows[names] = len(rows)
                 common.append(built_in_word in COMMON)
-            inherited = built_in.all_kinds(built_in_word) if built_in_word and concept not in vocabulary.kinds else []
+            inherited = built_in.descendants(built_in_word) if built_in_word and concept not in vocabulary.kinds else []
             own_row[concept] = rows[names]
             direct_rows[concept] = [
                 rows[names],
@@ -121,7 +121,7 @@ class Lexicon:
             ]
         members = []
         for concept in vocabulary.concepts:
-            family = [concept, *vocabulary.all_kinds(concept)]
+            family = [concept, *vocabulary.descendants(concept)]
             members.append(list(dict.fromkeys(row for name in family for row in direct_rows.get(name, ()))))
         texts = everyday_embeddings(backbone, progress)
         if new_names := list(rows)[len(background) :]:

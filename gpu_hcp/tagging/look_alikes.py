@@ -47,7 +47,7 @@ class LookAlikes(NamedTuple):
         radii = np.minimum(radii, FRACTION_OF_NEAREST_YES * _distances(yes, centres).min(0, initial=2))
         return cls(centres, radii.astype(np.float32), (log_odds + SURE_MARGIN).astype(np.float32))
 
-    def radii_sparing(self, embeddings: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    def radii_avoiding(self, embeddings: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
         """Return the largest radii [k] that stay clear of those among these photos that surely show the concept."""
         surer = log_odds[:, None] > self.limits.clip(0)
         return FRACTION_OF_NEAREST_YES * _distances(embeddings, self.centres).min(0, where=surer, initial=2)

@@ -24,7 +24,7 @@ def best_patches(
     if compiled:
         from gpu_hcp_kernels.patch_scores import cpu
 
-        return cpu.best_shares(codes, np.array(coding.of(codes).parts), direction, as_log_probabilities)
+        return cpu.best_patch_scores(codes, np.array(coding.of(codes).parts), direction, as_log_probabilities)
     best = []
     for start in range(0, len(codes), _DECODED_AT_ONCE):
         patches = coding.decode(codes[start : start + _DECODED_AT_ONCE])

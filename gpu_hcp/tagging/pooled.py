@@ -10,7 +10,7 @@ from torch import Tensor
 from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.backbones.torch_runtime import TorchRuntime
 from gpu_hcp.core.hdf5 import Tree
-from gpu_hcp.core.kernels import place_of
+from gpu_hcp.core.kernels import device_for_stage
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.features.extractor import Features, Sample
 from gpu_hcp.features.pca import principal_axes
@@ -53,7 +53,7 @@ class PooledTokens:
 
     @cached_property
     def runtime(self) -> TorchRuntime:
-        return TorchRuntime(self.spec, place_of(Stage.BACKBONES, self._device))
+        return TorchRuntime(self.spec, device_for_stage(Stage.BACKBONES, self._device))
 
     def extract(self, pictures: Pictures, marked: Regions | None = None) -> tuple[Features, Tensor]:
         """Return the features of the photos' salient regions, and those of the ``marked`` boxes [b, axes]."""

@@ -89,7 +89,7 @@ class ConceptTrainer:
         confident[background_rows] = evidence.known[background_rows]
 
         def narrow(positions: np.ndarray | slice, rows: Rows) -> None:
-            radii.append(balls.radii_sparing(rows.embedding, confident[positions]))
+            radii.append(balls.radii_avoiding(rows.embedding, confident[positions]))
 
         with one_blas_thread():
             self._catalogue.read_all(["embedding"], narrow, confident > 0)

@@ -16,7 +16,7 @@ from gpu_hcp.readers.hashes import FileHashes, content_hash_of, hashes_of
 from gpu_hcp.readers.sources import Picture
 from gpu_hcp.readers.worker_jobs import read_file
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.lookup import rows_unread
+from gpu_hcp.search.lookup import rows_by_stamp_or_content
 from gpu_hcp.search.query import listed
 from gpu_hcp.teaching.thumbnails import make_thumbnails
 
@@ -45,7 +45,7 @@ def identify(sources: Sequence[Source], catalogue: Catalogue, apply_icc: bool) -
 
     An unchanged, indexed file is read only if its row has no picture hash column.
     """
-    rows, identified = rows_unread(sources, catalogue), {}
+    rows, identified = rows_by_stamp_or_content(sources, catalogue), {}
     positions = np.array(list(rows), int)
     for segment, segment_rows, selection in catalogue.snapshot.by_segment(np.array(list(rows.values()), int)):
         stored = segment.read(HASH_COLUMNS, segment_rows)

@@ -97,7 +97,7 @@ def carried_over(
         teachers = [model, *(origin.model for origin in origins if origin.model)]
         known = {
             concept: [
-                KnownExamples(teacher.examples[concept], teacher.sees_as(model))
+                KnownExamples(teacher.examples[concept], teacher.shares_embedding_space(model))
                 for teacher in teachers
                 if concept in teacher.examples
             ]

@@ -13,7 +13,7 @@ from gpu_hcp.features.names import METHODS
 from gpu_hcp.features.scorer import Examples, Options
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.labels.records import tag_matrix, tag_pairs
-from gpu_hcp.model.factories import scorer_kind
+from gpu_hcp.model.factories import scorer_class_for
 from gpu_hcp.model.record import ByConcept, ModelRecord
 from gpu_hcp.papers.feng_bhanu.context import Context, learned
 from gpu_hcp.papers.feng_bhanu.context.calibration import Calibration
@@ -64,7 +64,7 @@ def fit_record(
     if unsure_mask is not None:
         examples = replace(examples, unsure=beside(unsure_mask, examples.truth))
     on_regions = METHODS[recipe.method].regional and isinstance(examples.extractor, Backbone)
-    scorer_class = scorer_kind(recipe.method, on_regions)
+    scorer_class = scorer_class_for(recipe.method, on_regions)
     if hasattr(scorer_class, "prepared"):
         examples = scorer_class.prepared(examples, options)
     scorer, held_out = validation.cross_validate(scorer_class, examples, options, options.progress)

@@ -40,7 +40,7 @@ class EmbeddingSource(Protocol):
         """Return the positions of the sources that have rows, and their ``embedding``, ``code`` and ``dimensions``."""
 
 
-def held_examples(
+def indexed_examples(
     reader: PhotoReader, index: EmbeddingSource, concepts: list[str], backbone: Backbone
 ) -> tuple[Examples, list[Skipped]]:
     """Return examples for the labelled photos, and the photos that had to be skipped.

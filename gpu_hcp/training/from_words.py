@@ -109,12 +109,12 @@ def vocabulary_of(model: Model) -> Vocabulary:
     return everyday() if built_in else Vocabulary(model.concepts)
 
 
-def check_reads_text(features: str, spec: ModelSpec) -> None:
+def check_has_text_encoder(features: str, spec: ModelSpec) -> None:
     """Raise UsageError unless the backbone has a text encoder."""
     if not spec.reads_text:
         raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip2, not {features}")
 
 
 def _backbone_with_text_encoder(features: str, spec: ModelSpec, device: str) -> Backbone:
-    check_reads_text(features, spec)
+    check_has_text_encoder(features, spec)
     return Backbone(spec, checked_device(device, stages_of_a_model(has_backbone=True, has_image_kernels=False)))

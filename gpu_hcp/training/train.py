@@ -25,7 +25,7 @@ from gpu_hcp.labels import (
     read_tag_corpus,
     read_text_corpus,
 )
-from gpu_hcp.labels.arff import check_whole, is_arff, read_arff
+from gpu_hcp.labels.arff import check_split, is_arff, read_arff
 from gpu_hcp.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.labels.vocabulary import with_parents
 from gpu_hcp.model.factories import fitted_extractor, takes_patches
@@ -34,7 +34,13 @@ from gpu_hcp.readers import LoaderOptions
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.everyday import everyday
 from gpu_hcp.tagging.self_training import SAMPLE_PHOTOS
-from gpu_hcp.training.from_words import check_reads_text, from_words, vocabulary_of, with_self_training, with_words
+from gpu_hcp.training.from_words import (
+    check_has_text_encoder,
+    from_words,
+    vocabulary_of,
+    with_self_training,
+    with_words,
+)
 from gpu_hcp.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -179,7 +185,7 @@ def train(
     if spec is None and family(features) == "backbone":
         spec = ModelSpec.named(features, preset)
     if spec and (added_words or method == "zero-shot"):
-        check_reads_text(features, spec)
+        check_has_text_encoder(features, spec)
     if labels is None and added_words:
         words = (words or _default_words(opened)).joined(added_words)
         added_words = None
@@ -216,7 +222,7 @@ def train(
     from gpu_hcp.features.scorer import Options
     from gpu_hcp.training.dataset import PhotoReader, ready_made_examples
     from gpu_hcp.training.fitting import Corpora, fit_record
-    from gpu_hcp.training.from_index import held_examples
+    from gpu_hcp.training.from_index import indexed_examples
 
     regional = METHODS[method].regional and not on_patches
     method_stages = _TRAINING_STAGES.get(method.partition("-")[0], [])
@@ -227,7 +233,7 @@ def train(
     label_vocabulary = words if labels is not None and (words.kinds or words.synonyms) else None
     blob_names = None
     if ready_made:
-        check_whole(labels, split)
+        check_split(labels, split)
         table = read_arff(labels, vocabulary, strict=strict)
         examples, skipped, features = ready_made_examples(table, device_name), table.skipped, READY_MADE
         blob_names, words = table.blob_names, Vocabulary(table.concepts)
@@ -242,7 +248,7 @@ def train(
         reader = PhotoReader(labelled, device_name, int(seed), strict, loader_options, box_frame)
         extractor = fitted_extractor(features, spec, reader.sample, regional, device_name, int(seed), progress)
         if opened is not None and isinstance(extractor, Backbone):
-            examples, unreadable = held_examples(reader, opened, concepts, extractor)
+            examples, unreadable = indexed_examples(reader, opened, concepts, extractor)
         else:
             examples, unreadable = reader.examples(concepts, extractor, regional)
         skipped = labelled.skipped + unreadable

@@ -10,7 +10,7 @@ from gpu_hcp.workers.pool import WorkerPool
 from gpu_hcp.workers.worker import UNWATCHED, WorkerContext
 from gpu_hcp_kernels.threads import thread_count
 
-OWN_SECONDS = 0.1
+IN_PROCESS_SECONDS = 0.1
 """Calls run in this process until they have taken this long, which is about what starting a worker takes."""
 MOST_WORKERS = 8
 _Result = TypeVar("_Result")
@@ -26,11 +26,11 @@ class Prefetcher:
     @property
     def at_once(self) -> int:
         """The number of calls that are worth starting ahead."""
-        return 2 * min(MOST_WORKERS, thread_count()) if self._spent >= OWN_SECONDS else 0
+        return 2 * min(MOST_WORKERS, thread_count()) if self._spent >= IN_PROCESS_SECONDS else 0
 
     def start(self, function: Callable[..., _Result], *arguments: Any) -> Callable[[], _Result]:
         """Start a call, and return a function that returns its result or raises its error."""
-        if self._spent < OWN_SECONDS:
+        if self._spent < IN_PROCESS_SECONDS:
             return partial(self._timed, function, *arguments)
         self._pool = self._pool or WorkerPool(self.at_once // 2)
         return partial(self._pool.result, self._pool.submit(_unwatched, function, *arguments))

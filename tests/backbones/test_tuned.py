@@ -37,7 +37,7 @@ def spec(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def towers(spec, tmp_path, monkeypatch):
-    monkeypatch.setattr(runtime_choice, "TUNED_CHECKPOINTS", {spec.checkpoint})
+    monkeypatch.setattr(runtime_choice, "INT8_CHECKPOINTS", {spec.checkpoint})
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path / "gpu-hcp/towers"
 

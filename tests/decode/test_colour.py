@@ -153,8 +153,9 @@ def test_plain_files_load_no_other_library(tmp_path):
     for kind in ("JPEG", "PNG", "TIFF"):
         (tmp_path / kind).write_bytes(saved(RGB, kind))
     code = (
-        "import sys, pathlib; from gpu_hcp.decode.decoder import decode\n"
-        "for path in pathlib.Path(sys.argv[1]).iterdir(): decode(path.read_bytes(), 8, described=True)\n"
+        "import sys, pathlib; from gpu_hcp.decode.decoder import DecodeOptions, decode\n"
+        "options = DecodeOptions(8, read_metadata=True)\n"
+        "for path in pathlib.Path(sys.argv[1]).iterdir(): decode(path.read_bytes(), options)\n"
         "print({'PIL.ImageCms', 'tifffile', 'imagecodecs', 'rawpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).strip() == "set()"

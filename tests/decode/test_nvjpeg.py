@@ -15,7 +15,7 @@ from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.decode import nvjpeg
 from gpu_hcp.decode.pixels import UPRIGHT, DecodeOptions
 from gpu_hcp.readers import Finder, GpuDecoding, loader, read_batches
-from gpu_hcp.readers.loader import LEAST_SHARE, DecodeBalancer
+from gpu_hcp.readers.loader import MIN_ROUTE_FRACTION, DecodeBalancer
 from gpu_hcp.readers.worker_jobs import FACTS, Report
 from gpu_hcp_kernels.resize import FILTERS, blocks
 
@@ -45,7 +45,7 @@ def mixed(photos):
 
 def read(folder, on):
     """What is known of each photo, the pixels, and how many the card decoded."""
-    found = list(read_batches(Finder(folder), DecodeOptions(48, read_metadata=True), 3, 2, card=on))
+    found = list(read_batches(Finder(folder), DecodeOptions(48, read_metadata=True), 3, 2, gpu=on))
     facts = {name: np.concatenate([batch.columns[name] for batch in found]) for name in FACTS.names}
     known = [values.tobytes() for name, values in facts.items() if name != "file_span"]
     pixels = np.concatenate([torch.as_tensor(batch.pixels).cpu() for batch in found]).astype(int)
@@ -63,7 +63,7 @@ def test_plain_jpegs_go_to_the_card_and_all_is_as_on_the_host(mixed, gpu):
     assert by_gpu(mixed, GpuDecoding(gpu, share=1.0)) == PLAIN
     assert 0 < by_gpu(mixed, GpuDecoding(gpu, share=0.5)) < PLAIN
     assert by_gpu(mixed, GpuDecoding(gpu, share=0.0)) == 0
-    assert by_gpu(mixed, GpuDecoding(gpu, share=1.0, wary=6)) == PLAIN - 6
+    assert by_gpu(mixed, GpuDecoding(gpu, share=1.0, cpu_only_count=6)) == PLAIN - 6
 
 
 def test_files_with_no_room_left_are_decoded_on_the_cores(mixed, gpu, monkeypatch):
@@ -95,9 +95,9 @@ def test_a_card_with_no_memory_for_a_batch_gets_it_from_the_host(mixed, gpu, mon
 
 def test_a_batch_of_any_shapes_takes_one_launch_and_memory_is_pinned_for_a_long_run_only(mixed):
     with simulated_gpu() as did:
-        list(read_batches(Finder(mixed), DecodeOptions(16), 64, 2, card=GpuDecoding(SIMULATED_GPU, share=1.0)))
+        list(read_batches(Finder(mixed), DecodeOptions(16), 64, 2, gpu=GpuDecoding(SIMULATED_GPU, share=1.0)))
         assert (did.launches, did.ever_pinned) == (["squares"], False)
-        list(read_batches(Finder(mixed), DecodeOptions(16), 2, 2, card=GpuDecoding(SIMULATED_GPU, share=0.0)))
+        list(read_batches(Finder(mixed), DecodeOptions(16), 2, 2, gpu=GpuDecoding(SIMULATED_GPU, share=0.0)))
         assert (did.ever_pinned, did.pinned) == (True, set())
 
 
@@ -130,7 +130,7 @@ def test_a_picture_that_is_not_as_its_header_says_is_never_read(gpu):
 
 
 @pytest.mark.parametrize(
-    ("card_rate", "share"), [(16_000, 0.55), (4000, 0.22), (20, LEAST_SHARE), (1e7, 1 - LEAST_SHARE)]
+    ("card_rate", "share"), [(16_000, 0.55), (4000, 0.22), (20, MIN_ROUTE_FRACTION), (1e7, 1 - MIN_ROUTE_FRACTION)]
 )
 def test_the_card_and_the_cores_come_to_finish_together(card_rate, share):
     """Sixteen cores each decode 1,000 photos a second, and read 10,000."""

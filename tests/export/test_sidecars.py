@@ -84,7 +84,7 @@ def test_owner_group_and_mode_stay_or_the_photo_fails(photos, monkeypatch):
 def test_a_stored_name_that_xml_cannot_hold(photos, tmp_path):
     assert [statuses({photos / "0.jpg": ["sky\ufffe", "\uffff"]}) for _ in range(2)] == [["created"], ["unchanged"]]
     assert keywords(photos / "0.jpg.xmp")[0] == {"sky"}
-    write_graphml(tmp_path / "g.graphml", Context.of_unrelated(["sky", "sky\ufffe"]))
+    write_graphml(tmp_path / "g.graphml", Context.without_cooccurrence(["sky", "sky\ufffe"]))
     assert {"concept:sky", "concept:sky\\ufffe"} < set(nx.read_graphml(tmp_path / "g.graphml"))
 
 

@@ -122,7 +122,10 @@ def test_overlapping_indexes_give_each_photo_once_and_keep_their_lessons(linear_
     second.teach("bay", yes=photos / "4.jpg", no=photos / "1.jpg")
     second.teach("sea", no=photos / "0.jpg")
     merged = Index.merge([tmp_path / "first", tmp_path / "second"], tmp_path / "all")
-    assert merged.model.lessons() == [{"concept": "bay", "yes": 2, "no": 1}, {"concept": "sea", "yes": 0, "no": 1}]
+    assert merged.model.taught_summary() == [
+        {"concept": "bay", "yes": 2, "no": 1},
+        {"concept": "sea", "yes": 0, "no": 1},
+    ]
     second.teach("bay", yes=photos / "0.jpg")
     ours, theirs = ({(each.path, each.content_hash) for each in index.annotations()} for index in (merged, second))
     assert (len(merged), ours, merged.verify()) == (6, theirs, [])

@@ -35,7 +35,7 @@ main([*sys.argv[1:], "--batch-size", "2"])
 
 POISON = """
 import os, signal
-from gpu_hcp.readers import decoder
+from gpu_hcp.decode import decoder
 
 def crash_or_decode(data, *how, decode=decoder._decode):
     if b"poison" in data:

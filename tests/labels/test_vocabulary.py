@@ -48,7 +48,7 @@ def test_a_plain_list(read):
 
 def test_kinds_pass_through_headings_and_survive_loops(read):
     words = read("bird\n\t[waders]\n\t\theron\n\t\t\tbird\npets\n\tbird\n")
-    assert (words.concepts, words.all_kinds("bird")) == (["bird", "heron", "pets"], ["waders", "heron"])
+    assert (words.concepts, words.descendants("bird")) == (["bird", "heron", "pets"], ["waders", "heron"])
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_kinds_pass_through_headings_and_survive_loops(read):
     ],
 )
 def test_a_faulty_list_is_refused(read, text, cause, monkeypatch):
-    monkeypatch.setattr(vocabulary, "MAX_KINDS", 100)
+    monkeypatch.setattr(vocabulary, "MAX_DESCENDANT_PAIRS", 100)
     with pytest.raises(InputError, match=cause):
         read(text)
 

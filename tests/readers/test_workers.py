@@ -18,14 +18,14 @@ from hypothesis import strategies as st
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.readers import Files, Finder, Source, Sources, read_batches
 from gpu_hcp.readers.batch import Rebatcher
-from gpu_hcp.workers import pool as crew
-from gpu_hcp.workers import pool as process
+from gpu_hcp.workers import pool as worker_pool
 from gpu_hcp.workers import prefetch
 from needs import lacking, program
 
 TROUBLE = """
 import ctypes, os, signal, time
-from gpu_hcp.readers import decoder, pieces
+from gpu_hcp.decode import decoder
+from gpu_hcp.readers import worker_jobs
 
 def decode(data, *how, decode=decoder._decode):
     if data.endswith(b"crash\\xff\\xd9"):
@@ -36,16 +36,16 @@ def decode(data, *how, decode=decoder._decode):
         ctypes.PyDLL(None).sleep(600)  # With Python's lock held.
     return decode(data, *how)
 
-def read_file(path, *how, read=pieces.read_file):
+def read_file(path, *how, read=worker_jobs.read_file):
     return time.sleep(600) if path.endswith("stuck.jpg") else read(path, *how)
 
-decoder._decode, pieces.read_file = decode, read_file
+decoder._decode, worker_jobs.read_file = decode, read_file
 """
 UNGUARDED = """
 import sys
-from gpu_hcp.readers import Finder, read_batches
+from gpu_hcp.readers import DecodeOptions, Finder, read_batches
 print("started")
-print(sum(len(batch.pixels) for batch in read_batches(Finder(sys.argv[1]), 512, 64, 2)))
+print(sum(len(batch.pixels) for batch in read_batches(Finder(sys.argv[1]), DecodeOptions(512), 64, 2)))
 """
 
 
@@ -65,7 +65,7 @@ def spoil(photos, word):
 
 
 def workers_of(owner=None):
-    return [child for child in psutil.Process(owner).children() if "workers.seat" in " ".join(child.cmdline())]
+    return [child for child in psutil.Process(owner).children() if "workers.worker" in " ".join(child.cmdline())]
 
 
 def soon(holds):
@@ -88,7 +88,7 @@ def test_a_worker_that_dies_or_hangs_costs_one_named_photo(word, problem, photos
     expected, _ = read(photos)
     spoil(photos, word)
     in_children(TROUBLE)
-    monkeypatch.setattr(crew, "HANG_SECONDS", 3.0)
+    monkeypatch.setattr(worker_pool, "HANG_SECONDS", 3.0)
     pixels, problems = read(photos, batch_size=8, workers=1)
     assert problems == {f"2{word}.jpg": problem}
     assert np.array_equal(pixels, expected)
@@ -97,8 +97,8 @@ def test_a_worker_that_dies_or_hangs_costs_one_named_photo(word, problem, photos
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_worker_that_is_lost_between_jobs_costs_nothing(number, photos, monkeypatch):
     expected, _ = read(photos)
-    monkeypatch.setattr(crew, "HANG_SECONDS", 3.0)
-    for worker in process._idle:
+    monkeypatch.setattr(worker_pool, "HANG_SECONDS", 3.0)
+    for worker in worker_pool._idle:
         worker.process.send_signal(number)
     pixels, problems = read(photos)
     assert (np.array_equal(pixels, expected), problems) == (True, {})
@@ -118,9 +118,9 @@ def test_workers_are_used_again_and_busy_ones_end_with_the_reading(photos, in_ch
 
 
 def test_an_idle_worker_ends_by_itself(photos, in_children):
-    in_children("from gpu_hcp.workers import seat; seat.IDLE_SECONDS = 0.2")
+    in_children("from gpu_hcp.workers import worker; worker.IDLE_SECONDS = 0.2")
     expected, _ = read(photos)
-    assert soon(lambda: all(worker.process.poll() == 0 for worker in process._idle))
+    assert soon(lambda: all(worker.process.poll() == 0 for worker in worker_pool._idle))
     assert np.array_equal(read(photos)[0], expected)
 
 
@@ -179,7 +179,7 @@ def test_a_path_to_one_of_our_descriptors_means_ours(photos):
 @pytest.mark.parametrize("executable", ["/no/such/python", "/bin/false"])
 def test_with_no_workers_to_be_had_the_photos_are_still_read(executable, photos, monkeypatch, caplog):
     expected, _ = read(photos)
-    process.end_idle()
+    worker_pool.end_idle()
     monkeypatch.setattr(sys, "executable", executable)
     with caplog.at_level(logging.WARNING):
         assert np.array_equal(read(photos)[0], expected)
@@ -212,9 +212,9 @@ def test_workers_list_what_this_process_would(photos, monkeypatch):
         finder = Finder(inputs, exclude=["e4", "skip.*"], on_ignored=lambda *why: ignored.append(why))
         return list(finder), ignored, finder.ignored, finder.unreadable
 
-    expected, jobs, submit = walk(), [], crew.WorkerPool.submit
-    monkeypatch.setattr(prefetch, "OWN_SECONDS", 0)
-    monkeypatch.setattr(crew.WorkerPool, "submit", lambda *job: jobs.append(job[3]) or submit(*job))
+    expected, jobs, submit = walk(), [], worker_pool.WorkerPool.submit
+    monkeypatch.setattr(prefetch, "IN_PROCESS_SECONDS", 0)
+    monkeypatch.setattr(worker_pool.WorkerPool, "submit", lambda *job: jobs.append(job[3]) or submit(*job))
     assert walk() == expected
     assert (len(expected[0]), expected[2], len(jobs)) == (6 + 2 * 11 + 1, 3 * 11 + 1, 4 + 11 + 12)
     assert not any("e4" in path for path in jobs)

@@ -96,10 +96,10 @@ def test_a_verdict_on_a_full_card_is_not_kept(broken_gpu, monkeypatch):
 
     monkeypatch.setattr(solvers, "emd", full)
     monkeypatch.setattr(self_check_results, "_from_a_child", lambda device, stages: [check(stages[0], device)])
-    assert kernels.place_of(Stage.EMD, "cuda:0") == "cpu"
+    assert kernels.device_for_stage(Stage.EMD, "cuda:0") == "cpu"
     self_check_results.known.clear()
     monkeypatch.setattr(solvers, "emd", lambda device: None)
-    assert kernels.place_of(Stage.EMD, "cuda:0") == "cuda:0"
+    assert kernels.device_for_stage(Stage.EMD, "cuda:0") == "cuda:0"
 
 
 def test_every_other_stage_agrees_on_the_pretend_card():

@@ -153,7 +153,10 @@ def test_lessons_survive_every_kind_of_rescore(folder, sea, backbone, linear_pat
     ]:
         run("rescore", folder, *option)
         index = Index.open(folder, verify=True)
-        assert index.model.lessons() == [{"concept": "bay", "yes": 4, "no": 1}, {"concept": "c", "yes": 0, "no": 1}]
+        assert index.model.taught_summary() == [
+            {"concept": "bay", "yes": 4, "no": 1},
+            {"concept": "c", "yes": 0, "no": 1},
+        ]
         assert index.model.examples["bay"].seen.embeddings.any(1).all()
         scores = scores_of(index, "bay")
         assert np.mean([scores[each] for each in sea[0][3:]]) > 2 * np.mean([scores[each] for each in sea[1]])

@@ -137,7 +137,10 @@ def test_bad_requests_get_messages(server):
         ("photos", None, {"under": "\0"}, "cannot look under"),
         ("photos", None, {"page": "0"}, "A page is"),
         ("teach", b'{"concept": ""}', {}, "needs a name"),
-        *(("teach", each, {}, "A lesson is") for each in (b"[]", b"{", b'{"concept": 1}', b'{"a":' * 9999, b"{\xff")),
+        *(
+            ("teach", each, {}, "Teaching takes")
+            for each in (b"[]", b"{", b'{"concept": 1}', b'{"a":' * 9999, b"{\xff")
+        ),
     ]:
         status, answer = server.ask(f"api/{route}", body, **query)
         assert (status, message in answer["error"]) == (400, True)
@@ -236,8 +239,8 @@ def test_a_copy_is_no_longer_offered_once_the_kept_file_has_gone(model, photos, 
 
 
 def test_teaching_by_keyboard_a_locked_index_and_forgetting(page, home):
-    def lessons():
-        return Index.open(home / "photos.idx").model.lessons()
+    def taught_summary():
+        return Index.open(home / "photos.idx").model.taught_summary()
 
     page.set_viewport_size(PHONE)
     page.click("#views [value=teach]")
@@ -256,13 +259,13 @@ def test_teaching_by_keyboard_a_locked_index_and_forgetting(page, home):
         expect(page.locator("#message")).to_contain_text("locked")
     page.press("#send", "Enter")
     expect(page.locator("#message")).to_contain_text(f"match “{HOSTILE}”")
-    assert lessons() == [{"concept": HOSTILE, "yes": 2, "no": 1}]
+    assert taught_summary() == [{"concept": HOSTILE, "yes": 2, "no": 1}]
     expect(page.locator("main")).to_contain_text("least sure")
     assert settled(page) == plain(Index.open(home / "photos.idx").least_sure(HOSTILE))
     page.on("dialog", lambda question: question.accept())
     page.click("#forget")
     expect(page.locator("#message")).to_contain_text("Forgot")
-    assert lessons() == []
+    assert taught_summary() == []
 
 
 def test_new_rows_appear_and_a_photo_that_is_gone_says_so(page, home, scenes, tmp_path):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.itemsets.lattice import Lattice
-from gpu_hcp.core.kernels import load_kernel, place_of
+from gpu_hcp.core.kernels import device_for_stage, load_kernel
 from gpu_hcp.core.stages import Stage
 from gpu_hcp_kernels.support import pack
 
@@ -31,7 +31,7 @@ def mine_words(blobs: np.ndarray, truth: np.ndarray, min_counts: np.ndarray, max
     """
     words = truth.shape[1]
     bits = np.concatenate([pack(truth), pack(blobs)])
-    count = load_kernel("support", "counter", place_of(Stage.SUPPORT_COUNTING, device))(bits)
+    count = load_kernel("support", "counter", device_for_stage(Stage.SUPPORT_COUNTING, device))(bits)
     advice = "Give each photo fewer blobs, remove copies of photos, or choose fewer words with --vocabulary"
     lattice = Lattice(count, min_counts, MAX_BLOBSETS, advice)
     lattice.start(range(words, len(bits)))

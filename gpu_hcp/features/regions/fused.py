@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpu_hcp.core.arrays import on_host
-from gpu_hcp.core.kernels import has_cupy, load_kernel, place_of
+from gpu_hcp.core.kernels import device_for_stage, has_cupy, load_kernel
 from gpu_hcp.core.stages import IMAGE_KERNELS
 
 
@@ -20,7 +20,7 @@ def run_fused(package: str, function: str, *arguments: Any) -> Any:
     """
     arguments = _convert_all(Tensor.contiguous, Tensor, arguments)
     device = _device_of(arguments)
-    if has_cupy() and place_of(IMAGE_KERNELS[package], device) != "cpu":
+    if has_cupy() and device_for_stage(IMAGE_KERNELS[package], device) != "cpu":
         return load_kernel(package, function, device)(*arguments)
     results = load_kernel(package, function, "cpu")(*_convert_all(on_host, Tensor, arguments))
     return _convert_all(

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gpu_hcp.core.kernels import has_cupy, place_of
+from gpu_hcp.core.kernels import device_for_stage, has_cupy
 from gpu_hcp.core.stages import IMAGE_KERNELS
-from gpu_hcp.core.thread_budget import hold_torch_to_quota
+from gpu_hcp.core.thread_budget import limit_torch_to_quota
 
 T = TypeVar("T")
 
@@ -30,9 +30,9 @@ class Pictures:
     @classmethod
     def on(cls, device: str, pixels: Any) -> "Pictures":
         """Move uint8 ``pixels`` [n, side, side, 3] to a device, and choose the implementation to use there."""
-        hold_torch_to_quota()
+        limit_torch_to_quota()
         # A GPU without CuPy runs the reference implementations, unless one has failed its self-check there.
-        fused = has_cupy() or any(place_of(stage, device) == "cpu" for stage in IMAGE_KERNELS.values())
+        fused = has_cupy() or any(device_for_stage(stage, device) == "cpu" for stage in IMAGE_KERNELS.values())
         return cls(torch.as_tensor(pixels).to(device).contiguous(), fused)
 
     def __len__(self) -> int:

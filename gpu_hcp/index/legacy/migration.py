@@ -34,7 +34,7 @@ def migrate(snapshot: Snapshot, progress: bool) -> Snapshot:
     size = len(snapshot.model_bytes())
     with progress_bar("upgrading the index", sum(entry.live for entry in old.segments), progress, "row") as bar:
         for segment in snapshot.segments:
-            if len(rows := segment.sound(None)):
+            if len(rows := segment.intact_rows(None)):
                 entry = write_segment(folder, Rows.joined([segment.read(None, rows)]), old)
                 entries.append(replace(entry, generation=old.generation))
             bar.update(segment.entry.live)

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpu_hcp.core.kernels import place_of
+from gpu_hcp.core.kernels import device_for_stage
 from gpu_hcp.core.logistic import fit_platt
 from gpu_hcp.core.stages import Stage
 from gpu_hcp.features.extractor import Features
@@ -59,7 +59,7 @@ class ExemplarEnsembles(TensorFields):
     def fit(cls, examples: Examples, options: Options) -> Self:
         generator = torch.Generator().manual_seed(options.seed)
         problem = exemplar_problem(examples, generator)
-        device = place_of(Stage.EXEMPLAR_TRAINING, str(problem.rows.device))
+        device = device_for_stage(Stage.EXEMPLAR_TRAINING, str(problem.rows.device))
         rows, exemplars, groups, negatives = (part.to(device) for part in problem[:4])
         trained = train_exemplars(rows, exemplars, groups, negatives, COSTS, fused=rows.is_cpu).to(problem.rows.device)
         sample = _sample_indices(torch.ones_like(examples.truth[:, 0]), FUSION_PHOTOS, generator)

@@ -229,7 +229,7 @@ def _parse_teaching(body: bytes) -> tuple[str, list[str], list[str], bool]:
             case {"concept": str(concept), "yes": list(yes), "no": list(no), "forget": bool(forget)}:
                 if len(yes + no) <= MAX_EXAMPLES and all(isinstance(photo_id, str) for photo_id in yes + no):
                     return concept, yes, no, forget
-    raise HTTPException(400, f"A lesson is a concept with up to {MAX_EXAMPLES:,} ids of photos, as yes and no.")
+    raise HTTPException(400, f"Teaching takes a concept with up to {MAX_EXAMPLES:,} ids of photos, as yes and no.")
 
 
 def _json(value: Any, status: int = 200) -> Response:

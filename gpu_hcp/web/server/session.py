@@ -67,7 +67,7 @@ class Session:
                 "reads_text": bool(spec and spec.reads_text),
                 "teachable": spec is not None,
                 "read_only": self.read_only,
-                "taught": index.model.lessons(),
+                "taught": index.model.taught_summary(),
             }
 
     def totals(self, catalogue: Catalogue, model: Model) -> np.ndarray:

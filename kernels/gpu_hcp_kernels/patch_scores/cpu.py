@@ -7,7 +7,9 @@ from gpu_hcp_kernels.simd import kernel
 _SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little").view(np.uint64)[:, 0].copy()
 
 
-def best_shares(codes: np.ndarray, parts: np.ndarray, direction: np.ndarray, with_totals: bool = True) -> np.ndarray:
+def best_patch_scores(
+    codes: np.ndarray, parts: np.ndarray, direction: np.ndarray, with_totals: bool = True
+) -> np.ndarray:
     """Return the mean of each photo's two highest patch scores for ``direction`` [d], as float32 [n].
 
     ``codes`` is uint8 [n, bytes]. ``parts`` [4, 3] holds the rows, columns and bits of a code's four parts: the mean
@@ -18,12 +20,12 @@ def best_shares(codes: np.ndarray, parts: np.ndarray, direction: np.ndarray, wit
     scales[:, 1:3] *= with_totals
     scores, read_only = np.empty(len(codes), np.float32), np.ascontiguousarray(codes).view()
     read_only.flags.writeable = False  # Like a memory-mapped file, so that numba compiles only one signature.
-    _best_shares(read_only, scales, parts, direction.astype(np.float32), scores)
+    _best_patch_scores(read_only, scales, parts, direction.astype(np.float32), scores)
     return scores
 
 
 @kernel
-def _best_shares(
+def _best_patch_scores(
     codes: np.ndarray, scales: np.ndarray, parts: np.ndarray, direction: np.ndarray, scores: np.ndarray
 ) -> None:
     regions, width, patches = parts[1, 0], parts[1, 1], parts[2, 1]

@@ -116,7 +116,7 @@ class Context:
         return replace(context, calibrations=calibrations)
 
     @classmethod
-    def of_unrelated(cls, concepts: list[str]) -> "Context":
+    def without_cooccurrence(cls, concepts: list[str]) -> "Context":
         """Return a context that changes no score, for a model in whose training no two concepts occurred together."""
         no_edges, frequency = csr_array((len(concepts),) * 2, dtype=np.float32), np.zeros(len(concepts), np.float32)
         parts = Network(no_edges, no_edges), Hierarchy.from_state(len(concepts), {})
