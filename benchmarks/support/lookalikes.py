@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-from PIL import ExifTags, Image, ImageDraw, ImageFilter, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 SERIES = 5
 """The number of pictures in a series."""
@@ -210,10 +210,17 @@ def write_series(folder: Path, pictures: Series, random: Random) -> None:
 
 
 def write_lookalikes(folder: Path, count: int, seed: int, photos: Sequence[Path]) -> None:
-    """Write ``count`` pictures as KIND/MAKER-SERIES/NUMBER.SUFFIX. The series use ``photos`` in turn."""
+    """Write ``count`` pictures as KIND/MAKER-SERIES/NUMBER.SUFFIX.
+
+    The series use ``photos`` in turn, and then their mirror images, so that no two have the same one.
+    """
+    if count > 2 * SERIES * len(photos):
+        raise ValueError(f"{len(photos)} photos are too few for {count} distinct pictures")
     for number in range(count // SERIES):
         turn, kind = divmod(number, len(KINDS))
         name, makers = list(KINDS.items())[kind]
         maker, random = makers[turn % len(makers)], Random(f"{seed} {number}")
         photo = Image.open(photos[number % len(photos)]).convert("RGB").resize((512, 384))
+        if number >= len(photos):
+            photo = ImageOps.mirror(photo)
         write_series(folder / name / f"{maker.__name__}-{number}", maker(random, photo), random)
