@@ -11,7 +11,6 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from copies import camera, encoded, groups, indexed, offered, photo, verdicts, write, xmp
 from gpu_hcp import Index, UsageError
-from gpu_hcp.search.duplicates import files as candidate_files
 from gpu_hcp.search.duplicates import pipeline
 from needs import program
 from stores import S3, environment
@@ -175,13 +174,12 @@ def test_exported_tags_keep_no_copy(twins, tmp_path, run):
     assert offered(twins.duplicates()) == ["b.jpg"]
 
 
-def test_a_photo_with_an_answer_of_its_own_stays(model, tmp_path, monkeypatch):
-    def answers(catalogue, rows):
-        return [{"dog": False} if facts.width < 320 else {} for facts in catalogue.describe(rows)[0]]
-
-    monkeypatch.setattr(candidate_files, "answers_of", answers)
-    found = indexed(model, tmp_path, {"a.png": photo(1), "b.png": photo(1).resize((160, 120))}).duplicates()
-    assert verdicts(found)["b.png"] == (True, LACKS + "an answer of yours")
+def test_a_photo_with_an_answer_of_its_own_stays(model, tmp_path):
+    index = indexed(model, tmp_path, {"a.png": photo(1), "b.png": photo(1).resize((160, 120))})
+    index.tag("sea", no=[tmp_path / "photos/b.png"])
+    assert verdicts(index.duplicates())["b.png"] == (True, LACKS + "an answer of yours")
+    index.tag("sea", no=[tmp_path / "photos/a.png"])
+    assert offered(index.duplicates()) == ["b.png"]
 
 
 def test_a_tar_member_is_replaced_only_by_a_member_with_the_same_caption(model, tmp_path):

@@ -62,9 +62,7 @@ def read_files(
     search = uuid.uuid4().hex
     states = run_in_workers(inspect, [(indexed(facts), search) for facts in described])
     with progress_bar("checking files", len(rows), options.progress) as bar:
-        for facts, content, answers, state in zip(
-            described, contents, answers_of(catalogue, rows), states, strict=True
-        ):
+        for facts, content, answers, state in zip(described, contents, catalogue.answers_at(rows), states, strict=True):
             bar.update()
             if isinstance(state, Problem):
                 warn(facts.image, state.reason)
@@ -81,11 +79,6 @@ def read_files(
     for file in files:
         file.has_other_names = names[file.identity] > 1
     return files
-
-
-def answers_of(catalogue: Catalogue, rows: np.ndarray) -> list[dict[str, bool]]:
-    """Return the user's answers about each row, from concept to yes or no. A catalogue does not hold any yet."""
-    return [{} for _ in rows]
 
 
 def _join_mounts(files: list[File]) -> None:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.io.images.files import digest_of, places_in, read_file
+from gpu_hcp.io.images.files import places_in, read_file
 from gpu_hcp.io.images.foreign import Foreign
 from gpu_hcp.io.images.frames import Frames
+from gpu_hcp.io.images.hashes import content_hash_of
 from gpu_hcp.io.images.pixels import exif_orientation
 from gpu_hcp.io.images.shards import split_member_path
 from gpu_hcp.io.images.source import Source
@@ -128,6 +129,6 @@ def _read(seat: Seat, photo: Indexed) -> tuple[bytes, Source]:
     source = photo.source or Source.of_file(photo.image)
     [(path, member)] = places_in(Sources([source]), seat.owner)
     data = bytes(read_file(path or photo.image, member))
-    if digest_of(data).hex() != photo.content_hash:
+    if content_hash_of(data).hex() != photo.content_hash:
         raise InputError("it has changed since it was indexed")
     return data, source
