@@ -35,9 +35,7 @@ def home(scenes, backbone, tmp_path_factory):
         patch.chdir(home)
         originals = sorted(shutil.copytree(scenes / "images", home / "photos").iterdir())
         (home / "more-vans").mkdir()
-        loose = (
-            "beach van-1 van-2 more-vans/a photos/beach photos/other-van photos/fox photos/cat photos/wedding street"
-        )
+        loose = "beach van-1 van-2 more-vans/a photos/beach photos/other-van photos/fox photos/cat photos/wedding street"
         for number, name in enumerate(loose.split()):
             Image.open(originals[number]).resize((640, 480)).save(f"{name}.jpg")
         (home / "images").symlink_to(scenes / "images")
