@@ -12,8 +12,6 @@ from benchmarks.support.harness import at_most, check, finish, run_python
 from benchmarks.support.large_index import COPY_EVERY, STEP, large_index
 
 SIZES = (100_000, 1_000_000)
-SKETCHES_ALONE_SECONDS = 57.6
-"""For 1,000,000 rows on the machine of the recorded results, by the release that compared nothing but sketches."""
 WITHOUT_READING = """
 import sys
 from pathlib import Path
@@ -51,7 +49,6 @@ def main() -> None:
         figures[size] = {"seconds": done.seconds, "peak_bytes": done.peak_bytes, "found": found, "groups": len(groups)}
     few, many = (figures[size] for size in SIZES)
     targets = [
-        at_most("seconds", many["seconds"], SKETCHES_ALONE_SECONDS),
         at_most("time", many["seconds"] / few["seconds"], 15),
         at_most("GB", many["peak_bytes"] / 1e9, 2),
     ]

@@ -202,6 +202,6 @@ def usable_streams() -> Iterator[None]:
         if sys.stderr is sys.__stderr__:
             encoding = sys.stderr.encoding if sys.stderr else None
             raw = _BestEffortFile(2, "w", closefd=False)
-            stream = io.TextIOWrapper(raw, encoding, "backslashreplace", write_through=True)  # type: ignore[arg-type]
+            stream = io.TextIOWrapper(raw, encoding, "backslashreplace", write_through=True)
             stack.enter_context(redirect_stderr(stream))
         yield

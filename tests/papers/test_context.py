@@ -218,7 +218,7 @@ def test_a_loaded_context_imports_nothing_slow(context, tmp_path):
     script = f"""
 import sys, numpy, pathlib
 from gpu_hcp.papers.feng_bhanu import context
-from gpu_hcp.io import storage
+from gpu_hcp.core import hdf5
 loaded = context.Context.from_state({NAMES}, hdf5.decode(pathlib.Path("context.h5").read_bytes()))
 loaded.patterns(), loaded.ground.matrix(), loaded.refine(numpy.ones((1, 25)), "walk")
 print(sorted({{"torch", "numba", "networkx"}} & set(sys.modules)))
