@@ -12,6 +12,7 @@ import pytest
 
 import gpu_hcp
 from gpu_hcp import Index
+from gpu_hcp.cli import main
 from index_checks import flip_a_bit
 from sidecar_files import edit, listed, sidecar_of, tags, texts, write_photo
 
@@ -143,7 +144,7 @@ class Archive:
 
     def night(self):
         index = self.updated()
-        gpu_hcp.cli.main(["export", str(self.folder), "--xmp", "--top", "3", "--under", str(self.root), "--quiet"])
+        main(["export", str(self.folder), "--xmp", "--top", "3", "--under", str(self.root), "--quiet"])
         rows = {row.image: dict(row.tags) for row in index.annotations(confident=True, under=self.root)}
         assert rows.keys() == set(map(str, self.photos))
         assert sorted(answer.answer == "yes" for answer in index.answers()) == sorted(self.answers.values())
@@ -189,5 +190,8 @@ def test_nothing_is_lost_in_random_nights(models, tmp_path, seed):
             step(archive)
         archive.night()
     archive.delete_duplicates()
-    files = [path.read_bytes() for path, photo in archive.photos.items() if not photo.keywords]
+    # Equal files stay only for the work in their sidecars, or because another path leads to them.
+    linked = {link.resolve() for link in archive.links}
+    plain = (path for path, photo in archive.photos.items() if not photo.keywords and path not in linked)
+    files = [path.read_bytes() for path in plain if path.stat().st_nlink == 1]
     assert len(set(files)) == len(files)

@@ -180,6 +180,8 @@ class ModelRecord:
         if not self.has_backbone:
             return DecodeOptions(SIDE, apply_icc=self.format_version > 1)
         spec = ModelSpec.from_state(self.extractor)
+        if self.extractor["regional"]:  # Mean shift needs the classic features' size, and the backbone resizes again.
+            return DecodeOptions(SIDE, apply_icc=spec.managed)
         return DecodeOptions(spec.input_side, spec.resample, spec.managed)
 
     @property

@@ -115,7 +115,8 @@ class Catalogue:
         for segment, segment_rows, positions in self.snapshot.by_segment(numbers):
             rows = self._read_descriptive(segment, segment_rows, _DESCRIPTIVE_COLUMNS)
             fields.update(zip(positions.tolist(), starmap(RowFields, field_values(rows)), strict=True))
-            concepts[positions], scores[positions] = rows.concept, rows.score
+            # During a merge or a rescore, rows can still hold the taught concepts that this catalogue does not count.
+            concepts[positions], scores[positions] = rows.concept[:, : self.width], rows.score[:, : self.width]
         return [fields[position] for position in range(len(numbers))], concepts, scores
 
     def rows_at(self, images: Collection[str]) -> dict[str, int]:

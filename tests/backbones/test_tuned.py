@@ -47,7 +47,7 @@ def test_it_sees_what_torch_sees(spec, side, rounded, error, monkeypatch):
     """How much 8 bits cost so small a network depends on the processor, so the graph is also checked without."""
     tower = openvino_graphs.TowerBuilder
     monkeypatch.setattr(
-        openvino_graphs, "Tower", lambda weights, config, wanted: tower(weights, config, wanted and rounded)
+        openvino_graphs, "TowerBuilder", lambda weights, config, wanted: tower(weights, config, wanted and rounded)
     )
     spec, pixels = replace(spec, input_side=side, grid=side // 8, resized=side != 32), PIXELS[:, :side, :side]
     runtime = ChosenRuntime(spec, "cpu")
@@ -75,7 +75,7 @@ def test_it_converts_once_and_again_after_damage(spec, towers, monkeypatch):
     expected = ChosenRuntime(spec, "cpu").encode_image(PIXELS).whole
     (file,) = towers.iterdir()
     with monkeypatch.context() as patched:
-        patched.setattr(openvino_graphs, "Tower", None)
+        patched.setattr(openvino_graphs, "TowerBuilder", None)
         again = ChosenRuntime(spec, "cpu")
         np.testing.assert_array_equal(again.encode_image(PIXELS).whole, expected)
         assert again.name == "openvino"

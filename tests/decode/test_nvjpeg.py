@@ -78,7 +78,7 @@ def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkey
     def choosy(files, device):
         if refused in (file.numpy().tobytes() for file in files):
             raise RuntimeError("nvjpegDecodeBatched failed")
-        return decode(files, DecodeOptions(device))
+        return decode(files, device)
 
     monkeypatch.setattr(nvjpeg, "decode_jpegs", choosy)
     monkeypatch.setattr(nvjpeg, "CHUNK_PIXELS", 200_000)

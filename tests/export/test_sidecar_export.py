@@ -1,6 +1,7 @@
 """``export --xmp`` on an index: which photos it visits, and which it tries again."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -72,7 +73,7 @@ def test_a_vocabularys_hierarchy_gives_one_path(export, album):
 
 def test_paths_come_from_the_users_vocabulary_alone(words_model, tmp_path):
     def paths(**parts):
-        return ConceptPaths(type(words_model.record)(**vars(words_model.record) | parts), {"van": "Van"})
+        return ConceptPaths(replace(words_model.record, **parts), {"van": "Van"})
 
     (tmp_path / "words.txt").write_text(WORDS)
     own = read_vocabulary(tmp_path / "words.txt")

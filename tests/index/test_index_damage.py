@@ -220,4 +220,5 @@ def test_a_damaged_shard_of_format_1_costs_its_own_rows(tmp_path, monkeypatch, d
     with pytest.raises(StorageError, match=file.name):
         index.add_signatures(["more"], np.ones((1, 9)))
     update = index.update("photos", relocate=(ROOT, "photos"))
-    assert (file.name in update.warnings[0], len(decoded), len(index), index.verify()) == (True, 4, 6, [])
+    assert (file.name in update.warnings[0], len(index), index.verify()) == (True, 6, [])
+    assert (update.indexed, update.backfilled, len(decoded)) == (4, 1, 5)

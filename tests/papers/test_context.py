@@ -55,7 +55,7 @@ def test_folded_and_tuning_walks_match_plain_iteration(context, alpha, weight, e
 def test_many_concepts_walk_and_measure_alike_with_no_matrix(alpha, monkeypatch):
     tags, scores = scenes(300, 0)
     dense = Context.fit(NAMES, tags, NOTHING, NOTHING).with_fixed_walk(alpha)
-    for module in ("core.transport.ground", "methods.feng_bhanu.context.context"):
+    for module in ("core.transport.ground", "papers.feng_bhanu.context.context"):
         monkeypatch.setattr(f"gpu_hcp.{module}.DENSE_CONCEPTS", 10)
     state = Context.fit(NAMES, tags, NOTHING, NOTHING).with_fixed_walk(alpha).state()
     assert ("ground_distance" in state, "matrix" in state["walk"]) == (False, False)
