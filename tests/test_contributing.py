@@ -39,7 +39,7 @@ def follow(tmp_path):
             section = section.replace(old, new)
         for path, code in re.findall(r"Save it as `(\S+)`:\n\n```python\n(.*?)```", section, re.DOTALL):
             (tmp_path / "scratch" / path).write_text(code)
-        name, path, line = re.search(r"this line to `(\w+)` in `(\S+)`.*\n\n```python\n(.*\n)```", section).groups()
+        name, path, line = re.search(r"this line to `(\w+)` in `(\S+)`.*\n\n```text\n(.*\n)```", section).groups()
         added = re.sub(rf"(?ms)(^{name} = .*?^)(?=[)\]])", lambda m: m[1] + line, (TOP / path).read_text(), count=1)
         (tmp_path / "scratch" / path).write_text(added)
         environment = os.environ | {"PYTHONPATH": f"{tmp_path / 'scratch'}:{TOP / 'kernels'}"}

@@ -79,8 +79,8 @@ def test_a_file_that_is_missing_or_cut_short(group, size, folder, photos, tmp_pa
     with pytest.raises(StorageError, match=f"{file.name} is {'missing' if size is None else 'damaged'}"):
         Index.open(folder)
     index = Index.open(folder, "cpu", verify=False)
-    # This search reads no regions, and what is at a file's very end is also at its start.
-    costs_no_row = group == "regions" or size == 0.999
+    # This search reads no regions. A file ends with a copy of its directory, which is most of a tiny file of tags.
+    costs_no_row = group == "regions" or size == 0.999 or (group, size) == ("tags", 0.6)
     found = len(index.search(like=photos / "0.jpg", metric="fused"))
     assert (found == 6) if costs_no_row else (found < 6 and file.name in index.damage[0])
     assert file.name in index.update(photos).warnings[0]
