@@ -20,11 +20,13 @@ _PAIRS_AT_ONCE = 512
 _WEIGHTS = FREQUENCY**1.5 * np.cos((FREQUENCY / 11.5).clip(0, 1) ** 2 * np.pi / 2)
 _WEIGHTS[0] *= 0.3
 _WEIGHTS[:, 0] *= 0.3
+_USED = np.flatnonzero(_WEIGHTS > 1e-4)
 _PLACES = midpoints(DCT_SIZE)
 _POINTS = cosines(_PLACES)
 # A sketch says least near its edges.
 _FADED = (_POINTS * np.sin(np.pi / 2 * ((np.minimum(_PLACES, 1 - _PLACES) - 0.04) / 0.2).clip(0, 1))).T
 _FADED = _FADED.astype(np.float32)
+_TO_FADED = np.kron(_FADED, _FADED).T.copy()
 _GRID = cosines(midpoints(20))
 _TONES, _WHITE, _HIGHLIGHTS, _LEAST_SURE = 3, 240, 100, 0.15
 _COLOUR_LEEWAY, _COLOUR_WEIGHT, _GREYISH = 0.3, 0.4, 10.0
@@ -76,16 +78,14 @@ def _aligned(first: np.ndarray, second: np.ndarray, limit: float) -> tuple[np.nd
     colour = np.linalg.norm(a_colour - b_colour, axis=1) / (np.linalg.norm(a_colour + b_colour, axis=1) / 2 + _GREYISH)
     colour = _COLOUR_WEIGHT * (colour - _COLOUR_LEEWAY).clip(0)
     found, open_ = np.ones(len(a), np.float32), np.flatnonzero(colour <= limit)
-    edges, (near, far) = np.zeros((len(open_), 4), int), _crops()[[1, 0], [0, 1]] - _crops()[0, 0]
+    edges = np.zeros((len(open_), 4), int)
     for number, blur in enumerate(BLURS):
-        weights = _WEIGHTS * np.exp(-((FREQUENCY / blur) ** 2))
+        weights = _blurred_weights(blur)
         mean, rest = _mean_and_rest(a[open_], b[open_], edges, weights)
         if number:
             hopeful = np.linalg.norm(rest, axis=1) <= limit + HOPELESS
             open_, edges, mean, rest = (each[hopeful] for each in (open_, edges, mean, rest))
-        slopes = np.stack(
-            [_detail(each, weights) for each in (near @ mean, far @ mean, mean @ near.T, mean @ far.T)], 1
-        )
+        slopes = (mean.reshape(-1, DCT_SIZE**2) @ _slope_map(blur)).reshape(-1, 4, DCT_SIZE**2)
         edges = np.rint(edges + _fitted(slopes, rest)).astype(int).clip(-MOST_STEPS, MOST_STEPS)
     mean, rest = _mean_and_rest(a[open_], b[open_], edges, _WEIGHTS)
     # Brightening cuts the highlights off, so those count less.
@@ -109,7 +109,7 @@ def _mean_and_rest(a: np.ndarray, b: np.ndarray, edges: np.ndarray, weights: np.
     scaled, details = [], []
     for waves, cuts in ((a, edges.clip(0)), (b, (-edges).clip(0))):
         top, bottom, left, right = cuts.T
-        cropped = _crops()[top, bottom] @ waves @ _crops()[left, right].mT
+        cropped = _crops()[top, bottom] @ waves @ _crops()[left, right].mT if cuts.any() else waves
         contrast = np.linalg.norm(detail := _detail(cropped, weights), axis=1, keepdims=True) + 1e-3
         scaled.append(cropped / contrast[..., None])
         details.append(detail / contrast)
@@ -117,7 +117,25 @@ def _mean_and_rest(a: np.ndarray, b: np.ndarray, edges: np.ndarray, weights: np.
 
 
 def _detail(waves: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (_FADED @ (waves * weights) @ _FADED.T).reshape(*waves.shape[:-2], DCT_SIZE * DCT_SIZE)
+    """Return the weighted coefficients [..., 13, 13] as a faded image [..., 169].
+
+    It is one large product, which is several times as fast as two small ones for each sketch.
+    """
+    flat = waves.reshape(-1, DCT_SIZE**2)[:, _USED] @ (_TO_FADED * weights.reshape(-1, 1))[_USED]
+    return flat.reshape(*waves.shape[:-2], DCT_SIZE**2)
+
+
+def _blurred_weights(blur: int) -> np.ndarray:
+    return _WEIGHTS * np.exp(-((FREQUENCY / blur) ** 2))
+
+
+@cache
+def _slope_map(blur: int) -> np.ndarray:
+    """Return the linear map [169, 4 * 169] from coefficients to how their detail changes as each edge is cropped."""
+    basis = np.eye(DCT_SIZE**2, dtype=np.float32).reshape(-1, DCT_SIZE, DCT_SIZE)
+    near, far = _crops()[[1, 0], [0, 1]] - _crops()[0, 0]
+    changes = near @ basis, far @ basis, basis @ near.T, basis @ far.T
+    return np.hstack([_detail(change, _blurred_weights(blur)) for change in changes])
 
 
 def _fitted(columns: np.ndarray, values: np.ndarray) -> np.ndarray:

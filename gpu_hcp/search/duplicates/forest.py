@@ -17,13 +17,15 @@ def near_pairs(points: np.ndarray, asked: np.ndarray, least: float) -> np.ndarra
     """int64 [p, 2], each once: the points where ``asked``, with their nearest others from a cosine of ``least`` up."""
     depth = 0 if len(points) <= WHOLE else int(np.ceil(np.log2(len(points) / LEAF)))
     rows, random = np.flatnonzero(asked), np.random.default_rng(0)
-    best, found = np.full((len(points), NEIGHBOURS), -np.inf, np.float32), np.zeros((len(points), NEIGHBOURS), np.int64)
+    best, found = np.full((len(points), NEIGHBOURS), least, np.float32), np.full((len(points), NEIGHBOURS), -1)
 
     def compare(start: int, stop: int, leaves: np.ndarray) -> None:
         for leaf in leaves[start:stop]:
             leaf = leaf[leaf < len(points)]
             own = np.flatnonzero(asked[leaf])
             near, mine = points[leaf], leaf[own]
+            if not len(own):
+                continue
             cosines = near[own] @ near.T
             cosines[np.arange(len(own)), own] = -np.inf
             for _ in range(NEIGHBOURS):
@@ -33,14 +35,14 @@ def near_pairs(points: np.ndarray, asked: np.ndarray, least: float) -> np.ndarra
                 better = np.flatnonzero(value > best[mine, weakest])
                 cosines, mine, nearest, weakest, value = (x[better] for x in (cosines, mine, nearest, weakest, value))
                 other = leaf[nearest]
-                new = ((found[mine] != other[:, None]) | np.isinf(best[mine])).all(1)
+                new = (found[mine] != other[:, None]).all(1)
                 best[mine[new], weakest[new]], found[mine[new], weakest[new]] = value[new], other[new]
                 cosines[np.arange(len(mine)), nearest] = -np.inf
 
     with one_blas_thread():
         for _ in range(TREES if depth else 1):
             run_sliced(compare, 1 << depth, _leaves(points, depth, random))
-    pairs = np.stack([rows.repeat(NEIGHBOURS), found[rows].ravel()], 1)[best[rows].ravel() >= least]
+    pairs = np.stack([rows.repeat(NEIGHBOURS), found[rows].ravel()], 1)[found[rows].ravel() >= 0]
     return np.stack(np.divmod(np.unique(pairs.min(1) * len(points) + pairs.max(1)), len(points)), 1)
 
 
