@@ -1,1 +1,18 @@
-"""Finds the copies among an index's photos: candidates by their sketches, confirmed on the files, and then grouped."""
+"""Duplicate detection among the photos of an index.
+
+``finding`` is the entry point, ``options`` holds its options, and ``pipeline`` runs these steps:
+
+1. Propose candidates from the index (``candidates``). ``forest`` finds the nearest neighbours among the sketches, which
+   are small DCT signatures, and ``comparing`` measures their distances. ``similar`` adds bursts and mirrored or rotated
+   photos.
+
+2. Check that each file is unchanged (``files``, ``inspection``), and list what it holds besides pixels (``metadata``,
+   ``attachments``, ``companions``).
+
+3. Compare candidates pixel by pixel (``matches``, ``confirming``), using ``alignment``, ``margins``, ``tones``,
+   ``differences`` and ``quality``.
+
+4. Group the confirmed copies (``grouping``), and decide which files to keep (``keeping``).
+
+Steps 2 and 3 read the files in worker processes (``workers``).
+"""

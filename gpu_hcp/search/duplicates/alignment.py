@@ -7,7 +7,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 _SIDES = (48, 128, 384, 1024)
-"""The sizes at which the alignment is refined, coarse to fine: the square root of the number of pixels."""
+"""The resolutions of the coarse-to-fine alignment, each as the square root of the number of pixels."""
 _MAX_STEPS = 5
 _SETTLED_PIXELS = 0.03
 _SNAP_PIXELS = 0.12
@@ -54,7 +54,7 @@ def grey_of(picture: Image.Image) -> Image.Image:
 
 
 def align(first: Image.Image, second: Image.Image, guess: Box) -> Box | None:
-    """Return where ``second`` lies in ``first``, or None if they cannot be brought to agree.
+    """Return where ``second`` lies in ``first``, or None if they cannot be aligned.
 
     The search starts from ``guess`` or from no crop at all, whichever fits better.
     """
@@ -66,7 +66,7 @@ def align(first: Image.Image, second: Image.Image, guess: Box) -> Box | None:
     for side in _SIDES:
         side = min(side, int(full_side))
         levels = [_reduced(grey, side) for grey in greys]
-        box, correlation = max((_refined(levels, box, side) for box in boxes), key=lambda found: found[1])
+        box, correlation = max((_refined(levels, box, side) for box in boxes), key=lambda result: result[1])
         if correlation < _MIN_CORRELATION:
             return None
         # One line on an empty page fits many boxes, so a crop must be clearly better than none.
@@ -92,6 +92,7 @@ def size_for(picture: Image.Image, side: float) -> tuple[int, int]:
 
 
 def _reduced(grey: Image.Image, side: int) -> Image.Image:
+    """Return a float copy of ``grey``, downscaled for the pyramid level ``side``."""
     return grey.resize(size_for(grey, 1.5 * side), Image.Resampling.BICUBIC, reducing_gap=3).convert("F")
 
 
@@ -111,7 +112,7 @@ def _refined(levels: list[Image.Image], box: Box, side: int, steps: int = _MAX_S
         correlation = float((a * b).mean() / a.var())
         mean = (a + b) / 2
         slope_y, slope_x = np.gradient(mean)
-        # The last three terms take up a change of brightness, contrast and gamma.
+        # The last three terms absorb a change of brightness, contrast and gamma.
         moves = slope_x * (1 - across), slope_y * (1 - down[:, None]), slope_x * across, slope_y * down[:, None]
         terms = np.stack([*moves, np.ones_like(a), mean / 64, (mean / 64) ** 2])[:, 2:-2, 2:-2].reshape(7, -1)
         residual = (b - a)[2:-2, 2:-2].ravel()
@@ -134,7 +135,7 @@ def _moved(box: Box, shifts: np.ndarray) -> Box:
 
 
 def _snapped(box: Box, first: tuple[int, int], second: tuple[int, int]) -> Box:
-    """Round the box to whole pixels of either picture, if it is very nearly that, as a real crop is."""
+    """Round the box to whole pixels of either picture if it is very close to them, as a real crop is."""
     for candidate, size, is_inverse in ((box, first, False), (box.inverse(), second, True)):
         pixels = np.array(candidate.in_pixels(size))
         if np.abs(pixels - pixels.round()).max() <= _SNAP_PIXELS:

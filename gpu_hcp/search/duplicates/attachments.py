@@ -21,7 +21,7 @@ _CLIPPING_PATHS = range(2000, 2998)
 
 
 def attachments(frames: Frames) -> Iterator[Entry]:
-    """Yield an entry for each. Its value is a hash, so that only an equal attachment makes up for it."""
+    """Yield an entry for each attachment. Its value is a hash, so only an identical attachment can replace it."""
     image, data = frames.header, frames.data
     whole = xxh3_128_hexdigest(data)
     if not frames.is_shown_in_full():
@@ -37,7 +37,7 @@ def attachments(frames: Frames) -> Iterator[Entry]:
     end = len(data)
     if image.format == "JPEG":
         segments = (content for marker, content in getattr(image, "applist", ()) if marker != "COM")
-        parts += [each for each in segments if not each.startswith((*_USUAL_SEGMENTS, _USUAL_RESOURCES))]
+        parts += [segment for segment in segments if not segment.startswith((*_USUAL_SEGMENTS, _USUAL_RESOURCES))]
         end = _end_of_jpeg(data)
     elif image.format == "PNG":
         chunks, end = _png_chunks(data)
@@ -52,30 +52,34 @@ def attachments(frames: Frames) -> Iterator[Entry]:
 
 
 def _end_of_jpeg(data: bytes) -> int:
-    """Skip the segments before the first scan, since a thumbnail in them has an end marker of its own."""
-    at = 2
-    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _JPEG_SCAN:
-        at += 1 if data[at + 1] == 0xFF else 2 + int.from_bytes(data[at + 2 : at + 4])
-    end = data.find(_JPEG_END, at)
+    """Return the offset just past the JPEG's end marker.
+
+    The segments before the first scan are skipped, because a thumbnail in them has its own end marker.
+    """
+    offset = 2
+    while offset + 4 <= len(data) and data[offset] == 0xFF and data[offset + 1] != _JPEG_SCAN:
+        offset += 1 if data[offset + 1] == 0xFF else 2 + int.from_bytes(data[offset + 2 : offset + 4])
+    end = data.find(_JPEG_END, offset)
     return len(data) if end < 0 else end + len(_JPEG_END)
 
 
 def _png_chunks(data: bytes) -> tuple[list[bytes], int]:
     """Return the chunks of unknown types, and where the PNG ends."""
-    unknown, at, name = [], 8, b""
-    while at + 12 <= len(data) and name != b"IEND":
-        name, end = data[at + 4 : at + 8], at + 12 + int.from_bytes(data[at : at + 4])
+    unknown, offset, name = [], 8, b""
+    while offset + 12 <= len(data) and name != b"IEND":
+        name, end = data[offset + 4 : offset + 8], offset + 12 + int.from_bytes(data[offset : offset + 4])
         if name not in _USUAL_CHUNKS:
-            unknown.append(data[at:end])
-        at = end
-    return unknown, at
+            unknown.append(data[offset:end])
+        offset = end
+    return unknown, offset
 
 
 def _end_of_usual_boxes(data: bytes) -> int:
-    at = 0
-    while data[at + 4 : at + 8] in _USUAL_BOXES:
-        size = int.from_bytes(data[at : at + 4])
+    """Return the offset just past the leading standard boxes of a HEIF or AVIF file."""
+    offset = 0
+    while data[offset + 4 : offset + 8] in _USUAL_BOXES:
+        size = int.from_bytes(data[offset : offset + 4])
         if size == 1:
-            size = int.from_bytes(data[at + 8 : at + 16])
-        at = at + size if size >= 8 else len(data)
-    return at
+            size = int.from_bytes(data[offset + 8 : offset + 16])
+        offset = offset + size if size >= 8 else len(data)
+    return offset

@@ -1,4 +1,4 @@
-"""Proposes copies from what the index holds: equal hashes, and sketches that are near each other."""
+"""Proposes candidate copies from the index alone: photos with equal content hashes or nearby sketches."""
 
 import logging
 from contextlib import closing
@@ -21,9 +21,9 @@ from gpu_hcp.search.duplicates.forest import near_pairs
 from gpu_hcp_kernels.threads import thread_count
 
 LEAST_COSINE = 0.62
-"""Of two copies' outlines."""
+"""The minimum cosine similarity between the outlines (coarse descriptors) of two copies."""
 ALL_PAIRS = 24
-"""In a connected set of up to this many, every pair is considered."""
+"""In a connected component of up to this many photos, every pair is considered."""
 _ROUNDS = 4
 _PAIRS_AT_ONCE = 1 << 15
 _SIDE = 224
@@ -31,12 +31,12 @@ _PHOTO = np.dtype([("hash", "V16"), ("has_file", "?"), ("has_sketch", "?")])
 
 
 class Candidates(NamedTuple):
-    """Files with equal bytes share one *content*. Contents are numbered from 0."""
+    """The possible copies in an index. Files with equal bytes share one *content*. Contents are numbered from 0."""
 
     rows: np.ndarray
     """The rows that have a file and pass the filters."""
     contents: np.ndarray
-    """The content of each of ``rows``."""
+    """The content number of each of ``rows``."""
     sketches: np.ndarray
     """uint8 [contents, SKETCH_BYTES]; zeros for one that has no sketch."""
     pairs: np.ndarray
@@ -45,17 +45,17 @@ class Candidates(NamedTuple):
     """uint64: the first half of the content hash, for every row of the index."""
 
     def involved(self, more: np.ndarray) -> np.ndarray:
-        """Return which of ``rows`` have an equal file or a near one, or a content among ``more``."""
+        """Return a mask of the ``rows`` that have an identical or nearby file, or whose content is in ``more``."""
         wanted = np.bincount(self.contents) > 1
         wanted[self.pairs.ravel()] = wanted[more] = True
         return wanted[self.contents]
 
 
 def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, progress: bool = False) -> Candidates:
-    """Return the candidates among the ``allowed`` rows. It reads only the photos of rows that have no sketch."""
+    """Return the candidates among the ``allowed`` rows. A photo is read only if its row has no sketch."""
     photos, sketches = _read(catalogue, allowed, with_sketches=limit > 0)
     rows = np.flatnonzero(allowed & catalogue.usable & photos["has_file"])
-    # Of equal files, one with a sketch stands for all.
+    # Among identical files, prefer one with a sketch as the representative.
     rows = rows[np.argsort(~photos["has_sketch"][rows], kind="stable")]
     _, places, contents = np.unique(photos["hash"][rows], return_index=True, return_inverse=True)
     distinct, pairs = rows[places], np.empty((0, 2), np.int64)
@@ -79,64 +79,72 @@ def connected_sets(count: int, pairs: np.ndarray) -> list[list[int]]:
     sets: dict[int, list[int]] = {}
     if len(pairs):
         nodes = np.unique(pairs)
-        for node, head in zip(nodes.tolist(), components(count, pairs)[nodes].tolist(), strict=True):
-            sets.setdefault(head, []).append(node)
+        for node, root in zip(nodes.tolist(), components(count, pairs)[nodes].tolist(), strict=True):
+            sets.setdefault(root, []).append(node)
     return list(sets.values())
 
 
 def near_sketches(sketches: np.ndarray, limit: float, bar: tqdm) -> np.ndarray:
-    """Return pairs [p, 2] of sketches within ``limit``: all within a small connected set, and a few each in a large.
+    """Return pairs [p, 2] of sketches within ``limit``: all in a small component, and a few per sketch in a large one.
 
-    A photo's nearest neighbours may all be its closest copies, so each set looks again, by its first member alone.
+    A photo's nearest neighbours may all be its closest copies, so the search is repeated with each connected
+    component represented by its first member alone.
     """
-    points, heads, found = outlines(sketches), np.arange(len(sketches)), np.empty((0, 2), np.int64)
-    asked = np.einsum("nd,nd->n", points, points) > 0
+    points, roots, links = outlines(sketches), np.arange(len(sketches)), np.empty((0, 2), np.int64)
+    is_query = np.einsum("nd,nd->n", points, points) > 0
     for _ in range(_ROUNDS):
-        if not asked.any():
+        if not is_query.any():
             break
-        alone = np.flatnonzero(heads == np.arange(len(heads)))
-        pairs = alone[near_pairs(points[alone] if len(alone) < len(points) else points, asked[alone], LEAST_COSINE)]
-        found = np.concatenate([found, pairs := within(sketches, pairs, limit, bar)])
-        heads = components(len(heads), found)
-        asked = np.zeros(len(heads), bool)
-        asked[heads[pairs[:, 0]]] = True
-    small = (members for members in connected_sets(len(heads), found) if 2 < len(members) <= ALL_PAIRS)
+        representatives = np.flatnonzero(roots == np.arange(len(roots)))
+        pairs = representatives[
+            near_pairs(
+                points[representatives] if len(representatives) < len(points) else points,
+                is_query[representatives],
+                LEAST_COSINE,
+            )
+        ]
+        links = np.concatenate([links, pairs := within(sketches, pairs, limit, bar)])
+        roots = components(len(roots), links)
+        is_query = np.zeros(len(roots), bool)
+        is_query[roots[pairs[:, 0]]] = True
+    small = (members for members in connected_sets(len(roots), links) if 2 < len(members) <= ALL_PAIRS)
     pairs = np.array([pair for members in small for pair in combinations(members, 2)], np.int64).reshape(-1, 2)
-    return np.unique(np.concatenate([found, within(sketches, pairs, limit, bar)]), axis=0)
+    return np.unique(np.concatenate([links, within(sketches, pairs, limit, bar)]), axis=0)
 
 
 def within(sketches: np.ndarray, pairs: np.ndarray, limit: float, bar: tqdm) -> np.ndarray:
     """Return those of ``pairs`` whose sketches are within ``limit``."""
     bar.total, near = bar.n + len(pairs), [pairs[:0]]
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-        some = pairs[start : start + _PAIRS_AT_ONCE]
-        near.append(some[distances(sketches, some, limit) <= limit])
-        bar.update(len(some))
+        chunk = pairs[start : start + _PAIRS_AT_ONCE]
+        near.append(chunk[distances(sketches, chunk, limit) <= limit])
+        bar.update(len(chunk))
     return np.concatenate(near)
 
 
 def _read(catalogue: Catalogue, allowed: np.ndarray, with_sketches: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return a ``_PHOTO`` record [n] and a sketch, uint8 [n, SKETCH_BYTES], for every row of the index."""
     photos, sketches = np.zeros(len(catalogue), _PHOTO), np.zeros((len(catalogue), SKETCH_BYTES), np.uint8)
 
-    def note(at: np.ndarray | slice, rows: Rows) -> None:
+    def store_hashes(positions: np.ndarray | slice, rows: Rows) -> None:
         if "content_hash" in rows:
-            photos["hash"][at] = np.ascontiguousarray(rows.content_hash).view("V16")[:, 0]
-            photos["has_file"][at] = rows.stamp[:, 0] >= 0
+            photos["hash"][positions] = np.ascontiguousarray(rows.content_hash).view("V16")[:, 0]
+            photos["has_file"][positions] = rows.stamp[:, 0] >= 0
 
-    def keep(at: np.ndarray | slice, rows: Rows) -> None:
-        sketches[at], photos["has_sketch"][at] = rows.sketch, True
+    def store_sketches(positions: np.ndarray | slice, rows: Rows) -> None:
+        sketches[positions], photos["has_sketch"][positions] = rows.sketch, True
 
-    catalogue.read_all(["stamp", "content_hash"], note)
+    catalogue.read_all(["stamp", "content_hash"], store_hashes)
     if with_sketches:
-        catalogue.read_all(["sketch"], keep, allowed)
+        catalogue.read_all(["sketch"], store_sketches, allowed)
     return photos, sketches
 
 
 def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sketches: np.ndarray, shown: bool) -> None:
-    """Make the sketches that rows of format 1 lack, from those of their photos that are unchanged."""
+    """Compute the sketches that format 1 rows lack, and write them into ``sketches``. Skip changed photos."""
     chosen, lacking = np.zeros(len(catalogue), bool), 0
     chosen[rows] = True
-    files = (batch_for_rows(some, numbers) for numbers, some in catalogue.scan(PLACE, chosen))
+    files = (batch_for_rows(chunk, numbers) for numbers, chunk in catalogue.scan(PLACE, chosen))
     options = DecodeOptions(_SIDE, read_metadata=True)
     with (
         closing(read_batches(files, options, 32 * thread_count(), thread_count())) as batches,

@@ -1,4 +1,4 @@
-"""Lists what belongs to a photo outside its bytes: sidecars, other files of its name, and a file manager's tags."""
+"""Lists a photo's data outside its own file: sidecars, other files with its name, and a file manager's tags."""
 
 import hashlib
 import io
@@ -19,7 +19,7 @@ from gpu_hcp.readers.sources import Source
 from gpu_hcp.search.duplicates.metadata import OTHER, Entry, xmp_entries
 
 _OBJECT_SUFFIXES = (".xmp", ".json", ".txt")
-"""In a bucket only these are looked for, since listing a folder there means listing everything below it."""
+"""The only suffixes tried in a bucket, where listing a folder would list everything below it."""
 _MAX_SIDECAR_BYTES = 1 << 26
 _TAKEOUT_LENGTH = 46
 """Google Takeout cuts the name of a JSON file to this many characters, before any "(1)" and the extension."""
@@ -29,9 +29,9 @@ _Opener = Callable[[], io.BufferedIOBase]
 
 
 def companion_entries(source: Source, embedded: Set[Entry], orientation: int, search: str) -> Iterator[Entry]:
-    """Yield the entries of a photo's companions, but for a sidecar's that only repeat what is inside the photo.
+    """Yield the entries of a photo's companion files, except sidecar fields that repeat the ``embedded`` entries.
 
-    A worker lists each folder or shard once for each value of ``search``.
+    ``search`` identifies the current search. A worker caches its listings of folders and shards under it.
     """
     path = source.location
     for name, opener in _companions(source, search):
@@ -41,7 +41,7 @@ def companion_entries(source: Source, embedded: Set[Entry], orientation: int, se
             with opener() as stream:
                 if suffix == ".xmp":
                     with suppress(InputError):
-                        yield from _beyond(xmp_entries(stream.read(_MAX_SIDECAR_BYTES), orientation), embedded)
+                        yield from _without_repeats(xmp_entries(stream.read(_MAX_SIDECAR_BYTES), orientation), embedded)
                         continue
                     stream.seek(0)
                 yield Entry(kind, hashlib.file_digest(stream, "sha256").hexdigest())
@@ -55,17 +55,18 @@ def companion_entries(source: Source, embedded: Set[Entry], orientation: int, se
 
 
 def _companions(source: Source, search: str) -> list[tuple[str, _Opener]]:
+    """Return the name of each possible companion file, with a function that opens it."""
     path = source.location
     if member := source.member:
-        others = (each for each in _samples(member.shard, search)[_key(member)] if each.name != member.name)
-        return [(each.name, partial(_in_memory, each.read)) for each in others]
+        others = (other for other in _samples(member.shard, search)[_key(member)] if other.name != member.name)
+        return [(other.name, partial(_in_memory, other.read)) for other in others]
     if is_url(path):
         urls = (stem + suffix for stem in (path, os.path.splitext(path)[0]) for suffix in _OBJECT_SUFFIXES)
         return [(url, partial(_in_memory, partial(remote_of(url).read, url))) for url in urls]
     folder, name = os.path.split(path)
     keys = {name.casefold(), os.path.splitext(name)[0].casefold(), name.casefold()[:_TAKEOUT_LENGTH]}
-    names = {each for key in keys for each in _other_files(folder, search).get(key, ())} - {name}
-    return [(each, partial(_opened, os.path.join(folder, each))) for each in names]
+    names = {other for key in keys for other in _other_files(folder, search).get(key, ())} - {name}
+    return [(other, partial(_opened, os.path.join(folder, other))) for other in names]
 
 
 def _opened(path: str) -> io.BufferedIOBase:
@@ -81,53 +82,56 @@ def _in_memory(read: Callable[[], bytes]) -> io.BufferedIOBase:
 @lru_cache(maxsize=2)
 def _samples(shard: str, search: str) -> dict[str, list[Member]]:
     """Return a shard's members by their WebDataset keys."""
-    found = defaultdict(list)
+    samples = defaultdict(list)
     for _, member in members(shard):
-        found[_key(member)].append(member)
-    return found
+        samples[_key(member)].append(member)
+    return samples
 
 
 def _key(member: Member) -> str:
+    """Return the member's WebDataset key: its path up to the first dot of the file name."""
     folder, name = os.path.split(member.name)
     return os.path.join(folder, name.partition(".")[0])
 
 
 @lru_cache(maxsize=16)
 def _other_files(folder: str, search: str) -> dict[str, list[str]]:
-    """Return the names of a folder's files that are no photos, by each name or stem of a photo they may belong to."""
-    found = defaultdict(list)
+    """Map each possible photo name or stem to the non-photo files in ``folder`` that would belong to it."""
+    by_owner = defaultdict(list)
     with os.scandir(folder) as listing:
         for entry in listing:
             if not entry.name.lower().endswith(PICKED_EXTENSIONS) and not entry.is_dir():
                 for owner in _owners(entry.name.casefold()):
-                    found[owner].append(entry.name)
-    return found
+                    by_owner[owner].append(entry.name)
+    return by_owner
 
 
 def _owners(name: str) -> list[str]:
+    """Return the names or stems of the photos that a companion file called ``name`` may belong to."""
     takeout = re.fullmatch(r"(.*?)(\(\d+\))?\.json", name, re.DOTALL)
     if named := _NAMED_PHOTO.match(name):
         stem, extension = named.groups()
         if takeout and takeout[2]:  # Takeout's a.jpg(1).json belongs to a(1).jpg.
             return [stem + takeout[2] + extension]
-        # darktable's a_01.jpg.xmp holds a second edit of a.jpg.
-        return [stem + extension, re.sub(r"_\d\d$", "", stem) + extension][: 2 if name.endswith(".xmp") else 1]
+        if name.endswith(".xmp"):  # darktable's a_01.jpg.xmp holds a second edit of a.jpg.
+            return [stem + extension, re.sub(r"_\d\d$", "", stem) + extension]
+        return [stem + extension]
     return [name[: dot.start()] for dot in re.finditer(r"\.", name)] + ([takeout[1]] if takeout else [])
 
 
-def _beyond(sidecar: set[Entry], embedded: Set[Entry]) -> list[Entry]:
-    """Leave out the sidecar's copies of the photo's EXIF and IPTC fields, which XMP has other names for."""
-    known = {_plain(line) for entry in embedded for line in entry.value.split("\n")}
+def _without_repeats(sidecar: set[Entry], embedded: Set[Entry]) -> list[Entry]:
+    """Return the sidecar's entries, without those that repeat the photo's EXIF and IPTC fields under XMP names."""
+    known = {_normalised(line) for entry in embedded for line in entry.value.split("\n")}
 
     def is_repeated(entry: Entry) -> bool:
         mirrors = re.match(r"\{http://(ns\.adobe\.com/(tiff|exif|photoshop)|cipa\.jp|iptc\.org)/", entry.field)
-        return entry.kind == OTHER and bool(mirrors) and set(map(_plain, entry.value.split("\n"))) <= known
+        return entry.kind == OTHER and bool(mirrors) and set(map(_normalised, entry.value.split("\n"))) <= known
 
     return [entry for entry in sidecar if not is_repeated(entry)]
 
 
-def _plain(value: str) -> str:
-    """Spell a number alike, whether it was written as a fraction or as a decimal."""
+def _normalised(value: str) -> str:
+    """Normalise a number, so that its fraction and decimal forms compare equal. Return other text unchanged."""
     if re.fullmatch(r"-?\d{1,20}(\.\d{1,20}|/0*[1-9]\d{0,20})?", value):
         return f"{float(Fraction(value)):.6g}"
     return value

@@ -24,10 +24,10 @@ _MIN_RANGE = 32
 
 @dataclass(frozen=True)
 class Version:
-    """What one of two files with the same picture is, compared with the other."""
+    """The description of one of two matching files, relative to the other."""
 
     advantages: tuple[str, ...] = ()
-    """What would be lost with it."""
+    """What would be lost if this file were deleted."""
     alteration: str | None = None
     """How it seems to have been made from the other, as in "a smaller copy"."""
 
@@ -37,7 +37,7 @@ Pictures = tuple[Image.Image, Image.Image]
 
 
 def confirm(first: Frames, second: Frames, guess: Box) -> Match | None:
-    """Compare every page or frame of two files. Return None unless all of them show the same.
+    """Compare every page or frame of two files. Return None unless all of them match.
 
     ``guess`` is roughly where the second picture lies in the first.
     """
@@ -51,7 +51,7 @@ def confirm(first: Frames, second: Frames, guess: Box) -> Match | None:
     if lead is None or not np.allclose(first.durations, second.durations, atol=10):
         return None
     a, b = (
-        Version(tuple(sorted({each for match in matches for each in match[side].advantages})), lead[side].alteration)
+        Version(tuple(sorted({gain for match in matches for gain in match[side].advantages})), lead[side].alteration)
         for side in (0, 1)
     )
     return a, b
@@ -62,7 +62,7 @@ def compare(pictures: Pictures, encodings: tuple[Encoding, Encoding], guess: Box
     first, second = pictures
     if first.mode != second.mode or (box := align(first, second, guess)) is None:
         return None
-    # Where the other picture lies in each, and how many pixels each has for one of the other's, across and down.
+    # Where the other picture lies in each, and the ratio of their resolutions along each axis.
     boxes = box, box.inverse()
     ratios = np.multiply(first.size, box.extent) / second.size
     scales = float(np.sqrt(ratios.prod())), float(1 / np.sqrt(ratios.prod()))
@@ -83,8 +83,8 @@ def compare(pictures: Pictures, encodings: tuple[Encoding, Encoding], guess: Box
         resampled=not same_scale or bool(np.abs(edges - edges.round()).max() > 0.01),
         toned=tones is not None,
     )
-    # No tolerance is due where nothing was lost, and any would hide all that a mask of class numbers shows.
-    is_exact = all(each.is_exact for each in encodings) and not (noise.resampled or noise.toned)
+    # Lossless files need no tolerance, and in a low-contrast picture, such as a label mask, it would hide everything.
+    is_exact = all(encoding.is_exact for encoding in encodings) and not (noise.resampled or noise.toned)
     if is_exact or min(map(_range_of, (first, second))) < _MIN_RANGE:
         noise = noise._replace(is_none=True)
         pictures = first, second
@@ -97,7 +97,7 @@ def compare(pictures: Pictures, encodings: tuple[Encoding, Encoding], guess: Box
         findings.note_tones(tones)
         findings.note_generation(*earlier_generation(sample[::-1] if small else sample, encodings))
     else:
-        upsampled = noise._replace(luma_step=hypot(*(each.luma_step for each in encodings)))
+        upsampled = noise._replace(luma_step=hypot(*(encoding.luma_step for encoding in encodings)))
         enlarged = looks_enlarged(pictures[large], pictures[small], boxes[large], encodings[large]) and bool(
             _matching_tiles(pictures[large], pictures[small], boxes[large], upsampled)
         )
@@ -132,7 +132,7 @@ def _matching_tiles(grid: Image.Image, other: Image.Image, box: Box, noise: Nois
 
 
 class _Findings:
-    """Collects evidence on two versions, the weightiest first. Only the first sign of an alteration counts."""
+    """Evidence about two versions, added strongest first. Only the first sign of an alteration counts."""
 
     def __init__(self) -> None:
         self._advantages: tuple[list[str], list[str]] = [], []
@@ -164,7 +164,7 @@ class _Findings:
     def note_generation(self, earlier: int | None, difference: float) -> None:
         if earlier is None:
             return
-        # An edited copy is often saved more finely than its original, so it takes more to count in its favour.
+        # An edited copy is often saved at a higher quality than its original, so it needs a larger difference.
         if difference > _VISIBLE_RMS * (3 if self._alterations[earlier] else 1):
             self._advantages[earlier].append(MORE_DETAIL)
         self._note_altered(1 - earlier, RE_ENCODED)

@@ -20,7 +20,7 @@ _MAX_BLUR = 0.3
 
 
 class Noise(NamedTuple):
-    """What a true copy may have been through."""
+    """The degradations that a true copy may have undergone, which set the comparison's tolerance."""
 
     luma_step: float
     """JPEG's quantisation step for coarse luma detail, or an equivalent; 0 for lossless files."""
@@ -32,7 +32,10 @@ class Noise(NamedTuple):
 
 
 class _Check(NamedTuple):
-    """The tolerance of one comparison, in levels of 255. Each bound is a constant plus a multiple of the step."""
+    """The tolerance of one comparison, in 8-bit levels.
+
+    ``least`` and ``most`` are its bounds, each as a constant and a multiple of the quantisation step.
+    """
 
     bands: tuple[int, ...]
     reduction: int
@@ -51,7 +54,7 @@ _CHECKS = (
 _TIMES_TYPICAL = 2.5
 _PAPER_CONTRAST, _PRINT_CONTRAST, _SHARE_OF_PRINT = 2.0, 16.0, 0.12
 _MIN_TYPICAL_CELLS = 32
-"""Fewer cells of one contrast may all belong to an edit, so their median counts for less."""
+"""The minimum number of grid cells for a reliable median. Fewer may all belong to an edit, so they count less."""
 
 
 def aligned_tiles(grid: Image.Image, other: Image.Image, box: Box) -> Iterator[tuple[Image.Image, Image.Image]]:
@@ -85,6 +88,7 @@ def excess(first: Image.Image, second: Image.Image, noise: Noise) -> float:
 
 
 def _spans(start: float, end: float, length: int) -> list[tuple[int, int]]:
+    """Split the range from ``start`` to ``end`` into overlapping tile spans, in whole pixels within ``length``."""
     first, last = max(0, ceil(start - 0.05)), min(length, floor(end + 0.05))
     cuts = np.linspace(first, last, ceil((last - first) / _TILE) + 1).astype(int).tolist()
     # Tiles start on JPEG's grid of blocks, so that compressing one again can reproduce the file's pixels.
@@ -111,7 +115,7 @@ def _without_chroma_leak(first: list[Image.Image], second: list[Image.Image]) ->
 
 
 def _plane_excess(first: Image.Image, second: Image.Image, check: _Check, noise: Noise) -> float:
-    """Compare each cell's peak difference with what is typical for cells of like contrast.
+    """Return the largest ratio of a grid cell's peak difference to the tolerance for cells of similar contrast.
 
     Compression errors are spread over all cells that have detail, while an edit stands out in a few.
     """
@@ -125,14 +129,14 @@ def _plane_excess(first: Image.Image, second: Image.Image, check: _Check, noise:
     bands = np.digitize(contrast, _CONTRAST_BANDS)
     typical = np.zeros(len(_CONTRAST_BANDS) + 1)
     for band in np.unique(bands):
-        own = peaks[bands == band]
-        typical[band] = np.median(own) * min(1.0, len(own) / _MIN_TYPICAL_CELLS)
-    allowance = check.for_resampling * noise.resampled + check.for_tones * noise.toned
+        band_peaks = peaks[bands == band]
+        typical[band] = np.median(band_peaks) * min(1.0, len(band_peaks) / _MIN_TYPICAL_CELLS)
+    allowance = (check.for_resampling if noise.resampled else 0.0) + (check.for_tones if noise.toned else 0.0)
     least = check.least[0] + check.least[1] * step + allowance / 3
     most = check.most[0] + check.most[1] * step + allowance
     tolerance = np.minimum(least + _TIMES_TYPICAL * typical[bands], most)
     if check is _CHECKS[0] and np.median(contrast) < _PAPER_CONTRAST:
-        # A changed letter of pale print differs by few levels, but by a large share of its own contrast.
+        # A changed letter of pale print differs by few levels, but by a large fraction of its own contrast.
         nearby = maximum_filter(contrast, 3)
         for_print = np.minimum(tolerance, check.least[0] + _SHARE_OF_PRINT * nearby)
         tolerance = np.where(nearby >= _PRINT_CONTRAST, for_print, tolerance)
@@ -157,6 +161,7 @@ def _without_blur(difference: np.ndarray, mean: np.ndarray) -> np.ndarray:
 
 
 def _cell_maxima(values: np.ndarray) -> np.ndarray:
+    """Return the maximum of each 8 x 8 grid cell of ``values`` [h, w], as [ceil(h / 8), ceil(w / 8)]."""
     for _ in range(2):
         rows = values[::_CELL].copy()
         for offset in range(1, _CELL):

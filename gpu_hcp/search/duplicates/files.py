@@ -1,4 +1,4 @@
-"""The candidates' files as they are now: which are still there, and which are names of one file."""
+"""Checks the candidates' files on storage: which are unchanged, and which are several names of one file."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ from gpu_hcp.search.duplicates.workers import run_in_workers
 
 @dataclass(eq=False)
 class File:
-    """A row whose photo still has its indexed content."""
+    """An index row whose file still has the content that was indexed."""
 
     facts: RowFields
     content: int
@@ -32,7 +32,7 @@ class File:
     """Its metadata, and the user's answers about it in the index."""
     preference: int
     identity: Hashable
-    """Equal for all names of one file."""
+    """A key that is equal for all names of one file."""
     has_other_names: bool = False
 
     @property
@@ -45,10 +45,12 @@ class File:
 
 
 def indexed(facts: RowFields) -> Indexed:
+    """Return what a worker needs to read the photo and verify its content."""
     return Indexed(facts.image, facts.content_hash, Source.of_file(facts.image) if is_in_memory(facts.image) else None)
 
 
 def warn(what: str, reason: str) -> None:
+    """Log that ``what`` was left out of the results, and why."""
     spelled = what if what.isprintable() else ascii(what)
     logging.getLogger("gpu_hcp").warning("gpu-hcp: left out %s: %s", spelled, reason)
 
@@ -56,7 +58,7 @@ def warn(what: str, reason: str) -> None:
 def read_files(
     catalogue: Catalogue, candidates: Candidates, chosen: np.ndarray, options: DuplicateOptions
 ) -> list[File]:
-    """Return the files of the ``chosen`` candidates. One that has gone or changed is named in a warning instead."""
+    """Return the files of the ``chosen`` candidates. Warn about and skip those that are missing or changed."""
     rows, contents = candidates.rows[chosen], candidates.contents[chosen].tolist()
     described, files = catalogue.describe(rows)[0], []
     search = uuid.uuid4().hex
@@ -67,9 +69,11 @@ def read_files(
             if isinstance(state, Problem):
                 warn(facts.image, state.reason)
                 continue
-            own = {Entry("an answer of yours", str(answer), concept) for concept, answer in answers.items()}
+            answered = {Entry("an answer of yours", str(answer), concept) for concept, answer in answers.items()}
             identity = state.status.identity if state.status else facts.image
-            files.append(File(facts, content, state, state.entries | own, options.preference(facts.image), identity))
+            files.append(
+                File(facts, content, state, state.entries | answered, options.preference(facts.image), identity)
+            )
     _join_mounts(files)
     # A filter may have hidden a link to a candidate, which must not be left dangling.
     others = np.isin(candidates.hash_starts, candidates.hash_starts[rows]) & catalogue.usable

@@ -1,4 +1,4 @@
-"""An index's duplicates, as its users see them."""
+"""The entry point of the duplicate search, and its result type."""
 
 from dataclasses import dataclass
 
@@ -13,10 +13,11 @@ __all__ = ["Duplicate", "DuplicateOptions", "duplicates_in"]
 
 @dataclass(frozen=True, kw_only=True)
 class Duplicate(RowFields):
-    """One photo of a group.
+    """One photo in a group of duplicates.
 
-    ``keep`` is false if the file can be deleted and nothing is lost, true if it stays, and None if it is only similar
-    to the others. ``reason`` says why. ``distance`` is from the first of the group, and ``bytes`` is the file's size.
+    ``keep`` is False if the file can be deleted without loss, True if it stays, and None if it is only similar to the
+    others. ``reason`` says why. ``distance`` is the sketch distance from the group's first photo, and ``bytes`` is
+    the file's size.
     """
 
     group: int

@@ -13,17 +13,19 @@ from gpu_hcp.search.duplicates.files import File
 from gpu_hcp.search.duplicates.matches import Matches, Pair
 
 _MAX_FAILURES = 3
-"""A photo stops looking for copies after this many of its neighbours were none, as among pages of one form.
+"""The number of failed comparisons after which a photo stops looking for copies, as among pages of one form.
 
 Neighbours of another size or format are likelier to be copies, so ``ALL_PAIRS`` of them are tried.
 """
 _MAX_FURTHER_KEEPERS = 4
 _Result = TypeVar("_Result")
 Steps = Generator[list[Pair], None, _Result]
-"""Work that yields the pairs it needs compared, so that the comparisons of many groups can run together."""
+"""A generator that yields the pairs it needs compared, so that the comparisons of many groups can be batched."""
 
 
 class Member(NamedTuple):
+    """A file in a group, with the decision whether to keep it and the reason."""
+
     file: File
     keep: bool | None
     reason: str
@@ -44,19 +46,19 @@ def groups_of_copies(files: list[File], pairs: np.ndarray, matches: Matches) -> 
     for contents in sets:
         if len(contents) <= ALL_PAIRS:
             neighbours.update({content: set(contents) for content in contents})
-    sets += [[content] for content, own in by_content.items() if len(own) > 1 and content not in neighbours]
+    sets += [[content] for content, same in by_content.items() if len(same) > 1 and content not in neighbours]
     groups: list[list[Member]] = []
     grouper = _Grouper(matches, neighbours, groups)
     running = [grouper.split([file for content in contents for file in by_content[content]]) for contents in sets]
     while running:
-        asked = [(work, wanted) for work in running if (wanted := next(work, None)) is not None]
-        matches.compare(pair for _, wanted in asked for pair in wanted)
-        running = [work for work, _ in asked]
+        requests = [(work, wanted) for work in running if (wanted := next(work, None)) is not None]
+        matches.compare(pair for _, wanted in requests for pair in wanted)
+        running = [work for work, _ in requests]
     return groups
 
 
 def _confirmed_links(count: int, pairs: list[Pair], matches: Matches) -> list[Pair]:
-    """Return enough confirmed pairs to connect the copies. In each round, each content tries its nearest other."""
+    """Return enough confirmed pairs to connect the copies. In each round, each content tries its nearest candidate."""
     pairs = [pairs[place] for place in np.argsort(matches.distances(pairs), kind="stable")]
     links: list[Pair] = []
     failures: Counter[int] = Counter()
@@ -72,12 +74,14 @@ def _confirmed_links(count: int, pairs: list[Pair], matches: Matches) -> list[Pa
         matches.compare(now)
         links += [pair for pair in now if matches.get(*pair)]
         failures.update(content for pair in now if not matches.get(*pair) for content in pair)
-        heads = components(count, np.array(links, np.int64).reshape(-1, 2))
-        pairs = [(a, b) for a, b in later if heads[a] != heads[b] and is_hopeful(a, b)]
+        roots = components(count, np.array(links, np.int64).reshape(-1, 2))
+        pairs = [(a, b) for a, b in later if roots[a] != roots[b] and is_hopeful(a, b)]
     return links
 
 
 class _Grouper:
+    """Splits connected files into groups of copies, and appends them to ``groups``."""
+
     def __init__(self, matches: Matches, neighbours: dict[int, set[int]], groups: list[list[Member]]) -> None:
         self._matches, self._neighbours, self._groups = matches, neighbours, groups
 
@@ -112,17 +116,19 @@ class _Grouper:
         return best, [file for file in everyone if file is not best]
 
     def _copies(self, file: File, files: dict[int, list[File]]) -> Steps[list[File]]:
-        """Return those of ``files`` that match ``file``, going along the links for as long as they do."""
-        found, seen, latest = [file.content], {file.content}, [file.content]
-        while asked := sorted({each for near in latest for each in self._neighbours[near] if each in files} - seen):
-            yield [(file.content, content) for content in asked]
-            seen.update(asked)
-            latest = [content for content in asked if self._matches.get(file.content, content)]
-            found += latest
-        return [other for content in found for other in files[content] if other is not file]
+        """Return the ``files`` that match ``file``, by a breadth-first search that follows only matching neighbours."""
+        matching, seen, latest = [file.content], {file.content}, [file.content]
+        while untried := sorted(
+            {other for near in latest for other in self._neighbours[near] if other in files} - seen
+        ):
+            yield [(file.content, content) for content in untried]
+            seen.update(untried)
+            latest = [content for content in untried if self._matches.get(file.content, content)]
+            matching += latest
+        return [other for content in matching for other in files[content] if other is not file]
 
     def _decided(self, first: File, copies: list[File]) -> Steps[list[Member]]:
-        """Decide on each copy. One that ``first`` cannot replace stays, unless another that stays can replace it."""
+        """Decide which copies to keep: those that neither ``first`` nor another kept file can replace."""
         reason = keeping.why_first(first, [(file, self._match(first, file)) for file in copies])
         needed = {file: why for file in copies if (why := keeping.why_needed(file, first, self._match(file, first)))}
         spare = {file: first for file in copies if file not in needed}
@@ -146,7 +152,7 @@ class _Grouper:
 
 
 def _by_content(files: Iterable[File]) -> dict[int, list[File]]:
-    found: dict[int, list[File]] = {}
+    by_content: dict[int, list[File]] = {}
     for file in files:
-        found.setdefault(file.content, []).append(file)
-    return found
+        by_content.setdefault(file.content, []).append(file)
+    return by_content

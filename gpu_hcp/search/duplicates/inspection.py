@@ -1,4 +1,4 @@
-"""What workers do with candidates: check that a file is as it was indexed, and compare two files."""
+"""The worker tasks of the duplicate search: check that a file is unchanged since indexing, and compare two files."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _BUCKET = re.compile(r"(s3a?|gs|gcs|az|abfss?)://[^/]+")
 
 
 class Indexed(NamedTuple):
-    """A photo as the index knows it."""
+    """A photo's name and content hash, as stored in the index."""
 
     image: str
     content_hash: str | None
@@ -36,7 +36,7 @@ class Indexed(NamedTuple):
 
 
 class Status(NamedTuple):
-    """Of a local file, after following any links. A tar member has that of its shard, and its name there."""
+    """The identity and times of a local file, after following links. A tar member has its shard's, plus its name."""
 
     device: int
     inode: int
@@ -46,31 +46,31 @@ class Status(NamedTuple):
 
     @classmethod
     def of(cls, image: str) -> "Status | None":
-        """Return None if there is no such local file."""
+        """Return the status of ``image``, or None if there is no such local file."""
         path, member = (None if os.path.lexists(image) else split_member_path(image)) or (image, "")
         try:
-            found = os.stat(path)
+            stat = os.stat(path)
         except (OSError, ValueError):
             return None
-        return cls(found.st_dev, found.st_ino, member, found.st_mtime_ns, found.st_ctime_ns)
+        return cls(stat.st_dev, stat.st_ino, member, stat.st_mtime_ns, stat.st_ctime_ns)
 
     @property
     def identity(self) -> tuple[int, int, str]:
-        """Equal for all names of one file."""
+        """Return a key that is equal for all names of one file."""
         return self.device, self.inode, self.member
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """A photo that still has its indexed content."""
+    """The result of inspecting a photo that is unchanged since indexing."""
 
     size: int
     status: Status | None
-    """None for what is not local."""
+    """The file's status, or None if it is not local."""
     storage: str
     """``DISK``, ``SHARDS``, or the URL of a bucket. A photo is replaced only by one in the same storage."""
     obstacle: str | None
-    """Why it is no file that could be deleted, as in "it is a link"."""
+    """Why the file must never be deleted, as in "it is a link", or None."""
     entries: frozenset[Entry]
     exposure: Exposure
     frames: int
@@ -106,7 +106,7 @@ def inspect(worker: WorkerContext, photo: Indexed, search: str) -> Inspection:
 
 
 def _storage_of(source: Source) -> tuple[str, str | None]:
-    """Return the storage, which is empty if nothing in it is ever offered, and any obstacle to deleting the photo."""
+    """Return the photo's storage and any obstacle to deleting it. The storage is empty where nothing is deletable."""
     path = source.location
     if not is_url(path):
         is_link = os.path.islink(source.member.shard if source.member else path)
@@ -125,6 +125,7 @@ def compare(worker: WorkerContext, first: Indexed, second: Indexed, guess: Box) 
 
 
 def _read(worker: WorkerContext, photo: Indexed) -> tuple[bytes, Source]:
+    """Return the photo's bytes and source. Raise InputError if its content hash has changed."""
     source = photo.source or Source.of_file(photo.image)
     [(path, member)] = places_in(Sources([source]), worker.owner)
     data = bytes(read_file(path or photo.image, member))

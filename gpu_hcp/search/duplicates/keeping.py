@@ -1,4 +1,4 @@
-"""Which of two files with the same picture to keep, what deleting one would lose, and how to say so."""
+"""Decides which of two matching files to keep, lists what deleting one would lose, and words the reasons."""
 
 import os
 import re
@@ -41,10 +41,10 @@ def outranks(file: File, other: File, match: Match) -> bool:
 
 def losses(file: File, kept: File, match: Match) -> list[str]:
     """Return what ``file`` holds and ``kept`` lacks. ``match`` describes ``file`` first."""
-    found = [*match[0].advantages, *sorted({entry.kind for entry in file.entries - kept.entries})]
+    lost = [*match[0].advantages, *sorted({entry.kind for entry in file.entries - kept.entries})]
     if not match[0].advantages and match[1].alteration not in (None, RE_ENCODED):
-        found.insert(0, "the unaltered picture")
-    return found
+        lost.insert(0, "the unaltered picture")
+    return lost
 
 
 def obstacle(file: File) -> str | None:
@@ -70,7 +70,7 @@ def why_needed(file: File, kept: File, match: Match) -> str | None:
 
 
 def why_spare(file: File, kept: File, match: Match, is_first: bool) -> str:
-    """Return what ``file`` is, beside ``kept``, which may be the first of its group."""
+    """Return the reason why ``file`` can be deleted. ``is_first`` says whether ``kept`` is the first of its group."""
     what = "equal bytes" if file.content == kept.content else match[0].alteration or "the same picture"
     return what if is_first else f"{what}; {kept.image} is kept in its place"
 
@@ -79,7 +79,7 @@ def why_first(kept: File, others: list[tuple[File, Match]]) -> str:
     """Return why ``kept`` was chosen. Each match describes ``kept`` first."""
     if any(kept.preference < other.preference for other, _ in others):
         return "it is in the preferred folder"
-    if held := list(dict.fromkeys(each for other, match in others for each in losses(kept, other, match))):
+    if held := list(dict.fromkeys(loss for other, match in others for loss in losses(kept, other, match))):
         return f"it has {', '.join(held)}"
     if any(match[1].alteration for _, match in others):
         return "it is the original"
@@ -97,6 +97,7 @@ def why_first(kept: File, others: list[tuple[File, Match]]) -> str:
 
 
 def _standing(file: File) -> tuple[int, bool, bool, bool]:
+    """Return a sort key for the file's location: preferred folders first, then ordinary files outside any bin."""
     return file.preference, file.state.obstacle is not None, not _is_ordinary(file), bool(_BIN.search(file.image))
 
 

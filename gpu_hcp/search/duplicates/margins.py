@@ -1,4 +1,4 @@
-"""Says what a picture shows outside the part that it shares with another."""
+"""Classifies what a picture shows outside its overlap with another."""
 
 from enum import Enum, auto
 from math import ceil, floor
@@ -11,15 +11,17 @@ from gpu_hcp.search.duplicates.alignment import Box
 _RINGING = 8
 """Compression disturbs a flat area up to this many pixels from an edge."""
 _FLAT, _MARK = 4, 48
-"""In levels of 255: the variation within a flat area, and the contrast of something written on it."""
+"""In 8-bit levels: the largest variation within a flat area, and the least contrast of writing on it."""
 
 
 class Margin(Enum):
+    """The type of content that a picture has outside the overlap."""
+
     NONE = auto()
     BORDER = auto()
-    """One flat colour, set off from the picture."""
+    """One flat colour that contrasts with the adjacent picture."""
     BLANK = auto()
-    """One flat colour that the picture also has there, as the edge of a page does."""
+    """One flat colour that continues into the picture, as the edge of a page does."""
     PICTURE = auto()
     WRITING = auto()
     """Marks on a border or on a page, such as a caption below a photo."""
@@ -33,8 +35,8 @@ def margin_of(picture: Image.Image, shared: Box, slack: float) -> Margin:
         return Margin.NONE
     pixels = np.asarray(picture)
     sides = pixels.swapaxes(0, 1), pixels, pixels.swapaxes(0, 1)[::-1], pixels[::-1]
-    found = {_strip(side, depth) for side, depth in zip(sides, depths, strict=True) if depth > slack}
-    return next(kind for kind in (Margin.WRITING, Margin.PICTURE, Margin.BORDER, Margin.BLANK) if kind in found)
+    margins = {_strip(side, depth) for side, depth in zip(sides, depths, strict=True) if depth > slack}
+    return next(margin for margin in (Margin.WRITING, Margin.PICTURE, Margin.BORDER, Margin.BLANK) if margin in margins)
 
 
 def _strip(pixels: np.ndarray, depth: float) -> Margin:

@@ -1,4 +1,4 @@
-"""Has pairs of contents compared by workers, each pair once, and keeps the results."""
+"""Runs the pixel comparisons in worker processes, once for each pair of contents, and caches the results."""
 
 from collections.abc import Iterable
 from os.path import splitext
@@ -18,7 +18,7 @@ Pair = tuple[int, int]
 
 
 class Matches:
-    """Knows which contents show the same picture. Only pairs whose sketches are within ``limit`` can."""
+    """A cache of which contents show the same picture. Only pairs whose sketches are within ``limit`` can match."""
 
     def __init__(self, files: Iterable[File], sketches: np.ndarray, limit: float, bar: tqdm) -> None:
         self._sketches, self._limit, self._bar = sketches, limit, bar
@@ -28,23 +28,23 @@ class Matches:
             self._files.setdefault(file.content, file)
 
     def get(self, first: int, second: int) -> Match | None:
-        """Return what each is beside the other; None if they differ, or have not been compared."""
+        """Return each content's description relative to the other, or None if they differ or were not compared."""
         if first == second:
             return Version(), Version()
         if first < second:
             return self._known.get((first, second))
         match = self._known.get((second, first))
-        return match and (match[1], match[0])
+        return None if match is None else (match[1], match[0])
 
     def may_match(self, first: int, second: int) -> bool:
-        """Return whether their headers leave it open."""
+        """Return whether a match is possible, given the files' frame counts and exposure metadata."""
         if first not in self._files or second not in self._files:
             return False
         a, b = self._files[first].state, self._files[second].state
         return a.frames == b.frames > 0 and not a.exposure.differs_from(b.exposure)
 
     def are_saved_alike(self, first: int, second: int) -> bool:
-        """Return whether they have one size and one extension."""
+        """Return whether the two files have the same dimensions and extension."""
         a, b = self._files[first].facts, self._files[second].facts
         return (a.width, a.height, splitext(a.path)[1]) == (b.width, b.height, splitext(b.path)[1])
 
@@ -52,7 +52,7 @@ class Matches:
         return distances(self._sketches, np.array(pairs, np.int64).reshape(-1, 2), self._limit)
 
     def compare(self, pairs: Iterable[Pair]) -> None:
-        """Compare those of ``pairs`` that are new. One that cannot be read is named in a warning, and is no match."""
+        """Compare the ``pairs`` that are not yet cached. An unreadable pair causes a warning, and does not match."""
         new = sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]} - self._known.keys())
         self._known.update(dict.fromkeys(new))
         new = [pair for pair in new if self.may_match(*pair)]

@@ -1,4 +1,4 @@
-"""Lists the metadata inside a photo in one form, so that two files can be checked for what one of them lacks.
+"""Lists a photo's embedded metadata in a normalised form, so that two files' metadata can be compared as sets.
 
 Every field counts unless it is known to describe only the encoding. A value that EXIF, IPTC and XMP can all hold
 gives the same entry from each.
@@ -33,14 +33,14 @@ class Entry(NamedTuple):
     """One thing that a file holds besides its picture."""
 
     kind: str
-    """As a user is told of it."""
+    """The description shown to users, such as "a caption"."""
     value: str
     field: str = ""
     """The field's name, where ``kind`` does not imply it."""
 
 
 class Exposure(NamedTuple):
-    """What the camera recorded of one press of the shutter. What it did not record is empty."""
+    """The EXIF fields that identify one exposure. Fields that the camera did not record are empty."""
 
     taken: str = ""
     subsecond: str = ""
@@ -65,7 +65,7 @@ _EXIF_OF_THE_ENCODING = {
     *(Base.SubsecTime, Base.ExtraSamples, Base.SampleFormat, Base.JPEGTables, Base.RatingPercent),
     *(Base.ExifVersion, Base.FlashPixVersion, Base.ColorSpace, Base.ComponentsConfiguration),
     *(Base.CompressedBitsPerPixel, Base.ExifImageWidth, Base.ExifImageHeight, 0xEA1C, 0xEA1D),  # Windows' padding.
-    # Blocks that are read by themselves.
+    # Blocks that are parsed separately.
     *(IFD.Exif, IFD.GPSInfo, IFD.Interop, Base.XMLPacket, Base.IPTCNAA, Base.InterColorProfile),
 }
 _IPTC_KINDS = {5: TITLE, 25: KEYWORD, 80: CREATOR, 116: RIGHTS, 120: CAPTION}
@@ -133,7 +133,7 @@ def _further_pages(image: TiffImageFile) -> Iterator[Entry]:
 
 
 def xmp_entries(packet: bytes, orientation: int | None = None) -> set[Entry]:
-    """Return the entries of an XMP packet, without those that gpu-hcp wrote. Raises InputError if it is no XMP.
+    """Return the entries of an XMP packet, except those that gpu-hcp wrote. Raise InputError if it is invalid.
 
     For a sidecar, give the photo's own EXIF ``orientation``: any other one there is the user's work.
     """
@@ -164,10 +164,11 @@ def _deletions(record: str) -> Iterator[Entry]:
     """Yield the tags and keywords that the user has deleted from a sidecar, which its record remembers."""
     with suppress(ValueError, TypeError, AttributeError):
         for field in ("deleted_tags", "deleted_keywords"):
-            yield from (Entry("a deletion of a tag", str(each)) for each in json.loads(record).get(field, ()))
+            yield from (Entry("a deletion of a tag", str(tag)) for tag in json.loads(record).get(field, ()))
 
 
 def _property_entries(tag: str, values: list[str]) -> Iterator[Entry]:
+    """Yield the entries of one XMP property."""
     name = tag.rpartition("}")[2]
     kind = _XMP_KINDS.get(name, OTHER)
     if kind in (OTHER, "marked faces"):
@@ -184,14 +185,15 @@ def _property_entries(tag: str, values: list[str]) -> Iterator[Entry]:
 
 def _leaves(element: etree._Element) -> list[str]:
     """Return the values in a property, however deeply they are nested."""
-    found = []
+    texts = []
     for node in element.iter("*"):
-        found += [node.get(name) for name in sorted(node.attrib) if not name.endswith(("}lang", "}parseType"))]
-        found.append(node.text or "")
-    return [text.strip() for text in found if text.strip()]
+        texts += [node.get(name) for name in sorted(node.attrib) if not name.endswith(("}lang", "}parseType"))]
+        texts.append(node.text or "")
+    return [text.strip() for text in texts if text.strip()]
 
 
 def _exif_entries(image: Image.Image) -> Iterator[Entry]:
+    """Yield the entries of the EXIF and GPS fields, except those that describe only the encoding."""
     exif = image.getexif()
     for tag, value in (*exif.items(), *exif.get_ifd(IFD.Exif).items()):
         if tag in _EXIF_OF_THE_ENCODING:
@@ -216,6 +218,7 @@ def _exif_entries(image: Image.Image) -> Iterator[Entry]:
 
 
 def _comments(image: Image.Image) -> Iterator[Entry]:
+    """Yield the entries of comments and PNG text chunks, except those that encoders add."""
     comments = [content for marker, content in getattr(image, "applist", ()) if marker == "COM"]
     for comment in map(_text, comments or [image.info.get("comment", "")]):
         if not _ENCODER_COMMENT.match(comment):

@@ -11,13 +11,15 @@ from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.core.urls import checked_url, is_url
 
 MAX_DISTANCE, SIMILAR_DISTANCE = 0.2, 0.3
-"""The default, chosen on training photos, and the default with ``similar``."""
+"""The default maximum distance, chosen on training photos, and the default with ``similar``."""
 LIMIT = 0.5
-"""Here unrelated photos begin to match in numbers."""
+"""The largest allowed maximum distance. Beyond it, many unrelated photos match."""
 
 
 @dataclass(frozen=True)
 class DuplicateOptions:
+    """The validated options of a duplicate search."""
+
     max_distance: float
     prefer: tuple[str, ...]
     """Absolute folders with their links resolved, or URLs."""
@@ -28,7 +30,7 @@ class DuplicateOptions:
     def of(
         cls, max_distance: float | None, prefer: Iterable[StrPath], similar: bool, progress: bool
     ) -> "DuplicateOptions":
-        """Check what a user gave. Raises UsageError."""
+        """Validate the user's arguments and fill in the defaults. Raise UsageError if one is invalid."""
         if max_distance is not None and not (isinstance(max_distance, Real) and 0 <= max_distance <= LIMIT):
             raise UsageError(
                 f"the maximum distance must be from 0 to {LIMIT}, not {max_distance!r}. The default is {MAX_DISTANCE}"
@@ -38,7 +40,7 @@ class DuplicateOptions:
         return cls(limit, tuple(map(_folder, prefer)), bool(similar), progress)
 
     def preference(self, image: str) -> int:
-        """Return the place in ``prefer`` of the first folder that holds the photo, or one past the last."""
+        """Return the index in ``prefer`` of the first folder that holds the photo, or ``len(prefer)`` if none does."""
         if not self.prefer:
             return 0
         paths = [image]
@@ -47,11 +49,12 @@ class DuplicateOptions:
             folder = image
             while folder != (folder := os.path.dirname(folder)):
                 paths.append(os.path.join(Store().real(folder), ""))
-        holds = (any(path.startswith(os.path.join(each, "")) for path in paths) for each in self.prefer)
-        return next((place for place, found in enumerate(holds) if found), len(self.prefer))
+        holds = (any(path.startswith(os.path.join(root, "")) for path in paths) for root in self.prefer)
+        return next((place for place, is_inside in enumerate(holds) if is_inside), len(self.prefer))
 
 
 def _folder(given: StrPath) -> str:
+    """Validate a preferred folder, and return its resolved path or URL."""
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"a folder to prefer must be a path, not {given!r}")
     if is_url(name := os.fspath(given)):

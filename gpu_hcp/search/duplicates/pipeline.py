@@ -15,7 +15,7 @@ from gpu_hcp.search.duplicates.options import DuplicateOptions
 from gpu_hcp.search.duplicates.similar import least_distances, similar_pairs
 
 LEAST_DISTANCE = 1e-4
-"""Of files whose bytes differ."""
+"""The smallest distance reported between files whose bytes differ."""
 _ORDER = {True: 0, False: 1, None: 2}
 
 
@@ -50,32 +50,32 @@ def _is_still_true(group: list[Member]) -> bool:
 
 
 def _with_similar(groups: list[list[Member]], alike: np.ndarray, files: list[File], count: int) -> list[list[Member]]:
-    """Join the groups of copies and the other files that the pairs ``alike`` connect. Copies keep their verdicts."""
+    """Merge the groups and ungrouped files that the pairs ``alike`` connect. Copies retain their ``keep`` values."""
     copies = [(group[0].file.content, member.file.content) for group in groups for member in group]
-    heads = components(count, np.concatenate([alike, np.array(copies, np.int64).reshape(-1, 2)]))
+    roots = components(count, np.concatenate([alike, np.array(copies, np.int64).reshape(-1, 2)]))
     joined: dict[int, list[Member]] = defaultdict(list)
     for group in sorted(groups, key=lambda group: group[0].file.image):
-        joined[heads[group[0].file.content]] += group
+        joined[roots[group[0].file.content]] += group
     grouped = {member.file for group in groups for member in group}
     for file in sorted(files, key=lambda file: file.image):
         if file not in grouped:
             reason = "a RAW file, which nothing replaces" if file.state.is_raw else "alike, but not a copy"
-            joined[heads[file.content]].append(Member(file, None, reason))
+            joined[roots[file.content]].append(Member(file, None, reason))
     return [group for group in joined.values() if len({member.file.identity for member in group}) > 1]
 
 
 def _measured(
     groups: list[list[Member]], sketches: np.ndarray, options: DuplicateOptions
 ) -> list[list[tuple[Member, float]]]:
-    """Add the distances. After its first, a group has the others to keep, then the spare ones, nearest first."""
+    """Add each member's distance from the first, and sort the rest: kept, deletable, then similar, nearest first."""
     contents = [(group[0].file.content, member.file.content) for group in groups for member in group]
     pairs = np.array(contents, np.int64).reshape(-1, 2)
-    differ, found = pairs[:, 0] != pairs[:, 1], np.zeros(len(pairs), np.float32)
+    differ, values = pairs[:, 0] != pairs[:, 1], np.zeros(len(pairs), np.float32)
     measure = least_distances if options.similar else distances
-    found[differ] = measure(sketches, pairs[differ], 1).clip(min(LEAST_DISTANCE, options.max_distance))
-    each, measured = iter(found.tolist()), []
+    values[differ] = measure(sketches, pairs[differ], 1).clip(min(LEAST_DISTANCE, options.max_distance))
+    remaining, measured = iter(values.tolist()), []
     for group in groups:
-        first, *rest = ((member, next(each)) for member in group)
+        first, *rest = ((member, next(remaining)) for member in group)
         rest.sort(key=lambda item: (_ORDER[item[0].keep], item[1], item[0].file.image))
         measured.append([first, *rest])
     return measured

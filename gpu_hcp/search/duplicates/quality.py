@@ -1,4 +1,4 @@
-"""Tells which of two versions of one picture has the real detail."""
+"""Determines which of two versions of a picture has the real detail, and which was enlarged or re-encoded."""
 
 import io
 from math import hypot
@@ -12,7 +12,7 @@ from gpu_hcp.decode.frames import Frames
 from gpu_hcp.search.duplicates.alignment import Box, grey_of
 
 _UNKNOWN_STEP = 10.0
-"""Assumed for lossy formats other than JPEG. It is that of JPEG's quality 60."""
+"""The quantisation step assumed for lossy formats other than JPEG. It matches JPEG quality 60."""
 _SAMPLE = 512
 _EXACT_RMS, _ROUNDING_RMS = 0.05, 0.6
 _MIN_ENLARGEMENT = 1.4
@@ -29,7 +29,7 @@ class Encoding(NamedTuple):
     table: list[int] | None = None
     """A JPEG's luma quantisation table."""
     is_exact: bool = False
-    """Whether the decoded frames are the very pixels that were saved."""
+    """Whether the decoded frames are exactly the pixels that were saved."""
 
     @classmethod
     def of(cls, frames: Frames) -> "Encoding":
@@ -46,7 +46,7 @@ def looks_enlarged(large: Image.Image, small: Image.Image, box: Box, encoding: E
     """Return whether ``large``, which has that encoding, is an enlargement of ``small``, which lies at ``box`` in it.
 
     A soft original has little more detail than its smaller copy, so a spectrum alone does not tell. Enlarging the
-    smaller picture must also give the larger one again.
+    smaller picture must also reproduce the larger one.
     """
     left, top, right, bottom = box.clipped().in_pixels(large.size)
     width, height = (min(_SAMPLE, int(length) - 2) for length in (right - left, bottom - top))
@@ -60,8 +60,11 @@ def looks_enlarged(large: Image.Image, small: Image.Image, box: Box, encoding: E
 
 
 def _is_weaker(large: Image.Image, small: Image.Image) -> bool:
-    """Resampling weakens the finest detail that the smaller picture can hold, and adds little above that."""
-    powers = [dctn(np.asarray(each, np.float32), norm="ortho") ** 2 / np.prod(each.size) for each in (large, small)]
+    """Return whether the spectrum of ``large`` looks like that of an upsampled ``small``.
+
+    Resampling weakens the finest detail that the smaller picture can hold, and adds little above that.
+    """
+    powers = [dctn(np.asarray(grey, np.float32), norm="ortho") ** 2 / np.prod(grey.size) for grey in (large, small)]
 
     def amplitude(power: np.ndarray, low: float, high: float) -> float:
         frequency = np.maximum(np.arange(len(power))[:, None] / small.height, np.arange(power.shape[1]) / small.width)
@@ -72,7 +75,7 @@ def _is_weaker(large: Image.Image, small: Image.Image) -> bool:
 
 
 def _is_reproduced(large: Image.Image, small: Image.Image, part: tuple, encoding: Encoding) -> bool:
-    """Return whether some filter turns that part of ``small`` into ``large``, but for the latter's compression."""
+    """Return whether some resampling filter turns ``part`` of ``small`` into ``large``, up to compression noise."""
     best = min((small.resize(large.size, each, part) for each in _FILTERS), key=lambda each: _rms(each, large))
     noise = _rms(_compressed(best, encoding.table), best) if encoding.table else encoding.luma_step / 5
     return _rms(best, large) <= hypot(_ROUNDING_RMS, 1.25 * noise)
@@ -106,6 +109,7 @@ def earlier_generation(
 
 
 def _compressed(grey: Image.Image, table: list[int]) -> Image.Image:
+    """Return ``grey`` after JPEG compression with the quantisation ``table``."""
     grey.save(stream := io.BytesIO(), "JPEG", qtables=[table])
     return Image.open(stream, formats=["JPEG"])
 

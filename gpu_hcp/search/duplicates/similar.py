@@ -1,4 +1,4 @@
-"""Links photos that look alike: bursts, and photos of which one is mirrored or turned."""
+"""Links photos that look alike: bursts, and mirrored or rotated copies."""
 
 import numpy as np
 from tqdm import tqdm
@@ -11,9 +11,9 @@ from gpu_hcp.search.duplicates.comparing import distances, outlines
 from gpu_hcp.search.duplicates.forest import near_pairs
 
 ORIENTATIONS = 8
-"""The bits of an orientation's number: 1 mirrors left and right, 2 top and bottom, and 4 swaps the axes."""
+"""The number of orientations. In an orientation, bit 1 mirrors left-right, 2 top-bottom, and 4 swaps the axes."""
 BURST_SECONDS, BURST_COSINE = 10, 0.5
-"""Photos that were taken one after the other within this time are alike if their outlines agree this much."""
+"""The largest time gap between consecutive photos of a burst, and the least cosine similarity of their outlines."""
 _MOMENT = "S19"
 
 
@@ -25,10 +25,10 @@ def similar_pairs(catalogue: Catalogue, candidates: Candidates, limit: float, ba
     bar.total = ORIENTATIONS - 1
     for orientation in range(1, ORIENTATIONS):
         both = np.concatenate([points, outlines(oriented(sketches, orientation))])
-        found = near_pairs(both, np.arange(2 * count) >= count, LEAST_COSINE)
-        found = found[(found[:, 0] < count) & (found[:, 1] >= count)] % count
-        found = found[found[:, 0] != found[:, 1]]
-        links.append(found[_distances_when(orientation, sketches, found, limit) <= limit])
+        pairs = near_pairs(both, np.arange(2 * count) >= count, LEAST_COSINE)
+        pairs = pairs[(pairs[:, 0] < count) & (pairs[:, 1] >= count)] % count
+        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+        links.append(pairs[_distances_when(orientation, sketches, pairs, limit) <= limit])
         bar.update()
     return np.concatenate(links)
 
@@ -37,11 +37,11 @@ def _successive(catalogue: Catalogue, candidates: Candidates) -> np.ndarray:
     """Return pairs [p, 2] of contents of which the second was taken just after the first."""
     taken, moments = np.zeros(len(catalogue), _MOMENT), np.zeros(len(candidates.sketches), _MOMENT)
 
-    def note(at: np.ndarray | slice, rows: Rows) -> None:
+    def store_times(positions: np.ndarray | slice, rows: Rows) -> None:
         if "taken" in rows:
-            taken[at] = rows.taken
+            taken[positions] = rows.taken
 
-    catalogue.read_all(["taken"], note)
+    catalogue.read_all(["taken"], store_times)
     moments[candidates.contents] = taken[candidates.rows]
     dated = np.flatnonzero(np.strings.str_len(moments) == moments.itemsize)
     dated = dated[np.argsort(moments[dated], kind="stable")]
@@ -55,7 +55,7 @@ def least_distances(sketches: np.ndarray, pairs: np.ndarray, limit: float) -> np
 
 
 def oriented(sketches: np.ndarray, orientation: int) -> np.ndarray:
-    """Return the sketches that the photos would have if they were mirrored or turned.
+    """Return the sketches that the photos would have if they were mirrored or rotated.
 
     Mirroring negates the odd DCT coefficients along that axis, and swapping the axes transposes them.
     """
@@ -71,5 +71,6 @@ def oriented(sketches: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _distances_when(orientation: int, sketches: np.ndarray, pairs: np.ndarray, limit: float) -> np.ndarray:
+    """Return the distances [p] of ``pairs`` [p, 2], with the second sketch of each in ``orientation``."""
     both = np.concatenate([sketches[pairs[:, 0]], oriented(sketches[pairs[:, 1]], orientation)])
     return distances(both, np.arange(len(both)).reshape(2, -1).T, limit)

@@ -9,9 +9,9 @@ from gpu_hcp.search.duplicates.alignment import Box, overlap, size_for
 
 _LEVELS = np.arange(256.0)
 _UNCHANGED, _DELIBERATE = 1.5, 4.0
-"""Mean changes in levels of 255: up to the first it is none, and above the second someone meant it."""
+"""Thresholds on the mean change, in 8-bit levels: up to the first it is ignored, above the second it is an edit."""
 _MAX_CHANGE = 0.45
-"""If mid-grey changes by a larger share, it is another picture."""
+"""The largest relative change of mid-grey. Beyond it, the pictures count as different."""
 _CLIPPED, _CLIPPED_SHARE = 246, 0.001
 
 
@@ -31,7 +31,7 @@ class ToneChange(NamedTuple):
         return picture.point(table * 3)
 
     def is_moderate(self) -> bool:
-        """Return whether it is a change that leaves the picture what it was."""
+        """Return whether the curve is mild and steadily increasing, so that the result is still the same picture."""
         return bool(abs(self.curve[128] - 128) <= _MAX_CHANGE * 128 and (np.diff(self.curve[16:240]) > 0.3).all())
 
 
@@ -48,7 +48,8 @@ def tone_change(first: Image.Image, second: Image.Image, box: Box) -> ToneChange
     curves = [_fitted(values[source], values[1 - source]) for source in (0, 1)]
     histograms = [np.reshape(picture.histogram(), (3, 256)).sum(0) for picture in (first, second)]
     clipped = [
-        each[(curve > 262) | (curve < -12)].sum() / each.sum() for each, curve in zip(histograms, curves, strict=True)
+        counts[(curve > 262) | (curve < -12)].sum() / counts.sum()
+        for counts, curve in zip(histograms, curves, strict=True)
     ]
     # Only the unclipped picture can be turned into the other. If neither is clipped, the darker one is taken.
     darker = int(values[1].mean() < values[0].mean())
@@ -62,9 +63,12 @@ def tone_change(first: Image.Image, second: Image.Image, box: Box) -> ToneChange
 
 
 def _fitted(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Fit gain, offset and gamma by reweighted least squares. The last two are held towards none."""
-    shares = _LEVELS / 255
-    basis = np.stack([_LEVELS, np.full(256, 64.0), 255 * (shares**0.6 - shares)], 1)
+    """Return the tone curve [256] that maps ``values`` [n] to ``targets`` [n].
+
+    Gain, offset and gamma are fitted by iteratively reweighted least squares. Offset and gamma are regularised.
+    """
+    fractions = _LEVELS / 255
+    basis = np.stack([_LEVELS, np.full(256, 64.0), 255 * (fractions**0.6 - fractions)], 1)
     terms, usable = basis[values.astype(int)], (targets < _CLIPPED) & (targets > 3)
     weights, curve = usable + 1e-4, _LEVELS
     for _ in range(4):

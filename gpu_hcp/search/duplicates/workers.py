@@ -16,7 +16,7 @@ _JOBS_A_WORKER = 4
 
 
 def run_in_workers(function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]]) -> Iterator[_Result | Problem]:
-    """Yield ``function(seat, *arguments)`` for each of ``calls`` in order, or the problem that it met."""
+    """Yield ``function(worker, *arguments)`` for each of ``calls`` in order, or a ``Problem`` if the call failed."""
     window = _JOBS_A_WORKER * thread_count()
     step = max(1, min(_MAX_CALLS_A_JOB, len(calls) // (4 * window)))
     pool, jobs = WorkerPool(thread_count()), deque[Job]()
@@ -34,6 +34,7 @@ def run_in_workers(function: Callable[..., _Result], calls: Sequence[tuple[Any, 
 def _run(
     worker: WorkerContext, function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]]
 ) -> list[_Result | Problem]:
+    """Run a batch of calls in a worker. A call that killed an earlier worker is reported and not run again."""
     results: list[_Result | Problem] = []
     for number, arguments in enumerate(calls):
         if number in worker.losses:
