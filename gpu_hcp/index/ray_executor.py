@@ -40,7 +40,7 @@ from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.containers import Member, Members
 
 ACTOR_CPUS = 4
-"""The cores of an actor without a GPU. Each actor holds a model, so one for every core would take too much memory."""
+"""The CPU count of an actor without a GPU. Each actor holds a model, so one per CPU would take too much memory."""
 JOB_PHOTOS = {"gpu": 65_536, "cpu": 2048, "cpu backbone": 96}
 """The most photos in a job. That is some seconds of one actor's work, which is what a crash loses."""
 MIN_JOB_PHOTOS = 8
