@@ -835,7 +835,7 @@ class Index:
         return [failure for _, rows in blocks for failure in map(Failure, rows.images(), rows.reason.texts())]
 
     def _check(self, every_file: bool) -> list[str]:
-        return self._read_with_retry(lambda: self._snapshot.verified(every_file))
+        return self._read_with_retry(lambda: self._snapshot.find_problems(every_file))
 
     def _report_damage(self) -> None:
         """Log a warning for each damaged file, once."""

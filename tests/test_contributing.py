@@ -10,11 +10,13 @@ import sys
 from pathlib import Path
 from zipfile import ZipFile
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 import gpu_hcp
+from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.backbones.spec import ModelSpec
 
 TOP = Path(__file__).parents[1]
@@ -94,3 +96,21 @@ def test_a_preset_is_trained_and_run(follow, backbone, photos, tmp_path):
     model, photo = follow("Adding a backbone or a preset", [train, annotate], edits)
     assert (model["preset"], model["features"], model["regions"]) == ("large", "siglip2-384", True)
     assert {tag["concept"] for tag in photo["tags"]} == {"sea", "sky"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (('inputs=("pixels",)', 'inputs=("orientation",)'), "takes ['orientation']. Use any of"),
+        (('outputs=("saturation",)', 'outputs=("taken",)'), "'taken', which exists already"),
+    ],
+)
+def test_an_analyzer_that_cannot_work_is_refused_at_once(follow, edit, message):
+    with pytest.raises(AssertionError, match=re.escape(message)):
+        follow("Adding an analyzer", [["export", "photos.idx"]], [edit])
+
+
+def test_a_field_of_the_wrong_shape_is_never_stored():
+    colours = Analyzer("hue", ("pixels",), ("hue",), lambda pixels: {"hue": pixels.mean((1, 2))}, fields={"hue": float})
+    with pytest.raises(ValueError, match=r"'hue' the shape \(2, 3\)"):
+        colours.run_on_host({"pixels": np.zeros((2, 4, 4, 3), np.uint8)})

@@ -52,8 +52,15 @@ class Analyzer:
         """Return the outputs as NumPy arrays, or nothing if an input is lacking, as an embedding is for some models."""
         if not all(name in columns for name in self.inputs):
             return {}
-        outputs = self.compute(*(on_host(columns[name]) for name in self.inputs))
-        return {name: np.asarray(outputs[name]) for name in self.outputs}
+        computed = self.compute(*(on_host(columns[name]) for name in self.inputs))
+        outputs, count = {name: np.asarray(computed[name]) for name in self.outputs}, len(columns[self.inputs[0]])
+        for name, values in outputs.items():
+            if (values.shape if name in self.fields else values.shape[:1]) != (count,):
+                raise ValueError(
+                    f"the analyzer {self.name!r} gave {name!r} the shape {values.shape} for {count} photos. "
+                    "An output needs a row for each photo, and a field just one value"
+                )
+        return outputs
 
     def version_of(self, count: int) -> dict[str, np.ndarray]:
         """Return the column of versions for ``count`` rows that have just been computed, if it needs one."""

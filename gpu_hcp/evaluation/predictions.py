@@ -20,7 +20,7 @@ class Predictions(NamedTuple):
 
     images: list[str]
     tags: list[tuple[str, ...]]
-    """Each image's true concepts, which the predictor need not know."""
+    """Each image's true concepts, which may include some outside ``concepts``."""
     concepts: list[str]
     scores: np.ndarray
     """float [images, concepts], with -inf where there is no prediction."""
@@ -71,7 +71,7 @@ def from_photos(labels: Labels, model: Model, refine: str | None, strict: bool, 
 
 
 def from_arff(path: StrPath, model: Model, refine: str | None, strict: bool) -> Predictions:
-    """Score the rows of an ARFF file with a model that was trained on the same blobs."""
+    """Score the rows of an ARFF file with a model that was trained on the same feature columns (blobs)."""
     if model.record.blob_names is None:
         raise InputError(f"{path} holds ready-made blobs, but the model was trained on photos. Give photos")
     table = read_arff(path, blobs=model.record.blob_names, strict=strict)
@@ -100,7 +100,7 @@ def from_file(labels: Labels, path: StrPath, model: Model | None, walk: bool, st
     if model is not None:
         concepts, scores = model.concepts, model.check_scores(scores, concepts)
         scores = model.refine(scores) if walk else scores
-    # A file of each photo's top 5 does not predict the concepts that it leaves out.
+    # A concept that the file omits for a photo, as a file of the top 5 does, counts as not predicted.
     scores = np.where(scores > 0, scores, -np.inf)
     names, tags = [str(image.path) for image in kept], [image.concepts for image in kept]
     return Predictions(names, tags, concepts, scores, labels.skipped + lacking, unsure=[image.unsure for image in kept])

@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_hcp.core.file_names import spellings
-from gpu_hcp.index.schema import SCHEMA
-from gpu_hcp.search.arrow import ARROW_TYPES
+from gpu_hcp.search.arrow import FIELD_TYPES
 
 ROWS_PER_GROUP = 65_536
 _COLUMN_TYPES = {
@@ -17,7 +16,7 @@ _COLUMN_TYPES = {
     **dict.fromkeys(("images", "predicted", "group", "bytes"), pa.int64()),
     "keep": pa.bool_(),
     **dict.fromkeys(("score", "distance", "precision", "recall", "average_precision"), pa.float64()),
-    **{name: ARROW_TYPES[field.value_type] for name, field in SCHEMA.items()},
+    **FIELD_TYPES,
 }
 
 

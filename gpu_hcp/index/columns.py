@@ -214,10 +214,17 @@ class Rows:
         return [prefixes[root] + path for root, path in zip(self.root.tolist(), self.path.texts(), strict=True)]
 
 
+_BOOKKEEPING = {"root", "path", "stamp", "generation", "reason", "removed"}
+"""The stored columns that say nothing about a photo's content, and that no analyzer can take."""
+
+
 def _register_analyzers() -> None:
     """Put the analyzers' new columns in the group ``rows``, where a release that does not know them also keeps them."""
     taken = set(GROUP_OF) - {*METADATA.outputs, *SKETCH.outputs}
     for analyzer in ANALYZERS:
+        inputs = {"pixels", *(name for name, group in GROUP_OF.items() if group != TAGS)} - _BOOKKEEPING
+        if unknown := set(analyzer.inputs) - inputs:
+            raise ValueError(f"the analyzer {analyzer.name!r} takes {sorted(unknown)}. Use any of {sorted(inputs)}")
         for name in (*analyzer.outputs, analyzer.version_column):
             if name in taken:
                 raise ValueError(f"the analyzer {analyzer.name!r} makes the column {name!r}, which exists already")

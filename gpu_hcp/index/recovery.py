@@ -23,7 +23,7 @@ from gpu_hcp.index.manifest import (
 )
 
 
-class Label(NamedTuple):
+class FileHeader(NamedTuple):
     """What a file of columns belongs to, and the state of the index when it was written."""
 
     written_ns: int
@@ -58,44 +58,44 @@ def latest_manifest(folder: Path) -> tuple[Manifest, str | None]:
     raise StorageError(f"{fault}. Restore it from a backup, or index into a new folder")
 
 
-def labels_in(folder: Path) -> Iterator[Label]:
-    """Yield the label of every file of columns in the folder whose directory can be read."""
+def headers_in(folder: Path) -> Iterator[FileHeader]:
+    """Yield the header of every file of columns in the folder whose directory can be read."""
     for name in filter(COLUMN_FILE.fullmatch, os.listdir(folder)):
         with suppress(UnreadableDirectoryError, FileNotFoundError):
             directory = read_directory(folder / name)
             check_version(folder, directory.about.get("format_version"))
-            yield Label(**{key: directory.about.get(key) for key in Label._fields})._replace(  # type: ignore[arg-type]
+            yield FileHeader(**{key: directory.about.get(key) for key in FileHeader._fields})._replace(  # type: ignore[arg-type]
                 path=folder / name, rows=directory.rows
             )
 
 
 def _rebuilt(folder: Path) -> Manifest | None:
-    """Rebuild a manifest from the files' labels, or return None if that is not possible.
+    """Rebuild a manifest from the files' headers, or return None if that is not possible.
 
     Every row of every segment is live in it. Where rows have the same path, the next update keeps the later one.
     """
-    labels, names = sorted(labels_in(folder)), os.listdir(folder)
+    headers, names = sorted(headers_in(folder)), os.listdir(folder)
     models = {
         file.checksum: file for file in (describe_file(folder / name) for name in filter(MODEL_FILE.fullmatch, names))
     }
-    tagged = [label for label in labels if label.group == TAGS and label.model in models]
+    tagged = [header for header in headers if header.group == TAGS and header.model in models]
     # Shards of format 1 do not record their roots, and a partly migrated index would be mistaken for a complete one.
     if not tagged or any(name.startswith("shard-") for name in names):
         return None
     # An interrupted rescore leaves tags of two models.
-    covered = {model: sum(label.rows for label in tagged if label.model == model) for model in models}
-    newest = max(tagged, key=lambda label: (covered[label.model], label.written_ns))
-    segments: dict[str, dict[str, Label]] = {}
-    for label in labels:
-        if label.kind != Kind.REMOVALS and (label.group != TAGS or label.model == newest.model):
-            segments.setdefault(label.segment, {})[label.group] = label
+    covered = {model: sum(header.rows for header in tagged if header.model == model) for model in models}
+    newest = max(tagged, key=lambda header: (covered[header.model], header.written_ns))
+    segments: dict[str, dict[str, FileHeader]] = {}
+    for header in headers:
+        if header.kind != Kind.REMOVALS and (header.group != TAGS or header.model == newest.model):
+            segments.setdefault(header.segment, {})[header.group] = header
     # Commits that wrote no file leave no trace, so jump far ahead to avoid reusing a generation's number.
-    generation = 2 * max(label.generation for label in labels) + 1000
+    generation = 2 * max(header.generation for header in headers) + 1000
     entries = tuple(
         SegmentEntry(name, Kind(rows_label.kind), rows_label.rows, tuple(rows_label.roots), files, generation)
         for name, groups in segments.items()
         if (rows_label := groups.get(ROWS)) and (TAGS in groups or rows_label.kind == Kind.FAILURES)
-        for files in [{group: describe_checked_file(label.path) for group, label in groups.items()}]
+        for files in [{group: describe_checked_file(header.path) for group, header in groups.items()}]
     )
     # Answers are never rewritten in place, so the file that was written last holds the latest.
     answers = max(map(folder.joinpath, filter(ANSWERS_FILE.fullmatch, names)), key=written_at, default=None)
@@ -105,6 +105,6 @@ def _rebuilt(folder: Path) -> Manifest | None:
         entries,
         newest.regions,
         oldest_generation=generation,
-        generation_offset=labels[-1].generation_offset or 0,
+        generation_offset=headers[-1].generation_offset or 0,
         answers=describe_file(answers) if answers else None,
     )

@@ -16,7 +16,7 @@ from gpu_hcp.index.columns import EMBEDDINGS, REGIONS, TAGS, Rows, joined
 from gpu_hcp.index.folder import adopt, describe_checked_file, store_model, writing
 from gpu_hcp.index.legacy.migration import up_to_date
 from gpu_hcp.index.manifest import Kind, Manifest, StoredFile
-from gpu_hcp.index.recovery import labels_in
+from gpu_hcp.index.recovery import headers_in
 from gpu_hcp.index.rereading import reread
 from gpu_hcp.index.segment import Segment, with_columns
 from gpu_hcp.index.snapshot import Snapshot
@@ -32,8 +32,8 @@ _SCORES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 2048
 def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, progress: bool, finish: Finish) -> None:
     """Replace the index's model ``old`` with ``new``, and keep patch codes of ``regions`` regions, or none if 0.
 
-    Both models are untaught. ``old`` is None if it has been lost. Then nothing says what the rows hold, so the photos
-    are read again.
+    Neither model includes taught concepts: ``finish`` adds those and the answers, just before the commit. ``old`` is
+    None if it has been lost. Then nothing says what the rows hold, so the photos are read again.
     """
     folder = snapshot.folder
     if fileless := sum(
@@ -68,17 +68,18 @@ def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, pro
 def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bool) -> Manifest:
     """Write every segment's tags for ``model``, and return an uncommitted manifest with them and the model."""
     folder, staging, tags = snapshot.folder, snapshot.folder / STAGING, {}
-    future = replace(manifest, model=StoredFile("", model.fingerprint))
+    with_new_model = replace(manifest, model=StoredFile("", model.fingerprint))
     with writing(folder):
         staging.mkdir(exist_ok=True)
-        earlier = {label.segment: label.path for label in labels_in(staging) if label.model == model.fingerprint}
+        earlier = {header.segment: header.path for header in headers_in(staging) if header.model == model.fingerprint}
     with progress_bar("rescoring", sum(entry.rows for entry in manifest.of_kind(Kind.PHOTOS)), progress) as bar:
         for segment, _ in snapshot.of_kind(Kind.PHOTOS):
             name = segment.entry.name
+            # Reuse an interrupted run's file unless it is damaged, which leaves its checksum empty.
             if name in earlier and (file := describe_checked_file(earlier[name])).checksum:
                 bar.update(segment.entry.rows)
             else:
-                file = with_columns(staging, segment.entry, _tags(segment, model, bar), future).files[TAGS]
+                file = with_columns(staging, segment.entry, _tags(segment, model, bar), with_new_model).files[TAGS]
             tags[name] = file
     adopt(folder, staging, (file.name for file in tags.values()))
     segments = (replace(e, files={**e.files, TAGS: tags[e.name]}) if e.name in tags else e for e in manifest.segments)

@@ -1,4 +1,8 @@
-"""An index as one commit left it. Its rows are numbered through all segments in order, dead ones included."""
+"""An index as one commit left it.
+
+Its rows are numbered through all segments in order. That includes dead rows, which have been replaced or removed but
+are not yet compacted away.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -50,7 +54,10 @@ class Snapshot:
         return cls(folder, Manifest(0, StoredFile("", "")))
 
     def of_photos(self) -> "Snapshot":
-        """Return a snapshot of the photos alone, renumbered. It shares the segments, and so their known damage."""
+        """Return a snapshot of the photos alone, renumbered.
+
+        It uses the same ``Segment`` objects, so damage that is found through either snapshot shows in both.
+        """
         photos = copy(self)
         photos._number([segment for segment, _ in self.of_kind(Kind.PHOTOS)])
         return photos
@@ -116,7 +123,7 @@ class Snapshot:
         with ThreadPoolExecutor(threads or thread_count()) as pool:
             list(pool.map(lambda segment: segment.check(wanted), self.segments))
 
-    def verified(self, every_file: bool) -> list[str]:
+    def find_problems(self, every_file: bool) -> list[str]:
         """Check every file, or only those that look changed, and return the problems.
 
         The model and the answers are always checked.

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.analyzers.analyzer import Analyzer
+from gpu_hcp.core.arrays import unit
 from gpu_hcp.core.devices import device_for_short_job, resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath, replacing
@@ -36,6 +37,7 @@ from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.readers import DEFAULT_LOADER, Batch, Columns, Finder, ImageInput, LoaderOptions, Run
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box
+from gpu_hcp.tagging.lexicon import PROMPTS
 
 if TYPE_CHECKING:
     import networkx
@@ -96,6 +98,7 @@ class Model:
         self.layer: TaughtLayer | None = None
         """The taught concepts, on top of the ``untaught`` model. That stays whole, so they can be forgotten."""
         self._untaught: Model | None = None
+        self._name_embeddings: dict[str, np.ndarray] = {}
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> "Model":
@@ -552,6 +555,12 @@ class Model:
         others = [concept for concept in concepts if concept not in by_concept]
         by_concept.update(zip(others, self.pipeline.boxes(code, others, size), strict=True))
         return [by_concept[concept] for concept in concepts]
+
+    def name_embedding(self, concept: str) -> np.ndarray:
+        """Return a name's mean embedding [d] over the prompts. It is kept, as a concept is taught many times."""
+        if concept not in self._name_embeddings:
+            self._name_embeddings[concept] = unit(self.embed_text([text.format(concept) for text in PROMPTS]).sum(0))
+        return self._name_embeddings[concept]
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """Encode texts with the backbone's text encoder.

@@ -14,9 +14,11 @@ from gpu_hcp.model.tags import TagChoice
 from gpu_hcp.readers import member_key
 from gpu_hcp.search.listing import Block
 
-ARROW_TYPES = {str: pa.string(), int: pa.int32(), float: pa.float64(), bool: pa.bool_()}
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+FIELD_TYPES = {name: _ARROW_TYPES[field.value_type] for name, field in SCHEMA.items()}
+FIELD_TYPES |= dict.fromkeys(("width", "height"), pa.int32())
 TYPES = {
-    **{name: ARROW_TYPES[SCHEMA[name].value_type if name in SCHEMA else str] for name in table_columns()},
+    **{name: FIELD_TYPES.get(name, pa.string()) for name in table_columns()},
     "tags": pa.list_(pa.struct([("concept", pa.string()), ("score", pa.float64())])),
     "image_bytes": pa.binary(),
 }

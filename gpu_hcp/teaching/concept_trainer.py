@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpu_hcp.core.arrays import one_blas_thread, unit
+from gpu_hcp.core.arrays import one_blas_thread
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.tags import TAG_COLUMNS, TAUGHT_COLUMNS, embeddings_in, scores_for, untaught_tags
@@ -18,7 +18,6 @@ from gpu_hcp.search.lookup import columns_at
 from gpu_hcp.tagging.background import Background
 from gpu_hcp.tagging.concept_head import ConceptHead, Evidence, PhotoEmbeddings
 from gpu_hcp.tagging.concept_learning import SAMPLE_PHOTOS, ConceptLearner, doubtful_rows
-from gpu_hcp.tagging.lexicon import PROMPTS
 from gpu_hcp.tagging.look_alikes import LookAlikes
 from gpu_hcp.teaching.examples import codec_of
 
@@ -175,7 +174,7 @@ class ConceptTrainer:
         if column is not None and (lexicon := model.record.lexicon):
             return lexicon.texts[lexicon.rows[column]].astype(np.float32)
         if model.spec and model.spec.reads_text:
-            return unit(model.embed_text([prompt.format(concept) for prompt in PROMPTS]).sum(0))
+            return model.name_embedding(concept)
         return np.zeros(model.record.embedding_width, np.float32)
 
     @cached_property

@@ -21,9 +21,9 @@ DRIVER = """
 import sys, time
 from gpu_hcp.cli import main
 from gpu_hcp.core import remote
-from gpu_hcp.index import cluster, writer
+from gpu_hcp.index import ray_executor, writer
 del remote.Remote.read
-cluster.JOB_PHOTOS, change = dict.fromkeys(cluster.JOB_PHOTOS, 8), writer.Writer.change
+ray_executor.JOB_PHOTOS, change = dict.fromkeys(ray_executor.JOB_PHOTOS, 8), writer.Writer.change
 writer.Writer.change = lambda *how: change(*how) or time.sleep(0.1)
 sys.exit(main())
 """

@@ -1,6 +1,7 @@
 """The learned context: a regularised logistic regression from all concept and pattern scores to each concept.
 
-``xp`` is the array library of the scores: ``numpy`` or ``torch``.
+There are V concepts, of which c are inputs, and p patterns. ``xp`` is the array library of the scores:
+``numpy`` or ``torch``.
 """
 
 from types import ModuleType
@@ -15,10 +16,11 @@ MAX_INPUTS = 512
 """The regression's inputs are at most this many of the commonest concepts, and as many of the largest patterns."""
 WEIGHT_VARIANCES = (0.01, 0.3, 3.0)
 """Candidates for the prior variance of an input's weight, times the number of inputs. Held-out photos choose one."""
-BIAS_VARIANCE = 3.0
-TRUST_VARIANCE = 0.1
+BIAS_VARIANCE, TRUST_VARIANCE = 3.0, 0.1
+"""The variances of the Gaussian priors on ``biases`` and ``trust``."""
 FOLDS = 3
 MIN_PHOTOS = 10
+"""A learned context is fitted only from this many labelled photos on."""
 _FLOOR = 1e-9
 
 
@@ -33,8 +35,9 @@ class Learned(NamedTuple):
     """[c + p]: the mean of each input."""
     weights: Any
     biases: Any
+    """With ``weights``, each concept's linear function of the inputs."""
     trust: Any
-    """``weights``, ``biases`` and ``trust`` are the fields of ``gpu_hcp.core.heads.Heads``."""
+    """[3, 1, V]: each concept's weight for the three kinds of evidence in ``_signals``."""
 
     @classmethod
     def fit(
