@@ -1,5 +1,5 @@
 # make demo [IMAGES=folder]   tags, indexes and searches photos, and writes pages into demo/
-# make test                   the linters and every test
+# make test                   the linters and every test; make lint and make pytest run either half
 # Each makes its own environment in .venv.
 
 PYTHON ?= python3
@@ -7,16 +7,21 @@ BIN := .venv/bin
 # pip compiles nothing, as most of what it installs is never imported. So Python must keep what it compiles itself.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test setup
+.PHONY: demo test lint pytest setup
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
 test: setup
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: setup
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 setup: .venv/dev.installed

@@ -29,8 +29,9 @@ kernels.patch_numpy_for_numba()
 
 
 def pytest_collection_modifyitems(items):
-    """The longest file starts first, or it would keep one process busy after the other has finished."""
-    items.sort(key=lambda item: item.path.name != "test_ray.py")
+    """The longest files start first, or one would keep a process busy after the other has finished."""
+    longest = {"test_ray.py", "test_real_backbones.py", "test_index_faults.py", "test_server.py", "test_checks.py"}
+    items.sort(key=lambda item: item.path.name not in longest)
 
 
 def pytest_runtest_setup(item):

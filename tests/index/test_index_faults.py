@@ -67,6 +67,19 @@ def failing_at(fault, how, monkeypatch):
             yield reached
 
 
+@pytest.fixture(autouse=True)
+def _models_are_parsed_once(monkeypatch):
+    """The same model is opened after each of hundreds of faults. Its file is still read and checked every time."""
+    parsed, from_bytes = {}, Model.from_bytes
+
+    def remembered(content, *arguments):
+        if content not in parsed:
+            parsed[content] = from_bytes(content, *arguments)
+        return parsed[content]
+
+    monkeypatch.setattr(Model, "from_bytes", remembered)
+
+
 def tags(folder):
     photos = list(Index.open(folder, "cpu", verify=True).annotations(3))
     assert len({photo.image for photo in photos}) == len(photos)
