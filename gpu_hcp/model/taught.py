@@ -27,7 +27,7 @@ class TaughtConcept(NamedTuple):
     corrects: bool
     """Whether the concept head builds on the untaught model's score for a concept of the same name."""
     look_alikes: LookAlikes | None = None
-    """The embeddings for which a correction lowers that score. None for a new concept, and in model format 2."""
+    """The embeddings for which negative examples lower the score. None if the head itself has learned from them."""
 
     def scores(
         self, evidence: Evidence, base_scores: np.ndarray, threshold: float | None, excluded: np.ndarray
@@ -38,8 +38,8 @@ class TaughtConcept(NamedTuple):
         resemble a negative example. Every other score is either raised or left exactly as it was.
         """
         learned = self.head.log_odds(evidence)
-        if self.look_alikes is None:
-            return probability(learned)
+        if self.look_alikes is None or not self.corrects:
+            return probability(np.where(excluded, np.minimum(learned - DROP, -DROP), learned))
         untaught = self.head.named(evidence)
         log_odds = np.maximum(learned, untaught)
         log_odds = np.where(excluded, np.minimum(log_odds - DROP, -DROP), log_odds)
@@ -48,10 +48,17 @@ class TaughtConcept(NamedTuple):
         return np.where((base_scores >= 0) & ~excluded, raised, scores)
 
     def excluded(self, embeddings: np.ndarray, evidence: Evidence) -> np.ndarray:
-        """Return bool [n]: the photos that resemble a negative example. Those with no stored score need no change."""
+        """Return bool [n]: the photos that resemble a negative example."""
         if self.look_alikes is None:
             return np.zeros(len(embeddings), bool)
-        return self.look_alikes.contain(embeddings, evidence.known)
+        return self.look_alikes.contain(embeddings, self.log_odds_to_lower(evidence))
+
+    def log_odds_to_lower(self, evidence: Evidence) -> np.ndarray:
+        """Return the log-odds [n] before negative examples apply, or NaN where they are too low to need a change."""
+        if self.corrects:
+            return evidence.known
+        log_odds = self.head.log_odds(evidence)
+        return np.where(log_odds > -DROP, log_odds, np.nan)
 
 
 class TaughtLayer:
@@ -73,7 +80,8 @@ class TaughtLayer:
         concepts = list(dict.fromkeys([*base.concepts, *map(str, taught), *map(str, names)]))
         columns = [concepts.index(concept) for concept in taught]
         thresholds = np.append(base.thresholds, np.full(len(concepts) - base_count, THRESHOLD, base.thresholds.dtype))
-        corrections = [position for position, learned in enumerate(taught.values()) if learned.look_alikes is not None]
+        keeps_threshold = (learned.corrects and learned.look_alikes is not None for learned in taught.values())
+        corrections = [position for position, keeps in enumerate(keeps_threshold) if keeps]
         thresholds[np.delete(np.array(columns, int), corrections)] = THRESHOLD
         self.record = replace(
             base,

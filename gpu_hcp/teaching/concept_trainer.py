@@ -36,9 +36,9 @@ class ConceptTrainer:
         self._catalogue, self._model, self._progress = catalogue, model, progress
 
     def learn(
-        self, concept: str, examples: TaughtExamples, answered: Sequence[int]
+        self, concept: str, examples: TaughtExamples, yes_rows: Sequence[int], no_rows: Sequence[int]
     ) -> tuple[TaughtConcept, np.ndarray]:
-        """Learn a concept from examples, and return it with every row's score. ``answered`` are the examples' rows."""
+        """Learn a concept from examples, and return it with every row's score."""
         model, catalogue = self._model, self._catalogue
         column = model.concepts.index(concept) if concept in model.concepts else None
         threshold = None if column is None else model.thresholds[column]
@@ -47,6 +47,9 @@ class ConceptTrainer:
         if lost := len(examples) - len(usable):
             message = "gpu-hcp: examples of %r whose photos are gone, so that this model cannot learn from them: %d"
             logging.getLogger("gpu_hcp").warning(message, concept, lost)
+        # One negative example cannot show where a concept ends, and a head that is fitted to it shifts at random.
+        lone_negative = column is None and (~usable.yes).sum() == 1
+        answered = yes_rows if lone_negative else [*yes_rows, *no_rows]
         embedded_rows = np.flatnonzero(catalogue.embedded & catalogue.usable)
         background_rows = embedded_rows[~np.isin(embedded_rows, answered)]
         background_rows = background_rows if len(background_rows) >= MIN_BACKGROUND else embedded_rows
@@ -56,7 +59,8 @@ class ConceptTrainer:
             np.random.default_rng(0).choice(background_rows, min(len(background_rows), SAMPLE_PHOTOS), replace=False)
         )
         if len(background_rows) and (len(usable) if column is not None else usable.yes.any()):
-            head = self._fit_head(concept, column, usable, evidence, background_rows, sample)
+            fitted_to = usable.only(np.flatnonzero(usable.yes)) if lone_negative else usable
+            head = self._fit_head(concept, column, fitted_to, evidence, background_rows, sample)
         else:
             blank = np.zeros(model.record.embedding_width, np.float32)
             head = ConceptHead(
@@ -69,23 +73,33 @@ class ConceptTrainer:
                 0,
                 _NEVER_LOG_ODDS if column is None else 0.0,
             )
-        taught = TaughtConcept(head, corrects=False)
-        if column is not None:
-            taught = TaughtConcept(head, True, self._look_alikes(column, usable, evidence, background_rows, sample))
+        taught = TaughtConcept(head, corrects=column is not None)
+        if taught.corrects or lone_negative:
+            balls = self._look_alikes(taught, column, usable, evidence, background_rows, sample)
+            taught = taught._replace(look_alikes=balls)
         scores = taught.scores(evidence, base_scores, threshold, self._excluded(taught, evidence))
         return taught, np.where(catalogue.embedded, scores, base_scores.clip(0))
 
     def _look_alikes(
-        self, column: int, examples: TaughtExamples, evidence: Evidence, background_rows: np.ndarray, sample: np.ndarray
+        self,
+        taught: TaughtConcept,
+        column: int | None,
+        examples: TaughtExamples,
+        evidence: Evidence,
+        background_rows: np.ndarray,
+        sample: np.ndarray,
     ) -> LookAlikes:
         """Make a ball in embedding space around each negative example, small enough to spare confident positives."""
         no, yes = examples.seen.only(~examples.yes), examples.seen.only(examples.yes)
         if not (len(no.embeddings) and len(sample)):
             return LookAlikes.none(self._model.record.embedding_width)
         in_sample = columns_at(self._catalogue, ["embedding"], sample.tolist()).embedding
-        balls = LookAlikes.around(no.embeddings, self._example_evidence(no, column)[0], yes.embeddings, in_sample)
+        log_odds, ceiling = self._example_evidence(no, column)
+        if not taught.corrects:
+            log_odds = taught.head.log_odds(taught.head.evidence(no, log_odds, ceiling, self._compiled))
+        balls = LookAlikes.around(no.embeddings, log_odds, yes.embeddings, in_sample)
         radii, confident = [balls.radii], np.full(len(self._catalogue), np.nan, np.float32)
-        confident[background_rows] = evidence.known[background_rows]
+        confident[background_rows] = taught.log_odds_to_lower(evidence)[background_rows]
 
         def narrow(positions: np.ndarray | slice, rows: Rows) -> None:
             radii.append(balls.radii_avoiding(rows.embedding, confident[positions]))
@@ -103,7 +117,7 @@ class ConceptTrainer:
 
         if taught.look_alikes is not None and len(taught.look_alikes.radii):
             with one_blas_thread():
-                self._catalogue.read_all(["embedding"], mark_excluded, ~np.isnan(evidence.known))
+                self._catalogue.read_all(["embedding"], mark_excluded, ~np.isnan(taught.log_odds_to_lower(evidence)))
         return excluded
 
     def _fit_head(

@@ -70,9 +70,11 @@ def relearned(
         rows = rows_of(concept_answers, catalogue)
         examples[concept] = examples_for(concept_answers, rows, known[concept], catalogue, base)
         if concept in base.concepts or examples[concept].yes.any():
-            answered = [row for matches in rows for row in matches]
+            by_answer = list(zip(concept_answers, rows, strict=True))
+            yes_rows = [row for answer, held in by_answer if answer.yes for row in held]
+            no_rows = [row for answer, held in by_answer if not answer.yes for row in held]
             trainer = ConceptTrainer(catalogue, base, progress)
-            taught[concept], scores[concept] = trainer.learn(concept, examples[concept], answered)
+            taught[concept], scores[concept] = trainer.learn(concept, examples[concept], yes_rows, no_rows)
         else:  # Negative examples alone cannot define a concept. They are kept in case a later model has it.
             taught.pop(concept, None)
     return _rewritten(catalogue.snapshot, snapshot.manifest, model, base.with_taught(taught, examples), scores)

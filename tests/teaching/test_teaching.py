@@ -260,3 +260,14 @@ def test_training_reads_what_the_index_lacks_and_needs_no_other_file(made, photo
         (("--features", "gist"), "made with"),
     ]:
         assert message in run(*command, *option, code=2).err
+
+
+def test_the_first_no_photo_of_a_new_concept_costs_no_right_photo_its_tag(folder, sea):
+    index = Index.open(folder)
+    index.teach("bay", yes=sea[0][:5])
+    before = scores_of(index, "bay")
+    index.teach("bay", no=(wrong := max(sea[1], key=before.get)))
+    after = scores_of(index, "bay")
+    assert [after[photo] for photo in sea[0]] == pytest.approx([before[photo] for photo in sea[0]], abs=0.1)
+    assert [photo for photo in sea[0] if before[photo] > 0.6 and after[photo] < 0.5] == []
+    assert (after[wrong] < 1e-9, len(index.model.taught["bay"].look_alikes.radii)) == (True, 1)
