@@ -96,11 +96,13 @@ def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], prop
     thresholds, added = propagation.thresholds, [*propagation.broader, *columns]
     count, width = untaught.concept.shape
     more, end = untaught.more_concept, width + int(untaught.more_concept.lengths.max(initial=0))
-    concepts, scores = np.zeros((count, end + len(added)), np.int32), np.full((count, end + len(added)), -1, "f4")
+    # An empty slot has -1 for its concept as well as its score, so that propagation cannot raise it.
+    concepts, scores = (np.full((count, end + len(added)), -1, dtype) for dtype in (np.int32, np.float32))
     places = more.owners(), width + np.arange(len(more.values)) - more.starts[more.owners()]
     concepts[:, :width], concepts[places] = untaught.concept, more.values
     scores[:, :width], scores[places] = untaught.score, untaught.more_score.values
-    scores[np.isin(concepts, added, kind="table")] = -1
+    moved = np.isin(concepts, added, kind="table")
+    concepts[moved], scores[moved] = -1, -1
     concepts[:, end:] = added
     if propagation.links:
         scores[:, end:] = _scores_of(untaught, added)

@@ -14,7 +14,7 @@ from gpu_hcp.core.metrics import mean_average_precision
 from gpu_hcp.index.locks import locked
 from gpu_hcp.index.tags import KEPT_SCORES, all_tags, tags_of, untaught_tags, with_taught
 from gpu_hcp.labels import read_labels
-from gpu_hcp.model.hierarchy import Propagation
+from gpu_hcp.model.hierarchy import Link, Propagation
 from gpu_hcp.model.tags import ranked
 from gpu_hcp.teaching import answering, concept_trainer
 from index_checks import assert_no_strays
@@ -271,3 +271,18 @@ def test_the_first_no_photo_of_a_new_concept_costs_no_right_photo_its_tag(folder
     assert [after[photo] for photo in sea[0]] == pytest.approx([before[photo] for photo in sea[0]], abs=0.1)
     assert [photo for photo in sea[0] if before[photo] > 0.6 and after[photo] < 0.5] == []
     assert (after[wrong] < 1e-9, len(index.model.taught["bay"].look_alikes.radii)) == (True, 1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_raised_concept_gives_each_broader_one_once(seed):
+    random, count = np.random.default_rng(seed), [5, 16, 40][seed % 3]
+    thresholds, scores = np.full(count, 0.5, "f4"), random.random((30, count), np.float32)
+    untaught = tags_of(ranked(scores, KEPT_SCORES, thresholds), thresholds)
+    taught = np.maximum(scores[:, 1], random.random(30, np.float32))
+    merged = with_taught(untaught, taught[:, None], [1], Propagation([Link(0, 0.5, [], [0, 3])], thresholds))
+    raised = (scores[:, 1] < 0.5) & (taught >= 0.5)
+    scores[np.ix_(raised, [0, 3])] = np.maximum(scores[np.ix_(raised, [0, 3])], taught[raised, None])
+    scores[:, 1] = taught
+    expected = tags_of(ranked(scores, KEPT_SCORES, thresholds), thresholds)
+    assert raised.any()
+    assert sorted(zip(*all_tags(merged), strict=True)) == sorted(zip(*all_tags(expected), strict=True))
