@@ -23,7 +23,7 @@ from benchmarks.support import stand_ins
 from benchmarks.support.altered_photos import write_copies
 from benchmarks.support.harness import at_least, at_most, check, finish
 from gpu_hcp.index import compaction, writer
-from gpu_hcp.index.manifest import read_manifest
+from gpu_hcp.index.manifest import Kind, read_manifest
 
 KILLS, PHOTOS = 100, 2500
 FORKING = multiprocessing.get_context("fork")
@@ -55,10 +55,10 @@ def killed(work, seconds: float, after_commit_in: Path | None = None) -> bool:
 
     With ``after_commit_in``, the time counts from the child's first commit to that index.
     """
-    first = after_commit_in and read_manifest(after_commit_in)
+    first = read_manifest(after_commit_in).count(Kind.PHOTOS) if after_commit_in else 0
     victim = FORKING.Process(target=work)
     victim.start()
-    while after_commit_in and victim.is_alive() and read_manifest(after_commit_in) == first:
+    while after_commit_in and victim.is_alive() and read_manifest(after_commit_in).count(Kind.PHOTOS) <= first:
         time.sleep(0.002)
     victim.join(seconds)
     victim.kill()
