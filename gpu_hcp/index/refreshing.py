@@ -1,6 +1,6 @@
 """Updates rows without running the backbone: after an edit of a photo's metadata, and for a new or changed analyzer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -40,10 +40,10 @@ def compare_pictures(edited: Batch, snapshot: Snapshot, record: ModelRecord, wor
         if len(batch):
             batch = batch.with_columns({"sketch": sketches_of(batch.pixels)})
         for segment, rows, places in snapshot.by_segment(batch.old_row):
-            old = segment.read(None, rows)
-            is_same[places] = same = _have_same_picture(old, rows_of(batch)[places])
+            old, read = segment.read(None, rows), rows_of(batch)[places]
+            is_same[places] = same = _have_same_picture(old, read)
             if same.any():
-                kept.append(_refreshed(old[same], batch, places[same], ANALYZERS))
+                kept.append(_refreshed(old[same], ANALYZERS, read[same], batch.pixels[places[same]]))
         others = [batch[~is_same], *([batch.failed] if batch.failed else [])]
         changed = Batch.joined(
             [Batch(part.sources, {name: part.columns[name] for name in edited.columns}) for part in others]
@@ -79,15 +79,14 @@ def backfill(numbers: np.ndarray, snapshot: Snapshot, record: ModelRecord, worke
                 numbers[all_places[start : start + _ROWS_AT_ONCE]],
             )
             if not any("pixels" in analyzer.inputs for analyzer in analyzers):
-                old = segment.read(None, rows)
-                yield Change([_with_outputs(old, dict(old.columns), analyzers)], old_numbers)
+                yield Change([_refreshed(segment.read(None, rows), analyzers)], old_numbers)
                 continue
             files = batch_for_rows(segment.read(PLACE, rows), old_numbers).with_columns({"row_in_segment": rows})
             for batch in _decoded([files[files.stamp[:, 0] > 0]], record, workers):
                 if len(batch):
                     old = segment.read(None, batch.row_in_segment)
                     if (same := (old.content_hash == batch.content_hash).all(1)).any():
-                        new = _refreshed(old[same], batch, np.flatnonzero(same), analyzers)
+                        new = _refreshed(old[same], analyzers, rows_of(batch)[same], batch.pixels[same])
                         yield Change([new], batch.old_row[same])
 
 
@@ -117,18 +116,17 @@ def _decoded(batches: Iterable[Batch], record: ModelRecord, workers: int | None)
         yield from decoded
 
 
-def _refreshed(old: Rows, batch: Batch, places: np.ndarray, analyzers: Iterable[Analyzer]) -> Rows:
-    """Return the ``old`` rows, updated from the freshly decoded photos at ``places`` in the batch."""
-    read = rows_of(batch)[places]
-    fresh = {**read.columns, "pixels": batch.pixels[places]}
-    return _with_outputs(old | read, dict(old.columns), analyzers, fresh)
+def _refreshed(
+    old: Rows, analyzers: Sequence[Analyzer], read: Rows | None = None, pixels: np.ndarray | None = None
+) -> Rows:
+    """Return new rows in place of the ``old`` ones, with the analyzers' columns computed again.
 
-
-def _with_outputs(rows: Rows, stored: dict, analyzers: Iterable[Analyzer], fresh: dict | None = None) -> Rows:
-    """Return new rows, with the analyzers' outputs computed from the ``stored`` columns and any ``fresh`` ones."""
-    analyzers = list(analyzers)
+    If the photos were decoded for this, ``read`` has what their files say now, and ``pixels`` their pictures.
+    """
     stale = {name for analyzer in analyzers for name in analyzer.outputs}
-    inputs = {name: column for name, column in stored.items() if name not in stale} | (fresh or {})
+    rows, inputs = old, {name: column for name, column in old.columns.items() if name not in stale}
+    if read is not None and pixels is not None:
+        rows, inputs = old | read, {**inputs, **read.columns, "pixels": pixels}
     generation = np.full(len(rows), UNCOMMITTED, np.uint32)
     return (rows | Rows(analyzed(inputs, analyzers) | {"generation": generation})).copy()
 
