@@ -321,14 +321,14 @@ class Index:
             self._check_concepts(model)
             add_external_scores(up_to_date(self._snapshot, False), row_names, checked, self.model)
 
-    def rescore(self, model: Model, *, regions: int | None = None, progress: bool = False) -> None:
+    def rescore(self, model: Model | None = None, *, regions: int | None = None, progress: bool = False) -> None:
         """Replace the index's model, and tag all rows with the new one in a single commit.
 
         The photos are read only if the stored embeddings and patch codes are not enough. The user's answers stay, and
         taught concepts are learned again from their examples.
 
         Args:
-            model: The new model.
+            model: The new model. By default, the index's own words are tagged as this release tags them.
             regions: A new size for the patch codes, from 0 to 48. By default it stays the same.
             progress: Whether to show a progress bar.
 
@@ -343,9 +343,11 @@ class Index:
             ['egret', 'heron']
         """
         from gpu_hcp.teaching.relearning import Origin, carried_over, check_teachable
+        from gpu_hcp.training.from_words import with_todays_tagging
 
         with self._writing():
             regions = _checked_regions(regions, self.regions)
+            model = model or with_todays_tagging(self.model.untaught, self, progress)
             try:
                 old: Model | None = self.model
             except LostFileError:
@@ -524,6 +526,7 @@ class Index:
         box: Box | None = None,
         top: int | None = 10,
         metric: str | None = None,
+        confident: bool = False,
         with_concepts: Words = (),
         without_concepts: Words = (),
         min_score: float | None = None,
@@ -542,6 +545,7 @@ class Index:
             box: Search for this part of the ``like`` photo: ``(x, y, width, height)`` in upright pixels.
             top: The number of hits for each query, or None for every match.
             metric: The distance to rank by. The default is ``emd``, and for a text ``regions`` if the index has any.
+            confident: If true, give only the photos that likely show the ``text``, which may be none.
             with_concepts: Keep only the photos in which all of these concepts are confident.
             without_concepts: Keep only the photos in which none of these concepts is confident.
             min_score: Replaces the concepts' thresholds in those two filters.
@@ -551,7 +555,8 @@ class Index:
 
         Returns:
             The hits of one query after another, nearest first, with ties ordered by ``image``. Each ``Hit`` has the
-                photo's fields, and ``query``, ``rank``, ``distance``, ``score`` and ``concepts``.
+                photo's fields, and ``query``, ``rank``, ``distance``, ``score``, ``concepts`` and, for a text,
+                ``confident``.
 
         Raises:
             UsageError: If the arguments are invalid, or ask for something that this index cannot do.
@@ -565,7 +570,7 @@ class Index:
         photos = None if like is None else sources_of(like)
         scores = None if signature is None else self.model.check_scores(_as_rows(signature))
         query = Query.of(with_concepts, without_concepts, min_score, under, taken_from, taken_to)
-        request = Request(query, photos, scores, listed(text), top, metric, box)
+        request = Request(query, photos, scores, listed(text), top, metric, box, confident=confident)
         hits = self.answer(request)
         if request.failures:
             raise unreadable_query_error(request.failures[0])

@@ -5,16 +5,16 @@ import os
 import numpy as np
 
 from gpu_hcp.backbones.spec import BUILT_IN
-from gpu_hcp.tagging import lexicon
+from gpu_hcp.tagging import text_embeddings
 from gpu_hcp.tagging.backbone import Backbone
 
 
 def main() -> None:
     os.environ["GPU_HCP_RUNTIME"] = "torch"  # This runs once, so prefer precision to the 8-bit runtime's speed.
-    spec = BUILT_IN["siglip2"]
-    embeddings = lexicon.name_embeddings(Backbone(spec, "cpu"), lexicon.everyday_names(), progress=True)
-    np.savez(lexicon.SHIPPED, embeddings=embeddings, made_of=lexicon.everyday_digest(spec))
-    print(f"wrote {len(embeddings)} embeddings to {lexicon.SHIPPED}")
+    backbone = Backbone(BUILT_IN["siglip2"], "cpu")
+    embeddings = text_embeddings.name_embeddings(backbone, text_embeddings.everyday_names(), progress=True)
+    np.savez(text_embeddings.SHIPPED, embeddings=embeddings, made_of=text_embeddings.everyday_digest())
+    print(f"wrote {len(embeddings)} embeddings to {text_embeddings.SHIPPED}")
 
 
 if __name__ == "__main__":

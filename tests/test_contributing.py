@@ -89,12 +89,12 @@ def test_a_preset_is_trained_and_run(follow, backbone, photos, tmp_path):
     in_place = (
         f'"{tiny.name}", "{tiny.revision}", {tiny.input_side}, {tiny.input_side // tiny.grid}), {tiny.input_side}'
     )
-    edits = [('"google/siglip2-base-patch16-384", "REVISION", 384), 384', in_place)]
+    edits = [('"google/siglip2-large-patch16-256", "REVISION", 256), 256', in_place)]
     (tmp_path / "words.txt").write_text("sea\nsky\n")
     train = ["train", "--method", "zero-shot", "--vocabulary", "words.txt", "--preset", "large", "--out", "m.h5"]
     annotate = ["annotate", photos / "0.jpg", "--model", "m.h5"]
     model, photo = follow("Adding a backbone or a preset", [train, annotate], edits)
-    assert (model["preset"], model["features"], model["regions"]) == ("large", "siglip2-384", True)
+    assert (model["preset"], model["features"], model["regions"]) == ("large", "siglip2-large", True)
     assert {tag["concept"] for tag in photo["tags"]} == {"sea", "sky"}
 
 

@@ -108,8 +108,8 @@ def test_no_public_name_has_gone(stored):
         assert set(members) <= set(now[name]), name
 
 
-CHANGED_DEFAULTS = {("Index.update", "max_prune")}
-"""The changelog gives each one's upgrade step."""
+CHANGED_DEFAULTS = {("Index.update", "max_prune"), ("Index.rescore", "model")}
+"""The changelog gives each one's upgrade step, or the parameter had no default."""
 
 
 @each("signatures.json")

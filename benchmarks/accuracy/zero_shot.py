@@ -1,4 +1,4 @@
-"""Measures zero-shot tags on the test splits: both presets, 8 bits against float32, boxes, and ``rescore``."""
+"""Measures zero-shot tags on the test splits: each preset, 8 bits against float32, boxes, and ``rescore``."""
 
 import os
 from unittest import mock
@@ -7,6 +7,7 @@ import numpy as np
 
 import gpu_hcp
 from benchmarks.support.harness import at_least, at_most, data_folder, finish
+from gpu_hcp.backbones.registry import PRESETS
 from gpu_hcp.core.metrics import mean_average_precision
 from gpu_hcp.features.names import REGIONS
 from gpu_hcp.labels import Labels, Words, read_labels
@@ -17,9 +18,9 @@ def zero_shot(words: Words | None, preset: str = "balanced") -> gpu_hcp.Model:
     return gpu_hcp.train(method="zero-shot", vocabulary=words, preset=preset, device="cpu")
 
 
-def judged(model: gpu_hcp.Model, scores: np.ndarray, labels: Labels) -> dict[str, float]:
+def judged(scores: np.ndarray, thresholds: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """Return the mAP, and the metrics of the confident tags as ``evaluate --confident`` computes them."""
-    truth, confident = labels.matrix(model.concepts), scores >= model.thresholds
+    confident = scores >= thresholds
     hits = (confident & truth).sum()
     rates = {
         "precision": hits / confident.sum(),
@@ -35,7 +36,8 @@ def measure(model: gpu_hcp.Model, labels: Labels) -> dict[str, dict[str, float]]
         np.concatenate([getattr(batch, name) for batch in batches]) for name in ("scores", "embedding", "code")
     )
     rescored = model.score_embeddings(embeddings, codes=codes)["scores"]
-    return {"photos": judged(model, scores, labels), "rescored": judged(model, rescored, labels)}
+    truth = labels.matrix(model.concepts)
+    return {"photos": judged(scores, model.thresholds, truth), "rescored": judged(rescored, model.thresholds, truth)}
 
 
 def default_tags(labels: Labels) -> dict[str, float]:
@@ -69,14 +71,16 @@ def main() -> None:
     for name, file in (("everyday", "everyday/test.json"), ("osr", "osr/test.json"), ("corel5k", "corel5k/test.csv")):
         labels = read_labels(data / file)
         words = data / "everyday/words.txt" if name == "everyday" else labels.concepts
-        figures[name] = {preset: measure(zero_shot(words, preset), labels) for preset in ("balanced", "fast")}
+        presets = PRESETS if name == "everyday" else ("balanced", "fast")
+        figures[name] = {preset: measure(zero_shot(words, preset), labels) for preset in presets}
         if name == "everyday":
             figures["built_in_words"] = default_tags(labels)
             with mock.patch.dict(os.environ, GPU_HCP_DTYPE="float32"):
                 figures[name]["float32"] = measure(zero_shot(words), labels)
     everyday = {name: each["photos"] for name, each in figures["everyday"].items()}
     targets = [
-        at_least("everyday, mAP", everyday["balanced"]["map"], 0.78),
+        at_least("everyday, mAP", everyday["balanced"]["map"], 0.80),
+        at_least("everyday, accurate, mAP", everyday["accurate"]["map"], 0.85),
         at_least("everyday, fast, mAP", everyday["fast"]["map"], 0.70),
         at_least("everyday, F1 of the confident tags", everyday["balanced"]["f1"], 0.65),
         at_least("person, precision", figures["built_in_words"]["person_precision"], 0.85),

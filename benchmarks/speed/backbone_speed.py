@@ -17,7 +17,7 @@ from PIL import Image
 from benchmarks.support.harness import Run, at_least, at_most, check, data_folder, finish, race, run_command, run_python
 from gpu_hcp.backbones.spec import PRESETS
 from gpu_hcp.tagging.everyday import everyday
-from gpu_hcp.tagging.lexicon import SHIPPED
+from gpu_hcp.tagging.text_embeddings import SHIPPED
 
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",

@@ -32,7 +32,7 @@ from gpu_hcp.model.pipeline import ScoringOptions
 from gpu_hcp.papers.feng_bhanu.exemplar import COSTS
 from gpu_hcp.papers.feng_bhanu.hinge import train_exemplars
 from gpu_hcp.readers import Finder
-from gpu_hcp.tagging.everyday import everyday
+from gpu_hcp.tagging.word_choice import WordChoice
 from gpu_hcp.training.from_words import from_words
 
 PART, DEVICE, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
@@ -72,7 +72,7 @@ def preset_like(preset: str) -> gpu_hcp.Model:
     """Return a model of the built-in words, on a random backbone of that preset's shape."""
     features, like = f"hf:{FOLDER / 'siglip'}", PRESETS[preset]
     spec = replace(ModelSpec.named(features), input_side=like.input_side, grid=like.grid, resized=like.resized)
-    return from_words(everyday(), features, spec, DEVICE, False)
+    return from_words(WordChoice(built_in=True), features, spec, DEVICE, False)
 
 
 def indexing(model: gpu_hcp.Model, kind: str, least: int) -> tuple[dict, list]:

@@ -33,6 +33,16 @@ class BackboneInfo:
 
 
 @dataclass(frozen=True)
+class TextLimits:
+    """The largest distances at which a photo likely shows a text. docs/methods.md says how they were chosen."""
+
+    name: float
+    sentence: float
+    """These two are for the metric ``regions``."""
+    cosine: float
+
+
+@dataclass(frozen=True)
 class Preset:
     """A value of ``--preset``: a backbone at one resolution, with the calibration of its zero-shot scores."""
 
@@ -40,11 +50,19 @@ class Preset:
     backbone: BackboneInfo
     input_side: int
     score_offset: float
-    """The constant term of a concept's log-odds. docs/tagging.md says how it is fitted."""
+    """The constant term of a concept's log-odds in the first stage. docs/tagging.md says how it is fitted."""
+    text_limits: TextLimits | None = None
 
 
 SIGLIP_2 = BackboneInfo(
     "siglip2", "google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", runs_in_int8=True
+)
+SIGLIP_2_384 = BackboneInfo(
+    "siglip2-384",
+    "google/siglip2-base-patch16-384",
+    "f775b65a79762255128c981547af89addcfe0f88",
+    input_side=384,
+    runs_in_int8=True,
 )
 SIGLIP = BackboneInfo(
     "siglip", "google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed", resample=_BICUBIC
@@ -62,8 +80,9 @@ DINO_V2 = BackboneInfo(
 )
 
 _PRESETS = (
-    Preset("balanced", SIGLIP_2, input_side=224, score_offset=5.0),
-    Preset("fast", SIGLIP_2, input_side=160, score_offset=5.4),
+    Preset("balanced", SIGLIP_2, input_side=224, score_offset=5.0, text_limits=TextLimits(0.955, 0.89, 0.885)),
+    Preset("fast", SIGLIP_2, input_side=160, score_offset=5.4, text_limits=TextLimits(0.955, 0.89, 0.885)),
+    Preset("accurate", SIGLIP_2_384, input_side=384, score_offset=5.0, text_limits=TextLimits(0.955, 0.89, 0.885)),
 )
 DEFAULT_PRESET = "balanced"
 PRESETS = {preset.name: preset for preset in _PRESETS}

@@ -14,6 +14,7 @@ examples:
   gpu-hcp annotate photos/ --out tags.html
   gpu-hcp annotate photos/ --vocabulary birds.txt --top 1
   gpu-hcp annotate photos/ --add our-words.txt --preset fast --boxes
+  gpu-hcp annotate photos/ --vocabulary tiere.txt --language de --preset accurate
   gpu-hcp annotate a.jpg shard.tar --model scenes.h5 --confident --out tags.csv
   find photos -name '*.jpg' -mtime -1 | gpu-hcp annotate @-
 """
@@ -29,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    options.check_out(args.out, [args.model, args.vocabulary, args.add, *args.images])
+    options.check_out(args.out, [args.model, *options.word_files(args), *args.images])
     if args.reasons and args.out and not output.wants(args, ".jsonl"):
         raise UsageError("reasons are nested, so they need --out FILE.jsonl, or standard output")
     options.check_images(args.images)

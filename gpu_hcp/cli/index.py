@@ -19,6 +19,7 @@ from gpu_hcp.features.names import REGIONS
 
 if TYPE_CHECKING:
     from gpu_hcp.collection import Index
+    from gpu_hcp.model.model import Model
 
 SUMMARY = "tag photos into a searchable index, or bring one up to date"
 EXAMPLES = """\
@@ -81,7 +82,7 @@ def run(args: Namespace) -> int:
     options.check_device(args.device if args.executor == "local" else "auto")
     if args.max_prune is not None and not (args.prune or args.prune_excluded):
         raise UsageError("--max-prune limits --prune. Give both")
-    options.check_out(args.ignored, [args.model, args.vocabulary, args.add, *args.images])
+    options.check_out(args.ignored, [args.model, *options.word_files(args), *args.images])
     # Ray prints notices about dead workers to standard output, which is reserved for the counts.
     with _listing_ignored(args) as on_ignored, _opened(args) as index, redirect_stdout(sys.stderr):
         update = index.update(
@@ -185,7 +186,7 @@ def _refuse_other_model(args: Namespace, index: "Index") -> None:
             f"or change it with gpu-hcp rescore --regions {args.regions}"
         )
     if option := _conflicting_option(args, index):
-        what = "list of added words" if option == "add" else option
+        what = {"add": "list of added words", "drop": "list of dropped words"}.get(option, option)
         raise StorageError(
             f"{args.out} was made with another {what}, and scores of two models cannot be compared. "
             f"Leave out --{option} to go on with the index's own, "
@@ -196,36 +197,50 @@ def _refuse_other_model(args: Namespace, index: "Index") -> None:
 def _conflicting_option(args: Namespace, index: "Index") -> str | None:
     """Return the name of an option that conflicts with the index's model, or None."""
     options.check_model(args)
-    if not (args.model or args.vocabulary or args.add or args.preset):
+    if not (args.model or args.preset or any(options.word_files(args))):
         return None
-    from gpu_hcp.labels import Vocabulary, read_vocabulary
-
-    model, added = index.model, read_vocabulary(args.add) if args.add else Vocabulary()
-    if args.preset and (model.spec is None or args.preset != model.spec.preset):
+    if args.preset and (index.model.spec is None or args.preset != index.model.spec.preset):
         return "preset"
-    if not set(added.concepts) <= set(model.concepts):
-        return "add"
-    if args.model and not model.is_made_of(gpu_hcp.Model.load(args.model)):
+    if args.model and not index.model.is_made_of(gpu_hcp.Model.load(args.model)):
         return "model"
-    if args.vocabulary:
-        words = read_vocabulary(args.vocabulary).joined(added)
-        stored, model = model.record.vocabulary, model.untaught
-        if model.record.method != "zero-shot" or set(words.concepts) != set(model.concepts):
+    return _conflicting_words(args, index.model) if any(options.word_files(args)) else None
+
+
+def _conflicting_words(args: Namespace, model: "Model") -> str | None:
+    """Return the name of an option that asks for other words than the model has, or None."""
+    from gpu_hcp.tagging.word_choice import WordChoice
+    from gpu_hcp.training.from_words import WordChanges, users_words
+    from gpu_hcp.training.stored_words import choice_of
+
+    stored, listed = choice_of(model.untaught), users_words(args.vocabulary, args.language)
+    changes = WordChanges.read(args.add, args.drop, args.language)
+    choice = changes.applied_to(WordChoice(listed) if listed else stored, model.spec, args.device)
+    wanted, added = choice.vocabulary(), changes.added.concepts if changes.added else []
+    if set(added).intersection(wanted.concepts).difference(model.concepts):
+        return "add"
+    if changes.dropped and set(stored.vocabulary().concepts).difference(wanted.concepts):
+        return "drop"
+    if listed:
+        vocabulary = model.untaught.record.vocabulary
+        if model.record.method != "zero-shot" or set(wanted.concepts) != set(model.untaught.concepts):
             return "vocabulary"
-        if stored and (words.kinds, words.synonyms) != (stored.kinds, stored.synonyms):
+        if vocabulary and (wanted.kinds, wanted.synonyms) != (vocabulary.kinds, vocabulary.synonyms):
             return "vocabulary"
-    return None
+    return "language" if args.language and choice.own.languages != stored.own.languages else None
 
 
 def _advise_once(args: Namespace, index: "Index") -> None:
-    """Tell the owner of an index that uses the first SigLIP, once, how to move it to a better model."""
+    """Tell the owner of an index whose zero-shot model is of an earlier format, once, how to get better tags."""
     mark = Path(args.out, _ADVISED)
-    if args.quiet or args.dry_run or index.model_format != 1 or mark.exists():
+    if args.quiet or args.dry_run or index.model_format not in (1, 2) or mark.exists():
         return
-    record = index.model.record
-    if (record.method, record.features) == ("zero-shot", "siglip"):
-        words = " --vocabulary FILE" if index.model.context.frequency.any() else ""
-        command = f"gpu-hcp rescore {shlex.quote(args.out)} --preset balanced{words}"
-        output.note(args, f"this index keeps its own, older model. For better tags, run: {command}")
-        with suppress(OSError):
-            mark.touch()
+    from gpu_hcp.training.stored_words import is_from_words
+
+    model, command = index.model.untaught, f"gpu-hcp rescore {shlex.quote(args.out)}"
+    if (model.record.method, model.record.features, index.model_format) == ("zero-shot", "siglip", 1):
+        command += " --preset balanced" if is_from_words(model) else " --preset balanced --vocabulary FILE"
+    elif not (is_from_words(model) and model.spec and model.spec.preset):
+        return
+    output.note(args, f"this index keeps its own, older model. For better tags, run: {command}")
+    with suppress(OSError):
+        mark.touch()

@@ -112,7 +112,14 @@ def add_words_and_preset(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--add", type=path, metavar="FILE", help="more concepts, found by name; written as a vocabulary"
     )
-    parser.add_argument("--preset", choices=PRESETS, help="balanced (default), or fast, which misses more small things")
+    parser.add_argument("--drop", type=path, metavar="FILE", help="concepts to leave out, with their narrower ones")
+    parser.add_argument("--language", metavar="CODE", help="the language of your words, such as de, where it matters")
+    parser.add_argument("--preset", choices=PRESETS, help="balanced (default); fast misses more, and accurate less")
+
+
+def word_files(args: Namespace) -> list[str | None]:
+    """Return the files that the options about words name."""
+    return [args.vocabulary, args.add, args.drop]
 
 
 def add_regions(parser: ArgumentParser, default: str) -> None:
@@ -128,31 +135,28 @@ def add_regions(parser: ArgumentParser, default: str) -> None:
 def check_model(args: Namespace) -> None:
     if args.model and args.preset:
         raise UsageError("a model has its own backbone. Give --model or --preset, not both")
+    if args.language is not None and not any(word_files(args)):
+        raise UsageError("--language is that of your own words. Give them with --vocabulary, --add or --drop")
 
 
 def load_model(args: Namespace, device: str) -> "Model":
     """Load or build the model that the options of ``add_model`` name."""
     check_model(args)
-    if args.model:
-        return with_added(args, gpu_hcp.Model.load(args.model, device=device))
-    return gpu_hcp.train(
-        method="zero-shot",
-        preset=args.preset,
-        vocabulary=args.vocabulary,
-        add=args.add,
-        device=device,
-        progress=not args.quiet,
-    )
+    if not args.model:
+        return gpu_hcp.train(
+            method="zero-shot",
+            preset=args.preset,
+            vocabulary=args.vocabulary,
+            add=args.add,
+            drop=args.drop,
+            language=args.language,
+            device=device,
+            progress=not args.quiet,
+        )
+    from gpu_hcp.training.from_words import WordChanges, with_words
 
-
-def with_added(args: Namespace, model: "Model") -> "Model":
-    """Return the model with the concepts of ``--add``, if that is given."""
-    if not args.add:
-        return model
-    from gpu_hcp.labels import read_vocabulary
-    from gpu_hcp.training.from_words import with_words
-
-    return with_words(model, read_vocabulary(args.add), not args.quiet)
+    model, changes = gpu_hcp.Model.load(args.model, device=device), WordChanges.read(args.add, args.drop, args.language)
+    return with_words(model, changes, not args.quiet) if changes else model
 
 
 def add_labels(parser: ArgumentParser, required: bool = True) -> None:

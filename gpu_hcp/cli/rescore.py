@@ -2,6 +2,7 @@
 
 import time
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import gpu_hcp
@@ -9,16 +10,18 @@ from gpu_hcp.cli import options, output
 from gpu_hcp.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from gpu_hcp.collection import Index
     from gpu_hcp.model.model import Model
 
-SUMMARY = "apply another model, vocabulary or preset to an index"
+SUMMARY = "tag an index anew: as today, or with another model, vocabulary or preset"
 EXAMPLES = """\
 No photo is read if the index holds what the model needs, as it does for other words on the same backbone.
 Otherwise the photos are read again, and the same command resumes.
 
 examples:
+  gpu-hcp rescore photos.idx
   gpu-hcp rescore photos.idx --vocabulary birds.txt
-  gpu-hcp rescore photos.idx --add our-words.txt
+  gpu-hcp rescore photos.idx --add our-words.txt --drop unwanted.txt
   gpu-hcp rescore photos.idx --model scenes.h5
   gpu-hcp rescore old.idx --preset balanced
   gpu-hcp rescore photos.idx --regions 0
@@ -36,42 +39,49 @@ def run(args: Namespace) -> int:
     from gpu_hcp.index.folder import LostFileError
 
     started = time.monotonic()
-    if not (args.model or args.vocabulary or args.add or args.preset or args.regions is not None):
-        raise UsageError("give --model, --vocabulary, --add, --preset or --regions to rescore with")
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     try:
-        model = options.load_model(args, args.device) if args.model else _changed_model(args, index.model.untaught)
+        model = options.load_model(args, args.device) if args.model else _changed_model(args, index)
     except LostFileError:
         if not (args.preset or args.vocabulary):
             raise
         model = options.load_model(args, args.device)
-    output.note(args, f"device: {model.device}")
+    output.note(args, f"device: {(model or index.model).device}")
     index.rescore(model, regions=args.regions, progress=not args.quiet)
     seconds = round(time.monotonic() - started, 3)
     output.show_fields(args, {"images": len(index), "concepts": len(index.model.concepts), "seconds": seconds})
     return 0
 
 
-def _changed_model(args: Namespace, current: "Model") -> "Model":
-    """Return the model that the options ask for.
+def _changed_model(args: Namespace, index: "Index") -> "Model | None":
+    """Return the model that the options ask for, or None if they ask for none.
 
-    It keeps the ``current`` backbone or vocabulary unless they replace it.
+    It keeps the index's backbone and words unless they replace them.
     """
     from gpu_hcp.backbones import registry
     from gpu_hcp.backbones.spec import PRESETS
-    from gpu_hcp.labels import Vocabulary, read_vocabulary
-    from gpu_hcp.training.from_words import from_words, is_from_words, vocabulary_of
+    from gpu_hcp.tagging.everyday.languages import with_language
+    from gpu_hcp.tagging.word_choice import WordChoice
+    from gpu_hcp.training.from_words import WordChanges, from_words, users_words, with_words
+    from gpu_hcp.training.stored_words import choice_of, is_from_words
 
-    if not args.vocabulary and not args.preset:
-        return options.with_added(args, current)
+    current, changes = index.model.untaught, WordChanges.read(args.add, args.drop, args.language)
+    # With no list beside it, the language is that of the index's own words.
+    own_language = None if any(options.word_files(args)) else args.language
+    if not (args.vocabulary or args.preset):
+        if changes or own_language is not None:
+            return with_words(current, changes, not args.quiet, own_language)
+        return None if args.regions is None else current
     if not args.vocabulary and not is_from_words(current):
         raise UsageError(
             f"{args.index} has a trained model, which a preset alone would lose. Train it again with "
             f"--preset {args.preset} and give --model, or give --vocabulary"
         )
-    words = read_vocabulary(args.vocabulary) if args.vocabulary else vocabulary_of(current)
-    words = words.joined(read_vocabulary(args.add) if args.add else Vocabulary())
-    if args.preset or current.spec is None or not current.spec.reads_text:
+    choice = WordChoice.of(users_words(args.vocabulary, args.language)) if args.vocabulary else choice_of(current)
+    if own_language is not None:
+        choice = replace(choice, own=with_language(choice.own, own_language))
+    features, spec = current.record.features, current.spec
+    if args.preset or spec is None or not spec.reads_text:
         preset = registry.PRESETS[args.preset or registry.DEFAULT_PRESET]
-        return from_words(words, preset.backbone.name, PRESETS[preset.name], args.device, not args.quiet)
-    return from_words(words, current.record.features, current.spec, args.device, not args.quiet)
+        features, spec = preset.backbone.name, PRESETS[preset.name]
+    return from_words(changes.applied_to(choice, spec, args.device), features, spec, args.device, not args.quiet)

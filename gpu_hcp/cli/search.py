@@ -2,7 +2,8 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import gpu_hcp
 from gpu_hcp.cli import filters, options, output
@@ -11,11 +12,15 @@ from gpu_hcp.core.errors import UsageError
 from gpu_hcp.export.records import Record
 from gpu_hcp.export.terminal import table
 
+if TYPE_CHECKING:
+    from gpu_hcp.search.request import Hit
+
 SUMMARY = "find indexed photos by example, by words or by concept"
 EXAMPLES = """\
 examples:
   gpu-hcp search photos.idx --like beach.jpg --out matches.html
   gpu-hcp search photos.idx --text "a red boat" --without person
+  gpu-hcp search photos.idx --text "a child flying a kite" --confident --all
   gpu-hcp search photos.idx --with dog --with snow --all --out dogs.csv
   gpu-hcp search photos.idx --like a.jpg --like b.jpg --top 20 --metric fused
   gpu-hcp search photos.idx --like street.jpg --box 410,220,90,160
@@ -38,6 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--box", type=_box, metavar="X,Y,W,H", help="only this part of the --like photo, in its upright pixels")
     add("--text", action="append", default=[], metavar="TEXT", help="a description to compare with; repeatable")
+    add("--confident", action="store_true", help="only the photos that likely show the --text, so maybe none")
     count = parser.add_mutually_exclusive_group()
     options.add_top(count, "matches for each query (default 10)")
     count.add_argument("--all", action="store_true", help="every match")
@@ -70,7 +76,7 @@ def run(args: Namespace) -> int:
     top = None if args.all else args.top or 10
     photos = sources_of(args.like) if args.like else None
     reading = LoaderOptions(args.batch_size, args.workers)
-    request = Request(query, photos, None, args.text, top, args.metric, args.box, reading)
+    request = Request(query, photos, None, args.text, top, args.metric, args.box, reading, args.confident)
     # The search verifies each block as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
     hits = index.answer(request)
@@ -89,15 +95,24 @@ def run(args: Namespace) -> int:
     elif args.paths or args.null:
         output.show_paths(list(dict.fromkeys(hit.image for hit in hits)), args.null)
     else:
-        output.show_records(args, records, _table, [*_COLUMNS, *output.field_columns()])
-    if not hits:
+        columns = [*_COLUMNS, *output.field_columns(), *(["confident"] if args.text else [])]
+        output.show_records(args, records, _table, columns)
+    if hits:
+        output.note_lines(args, _unmatched(args.text, hits))
+    else:
         output.note(args, "no photo matches")
     return code or output.code_after_reading(index)
 
 
+def _unmatched(texts: Sequence[str], hits: "Sequence[Hit]") -> Iterator[str]:
+    """Yield a line for each text that no photo is likely to show."""
+    listed, matched = {hit.query for hit in hits}, {hit.query for hit in hits if hit.confident is not False}
+    for text in dict.fromkeys(texts):
+        if text not in matched:
+            yield f"none of the hits is likely to show {text!r}" if text in listed else f"no photo matches {text!r}"
+
+
 def _table(records: Iterable[Record]) -> Iterable[str]:
-    rows = list(records)
-    columns = [
-        c for c in ("query", "rank", "distance", "score", "image", "concepts") if rows and rows[0][c] is not None
-    ]
+    rows, names = list(records), ("query", "rank", "distance", "confident", "score", "image", "concepts")
+    columns = [name for name in names if any(row[name] is not None for row in rows)]
     return table(([record[column] for column in columns] for record in rows), columns)

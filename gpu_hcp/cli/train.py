@@ -77,7 +77,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    options.check_out(args.out, [args.labels, args.vocabulary, args.add, args.tag_corpus, args.text_corpus])
+    options.check_out(args.out, [args.labels, *options.word_files(args), args.tag_corpus, args.text_corpus])
     _refuse_photo_name(args.out)
     device = resolve_device(args.device)
     output.note(args, f"device: {device}")
@@ -95,6 +95,8 @@ def run(args: Namespace) -> int:
         vocabulary=args.vocabulary,
         preset=args.preset,
         add=args.add,
+        drop=args.drop,
+        language=args.language,
         keep_general=args.keep_general,
         tag_corpus=args.tag_corpus,
         text_corpus=args.text_corpus,
@@ -148,7 +150,8 @@ def _closing_lines(facts: Record) -> Iterator[str]:
         more = f" and {len(few) - _NAMED_CONCEPTS} more" if len(few) > _NAMED_CONCEPTS else ""
         yield f"too few examples to learn well: {cell(few[:_NAMED_CONCEPTS])}{more}"
     if not validation:
-        yield "no labelled photos were held out, so there are no validation scores and scores are uncalibrated"
+        uncalibrated = "" if facts["calibrated"] else " and scores are uncalibrated"
+        yield f"no labelled photos were held out, so there are no validation scores{uncalibrated}"
         return
     rows = (
         [title, *(validation[name][metric] for metric in _METRICS), "<- kept" if name == facts["refine"] else ""]

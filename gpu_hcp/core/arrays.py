@@ -71,17 +71,35 @@ def group_sums(values: Array, groups: Array, count: int) -> Array:
     return values.new_zeros(len(values), count).index_add_(1, groups, values)
 
 
-class DeviceCopies:
-    """Constant arrays, each copied to a device once, when it is first needed there."""
+def group_maxima(values: Array, groups: Array, count: int) -> Array:
+    """Return the largest of the columns of [n, m] in each group, as [n, count]. ``groups`` is as in ``group_sums``."""
+    if isinstance(values, np.ndarray):
+        return np.maximum.reduceat(values, np.searchsorted(groups, np.arange(count)), axis=1)
+    return values.new_full((len(values), count), -np.inf).scatter_reduce_(1, groups.expand_as(values), values, "amax")
 
-    def __init__(self, *arrays: np.ndarray) -> None:
+
+def sigmoid(log_odds: Array) -> Array:
+    """Return the probabilities of log-odds. They are above 0, and large negative log-odds do not overflow."""
+    return 1 / (1 + library(log_odds).exp(-log_odds.clip(-60, 60)))
+
+
+class DeviceCopies:
+    """Constant arrays, or named tuples of them, each copied to a device once, when it is first needed there."""
+
+    def __init__(self, *arrays: Any) -> None:
         self._copies: dict[object, tuple[Array, ...]] = {None: arrays}
 
     def beside(self, other: Array) -> tuple[Array, ...]:
         """Return the arrays as the same type as ``other``, and on its device."""
+
+        def copied(part: Any) -> Any:
+            if isinstance(part, tuple):
+                return type(part)(*map(copied, part))
+            return beside(np.asarray(part), other) if isinstance(part, np.ndarray | np.generic) else part
+
         device = None if isinstance(other, np.ndarray) else other.device
         if device not in self._copies:
-            self._copies[device] = tuple(beside(values, other) for values in self._copies[None])
+            self._copies[device] = tuple(map(copied, self._copies[None]))
         return self._copies[device]
 
 

@@ -14,7 +14,7 @@ ROWS_PER_GROUP = 65_536
 _COLUMN_TYPES = {
     **dict.fromkeys(("rank", "box_x", "box_y", "box_width", "box_height"), pa.int32()),
     **dict.fromkeys(("images", "predicted", "group", "bytes"), pa.int64()),
-    "keep": pa.bool_(),
+    **dict.fromkeys(("keep", "confident"), pa.bool_()),
     **dict.fromkeys(("score", "distance", "precision", "recall", "average_precision"), pa.float64()),
     **FIELD_TYPES,
 }

@@ -121,7 +121,7 @@ def taught_tags(rows: Rows, model: Model) -> Rows:
     """
     if not (model.layer and model.taught):
         return untaught_tags(rows)
-    untaught_scores = _scores_of(rows, model.columns)
+    untaught_scores = _scores_of(rows, model.layer.sources)
     scores = model.layer.taught_scores(
         embeddings_in(rows), untaught_scores, rows.score[:, -1], compiled=model.untaught.device != "cpu"
     )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ _MIN_INDENT = 2
 """The number of columns that makes an indent. A single space before a name is taken for a typo."""
 _PADDING = ",;\t \xa0\u3000"
 _PATH_SEPARATOR = re.compile(r"\s+>\s+")
+_MAPS = "kinds", "synonyms", "spellings", "languages"
 _MARKED = re.compile(r"\[(?P<heading>.*)\]|\{(?P<synonym>.*)\}")
 
 
@@ -37,6 +38,8 @@ class Vocabulary:
     synonyms: dict[str, list[str]] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict, compare=False)
     """How the user wrote a concept or a heading, where that differs from its normalised name."""
+    languages: dict[str, str] = field(default_factory=dict)
+    """The language code of each name whose language is known."""
 
     def __post_init__(self) -> None:
         self.spellings = spellings_of(self.concepts) | self.spellings
@@ -44,13 +47,18 @@ class Vocabulary:
 
     @classmethod
     def from_state(cls, tree: Tree) -> "Vocabulary":
-        return cls(tree["concepts"], dict(tree["kinds"]), dict(tree["synonyms"]), dict(tree.get("spellings", ())))
+        maps = (dict(tree.get(name, ())) for name in _MAPS)
+        return cls(tree["concepts"], *maps)
 
     def state(self) -> Tree:
         """Return the stored form. Dicts are stored as lists of pairs, as their keys would become HDF5 group names."""
-        tree = {"concepts": self.concepts, "kinds": list(self.kinds.items()), "synonyms": list(self.synonyms.items())}
-        # Spellings are left out when there are none, so that such a model keeps its fingerprint.
-        return tree | ({"spellings": list(self.spellings.items())} if self.spellings else {})
+        return {"concepts": self.concepts} | {name: list(getattr(self, name).items()) for name in _MAPS}
+
+    @property
+    def names(self) -> list[str]:
+        """All of its concepts, headings and synonyms."""
+        synonyms = (synonym for listed in self.synonyms.values() for synonym in listed)
+        return list(dict.fromkeys([*self.concepts, *self.kinds, *synonyms]))
 
     def descendants(self, name: str) -> list[str]:
         """Return the descendants of ``name`` at any depth. It is not among them, even if the hierarchy has a cycle."""
@@ -68,7 +76,17 @@ class Vocabulary:
             for ours, theirs in ((self.kinds, other.kinds), (self.synonyms, other.synonyms))
         )
         concepts = list(dict.fromkeys(self.concepts + other.concepts))
-        return Vocabulary(concepts, kinds, synonyms, self.spellings | other.spellings).checked("the vocabulary")
+        spellings, languages = self.spellings | other.spellings, self.languages | other.languages
+        return Vocabulary(concepts, kinds, synonyms, spellings, languages).checked("the vocabulary")
+
+    def without(self, names: Collection[str]) -> "Vocabulary":
+        """Return the vocabulary with no trace of ``names``. Their narrower concepts stay."""
+        kinds, synonyms = (
+            {name: [each for each in listed if each not in names] for name, listed in part.items() if name not in names}
+            for part in (self.kinds, self.synonyms)
+        )
+        concepts = [name for name in self.concepts if name not in names]
+        return replace(self, concepts=concepts, kinds=kinds, synonyms=synonyms)
 
     def checked(self, source: StrPath) -> "Vocabulary":
         """Return this vocabulary, or raise InputError about ``source`` if it exceeds the limits."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.transport.checks import as_array
 from gpu_hcp.labels import concept_name
+from gpu_hcp.tagging.everyday import SENSITIVE, built_in_name
 
 
 def concept_columns(
@@ -18,6 +19,11 @@ def concept_columns(
     columns = {concept: column for column, concept in enumerate(known)} if len(names) else {}
     for name in map(concept_name, names):
         if name not in columns:
+            if built_in_name(name) in SENSITIVE.difference(known):
+                raise InputError(
+                    f"the model has no concept {name!r}, as no default tag guesses that of a person. "
+                    "To have it, list it in a file for --add"
+                )
             close = " or ".join(map(repr, _nearest_names(name, known, synonyms or {})))
             raise InputError(f"the model has no concept {name!r}. Did you mean {close}?")
     return [columns[concept_name(name)] for name in names]

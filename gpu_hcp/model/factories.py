@@ -7,7 +7,7 @@ from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.features.extractor import Extractor, Sample
 from gpu_hcp.features.names import METHODS, family, scorer_class
-from gpu_hcp.tagging.lexicon import everyday_embeddings
+from gpu_hcp.tagging.text_embeddings import everyday_embeddings
 
 _EXTRACTOR_CLASSES = {
     "classic": "papers.feng_bhanu.features.classic:Classic",

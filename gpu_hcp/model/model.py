@@ -37,7 +37,7 @@ from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.readers import DEFAULT_LOADER, Batch, Columns, Finder, ImageInput, LoaderOptions, Run
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box
-from gpu_hcp.tagging.lexicon import PROMPTS
+from gpu_hcp.tagging.text_embeddings import PROMPTS
 
 if TYPE_CHECKING:
     import networkx
@@ -279,7 +279,8 @@ class Model:
 
         Returns:
             A dict that includes ``method``, ``features``, ``preset``, the number of ``concepts``, ``refine``,
-                ``validation``, the ``taught`` concepts, and the ``fingerprint`` of the model's file.
+                ``validation``, the concepts that were ``matched`` to built-in ones, the ``taught`` concepts, and the
+                ``fingerprint`` of the model's file.
 
         Example:
             >>> info = gpu_hcp.Model.load("scenes.h5").info()
@@ -297,9 +298,18 @@ class Model:
             "walk_alpha": self.context.settings.alpha,
             "eta": list(self.context.eta),
             "ground_distance": self.ground_name,
+            "matched": self._matched(),
             "taught": self.taught_summary(),
             "fingerprint": self.fingerprint,
         }
+
+    def _matched(self) -> list[dict[str, Any]]:
+        """List each concept that is a built-in one under another name, with the built-in concepts that it means."""
+        lexicon = self.record.lexicon
+        taught = ([name, learned.alias_of] for name, learned in self.taught.items() if learned.alias_of)
+        return [
+            {"concept": name, "built_in": means} for name, *means in [*(lexicon.matches if lexicon else ()), *taught]
+        ]
 
     def taught_summary(self) -> list[dict[str, Any]]:
         """List each taught concept with its numbers of yes and no examples."""
@@ -584,10 +594,10 @@ class Model:
                 f"a {self.record.method} model on {self.record.features} features cannot read text. "
                 "Use a linear or zero-shot model on siglip2"
             )
-        return self.untaught._text_encoder.embed_text(texts)
+        return self.untaught.text_encoder.embed_text(texts)
 
     @cached_property
-    def _text_encoder(self) -> Backbone:
+    def text_encoder(self) -> Backbone:
         """The backbone that encodes text. No pipeline is built just for this, because a scorer may import torch."""
         if "pipeline" in vars(self) and isinstance(self.pipeline.extractor, Backbone):
             return self.pipeline.extractor

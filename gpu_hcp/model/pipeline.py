@@ -38,7 +38,7 @@ from gpu_hcp_kernels.threads import thread_count
 if TYPE_CHECKING:
     from gpu_hcp.model.gpu_runner import GpuRunner
     from gpu_hcp.papers.feng_bhanu.context import Context
-    from gpu_hcp.tagging.regional import Reason, RegionScorer
+    from gpu_hcp.tagging.regional import BlobNames, Reason, RegionScorer
 
 CPU_BATCH = 32
 CPU_PHOTOS_PER_THREAD = 4
@@ -182,7 +182,13 @@ class Pipeline:
         self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]
     ) -> "list[Reason]":
         """Return the blobsets behind each of ``concepts``. Only a blobset scorer on patches has them."""
-        return cast_type("RegionScorer", self._scorer).reasons(embedding, code, concepts, size)
+        return cast_type("RegionScorer", self._scorer).reasons(embedding, code, concepts, size, self._blob_names)
+
+    @cached_property
+    def _blob_names(self) -> "BlobNames":
+        from gpu_hcp.tagging.regional import BlobNames
+
+        return BlobNames(cast_type("RegionScorer", self._scorer).projection, cast_type(Backbone, self.extractor))
 
     @cached_property
     def _default_batch_size(self) -> int:

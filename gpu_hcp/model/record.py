@@ -22,30 +22,27 @@ from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging.lexicon import Lexicon
 from gpu_hcp.tagging.redundancy import Redundancy
+from gpu_hcp.tagging.word_choice import WordChoice
 from gpu_hcp_kernels.planes import SIDE
 
-FORMAT_VERSION = 2
-TAUGHT_FORMAT_VERSION = 3
-"""Only taught models use this version. Other models keep their bytes, so indexes of two releases can be merged."""
+FORMAT_VERSION = 3
 MAGIC = b"gpu-hcp model\n"
 HEADER_BYTES = 512
 
 
 def to_bytes(tree: Tree) -> bytes:
     """Encode a model's state as the content of a model file."""
-    version = TAUGHT_FORMAT_VERSION if "untaught" in tree else FORMAT_VERSION
-    body = hdf5.encode(tree | {"format_version": version}, HEADER_BYTES)[HEADER_BYTES:]
-    return _header(body, version) + body
+    body = hdf5.encode(tree | {"format_version": FORMAT_VERSION}, HEADER_BYTES)[HEADER_BYTES:]
+    return _header(body, FORMAT_VERSION) + body
 
 
 def from_bytes(content: bytes, name: str) -> Tree:
     """Check and decode the content of a model file. ``name`` is used in error messages."""
     _check_magic(content, name)
     version = _version(content)
-    if version > TAUGHT_FORMAT_VERSION:
+    if version > FORMAT_VERSION:
         raise StorageError(
-            f"{name} is a model of format {version}, and this release reads up to {TAUGHT_FORMAT_VERSION}. "
-            "Upgrade gpu-hcp"
+            f"{name} is a model of format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade gpu-hcp"
         )
     if content[:HEADER_BYTES] == _header(memoryview(content)[HEADER_BYTES:], version):
         return hdf5.decode(content)
@@ -136,6 +133,8 @@ class ModelRecord:
     general: Tree | None = None
     """A zero-shot scorer of all concepts, if some were added by name to the trained ones."""
     vocabulary: Vocabulary | None = None
+    word_choice: WordChoice | None = None
+    """What the user asked for, if the vocabulary is not simply that of the labels."""
     label_kinds: Vocabulary | None = None
     """The hierarchy of concepts that came with the labels."""
     repeats: Redundancy | None = None
@@ -205,4 +204,9 @@ class ModelRecord:
         return Lexicon.from_state(names["lexicon"]) if "lexicon" in names else None
 
 
-_PARTS: dict[str, Any] = {"vocabulary": Vocabulary, "label_kinds": Vocabulary, "repeats": Redundancy}
+_PARTS: dict[str, Any] = {
+    "vocabulary": Vocabulary,
+    "label_kinds": Vocabulary,
+    "repeats": Redundancy,
+    "word_choice": WordChoice,
+}

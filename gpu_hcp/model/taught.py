@@ -10,7 +10,7 @@ from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.core.transport import Ground
 from gpu_hcp.labels.words import spelled, spellings_of
 from gpu_hcp.model.hierarchy import Hierarchy, Link, Propagation
-from gpu_hcp.model.record import TAUGHT_FORMAT_VERSION, ModelRecord
+from gpu_hcp.model.record import FORMAT_VERSION, ModelRecord
 from gpu_hcp.model.tags import RULED_OUT
 from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.readers import Columns
@@ -25,9 +25,11 @@ class TaughtConcept(NamedTuple):
 
     head: ConceptHead
     corrects: bool
-    """Whether the concept head builds on the untaught model's score for a concept of the same name."""
+    """Whether the concept head builds on the untaught model's score, for the same name or for ``alias_of``."""
     look_alikes: LookAlikes | None = None
     """The embeddings for which negative examples lower the score. None if the head itself has learned from them."""
+    alias_of: str | None = None
+    """The untaught model's concept that this one is another name for, as ``hund`` is for ``dog``."""
 
     def scores(
         self, evidence: Evidence, base_scores: np.ndarray, threshold: float | None, excluded: np.ndarray
@@ -79,10 +81,12 @@ class TaughtLayer:
         base_count = len(base.concepts)
         concepts = list(dict.fromkeys([*base.concepts, *map(str, taught), *map(str, names)]))
         columns = [concepts.index(concept) for concept in taught]
+        self.sources = [concepts.index(learned.alias_of or concept) for concept, learned in taught.items()]
+        """For each taught concept, the column whose untaught score it builds on: its own, unless it is an alias."""
         thresholds = np.append(base.thresholds, np.full(len(concepts) - base_count, THRESHOLD, base.thresholds.dtype))
-        keeps_threshold = (learned.corrects and learned.look_alikes is not None for learned in taught.values())
+        keeps_threshold = [learned.corrects and learned.look_alikes is not None for learned in taught.values()]
         corrections = [position for position, keeps in enumerate(keeps_threshold) if keeps]
-        thresholds[np.delete(np.array(columns, int), corrections)] = THRESHOLD
+        thresholds[columns] = np.where(keeps_threshold, thresholds[self.sources], THRESHOLD)
         self.record = replace(
             base,
             concepts=concepts,
@@ -90,7 +94,7 @@ class TaughtLayer:
             by_concept=base.by_concept.with_untrained(base_count, len(concepts)),
             repeats=base.repeats.among(base_count, len(concepts)) if base.repeats else None,
             extends=[*base.extends, fingerprint],
-            format_version=TAUGHT_FORMAT_VERSION,
+            format_version=FORMAT_VERSION,
         )
         self.record.by_concept.examples[columns] += np.array([examples[name].yes.sum() for name in taught], int)
         self._base, self.taught, self.examples, self.columns, self.names = base, taught, examples, columns, list(names)
@@ -114,7 +118,8 @@ class TaughtLayer:
             examples[concept] = TaughtExamples.from_state(part["answers"])
             if "lesson" in part:
                 look_alikes = LookAlikes(**part["look_alikes"]) if "look_alikes" in part else None
-                taught[concept] = TaughtConcept(ConceptHead.from_state(part["lesson"]), part["corrects"], look_alikes)
+                head = ConceptHead.from_state(part["lesson"])
+                taught[concept] = TaughtConcept(head, part["corrects"], look_alikes, part.get("alias_of"))
         layer = cls(base, fingerprint, taught, examples)
         layer.record = replace(layer.record, format_version=tree["format_version"])
         return layer
@@ -125,7 +130,7 @@ class TaughtLayer:
             part: Tree = {"answers": self.examples[concept].state()}
             parts[str(number)] = part
             if learned := self.taught.get(concept):
-                part |= {"lesson": learned.head.state(), "corrects": learned.corrects}
+                part |= {"lesson": learned.head.state(), "corrects": learned.corrects, "alias_of": learned.alias_of}
                 if learned.look_alikes is not None:
                     part["look_alikes"] = learned.look_alikes._asdict()
         tree: Tree = {"taught": concepts, "lessons": parts}
@@ -165,7 +170,7 @@ class TaughtLayer:
         """
         scores = np.empty(base_scores.shape, np.float32)
         for number, taught in enumerate(self.taught.values()):
-            threshold = self._base.thresholds[self.columns[number]] if taught.corrects else None
+            threshold = self._base.thresholds[self.sources[number]] if taught.corrects else None
             known, ceiling = known_and_ceiling(base_scores[:, number], floor, threshold)
             evidence = taught.head.evidence(photos, known, ceiling, compiled)
             excluded = taught.excluded(photos.embeddings, evidence)
@@ -181,9 +186,9 @@ class TaughtLayer:
         if not (count and self.taught and "embedding" in columns):
             return scores
         # As in an index, a score is known only if it is among the photo's best or reaches its threshold.
-        floor, before = np.sort(untaught)[:, -min(CANDIDATES, base_count)], scores[:, self.columns]
-        limits = np.minimum(floor[:, None], np.resize(self._base.thresholds, width)[self.columns])
-        before = np.where((before >= limits) & np.less(self.columns, base_count), before, -1)
+        floor, before = np.sort(untaught)[:, -min(CANDIDATES, base_count)], scores[:, self.sources]
+        limits = np.minimum(floor[:, None], np.resize(self._base.thresholds, width)[self.sources])
+        before = np.where((before >= limits) & np.less(self.sources, base_count), before, -1)
         after = self.taught_scores(PhotoEmbeddings(columns["embedding"], columns.get("code")), before, floor, compiled)
         if "content_hash" in columns:
             for number, concept in enumerate(self.taught):

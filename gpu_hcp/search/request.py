@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
-from typing import NamedTuple
+from itertools import groupby, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Point
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.query_photos import checked_box, examples_of
+from gpu_hcp.search.text_confidence import are_confident, concept_named, tagged_with, unknown_confidence_error
 from gpu_hcp.search.text_search import nearest_to_texts
 from gpu_hcp.tagging.boxes import Box
 
@@ -36,6 +37,8 @@ class Hit(RowFields):
     """The lowest score among the concepts that the filters require, if they require any."""
     concepts: list[str]
     """The concepts that explain the match: those that it shares most with the query photo, or else its own best."""
+    confident: bool | None = None
+    """Whether the photo likely shows the text. None for other queries, and where the backbone cannot tell."""
 
 
 class _Matches(NamedTuple):
@@ -45,6 +48,7 @@ class _Matches(NamedTuple):
     rows: np.ndarray
     distances: np.ndarray
     scores: np.ndarray | None = None
+    confident: np.ndarray | None = None
 
 
 @dataclass
@@ -63,6 +67,8 @@ class Request:
     metric: str | None = None
     box: Box | None = None
     reading: LoaderOptions = DEFAULT_LOADER
+    confident: bool = False
+    """Whether to keep only the hits that likely show their text."""
     failures: list[Failure] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -75,6 +81,8 @@ class Request:
             check_choice("metric", self.metric, (*METRICS, "regions"))
         if not all(isinstance(text, str) and text.strip() for text in self.texts):
             raise UsageError("the text to search for is empty")
+        if self.confident and (has_examples or not self.texts):
+            raise UsageError("--confident says which photos show a text. Give --text, and no photo to compare with")
         if self.texts and self.metric not in (None, *TEXT_METRICS):
             raise UsageError(f"a text has no signature, so {self.metric} cannot compare it. Use regions or cosine")
         if has_examples and self.metric == "regions":
@@ -97,35 +105,53 @@ class Request:
             rows = least(np.zeros(len(rows)) if weakest is None else -weakest[rows], rows, top, catalogue.name_ranks)
             return hits_at(None, rows, None, catalogue, model, weakest, None)
         hits = []
-        for name, rows, distances, scores in self._matches(catalogue, model, top, allowed):
-            hits += hits_at(name, rows, distances, catalogue, model, weakest, scores)
+        for name, rows, distances, scores, confident in self._matches(catalogue, model, top, allowed):
+            hits += hits_at(name, rows, distances, catalogue, model, weakest, scores, confident)
         return hits
 
     def _matches(self, catalogue: Catalogue, model: Model, top: int, allowed: np.ndarray | None) -> Iterator[_Matches]:
         """Yield the matches of each query photo, then of each row of scores, then of each text."""
 
-        def nearest(names: Sequence[str | int], points: Points | None, metric: str) -> Iterator[_Matches]:
-            """Search for the named queries. Without ``points``, they are the texts."""
-            usable = catalogue.comparable(metric, allowed)
+        def nearest(
+            names: Sequence[Any], points: Points | None, metric: str, among: np.ndarray | None
+        ) -> Iterator[_Matches]:
+            """Search the mask ``among`` for the named queries. Without ``points``, the names are texts."""
+            usable = catalogue.comparable(metric, among)
             if not (len(names) and len(catalogue) and (usable is None or usable.any())):
                 return iter(())
             scope = Scope(top, device_for_short_job(model.device_name), usable, catalogue.name_ranks)
             if metric == "regions":
-                return map(_Matches, names, *nearest_to_texts(self.texts, model, catalogue, scope))
-            queries = points or Points(np.empty((len(names), 0)), model.embed_text(self.texts))
+                return map(_Matches, names, *nearest_to_texts(names, model, catalogue, scope))
+            queries = points or Points(np.empty((len(names), 0)), model.embed_text(names))
             rows, distances = nearest_by(metric, queries, catalogue, lambda: model.ground, scope)
             return map(_Matches, names, rows, distances, points.scores if points else repeat(None))
 
         if self.photos is not None:
             names, points, self.failures = examples_of(self.photos, self.box, catalogue, model, self.reading)
-            yield from nearest(names, points, self.metric or "emd")
+            yield from nearest(names, points, self.metric or "emd", allowed)
         if self.scores is not None:
-            yield from nearest(range(len(self.scores)), Points(self.scores), self.metric or "emd")
-        if self.texts:
-            has_regions = bool(model.has_patches and catalogue.snapshot.manifest.regions)
-            if self.metric == "regions" and not has_regions:
-                raise UsageError("the index keeps no regions. Use the metric cosine, or gpu-hcp rescore --regions")
-            yield from nearest(self.texts, None, self.metric or ("regions" if has_regions else "cosine"))
+            yield from nearest(range(len(self.scores)), Points(self.scores), self.metric or "emd", allowed)
+        if not self.texts:
+            return
+        has_regions = bool(model.has_patches and catalogue.snapshot.manifest.regions)
+        if self.metric == "regions" and not has_regions:
+            raise UsageError("the index keeps no regions. Use the metric cosine, or gpu-hcp rescore --regions")
+        metric = self.metric or ("regions" if has_regions else "cosine")
+        # A concept's confident photos need not be its nearest, so they are selected before the ranking.
+        for concept, texts in groupby(self.texts, lambda text: self.confident and concept_named(text, model)):
+            among = tagged_with(concept, allowed, catalogue, model) if concept else allowed
+            for matches in nearest(list(texts), None, metric, among):
+                yield self._judged(matches, metric, catalogue, model)
+
+    def _judged(self, matches: _Matches, metric: str, catalogue: Catalogue, model: Model) -> _Matches:
+        """Mark which of a text's matches are confident, and drop the others if that is asked for."""
+        text, rows, distances = str(matches.name), matches.rows, matches.distances
+        confident = are_confident(text, rows, distances, metric, catalogue, model)
+        if not self.confident:
+            return matches._replace(confident=confident)
+        if confident is None:
+            raise unknown_confidence_error(model)
+        return _Matches(text, rows[confident], distances[confident], None, confident[confident])
 
 
 def unreadable_query_error(failure: Failure) -> InputError:
@@ -141,11 +167,12 @@ def hits_at(
     model: Model,
     weakest: np.ndarray | None,
     query_scores: np.ndarray | None,
+    confident: np.ndarray | None = None,
 ) -> list[Hit]:
     """Describe ``rows`` as the hits of one query, ranked in the order given.
 
-    ``distances`` has a value for each of ``rows``, ``weakest`` one for every row of the catalogue, and ``query_scores``
-    one for each concept. Any of them may be None.
+    ``distances`` and ``confident`` have a value for each of ``rows``, ``weakest`` one for every row of the catalogue,
+    and ``query_scores`` one for each concept. Any of them may be None.
     """
     fields, concepts, scores = catalogue.describe(rows)
     shared = scores
@@ -159,8 +186,9 @@ def hits_at(
     columns = (
         nothing if distances is None else distances.tolist(),
         nothing if weakest is None else weakest[rows].tolist(),
+        nothing if confident is None else confident.tolist(),
     )
     return [
-        Hit(query=query, rank=rank, distance=distance, score=score, concepts=best, **vars(row))
-        for rank, (row, distance, score, best) in enumerate(zip(fields, *columns, explaining, strict=True), start=1)
+        Hit(query=query, rank=rank, distance=distance, score=score, concepts=best, confident=sure, **vars(row))
+        for rank, (row, distance, score, sure, best) in enumerate(zip(fields, *columns, explaining, strict=True), 1)
     ]

@@ -16,9 +16,9 @@ from gpu_hcp.index.columns import Rows
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import Scope
-from gpu_hcp.tagging.lexicon import PROMPTS
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec
 from gpu_hcp.tagging.patch_search import MANY_CODES, best_patches, load_kernel_early
+from gpu_hcp.tagging.text_embeddings import PROMPTS
 
 WEIGHT, NAME_WORDS = 1.8, 3
 """The penalty has the weight ``WEIGHT`` for a text of up to ``NAME_WORDS`` words.
@@ -29,6 +29,8 @@ FIRST_ROWS = 512
 """The first pass computes exact distances for this many rows, or for as many as were requested if that is more."""
 _DISTANCES_AT_ONCE = 1 << 25
 _ARTICLE = re.compile(r"^(an?|the)\s+", re.IGNORECASE)
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Kana and Chinese characters.
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
 
 
 def nearest_to_texts(
@@ -59,13 +61,21 @@ def nearest_to_texts(
     return rows, distances
 
 
+def without_article(text: str) -> str:
+    return _ARTICLE.sub("", text.strip())
+
+
+def word_count(text: str) -> int:
+    """Count a text's words after any article. Where a script has no spaces, two characters count as one word."""
+    return len(_WORD.findall(without_article(text)))
+
+
 def _encode_texts(texts: Sequence[str], model: Model) -> tuple[np.ndarray, list[float]]:
     """Return the texts' embeddings [q, d] and penalty weights.
 
     A short text is put into the prompts that tagging uses, and a longer one is encoded as it is.
     """
-    names = [_ARTICLE.sub("", text.strip()) for text in texts]
-    lengths = [len(name.split()) for name in names]
+    names, lengths = list(map(without_article, texts)), list(map(word_count, texts))
     forms = [
         [prompt.format(name) for prompt in PROMPTS] if length <= NAME_WORDS else [text]
         for text, name, length in zip(texts, names, lengths, strict=True)

@@ -18,6 +18,8 @@ from gpu_hcp.model.tags import ranked
 from gpu_hcp.papers.feng_bhanu.context import Context, WalkSettings
 from gpu_hcp.papers.feng_bhanu.context.walk import transitions
 from gpu_hcp.self_check.comparison import agree, pictures
+from gpu_hcp.tagging.backbone import Backbone
+from gpu_hcp.tagging.everyday import default_words
 from gpu_hcp.tagging.lexicon import Lexicon
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, CodeBasis, PatchCodec
 from gpu_hcp.tagging.zero_shot import Weights, ZeroShot
@@ -73,6 +75,18 @@ def scorers(device: str) -> None:
     agree("scores", actual, 1 / (1 + np.exp(-log_odds)), 0.01)
     best = ranked(actual, 16, _to_device(np.ones(_WORDS, np.float32), device))
     agree("the best concepts", best.concepts[:, :16], np.argsort(-on_host(actual), 1, kind="stable")[:, :16], 0)
+    if device != "cpu":
+        _calibrator(device)
+
+
+def _calibrator(device: str) -> None:
+    """Check the default model's second stage on the device against the same on the CPU."""
+    scorer = ZeroShot.of(default_words(), Backbone(_SPEC, "cpu"))
+    random = np.random.default_rng(0)
+    patches = unit(random.normal(size=(4, 196, _WIDTH)) / 5 + scorer.lexicon.texts[random.integers(99, size=(4, 1))])
+    whole, patches = (part.astype(np.float32) for part in (patches[:, 0], patches))
+    actual = scorer.score(Features.of_whole(_to_device(whole, device), patches=_to_device(patches, device)))
+    agree("calibrated scores", actual, scorer.score(Features.of_whole(whole, patches=patches)), 0.02)
 
 
 def context(device: str) -> None:

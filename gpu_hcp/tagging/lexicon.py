@@ -1,82 +1,20 @@
-"""Turns a vocabulary into text embeddings, and records which of them count as evidence for each concept.
+"""Turns a vocabulary into text embeddings, and records which of them count as evidence for each concept."""
 
-The built-in words' embeddings for SigLIP 2 ship with the package. All others are computed once and cached on disk.
-"""
-
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
-from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.arrays import unit
-from gpu_hcp.core.cache import cache_file, keep, recall
 from gpu_hcp.core.hdf5 import Tree
-from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.transport.ground import Ground
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging.backbone import Backbone
-from gpu_hcp.tagging.everyday import COMMON, FOLDER, built_in_name, everyday
-
-PROMPTS = ("{}", "a photo of a {}.", "there is a {} in the scene.")
-SHIPPED = FOLDER / "siglip2.npz"
-_AT_ONCE = 32
-
-Names = tuple[str, ...]
-"""A concept's name and its synonyms, which share one embedding."""
-
-
-def name_embeddings(backbone: Backbone, names: Sequence[Names], progress: bool = False) -> np.ndarray:
-    """Return an embedding for each entry of ``names``, float16 [n, d], from the cache where possible."""
-    settings = _text_settings(backbone.spec)
-    files = [cache_file("texts", settings, entry) for entry in names]
-    embeddings = [None if (content := recall(file)) is None else content.view("<f2") for file in files]
-    uncached = [row for row, values in enumerate(embeddings) if values is None]
-    with progress_bar("encoding words", len(uncached), progress and bool(uncached), "word") as bar:
-        for start in range(0, len(uncached), _AT_ONCE):
-            rows = uncached[start : start + _AT_ONCE]
-            for row, values in zip(rows, embedded(backbone, [names[row] for row in rows]), strict=True):
-                embeddings[row] = values
-                keep(files[row], values.tobytes())
-            bar.update(len(rows))
-    backbone.runtime.stop_text_encoder()
-    return np.array(embeddings)
-
-
-def embedded(backbone: Backbone, names: Sequence[Names]) -> np.ndarray:
-    """Encode each entry's names in every prompt, and return their means at unit length, float16 [n, d]."""
-    texts = backbone.embed_text([prompt.format(name) for entry in names for name in entry for prompt in PROMPTS])
-    starts = [0, *accumulate(len(PROMPTS) * len(entry) for entry in names[:-1])]
-    return unit(np.add.reduceat(texts, starts)).astype("<f2")
-
-
-def everyday_names() -> list[Names]:
-    """Return the name and synonyms of each built-in concept."""
-    words = everyday()
-    return [(name, *words.synonyms.get(name, ())) for name in words.concepts]
-
-
-def everyday_embeddings(backbone: Backbone, progress: bool = False) -> np.ndarray:
-    """Return the built-in words' embeddings, float16 [t, d]: the shipped ones if they fit this backbone."""
-    with np.load(SHIPPED) as shipped:
-        if shipped["made_of"] == everyday_digest(backbone.spec):
-            return shipped["embeddings"]
-    return name_embeddings(backbone, everyday_names(), progress)
-
-
-def everyday_digest(spec: ModelSpec) -> str:
-    """Return a hash of everything that the built-in words' embeddings depend on."""
-    return hashlib.sha256(json.dumps([_text_settings(spec), everyday_names()]).encode()).hexdigest()
-
-
-def _text_settings(spec: ModelSpec) -> list[object]:
-    """Return the settings that determine a word's embedding, for use in cache keys."""
-    return [spec.checkpoint.text_space, spec.lower_case, spec.text_masks, PROMPTS]
+from gpu_hcp.tagging.everyday import COMMON, everyday
+from gpu_hcp.tagging.matching import matches_of
+from gpu_hcp.tagging.text_embeddings import Names, everyday_embeddings, users_embeddings
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,40 +33,39 @@ class Lexicon:
     """int64 [m]: the rows that are evidence for each concept in turn: its own, and its narrower concepts'."""
     owners: np.ndarray
     """int64 [m], sorted: the concept that each entry of ``members`` belongs to."""
+    matches: Sequence[Sequence[str]] = ()
+    """For each concept that is a built-in one under another name: its name, then the built-in concepts it means."""
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
         """Embed a vocabulary.
 
-        A concept that is also a built-in word gets that word's narrower concepts, unless the vocabulary lists its own.
+        A concept that is a built-in one gets its embedding and, unless the vocabulary lists others, its narrower
+        concepts.
         """
-        built_in, background = everyday(), {names[0]: names for names in everyday_names()}
-        rows: dict[Names, int] = {names: row for row, names in enumerate(background.values())}
-        common = [name in COMMON for name in background]
-        own_row, direct_rows = {}, {}
+        texts, matches = everyday_embeddings(backbone, progress), matches_of(vocabulary, backbone, progress)
+        rows = _Rows(vocabulary)
         for concept in vocabulary.concepts:
-            built_in_word, is_exact = built_in_name(concept)
-            names = background[built_in_word] if is_exact and built_in_word in background else (concept,)
-            names = tuple(dict.fromkeys([*names, *vocabulary.synonyms.get(concept, ())]))
-            if names not in rows:
-                rows[names] = len(rows)
-                common.append(built_in_word in COMMON)
-            inherited = built_in.descendants(built_in_word) if built_in_word and concept not in vocabulary.kinds else []
-            own_row[concept] = rows[names]
-            direct_rows[concept] = [
-                rows[names],
-                *(rows[background[child]] for child in inherited if child in background),
-            ]
-        members = []
-        for concept in vocabulary.concepts:
-            family = [concept, *vocabulary.descendants(concept)]
-            members.append(list(dict.fromkeys(row for name in family for row in direct_rows.get(name, ()))))
-        texts = everyday_embeddings(backbone, progress)
-        if new_names := list(rows)[len(background) :]:
-            texts = np.concatenate([texts, name_embeddings(backbone, new_names, progress)])
-        owners = np.repeat(np.arange(len(members)), list(map(len, members)))
+            rows.add(concept, matches[concept])
+        if rows.own:
+            texts = np.concatenate([texts, users_embeddings(backbone, list(rows.own), vocabulary.languages, progress)])
+        backbone.runtime.stop_text_encoder()
+        # An ambiguous word's row is the mean of its senses. It places the word among the others, and is no evidence.
+        for concept, sense_rows in rows.ambiguous.items():
+            rows.named[concept] = len(texts)
+            texts = np.concatenate([texts, unit(texts[sense_rows].sum(0, np.float32))[None]], dtype=texts.dtype)
+        members = [rows.members(concept) for concept in vocabulary.concepts]
+        common = np.zeros(len(texts), bool)
+        common[[row for word, row in rows.built_in.items() if word in COMMON]] = True
+        common[[row for concept, row in rows.named.items() if COMMON.intersection(matches[concept][:1])]] = True
         return cls(
-            texts, len(background), np.array(common), np.array(list(own_row.values())), np.concatenate(members), owners
+            texts,
+            len(rows.built_in),
+            common,
+            np.array([rows.named[concept] for concept in vocabulary.concepts]),
+            np.concatenate(members),
+            np.repeat(np.arange(len(members)), list(map(len, members))),
+            [[name, *matches[name]] for name in vocabulary.concepts if matches[name] not in ([], [name])],
         )
 
     @classmethod
@@ -166,3 +103,42 @@ class Lexicon:
             return np.arccos(cosines.clip(-1, 1, out=cosines), out=cosines)
 
         return Ground.scaled(len(directions), rows)
+
+
+class _Rows:
+    """Gives the concepts of a vocabulary their rows in ``Lexicon.texts``, which has the built-in words first."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self.built_in = {word: row for row, word in enumerate(everyday().concepts)}
+        self.own: dict[Names, int] = {}
+        """The texts that have yet to be embedded."""
+        self.named: dict[str, int] = {}
+        """Each concept's own row."""
+        self.ambiguous: dict[str, list[int]] = {}
+        """The rows of the senses of each concept that has several."""
+        self._evidence: dict[str, list[int]] = {}
+
+    def add(self, concept: str, meanings: list[str]) -> None:
+        """Add a concept that means these built-in concepts or headings, if any."""
+        words, listed = everyday(), self._vocabulary
+        known = {name for word in meanings for name in [word, *words.synonyms.get(word, ())]}
+        synonyms = [name for name in listed.synonyms.get(concept, ()) if name not in known]
+        evidence = [self.built_in[word] if word in self.built_in else self._own_row((word,)) for word in meanings]
+        if synonyms or not meanings:
+            evidence.insert(0, self._own_row((concept, *synonyms)))
+        elif len(meanings) > 1:
+            self.ambiguous[concept] = list(evidence)
+        self.named[concept] = evidence[0]
+        for word in meanings:
+            if concept not in listed.kinds or set(listed.kinds[concept]).issuperset(words.kinds.get(word, ())):
+                evidence += [self.built_in[name] for name in words.descendants(word) if name in self.built_in]
+        self._evidence[concept] = evidence
+
+    def members(self, concept: str) -> list[int]:
+        """Return the rows that are evidence for a concept: its own, and its narrower concepts'."""
+        family = [concept, *self._vocabulary.descendants(concept)]
+        return list(dict.fromkeys(row for name in family for row in self._evidence.get(name, ())))
+
+    def _own_row(self, names: Names) -> int:
+        return self.own.setdefault(names, len(self.built_in) + len(self.own))

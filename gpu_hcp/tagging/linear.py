@@ -144,4 +144,4 @@ def _zero_shot_scorer(examples: Examples, options: Options) -> ZeroShot | None:
     if isinstance(examples.names, ZeroShot):
         return examples.names
     has_text_encoder = isinstance(examples.extractor, Backbone) and examples.extractor.spec.reads_text
-    return ZeroShot.fit(examples, options) if has_text_encoder else None
+    return ZeroShot.fit(examples, options).first_stage() if has_text_encoder else None

@@ -1,14 +1,14 @@
-"""Finds concepts that name the same thing, so that a photo's top tags name different things."""
+"""Finds concepts that add little to a photo's other tags, so that its top tags name different things that matter."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from gpu_hcp.core.hdf5 import Tree
-from gpu_hcp.tagging.everyday import BROAD, PLAIN, THRESHOLDS, built_in_name, everyday
-from gpu_hcp.tagging.lexicon import Lexicon
+from gpu_hcp.tagging.everyday import BROAD, INCIDENTAL, PLAIN, THRESHOLDS, animal_words, everyday
+from gpu_hcp.tagging.zero_shot import ZeroShot
 
 CANDIDATES = 16
 """A photo's tags are chosen among this many of its best concepts, which is as many as an index stores."""
@@ -17,10 +17,14 @@ SYNONYM_COSINE = 0.7
 MAX_SYNONYMS = 64
 DOMINANCE = 0.2
 """A child whose log-odds are within this much of its parent's holds two thirds of the evidence, and dominates it."""
+SURE = 0.9
+"""A calibrated score from which a tag is chosen by what it says: over its parent, and over incidental words."""
 SIMILARITY_SCALE = 7.0
 """``exp(scale · (cosine - 1))`` approximates a word's softmax probability in a photo of a similar word."""
 _AT_ONCE = 1024
 
+LAST = 3
+"""The largest of ``Redundancy.priorities``."""
 HIDES, NARROWS, DIVIDES = 1, 2, 3
 """The relations of a pair's first concept to its second. The values are stored in model files.
 
@@ -37,26 +41,31 @@ class Redundancy:
     """int64 [p], sorted: ``first * V + second``."""
     relations: np.ndarray
     """uint8 [p]: ``HIDES``, ``NARROWS`` or ``DIVIDES`` for each pair."""
+    sure: float = 2.0
+    """``SURE``, or more than any score if they are not calibrated."""
+    incidental: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The default tags that seldom say what a photo is of."""
+    animals: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The default tags that must not be offered on a guess, in case the photo is of a person."""
 
     @classmethod
-    def of(cls, concepts: Sequence[str], lexicon: Lexicon, protected: int = 0) -> Self:
+    def of(cls, concepts: Sequence[str], scorer: ZeroShot, protected: int = 0) -> Self:
         """Find the pairs of near-synonyms, and of parents and children.
 
         The first ``protected`` concepts were trained, and are never hidden or replaced.
         """
-        count, built_in = len(concepts), set(everyday().concepts)
-        relations = {}
-        has_built_in = built_in <= set(concepts)
+        count, lexicon, built_in = len(concepts), scorer.lexicon, everyday().concepts
+        words = [built_in[row] if row < lexicon.background else None for row in lexicon.rows.tolist()]
+        has_built_in, relations = 2 * len(set(words)) > len(built_in), {}
         for start, cosines in _cosines(lexicon.meanings):
             for first in np.flatnonzero((cosines >= SYNONYM_COSINE).any(1)).tolist():
                 synonyms = np.flatnonzero(cosines[first] >= SYNONYM_COSINE)
                 for second in synonyms[np.argsort(-cosines[first, synonyms], kind="stable")[:MAX_SYNONYMS]].tolist():
                     relations[start + first, second] = relations[second, start + first] = HIDES
         for parent, child in lexicon.narrower_pairs():
-            built_in_word = built_in_name(concepts[parent])[0]
-            relation = DIVIDES if built_in_word in BROAD or built_in_word not in built_in else NARROWS
+            relation = DIVIDES if words[parent] in BROAD or words[parent] is None else NARROWS
             # A user who lists a few children wants them as tags. In the full built-in list they are only a detail.
-            is_detail = built_in_word in PLAIN and has_built_in and concepts[child] in built_in
+            is_detail = words[parent] in PLAIN and has_built_in and concepts[child] == words[child]
             keeps_parent = (
                 parent < protected or is_detail or (relation == NARROWS and lexicon.common[lexicon.rows[child]])
             )
@@ -65,7 +74,14 @@ class Redundancy:
         keys = sorted(
             (first * count + second, how) for (first, second), how in relations.items() if second >= protected
         )
-        return cls(np.array([key for key, _ in keys], np.int64), np.array([how for _, how in keys], np.uint8))
+        pairs, codes = np.array([key for key, _ in keys], np.int64), np.array([how for _, how in keys], np.uint8)
+        if scorer.calibrator is None:
+            return cls(pairs, codes)
+        incidental, animals = (
+            np.flatnonzero([has_built_in and name in group and name not in concepts[:protected] for name in concepts])
+            for group in (INCIDENTAL, animal_words())
+        )
+        return cls(pairs, codes, SURE, incidental, animals)
 
     @classmethod
     def from_state(cls, tree: Tree) -> Self:
@@ -76,13 +92,20 @@ class Redundancy:
 
     def among(self, old_count: int, count: int) -> "Redundancy":
         """Renumber the pairs for a model that grows from ``old_count`` to ``count`` concepts. New ones get no pair."""
-        return Redundancy(self.pairs // old_count * count + self.pairs % old_count, self.relations)
+        return replace(self, pairs=self.pairs // old_count * count + self.pairs % old_count)
 
-    def distinct(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """Return bool [n, w]: which of each photo's best concepts are not redundant with another of them.
+    def priorities(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """Return the order [n, w] in which each photo's best concepts become tags, where equal values go by score.
 
-        ``concepts`` and ``scores`` are [n, w], best first, and ``thresholds`` is [V].
+        First come those that are sure and not incidental, then the other distinct ones, then the redundant ones, and
+        last the animals that are not confident. ``concepts`` and ``scores`` are [n, w], best first.
         """
+        is_telling = (scores >= self.sure) & ~np.isin(concepts, self.incidental)
+        priorities = np.where(self._distinct(concepts, scores, thresholds), 1 - is_telling, 2)
+        return np.where(np.isin(concepts, self.animals) & (scores < thresholds[concepts]), LAST, priorities)
+
+    def _distinct(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """Return bool [n, w]: which of each photo's best concepts are not redundant with another of them."""
         if not len(self.pairs):
             return np.ones(concepts.shape, bool)
         keys = concepts.astype(np.int64)[:, :, None] * len(thresholds) + concepts[:, None]
@@ -91,7 +114,8 @@ class Redundancy:
         clipped = scores.astype(np.float64).clip(1e-30, 1 - 1e-7)
         logits = np.log(clipped / (1 - clipped))
         confident = (scores >= thresholds[concepts])[:, None]
-        dominant_children = (relation == NARROWS) & confident & (logits[:, :, None] - logits[:, None] < DOMINANCE)
+        dominates = (logits[:, :, None] - logits[:, None] < DOMINANCE) | (scores >= self.sure)[:, None]
+        dominant_children = (relation == NARROWS) & confident & dominates
         kept = ~((relation == DIVIDES) & confident).any(2)
         hides = (relation > 0) & ~dominant_children
         for rank in range(1, concepts.shape[1]):
@@ -99,19 +123,21 @@ class Redundancy:
         return kept & ~(dominant_children & kept[:, None]).any(2)
 
 
-def zero_shot_thresholds(lexicon: Lexicon) -> np.ndarray:
-    """Return the thresholds, float32 [V]: usually 0.5, and higher for a word with many similar words in the list.
+def zero_shot_thresholds(scorer: ZeroShot) -> np.ndarray:
+    """Return the thresholds, float32 [V]: the calibrator's or 0.5, and higher for a word with many similar ones.
 
     Built-in words compete with each other in the softmax. Other words do not, so without a higher threshold one heron
     would be tagged as twenty species of heron.
     """
+    lexicon, calibrator = scorer.lexicon, scorer.calibrator
     rows, first, inverse = np.unique(lexicon.rows, return_index=True, return_inverse=True)
     added = np.flatnonzero(rows >= lexicon.background)
     similar_counts, meanings = np.ones(len(rows), np.float32), lexicon.meanings[first[added]]
     for start, cosines in _cosines(meanings):
         similar_counts[added[start : start + _AT_ONCE]] = np.exp(SIMILARITY_SCALE * (cosines - 1)).sum(1).clip(1)
-    thresholds = similar_counts / (1 + similar_counts)
-    for word, threshold in THRESHOLDS.items():
+    odds = similar_counts * (calibrator.threshold / (1 - calibrator.threshold) if calibrator else 1)
+    thresholds = odds / (1 + odds)
+    for word, threshold in () if calibrator else THRESHOLDS.items():
         thresholds[rows == everyday().concepts.index(word)] = threshold
     return thresholds[inverse]
 

@@ -5,7 +5,6 @@ reading any photo.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +17,11 @@ from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.features.extractor import Features
 from gpu_hcp.features.pca import principal_axes
 from gpu_hcp.features.scorer import Examples, Options, Scorer
+from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box, box_around
-from gpu_hcp.tagging.lexicon import Names, everyday_names
+from gpu_hcp.tagging.everyday import SENSITIVE, everyday
 from gpu_hcp.tagging.patch_codes import PatchCodec, Patches
+from gpu_hcp.tagging.text_embeddings import everyday_embeddings
 from gpu_hcp.tagging.zero_shot import ZeroShot
 
 TILES, ROUNDS, AXES = 3, 6, 256
@@ -101,17 +102,18 @@ class Projection:
         """Project region embeddings [..., d] to unit vectors [..., axes]."""
         return F.normalize((regions - self.region_mean) @ self.axes, dim=-1)
 
-    def name_of(self, centre: np.ndarray) -> str:
-        """Return the built-in word that is nearest to a projected point."""
-        words, projected = self._words
-        nearest = int((projected @ centre).argmax())
-        return words[nearest][0] if nearest < len(words) else ""
 
-    @cached_property
-    def _words(self) -> tuple[list[Names], np.ndarray]:
-        """The built-in words' names, and their centred and projected embeddings [t, axes]."""
-        texts = self.names.lexicon.texts[: self.names.lexicon.background].astype(np.float32)
-        return everyday_names(), (texts - texts.mean(0)) @ on_host(self.axes)
+class BlobNames:
+    """Names each blob after the default tag that is nearest to its centre."""
+
+    def __init__(self, projection: Projection, backbone: Backbone) -> None:
+        texts, words = everyday_embeddings(backbone).astype(np.float32), everyday().concepts
+        allowed = [row for row, word in enumerate(words) if word not in SENSITIVE]
+        self._words = [words[row] for row in allowed]
+        self._projected = (texts - texts.mean(0))[allowed] @ on_host(projection.axes)
+
+    def __call__(self, centre: np.ndarray) -> str:
+        return self._words[int((self._projected @ centre).argmax())]
 
 
 class OnRegions(NamedTuple):
@@ -121,7 +123,7 @@ class OnRegions(NamedTuple):
 
     def prepared(self, examples: Examples, options: Options) -> Examples:
         """Fit the projection, and apply it to the examples and their boxes."""
-        projection = Projection.fit(ZeroShot.fit(examples, options), examples.features, options.seed)
+        projection = Projection.fit(ZeroShot.fit(examples, options).first_stage(), examples.features, options.seed)
         boxes = examples.boxes._replace(values=projection.of_regions(examples.boxes.values))
         return replace(examples, features=projection(examples.features), boxes=boxes, names=projection)
 
@@ -157,7 +159,7 @@ class RegionScorer(NamedTuple):
         return self.names.heat(patches, concepts)
 
     def reasons(
-        self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int]
+        self, embedding: np.ndarray, code: np.ndarray, concepts: list[int], size: tuple[int, int], name_of: BlobNames
     ) -> list[Reason]:
         """Explain the scores of ``concepts`` in one photo of that width and height. Only Apriori scorers can."""
         whole, codes = (torch.tensor(part[None], device=self.projection.mean.device) for part in (embedding, code))
@@ -168,7 +170,7 @@ class RegionScorer(NamedTuple):
 
         def blob(number: int) -> Blob:
             box = box_around(members[slots == number].any(0), size)
-            return Blob(number, self.projection.name_of(centres[number]), box)
+            return Blob(number, name_of(centres[number]), box)
 
         return [Reason(list(map(blob, blobs)), measure) for blobs, measure in matches]
 

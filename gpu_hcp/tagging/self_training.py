@@ -1,5 +1,6 @@
 """Self-training: learns from a collection's own confident tags, with no labels, which photos show each concept."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,10 +46,11 @@ class SelfTraining(NamedTuple):
         middle = np.where(confident < len(ranked), (last_confident + first_unconfident) / 2, last_confident - 1)
         return cls(weights, np.where(confident > 0, _log_odds(thresholds) - middle, 0).astype(np.float32))
 
-    def among(self, count: int) -> "SelfTraining":
-        """Extend it to ``count`` concepts, with no correction for the new ones."""
-        added = count - len(self.biases)
-        return SelfTraining(np.pad(self.weights, ((0, 0), (0, added))), np.pad(self.biases, (0, added)))
+    def among(self, concepts: Sequence[str], new_concepts: Sequence[str]) -> "SelfTraining":
+        """Carry it over from ``concepts`` to ``new_concepts``. Those that are new get no correction."""
+        old_columns = {concept: column for column, concept in enumerate(concepts)}
+        columns = [old_columns.get(concept, -1) for concept in new_concepts]
+        return SelfTraining(np.pad(self.weights, ((0, 0), (0, 1)))[:, columns], np.pad(self.biases, (0, 1))[columns])
 
 
 def _log_odds(scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Zero-shot scoring: scores concepts by their names alone, in the whole photo and in its patches."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from gpu_hcp.core.arrays import (
     DeviceCopies,
     beside,
     cast,
+    group_maxima,
     group_sums,
     in_parts,
     library,
@@ -22,6 +23,7 @@ from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.features.extractor import Features
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging.backbone import Backbone
+from gpu_hcp.tagging.calibrator import Calibrator, Evidence, OwnWords, shipped_calibrator
 from gpu_hcp.tagging.lexicon import Lexicon
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec, Patches, log_totals
 from gpu_hcp.tagging.self_training import SelfTraining
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 _CPU_LOGITS, _GPU_LOGITS = 1 << 20, 1 << 28
 """How many logits of a patch and a word are computed at once: what fits a CPU's cache, and a gigabyte on a GPU."""
+_VALUES_PER_WORD = 64
+"""About how many values the calibrator holds at once for each word of a photo."""
 _FEW_WORDS = 128
 """With fewer words than this, decoding a patch code takes more memory than its logits do."""
 _STORED_CODEC, _STORED_WEIGHTS = ("cells", "width", "regions"), ("whole", "cells", "common", "offset")
@@ -40,7 +44,7 @@ _SMALLEST = float(np.finfo(np.float32).tiny)
 
 
 class Weights(NamedTuple):
-    """The coefficients of a word's log-odds, which all words share.
+    """The coefficients of a word's log-odds in the first stage, which all words share.
 
     The log-odds are ``whole`` times its log-probability in the photo, plus ``patches`` times that in its two best
     patches, plus ``common`` if it is a common word, plus ``offset``. The defaults were fitted by one logistic
@@ -62,8 +66,9 @@ WHOLE_ONLY = Weights(whole=1.3, patches=0.0, offset=5.6)
 class _Arrays(NamedTuple):
     """The arrays of a ``Lexicon`` on one device, with the texts multiplied by the logit scale.
 
-    ``used`` [u] lists the rows of ``texts`` that are evidence for some concept. ``used_texts`` and ``common`` have one
-    entry for each of those, and ``members`` holds positions in ``used``.
+    ``used`` [u] lists the rows of ``texts`` that are scored: those that are evidence for some concept and, for a
+    calibrator, all built-in words. ``used_texts`` and ``common`` have one entry for each of those, and ``members``
+    holds positions in ``used``.
     """
 
     texts: Array
@@ -77,7 +82,7 @@ class _Arrays(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ZeroShot:
-    """The zero-shot scorer. docs/tagging.md gives its formula.
+    """The zero-shot scorer. docs/tagging.md describes its two stages.
 
     A word's softmax probability is normalised over the built-in words alone, so no score depends on which other
     concepts are listed.
@@ -89,26 +94,30 @@ class ZeroShot:
     coding: PatchCodec | None
     """The codec of the patch codes, or None if the backbone gives no patch embeddings."""
     self_training: SelfTraining | None = None
+    calibrator: Calibrator | None = None
+    """The second stage. Without it, a score is the first stage's."""
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
-        """Build the scorer for a vocabulary, with the weights that suit the backbone."""
-        lexicon, grid = Lexicon.of(vocabulary, backbone, progress), backbone.spec.grid
+        """Build the scorer for a vocabulary, with the weights and any calibrator that suit the backbone."""
+        lexicon, grid, preset = Lexicon.of(vocabulary, backbone, progress), backbone.spec.grid, backbone.spec.preset
         if not grid:
-            weights = WHOLE_ONLY
-        elif grid < 14:
-            weights = _COARSE
-        else:
-            weights = Weights()
-        if preset := backbone.spec.preset:
+            return cls(lexicon, WHOLE_ONLY, LOGIT_SCALE, None)
+        weights = _COARSE if grid < 14 else Weights()
+        if preset:
             weights = weights._replace(offset=PRESETS[preset].score_offset)
-        return cls(lexicon, weights, LOGIT_SCALE, backbone.coding(lexicon.texts.shape[1]) if grid else None)
+        coding = backbone.coding(lexicon.texts.shape[1])
+        return cls(lexicon, weights, LOGIT_SCALE, coding, calibrator=shipped_calibrator(backbone.spec))
 
     @classmethod
     def fit(cls, examples: "Examples", options: "Options") -> Self:
         """Build the scorer from the concepts' names. Nothing is learned from the photos."""
         assert isinstance(examples.extractor, Backbone)
         return cls.of(options.vocabulary or Vocabulary(examples.concepts), examples.extractor, options.progress)
+
+    def first_stage(self) -> Self:
+        """Return the scorer without its calibrator, for a method that learns its own weights for the evidence."""
+        return replace(self, calibrator=None)
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> "Self | Format1ZeroShot":
@@ -119,7 +128,8 @@ class ZeroShot:
         coding = PatchCodec(*map(tree["coding"].get, _STORED_CODEC)) if tree["coding"] else None
         self_training = SelfTraining(**tree["leaning"]) if "leaning" in tree else None
         weights = Weights(*map(tree["weights"].get, _STORED_WEIGHTS))
-        return cls(Lexicon.from_state(tree["lexicon"]), weights, tree["sharpness"], coding, self_training)
+        calibrator = Calibrator.from_state(tree["calibrator"]) if "calibrator" in tree else None
+        return cls(Lexicon.from_state(tree["lexicon"]), weights, tree["sharpness"], coding, self_training, calibrator)
 
     def state(self) -> Tree:
         tree: Tree = {
@@ -130,23 +140,29 @@ class ZeroShot:
         }
         if self.self_training:
             tree["leaning"] = self.self_training._asdict()
+        if self.calibrator:
+            tree["calibrator"] = self.calibrator.state()
         return tree
 
     def score(self, features: Features) -> Array:
         """Return scores, float32 [n, V], above 0 and up to 1."""
-        log_probs, weights = self._log_probabilities(features), self.weights
-        common = self._arrays(log_probs).common
-        logits = (
-            weights.whole * log_probs[:, 0]
-            + weights.patches * log_probs[:, -1]
-            + weights.common * common
-            + weights.offset
-        )
-        logits = self._by_concept(logits)
+        if not isinstance(features.whole, np.ndarray) and features.whole.is_cpu:
+            return beside(self.score(_on_host(features)), features.whole)
+        if self.calibrator:
+            logits = self._calibrated(features)
+        else:
+            logits = self._by_concept(self._first_log_odds(self._log_probabilities(features)))
         if self.self_training:
             correction, biases = self._self_training_copies.beside(logits)
             logits += features.whole @ correction + biases
         return cast(1 / (1 + library(logits).exp(-logits)), "float32").clip(_SMALLEST, 1)
+
+    def word_evidence(self, features: Features) -> Evidence:
+        """Return the calibrator's input: the first stage's evidence [n, u] for each text that is scored."""
+        measured = self._log_probabilities(features, with_sums=True)
+        logits = features.whole @ self._arrays(measured).used_texts.T
+        whole, patches, sums = measured[:, 0], measured[:, 1], measured[:, 2]
+        return Evidence(logits, whole, patches, sums - patches, self._first_log_odds(measured[:, :2]))
 
     def evidence(self, features: Features) -> Array:
         """Return each concept's log-probability in the whole photo and in its best patches, float32 [n, 2, V].
@@ -171,15 +187,35 @@ class ZeroShot:
             maps.append(np.logaddexp.reduce(log_probs[0]))
         return np.array(maps)
 
-    def _log_probabilities(self, features: Features) -> Array:
+    def _calibrated(self, features: Features) -> Array:
+        """Return the concepts' calibrated log-odds, float64 [n, V]. A concept is as likely as its likeliest member."""
+        evidence, arrays = self.word_evidence(features), self._arrays(features.whole)
+        calibrator, own_words = self._calibrator_copies.beside(features.whole)
+
+        def calibrate(rows: slice) -> Array:
+            log_odds = calibrator.log_odds(
+                Evidence(*(part[rows] for part in evidence)), features.whole[rows], own_words
+            )
+            return group_maxima(log_odds[:, arrays.members], arrays.owners, len(arrays.rows))
+
+        budget = _CPU_LOGITS if isinstance(features.whole, np.ndarray) else _GPU_LOGITS
+        chunk_size = max(1, budget // (_VALUES_PER_WORD * len(arrays.used)))
+        return cast(in_parts(calibrate, features.whole, chunk_size), "float64")
+
+    def _first_log_odds(self, log_probs: Array) -> Array:
+        """Return the first stage's log-odds [n, u], from the result of ``_log_probabilities``."""
+        whole, patches, common, offset = self.weights
+        return whole * log_probs[:, 0] + patches * log_probs[:, -1] + common * self._arrays(log_probs).common + offset
+
+    def _log_probabilities(self, features: Features, with_sums: bool = False) -> Array:
         """Return the used texts' log-probabilities [n, 1 or 2, u]: in the whole photo, and in its two best patches.
 
-        Exact patch embeddings are used if the features have them, and patch codes otherwise.
+        ``with_sums`` adds a third row, the log of the probabilities' sum over all patches. Exact patch embeddings are
+        used if the features have them, and patch codes otherwise.
         """
         whole, patches, codes = features.whole, features.patches, features.codes
         if not isinstance(whole, np.ndarray) and whole.is_cpu:
-            host_parts = (None if part is None else on_host(part) for part in (codes, patches))
-            return beside(self._log_probabilities(Features.of_whole(on_host(whole), *host_parts)), whole)
+            return beside(self._log_probabilities(_on_host(features), with_sums), whole)
         xp, arrays, coding = library(whole), self._arrays(whole), self.coding
         budget = _CPU_LOGITS if xp is np else _GPU_LOGITS
 
@@ -187,25 +223,29 @@ class ZeroShot:
             logits -= log_totals(logits[:, : self.lexicon.background])
             return logits
 
-        def in_best_patches(rows: slice) -> Array:
+        def summarised(log_probs: Array) -> Array:
+            sums = [xp.log(xp.exp(log_probs).sum(-1))] if with_sums else []
+            return xp.stack([mean_of_best_two(log_probs), *sums], 1)
+
+        def in_patches(rows: slice) -> Array:
             if patches is not None:
-                return mean_of_best_two(log_softmax(arrays.texts @ patches[rows].mT))[:, arrays.used]
+                return summarised(log_softmax(arrays.texts @ patches[rows].mT))[..., arrays.used]
             assert coding is not None
             assert codes is not None
             decoded = coding.decode(codes[rows])
             logits = decoded.along(arrays.used_texts)
             logits -= decoded.totals
-            return mean_of_best_two(logits)
+            return summarised(logits)
 
         def in_whole(rows: slice) -> Array:
-            return log_softmax((whole[rows] @ arrays.texts.T)[..., None])[:, arrays.used, 0]
+            return log_softmax((whole[rows] @ arrays.texts.T)[..., None]).mT[..., arrays.used]
 
         log_probs = [in_parts(in_whole, whole, max(1, budget // len(arrays.texts) // 4))]
         if coding:
             words = len(arrays.used if patches is None else arrays.texts)
             chunk_size = max(1, budget // (max(words, _FEW_WORDS) * coding.patches))
-            log_probs.append(in_parts(in_best_patches, whole, chunk_size))
-        return xp.stack(log_probs, 1)
+            log_probs.append(in_parts(in_patches, whole, chunk_size))
+        return xp.concatenate(log_probs, 1)
 
     def _by_concept(self, logits: Array) -> Array:
         """Combine the used texts' log-odds [n, u] into the concepts', float64 [n, V].
@@ -226,9 +266,21 @@ class ZeroShot:
         return DeviceCopies(self.self_training.weights.astype(np.float32), self.self_training.biases)
 
     @cached_property
+    def _calibrator_copies(self) -> DeviceCopies:
+        texts, background = self.lexicon.texts, self.lexicon.background
+        own_rows = self._arrays(texts).used[background:]
+        return DeviceCopies(self.calibrator, OwnWords.of(texts[own_rows], texts[:background]))
+
+    @cached_property
     def _copies(self) -> DeviceCopies:
         lexicon = self.lexicon
         texts = self.logit_scale * lexicon.texts.astype(np.float32)
-        used, members = np.unique_inverse(lexicon.members)
-        common = lexicon.common[used].astype(np.float32)
+        used = np.union1d(lexicon.members, np.arange(lexicon.background if self.calibrator else 0))
+        members, common = np.searchsorted(used, lexicon.members), lexicon.common[used].astype(np.float32)
         return DeviceCopies(*_Arrays(texts, lexicon.rows, used, texts[used], common, members, lexicon.owners))
+
+
+def _on_host(features: Features) -> Features:
+    """Turn features that are tensors on the CPU into NumPy arrays, which are scored faster."""
+    parts = features.whole, features.codes, features.patches
+    return Features.of_whole(*(None if part is None else on_host(part) for part in parts))

@@ -19,6 +19,7 @@ from gpu_hcp.tagging.background import Background
 from gpu_hcp.tagging.concept_head import ConceptHead, Evidence, PhotoEmbeddings
 from gpu_hcp.tagging.concept_learning import SAMPLE_PHOTOS, ConceptLearner, doubtful_rows
 from gpu_hcp.tagging.look_alikes import LookAlikes
+from gpu_hcp.teaching.aliases import alias_column, meanings_of
 from gpu_hcp.teaching.examples import codec_of
 
 COMPILED_ROWS = 2048
@@ -40,10 +41,10 @@ class ConceptTrainer:
     ) -> tuple[TaughtConcept, np.ndarray]:
         """Learn a concept from examples, and return it with every row's score."""
         model, catalogue = self._model, self._catalogue
-        column = model.concepts.index(concept) if concept in model.concepts else None
+        usable = examples.only(np.flatnonzero(examples.seen.embeddings.any(1)))
+        column = model.concepts.index(concept) if concept in model.concepts else alias_column(concept, usable, model)
         threshold = None if column is None else model.thresholds[column]
         base_scores, floor = self._stored_scores(column)
-        usable = examples.only(np.flatnonzero(examples.seen.embeddings.any(1)))
         if lost := len(examples) - len(usable):
             message = "gpu-hcp: examples of %r whose photos are gone, so that this model cannot learn from them: %d"
             logging.getLogger("gpu_hcp").warning(message, concept, lost)
@@ -73,7 +74,8 @@ class ConceptTrainer:
                 0,
                 _NEVER_LOG_ODDS if column is None else 0.0,
             )
-        taught = TaughtConcept(head, corrects=column is not None)
+        alias_of = None if column is None or concept in model.concepts else model.concepts[column]
+        taught = TaughtConcept(head, corrects=column is not None, alias_of=alias_of)
         if taught.corrects or lone_negative:
             balls = self._look_alikes(taught, column, usable, evidence, background_rows, sample)
             taught = taught._replace(look_alikes=balls)
@@ -188,7 +190,7 @@ class ConceptTrainer:
         if column is not None and (lexicon := model.record.lexicon):
             return lexicon.texts[lexicon.rows[column]].astype(np.float32)
         if model.spec and model.spec.reads_text:
-            return model.name_embedding(concept)
+            return model.name_embedding(next(iter(meanings_of(concept, model)), concept))
         return np.zeros(model.record.embedding_width, np.float32)
 
     @cached_property

@@ -107,9 +107,9 @@ def fit_record(
     extractor = examples.extractor
     redundancy = None
     if isinstance(scorer, ZeroShot):
-        redundancy = Redundancy.of(examples.concepts, scorer.lexicon)
+        redundancy = Redundancy.of(examples.concepts, scorer)
         if not calibrated:
-            thresholds = zero_shot_thresholds(scorer.lexicon)
+            thresholds = zero_shot_thresholds(scorer)
     rare_concepts = [concept for concept, count in zip(examples.concepts, counts, strict=True) if count < FEW_EXAMPLES]
     return ModelRecord(
         concepts=examples.concepts,

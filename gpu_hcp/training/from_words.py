@@ -1,6 +1,7 @@
-"""Builds models from words alone, and adds words to a model. No photo is read, and torch is not needed."""
+"""Builds models from words alone, and changes a model's words. No photo is read, and torch is not needed."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -8,19 +9,58 @@ from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.kernels import checked_device
 from gpu_hcp.core.stages import stages_of_a_model
-from gpu_hcp.labels import Vocabulary
+from gpu_hcp.labels import Vocabulary, Words, as_vocabulary
 from gpu_hcp.model.model import Model
-from gpu_hcp.model.record import FORMAT_VERSION, ByConcept, ModelRecord
+from gpu_hcp.model.record import FORMAT_VERSION, ByConcept, ModelRecord, to_bytes
 from gpu_hcp.tagging.backbone import Backbone
-from gpu_hcp.tagging.everyday import everyday
+from gpu_hcp.tagging.everyday.languages import with_language
 from gpu_hcp.tagging.redundancy import Redundancy, zero_shot_thresholds
-from gpu_hcp.tagging.self_training import LEAST_PHOTOS, SelfTraining
+from gpu_hcp.tagging.self_training import LEAST_PHOTOS, SAMPLE_PHOTOS, SelfTraining
+from gpu_hcp.tagging.word_choice import WordChoice
 from gpu_hcp.tagging.zero_shot import ZeroShot
+from gpu_hcp.training.stored_words import choice_of, is_from_words
+
+if TYPE_CHECKING:
+    from gpu_hcp.training.from_index import EmbeddingSource
+
+_MAX_SAMPLE_SCORES = 20_000_000
+"""The limit on photos times concepts in the sample for self-training."""
 
 
-def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: str, progress: bool) -> Model:
-    """Return a zero-shot model of the vocabulary, with no context."""
-    backbone = _backbone_with_text_encoder(features, spec, device)
+def users_words(words: Words | None, language: str | None) -> Vocabulary | None:
+    """Read one of the user's lists, if it is given, and settle its language."""
+    return None if words is None else with_language(as_vocabulary(words), language)
+
+
+class WordChanges(NamedTuple):
+    """The options ``--add``, ``--drop`` and ``--keep-general``. It is false if none is given."""
+
+    added: Vocabulary | None = None
+    dropped: Vocabulary | None = None
+    adds_built_in: bool = False
+
+    @classmethod
+    def read(cls, add: Words | None, drop: Words | None, language: str | None) -> "WordChanges":
+        return cls(users_words(add, language), users_words(drop, language))
+
+    def __bool__(self) -> bool:
+        return self != NO_CHANGES
+
+    def applied_to(self, choice: WordChoice, spec: ModelSpec | None, device: str) -> WordChoice:
+        """Return the changed choice. The backbone of ``spec``, if it reads text, recognises a dropped word's names."""
+        choice = replace(choice.adding(self.added), built_in=choice.built_in or self.adds_built_in)
+        if self.dropped is None:
+            return choice
+        backbone = _backbone("", spec, device) if spec and spec.reads_text else None
+        return choice.dropping(self.dropped, backbone)
+
+
+NO_CHANGES = WordChanges()
+
+
+def from_words(choice: WordChoice, features: str, spec: ModelSpec, device: str, progress: bool) -> Model:
+    """Return a zero-shot model of the chosen words, with no context."""
+    backbone, vocabulary = _backbone(features, spec, device), choice.vocabulary()
     scorer = ZeroShot.of(vocabulary, backbone, progress)
     record = ModelRecord(
         concepts=vocabulary.concepts,
@@ -29,57 +69,85 @@ def from_words(vocabulary: Vocabulary, features: str, spec: ModelSpec, device: s
         extractor=backbone.state(),
         scorer=scorer.state(),
         embedding_space=spec.space,
-        thresholds=zero_shot_thresholds(scorer.lexicon),
+        thresholds=zero_shot_thresholds(scorer),
         by_concept=ByConcept.untrained(len(vocabulary.concepts)),
         vocabulary=vocabulary,
-        repeats=Redundancy.of(vocabulary.concepts, scorer.lexicon),
+        word_choice=choice,
+        repeats=Redundancy.of(vocabulary.concepts, scorer),
+        calibrated=scorer.calibrator is not None,
     )
     return Model(record, device, extractor=backbone)
 
 
-def with_self_training(model: Model, embeddings: np.ndarray, codes: np.ndarray | None) -> Model:
-    """Return a model from words with a correction learned from its own tags in a sample of a collection.
-
-    ``embeddings`` is [n, d], and ``codes`` are the same photos' patch codes, if there are any.
-    """
-    if len(embeddings) < LEAST_PHOTOS:
+def with_self_training(model: Model, index: "EmbeddingSource") -> Model:
+    """Return a model from words with a correction learned from its own tags in a sample of an index's photos."""
+    sample = index.sample(min(SAMPLE_PHOTOS, _MAX_SAMPLE_SCORES // len(model.concepts)))
+    if len(embeddings := sample["embedding"]) < LEAST_PHOTOS:
         raise InputError(f"learning from an index's own tags takes {LEAST_PHOTOS} photos or more. Leave out --index")
-    scores = model.score_embeddings(embeddings, codes=codes)["scores"]
-    self_training = SelfTraining.fit(embeddings, scores, model.thresholds)
-    record = replace(model.record, scorer=model.record.scorer | {"leaning": self_training._asdict()})
-    return Model(record, model.device_name, extractor=model.pipeline.extractor)
+    scores = model.score_embeddings(embeddings, codes=sample.get("code"))["scores"]
+    return _with_correction(model, SelfTraining.fit(embeddings, scores, model.thresholds))
 
 
-def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
-    """Return the model with more concepts. Trained concepts stay as they are, and the others are scored by name."""
+def with_words(model: Model, changes: WordChanges, progress: bool, language: str | None = None) -> Model:
+    """Return the model with its words changed, or with none changed but scored as today.
+
+    Trained concepts stay as they are, and the others are scored by name. ``language`` replaces that of its own words.
+    """
     if model.examples:
-        return with_words(model.untaught, added, progress).with_taught(model.taught, model.examples)
-    record, spec = model.record, model.spec
+        return with_words(model.untaught, changes, progress, language).with_taught(model.taught, model.examples)
+    record, spec, choice = model.record, model.spec, choice_of(model)
     if spec is None:
         raise UsageError(
-            f"words cannot be added to a {record.method} model on {record.features} features. "
+            f"the words of a {record.method} model on {record.features} features cannot be changed. "
             "Use a linear or zero-shot model on siglip2"
         )
-    vocabulary = vocabulary_of(model).joined(added)
+    if language is not None:
+        choice = replace(choice, own=with_language(choice.own, language))
+    choice = changes.applied_to(choice, spec, model.device_name)
     extends = [*record.extends, model.fingerprint]
-    if is_from_words(model):
-        remade = from_words(vocabulary, record.features, spec, model.device_name, progress)
-        scorer = remade.record.scorer
-        if "leaning" in record.scorer:
-            self_training = SelfTraining(**record.scorer["leaning"]).among(len(vocabulary.concepts))
-            scorer = scorer | {"leaning": self_training._asdict()}
-        remade.record = replace(remade.record, scorer=scorer, extends=extends)
-        return remade
-    backbone = _backbone_with_text_encoder(record.features, spec, model.device_name)
-    general, trained_count = ZeroShot.of(vocabulary, backbone, progress), len(model.context.concepts)
+    if not is_from_words(model):
+        return _with_general_words(model, choice, extends, progress)
+    remade = from_words(choice, record.features, spec, model.device_name, progress)
+    remade.record = replace(remade.record, ground=record.ground, extends=extends)
+    # A correction that was learned for uncalibrated scores does not fit calibrated ones.
+    if "leaning" in record.scorer and record.calibrated == remade.record.calibrated:
+        return _with_correction(remade, SelfTraining(**record.scorer["leaning"]).among(model.concepts, remade.concepts))
+    return remade
+
+
+def with_todays_tagging(model: Model, index: "EmbeddingSource", progress: bool) -> Model:
+    """Return an index's untaught model, with all concepts that it scores by name alone scored as they are today."""
+    if not (model.record.general or is_from_words(model)):
+        return model
+    remade = with_words(model, NO_CHANGES, progress)
+    if _is_same_tagging(remade.record, model.record):
+        return model
+    lost_correction = "leaning" in model.record.scorer and "leaning" not in remade.record.scorer
+    can_learn = lost_correction and index.regions and len(index.sample(LEAST_PHOTOS)["embedding"]) == LEAST_PHOTOS
+    return with_self_training(remade, index) if can_learn else remade
+
+
+def _is_same_tagging(new: ModelRecord, old: ModelRecord) -> bool:
+    return to_bytes(replace(new, extends=old.extends).state()) == to_bytes(old.state())
+
+
+def _with_general_words(model: Model, choice: WordChoice, extends: list[str], progress: bool) -> Model:
+    """Return a trained model whose other concepts are the chosen ones, scored by name."""
+    record, trained, chosen = model.record, model.context.concepts, choice.vocabulary()
+    if lost := [concept for concept in trained if concept not in chosen.concepts]:
+        raise UsageError(f"the model was trained on {lost[0]!r}, so it cannot be dropped. Train again with --drop")
+    assert model.spec is not None
+    vocabulary, backbone = Vocabulary(trained).joined(chosen), _backbone(record.features, model.spec, model.device_name)
+    general = ZeroShot.of(vocabulary, backbone, progress)
     record = replace(
         record,
         concepts=vocabulary.concepts,
         general=general.state(),
         vocabulary=vocabulary,
-        repeats=Redundancy.of(vocabulary.concepts, general.lexicon, protected=trained_count),
-        thresholds=np.append(model.thresholds[:trained_count], zero_shot_thresholds(general.lexicon)[trained_count:]),
-        by_concept=record.by_concept.with_untrained(trained_count, len(vocabulary.concepts)),
+        word_choice=choice,
+        repeats=Redundancy.of(vocabulary.concepts, general, protected=len(trained)),
+        thresholds=np.append(model.thresholds[: len(trained)], zero_shot_thresholds(general)[len(trained) :]),
+        by_concept=record.by_concept.with_untrained(len(trained), len(vocabulary.concepts)),
         extends=extends,
         format_version=FORMAT_VERSION,
     )
@@ -88,25 +156,9 @@ def with_words(model: Model, added: Vocabulary, progress: bool) -> Model:
     return extended
 
 
-def is_from_words(model: Model) -> bool:
-    """Return whether the model has learned nothing from labels or tag lists, and so can be rebuilt from its words."""
-    if model.record.context is None:
-        return True
-    context = model.context
-    return model.record.method == "zero-shot" and not (context.frequency.any() or context.has_edges)
-
-
-def vocabulary_of(model: Model) -> Vocabulary:
-    """Return the model's vocabulary.
-
-    A model of format 1 stores none. If it was made from the built-in words, it gets the current built-in vocabulary,
-    which includes those.
-    """
-    if model.record.vocabulary is not None:
-        return model.record.vocabulary
-    scorer = model.record.scorer
-    built_in = is_from_words(model) and np.array_equal(scorer["rows"], np.flatnonzero(scorer["background"]))
-    return everyday() if built_in else Vocabulary(model.concepts)
+def _with_correction(model: Model, self_training: SelfTraining) -> Model:
+    record = replace(model.record, scorer=model.record.scorer | {"leaning": self_training._asdict()})
+    return Model(record, model.device_name, extractor=model.pipeline.extractor)
 
 
 def check_has_text_encoder(features: str, spec: ModelSpec) -> None:
@@ -115,6 +167,6 @@ def check_has_text_encoder(features: str, spec: ModelSpec) -> None:
         raise UsageError(f"zero-shot needs a backbone that reads text, such as siglip2, not {features}")
 
 
-def _backbone_with_text_encoder(features: str, spec: ModelSpec, device: str) -> Backbone:
+def _backbone(features: str, spec: ModelSpec, device: str) -> Backbone:
     check_has_text_encoder(features, spec)
     return Backbone(spec, checked_device(device, stages_of_a_model(has_backbone=True, has_image_kernels=False)))

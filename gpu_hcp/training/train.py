@@ -19,7 +19,6 @@ from gpu_hcp.labels import (
     Labels,
     Vocabulary,
     Words,
-    as_vocabulary,
     check_box_frame,
     read_labels,
     read_tag_corpus,
@@ -33,23 +32,24 @@ from gpu_hcp.model.model import Model
 from gpu_hcp.readers import LoaderOptions
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.everyday import everyday
-from gpu_hcp.tagging.self_training import SAMPLE_PHOTOS
+from gpu_hcp.tagging.everyday.languages import checked_language, with_language
+from gpu_hcp.tagging.word_choice import WordChoice
 from gpu_hcp.training.from_words import (
+    WordChanges,
     check_has_text_encoder,
     from_words,
-    vocabulary_of,
+    users_words,
     with_self_training,
     with_words,
 )
 from gpu_hcp.training.recipe import Recipe
+from gpu_hcp.training.stored_words import choice_of
 
 if TYPE_CHECKING:
     from gpu_hcp.training.from_index import EmbeddingSource
 
 ZERO_SHOT_PHOTOS = 1000
 """The most photos that zero-shot training reads. They serve only to calibrate, for which this is enough."""
-_MAX_SAMPLE_SCORES = 20_000_000
-"""The limit on photos times concepts in the sample for self-training."""
 _TRAINING_STAGES = {"exemplar": [Stage.EXEMPLAR_TRAINING], "apriori": [Stage.SUPPORT_COUNTING]}
 
 
@@ -68,6 +68,8 @@ def train(
     levels: bool = True,
     vocabulary: Words | None = None,
     add: Words | None = None,
+    drop: Words | None = None,
+    language: str | None = None,
     keep_general: bool = False,
     tag_corpus: StrPath | None = None,
     text_corpus: StrPath | None = None,
@@ -97,7 +99,7 @@ def train(
             ``"apriori-dd"``. The default suits the features, and is ``"linear"`` for a backbone.
         features: A backbone such as ``"siglip2"``, or the papers' features such as ``"classic"`` or ``"blobs"``. The
             default suits the method.
-        preset: A preset of the backbone, such as ``"fast"`` or ``"balanced"``, in place of ``features``.
+        preset: A preset of the backbone, ``"fast"``, ``"balanced"`` or ``"accurate"``, in place of ``features``.
         refine: How context refines the scores: ``"none"``, ``"walk"`` or ``"learned"``. By default, the one that
             validates best.
         alpha: The strength of the random walk, from 0 to below 1. It implies ``refine="walk"``.
@@ -107,7 +109,9 @@ def train(
         levels: Whether the Apriori methods use level-sensitive matching.
         vocabulary: The concepts, as a file or a list of names. With labels, it selects among their concepts.
         add: More concepts, as a file or a list of names, that are scored by their names alone.
-        keep_general: Whether to add the built-in concepts in the same way.
+        drop: Concepts to leave out, with their narrower concepts, as a file or a list of names.
+        language: The language code of your words, such as ``"de"``. It matters for words such as ``Gift`` and ``pain``.
+        keep_general: Whether to add the built-in concepts, scored by their names alone.
         tag_corpus: A file of tag lists, as more evidence of which concepts occur together.
         text_corpus: A file of text documents, for the same purpose.
         unlisted: What it means that a photo's labels lack a concept: ``"absent"`` or ``"unknown"``. The default depends
@@ -153,6 +157,12 @@ def train(
     if (keep_general or add is not None) and (METHODS[method].regional or family(features) != "backbone"):
         raise UsageError("--keep-general and --add need a linear or zero-shot model on a backbone that reads text")
     check_box_frame(box_frame)
+    if language is not None:
+        checked_language(language)
+        if all(words is None for words in (labels, vocabulary, add, drop)):
+            raise UsageError("--language is that of your own words. Give them with --vocabulary, --add or --drop")
+    if drop is not None and ready_made:
+        raise UsageError(f"--drop does not apply to {labels}. Select its concepts with --vocabulary")
     # With no labels, the tag corpus's lists take their place.
     sources = text_corpus is not None, tag_corpus is not None, labels is not None or tag_corpus is not None
     recipe = Recipe(method, features, refine, alpha, eta, ground_distance).checked(*sources)
@@ -177,20 +187,19 @@ def train(
     if text_corpus is not None:
         for _ in read_text_corpus(text_corpus):
             pass
-    words = None if vocabulary is None or ready_made else as_vocabulary(vocabulary)
-    added_words = None if add is None else as_vocabulary(add)
-    if keep_general:
-        added_words = everyday().joined(added_words or Vocabulary())
+    words = None if ready_made else users_words(vocabulary, language)
+    changes = WordChanges.read(add, drop, language)._replace(adds_built_in=keep_general)
     spec = None if opened is None else opened.model.spec
     if spec is None and family(features) == "backbone":
         spec = ModelSpec.named(features, preset)
-    if spec and (added_words or method == "zero-shot"):
+    if spec and (add is not None or keep_general or method == "zero-shot"):
         check_has_text_encoder(features, spec)
-    if labels is None and added_words:
-        words = (words or _default_words(opened)).joined(added_words)
-        added_words = None
-    if spec and labels is None and tag_corpus is None and text_corpus is None:
-        return _with_no_labels(words, recipe, spec, opened, device, progress)
+    choice = None
+    if labels is None:
+        choice = WordChoice.of(words) if words or opened is None else choice_of(opened.model.untaught)
+        choice, changes = changes.applied_to(choice, spec, device), WordChanges()
+        if spec and tag_corpus is None and text_corpus is None:
+            return _with_no_labels(choice, recipe, spec, opened, device, progress)
     on_patches = takes_patches(method, features, spec)
     if ground_distance == "text" and not (spec and spec.reads_text and (on_patches or not METHODS[method].regional)):
         raise UsageError("--ground-distance text needs the concepts' names read, as with a preset. Use network or flat")
@@ -214,9 +223,15 @@ def train(
         if words and not set(words.concepts) & set(labelled.concepts):
             source = vocabulary if is_path(vocabulary) else "the vocabulary"
             raise InputError(f"no concept of {source} occurs in {name_of(labels)}. Check their spelling")
-    words = words or (everyday() if labels is None else Vocabulary(labelled.concepts))
-    if added_words:
-        words.joined(added_words)  # This raises an error for too many concepts, before any photo is read.
+    if choice is None and not ready_made:
+        listed = WordChoice(words or with_language(Vocabulary(labelled.concepts), language, warn=False))
+        # This raises an error for too many concepts, before any photo is read.
+        kept = set(changes.applied_to(listed, spec, device).vocabulary().concepts)
+        words = replace(listed.own, concepts=[concept for concept in listed.own.concepts if concept in kept])
+        if not words.concepts and labelled.concepts:
+            raise InputError("--drop leaves no concept to train. Drop fewer")
+    else:
+        words = choice.vocabulary() if choice else Vocabulary()
 
     # These modules import torch, which a model from words alone does not need.
     from gpu_hcp.features.scorer import Options
@@ -264,33 +279,28 @@ def train(
         left_out=labelled.left_out,
         label_kinds=label_vocabulary,
         blob_names=blob_names,
+        word_choice=choice,
     )
     model = Model(record, device, extractor=examples.extractor)
     model.skipped = skipped
-    return with_words(model, added_words, progress) if added_words else model
-
-
-def _default_words(index: "EmbeddingSource | None") -> Vocabulary:
-    """Return the vocabulary of the index's model or, with no index, the built-in one."""
-    return everyday() if index is None else vocabulary_of(index.model.untaught)
+    if changes.added is None and not keep_general:
+        return model
+    return with_words(model, changes, progress)
 
 
 def _with_no_labels(
-    words: Vocabulary | None,
+    choice: WordChoice,
     recipe: Recipe,
     spec: ModelSpec,
     index: "EmbeddingSource | None",
     device: str,
     progress: bool,
 ) -> Model:
-    """Build a zero-shot model. With an index, default to its words, and self-train on a sample of its photos."""
-    model = from_words(words or _default_words(index), recipe.features, spec, device, progress)
+    """Build a zero-shot model. With an index, self-train on a sample of its photos."""
+    model = from_words(choice, recipe.features, spec, device, progress)
     if recipe.ground == "flat":
         model.record = replace(model.record, ground="flat")
-    if index is None:
-        return model
-    sample = index.sample(min(SAMPLE_PHOTOS, _MAX_SAMPLE_SCORES // len(model.concepts)))
-    return with_self_training(model, sample["embedding"], sample.get("code"))
+    return model if index is None else with_self_training(model, index)
 
 
 def _open_index(

@@ -102,7 +102,7 @@ def test_unlike_preparations_are_unlike_spaces():
     siglip = ModelSpec.named("siglip")
     released = ModelSpec.from_state(dict(list(siglip.state().items())[:6]))
     assert released.space == f"{siglip.name}@{siglip.revision}"
-    assert len({spec.space for spec in (siglip, released, *PRESETS.values())}) == 4
+    assert len({spec.space for spec in (siglip, released, *PRESETS.values())}) == 2 + len(PRESETS)
 
 
 @pytest.mark.parametrize("write", [tiny_backbones.write_siglip, tiny_backbones.write_dinov2])

@@ -18,7 +18,7 @@ from PIL import Image
 import gpu_hcp
 from gpu_hcp import InputError
 from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
-from gpu_hcp.tagging import lexicon
+from gpu_hcp.tagging import text_embeddings
 from gpu_hcp.tagging.backbone import Backbone
 from needs import lacking
 
@@ -38,11 +38,11 @@ sys.exit(code)
 """
 
 
-def downloaded(name):
+def downloaded(name, file="model.safetensors"):
     spec = BUILT_IN[name]
     try:
         with spec.checkpoint.fetching():
-            spec.checkpoint.file("model.safetensors")
+            spec.checkpoint.file(file)
     except InputError as error:
         lacking(str(error))
     return spec
@@ -56,7 +56,7 @@ def default():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_built_in_specs_are_what_their_checkpoints_state(name):
-    assert ModelSpec.read(downloaded(name).checkpoint) == BUILT_IN[name]
+    assert ModelSpec.read(downloaded(name, "config.json").checkpoint) == BUILT_IN[name]
 
 
 @pytest.mark.parametrize(("name", "runtime"), [("siglip2", "openvino"), ("siglip", "torch")])
@@ -76,11 +76,11 @@ def test_siglip_agrees_with_the_stock_script(name, runtime):
 
 
 def test_the_shipped_embeddings_are_those_of_the_words():
-    backbone, names = Backbone(downloaded("siglip2"), "cpu"), lexicon.everyday_names()
-    with np.load(lexicon.SHIPPED) as shipped:
-        assert shipped["made_of"] == lexicon.everyday_digest(backbone.spec), "run scripts/embed_everyday_words.py"
+    backbone, names = Backbone(downloaded("siglip2"), "cpu"), text_embeddings.everyday_names()
+    with np.load(text_embeddings.SHIPPED) as shipped:
+        assert shipped["made_of"] == text_embeddings.everyday_digest(), "run scripts/embed_everyday_words.py"
         stored = shipped["embeddings"][::150].astype(float)
-    assert (stored * lexicon.embedded(backbone, names[::150])).sum(1).min() > 0.999
+    assert (stored * text_embeddings.embedded(backbone, names[::150])).sum(1).min() > 0.999
 
 
 def test_the_default_tags_what_is_in_a_photo(default):
@@ -116,6 +116,19 @@ def test_accuracy_on_everyday_photos(preset, least, data, default):
     assert metrics["confident_f1"] > least - 0.1
 
 
+def test_the_backbone_matches_translations_and_no_near_words(default):
+    words = ["kočka", "cmentarz", "egret", "espresso", "red car", "Murmeltier"]
+    model = gpu_hcp.train(method="zero-shot", vocabulary=words, device="cpu")
+    matched = {each["concept"]: each["built_in"] for each in model.info()["matched"]}
+    assert matched == {"kočka": ["cat"], "cmentarz": ["cemetery"]}
+    assert [[tag.concept for tag in each.tags] for each in model.annotate(PHOTOS, confident=True)] == [
+        ["kočka"],
+        ["espresso"],
+        [],
+        [],
+    ]
+
+
 def test_a_first_run_embeds_no_text_opens_no_connection_and_imports_no_torch(default, tmp_path):
     command = [sys.executable, "-c", WATCHED, "annotate", PHOTOS[0], "--quiet", "--device", "cpu"]
     fresh = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
@@ -133,6 +146,34 @@ def test_a_search_by_text_imports_no_torch(default, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout.splitlines()[0])["path"] == "chelsea.png"
     assert not {"torch", "transformers"} & set(done.stderr.split())
+
+
+def test_a_text_is_confident_only_where_it_is_shown(default, tmp_path, run):
+    index = gpu_hcp.Index.create(tmp_path / "i", default)
+    index.update(PHOTOS)
+    texts = ["a cup of espresso on a red saucer with a spoon", "Katze", "pangolin", "two people are playing tennis"]
+    hits = index.search(text=texts, confident=True)
+    assert [(hit.query, hit.path) for hit in hits] == [(texts[0], "coffee.png"), ("Katze", "chelsea.png")]
+    assert [hit.confident for hit in index.search(text=texts[0], metric="cosine")] == [True, False, False, False]
+    nearest = run("search", tmp_path / "i", "--text", "pangolin")
+    assert [hit["confident"] for hit in nearest.records] == [False] * 4
+    assert "none of the hits is likely to show 'pangolin'" in nearest.err
+
+
+def test_a_taught_name_builds_on_its_concept_only_if_the_examples_show_that(default, tmp_path):
+    index = gpu_hcp.Index.create(tmp_path / "i", default)
+    index.update(PHOTOS)
+    for name in ("Katze", "Luna"):
+        assert index.teach(name, yes=PHOTOS[0]).matches == 1
+    assert gpu_hcp.Index.open(tmp_path / "i").info()["model"]["matched"] == [{"concept": "katze", "built_in": ["cat"]}]
+    other_cat = Image.open(PHOTOS[0]).convert("L").rotate(90, expand=True)
+    other_cat.save(tmp_path / "other.png")
+    index.update(tmp_path / "other.png")
+    for tags in (
+        next(index.model.annotate(other_cat, confident=True)).tags,
+        list(index.annotations(confident=True))[-1].tags,
+    ):
+        assert dict(tags)["katze"] >= dict(tags)["cat"]
 
 
 def test_the_walkthrough(default, tmp_path):

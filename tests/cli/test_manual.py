@@ -32,7 +32,7 @@ def commands_in(text):
 def home(scenes, backbone, tmp_path_factory):
     home, tiny = tmp_path_factory.mktemp("manual"), spec.ModelSpec.named(backbone)
     with pytest.MonkeyPatch.context() as patch:
-        for table, name in ((spec.BUILT_IN, "siglip2"), (spec.PRESETS, "balanced"), (spec.PRESETS, "fast")):
+        for table, name in ((spec.BUILT_IN, "siglip2"), *((spec.PRESETS, name) for name in spec.PRESETS)):
             patch.setitem(table, name, tiny)
         patch.chdir(home)
         originals = sorted(shutil.copytree(scenes / "images", home / "photos").iterdir())

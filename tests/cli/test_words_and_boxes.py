@@ -16,7 +16,7 @@ import gpu_hcp
 from gpu_hcp import Index, Model
 from gpu_hcp.backbones.spec import BUILT_IN, PRESETS, ModelSpec
 from gpu_hcp.labels import read_labels
-from gpu_hcp.tagging.everyday import everyday
+from gpu_hcp.tagging.everyday import default_words
 from write_released import RELEASED
 
 
@@ -38,7 +38,7 @@ def test_no_model_means_zero_shot_with_everyday_words(run, photos):
     tagged = run("annotate", photos).records
     run("index", photos, "--out", "i")
     model = run("info", "i").fields["model"]
-    assert (model["concepts"], model["preset"], model["regions"]) == (len(everyday().concepts), "balanced", True)
+    assert (model["concepts"], model["preset"], model["regions"]) == (len(default_words().concepts), "balanced", True)
     assert [len(row["tags"]) for row in tagged] == [5] * 6
     for options in ([], ["--confident"], ["--top", 16], ["--boxes"]):
         direct, stored = (run(*words, *options).records for words in (("annotate", photos), ("export", "i")))
@@ -48,7 +48,7 @@ def test_no_model_means_zero_shot_with_everyday_words(run, photos):
 def test_an_index_keeps_its_preset_and_words_until_it_is_rescored(run, photos, decoded):
     command = "index", photos, "--out", "i"
     run(*command, "--preset", "fast", "--add", "more.txt")
-    assert concepts_of("i") == [*everyday().concepts, "our van", "rex"]
+    assert concepts_of("i") == [*default_words().concepts, "our van", "rex"]
     assert run(*command, "--preset", "fast", "--add", "more.txt").fields["unchanged"] == 6
     Path("other.txt").write_text("zorb")
     for option, value in (("--preset", "balanced"), ("--add", "other.txt")):
@@ -132,12 +132,12 @@ def test_evaluate_confident_counts_every_pair(run, scenes, linear_path):
     ("line", "cause"),
     [
         ("annotate photos --model m.h5 --boxes", "cannot give boxes"),
-        ("annotate photos --model m.h5 --add more.txt", "words cannot be added"),
+        ("annotate photos --model m.h5 --add more.txt", "cannot be changed"),
         ("annotate photos --model m.h5 --preset fast", "not both"),
         ("annotate photos --preset quick", "not one of balanced, fast"),
         ("export photos.idx --boxes", "cannot give boxes"),
         ("export photos.idx --boxes --xmp", "no boxes"),
-        ("rescore photos.idx", "give --model"),
+        ("annotate photos --model m.h5 --language de", "that of your own words"),
         ("train l.csv --features gist --keep-general --out n.h5", "reads text"),
         ("train l.csv --features dinov2 --preset fast --out n.h5", "its own backbone"),
         ("evaluate l.csv --scores l.csv --confident", "Leave out --scores"),

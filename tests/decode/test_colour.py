@@ -21,7 +21,7 @@ from gpu_hcp.decode.jpeg import plain_header
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.readers import Finder, read_batches
-from gpu_hcp.training.from_words import with_words
+from gpu_hcp.training.from_words import WordChanges, with_words
 from sample_pictures import (
     ADOBE,
     CLEAR_LEFT,
@@ -164,7 +164,7 @@ def test_plain_files_load_no_other_library(tmp_path):
 def test_what_is_built_on_format_1_ignores_profiles_too(twins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED / "format-1", tmp_path / "released"))
     labels = {str(path): [str(path.stem < "2")] for path in Path("photos").glob("[0-4].*")}
-    more = with_words(Model.load("zero-shot.h5", "cpu"), Vocabulary(["heron"]), progress=False)
+    more = with_words(Model.load("zero-shot.h5", "cpu"), WordChanges(Vocabulary(["heron"])), progress=False)
     for model in (more, train(labels, index="linear.idx", device="cpu")):
         stored = Model.from_bytes(model.to_bytes(), "stored", "cpu")
         np.testing.assert_allclose(*stored.scores(twins)[1], atol=1e-6)

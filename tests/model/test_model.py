@@ -116,7 +116,7 @@ def test_refine_walks_anyones_scores(model):
 
 def test_the_file_is_plain_hdf5(model_path):
     with h5py.File(model_path) as stored:
-        assert stored.attrs["format_version"] == "2"
+        assert stored.attrs["format_version"] == "3"
         assert stored["scorer/weights"].dtype == np.float32
 
 
@@ -129,7 +129,7 @@ def test_damage_anywhere_in_the_file_is_noticed(model_path, tmp_path, monkeypatc
         path.write_bytes(damaged)
         with pytest.raises(StorageError, match=r"m\.h5.*damaged"):
             Model.load(path)
-    path.write_bytes(content.replace(b'"format_version": 2', b'"format_version": 4', 1))
+    path.write_bytes(content.replace(b'"format_version": 3', b'"format_version": 4', 1))
     with pytest.raises(StorageError, match="Upgrade"):
         Model.load(path)
 

@@ -10,7 +10,7 @@ from gpu_hcp.labels import Vocabulary, read_labels
 from gpu_hcp.tagging.patch_codes import Patches
 from gpu_hcp.tagging.regional import ROUNDS, clustered
 from gpu_hcp.tagging.self_training import SelfTraining
-from gpu_hcp.training.from_words import with_words
+from gpu_hcp.training.from_words import WordChanges, with_words
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +137,7 @@ def test_an_index_gives_context_with_no_labels(run, folder, photos, decoded, tmp
     # The tiny backbone is confident of nothing at the usual thresholds.
     middle = np.median(plain.scores(photos)[1], 0)
     monkeypatch.setattr(
-        "gpu_hcp.training.from_words.zero_shot_thresholds", lambda lexicon: np.resize(middle, len(lexicon.rows))
+        "gpu_hcp.training.from_words.zero_shot_thresholds", lambda scorer: np.resize(middle, len(scorer.lexicon.rows))
     )
     decoded.clear()
     assert run("train", "--method", "zero-shot", "--index", folder, "--out", tmp_path / "m.h5").fields["concepts"] == 3
@@ -146,7 +146,7 @@ def test_an_index_gives_context_with_no_labels(run, folder, photos, decoded, tmp
     scores = model.scores(photos)[1]
     assert not np.allclose(scores, plain.scores(photos)[1], rtol=1e-3, atol=0)
     np.testing.assert_allclose(
-        with_words(model, Vocabulary(["new"]), False).scores(photos)[1][:, :3], scores, rtol=1e-3
+        with_words(model, WordChanges(Vocabulary(["new"])), False).scores(photos)[1][:, :3], scores, rtol=1e-3
     )
     Index.create(tmp_path / "few", plain).update(photos)
     assert (

@@ -17,9 +17,9 @@ import gpu_hcp
 from gpu_hcp import Index, InputError, Model, UsageError
 from gpu_hcp.core.arrays import unit
 from gpu_hcp.search import text_search
-from gpu_hcp.tagging.lexicon import PROMPTS
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec
 from gpu_hcp.tagging.patch_search import best_patches
+from gpu_hcp.tagging.text_embeddings import PROMPTS
 from reference.index import read_code, read_rows
 from scenes import dated
 

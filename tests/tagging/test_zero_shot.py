@@ -15,11 +15,21 @@ from gpu_hcp.features.extractor import Features
 from gpu_hcp.features.regions.pictures import Pictures, Regions
 from gpu_hcp.features.scorer import Boxes
 from gpu_hcp.labels import Vocabulary, concept_name
-from gpu_hcp.tagging import lexicon as prompts
+from gpu_hcp.tagging import text_embeddings as prompts
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import boxes_of
 from gpu_hcp.tagging.detectors import fit_detectors
-from gpu_hcp.tagging.everyday import BROAD, COMMON, PLAIN, everyday
+from gpu_hcp.tagging.everyday import (
+    ANIMAL_PARTS,
+    BROAD,
+    COMMON,
+    INCIDENTAL,
+    PLAIN,
+    PRIMATES,
+    SENSITIVE,
+    everyday,
+    senses,
+)
 from gpu_hcp.tagging.lexicon import Lexicon
 from gpu_hcp.tagging.patch_codes import CodeBasis, PatchCodec
 from gpu_hcp.tagging.pooled import PooledTokens
@@ -78,7 +88,7 @@ def test_a_known_word_brings_its_kinds_unless_the_list_has_its_own(backbone):
     lexicon = Lexicon.of(words, Backbone(ModelSpec.named(backbone), "cpu"))
     people, dogs, animal, bird, _, pets, _ = (set(names[lexicon.members_of(concept)]) for concept in range(7))
     assert {"person", "man", "baby"} < people
-    assert {"<own>", "puppy"} < dogs
+    assert {"dog", "puppy"} < dogs
     assert {"dog", "eagle", "shark"} < animal
     assert (bird, pets) == ({"bird", "heron"}, {"<own>", "cat", "kitten", "tabby cat", "siamese cat"})
 
@@ -94,7 +104,8 @@ def test_look_alikes_raise_each_others_thresholds():
     texts = random_units(0, 2200, 256)
     texts[2000:] = unit(texts[2000:] + 1.5 * texts[1999])
     rows = np.array([0, 1500, 1501, *range(2000, 2200)])
-    thresholds = zero_shot_thresholds(Lexicon(texts, 1500, np.zeros(2200, bool), rows, rows, np.arange(len(rows))))
+    lexicon = Lexicon(texts, 1500, np.zeros(2200, bool), rows, rows, np.arange(len(rows)))
+    thresholds = zero_shot_thresholds(ZeroShot(lexicon, Weights(), 60.0, None))
     assert (thresholds[:3] == 0.5).all()
     assert ((thresholds[3:] > 0.9) & (thresholds[3:] < 1)).all()
 
@@ -108,10 +119,13 @@ def built_in():
 @pytest.mark.parametrize(
     ("scores", "top", "tags"),
     [
-        ("person .95, man .94, face .9, dog .8, puppy .6, grass .6", 3, "person, dog, grass"),
+        ("person .95, hands .94, face .9, dog .8, puppy .6, grass .6", 3, "person, dog, grass"),
         ("bird .951, eagle .95, hawk .8, sky .7", 2, "eagle, sky"),
+        ("bird .999, eagle .9, hawk .3, sky .2", 2, "eagle, sky"),
+        ("wall .999, shadow .99, giraffe .95, tree .8", 2, "wall, giraffe"),
+        ("person .99, monkey .2, hands .1, rug .05", 3, "person, hands, rug"),
         ("cat .951, kitten .95, rug .7", 2, "cat, rug"),
-        ("bird .95, duck .9, swan .9, lake .7", 2, "bird, lake"),
+        ("bird .95, duck .8, swan .8, lake .7", 2, "bird, lake"),
         ("food .97, pizza .95, salad .9, table .8", 3, "pizza, salad, table"),
         ("food .6, pizza .4, table .3", 2, "food, table"),
         ("skiing .96, person .951, athlete .95, skier .95, snow .7", 3, "skiing, person, snow"),
@@ -130,9 +144,11 @@ def test_the_everyday_words_are_distinct_concept_names(built_in):
     words = everyday()
     names = [*words.concepts, *(name for listed in words.synonyms.values() for name in listed)]
     assert list(map(concept_name, names)) == list(dict.fromkeys(names))
-    assert set(words.concepts) > COMMON | BROAD | PLAIN
-    assert built_in.concepts == words.concepts
-    assert set(np.array(words.concepts)[built_in.thresholds != 0.5]) == {"person", "man", "woman"}
+    assert set(words.concepts) > COMMON | INCIDENTAL | BROAD | PLAIN | SENSITIVE | ANIMAL_PARTS | PRIMATES
+    assert set(words.concepts) > {name for word, sense in senses().items() for name in [word, *sense.others]}
+    assert built_in.concepts == [word for word in words.concepts if word not in SENSITIVE]
+    assert built_in.info()["matched"] == []
+    assert len(built_in.record.lexicon.texts) == len(words.concepts)
     assert built_in.spec == BUILT_IN["siglip2"]
 
 
@@ -234,7 +250,7 @@ def test_zero_shot_takes_context_from_tag_lists_and_needs_no_photo(backbone, sce
 def test_only_new_or_damaged_words_are_embedded_again(backbone, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     first, asked, embedded = zero_shot(backbone, "zorb"), [], prompts.embedded
-    monkeypatch.setattr(prompts, "embedded", lambda backbone, names: asked.extend(names) or embedded(backbone, names))
+    monkeypatch.setattr(prompts, "embedded", lambda *given: asked.extend(given[1]) or embedded(*given))
     zero_shot(backbone, "zorb", "dog", "quux")
     assert asked == [("quux",)]
     for cached in list((tmp_path / "gpu-hcp/texts").iterdir())[:3]:

@@ -15,6 +15,7 @@ from gpu_hcp.collection import Index
 from gpu_hcp.core.files import is_url
 from gpu_hcp.export.sidecars.file import mentions_gpu_hcp
 from gpu_hcp.export.sidecars.fingerprint import FINGERPRINT_BYTES, fingerprints_of
+from gpu_hcp.export.sidecars.guesses import Guesses
 from gpu_hcp.export.sidecars.hierarchy import ConceptPaths
 from gpu_hcp.export.sidecars.retries import RetryList
 from gpu_hcp.export.sidecars.writer import Job, Outcome, TagUpdate, write_sidecars
@@ -64,6 +65,7 @@ class SidecarExport:
         self._filter_key = json.dumps(filters | {"under": [os.path.abspath(root) for root in self._query.under]})
         self._rows = index.ask(partial(_read_rows, self._query))
         self._photos = partial(index.annotations, top, confident=confident, under=self._query.under)
+        self._guesses = Guesses(index.model)
         self._changed = None
         if since is not None:
             self._changed = {hash(photo.image) for photo in self._photos(since=since) if photo.change != "removed"}
@@ -134,7 +136,7 @@ class SidecarExport:
                 if update is TagUpdate.REPLACE:
                     self.without_file += 1
             elif update is TagUpdate.REPLACE or self._sidecars_of(photo.image):
-                yield _job(photo, row, update)
+                yield _job(photo, row, update, self._guesses)
 
     def _row_of(self, image: str) -> np.void | None:
         """Return a photo's ``_ROW``, or None if the index does not hold it."""
@@ -167,13 +169,16 @@ class SidecarExport:
         return listed.get(name, []) + listed.get(name.rpartition(".")[0], [])
 
 
-def _job(photo: IndexedPhoto, row: np.void, update: TagUpdate) -> Job:
+def _job(photo: IndexedPhoto, row: np.void, update: TagUpdate, guesses: Guesses) -> Job:
+    # A yes answer gives a score of exactly 1 to its concept and to the broader ones.
+    confirmed = [tag.concept for tag in photo.tags if row["has_yes"] and tag.score == 1.0]
+    tags = [tag.concept for tag in photo.tags if tag.score > RULED_OUT]
+    left_out = guesses.among(tags).difference(confirmed)
     return Job(
         photo.image,
-        [tag.concept for tag in photo.tags if tag.score > RULED_OUT],
+        [tag for tag in tags if tag not in left_out],
         update,
-        # A yes answer gives a score of exactly 1 to its concept and to the broader ones.
-        confirmed=[tag.concept for tag in photo.tags if row["has_yes"] and tag.score == 1.0],
+        confirmed=confirmed,
         content_hash=photo.content_hash,
         stamp=tuple(row["stamp"].tolist()),
         fingerprint=row["fingerprint"].tobytes() if row["fingerprint"].any() else None,

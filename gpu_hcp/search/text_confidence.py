@@ -1,0 +1,55 @@
+"""Decides which hits of a text likely show it. A search always has nearest photos, even if none matches."""
+
+import numpy as np
+
+from gpu_hcp.backbones.registry import PRESETS
+from gpu_hcp.core.errors import UsageError
+from gpu_hcp.labels.words import folded
+from gpu_hcp.model.model import Model
+from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.filtering import select
+from gpu_hcp.search.query import Query
+from gpu_hcp.search.text_search import NAME_WORDS, without_article, word_count
+from gpu_hcp.tagging.everyday import built_in_name
+from gpu_hcp.tagging.everyday.languages import is_english, translations_in_any_language
+
+SENTENCE_WORDS = 9
+"""A longer text fits its photo more closely, so the limit falls from a name's to a sentence's at this many words."""
+
+
+def concept_named(text: str, model: Model) -> str | None:
+    """Return the model's concept that a text names, in any spelling or language that the built-in words list."""
+    name = folded(without_article(text))
+    meanings = [built_in_name(name)] if is_english(name) else translations_in_any_language(name)
+    return next((each for each in [name, *meanings[: len(meanings) == 1]] if each in model.concepts), None)
+
+
+def tagged_with(concept: str, among: np.ndarray | None, catalogue: Catalogue, model: Model) -> np.ndarray:
+    """Return bool [rows]: those of the mask ``among`` in which the concept is confident."""
+    return select(Query(with_concepts=(concept,)), catalogue, model, among).allowed
+
+
+def are_confident(
+    text: str, rows: np.ndarray, distances: np.ndarray, metric: str, catalogue: Catalogue, model: Model
+) -> np.ndarray | None:
+    """Return whether each hit likely shows the text, or None if that is not known for the model's backbone.
+
+    A text that names a concept is judged by the photo's tag, which is calibrated and follows the user's answers. Any
+    other is judged by its distance.
+    """
+    if concept := concept_named(text, model):
+        among = np.zeros(len(catalogue), bool)
+        among[rows] = True
+        return tagged_with(concept, among, catalogue, model)[rows]
+    if model.spec is None or model.spec.preset is None or (limits := PRESETS[model.spec.preset].text_limits) is None:
+        return None
+    if metric == "cosine":
+        return distances <= limits.cosine
+    return distances <= np.interp(word_count(text), [NAME_WORDS, SENTENCE_WORDS], [limits.name, limits.sentence])
+
+
+def unknown_confidence_error(model: Model) -> UsageError:
+    return UsageError(
+        f"it is not known how near a text must be on {model.record.features} to match. "
+        "Leave out --confident, or give the index a preset with gpu-hcp rescore"
+    )
