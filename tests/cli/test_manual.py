@@ -47,6 +47,8 @@ def home(scenes, backbone, tmp_path_factory):
             shutil.copy(scenes / source, name)
         for name in ("words", "birds", "our-words"):
             Path(f"{name}.txt").write_text("sea\nboat\nsky\nperson\ndog\nsnow\n")
+        Path("unwanted.txt").write_text("snow\n")
+        Path("tiere.txt").write_text("Hund\nKatze\n")
         Path("tags.txt").write_text("sea, boat\nsea, sky\n")
         gpu_hcp.train("labels.json").save("scenes.h5")
         gpu_hcp.train(method="zero-shot", vocabulary="words.txt").save("words.h5")

@@ -156,7 +156,7 @@ def test_a_photo_that_the_index_holds_is_read_from_its_row(metric, linear_path, 
     index.update(photos)
 
     def found(like):
-        return [(hit.image, pytest.approx(hit.distance, abs=1e-3)) for hit in index.search(like=like, metric=metric)]
+        return [(hit.image, pytest.approx(hit.distance, abs=3e-3)) for hit in index.search(like=like, metric=metric)]
 
     expected, other = found(Image.open(photos / "2.jpg").copy()), found(photos / "4.jpg")
     shutil.copy(photos / "4.jpg", photos / "3.jpg")

@@ -40,10 +40,11 @@ def scorer():
 
 def photos_of(scorer, seed, count=3):
     """Each shows a few of the first words, about as clearly as a real photo would."""
-    random, texts = np.random.default_rng(seed), scorer.lexicon.texts[:40].astype("f4")
-    shown = texts[random.integers(40, size=(count, 4))][:, random.integers(4, size=197)] - texts.mean(0)
-    seen = unit(scorer.calibrator.probe.centre + shown / 3 + unit(random.standard_normal(shown.shape, np.float32)) / 20)
-    return Features.of_whole(seen[:, 0], None, seen[:, 1:])
+    random, texts = np.random.default_rng(seed), scorer.lexicon.texts.astype("f4")
+    things = scorer.calibrator.probe.centre + 0.6 * unit(texts[random.integers(40, size=(count, 4))] - texts.mean(0))
+    patches = things[:, random.integers(4, size=196)]
+    patches += unit(random.standard_normal(patches.shape, np.float32)) / 20
+    return Features.of_whole(unit(things.mean(1)), None, unit(patches))
 
 
 @pytest.mark.parametrize("seed", range(2))
