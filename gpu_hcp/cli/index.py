@@ -214,7 +214,7 @@ def _conflicting_words(args: Namespace, model: "Model") -> str | None:
 
     stored, listed = choice_of(model.untaught), users_words(args.vocabulary, args.language)
     changes = WordChanges.read(args.add, args.drop, args.language)
-    choice = changes.applied_to(WordChoice(listed) if listed else stored, model.spec, args.device)
+    choice = changes.applied_to(WordChoice(listed) if listed else stored, model.spec, "cpu")
     wanted, added = choice.vocabulary(), changes.added.concepts if changes.added else []
     if set(added).intersection(wanted.concepts).difference(model.concepts):
         return "add"

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_hcp.core.arrays import Array, library
 from gpu_hcp.tagging.boxes import Box
-from gpu_hcp.tagging.redundancy import CANDIDATES, LAST, Redundancy
+from gpu_hcp.tagging.redundancy import CANDIDATES, TELLING, Redundancy
 
 if TYPE_CHECKING:
     from gpu_hcp.tagging.regional import Reason
@@ -125,8 +125,8 @@ class TagChoice:
             return np.ones_like(allowed)
         ranks = np.broadcast_to(np.arange(concepts.shape[1]), concepts.shape)
         if self.repeats is not None and self.top < concepts.shape[1]:
-            priorities = np.where(allowed, self.repeats.priorities(concepts, scores, self.thresholds), LAST + 1)
+            priorities = np.where(allowed, self.repeats.priorities(concepts, scores, self.thresholds), np.inf)
             if pinned is not None:
-                priorities[pinned] = 0
+                priorities[pinned] = TELLING
             ranks = np.argsort(np.argsort(priorities, axis=1, kind="stable"), axis=1)
         return allowed & (ranks < self.top)

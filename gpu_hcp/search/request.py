@@ -19,7 +19,7 @@ from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Point
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.query_photos import checked_box, examples_of
-from gpu_hcp.search.text_confidence import are_confident, concept_named, tagged_with, unknown_confidence_error
+from gpu_hcp.search.text_confidence import are_confident, concepts_named, tagged_with, unknown_confidence_error
 from gpu_hcp.search.text_search import nearest_to_texts
 from gpu_hcp.tagging.boxes import Box
 
@@ -138,8 +138,8 @@ class Request:
             raise UsageError("the index keeps no regions. Use the metric cosine, or gpu-hcp rescore --regions")
         metric = self.metric or ("regions" if has_regions else "cosine")
         # A concept's confident photos need not be its nearest, so they are selected before the ranking.
-        for concept, texts in groupby(self.texts, lambda text: self.confident and concept_named(text, model)):
-            among = tagged_with(concept, allowed, catalogue, model) if concept else allowed
+        for concepts, texts in groupby(self.texts, lambda text: concepts_named(text, model) if self.confident else ()):
+            among = tagged_with(concepts, allowed, catalogue, model) if concepts else allowed
             for matches in nearest(list(texts), None, metric, among):
                 yield self._judged(matches, metric, catalogue, model)
 

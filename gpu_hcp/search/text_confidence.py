@@ -1,5 +1,7 @@
 """Decides which hits of a text likely show it. A search always has nearest photos, even if none matches."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpu_hcp.backbones.registry import PRESETS
@@ -10,23 +12,26 @@ from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.text_search import NAME_WORDS, without_article, word_count
-from gpu_hcp.tagging.everyday import built_in_name
 from gpu_hcp.tagging.everyday.languages import is_english, translations_in_any_language
+from gpu_hcp.tagging.matching import meanings_by_spelling
 
 SENTENCE_WORDS = 9
 """A longer text fits its photo more closely, so the limit falls from a name's to a sentence's at this many words."""
 
 
-def concept_named(text: str, model: Model) -> str | None:
-    """Return the model's concept that a text names, in any spelling or language that the built-in words list."""
-    name = folded(without_article(text))
-    meanings = [built_in_name(name)] if is_english(name) else translations_in_any_language(name)
-    return next((each for each in [name, *meanings[: len(meanings) == 1]] if each in model.concepts), None)
+def concepts_named(text: str, model: Model) -> tuple[str, ...]:
+    """Return the model's concepts that a text names, in any of its senses, and in any language that has a table."""
+    name, lexicon = folded(without_article(text)), model.record.lexicon
+    matched = {concept: means for concept, *means in lexicon.matches} if lexicon else {}
+    if name in matched:
+        return (name,)
+    meanings = {name, *(meanings_by_spelling(name, None) if is_english(name) else translations_in_any_language(name))}
+    return tuple(concept for concept in model.concepts if meanings.issuperset(matched.get(concept, [concept])))
 
 
-def tagged_with(concept: str, among: np.ndarray | None, catalogue: Catalogue, model: Model) -> np.ndarray:
-    """Return bool [rows]: those of the mask ``among`` in which the concept is confident."""
-    return select(Query(with_concepts=(concept,)), catalogue, model, among).allowed
+def tagged_with(concepts: Sequence[str], among: np.ndarray | None, catalogue: Catalogue, model: Model) -> np.ndarray:
+    """Return bool [rows]: those of the mask ``among`` in which any of the concepts is confident."""
+    return np.any([select(Query(with_concepts=(name,)), catalogue, model, among).allowed for name in concepts], 0)
 
 
 def are_confident(
@@ -37,10 +42,10 @@ def are_confident(
     A text that names a concept is judged by the photo's tag, which is calibrated and follows the user's answers. Any
     other is judged by its distance.
     """
-    if concept := concept_named(text, model):
+    if concepts := concepts_named(text, model):
         among = np.zeros(len(catalogue), bool)
         among[rows] = True
-        return tagged_with(concept, among, catalogue, model)[rows]
+        return tagged_with(concepts, among, catalogue, model)[rows]
     if model.spec is None or model.spec.preset is None or (limits := PRESETS[model.spec.preset].text_limits) is None:
         return None
     if metric == "cosine":

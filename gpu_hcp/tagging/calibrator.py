@@ -50,6 +50,17 @@ class Evidence(NamedTuple):
         return Evidence(*(part[:, words] for part in self))
 
 
+class CodeCorrection(NamedTuple):
+    """A linear regression that estimates the evidence of exact patches from that of a patch code, which is weaker."""
+
+    weights: Array
+    """[4, 2]: from ``whole``, ``patches``, ``area`` and 1, to the last two of those."""
+
+    def applied_to(self, whole: Array, patches: Array, area: Array) -> tuple[Array, Array]:
+        corrected = library(whole).stack([whole, patches, area], -1) @ self.weights[:3] + self.weights[3]
+        return corrected[..., 0], corrected[..., 1]
+
+
 class Network(NamedTuple):
     """A perceptron with one hidden layer and a linear shortcut, which all words share except for their biases."""
 
@@ -122,7 +133,7 @@ class Probe(NamedTuple):
         return [predicted, predicted / self.spread, xp.log(self.spread) + xp.zeros_like(predicted)]
 
 
-class Caution(NamedTuple):
+class AnimalPenalty(NamedTuple):
     """Asks more of an animal word if the photo may show a person, as calling a person an animal is the worst error."""
 
     people: Array
@@ -179,7 +190,8 @@ class Calibrator(NamedTuple):
     second: Network
     own: Network
     """Its ``biases`` are [d + 2, 1 + h], and multiply ``OwnWords.traits``."""
-    caution: Caution
+    animal_penalty: AnimalPenalty
+    code_correction: CodeCorrection
     threshold: float
     """The probability from which a tag is confident."""
 
@@ -210,7 +222,7 @@ class Calibrator(NamedTuple):
         first = self.first(inputs)
         context = [self.cooccurrence.applied_to(context_weights(first, self.families)), *self.probe(embeddings)]
         second = self.second([*inputs, *second_inputs(first, self.families, self.rivals), *context])
-        second = self.caution.applied_to(second)
+        second = self.animal_penalty.applied_to(second)
         if not len(own_words.traits):
             return second
         own_network = self.own._replace(biases=own_words.traits @ self.own.biases)

@@ -11,7 +11,13 @@ from gpu_hcp.core.arrays import sigmoid, unit
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.everyday import FOLDER, built_in_name, everyday, senses
-from gpu_hcp.tagging.everyday.languages import ENGLISH, is_english, translations_in_any_language, translations_of
+from gpu_hcp.tagging.everyday.languages import (
+    ENGLISH,
+    is_english,
+    is_false_friend,
+    translations_in_any_language,
+    translations_of,
+)
 from gpu_hcp.tagging.text_embeddings import everyday_embeddings, has_shipped_embeddings, users_embeddings
 
 MATCHER = FOLDER / "matcher.npz"
@@ -66,56 +72,62 @@ def shipped_matcher() -> Matcher:
 def matches_of(vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Matches:
     """Match the vocabulary's concepts and headings. A name that matches nothing takes its synonyms' matches."""
     languages, names = vocabulary.languages, list(dict.fromkeys([*vocabulary.concepts, *vocabulary.kinds]))
-    matches = {name: listed_meanings(name, languages.get(name)) for name in names}
+    matches = {name: meanings_by_spelling(name, languages.get(name)) for name in names}
     for name in (name for name in names if not matches[name]):
-        by_synonym = (listed_meanings(each, languages.get(each)) for each in vocabulary.synonyms.get(name, ()))
+        by_synonym = (meanings_by_spelling(each, languages.get(each)) for each in vocabulary.synonyms.get(name, ()))
         matches[name] = next(filter(None, by_synonym), [])
     unknown = [name for name in vocabulary.concepts if not matches[name] and languages.get(name) != ENGLISH]
-    matches |= _read_meanings(
+    matches |= _meanings_by_embedding(
         [name for name in unknown if name in languages or not is_english(name)], languages, backbone, progress
     )
     return _disambiguated(matches, vocabulary)
 
 
-def listed_meanings(name: str, language: str | None) -> list[str]:
-    """Return what a name means by its language's table or, if that is English or unknown, by its spelling."""
-    if language not in (None, ENGLISH):
-        return sorted(translations_of(name, language), key=name.__ne__)
+def meanings_by_spelling(name: str, language: str | None) -> list[str]:
+    """Return what a name means by the table of its ``language`` or, failing that, as an English word."""
+    if language and (translations := translations_of(name, language)):
+        return sorted(translations, key=lambda concept: concept != name)
+    if language and is_false_friend(name, language):
+        return []
     if (word := built_in_name(name)) is None:
         return []
     is_ambiguous = word in senses() and name not in everyday().synonyms.get(word, ())
     return [word, *(senses()[word].others if is_ambiguous else ())]
 
 
-def _read_meanings(names: Sequence[str], languages: dict[str, str], backbone: Backbone, progress: bool) -> Matches:
+def _meanings_by_embedding(
+    names: Sequence[str], languages: dict[str, str], backbone: Backbone, progress: bool
+) -> Matches:
     """Match names by their text embeddings, which also confirm or reject what the tables say of them."""
     if not names:
         return {}
-    candidates = {name: [] if name in languages else translations_in_any_language(name) for name in names}
+    in_tables = {name: [] if name in languages else translations_in_any_language(name) for name in names}
     if not has_shipped_embeddings(backbone.spec):
-        return candidates
-    matcher, concepts = shipped_matcher(), np.array(everyday().concepts, object)
+        return in_tables
+    matcher, concepts = shipped_matcher(), everyday().concepts
     texts = users_embeddings(backbone, [(name,) for name in names], languages, progress)
     nearest, inputs = matcher.compare(texts, everyday_embeddings(backbone))
-    matches = {}
-    for name, words, is_translation in zip(names, concepts[nearest], matcher.is_translation(inputs), strict=True):
-        confirmed = [each for each in candidates[name] if each in words or each not in concepts]
-        matches[name] = confirmed or ([words[0]] if is_translation else [])
+    matches, is_foreign, is_translation = {}, matcher.is_foreign(inputs), matcher.is_translation(inputs)
+    for row, name in enumerate(names):
+        near = [concepts[word] for word in nearest[row, : CONFIRMING_RANK if is_foreign[row] else 1]]
+        # A heading such as "animal" has no embedding of its own, so one of its narrower concepts confirms it.
+        confirmed = [word for word in in_tables[name] if {word, *everyday().descendants(word)}.intersection(near)]
+        matches[name] = confirmed or (near[:1] if is_translation[row] else [])
     return matches
 
 
 def _disambiguated(matches: Matches, vocabulary: Vocabulary) -> Matches:
     """Narrow each ambiguous name to the senses that fit its parent, and that no other listed concept has."""
     parents = {child: parent for parent, children in vocabulary.kinds.items() for child in children}
-    first_senses = Counter(sense for name in vocabulary.concepts for sense in matches[name][:1])
-    narrowed = {}
-    for name, meanings in matches.items():
-        if len(meanings) > 1:
-            below_parent = {
-                each for word in matches.get(parents.get(name, ""), ()) for each in everyday().descendants(word)
-            }
-            fitting = [sense for sense in meanings if sense in below_parent] or meanings
-            narrowed[name] = [
-                sense for sense in fitting if sense == name or first_senses[sense] == (sense == meanings[0])
-            ] or fitting
-    return matches | narrowed
+    # A concept that was dropped is still in the hierarchy, and keeps its sense from going to another.
+    listed = {*vocabulary.concepts, *parents}
+    claims = Counter(sense for name in listed for sense in matches.get(name, [name])[:1])
+
+    def narrowed(name: str, meanings: list[str]) -> list[str]:
+        of_parent = matches.get(parents.get(name, ""), ())
+        below_parent = {narrower for word in of_parent for narrower in everyday().descendants(word)}
+        fitting = [sense for sense in meanings if sense in below_parent] or meanings
+        others_claims = Counter({sense: claims[sense] for sense in fitting}) - Counter(meanings[:1])
+        return [sense for sense in fitting if sense == name or not others_claims[sense]] or fitting
+
+    return {name: narrowed(name, meanings) if len(meanings) > 1 else meanings for name, meanings in matches.items()}

@@ -23,8 +23,8 @@ SIMILARITY_SCALE = 7.0
 """``exp(scale · (cosine - 1))`` approximates a word's softmax probability in a photo of a similar word."""
 _AT_ONCE = 1024
 
-LAST = 3
-"""The largest of ``Redundancy.priorities``."""
+TELLING, DISTINCT, REDUNDANT, GUESSED_ANIMAL = range(4)
+"""The values of ``Redundancy.priorities``, in the order in which concepts become tags."""
 HIDES, NARROWS, DIVIDES = 1, 2, 3
 """The relations of a pair's first concept to its second. The values are stored in model files.
 
@@ -101,8 +101,10 @@ class Redundancy:
         last the animals that are not confident. ``concepts`` and ``scores`` are [n, w], best first.
         """
         is_telling = (scores >= self.sure) & ~np.isin(concepts, self.incidental)
-        priorities = np.where(self._distinct(concepts, scores, thresholds), 1 - is_telling, 2)
-        return np.where(np.isin(concepts, self.animals) & (scores < thresholds[concepts]), LAST, priorities)
+        priorities = np.where(
+            self._distinct(concepts, scores, thresholds), np.where(is_telling, TELLING, DISTINCT), REDUNDANT
+        )
+        return np.where(np.isin(concepts, self.animals) & (scores < thresholds[concepts]), GUESSED_ANIMAL, priorities)
 
     def _distinct(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         """Return bool [n, w]: which of each photo's best concepts are not redundant with another of them."""

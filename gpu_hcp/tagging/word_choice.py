@@ -8,8 +8,8 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging.backbone import Backbone
-from gpu_hcp.tagging.everyday import default_words, everyday
-from gpu_hcp.tagging.matching import listed_meanings, matches_of
+from gpu_hcp.tagging.everyday import built_in_name, default_words, everyday
+from gpu_hcp.tagging.matching import Matches, matches_of, meanings_by_spelling
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,7 @@ class WordChoice:
         if not self.built_in:
             return self.own
         # The user's German "Hut" is a hat, so it must not take the place of the English "hut" under "house".
-        homographs = {name for name, code in self.own.languages.items() if name not in listed_meanings(name, code)}
-        defaults = default_words().without(homographs)
+        defaults = default_words().without(_homographs(self.own))
         gone = _with_descendants(self.dropped, everyday())
         return replace(defaults, concepts=[name for name in defaults.concepts if name not in gone]).joined(self.own)
 
@@ -56,29 +55,51 @@ class WordChoice:
         if unwanted is None:
             return self
         present = self.vocabulary()
-        ours, theirs = (matches_of(each, backbone) if backbone else {} for each in (present, unwanted))
-        listed, named, dropped = {*present.concepts, *present.kinds}, set[str](), list(self.dropped)
-        by_synonym = {synonym: name for name, synonyms in present.synonyms.items() for synonym in synonyms}
-        for name in unwanted.concepts:
-            # A name that the list has means what it means there, unless it is given in another language.
-            is_listed = name in listed and unwanted.languages.get(name) in (None, present.languages.get(name))
-            meanings = (ours if is_listed else theirs).get(name, [])
-            if is_listed or (not meanings and name in by_synonym):
-                named.add(by_synonym.get(name, name) if not is_listed else name)
-            elif not meanings:
-                logging.getLogger("gpu_hcp").warning(
-                    "gpu-hcp: there is no concept %r to drop. Check its spelling", name
-                )
-            dropped += meanings
-        built_in = _with_descendants(dropped, everyday())
-        named |= {name for name, meanings in ours.items() if meanings and built_in.issuperset(meanings)}
-        gone = _with_descendants(named, present)
+        meanings = matches_of(present, backbone) if backbone else {}
+        names, senses = _resolved(unwanted, present, meanings, backbone)
+        covered = _with_descendants(senses, everyday())
+        names |= {name for name, means in meanings.items() if means and covered.issuperset(means)}
+        gone = _with_descendants(names, present)
+        # These are built-in concepts that the user has filed under one of their own.
+        senses += sorted(gone.intersection(everyday().concepts) - covered - _homographs(self.own))
         own = replace(self.own, concepts=[name for name in self.own.concepts if name not in gone])
-        dropped += sorted(gone.intersection(everyday().concepts) - built_in - self.own.languages.keys())
-        choice = WordChoice(own, self.built_in, list(dict.fromkeys(dropped)))
+        choice = WordChoice(own, self.built_in, list(dict.fromkeys(self.dropped + senses)))
         if not choice.vocabulary().concepts:
             raise InputError("--drop leaves no concept. Drop fewer")
         return choice
+
+
+def _resolved(
+    unwanted: Vocabulary, present: Vocabulary, meanings: Matches, backbone: Backbone | None
+) -> tuple[set[str], list[str]]:
+    """Return the names in ``present`` that the ``unwanted`` concepts stand for, and the built-in concepts they mean.
+
+    A name that ``present`` has means what it means there, unless it is given as a word of another language.
+    """
+    listed = {synonym: name for name, synonyms in present.synonyms.items() for synonym in synonyms}
+    listed |= {name: name for name in [*present.concepts, *present.kinds]}
+    foreign, names, senses = _homographs(unwanted) - _homographs(present), set(), []
+    others = replace(unwanted, concepts=[name for name in unwanted.concepts if name not in listed or name in foreign])
+    other_meanings = matches_of(others, backbone) if backbone else {}
+    for name in unwanted.concepts:
+        if name in listed and name not in foreign:
+            names.add(listed[name])
+            senses += meanings.get(listed[name], [])
+        elif other_meanings.get(name):
+            senses += other_meanings[name]
+        else:
+            logging.getLogger("gpu_hcp").warning("gpu-hcp: there is no concept %r to drop. Check its spelling", name)
+    return names, senses
+
+
+def _homographs(vocabulary: Vocabulary) -> set[str]:
+    """Return the names that are spelled like a built-in word, and mean something else in their own language."""
+    built_in = set(everyday().names)
+    return {
+        name
+        for name, language in vocabulary.languages.items()
+        if name in built_in and built_in_name(name) not in meanings_by_spelling(name, language)
+    }
 
 
 def _with_descendants(names: Collection[str], vocabulary: Vocabulary) -> set[str]:

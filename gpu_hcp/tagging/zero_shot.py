@@ -84,8 +84,8 @@ class _Arrays(NamedTuple):
 class ZeroShot:
     """The zero-shot scorer. docs/tagging.md describes its two stages.
 
-    A word's softmax probability is normalised over the built-in words alone, so no score depends on which other
-    concepts are listed.
+    A word's softmax probability is normalised over the built-in words alone, so the other concepts in a list do
+    not compete with it.
     """
 
     lexicon: Lexicon
@@ -151,18 +151,21 @@ class ZeroShot:
         if self.calibrator:
             logits = self._calibrated(features)
         else:
-            logits = self._by_concept(self._first_log_odds(self._log_probabilities(features)))
+            log_probs = self._log_probabilities(features)
+            logits = self._by_concept(self._first_log_odds(log_probs[:, 0], log_probs[:, -1]))
         if self.self_training:
             correction, biases = self._self_training_copies.beside(logits)
             logits += features.whole @ correction + biases
         return cast(1 / (1 + library(logits).exp(-logits)), "float32").clip(_SMALLEST, 1)
 
     def word_evidence(self, features: Features) -> Evidence:
-        """Return the calibrator's input: the first stage's evidence [n, u] for each text that is scored."""
+        """Return the first stage's evidence [n, u] for a calibrator. All built-in words must be among those scored."""
         measured = self._log_probabilities(features, with_sums=True)
         logits = features.whole @ self._arrays(measured).used_texts.T
-        whole, patches, sums = measured[:, 0], measured[:, 1], measured[:, 2]
-        return Evidence(logits, whole, patches, sums - patches, self._first_log_odds(measured[:, :2]))
+        whole, patches, area = measured[:, 0], measured[:, 1], measured[:, 2] - measured[:, 1]
+        if self.calibrator and features.patches is None:
+            patches, area = self._calibrator_copies.beside(whole)[0].code_correction.applied_to(whole, patches, area)
+        return Evidence(logits, whole, patches, area, self._first_log_odds(whole, patches))
 
     def evidence(self, features: Features) -> Array:
         """Return each concept's log-probability in the whole photo and in its best patches, float32 [n, 2, V].
@@ -202,10 +205,10 @@ class ZeroShot:
         chunk_size = max(1, budget // (_VALUES_PER_WORD * len(arrays.used)))
         return cast(in_parts(calibrate, features.whole, chunk_size), "float64")
 
-    def _first_log_odds(self, log_probs: Array) -> Array:
-        """Return the first stage's log-odds [n, u], from the result of ``_log_probabilities``."""
-        whole, patches, common, offset = self.weights
-        return whole * log_probs[:, 0] + patches * log_probs[:, -1] + common * self._arrays(log_probs).common + offset
+    def _first_log_odds(self, whole: Array, patches: Array) -> Array:
+        """Return the first stage's log-odds [n, u], from the log-probabilities in the photo and in its best patches."""
+        weights, common = self.weights, self._arrays(whole).common
+        return weights.whole * whole + weights.patches * patches + weights.common * common + weights.offset
 
     def _log_probabilities(self, features: Features, with_sums: bool = False) -> Array:
         """Return the used texts' log-probabilities [n, 1 or 2, u]: in the whole photo, and in its two best patches.
@@ -234,6 +237,8 @@ class ZeroShot:
             assert codes is not None
             decoded = coding.decode(codes[rows])
             logits = decoded.along(arrays.used_texts)
+            if with_sums:  # The calibrator scores all built-in words anyway, and older totals are over fewer.
+                return summarised(log_softmax(logits))
             logits -= decoded.totals
             return summarised(logits)
 

@@ -190,7 +190,9 @@ class ConceptTrainer:
         if column is not None and (lexicon := model.record.lexicon):
             return lexicon.texts[lexicon.rows[column]].astype(np.float32)
         if model.spec and model.spec.reads_text:
-            return model.name_embedding(next(iter(meanings_of(concept, model)), concept))
+            # A meaning that is one of the model's concepts has been ruled out by the examples, in ``alias_column``.
+            meanings = [meaning for meaning in meanings_of(concept, model) if meaning not in model.concepts]
+            return model.name_embedding(meanings[0] if meanings else concept)
         return np.zeros(model.record.embedding_width, np.float32)
 
     @cached_property

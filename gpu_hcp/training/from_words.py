@@ -94,7 +94,14 @@ def with_words(model: Model, changes: WordChanges, progress: bool, language: str
     Trained concepts stay as they are, and the others are scored by name. ``language`` replaces that of its own words.
     """
     if model.examples:
-        return with_words(model.untaught, changes, progress, language).with_taught(model.taught, model.examples)
+        base = with_words(model.untaught, changes, progress, language)
+        # A correction goes with the concept that it builds on. Its examples stay, in case that returns.
+        taught = {
+            name: each
+            for name, each in model.taught.items()
+            if not each.corrects or (each.alias_of or name) in base.concepts
+        }
+        return base.with_taught(taught, model.examples)
     record, spec, choice = model.record, model.spec, choice_of(model)
     if spec is None:
         raise UsageError(
@@ -134,8 +141,8 @@ def _is_same_tagging(new: ModelRecord, old: ModelRecord) -> bool:
 def _with_general_words(model: Model, choice: WordChoice, extends: list[str], progress: bool) -> Model:
     """Return a trained model whose other concepts are the chosen ones, scored by name."""
     record, trained, chosen = model.record, model.context.concepts, choice.vocabulary()
-    if lost := [concept for concept in trained if concept not in chosen.concepts]:
-        raise UsageError(f"the model was trained on {lost[0]!r}, so it cannot be dropped. Train again with --drop")
+    if lost := set(trained).intersection(choice_of(model).vocabulary().concepts).difference(chosen.concepts):
+        raise UsageError(f"the model was trained on {min(lost)!r}, so it cannot be dropped. Train again with --drop")
     assert model.spec is not None
     vocabulary, backbone = Vocabulary(trained).joined(chosen), _backbone(record.features, model.spec, model.device_name)
     general = ZeroShot.of(vocabulary, backbone, progress)

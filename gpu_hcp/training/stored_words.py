@@ -30,24 +30,29 @@ def choice_of(model: Model) -> WordChoice:
     if record.vocabulary is None:
         return WordChoice(built_in=True)
     words, trained = everyday(), model.context.concepts if record.general else []
-    not_own = set(words.concepts).difference(trained)
-    kinds, synonyms = (
-        {
-            name: extra
-            for name, listed in ours.items()
-            if (extra := [x for x in listed if x not in theirs.get(name, ())])
-        }
-        for ours, theirs in ((vocabulary.kinds, words.kinds), (vocabulary.synonyms, words.synonyms))
+    defaults = set(words.concepts).difference(trained)
+    own = replace(
+        vocabulary,
+        concepts=[name for name in vocabulary.concepts if name not in defaults],
+        kinds=_without(vocabulary.kinds, words.kinds),
+        synonyms=_without(vocabulary.synonyms, words.synonyms),
     )
-    concepts = [name for name in vocabulary.concepts if name not in not_own]
-    own = replace(vocabulary, concepts=concepts, kinds=kinds, synonyms=synonyms)
     return WordChoice(with_language(own, None, warn=False), built_in=True)
+
+
+def _without(links: dict[str, list[str]], built_in: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Return the children or synonyms of each name, less the built-in ones."""
+    own = {name: [each for each in listed if each not in built_in.get(name, ())] for name, listed in links.items()}
+    return {name: listed for name, listed in own.items() if listed}
 
 
 def _has_all_built_in_words(model: Model) -> bool:
     """Return whether every word that the model's scores are normalised over is one of its concepts."""
-    if lexicon := model.record.lexicon:
-        # A built-in word to which the user added a synonym has a row of its own, so a few may be missing.
-        return np.isin(np.arange(lexicon.background), lexicon.rows).mean() > 0.9
-    scorer = model.record.scorer
-    return "background" in scorer and np.array_equal(scorer["rows"], np.flatnonzero(scorer["background"]))
+    record, words = model.record, everyday()
+    if (lexicon := record.lexicon) is None:
+        scorer = record.scorer
+        return "background" in scorer and np.array_equal(scorer["rows"], np.flatnonzero(scorer["background"]))
+    # A built-in word to which the user gave a synonym has a row of its own.
+    extended = _without(record.vocabulary.synonyms, words.synonyms) if record.vocabulary else {}
+    missing = np.setdiff1d(np.arange(lexicon.background), lexicon.rows)
+    return len(missing) <= len(extended.keys() & words.concepts)

@@ -9,12 +9,24 @@ import numpy as np
 from benchmarks.support.embedded import backbone_of, embedded
 from benchmarks.support.verdicts import NO, UNJUDGED, UNSURE, YES, verdicts
 from gpu_hcp.core.arrays import unit
+from gpu_hcp.features.extractor import Features
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging import calibrator as stage
-from gpu_hcp.tagging.calibrator import Calibrator, Caution, Evidence, Families, LowRank, Neighbours, Network, OwnWords
+from gpu_hcp.tagging.calibrator import (
+    AnimalPenalty,
+    Calibrator,
+    CodeCorrection,
+    Evidence,
+    Families,
+    LowRank,
+    Neighbours,
+    Network,
+    OwnWords,
+)
 from gpu_hcp.tagging.everyday import PRIMATES, animal_words, everyday
 from gpu_hcp.tagging.everyday.languages import TRANSLATED, first_names
 from gpu_hcp.tagging.matching import shipped_matcher
+from gpu_hcp.tagging.patch_codes import CodeBasis
 from gpu_hcp.tagging.text_embeddings import name_embeddings
 from gpu_hcp.tagging.zero_shot import ZeroShot
 from scripts.calibration.context import COOCCURRENCE_RANK, fit_probe, low_rank, pointwise_mutual_information
@@ -29,6 +41,8 @@ TRANSLATED_WORDS = 300
 """This many of the most frequent words are also own words under a foreign name, which must compete with the English."""
 ANIMAL_PENALTY, PRIMATE_PENALTY = 1.0, 4.0
 """The log-odds that such a word loses beside a person. They are set by judgement, and not fitted."""
+CODED_STEP = 4
+"""One photo in this many is compressed into a patch code, to fit the correction for those."""
 _AT_ONCE = 64
 
 Context = Callable[[np.ndarray, np.ndarray, np.ndarray], list[np.ndarray]]
@@ -42,6 +56,7 @@ class Training:
         words = everyday()
         self.count, self.verdicts = len(words.concepts), verdicts(splits, words.concepts)
         scorer = ZeroShot.of(Vocabulary(words.concepts, words.kinds), backbone_of(preset)).first_stage()
+        self._preset, self._scorer = preset, scorer
         lexicon, self.texts = scorer.lexicon, scorer.lexicon.texts
         self.in_family = np.zeros((self.count, self.count), bool)
         self.in_family[lexicon.owners, lexicon.members] = True
@@ -78,9 +93,24 @@ class Training:
         second, log_odds = self.fit_second(photos, first, [self.cooccurrence, self.probe])
         own = self._fit_own(photos, log_odds)
         probe = fit_probe(self.embeddings[photos], self.soft_tags[photos])
-        return Calibrator(
-            self.families, self.rivals, self._network(photos), probe, first, second, own, _caution(self.in_family), 0.5
-        )
+        context = self._cooccurrence_matrix(photos), probe
+        adjustments = _animal_penalty(self.in_family), self.fit_code_correction(photos)
+        return Calibrator(self.families, self.rivals, *context, first, second, own, *adjustments, threshold=0.5)
+
+    def fit_code_correction(self, photos: np.ndarray) -> CodeCorrection:
+        """Fit the correction to the judged pairs of a sample of the mask ``photos``."""
+        rows, scorer = np.flatnonzero(photos)[::CODED_STEP], self._scorer
+        basis, coded = CodeBasis.at(self.texts), []
+        for row in rows:
+            features = embedded([self.verdicts.photos[row]], self._preset)
+            coded.append(
+                scorer.word_evidence(Features.of_whole(features.whole, scorer.coding.encode(features.patches, basis)))
+            )
+        ours, exact = Evidence(*map(np.concatenate, zip(*coded, strict=True))), self.evidence
+        judged = self.verdicts.values[rows] != UNJUDGED
+        inputs = np.column_stack([ours.whole[judged], ours.patches[judged], ours.area[judged], np.ones(judged.sum())])
+        targets = np.column_stack([exact.patches[rows][judged], exact.area[rows][judged]])
+        return CodeCorrection(np.linalg.lstsq(inputs, targets)[0].astype(np.float32))
 
     def fit_first(self, photos: np.ndarray) -> Network:
         return fit_network(Pairs.of(self.inputs, self.truth, self.examples & photos[:, None]), self._facts(photos))[0]
@@ -96,17 +126,17 @@ class Training:
         return second, _in_chunks(second, inputs)
 
     def cooccurrence(self, known: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-        return [self._network(known).applied_to(weights)]
+        return [self._cooccurrence_matrix(known).applied_to(weights)]
 
     def probe(self, known: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
         return fit_probe(self.embeddings[known], self.soft_tags[known])(self.embeddings[wanted])
 
-    def _network(self, photos: np.ndarray) -> LowRank:
+    def _cooccurrence_matrix(self, photos: np.ndarray) -> LowRank:
         return low_rank(pointwise_mutual_information(self.tags[photos], self.related), COOCCURRENCE_RANK)
 
     def _facts(self, photos: np.ndarray) -> WordFacts:
         means = (part[photos].mean(0) for part in (self.evidence.whole, self.evidence.patches))
-        # How often a word is true is no such fact. It comes from other folds, or an unseen word would never be a tag.
+        # A word's frequency is not among these. It comes from other folds, or unseen words could never be tags.
         numbers = np.column_stack([*means, np.log(self.in_family.sum(1))])
         return WordFacts(numbers, (self.texts - self._text_mean) @ self._text_axes)
 
@@ -173,10 +203,10 @@ def _in_chunks(network: Network, inputs: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([network([each[start : start + 8] for each in inputs]) for start in starts])
 
 
-def _caution(in_family: np.ndarray) -> Caution:
+def _animal_penalty(in_family: np.ndarray) -> AnimalPenalty:
     words = everyday().concepts
     penalties = [PRIMATE_PENALTY if word in PRIMATES else ANIMAL_PENALTY * (word in animal_words()) for word in words]
-    return Caution(np.flatnonzero(in_family[words.index("person")]), np.array(penalties, np.float32))
+    return AnimalPenalty(np.flatnonzero(in_family[words.index("person")]), np.array(penalties, np.float32))
 
 
 def _parents(in_family: np.ndarray) -> np.ndarray:

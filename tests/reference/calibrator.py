@@ -46,8 +46,8 @@ def probabilities(whole, patches, texts, count, common, weights, calibrator):
             math.log(probe.spread[word]),
         ]
         second.append(run(calibrator.second, calibrator.second.biases[word], inputs[word] + related + context))
-    person = sigmoid(max(second[word] for word in calibrator.caution.people))
-    second = [second[word] - person * calibrator.caution.penalties[word] for word in words]
+    person = sigmoid(max(second[word] for word in calibrator.animal_penalty.people))
+    second = [second[word] - person * calibrator.animal_penalty.penalties[word] for word in words]
 
     centred = texts - texts[:count].mean(0)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True)

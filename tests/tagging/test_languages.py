@@ -43,6 +43,9 @@ def test_a_table_names_every_built_in_concept(language):
         ("Hund, Katze, Boot, Hut", None, {"hund": "dog", "katze": "cat", "boot": "boat", "hut": "hat"}),
         ("dog, cat, boot, hut, pain, chat", None, {"boot": "boots"}),
         ("Boot, Gift", "de", {"boot": "boat"}),
+        ("Hund, Katze, Vogel, Gift, cats", None, {"hund": "dog", "katze": "cat", "vogel": "bird", "cats": "cat"}),
+        ("Wuffi, \t{dog}", "de", {"wuffi": "dog"}),
+        ("James, capes, tapes, latte, ramen, boxes", None, {"boxes": "box"}),
         ("pain", "fr_FR.UTF-8", {"pain": "bread"}),
         ("Hund, pain", "en", {}),
         ("gift", "sv", {}),
@@ -88,7 +91,9 @@ def test_a_translation_has_its_concepts_kinds_and_calibration_and_its_own_spelli
 
 
 def test_an_added_homograph_replaces_the_english_word():
-    model = gpu_hcp.train(method="zero-shot", add=["Hut"], language="de")
+    model = gpu_hcp.train(method="zero-shot", add=["Hut", "car"], language="de")
+    assert model.concepts.index("taxi") in model.hierarchy.narrower(model.concepts.index("car"))
+    assert len(model.record.lexicon.texts) == len(everyday().concepts)
     hut, house, cap = map(model.concepts.index, ("hut", "house", "cap"))
     assert cap in model.hierarchy.narrower(hut)
     assert not {hut, cap} & set(model.hierarchy.narrower(house))

@@ -9,6 +9,7 @@ import gpu_hcp
 from gpu_hcp import Index, InputError, Model
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.tagging.everyday import SENSITIVE, default_words, everyday
+from gpu_hcp.training.from_words import WordChanges, with_words
 
 
 def zero_shot(**options):
@@ -44,7 +45,7 @@ def test_guesses_about_people_are_evidence_but_tags_only_on_request():
 
 @pytest.mark.parametrize("name", ["dog", "Dogs", "Hund", "犬"])
 def test_drop_leaves_out_a_concept_and_its_kinds_by_any_name(name, backbone):
-    gone = set(default_words().concepts) - set(zero_shot(drop=[name], add=["chien"]).concepts)
+    gone = set(default_words().concepts) - set(zero_shot(features=backbone, drop=[name], add=["chien"]).concepts)
     assert gone == {"dog", *everyday().descendants("dog")}
     assert zero_shot(features=backbone, vocabulary=["beagle", "chien", "cat"], drop=[name]).concepts == ["cat"]
 
@@ -53,6 +54,36 @@ def test_drop_takes_headings_synonyms_and_one_sense():
     kept = set(zero_shot(drop=["furniture", "sidewalk", "mouse", "beagle"]).concepts)
     assert not {"sofa", "armchair", "pavement", "mouse", "beagle"} & kept
     assert {"computer mouse", "dog"} <= kept
+
+
+def test_a_dropped_sense_does_not_pass_to_its_namesake():
+    assert zero_shot(drop=["moped", "ceiling fan"]).info()["matched"] == []
+
+
+def test_english_words_are_dropped_beside_words_of_another_language():
+    concepts = set(zero_shot(add=["Hund"], drop=["wall", "Hut"], language="de").concepts)
+    assert {"hund", "hut", "wall", "hat"} & concepts == {"hund", "hut"}
+
+
+def test_what_was_added_back_outlasts_a_later_drop():
+    model = with_words(zero_shot(drop=["animal"]), WordChanges.read(["beagle"], None, None), False)
+    assert {"beagle", "dog", "car"} & set(with_words(model, WordChanges.read(None, ["car"], None), False).concepts) == {
+        "beagle"
+    }
+
+
+def test_a_correction_goes_with_its_dropped_concept(animals_model, photos, tmp_path):
+    index = Index.create(tmp_path / "i", animals_model)
+    index.update(photos)
+    index.teach("dog", yes=photos / "0.jpg")
+    model = with_words(index.model, WordChanges.read(None, ["animal"], None), False)
+    assert ("dog" in model.concepts, model.scores(photos)[1].shape) == (False, (6, 20))
+
+
+def test_an_earlier_models_pruned_list_stays_the_users_own(backbone):
+    pruned = zero_shot(features=backbone, vocabulary=everyday().without({"gorilla"}))
+    earlier = Model(replace(pruned.record, word_choice=None), "cpu")
+    assert with_words(earlier, WordChanges(), False).concepts == pruned.concepts
 
 
 def test_drop_names_an_unknown_word_and_refuses_to_leave_nothing(backbone, caplog):

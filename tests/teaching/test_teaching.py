@@ -109,7 +109,11 @@ def test_a_models_own_concept_is_corrected_and_otherwise_kept(linear_path, scene
     wrong = sorted(before)[0]
     index.teach("sea", no=wrong)
     after = {hit.image for hit in index.search(with_concepts="sea", top=None)}
-    assert (wrong in after, after < before and len(after) > len(before) / 2, scores_of(index, "sky")) == (False, True, others)
+    assert (wrong in after, after < before and len(after) > len(before) / 2, scores_of(index, "sky")) == (
+        False,
+        True,
+        others,
+    )
     assert index.teach("sea", yes=sea[1][0]).matches == len(index.search(with_concepts="sea", top=None))
     assert scores_of(index, "sea")[sea[1][0]] == 1
 

@@ -173,7 +173,7 @@ def _job(photo: IndexedPhoto, row: np.void, update: TagUpdate, guesses: Guesses)
     # A yes answer gives a score of exactly 1 to its concept and to the broader ones.
     confirmed = [tag.concept for tag in photo.tags if row["has_yes"] and tag.score == 1.0]
     tags = [tag.concept for tag in photo.tags if tag.score > RULED_OUT]
-    left_out = guesses.among(tags).difference(confirmed)
+    left_out = guesses.to_leave_out(tags).difference(confirmed)
     return Job(
         photo.image,
         [tag for tag in tags if tag not in left_out],

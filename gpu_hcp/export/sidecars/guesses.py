@@ -10,7 +10,7 @@ from gpu_hcp.training.stored_words import choice_of
 class Guesses:
     """Finds the tags that a model has from an earlier list of default tags, and that today's would never give.
 
-    A concept that the user listed, trained or taught is never among them.
+    A concept that the user trained or taught, or listed in a vocabulary of their own, is never among them.
     """
 
     def __init__(self, model: Model) -> None:
@@ -21,7 +21,7 @@ class Guesses:
         )
         self._sensitive, self._primates = unasked & SENSITIVE, unasked & PRIMATES
 
-    def among(self, tags: Sequence[str]) -> set[str]:
+    def to_leave_out(self, tags: Sequence[str]) -> set[str]:
         """Return those of one photo's ``tags`` that must be left out."""
         guesses = self._sensitive.intersection(tags)
         return guesses | self._primates.intersection(tags if guesses or "person" in tags else ())

@@ -115,7 +115,7 @@ def built_in_name(word: str) -> str | None:
     names = _names()
     if word in names or word in _NOT_SINGULAR:
         return names.get(word)
-    forms = [word + "s", word + "es", word.removesuffix("s"), word.removesuffix("es")]
+    forms = [word + "s", word + "es", word.removesuffix("s"), re.sub("(?<=[sxzho])es$", "", word)]
     forms += [re.sub("ies$", "y", word), re.sub("y$", "ies", word), _IRREGULAR_PLURALS.get(word, word)]
     return next((names[form] for form in forms if form in names), None)
 

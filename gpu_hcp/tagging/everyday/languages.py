@@ -1,7 +1,8 @@
 """The built-in concepts' names in other languages, and how the language of a user's list is told.
 
 ``translations/CODE.txt`` has a line ``concept: name, name`` for each built-in concept. ``also_english.txt`` lists the
-names in those files that are English words too, such as ``pain`` and ``boot``.
+names in those files that are English words too, such as ``pain`` and ``boot``. ``false_friends.txt`` lists, by
+language, the built-in words that mean something there which is no built-in concept, such as the German ``Gift``.
 """
 
 import logging
@@ -38,6 +39,8 @@ PHOTO_OF = {
     "tr": "bir {} fotoğrafı.",  # noqa: RUF001
 }
 """A prompt that makes the backbone read a word in that language, where it would otherwise read it as English."""
+LEAST_WORDS = 2
+"""A list is taken to be in a language only if its table has this many of the list's words. One may be chance."""
 _CODE = re.compile(r"([a-z]{2,3})(?:[-_][a-z0-9]{2,8})*(?:\.utf-?8)?")
 _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 
@@ -62,9 +65,14 @@ def translations_in_any_language(name: str) -> list[str]:
     return list(dict.fromkeys(word for language in TRANSLATED for word in _table(language).get(_key(name), ())))
 
 
+def is_false_friend(name: str, language: str) -> bool:
+    """Return whether a name that is spelled like a built-in word means something else in a language."""
+    return name in dict(_lines("false_friends.txt")).get(language, "").split(", ")
+
+
 def first_names(language: str) -> dict[str, str]:
     """Return the usual name of each built-in concept in a language."""
-    return {concept: names.partition(", ")[0] for concept, names in _lines(language)}
+    return {concept: names.partition(", ")[0] for concept, names in _lines(f"translations/{language}.txt")}
 
 
 def is_english(name: str) -> bool:
@@ -83,7 +91,13 @@ def with_language(vocabulary: Vocabulary, language: str | None, warn: bool = Tru
     if vocabulary.languages:
         return vocabulary
     if evident := _evident_language(names):
-        return replace(vocabulary, languages={name: evident for name in names if translations_of(name, evident)})
+        # A name that only another table has is in another language.
+        ours = (
+            name
+            for name in names
+            if is_english(name) or translations_of(name, evident) or not translations_in_any_language(name)
+        )
+        return replace(vocabulary, languages=dict.fromkeys(ours, evident))
     if warn:
         _warn_of_ambiguous(names)
     return vocabulary
@@ -95,7 +109,8 @@ def _evident_language(names: Sequence[str]) -> str | None:
         return None
     counts = {language: sum(_key(name) in _table(language) for name in foreign) for language in TRANSLATED}
     best = max(counts, key=counts.__getitem__)
-    return best if 2 * counts[best] >= len(foreign) and counts[best] > _only_english_count(names, best) else None
+    is_evident = counts[best] >= max(LEAST_WORDS, len(foreign) / 2, _only_english_count(names, best) + 1)
+    return best if is_evident else None
 
 
 def _only_english_count(names: Sequence[str], language: str) -> int:
@@ -118,15 +133,17 @@ def _key(name: str) -> str:
     return name.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
 
-def _lines(language: str) -> list[list[str]]:
-    return [line.split(": ") for line in (FOLDER / "translations" / f"{language}.txt").read_text("utf-8").splitlines()]
+@cache
+def _lines(file: str) -> list[tuple[str, str]]:
+    """Return the two sides of the colon in each line of a file."""
+    return [line.partition(": ")[::2] for line in (FOLDER / file).read_text("utf-8").splitlines()]
 
 
 @cache
 def _table(language: str) -> dict[str, list[str]]:
     """Return a map from each name in a language to the built-in concepts that it means."""
     table: dict[str, list[str]] = {}
-    for concept, names in _lines(language):
+    for concept, names in _lines(f"translations/{language}.txt"):
         for name in dict.fromkeys(_key(names).split(", ")):
             table.setdefault(name, []).append(concept)
     return table
