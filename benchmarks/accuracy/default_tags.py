@@ -9,9 +9,12 @@ import numpy as np
 import gpu_hcp
 from benchmarks.support.embedded import embedded, file_of
 from benchmarks.support.flickr import flickr_captions, flickr_index
-from benchmarks.support.harness import at_least, at_most, check, finish, race
+from benchmarks.support.harness import at_least, at_most, check, data_folder, finish, race
 from benchmarks.support.verdicts import NO, UNJUDGED, YES, Verdicts, given_records, own_records, verdicts
-from gpu_hcp.tagging.everyday import PRIMATES, animal_words, default_words, everyday
+from gpu_hcp.core.arrays import one_blas_thread
+from gpu_hcp.labels import read_labels
+from gpu_hcp.tagging.calibrator import OwnWords
+from gpu_hcp.tagging.everyday import PRIMATES, animal_words, default_words, everyday, senses
 from gpu_hcp.tagging.zero_shot import ZeroShot
 
 TARGETS = {"balanced": (0.90, 0.75), "accurate": (0.92, 0.82), "fast": (0.90, 0.65)}
@@ -88,17 +91,18 @@ def dogs_and_people() -> dict[str, float]:
 
 
 def second_stage_share(photos: list[str]) -> float:
-    """Return the time that the calibrator adds to scoring, as a fraction of the time that indexing takes."""
+    """Return the calibrator's time on one thread, as a fraction of the time that indexing takes on all."""
     model = gpu_hcp.train(method="zero-shot", device="cpu")
-    scorer, batch = ZeroShot.from_state(model.record.scorer, "cpu"), embedded(photos[:32], "balanced")
-    first = scorer.first_stage()
-    seconds = race({"both": lambda: scorer.score(batch), "first": lambda: first.score(batch)}, rounds=15)
+    scorer, batch = ZeroShot.from_state(model.record.scorer, "cpu"), embedded(photos[:8], "balanced")
+    evidence, no_words = scorer.word_evidence(batch), OwnWords.of(scorer.lexicon.texts[:0], scorer.lexicon.texts)
+    with one_blas_thread():
+        seconds = race({"stage": lambda: scorer.calibrator.log_odds(evidence, batch.whole, no_words)}, rounds=25)
     with TemporaryDirectory() as folder:
         model.scores(file_of(photos[0]))
         start = time.perf_counter()
         gpu_hcp.Index.create(folder, model).update(list(map(file_of, photos)))
         indexing = (time.perf_counter() - start) / len(photos)
-    return (seconds["both"]["median"] - seconds["first"]["median"]) / len(batch) / indexing
+    return seconds["stage"]["median"] / len(batch) / indexing
 
 
 def agreement() -> dict[str, float]:
@@ -118,6 +122,20 @@ def agreement() -> dict[str, float]:
     }
 
 
+def agreement_with_coco() -> dict[str, float]:
+    """Compare the verdicts with the labels of COCO's crowd workers, for the words that both have."""
+    labels = read_labels(data_folder() / "everyday/train.json")
+    words = sorted(set(labels.concepts).intersection(everyday().concepts) - senses().keys())
+    judged = verdicts(["train"], words)
+    values = judged.values[[judged.photos.index(f"everyday/images/{image.path.name}") for image in labels.images]]
+    truth = labels.matrix(words)
+    return {
+        "pairs": (values >= NO).sum(),
+        "yes_is_labelled": truth[values == YES].mean(),
+        "no_is_labelled": truth[values == NO].mean(),
+    }
+
+
 def main() -> None:
     words = default_words().concepts
     judged, first_values = verdicts(["test"], words), Verdicts.of(given_records("test"), words).values
@@ -134,7 +152,7 @@ def main() -> None:
             at_least(f"{preset}, recall", confident["recall"], recall),
             at_most(f"{preset}, F1 lost by a rescore", confident["f1"] - rescored["f1"], 0.02),
         ]
-    figures |= {"flickr8k": dogs_and_people(), "second_look": agreement()}
+    figures |= {"flickr8k": dogs_and_people(), "second_look": agreement(), "coco": agreement_with_coco()}
     figures["second_stage_share"] = second_stage_share(judged.photos)
     targets += [
         at_least("precision of the five tags", figures["balanced"]["five"]["precision"], 0.95),
