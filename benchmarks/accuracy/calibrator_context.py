@@ -12,7 +12,7 @@ from benchmarks.support.harness import at_least, finish
 from benchmarks.support.verdicts import NO, given_records
 from gpu_hcp.core.metrics import mean_average_precision
 from gpu_hcp.papers.feng_bhanu.context import WalkSettings
-from gpu_hcp.papers.feng_bhanu.context.network import Network, ala, pair_counts
+from gpu_hcp.papers.feng_bhanu.context.network import Eta, Network, ala, mix, pair_counts
 from gpu_hcp.papers.feng_bhanu.context.patterns import find_hierarchy
 from gpu_hcp.papers.feng_bhanu.context.walk import fold, transitions
 from gpu_hcp.tagging.everyday import SENSITIVE, everyday
@@ -29,16 +29,19 @@ GAINS = {
 }
 
 
+def network_of(tags: np.ndarray) -> Network:
+    return Network(mix(None, None, ala(tags), Eta(0.0, 0.0, 1.0)), pair_counts(tags))
+
+
 def patterns(training: Training, known: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """Return the weight of the photo's other words that share a pattern with each word, at the finest and top level."""
-    members = find_hierarchy(ala(training.tags[known] > 0)).members
+    members = find_hierarchy(network_of(training.tags[known] > 0).similarity).members
     return [weights @ ((level @ level.T).toarray() & ~training.related) for level in (members[0], members[-1])]
 
 
 def walk(training: Training, known: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """Return the log of the score that the random walk carries to each word from the photo's other words."""
-    tags, settings = training.tags[known] > 0, WalkSettings()
-    network = Network(ala(tags), pair_counts(tags))
+    network, settings = network_of(training.tags[known] > 0), WalkSettings()
     steps = transitions(network, find_hierarchy(network.similarity), settings.weight, settings.exponent)
     return [np.log(weights @ (fold(steps, settings.alpha) * ~training.related) + 1e-6)]
 

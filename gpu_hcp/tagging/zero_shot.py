@@ -280,7 +280,9 @@ class ZeroShot:
     def _copies(self) -> DeviceCopies:
         lexicon = self.lexicon
         texts = self.logit_scale * lexicon.texts.astype(np.float32)
-        used = np.union1d(lexicon.members, np.arange(lexicon.background if self.calibrator else 0))
+        is_used = np.arange(len(texts)) < (lexicon.background if self.calibrator else 0)
+        is_used[lexicon.members] = True
+        used = np.flatnonzero(is_used)
         members, common = np.searchsorted(used, lexicon.members), lexicon.common[used].astype(np.float32)
         return DeviceCopies(*_Arrays(texts, lexicon.rows, used, texts[used], common, members, lexicon.owners))
 

@@ -30,8 +30,8 @@ MAX_MAP_LOSS = 0.005
 ZERO_SHOT_ALPHA, WALKED_THRESHOLD = 0.4, 0.37
 """The random walk's strength and its threshold, for a zero-shot model with no labelled photos to tune them on.
 
-The walk spreads a score over other concepts, so a lower value corresponds to 0.5. Both were chosen on the training
-photos of two collections.
+The walk spreads a score over other concepts, so a lower value corresponds to the usual threshold. Both were chosen on
+the training photos of two collections.
 """
 
 
@@ -97,7 +97,9 @@ def fit_record(
     if isinstance(scorer, ZeroShot) and not calibrated and context.walks:
         if recipe.alpha is None:
             context = context.with_fixed_walk(ZERO_SHOT_ALPHA)
-        context = replace(context, calibrations={"walk": Calibration(1.0, math.log(1 / WALKED_THRESHOLD - 1))})
+        threshold = scorer.calibrator.threshold if scorer.calibrator else 0.5
+        offset = math.log(1 / WALKED_THRESHOLD - 1) - math.log(1 / threshold - 1)
+        context = replace(context, calibrations={"walk": Calibration(1.0, offset)})
 
     metrics = validation.summary(refined, truth, context.frequency, ignored)
     refine = context.checked(recipe.refine) if recipe.refine else _best_refinement(context, metrics)
@@ -110,6 +112,7 @@ def fit_record(
         redundancy = Redundancy.of(examples.concepts, scorer)
         if not calibrated:
             thresholds = zero_shot_thresholds(scorer)
+            calibrated = scorer.calibrator is not None and refine == "none"
     rare_concepts = [concept for concept, count in zip(examples.concepts, counts, strict=True) if count < FEW_EXAMPLES]
     return ModelRecord(
         concepts=examples.concepts,

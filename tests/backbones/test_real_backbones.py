@@ -107,13 +107,18 @@ def test_a_photo_with_none_of_the_words_gets_no_confident_tag(default):
     assert [annotation.tags for annotation in model.annotate(photos, confident=True)] == [[]] * 8
 
 
-@pytest.mark.parametrize(("preset", "least"), [("balanced", 0.73), ("fast", 0.68)])
-def test_accuracy_on_everyday_photos(preset, least, data, default):
-    words = data / "everyday/words.txt"
-    model = gpu_hcp.train(method="zero-shot", vocabulary=words, preset=preset, device="cpu")
-    metrics = gpu_hcp.evaluate(data / "everyday/train.json", model, confident=True).metrics
-    assert metrics["map"] > least
-    assert metrics["confident_f1"] > least - 0.1
+@pytest.mark.parametrize(("preset", "least_recall"), [("balanced", 0.75), ("fast", 0.65)])
+def test_confident_tags_of_everyday_photos(preset, least_recall, data, default):
+    """These are training photos, so this finds a broken stage. benchmarks/ measures the accuracy."""
+    judged = list(map(json.loads, (data / "everyday/judged-train.jsonl").read_text().splitlines()))[:32]
+    model = gpu_hcp.train(method="zero-shot", preset=preset, device="cpu")
+    annotations = model.annotate([data / "everyday" / photo["image"] for photo in judged], confident=True)
+    tags = [set(dict(annotation.tags)) for annotation in annotations]
+    right, wrong = (
+        sum(len(ours & set(photo[key])) for ours, photo in zip(tags, judged, strict=True)) for key in ("yes", "no")
+    )
+    assert right / (right + wrong) > 0.9
+    assert right / sum(len(set(photo["yes"]) & set(model.concepts)) for photo in judged) > least_recall
 
 
 def test_the_backbone_matches_translations_and_no_near_words(default):

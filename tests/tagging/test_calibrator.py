@@ -88,6 +88,14 @@ def test_patch_codes_give_nearly_the_same_scores(scorer):
     assert np.corrcoef(exact.ravel(), coded.ravel())[0, 1] > 0.9
 
 
+def test_a_walk_on_tag_lists_keeps_sure_tags_confident(tmp_path):
+    (tmp_path / "tags.txt").write_text("sea, boat\nsea, sky\nsky, tree\n" * 5)
+    words = ["sea", "boat", "sky", "tree"]
+    model = gpu_hcp.train(method="zero-shot", vocabulary=words, tag_corpus=tmp_path / "tags.txt", device="cpu")
+    walked = model.context.refine(np.array([[0.01, 0.01, 0.01, 0.9]], np.float32), model.info()["refine"])
+    assert (model.info()["refine"], (walked >= model.thresholds).tolist()) == ("walk", [[False, False, False, True]])
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_each_preset_has_a_calibrator_of_todays_words(preset, scorer):
     calibrator, built_in = shipped_calibrator(PRESETS[preset]), scorer.lexicon.owners < len(WORDS)
