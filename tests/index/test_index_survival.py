@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import itertools
 import json
 import os
 import signal
@@ -31,6 +30,23 @@ def write_manifest(folder, manifest, write=writer.write_manifest):
 
 compaction.SEGMENT_ROWS, writer.COMMIT_SECONDS, writer.write_manifest = 2, float("inf"), write_manifest
 main([*sys.argv[1:], "--batch-size", "2"])
+"""
+
+SIGNALLED = """
+import itertools, signal, sys
+from gpu_hcp.cli import main
+from gpu_hcp.index import writer
+
+calls, change = itertools.count(1), writer.Writer.change
+
+def change_then_signal(*arguments):
+    change(*arguments)
+    if next(calls) == 4:
+        signal.raise_signal(int(sys.argv[1]))
+
+writer.Writer.change, writer.COMMIT_SECONDS = change_then_signal, float("inf")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with SIGINT ignored.
+sys.exit(main(sys.argv[2:]))
 """
 
 POISON = """
@@ -67,23 +83,12 @@ def test_a_killed_writer_loses_nothing_that_it_committed(index, photos, model_pa
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_commits_what_is_done(number, code, photos, model_path, tmp_path, monkeypatch, capsys):
+def test_a_signal_commits_what_is_done(number, code, photos, model_path, tmp_path, capsys):
     command = ["index", str(photos), "--model", str(model_path), "--out", str(tmp_path / "i"), "--batch-size", "1"]
-    calls, change = itertools.count(1), writer.Writer.change
-
-    def change_then_signal(*arguments):
-        change(*arguments)
-        if next(calls) == 4:
-            signal.raise_signal(number)
-
-    monkeypatch.setattr(writer.Writer, "change", change_then_signal)
-    # A shell starts background jobs with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert main(command) == code
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    assert "the same command resumes" in capsys.readouterr().err
+    done = subprocess.run(
+        [sys.executable, "-c", SIGNALLED, str(number.value), *command], capture_output=True, text=True
+    )
+    assert (done.returncode, "the same command resumes" in done.stderr) == (code, True), done.stderr
     assert len(Index.open(tmp_path / "i")) == 3
     assert main(command) == 0
     assert json.loads(capsys.readouterr().out)["indexed"] == 3
