@@ -35,7 +35,9 @@ def main(split: str = "test") -> None:
         def measure(what: str, scores: np.ndarray, truth: np.ndarray, examples: list[str]) -> None:
             unseen = ~np.isin(photos, examples)
             scores, truth = scores[unseen], truth[unseen]
-            f1 = 2 * (truth & (scores >= 0.5)).sum() / max(1, truth.sum() + (scores >= 0.5).sum())
+            # A new concept has the threshold 0.5, and the model's own keep theirs.
+            confident = scores >= (index.model.thresholds[0] if what in ("the name alone", "real name") else 0.5)
+            f1 = 2 * (truth & confident).sum() / max(1, truth.sum() + confident.sum())
             results[what].append((average_precision(scores[:, None], truth[:, None])[0], f1))
 
         def taught(name: str, examples: list[str], shows: dict[str, bool]) -> np.ndarray:

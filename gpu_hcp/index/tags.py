@@ -108,7 +108,8 @@ def with_taught(untaught: Rows, taught: np.ndarray, columns: Sequence[int], prop
         scores[:, end:] = _scores_of(untaught, added)
         scores = propagation.applied(concepts, scores, scores[:, -len(columns) :], taught)
     scores[:, -len(columns) :] = taught
-    order = np.argsort(-scores, axis=1, kind="stable")[:, : len(thresholds)]
+    # Ties go to the earlier concept, as in ``ranked``. A concept often has exactly the score of a narrower one.
+    order = np.lexsort((concepts, -scores))[:, : len(thresholds)]
     best = Ranked(np.take_along_axis(concepts, order, 1), np.take_along_axis(scores, order, 1), None)
     parts = {_UNTAUGHT + name: untaught.columns[name] for name in TAG_COLUMNS}
     return tags_of(best, thresholds) | Rows(parts | {"taught": taught})

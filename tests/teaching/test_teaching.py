@@ -235,6 +235,12 @@ def test_merged_tags_are_those_of_the_whole_matrix(seed):
         np.testing.assert_array_equal(all_tags(rows), all_tags(wanted))
 
 
+def test_a_corrected_concept_stays_ahead_of_a_narrower_one_of_the_same_score():
+    scores, thresholds = np.array([[0.9, 0.9, 0.2]], np.float32), np.full(3, 0.5, np.float32)
+    untaught = tags_of(ranked(scores, 16, thresholds), thresholds)
+    assert with_taught(untaught, scores[:, :1], [0], Propagation([], thresholds)).concept.tolist() == [[0, 1, 2]]
+
+
 @pytest.mark.parametrize("labels", ["train.csv", "train.json"])
 def test_training_from_an_index_gives_what_the_photos_do(folder, scenes, backbone, labels, run, decoded, tmp_path):
     run("train", scenes / labels, "--index", folder, "--out", tmp_path / "m.h5")
