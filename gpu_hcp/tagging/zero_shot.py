@@ -226,21 +226,25 @@ class ZeroShot:
             logits -= log_totals(logits[:, : self.lexicon.background])
             return logits
 
-        def summarised(log_probs: Array) -> Array:
-            sums = [xp.log(xp.exp(log_probs).sum(-1))] if with_sums else []
-            return xp.stack([mean_of_best_two(log_probs), *sums], 1)
+        def summarised(logits: Array) -> Array:
+            """Normalise logits [n, texts, C] over the built-in words, and reduce them over the patches."""
+            exponentials = xp.exp(logits)
+            totals = exponentials[:, : self.lexicon.background].sum(1)[:, None]
+            logits -= xp.log(totals)
+            sums = [xp.log(exponentials @ (1 / totals).mT)[..., 0]] if with_sums else []
+            return xp.stack([mean_of_best_two(logits), *sums], 1)
 
         def in_patches(rows: slice) -> Array:
             if patches is not None:
-                return summarised(log_softmax(arrays.texts @ patches[rows].mT))[..., arrays.used]
+                return summarised(arrays.texts @ patches[rows].mT)[..., arrays.used]
             assert coding is not None
             assert codes is not None
             decoded = coding.decode(codes[rows])
             logits = decoded.along(arrays.used_texts)
             if with_sums:  # The calibrator scores all built-in words anyway, and older totals are over fewer.
-                return summarised(log_softmax(logits))
+                return summarised(logits)
             logits -= decoded.totals
-            return summarised(logits)
+            return mean_of_best_two(logits)[:, None]
 
         def in_whole(rows: slice) -> Array:
             return log_softmax((whole[rows] @ arrays.texts.T)[..., None]).mT[..., arrays.used]
