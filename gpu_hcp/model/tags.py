@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_hcp.core.arrays import Array, library
 from gpu_hcp.tagging.boxes import Box
-from gpu_hcp.tagging.redundancy import CANDIDATES, TELLING, Redundancy
+from gpu_hcp.tagging.redundancy import CANDIDATES, GUESSED_ANIMAL, TELLING, Redundancy
 
 if TYPE_CHECKING:
     from gpu_hcp.tagging.regional import Reason
@@ -123,10 +123,13 @@ class TagChoice:
             return allowed & (scores >= self.thresholds[concepts])
         if self.top >= max(CANDIDATES, len(self.thresholds)):
             return np.ones_like(allowed)
-        ranks = np.broadcast_to(np.arange(concepts.shape[1]), concepts.shape)
-        if self.repeats is not None and self.top < concepts.shape[1]:
-            priorities = np.where(allowed, self.repeats.priorities(concepts, scores, self.thresholds), np.inf)
-            if pinned is not None:
-                priorities[pinned] = TELLING
-            ranks = np.argsort(np.argsort(priorities, axis=1, kind="stable"), axis=1)
-        return allowed & (ranks < self.top)
+        width = concepts.shape[1]
+        if self.repeats is None or self.top >= width:
+            return allowed & (np.arange(width) < self.top)
+        priorities = self.repeats.priorities(concepts, scores, self.thresholds).astype(np.int32, order="C")
+        priorities[~allowed] = GUESSED_ANIMAL + 1
+        if pinned is not None:
+            priorities[pinned] = TELLING
+        # Equal priorities go by position, which also makes the keys of a row distinct.
+        keys = priorities * width + np.arange(width, dtype=np.int32)
+        return allowed & (keys < np.sort(keys, axis=1)[:, self.top, None])

@@ -22,6 +22,8 @@ SURE = 0.9
 SIMILARITY_SCALE = 7.0
 """``exp(scale · (cosine - 1))`` approximates a word's softmax probability in a photo of a similar word."""
 _AT_ONCE = 1024
+_TABLE_SLOTS = 1 << 24
+"""The largest size of the lookup table of pairs, which is a power of two."""
 
 TELLING, DISTINCT, REDUNDANT, GUESSED_ANIMAL = range(4)
 """The values of ``Redundancy.priorities``, in the order in which concepts become tags."""
@@ -100,29 +102,62 @@ class Redundancy:
         First come those that are sure and not incidental, then the other distinct ones, then the redundant ones, and
         last the animals that are not confident. ``concepts`` and ``scores`` are [n, w], best first.
         """
-        is_telling = (scores >= self.sure) & ~np.isin(concepts, self.incidental)
-        priorities = np.where(
-            self._distinct(concepts, scores, thresholds), np.where(is_telling, TELLING, DISTINCT), REDUNDANT
-        )
-        return np.where(np.isin(concepts, self.animals) & (scores < thresholds[concepts]), GUESSED_ANIMAL, priorities)
+        # With the photos along the last axis, every step below works on long contiguous runs.
+        concepts, scores = np.ascontiguousarray(concepts.T, np.intp), np.ascontiguousarray(scores.T)
+        is_incidental, is_animal = np.zeros((2, len(thresholds)), bool)
+        is_incidental[self.incidental], is_animal[self.animals] = True, True
+        confident = scores >= thresholds.take(concepts)
+        is_telling = (scores >= self.sure) & ~is_incidental.take(concepts)
+        distinct = self._distinct(concepts, scores, confident, len(thresholds))
+        priorities = np.where(distinct, np.where(is_telling, np.uint8(TELLING), DISTINCT), REDUNDANT)
+        priorities[is_animal.take(concepts) & ~confident] = GUESSED_ANIMAL
+        return priorities.T
 
-    def _distinct(self, concepts: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """Return bool [n, w]: which of each photo's best concepts are not redundant with another of them."""
+    def _distinct(self, concepts: np.ndarray, scores: np.ndarray, confident: np.ndarray, count: int) -> np.ndarray:
+        """Return which of each photo's best concepts are not redundant with another of them. All arrays are [w, n]."""
+        kept, replacements = np.ones(concepts.shape, bool), []
         if not len(self.pairs):
-            return np.ones(concepts.shape, bool)
-        keys = concepts.astype(np.int64)[:, :, None] * len(thresholds) + concepts[:, None]
-        positions = np.searchsorted(self.pairs, keys).clip(max=len(self.pairs) - 1)
-        relation = np.where(self.pairs[positions] == keys, self.relations[positions], 0)
-        clipped = scores.astype(np.float64).clip(1e-30, 1 - 1e-7)
-        logits = np.log(clipped / (1 - clipped))
-        confident = (scores >= thresholds[concepts])[:, None]
-        dominates = (logits[:, :, None] - logits[:, None] < DOMINANCE) | (scores >= self.sure)[:, None]
-        dominant_children = (relation == NARROWS) & confident & dominates
-        kept = ~((relation == DIVIDES) & confident).any(2)
-        hides = (relation > 0) & ~dominant_children
-        for rank in range(1, concepts.shape[1]):
-            kept[:, rank] &= ~(kept[:, :rank] & hides[:, :rank, rank]).any(1)
-        return kept & ~(dominant_children & kept[:, None]).any(2)
+            return kept
+        for rank, relation in enumerate(self._relations_by_rank(concepts, count)):
+            children, photos = np.divmod(np.flatnonzero((relation == NARROWS) & confident), concepts.shape[1])
+            child_scores = scores[children, photos]
+            is_close = _log_odds(scores[rank, photos]) - _log_odds(child_scores) < DOMINANCE
+            dominates = is_close | (child_scores >= self.sure)
+            dominant_children = children[dominates], photos[dominates]
+            replacements.append(dominant_children)
+            kept[rank] &= ~((relation == DIVIDES) & confident).any(0)
+            hides = (relation > 0) & kept[rank]
+            hides[dominant_children] = False
+            kept[rank + 1 :] &= ~hides[rank + 1 :]
+        distinct = kept.copy()
+        for rank, (children, photos) in enumerate(replacements):
+            distinct[rank, photos[kept[children, photos]]] = False
+        return distinct
+
+    def _relations_by_rank(self, concepts: np.ndarray, count: int) -> Iterator[np.ndarray]:
+        """Yield uint8 [w, n] for each rank: the relation of the concept there to each of the ``concepts``, or 0.
+
+        The pairs are looked up in a table. If there are too many concepts for each pair to have a slot of its own, the
+        table only rules pairs out, and the few others are found by binary search.
+        """
+        table = np.zeros(min(count * count, _TABLE_SLOTS), np.uint8)
+        table[self.pairs % len(table)] = self.relations
+        keys = np.empty_like(concepts)
+        for first in concepts:
+            np.add(first * count, concepts, out=keys)
+            if len(table) == count * count:
+                yield table.take(keys)
+                continue
+            relation = table.take(keys & (_TABLE_SLOTS - 1))
+            possible = relation > 0
+            positions = np.searchsorted(self.pairs, keys[possible]).clip(max=len(self.pairs) - 1)
+            relation[possible] = np.where(self.pairs[positions] == keys[possible], self.relations[positions], 0)
+            yield relation
+
+
+def _log_odds(scores: np.ndarray) -> np.ndarray:
+    clipped = scores.astype(np.float64).clip(1e-30, 1 - 1e-7)
+    return np.log(clipped / (1 - clipped))
 
 
 def zero_shot_thresholds(scorer: ZeroShot) -> np.ndarray:
