@@ -52,6 +52,7 @@ from gpu_hcp.tagging.boxes import Box
 if TYPE_CHECKING:
     import pyarrow
 
+    from gpu_hcp.search.photo_columns import PhotoColumns
     from gpu_hcp.teaching.reports import StoredAnswer, Tagging, Teaching
 
 _Result = TypeVar("_Result")
@@ -695,14 +696,24 @@ class Index:
         """
         from gpu_hcp.search import arrow
 
-        _, model = self._read_with_retry(self._current_view)
-        choice = model.tag_choice(top, confident)
-        check_can_export(self._snapshot, model, choice, boxes=False)
         default_columns = list(arrow.TYPES) if since is None else [*arrow.TYPES, "change"]
         names = arrow.checked_columns(default_columns if columns is None else listed(columns))
+        photos = self.photo_columns(names, top, confident, since, Query.of(**filters))
         width = self._embedding_width() if "embedding" in names else 0
-        blocks = self._blocks(Query.of(**filters), since, arrow.stored_for(names, choice))
-        return arrow.reader_of(blocks, names, model.concepts, choice, width, self.generation)
+        return arrow.reader_of(photos, names, width, self.generation)
+
+    def photo_columns(
+        self, columns: Sequence[str], top: int, confident: bool, since: int | None, query: Query
+    ) -> "PhotoColumns":
+        """Return what is needed for those columns of ``to_arrow``, in the form from which all exports are written."""
+        from gpu_hcp.search.arrow import fields_for, stored_for
+        from gpu_hcp.search.photo_columns import PhotoColumns, photo_block
+
+        _, model = self._read_with_retry(self._current_view)
+        choice, names = model.tag_choice(top, confident), fields_for(columns)
+        check_can_export(self._snapshot, model, choice, boxes=False)
+        blocks = self._blocks(query, since, stored_for(columns, choice))
+        return PhotoColumns(names, model.concepts, (photo_block(block, names, choice) for block in blocks))
 
     def info(self) -> dict[str, Any]:
         """Describe the index, as ``gpu-hcp info`` does.

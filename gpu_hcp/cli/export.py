@@ -1,7 +1,7 @@
 """The ``gpu-hcp export`` command, which writes an index's tags to a file or to XMP sidecars."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +9,12 @@ import gpu_hcp
 from gpu_hcp.cli import filters, options, output
 from gpu_hcp.core.errors import StorageError, UsageError
 from gpu_hcp.core.files import replacing
+from gpu_hcp.export.records import TAG_COLUMNS
+from gpu_hcp.search.query import Query
 
 if TYPE_CHECKING:
     from gpu_hcp.export.sidecars.export import SidecarExport
+    from gpu_hcp.search.photo_columns import PhotoBlock, PhotoColumns
 
 SUMMARY = "write out the tags that an index holds"
 EXAMPLES = """\
@@ -76,14 +79,42 @@ def run(args: Namespace) -> int:
 
             export = SidecarExport(index, Path(args.index), top, confident, args.since, filter_options)
             code = _write_sidecars(args, export, bar.update)
-        else:
+        elif args.boxes or output.wants(args, ".html") or (not args.out and output.for_people(args)):
             photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **filter_options)
             counted = (photo for photo in photos if bar.update() or True)
             names = [name for name in [*output.field_columns(), *changes] if name != "key"]
             records = (output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted)
-            output.show_tags(args, output.with_key(records), [*output.TAG_COLUMNS, *output.field_columns(), *changes])
+            output.show_tags(args, output.with_key(records), [*TAG_COLUMNS, *output.field_columns(), *changes])
+        else:
+            names = ["tags", *output.field_columns(), *changes]
+            columns = index.photo_columns(names, top, confident, args.since, Query.of(**filter_options))
+            _write_columns(args, columns, bar.update)
     output.note(args, f"generation: {index.generation}")
     return code or output.code_after_reading(index)
+
+
+def _write_columns(args: Namespace, photos: "PhotoColumns", advance: Callable[[int], object]) -> None:
+    """Write the photos to ``--out`` or print them as JSON Lines, and call ``advance`` with each block's count."""
+    from gpu_hcp.export.text_columns import csv_chunks, json_lines_chunks
+
+    def counted(blocks: "Iterator[PhotoBlock]") -> "Iterator[PhotoBlock]":
+        for block in blocks:
+            yield block
+            advance(len(block.fields))
+
+    photos = photos._replace(blocks=counted(photos.blocks))
+    if not args.out:
+        return output.show_ascii(json_lines_chunks(photos))
+    with replacing(args.out) as stream:
+        if output.wants(args, ".parquet"):
+            from gpu_hcp.export.parquet import write_tag_table
+
+            write_tag_table(stream, photos)
+        elif output.wants(args, ".csv"):
+            stream.writelines(csv_chunks(photos))
+        else:
+            stream.writelines(json_lines_chunks(photos))
+    output.note_written(args)
 
 
 def _write_sidecars(args: Namespace, export: "SidecarExport", on_row: Callable[[], object]) -> int:

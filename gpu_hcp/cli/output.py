@@ -9,10 +9,12 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from select import PIPE_BUF
 from typing import TYPE_CHECKING, Any, TextIO
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.export.records import BOX_COLUMNS, Record, json_line, write_records
+from gpu_hcp.export.records import TAG_COLUMNS as TAG_COLUMNS
 from gpu_hcp.export.terminal import cell, printable, summary, table
 
 if TYPE_CHECKING:
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from gpu_hcp.model.tags import Annotation
 
 DONE_WITH_PROBLEMS = 3
-TAG_COLUMNS = ("image", "rank", "concept", "score")
 
 
 def field_columns() -> list[str]:
@@ -126,6 +127,16 @@ def show_lines(lines: Iterable[str]) -> None:
             _write_line(line, sys.stdout)
     else:
         sys.stdout.writelines(line + "\n" for line in lines)
+
+
+def show_ascii(chunks: Iterable[memoryview]) -> None:
+    """Print large chunks of ASCII, in pieces that a pipe takes whole.
+
+    If output is unbuffered and the process is suspended during a larger write, Python drops the rest of it.
+    """
+    for chunk in chunks:
+        text = str(chunk, "ascii")
+        sys.stdout.writelines(text[start : start + PIPE_BUF] for start in range(0, len(text), PIPE_BUF))
 
 
 def show_paths(paths: Sequence[str], null: bool) -> None:

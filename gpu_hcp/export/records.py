@@ -14,6 +14,8 @@ from gpu_hcp.core.files import StrPath, replacing
 Record = dict[str, Any]
 
 PATH_COLUMNS = ("image", "query", "root", "path")
+TAG_COLUMNS = ("image", "rank", "concept", "score")
+"""The first columns of a table of tags."""
 BOX_COLUMNS = ("box_x", "box_y", "box_width", "box_height")
 """The columns of a tag's box. They come last in a table."""
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
@@ -23,6 +25,14 @@ _CSV_ROWS_AT_ONCE = 1024
 def json_line(record: Any) -> str:
     """Encode a record as ASCII JSON, which reads the same in any locale and preserves names that are not UTF-8."""
     return json.dumps(record)
+
+
+def csv_cell(value: str | float | None, is_path: bool = False) -> str:
+    """Format one value as ``write_records`` does in a CSV file."""
+    if value is None or isinstance(value, str):
+        (text,) = _escape_formulas([value or ""], is_path)
+        return '"' + text.replace('"', '""') + '"'
+    return str(value)
 
 
 def write_records(
@@ -64,14 +74,15 @@ def _write_csv(stream: BinaryIO, rows: Iterator[list[Any]], columns: Sequence[st
     stream.write(",".join(columns).encode() + b"\r\n")
     while block := list(islice(rows, _CSV_ROWS_AT_ONCE)):
         cells = zip(columns, zip(*block, strict=True), strict=True)
-        escaped = [_escape_formulas(values, "./" if column in paths else "'") for column, values in cells]
+        escaped = [_escape_formulas(values, column in paths) for column, values in cells]
         text = io.StringIO()
         # All text is quoted, or a spreadsheet that splits at semicolons would find a formula in "a;=1+1".
         csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*escaped, strict=True))
         stream.write(text.getvalue().encode(errors="surrogateescape"))
 
 
-def _escape_formulas(values: Sequence[Any], prefix: str) -> Sequence[Any]:
-    """Put ``prefix`` before any text that a spreadsheet would run as a formula. With ``./``, a path stays valid."""
+def _escape_formulas(values: Sequence[Any], are_paths: bool) -> Sequence[Any]:
+    """Put ``'`` before any text that a spreadsheet would run as a formula, or ``./`` so that a path stays valid."""
+    prefix = "./" if are_paths else "'"
     formulas = {value for value in set(values) if isinstance(value, str) and _FORMULA.match(value)}
     return [prefix + value if value in formulas else value for value in values] if formulas else values

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields, make_dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.readers.hashes import HASH_BYTES
@@ -18,6 +20,8 @@ class Field(NamedTuple):
     columns: tuple[str, ...]
     read: Callable[[Rows], Sequence[Any]]
     """Returns a value for each row. It is called only for rows that have the ``columns``."""
+    part: int | None = None
+    """For a number that shares its stored column with others, its position in a row of that column."""
 
     def values(self, rows: Rows) -> Sequence[Any]:
         """Return the field's value for each row, or None for each if the rows lack its columns."""
@@ -34,19 +38,25 @@ def _dates(rows: Rows) -> list[str | None]:
     return [text.decode() or None for text in rows.taken.tolist()]
 
 
-def _numbers(column: str, part: int | None, rows: Rows) -> list[Any]:
-    """Return a column's values, or one ``part`` of each row's. NaN becomes None."""
+def numbers_in(rows: Rows, column: str, part: int | None) -> np.ndarray:
+    """Return a column's values, or one ``part`` of each row's. NaN stands for an unknown value."""
     values: Any = rows.columns[column]
-    return [value if value == value else None for value in (values if part is None else values[:, part]).tolist()]
+    return values if part is None else values[:, part]
 
 
-def _field(value_type: type, columns: tuple[str, ...], read: Callable[[Rows], Sequence[Any]]) -> Any:
+def _numbers(column: str, part: int | None, rows: Rows) -> list[Any]:
+    return [value if value == value else None for value in numbers_in(rows, column, part).tolist()]
+
+
+def _field(
+    value_type: type, columns: tuple[str, ...], read: Callable[[Rows], Sequence[Any]], part: int | None = None
+) -> Any:
     """Return a dataclass field that carries its ``Field`` as metadata."""
-    return field(default=None, metadata={"schema": Field(value_type, columns, read)})
+    return field(default=None, metadata={"schema": Field(value_type, columns, read, part)})
 
 
 def _number_field(value_type: type, column: str, part: int | None = None) -> Any:
-    return _field(value_type, (column,), partial(_numbers, column, part))
+    return _field(value_type, (column,), partial(_numbers, column, part), part)
 
 
 @dataclass(frozen=True)

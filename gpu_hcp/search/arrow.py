@@ -1,18 +1,21 @@
 """Converts an index's rows to Arrow record batches, with one row for each photo."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import codecs
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.file_names import spellings
-from gpu_hcp.index.exported_photos import chosen_tags, tag_columns
+from gpu_hcp.index.exported_photos import tag_columns
 from gpu_hcp.index.schema import FIELD_COLUMNS, SCHEMA, table_columns
 from gpu_hcp.model.tags import TagChoice
-from gpu_hcp.readers import member_key
-from gpu_hcp.search.listing import Block
+from gpu_hcp.search.photo_columns import PhotoBlock, PhotoColumns
 
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 FIELD_TYPES = {name: _ARROW_TYPES[field.value_type] for name, field in SCHEMA.items()}
@@ -23,6 +26,7 @@ TYPES = {
     "image_bytes": pa.binary(),
 }
 COLUMNS = *TYPES, "embedding", "change"
+_NAMES_ARE_UTF8 = codecs.lookup(sys.getfilesystemencoding()).name == "utf-8"
 
 
 def checked_columns(columns: Sequence[str]) -> list[str]:
@@ -46,49 +50,63 @@ def stored_for(columns: Sequence[str], choice: TagChoice) -> list[str]:
     return stored
 
 
-def reader_of(
-    blocks: Iterable[Block],
-    columns: Sequence[str],
-    concepts: Sequence[str],
-    choice: TagChoice,
-    width: int,
-    generation: int,
-) -> pa.RecordBatchReader:
-    """Return a reader that converts the blocks as it is consumed. ``width`` is the length of an embedding."""
+def fields_for(columns: Sequence[str]) -> list[str]:
+    """Return the fields of a ``PhotoBlock`` that are needed to make the output ``columns``."""
+    return ["image", *(name for name in columns if name not in ("image", "image_bytes", "tags"))]
+
+
+def reader_of(photos: PhotoColumns, columns: Sequence[str], width: int, generation: int) -> pa.RecordBatchReader:
+    """Return a reader that converts the photos as it is consumed. ``width`` is the length of an embedding."""
     types = TYPES | {"embedding": pa.list_(pa.float32(), width), "change": pa.string()}
     schema = pa.schema([(column, types[column]) for column in columns], {"generation": str(generation)})
-    names = pa.array(concepts, pa.string())
+    names = concept_names(photos)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for rows, changes in blocks:
-            values: dict = {name: field.values(rows) for name, field in SCHEMA.items() if name in ("image", *columns)}
-            values |= {"change": changes, "key": map(member_key, values["image"]) if "key" in columns else ()}
-            arrays = _arrays(values, types, columns)
-            if "tags" in columns and "score" in rows:
-                chosen, scores, counts = chosen_tags(rows, choice)
-                tags = pa.StructArray.from_arrays([names.take(chosen), scores.astype(float)], ["concept", "score"])
-                arrays["tags"] = pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), tags)
-            if "embedding" in columns and "embedding" in rows:
-                flat = pa.array(rows.embedding.ravel()).cast(pa.float32())
-                arrays["embedding"] = pa.FixedSizeListArray.from_arrays(flat, width)
-            ordered = [arrays.get(field.name) or pa.nulls(len(rows), field.type) for field in schema]
-            yield pa.record_batch(ordered, schema)
+        for block in photos.blocks:
+            arrays = typed_fields(block, types)
+            if block.tags is None:
+                arrays["tags"] = pa.nulls(len(block.fields), types["tags"])
+            else:
+                tags = pa.StructArray.from_arrays(
+                    [names.take(block.tags.concepts), block.tags.scores], ["concept", "score"]
+                )
+                arrays["tags"] = pa.ListArray.from_arrays(block.tags.offsets, tags)
+            yield pa.record_batch([arrays[name] for name in columns], schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _arrays(values: dict, types: dict[str, pa.DataType], columns: Sequence[str]) -> dict[str, pa.Array]:
-    """Convert the columns' values to Arrow arrays.
+def concept_names(photos: PhotoColumns) -> pa.Array:
+    """Return the model's concepts as valid text."""
+    return pa.array([spellings(concept)[0] for concept in photos.concepts], pa.string())
 
-    A text column with a name that is not valid UTF-8 gets a printable spelling, and the exact bytes go to
-    ``NAME_bytes``.
+
+def typed_fields(block: PhotoBlock, types: dict[str, pa.DataType]) -> dict[str, pa.Array]:
+    """Convert a block's fields to their ``types``, and add ``image_bytes``.
+
+    A name that is not valid UTF-8 gets a printable spelling, and ``image_bytes`` then has the image's exact bytes.
     """
     arrays = {}
-    for name in {"image", *columns} & values.keys():
-        column = list(values[name])
-        try:
-            arrays[name] = pa.array(column, types[name])
-        except UnicodeEncodeError:
-            texts, exact = zip(*map(spellings, column), strict=True)
-            arrays |= {name: pa.array(texts, pa.string()), f"{name}_bytes": pa.array(exact, pa.binary())}
+    for name, column in zip(block.fields.schema.names, block.fields.columns, strict=True):
+        if column.type == pa.null():
+            arrays[name] = pa.nulls(len(column), types[name])
+        elif name == "image":
+            arrays["image"], arrays["image_bytes"] = _spellings(column)
+        else:
+            arrays[name] = _spellings(column)[0] if column.type == pa.binary() else column.cast(types[name], safe=False)
     return arrays
+
+
+def _spellings(names: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return the ``spellings`` of names that are in the file system's encoding, as a string and a binary array."""
+    no_bytes = pa.nulls(len(names), pa.binary())
+    if _NAMES_ARE_UTF8:
+        with suppress(pa.ArrowInvalid):
+            return names.cast(pa.string()), no_bytes
+    not_ascii = pc.match_substring_regex(names, r"[^\x00-\x7f]").fill_null(False)
+    spelled = [spellings(os.fsdecode(name)) for name in names.filter(not_ascii).to_pylist()]
+    texts, exact = (pa.array([pair[part] for pair in spelled], pa.binary()) for part in range(2))
+    return (
+        pc.replace_with_mask(names, not_ascii, texts).cast(pa.string()),
+        pc.replace_with_mask(no_bytes, not_ascii, exact),
+    )

@@ -62,4 +62,4 @@ class Listing:
             if self._updated is None:
                 yield Block(rows, [None] * len(rows))
             else:
-                yield Block(rows, np.where(self._updated[numbers], UPDATED, ADDED).tolist())
+                yield Block(rows, np.array([ADDED, UPDATED], object).take(self._updated[numbers]).tolist())
