@@ -1,4 +1,4 @@
-"""Times ``export --since`` after 100 changes among 1,000,000 rows, against whole exports."""
+"""Times ``export --since`` after 100 changes among 1,000,000 rows, against a whole export and one with no changes."""
 
 import os
 import shutil
@@ -47,10 +47,11 @@ def main() -> None:
         figures = {
             "since": {"seconds": statistics.median(run.seconds for run in runs), "peak_bytes": runs[0].peak_bytes}
         }
-        for kind, more, rows in (("whole", [], 5 * (ROWS + 10)), ("embeddings", ["--embeddings"], ROWS + 10)):
+        latest = Snapshot.latest(index).manifest.public_generation
+        for kind, more, rows in (("unchanged", ["--since", latest], 0), ("whole", [], 5 * (ROWS + 10))):
             done = run_command("export", index, "--out", out, *more)
-            check(pq.read_metadata(out).num_rows == rows, "every row")
-            figures[kind] = {"seconds": done.seconds, "peak_bytes": done.peak_bytes, "file_bytes": out.stat().st_size}
+            check(pq.read_metadata(out).num_rows == rows, f"{rows} rows")
+            figures[kind] = {"seconds": done.seconds, "peak_bytes": done.peak_bytes}
     fraction = figures["since"]["seconds"] / figures["whole"]["seconds"]
     finish("changes", figures, [at_most("share of a whole export's time", fraction, 0.05)], peers=("pyarrow",))
 
