@@ -1,5 +1,7 @@
 """GIST, the two PHOGs, and the pooling that PHOG shares with the bags of words."""
 
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from gpu_hcp.features.regions.pictures import Pictures
-from gpu_hcp.papers.feng_bhanu.features.gist import crops, gist
+from gpu_hcp.papers.feng_bhanu.features.gist import crops, energies, gist
 from gpu_hcp.papers.feng_bhanu.features.phog import edges, phog, phog360
 from gpu_hcp.papers.feng_bhanu.features.pooling import Points, pyramids
 from pictures import (
@@ -44,6 +46,15 @@ def test_gist_equals_the_reference(device, fused):
     found = host(gist(batch(device, fused, *pixels), regions(device, BOXES, owner)))
     expected = [reference.gist(pixels[number], box) for number, box in zip(owner, BOXES, strict=True)]
     assert_allclose(found**2, np.square(expected), rtol=1e-4, atol=2e-7)
+
+
+def test_energies_are_numpys_for_any_filters(fused):
+    random = np.random.default_rng(0)
+    planes, filters = random.random((11, 32, 32), np.float32), random.random((3, 32, 32), np.float32)
+    filters[1, 5:29], filters[2] = 0, 0
+    expected = np.abs(np.fft.ifft2(np.fft.fft2(planes)[:, None] * filters)).reshape(11, 3, 4, 8, 4, 8).mean((3, 5))
+    with mock.patch("gpu_hcp.papers.feng_bhanu.features.gist.gabor_filters", return_value=torch.tensor(filters)):
+        assert_allclose(energies(torch.tensor(planes), fused), expected, atol=1e-6)
 
 
 def test_crops_are_opencvs_area_resize_where_cells_are_whole_pixels(device, fused):

@@ -39,6 +39,17 @@ def test_modes_equal_the_reference(device, fused):
     assert (colours != modes).any(3).mean() > 0.5
 
 
+def test_modes_of_the_most_distant_colours_equal_the_reference():
+    """The kernel's 16-bit squares and sums are largest for opposite colours, and for a pixel 9 from all around it."""
+    corners = np.array(list(np.ndindex(2, 2, 2))) * [100, 184, 202] - [0, 86, 108]
+    image = corners[np.random.default_rng(0).integers(0, 8, (64, 64))]
+    image[8:24, 8:40] = 50, 0, 0
+    image[16, 16, 0], image[16, 32, 0] = 41, 59
+    found = whole_numbers(run_fused("meanshift", "modes", torch.tensor(image.transpose(2, 0, 1)[None]).float()))[0]
+    spots = [(y, x) for y in (0, 9, 16, 63) for x in range(64)]
+    assert [found[y, x].tolist() for y, x in spots] == [reference.mode_of(image, y, x) for y, x in spots]
+
+
 @either_form
 def test_segments_equal_the_reference(device, fused):
     modes = np.concatenate([whole_numbers(modes_of(batch(device, fused, leaves(0), flat(9)))), winding_modes()])

@@ -1,16 +1,21 @@
 """Canny edges on the CPU, one image at a time so that it stays in the cache."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
+from gpu_hcp_kernels.alignment import aligned
 from gpu_hcp_kernels.canny import DIRECTIONS, HIGH, LOW, RADIUS, SIGMA
+from gpu_hcp_kernels.compaction.cpu import append_lanes
 from gpu_hcp_kernels.planes import SIDE, gaussian_taps
 from gpu_hcp_kernels.planes.cpu import blur, to_grey, turns
-from gpu_hcp_kernels.simd import LANES, kernel, load, store, vabs, vfloor, vsqrt, where
+from gpu_hcp_kernels.simd import LANES, kernel, load, store, vabs, vfloor, vmax, vsqrt, where
 from gpu_hcp_kernels.threads import run_sliced
 
-_ROW = SIDE + 2  # The row stride of the planes, which have a margin of one pixel.
+_ROW = SIDE + LANES  # The row stride of the planes, which have a margin of at least one pixel.
+_PLANE = (SIDE + 2) * _ROW
 _TAPS = gaussian_taps(SIGMA, RADIUS)
 _SLOPE = math.tan(math.pi / 8)
 _NEIGHBOURS = (-_ROW - 1, -_ROW, -_ROW + 1, -1, 1, _ROW - 1, _ROW, _ROW + 1)
@@ -38,80 +43,109 @@ def _edges(
     weight: np.ndarray,
     count: np.ndarray,
 ) -> None:
-    grey, smooth = np.empty((SIDE, SIDE), np.float32), np.empty((_ROW, _ROW), np.float32)
-    planes = np.zeros((4, _ROW * _ROW), np.float32)
-    magnitude, direction, step, state = planes[0], planes[1], planes[2], planes[3]
-    ridge, stack = np.empty(SIDE * SIDE + 1, np.uint32), np.empty(SIDE * SIDE + 1, np.int64)
+    # The first pixel of every row, which follows the margin, starts a cache line.
+    planes = aligned(5 * _PLANE + LANES)[LANES - 1 : -1].reshape(5, _PLANE)
+    smooth, gx, gy, magnitude, state = planes[0].reshape(-1, _ROW), planes[1], planes[2], planes[3], planes[4]
+    magnitude[:], state[:] = 0, 0
+    grey, gathered = aligned(SIDE * SIDE).reshape(SIDE, SIDE), np.zeros((2, SIDE * SIDE), np.float32)
+    ridge, stack = np.empty(SIDE * SIDE + LANES, np.uint32), np.empty(SIDE * SIDE + 1, np.uint32)
     for image in range(start, stop):
         to_grey(pixels[image], grey)
         blur(grey, _TAPS, smooth, 1)
-        _gradients(smooth, magnitude, direction, step)
-        candidates = _thin(magnitude, step, state, ridge)
+        _repeat_border(smooth)
+        candidates = 0
+        _gradients(smooth, 1, gx, gy, magnitude)
+        for row in range(1, SIDE + 1):
+            if row < SIDE:
+                _gradients(smooth, row + 1, gx, gy, magnitude)
+            candidates = _thin(gx, gy, magnitude, row, state, ridge, candidates)
         _follow(state, ridge[:candidates], stack)
-        edge_count = 0
-        for index in ridge[:candidates]:
-            x[image, edge_count], y[image, edge_count] = index % _ROW - 1, index // _ROW - 1
-            word[image, edge_count], weight[image, edge_count] = direction[index], magnitude[index]
-            edge_count += state[index] == _STRONG
-        count[image] = edge_count
+        count[image] = edge_count = _keep_strong(state, ridge, candidates)
+        for i in range(edge_count):
+            weight[image, i], gathered[0, i], gathered[1, i] = magnitude[ridge[i]], gx[ridge[i]], gy[ridge[i]]
+        for i in range(edge_count):
+            x[image, i], y[image, i] = ridge[i] % _ROW - 1, ridge[i] // _ROW - 1
+        _directions(gathered, edge_count, word[image])
 
 
-@kernel
-def _gradients(smooth: np.ndarray, magnitude: np.ndarray, direction: np.ndarray, step: np.ndarray) -> None:
-    """Compute the Sobel gradients. ``step`` is the offset in memory of the neighbour along the gradient."""
+@register_jitable
+def _repeat_border(smooth: Any) -> None:
     for i in range(1, SIDE + 1):
         smooth[i, 0], smooth[i, SIDE + 1] = smooth[i, 1], smooth[i, SIDE]
-    for i in range(_ROW):
+    for i in range(SIDE + 2):
         smooth[0, i], smooth[SIDE + 1, i] = smooth[1, i], smooth[SIDE, i]
-    for row in range(1, SIDE + 1):
-        for index in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
-            falling = load(smooth, index + _ROW + 1) - load(smooth, index - _ROW - 1)
-            rising = load(smooth, index - _ROW + 1) - load(smooth, index + _ROW - 1)
-            gx = falling + rising + 2 * (load(smooth, index + 1) - load(smooth, index - 1))
-            gy = falling - rising + 2 * (load(smooth, index + _ROW) - load(smooth, index - _ROW))
-            store(magnitude, index, vsqrt(gx * gx + gy * gy + 1e-6))
-            nearest = vfloor(turns(gy, gx) * DIRECTIONS + 0.5)
-            store(direction, index, where(nearest < DIRECTIONS, nearest, 0))
-            steep = where(vabs(gx) < vabs(gy) * _SLOPE, _ROW, where(gx * gy > 0, _ROW + 1, _ROW - 1))
-            store(step, index, where(vabs(gy) < vabs(gx) * _SLOPE, 1, steep))
 
 
-@kernel
-def _thin(magnitude: np.ndarray, step: np.ndarray, state: np.ndarray, ridge: np.ndarray) -> int:
-    """Mark maxima along the gradient as weak or strong, list them in ``ridge``, and return their number."""
-    for row in range(1, SIDE + 1):
-        for index in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
-            here, along = load(magnitude, index), load(step, index)
-            # Of two equal pixels across a horizontal or vertical edge, the first is kept.
-            across = (here > load(magnitude, index - 1)) * (here >= load(magnitude, index + 1))
-            down = (here > load(magnitude, index - _ROW)) * (here >= load(magnitude, index + _ROW))
-            falling = (here > load(magnitude, index - _ROW - 1)) * (here > load(magnitude, index + _ROW + 1))
-            rising = (here > load(magnitude, index - _ROW + 1)) * (here > load(magnitude, index + _ROW - 1))
-            peak = where(along < 2, across, where(along < _ROW, rising, where(along > _ROW, falling, down)))
-            store(state, index, peak * ((here > LOW) + (here > HIGH)))
-    edge_count = np.uint64(0)
-    for index in range(_ROW, _ROW * (SIDE + 1)):
-        ridge[edge_count] = index
-        edge_count += np.uint64(state[index] > 0)
-    return int(edge_count)
+@register_jitable
+def _gradients(smooth: Any, row: int, gx: Any, gy: Any, magnitude: Any) -> None:
+    """Compute the Sobel gradients of one row."""
+    for index in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
+        falling = load(smooth, index + _ROW + 1) - load(smooth, index - _ROW - 1)
+        rising = load(smooth, index - _ROW + 1) - load(smooth, index + _ROW - 1)
+        across = falling + rising + 2 * (load(smooth, index + 1) - load(smooth, index - 1))
+        down = falling - rising + 2 * (load(smooth, index + _ROW) - load(smooth, index - _ROW))
+        store(gx, index, across)
+        store(gy, index, down)
+        store(magnitude, index, vsqrt(across * across + down * down + 1e-6))
 
 
-@kernel
-def _follow(state: np.ndarray, ridge: np.ndarray, stack: np.ndarray) -> None:
+@register_jitable
+def _thin(gx: Any, gy: Any, magnitude: Any, row: int, state: Any, ridge: Any, count: int) -> int:
+    """Mark a row's maxima along the gradient as weak or strong, append them to ``ridge``, and return its new length."""
+    for index in range(row * _ROW + 1, row * _ROW + 1 + SIDE, LANES):
+        here, x, y = load(magnitude, index), load(gx, index), load(gy, index)
+        # Of two equal pixels across a horizontal or vertical edge, the first is kept.
+        across = where(here >= load(magnitude, index + 1), load(magnitude, index - 1), here)
+        down = where(here >= load(magnitude, index + _ROW), load(magnitude, index - _ROW), here)
+        falling = vmax(load(magnitude, index - _ROW - 1), load(magnitude, index + _ROW + 1))
+        rising = vmax(load(magnitude, index - _ROW + 1), load(magnitude, index + _ROW - 1))
+        steep = where(vabs(x) < vabs(y) * _SLOPE, down, where(x * y > 0, falling, rising))
+        is_ridge = here > vmax(where(vabs(y) < vabs(x) * _SLOPE, across, steep), LOW)
+        store(state, index, is_ridge * ((here > HIGH) + 1))
+        count = append_lanes(ridge, count, index, is_ridge)
+    return count
+
+
+@register_jitable
+def _follow(state: Any, ridge: Any, stack: Any) -> None:
     """Apply hysteresis: promote weak pixels that connect to a strong one. It starts from the weak, which are fewer."""
-    for seed in ridge:
-        if state[seed] != _WEAK:
-            continue
-        touches = False
+    seeds = np.uint64(0)
+    for i in range(len(ridge)):
+        stack[seeds] = ridge[i]
+        seeds += np.uint64(state[ridge[i]] == _WEAK)
+    depth = np.uint64(0)
+    for i in range(np.int64(seeds)):
+        seed, strongest = stack[i], np.float32(0)
         for offset in _NEIGHBOURS:
-            touches |= state[seed + offset] == _STRONG
-        if not touches:
-            continue
-        state[seed], stack[0], depth = _STRONG, seed, 1
-        while depth:
-            depth -= 1
-            index = stack[depth]
-            for offset in _NEIGHBOURS:
-                if state[index + offset] == _WEAK:
-                    state[index + offset], stack[depth] = _STRONG, index + offset
-                    depth += 1
+            strongest = max(strongest, state[np.uint64(seed + offset)])
+        stack[depth], state[seed] = seed, max(strongest, np.float32(_WEAK))
+        depth += np.uint64(strongest == _STRONG)
+    top = np.int64(depth)
+    while top:
+        top -= 1
+        index = stack[np.uint64(top)]
+        for offset in _NEIGHBOURS:
+            neighbour = np.uint64(index + offset)
+            if state[neighbour] == _WEAK:
+                state[neighbour], stack[np.uint64(top)] = _STRONG, neighbour
+                top += 1
+
+
+@register_jitable
+def _keep_strong(state: Any, ridge: Any, count: int) -> int:
+    """Keep the strong pixels among the first ``count`` of ``ridge``, and return their number."""
+    kept = np.uint64(0)
+    for i in range(count):
+        ridge[kept] = index = ridge[i]
+        kept += np.uint64(state[index] == _STRONG)
+    return int(kept)
+
+
+@register_jitable
+def _directions(gradients: Any, count: int, word: Any) -> None:
+    """Write the direction bins of the first ``count`` of ``gradients`` [2, SIDE * SIDE], which this overwrites."""
+    for i in range(0, count, LANES):
+        nearest = vfloor(turns(load(gradients, SIDE * SIDE + i), load(gradients, i)) * DIRECTIONS + 0.5)
+        store(gradients, i, where(nearest < DIRECTIONS, nearest, 0))
+    for i in range(count):
+        word[i] = gradients[0, i]

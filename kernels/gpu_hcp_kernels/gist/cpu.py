@@ -1,17 +1,21 @@
-"""GIST on the CPU. The Fourier transforms process sixteen planes at once, one in each SIMD lane."""
+"""GIST on the CPU. The Fourier transforms process eight planes at once."""
+
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
+from gpu_hcp_kernels.alignment import aligned
 from gpu_hcp_kernels.gist import CELLS, CROP
+from gpu_hcp_kernels.gist.fft import WIDTH, first_stage, magnitudes, second_stage, transform
 from gpu_hcp_kernels.planes import SIDE
-from gpu_hcp_kernels.simd import LANES, kernel, load, splat, store, vsqrt
+from gpu_hcp_kernels.simd import LANES, kernel, load, splat, store
 from gpu_hcp_kernels.threads import run_sliced
 
-_ITEM = 2 * LANES  # One complex vector: the real parts, then the imaginary ones.
-_ROW = (CROP + 1) * _ITEM  # The extra item stops a whole column from mapping to one cache set.
-_REVERSED = np.array([int(f"{i:05b}"[::-1], 2) for i in range(CROP)])
-_COS = np.cos(2 * np.pi * np.arange(CROP) / CROP).astype(np.float32)
-_SIN = -np.sin(2 * np.pi * np.arange(CROP) / CROP).astype(np.float32)
+_ROW = (CROP + 1) * LANES  # The extra vector stops a whole column from mapping to one cache set.
+_SPAN = CROP // CELLS
+_NEGLIGIBLE = 1e-7
+"""A row of a filter is taken for zeros if it stays below this fraction of the filter's peak."""
 
 
 def crops(pixels: np.ndarray, boxes: np.ndarray, owner: np.ndarray) -> np.ndarray:
@@ -20,9 +24,17 @@ def crops(pixels: np.ndarray, boxes: np.ndarray, owner: np.ndarray) -> np.ndarra
     return out
 
 
+def opponent_colours(crops: np.ndarray) -> np.ndarray:
+    out = np.empty_like(crops)
+    run_sliced(_opponent_colours, len(crops), crops, out, grain=128)
+    return out
+
+
 def energies(planes: np.ndarray, filters: np.ndarray) -> np.ndarray:
     out = np.empty((len(planes), len(filters), CELLS, CELLS), np.float32)
-    run_sliced(_energies, -(-len(planes) // LANES), planes, filters, out)
+    row_peaks = np.abs(filters).max(2)
+    passes = row_peaks > _NEGLIGIBLE * row_peaks.max(1, keepdims=True)
+    run_sliced(_energies, -(-len(planes) // WIDTH), planes, filters, passes, out)
     return out
 
 
@@ -57,68 +69,62 @@ def _crops(start: int, stop: int, pixels: np.ndarray, boxes: np.ndarray, owner: 
 
 
 @kernel
-def _energies(start: int, stop: int, planes: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
-    spectrum, work = _aligned(CROP * _ROW), _aligned(CROP * _ROW)
-    lanes, span = np.empty(LANES, np.float32), CROP // CELLS
-    for first in range(start * LANES, stop * LANES, LANES):
-        used = min(LANES, len(planes) - first)
-        spectrum[:] = 0
-        for y in range(CROP):
-            for x in range(CROP):
-                for lane in range(used):
-                    spectrum[_REVERSED[y] * _ROW + _REVERSED[x] * _ITEM + lane] = planes[first + lane, y, x]
-        _fft2(spectrum)
+def _opponent_colours(start: int, stop: int, crops: np.ndarray, out: np.ndarray) -> None:
+    plane = CROP * CROP
+    for crop in range(start, stop):
+        for i in range(3 * crop * plane, (3 * crop + 1) * plane, LANES):
+            red, green, blue = load(crops, i), load(crops, i + plane), load(crops, i + 2 * plane)
+            store(out, i, (red + green + blue) / 3)
+            store(out, i + plane, red - green)
+            store(out, i + 2 * plane, (red + green) * 0.5 - blue)
+
+
+@kernel
+def _energies(
+    start: int, stop: int, planes: np.ndarray, filters: np.ndarray, passes: np.ndarray, out: np.ndarray
+) -> None:
+    spectrum, work, line = aligned(CROP * _ROW), aligned(CROP * _ROW), aligned(CROP * LANES)
+    sums = aligned(CELLS * WIDTH)
+    for first in range(start * WIDTH, stop * WIDTH, WIDTH):
+        used = min(WIDTH, len(planes) - first)
+        _conjugate_spectrum(planes[first : first + used], spectrum, line)
         for band in range(len(filters)):
             # The forward transform of the conjugate has the magnitude of the inverse transform.
             for y in range(CROP):
-                for x in range(CROP):
-                    source, target = y * _ROW + x * _ITEM, _REVERSED[y] * _ROW + _REVERSED[x] * _ITEM
-                    store(work, target, load(spectrum, source) * filters[band, y, x])
-                    store(work, target + LANES, load(spectrum, source + LANES) * -filters[band, y, x])
-            _fft2(work)
-            for cell in range(CELLS * CELLS):
-                energy, corner = splat(0), (cell // CELLS * _ROW + cell % CELLS * _ITEM) * span
-                for y in range(span):
-                    for x in range(span):
-                        offset = corner + y * _ROW + x * _ITEM
-                        real, imaginary = load(work, offset), load(work, offset + LANES)
-                        energy += vsqrt(real * real + imaginary * imaginary)
-                store(lanes, 0, energy * (1 / (CROP * span) ** 2))
-                for lane in range(used):
-                    out[first + lane, band, cell // CELLS, cell % CELLS] = lanes[lane]
+                if passes[band, y]:
+                    transform(spectrum, work, y * _ROW, LANES, filters[band, y], line)
+                else:
+                    for x in range(CROP):
+                        store(work, y * _ROW + x * LANES, splat(0))
+            for column in range(CELLS):
+                _sum_magnitudes(work, column * _SPAN, line, sums)
+                for plane in range(used):
+                    for row in range(CELLS):
+                        out[first + plane, band, row, column] = sums[row * WIDTH + plane]
 
 
-@kernel
-def _aligned(size: int) -> np.ndarray:
-    """Return a float32 array that starts on a cache line. A vector that straddles two costs twice as much to store."""
-    buffer = np.empty(size + LANES, np.float32)
-    skip = np.int64(-buffer.ctypes.data // 4 % LANES)
-    return buffer[skip : skip + size]
+@register_jitable
+def _conjugate_spectrum(planes: Any, spectrum: Any, line: Any) -> None:
+    """Compute the conjugate of the planes' 2-D transform, by transforming them turned by 180 degrees."""
+    for offset in range(0, CROP * _ROW, LANES):
+        store(spectrum, offset, splat(0))
+    for plane in range(len(planes)):
+        for y in range(CROP):
+            for x in range(CROP):
+                spectrum[np.uint64(-y % CROP * _ROW + -x % CROP * LANES + plane)] = planes[plane, y, x]
+    for between, along in ((_ROW, LANES), (LANES, _ROW)):
+        for i in range(CROP):
+            transform(spectrum, spectrum, i * between, along, None, line)
 
 
-@kernel
-def _fft2(values: np.ndarray) -> None:
-    """Compute a 2-D FFT in place. The input's rows and columns are in bit-reversed order, and the output's are not."""
-    for line in range(CROP):
-        _fft(values, line * _ROW, _ITEM)
-    for line in range(CROP):
-        _fft(values, line * _ITEM, _ROW)
-
-
-@kernel
-def _fft(values: np.ndarray, origin: int, stride: int) -> None:
-    """Compute a radix-2 FFT in place, of the 32 items that start at ``origin`` and lie ``stride`` apart."""
-    for stage in range(5):
-        half = 1 << stage
-        for pair in range(CROP // 2):
-            within = pair & (half - 1)
-            cos, sin = _COS[within << (4 - stage)], _SIN[within << (4 - stage)]
-            a = origin + (2 * pair - within) * stride
-            b = a + half * stride
-            real = load(values, b) * cos - load(values, b + LANES) * sin
-            imaginary = load(values, b) * sin + load(values, b + LANES) * cos
-            a_real, a_imaginary = load(values, a), load(values, a + LANES)
-            store(values, a, a_real + real)
-            store(values, a + LANES, a_imaginary + imaginary)
-            store(values, b, a_real - real)
-            store(values, b + LANES, a_imaginary - imaginary)
+@register_jitable
+def _sum_magnitudes(work: Any, left: int, line: Any, sums: Any) -> None:
+    """Transform one column of cells from top to bottom, and write their mean magnitudes to ``sums`` [CELLS, WIDTH]."""
+    upper = lower = splat(0)
+    for x in range(left, left + _SPAN):
+        first_stage(work, x * LANES, _ROW, None, line)
+        for y in range(_SPAN):
+            a, b, c, d = second_stage(line, y)  # Its four outputs lie one in each cell.
+            upper, lower = upper + magnitudes(a, b), lower + magnitudes(c, d)
+    store(sums, 0, upper * (1 / (CROP * _SPAN) ** 2))
+    store(sums, LANES, lower * (1 / (CROP * _SPAN) ** 2))

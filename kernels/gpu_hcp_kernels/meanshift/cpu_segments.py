@@ -21,21 +21,20 @@ def segments(modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _segments(start: int, stop: int, modes: np.ndarray, masks: np.ndarray, boxes: np.ndarray) -> None:
     parent = np.empty(_PIXELS, np.uint32)
     sums = np.empty((_PIXELS, 4), np.int32)  # For each segment, the sums of its three channels, and its area.
-    borders = np.empty((2 * _PIXELS, 2), np.uint32)
+    borders, all_labels = np.empty((2 * _PIXELS, 2), np.uint32), np.empty(_PIXELS, np.uint32)
+    rank = np.empty(_PIXELS, np.uint8)
     for image in range(start, stop):
         colour = modes[image].reshape(3, _PIXELS)
         for pixel in range(_PIXELS):
-            parent[pixel], sums[pixel, 3] = pixel, 1
+            parent[pixel], all_labels[pixel], sums[pixel, 3] = pixel, pixel, 1
             for channel in range(3):
                 sums[pixel, channel] = colour[channel, pixel]
         count = _join_alike(sums, parent, borders)
-        labels = _settle(np.arange(_PIXELS).astype(np.uint32), parent, sums)
+        labels = _settle(all_labels, parent, sums)
         while count:
             count = _merge_small(labels, parent, sums, borders, count)
             labels = _settle(labels, parent, sums)
-        rank = np.full(_PIXELS, KEPT, np.uint8)
-        for position, label in enumerate(labels[np.argsort(-sums[labels, 3], kind="mergesort")[:KEPT]]):
-            rank[label], boxes[image, position, :2] = position, GRID
+        _rank_by_area(labels, sums, rank, boxes[image])
         _paint(parent, rank, masks[image], boxes[image])
 
 
@@ -57,7 +56,7 @@ def _distance(colours: np.ndarray, a: int, b: int) -> int:
     )
 
 
-@kernel
+@register_jitable
 def _join_alike(colours: np.ndarray, parent: np.ndarray, borders: np.ndarray) -> int:
     """Join neighbours of similar colour. List the other pairs of neighbours in ``borders``, and return their number."""
     count = 0
@@ -73,7 +72,7 @@ def _join_alike(colours: np.ndarray, parent: np.ndarray, borders: np.ndarray) ->
     return count
 
 
-@kernel
+@register_jitable
 def _settle(labels: np.ndarray, parent: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Point the ascending ``labels`` directly at their roots, add their sums to the roots', and return the roots."""
     roots = 0
@@ -88,7 +87,7 @@ def _settle(labels: np.ndarray, parent: np.ndarray, sums: np.ndarray) -> np.ndar
     return labels[:roots]
 
 
-@kernel
+@register_jitable
 def _merge_small(labels: np.ndarray, parent: np.ndarray, sums: np.ndarray, borders: np.ndarray, count: int) -> int:
     """Join each small segment to its most similar neighbour, once. Keep only their ``borders``, and count them."""
     means, choice = np.empty((_PIXELS, 3), np.int32), np.empty(_PIXELS, np.int64)
@@ -111,7 +110,19 @@ def _merge_small(labels: np.ndarray, parent: np.ndarray, sums: np.ndarray, borde
     return kept
 
 
-@kernel
+@register_jitable
+def _rank_by_area(labels: np.ndarray, sums: np.ndarray, rank: np.ndarray, boxes: np.ndarray) -> None:
+    """Write each label's ``rank``, which is at most KEPT, and start an empty box for each segment that is kept."""
+    for label in labels:
+        ahead = 0
+        for other in labels:
+            ahead += (sums[other, 3] > sums[label, 3]) | ((sums[other, 3] == sums[label, 3]) & (other < label))
+        rank[label] = min(ahead, KEPT)
+        if ahead < KEPT:
+            boxes[ahead, 0] = boxes[ahead, 1] = GRID
+
+
+@register_jitable
 def _paint(parent: np.ndarray, rank: np.ndarray, mask: np.ndarray, boxes: np.ndarray) -> None:
     """Write each pixel's segment rank to ``mask``, and grow the segments' ``boxes`` to cover their pixels."""
     for y in range(GRID):

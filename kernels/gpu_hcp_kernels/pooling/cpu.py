@@ -1,10 +1,13 @@
 """Spatial pyramids on the CPU."""
 
-import numpy as np
+from typing import Any
 
-from gpu_hcp_kernels.planes import SIDE
+import numpy as np
+from numba.extending import register_jitable
+
+from gpu_hcp_kernels.compaction.cpu import append_lanes
 from gpu_hcp_kernels.pooling import pyramid_size
-from gpu_hcp_kernels.simd import kernel
+from gpu_hcp_kernels.simd import LANES, kernel, largest, load, smallest, store, vfloor, vmax, vmin
 from gpu_hcp_kernels.threads import run_sliced
 
 
@@ -28,26 +31,55 @@ def _pyramids(
     out: np.ndarray,
 ) -> None:
     x, y, word, weight, count = points
-    grid = 1 << (levels - 1)
-    finest = grid * grid * words
-    # Points outside the box fall into spare bins past the finest level, which saves a branch.
-    bins = np.empty(2 * finest + words, np.float32)
-    column, row = np.empty(SIDE, np.uint32), np.empty(SIDE, np.uint32)
-    folded = (np.arange(2 * words) % words).astype(np.uint32)
+    grid, room = 1 << (levels - 1), x.shape[1] + LANES
+    histograms, unpacked = np.empty(grid * grid * words, np.float32), np.empty((3, room), np.float32)
+    spans = np.empty((room // LANES, 2), np.float32)
+    bins, inside = np.empty(room, np.float32), np.empty(room, np.uint32)
+    image = -1
     for region in range(start, stop):
-        image, (left, top, right, bottom) = owner[region], boxes[region]
-        column[:], row[:], bins[:] = finest, finest, 0
-        for i in range(left, right):
-            column[i] = (i - left) * grid // (right - left) * words
-        for i in range(top, bottom):
-            row[i] = (i - top) * grid // (bottom - top) * grid * words
-        xs, ys, word_ids, weights = x[image], y[image], word[image], weight[image]
-        for i in range(count[image]):
-            bins[row[ys[i]] + column[xs[i]] + folded[np.uint16(word_ids[i])]] += weights[i]
-        _fill_levels(bins[:finest], grid, words, out[region])
+        if owner[region] != image:
+            image = owner[region]
+            _unpack(x[image], y[image], word[image], count[image], words, unpacked, spans)
+        histograms[:], weights = 0, weight[image]
+        for i in range(_locate(unpacked, spans, count[image], boxes[region], grid, words, bins, inside)):
+            histograms[np.uint32(bins[inside[i]])] += weights[inside[i]]
+        _fill_levels(histograms, grid, words, out[region])
 
 
-@kernel
+@register_jitable
+def _unpack(x: Any, y: Any, word: Any, count: int, words: int, unpacked: Any, spans: Any) -> None:
+    """Convert one image's points to floats, and follow them with a vector of points that lie outside every box.
+
+    ``spans`` gets each vector's least and greatest y. Points mostly come row by row, so a box can skip most vectors.
+    """
+    for i in range(count):
+        unpacked[0, i], unpacked[1, i], unpacked[2, i] = x[i], y[i], np.int16(word[i] - words * (word[i] >= words))
+    for i in range(count, count + LANES):
+        unpacked[0, i], unpacked[1, i], unpacked[2, i] = -1, -1, 0
+    for first in range(0, count, LANES):
+        rows = load(unpacked, unpacked.shape[1] + first)
+        spans[first // LANES, 0], spans[first // LANES, 1] = smallest(rows), largest(rows)
+
+
+@register_jitable
+def _locate(unpacked: Any, spans: Any, count: int, box: Any, grid: int, words: int, bins: Any, inside: Any) -> int:
+    """Compute the points' ``bins`` at the finest level, list those ``inside`` the box, and return their number."""
+    # Half a step keeps each quotient away from whole numbers, so that rounding cannot change its floor.
+    left, top, nudge = np.float32(box[0]), np.float32(box[1]), np.float32(0.5 / grid)
+    across, down = np.float32(grid / (box[2] - box[0])), np.float32(grid / (box[3] - box[1]))
+    room, bottom, found = unpacked.shape[1], np.float32(box[3]), 0
+    for vector in range(-(-count // LANES)):
+        if spans[vector, 1] < top or spans[vector, 0] >= bottom:
+            continue
+        first = vector * LANES
+        column = (load(unpacked, first) - (left - nudge)) * across
+        row = (load(unpacked, room + first) - (top - nudge)) * down
+        store(bins, first, (vfloor(row) * grid + vfloor(column)) * words + load(unpacked, 2 * room + first))
+        found = append_lanes(inside, found, first, (vmin(column, row) > 0) * (vmax(column, row) < grid))
+    return found
+
+
+@register_jitable
 def _fill_levels(finest: np.ndarray, grid: int, words: int, pyramid: np.ndarray) -> None:
     """Normalise the finest level's histograms, sum them into the coarser levels, and take square roots."""
     scale = np.float32(1) / max(_sum(finest), np.float32(1e-12))
@@ -69,7 +101,7 @@ def _fill_levels(finest: np.ndarray, grid: int, words: int, pyramid: np.ndarray)
         pyramid[i] = np.sqrt(pyramid[i])
 
 
-@kernel
+@register_jitable
 def _sum(values: np.ndarray) -> np.float32:
     result = np.float32(0)
     for i in range(len(values)):

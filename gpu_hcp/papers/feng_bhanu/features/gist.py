@@ -3,6 +3,7 @@
 import math
 from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,9 +20,18 @@ def gist(pictures: Pictures, regions: Regions) -> Tensor:
     """Return the square roots of the filter energies, [r, 960], by channel, filter, cell row and cell column."""
     if not len(regions):  # The Fourier transform of an empty batch raises an error.
         return torch.zeros(0, 3 * sum(ORIENTATIONS) * CELLS**2, device=regions.boxes.device)
-    red, green, blue = crops(pictures, regions).unbind(1)
-    planes = torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], 1).flatten(0, 1)
-    return energies(planes, pictures.fused).reshape(len(regions), -1).sqrt()
+    planes = opponent_colours(crops(pictures, regions), pictures.fused).flatten(0, 1)
+    values = energies(planes, pictures.fused).reshape(len(regions), -1)
+    # torch would wake its own threads for this, and they would then spin on the cores that the kernels need.
+    return torch.from_numpy(np.sqrt(values.numpy())) if values.is_cpu else values.sqrt()
+
+
+def opponent_colours(rgb: Tensor, fused: bool) -> Tensor:
+    """Turn crops [r, 3, CROP, CROP] into their intensity, red minus green, and yellow minus blue."""
+    if fused and rgb.is_cpu:
+        return torch.from_numpy(cpu.opponent_colours(rgb.numpy()))
+    red, green, blue = rgb.unbind(1)
+    return torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], 1)
 
 
 def energies(planes: Tensor, fused: bool) -> Tensor:
