@@ -8,13 +8,15 @@ from gpu_hcp_kernels.quantise import cpu
 DISTANCES_AT_ONCE = 1 << 26
 
 
-def nearest_centres(points: Tensor, centres: Tensor, fused: bool) -> Tensor:
+def nearest_centres(points: Tensor, centres: Tensor, fused: bool, wanted: Tensor | None = None) -> Tensor:
     """Return the index, int64 [n], of the nearest of ``centres`` [k, d] to each of the float32 ``points`` [n, d].
 
-    ``fused`` selects the compiled kernel on the CPU. A GPU always uses a plain matrix product.
+    ``fused`` selects the compiled kernel on the CPU. A GPU always uses a plain matrix product. If the bool
+    ``wanted`` [n] is given, the points that it does not mark may be given any centre.
     """
     if fused and points.is_cpu:
-        return torch.from_numpy(cpu.nearest_centres(points.numpy(), centres.numpy()))
+        mask = None if wanted is None else wanted.numpy()
+        return torch.from_numpy(cpu.nearest_centres(points.numpy(), centres.numpy(), mask))
     offset = -0.5 * centres.square().sum(1)
     blocks = points.split(DISTANCES_AT_ONCE // len(centres))
     return torch.cat([torch.addmm(offset, block, centres.T).argmax(1) for block in blocks])

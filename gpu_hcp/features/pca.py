@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from gpu_hcp_kernels.projection import AXES, cpu
+
 
 def principal_axes(rows: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Return the mean [d] and up to ``count`` leading principal axes [d, count] of ``rows`` [n, d].
@@ -16,3 +18,10 @@ def principal_axes(rows: Tensor, count: int, generator: torch.Generator) -> tupl
         basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q
     rotation = torch.linalg.svd(rows @ basis, full_matrices=False).Vh
     return mean, (basis @ rotation[:count].T).contiguous()
+
+
+def project(rows: Tensor, mean: Tensor, axes: Tensor, fused: bool) -> Tensor:
+    """Return ``(rows - mean) @ axes``. ``fused`` selects a kernel on the CPU that skips the zeros in ``rows``."""
+    if fused and rows.is_cpu and axes.shape[1] == AXES:
+        return torch.from_numpy(cpu.project(rows.numpy(), mean.numpy(), axes.numpy()))
+    return (rows - mean) @ axes

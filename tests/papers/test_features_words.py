@@ -1,15 +1,16 @@
-"""k-means and visual words, and what all five features have in common."""
+"""k-means, visual words and projection, and what all five features have in common."""
 
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from gpu_hcp.core.kernels import has_cupy
 from gpu_hcp.features.kmeans import kmeans, nearest_centres
+from gpu_hcp.features.pca import project
 from gpu_hcp.features.regions.meanshift import salient_regions
 from gpu_hcp.papers.feng_bhanu.features.gist import gist
 from gpu_hcp.papers.feng_bhanu.features.phog import phog, phog360
@@ -100,6 +101,45 @@ def test_nearest_centres_are_scipys(device, fused, count, size, words):
 def test_the_first_of_equal_centres_wins(device, fused):
     centres = scattered(device, 8, 5)
     assert nearest_centres(centres, centres.repeat(9, 1), fused).tolist() == list(range(8))
+
+
+def clustered(count, seed):
+    """Vectors that vary mostly along a few directions, as descriptors do, so that the bounds rule most centres out."""
+    mixing = scattered("cpu", 128, 128) * 0.9 ** torch.arange(128)[:, None]
+    return (scattered("cpu", count, 128, seed=seed) - 0.5) @ mixing + 3
+
+
+def test_a_large_codebook_is_searched_exactly():
+    centres = clustered(601, seed=1)
+    halfway = 0.499 * centres[:300] + 0.501 * centres[cdist(centres[:300], centres).argsort(1)[:, 1]]
+    points = torch.cat([clustered(700, seed=2), halfway, centres[::7], centres.mean(0)[None], 0 * centres[:1]])
+    expected = cdist(points, centres).argmin(1)
+    assert_array_equal(nearest_centres(points, centres, fused=True), expected)
+    assert_array_equal(nearest_centres(points, centres.repeat(2, 1), fused=True), expected)
+    assert not nearest_centres(points, torch.zeros(601, 128), fused=True).any()
+
+
+@pytest.mark.parametrize("words", [20, 601])
+def test_only_the_wanted_points_are_quantised(words):
+    points, centres, wanted = clustered(100, seed=2), clustered(words, seed=1), scattered("cpu", 100) < 0.4
+    expected = cdist(points, centres).argmin(1)
+    assert_array_equal(nearest_centres(points, centres, True, wanted), np.where(wanted, expected, 0))
+    assert not nearest_centres(points, centres, True, wanted & False).any()
+
+
+@either_form
+@pytest.mark.parametrize(("count", "size", "axes"), [(131, 1700, 64), (3, 512, 64), (0, 70, 64), (5, 70, 2)])
+def test_projection_is_the_product_of_the_centred_rows(device, fused, count, size, axes):
+    rows = scattered(device, count, size) - 0.5
+    rows *= scattered(device, count, size, seed=1) < torch.linspace(0, 1, count, device=device)[:, None]
+    mean, basis = scattered(device, size, seed=2) / 10, scattered(device, size, axes, seed=3) - 0.5
+    expected = (host(rows).astype(float) - host(mean)) @ host(basis)
+    assert_allclose(host(project(rows, mean, basis, fused)), expected, atol=2e-5)
+
+
+def test_projection_refuses_axes_of_another_feature():
+    with pytest.raises(ValueError, match="cannot project"):
+        project(torch.zeros(2, 100), torch.zeros(90), torch.zeros(90, 64), fused=True)
 
 
 def test_kmeans_takes_scikit_learns_steps(device):

@@ -12,7 +12,7 @@ from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.features.extractor import Features, Sample
 from gpu_hcp.features.kmeans import kmeans
 from gpu_hcp.features.names import classic_parts
-from gpu_hcp.features.pca import principal_axes
+from gpu_hcp.features.pca import principal_axes, project
 from gpu_hcp.features.regions.meanshift import salient_regions
 from gpu_hcp.features.regions.pictures import Pictures, Regions
 from gpu_hcp.papers.feng_bhanu.features.gist import gist
@@ -79,10 +79,10 @@ class Classic:
         if marked is not None:
             regions += marked
         blocks = [
-            F.normalize((self.raw(part, pictures, regions) - fields["mean"]) @ fields["axes"], eps=1e-6)
+            project(self.raw(part, pictures, regions), fields["mean"], fields["axes"], pictures.fused)
             for part, fields in self.parts.items()
         ]
-        values = torch.cat(blocks, 1) / len(blocks) ** 0.5
+        values = torch.cat([F.normalize(block, eps=1e-6) / len(blocks) ** 0.5 for block in blocks], 1)
         return Features(values[: used.numel()].unflatten(0, used.shape), used), values[used.numel() :]
 
     def regions(self, pictures: Pictures) -> tuple[Regions, Tensor]:

@@ -20,9 +20,13 @@ class Descriptors(NamedTuple):
     values: Tensor
     used: Tensor
 
+    def in_use(self) -> Tensor:
+        """Return bool [n, p], which marks the descriptors that count."""
+        return torch.arange(self.x.shape[1], device=self.x.device) < self.used[:, None]
+
     def real(self) -> Tensor:
         """Return the descriptors in use, of all photos together, as [m, d]."""
-        return self.values[torch.arange(self.x.shape[1], device=self.x.device) < self.used[:, None]]
+        return self.values[self.in_use()]
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class BagOfWords:
 
     def pool(self, pictures: Pictures, regions: Regions, codebook: Tensor) -> Tensor:
         """Return each region's spatial pyramid of visual words."""
-        x, y, values, used = self.describe(pictures)
-        word = nearest_centres(values.flatten(0, 1), codebook, pictures.fused).view(x.shape)
-        points = Points(x, y, word, torch.ones(x.shape, device=x.device), used)
+        x, y, values, used = descriptors = self.describe(pictures)
+        word = nearest_centres(values.flatten(0, 1), codebook, pictures.fused, descriptors.in_use().flatten())
+        points = Points(x, y, word.view(x.shape), torch.ones(x.shape, device=x.device), used)
         return pyramids(points, regions, self.levels, self.words, pictures.fused)
