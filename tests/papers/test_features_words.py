@@ -121,7 +121,7 @@ def test_a_large_codebook_is_searched_exactly():
 
 @pytest.mark.parametrize("words", [20, 601])
 def test_only_the_wanted_points_are_quantised(words):
-    points, centres, wanted = clustered(100, seed=2), clustered(words, seed=1), scattered("cpu", 100) < 0.4
+    points, centres, wanted = clustered(300, seed=2), clustered(words, seed=1), scattered("cpu", 300) < 0.4
     expected = cdist(points, centres).argmin(1)
     assert_array_equal(nearest_centres(points, centres, True, wanted), np.where(wanted, expected, 0))
     assert not nearest_centres(points, centres, True, wanted & False).any()

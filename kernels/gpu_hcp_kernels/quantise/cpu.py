@@ -17,8 +17,10 @@ from gpu_hcp_kernels.simd import LANES, kernel, load, splat, store, total, vmax,
 from gpu_hcp_kernels.threads import run_sliced
 
 _AXES = 4 * ROWS
-_LARGE = 512, 96
-"""The fewest centres and dimensions for which the bounds save time."""
+_MANY_POINTS, _MANY_CENTRES = 256, 512
+"""With fewer points or centres than these, the bounds cost more than they save."""
+_BOUNDED_SIZES = range(96, 257, LANES)
+"""The dimensions for which bounds are used. Shorter vectors are cheap to compare, and longer ones summarise badly."""
 _SLACK = 1e-4
 """The rounding error that is allowed for, as a fraction of the squared lengths."""
 
@@ -40,7 +42,7 @@ def nearest_centres(points: np.ndarray, centres: np.ndarray, wanted: np.ndarray 
     points, centres = np.ascontiguousarray(points), np.ascontiguousarray(centres)
     chosen = np.arange(len(points)) if wanted is None else np.flatnonzero(wanted)
     nearest, panels, (count, size) = np.zeros(len(points), np.int64), -(-len(chosen) // LANES), centres.shape
-    if count >= _LARGE[0] and size >= _LARGE[1] and size % LANES == 0:
+    if len(points) >= _MANY_POINTS and count >= _MANY_CENTRES and size in _BOUNDED_SIZES:
         summaries = _summarise(centres.tobytes(), size)
         run_sliced(_search_bounded, panels, points, chosen, centres, *summaries, nearest, grain=16)
     else:
