@@ -6,6 +6,7 @@ The SVMs' margins are calibrated, and then fused by what the paper calls an ALNN
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,6 +18,7 @@ from gpu_hcp.features.extractor import Features
 from gpu_hcp.features.kmeans import kmeans, nearest_centres
 from gpu_hcp.features.scorer import Examples, Options, TensorFields
 from gpu_hcp.papers.feng_bhanu.hinge import train_exemplars
+from gpu_hcp_kernels.ensemble import cpu
 
 COSTS = (10.0, 0.1)
 """The cost of the exemplar's hinge loss, and of each negative's."""
@@ -75,8 +77,18 @@ class ExemplarEnsembles(TensorFields):
         return cls(weights, biases, problem.concept, torch.cat(fusion, 1), torch.stack(offsets))
 
     def score(self, features: Features) -> Tensor:
+        if features.values.is_cpu:
+            return (self.offsets + self._votes_on_cpu(features)).sigmoid()
         votes = (_responses(features, self.weights, self.biases) * self.fusion).sum(1)
         return self.offsets.repeat(len(votes), 1).index_add_(1, self.concept, votes).sigmoid()
+
+    def _votes_on_cpu(self, features: Features) -> Tensor:
+        """Return [n, V]: the weighted responses of each concept's exemplars, which a kernel sums region by region."""
+        values, used = features.values.numpy(), features.used.numpy()
+        weights, biases, fusion, concept = map(Tensor.numpy, (self.weights, self.biases, self.fusion, self.concept))
+        votes = np.zeros((*used.shape, 2, len(self.offsets)), np.float32)
+        votes[used] = cpu.votes(values[used], weights, biases, fusion, concept, len(self.offsets))
+        return torch.from_numpy(votes[:, 0, 0] + votes[:, :, 1].sum(1) / used.sum(1, np.float32, keepdims=True))
 
 
 def exemplar_problem(examples: Examples, generator: torch.Generator) -> ExemplarProblem:

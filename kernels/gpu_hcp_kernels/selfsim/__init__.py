@@ -4,6 +4,9 @@
 Each PATCH x PATCH tile is compared, by the sum of squared differences, with the tiles at the offsets
 around it, with the image mirrored at its borders. Each log-polar bin keeps its smallest difference. The last
 value is the largest difference one pixel away, which measures the tile's own contrast.
+
+``similarities(surfaces)``, on the CPU only, turns those into the descriptors [n, GRID * GRID, BINS]: the exponential of
+minus each bin's excess over the best bin, in units of the contrast or of NOISE, whichever is larger.
 """
 
 import numpy as np
@@ -18,6 +21,9 @@ RINGS = (1.5, 4.5, 10.0, 20.0)
 ANGLES = 10
 BINS = ANGLES * (len(RINGS) - 1)
 REACH = int(RINGS[-1])
+NOISE = PATCH * PATCH * (3 / 255) ** 2
+"""The sum of squared differences between two tiles that noise of three grey levels would explain."""
+LEAST_EXPONENT = -20
 
 
 def _offsets() -> tuple[np.ndarray, np.ndarray]:
