@@ -1,8 +1,9 @@
 """Verifies the GPU path in one run: the self-check, the tests marked ``cuda``, and the GPU benchmarks.
 
-It needs no network and no data, and runs from a checkout that need not be installed. Each part has its own process and
-time limit, so a failure does not affect the others, and the whole run ends within ten minutes. The JSON file is
-rewritten after each part.
+It needs no network and no data, and runs from a checkout that need not be installed. It uses the wheels and the real
+photos that ``scripts/gpu_bundle.py`` puts into ``offline/``, if they are there. The most valuable parts run first. Each
+has its own process and time limit, so a failure does not affect the others, and the whole run ends within ten minutes.
+The JSON file is rewritten after each part.
 """
 
 import argparse
@@ -14,23 +15,47 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from collections.abc import Sequence
+from importlib.metadata import distributions
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 570
-LIMITS = {"verify": 150, "photos": 40, "balanced": 100, "fast": 50, "large": 60, "classic": 75, "tests": 180}
-LIMITS |= {"kernels": 45, "exemplars": 40, "search": 60, "accuracy": 90, "sanitizer": TOTAL_SECONDS}
-"""Each part's limit in seconds. The last parts get less if the total is nearly used up."""
-SANITISED = "resizing", "grey planes", "mean shift", "edges", "GIST crops", "self-similarity", "SIFT", "pooling"
+LIMITS = {"photos": 60, "balanced": 180, "profile": 45, "decoding": 45, "fast": 75, "large": 75, "peer": 75}
+LIMITS |= {"products": 20, "verify": 150, "tests": 180, "classic": 90, "kernels": 45, "exemplars": 40, "search": 60}
+LIMITS |= {"accuracy": 90, "sanitizer": TOTAL_SECONDS}
+"""The parts in order, each with its limit in seconds. Those for which no time is left are named, to be run next."""
+NEED_PHOTOS = {"balanced", "profile", "decoding", "fast", "large", "peer", "classic"}
+LEAST_SECONDS = 15
+SANITISED = (
+    "resizing",
+    "small matrices",
+    "grey planes",
+    "mean shift",
+    "edges",
+    "GIST crops",
+    "self-similarity",
+    "SIFT",
+    "pooling",
+)
 SANITISED += "support counting", "EMD", "Sinkhorn", "search"
-NOTICE = "Photos and signatures are generated and backbones have random weights, so these figures show speed alone."
+NOTICE = "Backbones have random weights and signatures are generated, so all but the part accuracy show speed alone."
 
 
-def run(words: list[object], limit: float, under: Sequence[str] = ()) -> dict:
+def unpack_wheels(folder: Path) -> None:
+    """Make the wheels in ``offline/`` importable for all child processes, except packages that are installed."""
+    for wheel in ROOT.glob("offline/wheels/*.whl"):
+        if not any(distributions(name=wheel.name.partition("-")[0])):
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(folder)
+    paths = ROOT, ROOT / "kernels", folder, os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
+
+
+def run(words: list[object], limit: float, under: Sequence[str] = (), **settings: str) -> dict:
     """Run Python with a time limit, and return its ``seconds``, its last line as ``out``, and any ``error``."""
-    start, paths = time.monotonic(), [str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "HF_HUB_OFFLINE": "1"}
+    start, environment = time.monotonic(), os.environ | {"HF_HUB_OFFLINE": "1", "GPU_HCP_RUNTIME": "torch"} | settings
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [*under, sys.executable, *map(str, words)]
     with subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **pipes) as child:
@@ -58,14 +83,29 @@ def run_part(name: str, device: str, folder: str, limit: float) -> dict:
     if name == "verify":
         return run(["-m", "gpu_hcp", "info", "--verify", "--quiet", "--device", device], limit)
     if name == "tests":
-        return run(parity_tests(device == "cpu"), limit)
+        return run(parity_tests(device == "cpu"), limit, GPU_HCP_RUNTIME="auto")
     if name == "accuracy":
-        return run(["-m", "benchmarks.accuracy.gpu_tags"], limit)
+        part, result = (
+            run(["-m", "benchmarks.accuracy.gpu_tags"], limit, GPU_HCP_RESULTS=folder),
+            Path(folder, "gpu_tags.json"),
+        )
+        return part | (json.loads(result.read_text()) if result.exists() else {})
     if name == "sanitizer":
         checks = "-c", "from gpu_hcp.self_check.runner import main; main()", device, *SANITISED
         return run([*checks], limit, under=["compute-sanitizer", "--error-exitcode", "1"])
-    part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit)
+    part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit, HF_HUB_CACHE=f"{folder}/hub")
     return part if "error" in part else {"seconds": part["seconds"]} | json.loads(part["out"])
+
+
+def chosen_parts(named: list[str], rehearsal: bool) -> list[str]:
+    """Return the parts to run, in order."""
+    chosen = set(named or set(LIMITS) - {"sanitizer"})
+    if "accuracy" in chosen and (rehearsal or not os.environ.get("GPU_HCP_DATA")):
+        print("accuracy: left out, as it needs a GPU, the real weights and GPU_HCP_DATA", flush=True)
+        chosen.remove("accuracy")
+    if chosen & NEED_PHOTOS:
+        chosen.add("photos")
+    return [name for name in LIMITS if name in chosen]
 
 
 def main() -> None:
@@ -74,32 +114,32 @@ def main() -> None:
         "parts", nargs="*", metavar="PART", help=f"any of {', '.join(LIMITS)} (default all but the last)"
     )
     parser.add_argument("--device", default="cuda:0", help="cpu rehearses the script at a tiny size")
-    parser.add_argument("--out", type=Path, help="default results/gpu.json; a rehearsal has no default")
+    parser.add_argument("--out", type=Path, help="a JSON file or a folder (default results/; none for a rehearsal)")
     args = parser.parse_args()
     rehearsal, deadline = args.device == "cpu", time.monotonic() + TOTAL_SECONDS
     if unknown := set(args.parts) - set(LIMITS):
         parser.error(f"there is no part {unknown.pop()}")
-    out = args.out or (Path(os.devnull) if rehearsal else ROOT / "benchmarks/results/gpu.json")
-    machine = run(["-m", "gpu_hcp", "info", "--device", args.device], 60)
-    if "error" in machine:
-        sys.exit(machine["error"].strip())
-    record = {"notice": NOTICE, "rehearsal": rehearsal, "machine": json.loads(machine["out"]), "parts": {}}
+    out = args.out or (Path(os.devnull) if rehearsal else ROOT / "benchmarks/results")
+    out = out / "gpu.json" if out.is_dir() else out
+    out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        chosen = set(args.parts or set(LIMITS) - {"sanitizer"})
-        if rehearsal or not os.environ.get("GPU_HCP_DATA"):
-            print("accuracy: left out, as it needs a GPU, the real weights and GPU_HCP_DATA", flush=True)
-            chosen.discard("accuracy")
-        if chosen & {"balanced", "fast", "large", "classic"}:
-            chosen.add("photos")
-        for name in (name for name in LIMITS if name in chosen):
-            part = run_part(name, args.device, folder, min(LIMITS[name], deadline - time.monotonic()))
+        unpack_wheels(Path(folder, "packages"))
+        machine = run(["-m", "gpu_hcp", "info", "--device", args.device], 60)
+        if "error" in machine:
+            sys.exit(machine["error"].strip())
+        record = {"notice": NOTICE, "rehearsal": rehearsal, "machine": json.loads(machine["out"]), "parts": {}}
+        waiting = chosen_parts(args.parts, rehearsal)
+        while waiting and (left := deadline - time.monotonic()) > LEAST_SECONDS:
+            name = waiting.pop(0)
+            record["parts"][name] = part = run_part(name, args.device, folder, min(LIMITS[name], left))
             if rehearsal:
                 part.pop("targets", None)
-            record["parts"][name] = part
             out.write_text(json.dumps(record, indent=1) + "\n")
             print(f"{name}, {part['seconds']} s: {part.get('error') or part.get('out', 'done')}", flush=True)
             for row in part.get("targets", []):
                 print(f"  {'met   ' if row['met'] else 'MISSED'} {row['what']}: {row['measured']} ({row['target']})")
+    if waiting:
+        sys.exit(f"No time was left for these parts. Name them in the next run: {' '.join(waiting)}")
     parts = record["parts"].values()
     sys.exit(any("error" in part or not all(row["met"] for row in part.get("targets", [])) for part in parts))
 

@@ -89,6 +89,7 @@ def main() -> None:
 
         with (
             stand_ins.simulated_gpu(lambda source, name: lambda *arguments: None, "meta"),
+            stand_ins.scoring_copies(),
             mock.patch.object(Pipeline, "compute", return_value=results),
             mock.patch.object(cuda_streams, "fetched", torch.Tensor.detach),
             mock.patch.object(

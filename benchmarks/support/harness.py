@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from gpu_hcp.export.terminal import table
 from gpu_hcp_kernels.threads import thread_count
 
-RESULTS = Path(__file__).parents[1] / "results"
+RESULTS = Path(os.environ.get("GPU_HCP_RESULTS") or Path(__file__).parents[1] / "results")
 CACHE = Path(__file__).parents[1] / ".cache"
 
 

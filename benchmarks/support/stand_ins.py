@@ -7,11 +7,13 @@ import json
 import os
 import string
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -22,18 +24,33 @@ from tokenizers import Tokenizer, models
 import gpu_hcp
 from benchmarks.support.altered_photos import name_of
 from benchmarks.support.generated_signatures import generate_tags
+from gpu_hcp.index.copies import SeenContent
 
 SIZE = (640, 480)
 
 
+def from_tests(module: str) -> Any:
+    """Import one of the tests' helper modules."""
+    sys.path.append(str(Path(__file__).parents[2] / "tests"))
+    return import_module(module)
+
+
 def simulated_gpu(*arguments: Any) -> Any:
     """Return the tests' context manager that runs the GPU path without a GPU."""
-    sys.path.append(str(Path(__file__).parents[2] / "tests"))
-    return import_module("cuda_offline.simulated_gpu").simulated_gpu(*arguments)
+    return from_tests("cuda_offline.simulated_gpu").simulated_gpu(*arguments)
 
 
-def write_photos(folder: Path, count: int, size: tuple[int, int] = SIZE) -> list[Path]:
-    """Write JPEG files of coloured blocks under multi-scale noise, which have segments, edges and a realistic size."""
+def scoring_copies() -> Any:
+    """Return a context in which ``index`` looks for copies as always, but scores them like any other file."""
+    add = SeenContent.add
+    return mock.patch.object(SeenContent, "add", lambda *arguments: np.zeros_like(add(*arguments)))
+
+
+def write_photos(folder: Path, count: int, size: tuple[int, int] = SIZE, real: Sequence[Path] = ()) -> list[Path]:
+    """Write JPEG files of the ``real`` photos, resized and with a sensor's noise.
+
+    Without any, they show coloured blocks under multi-scale noise, which have segments, edges and a realistic size.
+    """
 
     def write(number: int) -> Path:
         random = np.random.default_rng(number)
@@ -42,8 +59,13 @@ def write_photos(folder: Path, count: int, size: tuple[int, int] = SIZE) -> list
             grid = random.integers(256, size=(cells * 3 // 4, cells, 3), dtype=np.uint8)
             return np.asarray(Image.fromarray(grid).resize(size, resample), np.float32) - 128
 
-        pixels = 128 + 0.5 * layer(4, Image.Resampling.NEAREST)
-        pixels += sum(layer(cells, Image.Resampling.BILINEAR) * cells**-0.3 for cells in (8, 32, 128, size[0] * 4 // 5))
+        if real:
+            resized = Image.open(real[number % len(real)]).convert("RGB").resize(size, Image.Resampling.BILINEAR)
+            pixels = np.asarray(resized) + 4 * random.standard_normal((*size[::-1], 1), np.float32)
+        else:
+            pixels = 128 + 0.5 * layer(4, Image.Resampling.NEAREST)
+            for cells in (8, 32, 128, size[0] * 4 // 5):
+                pixels += layer(cells, Image.Resampling.BILINEAR) * cells**-0.3
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path := folder / f"{number}.jpg", quality=90)
         return path
 
@@ -72,12 +94,13 @@ def write_labels(path: Path, photos: list[Path], concepts: int) -> Path:
 def write_backbone(folder: Path, name: str) -> str:
     """Write a random SigLIP with a full-sized image tower, and return its value for ``--features``.
 
-    With the name ``tiny siglip``, it has the same number of patches but costs almost nothing to run.
+    With the name ``tiny siglip``, it has the same number of patches but costs almost nothing to run. With
+    ``shallow siglip``, it has the full width and one layer.
     """
     text = {"num_hidden_layers": 1, "vocab_size": 128, "max_position_embeddings": 32}
     text |= {"bos_token_id": None, "eos_token_id": None}
     tiny = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-    shape = tiny if name == "tiny siglip" else {}
+    shape = {"siglip": {}, "shallow siglip": {"num_hidden_layers": 1}, "tiny siglip": tiny}[name]
     config = transformers.SiglipConfig(text_config=text | shape, vision_config=shape)
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(folder)

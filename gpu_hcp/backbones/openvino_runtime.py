@@ -16,6 +16,7 @@ import numpy as np
 from gpu_hcp.backbones import openvino_graphs
 from gpu_hcp.backbones.openvino_import import openvino
 from gpu_hcp.backbones.runtime import Embeddings
+from gpu_hcp.backbones.siglip_weights import FoldedTower
 from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.arrays import Array, beside, on_host, unit
 from gpu_hcp.core.cache import cache_file, keep, recall
@@ -24,6 +25,8 @@ from gpu_hcp_kernels.threads import thread_count
 
 TOKENS_PER_REQUEST = 200
 """With fewer, the matrix products are too small to be efficient, and more gain nothing."""
+THREADS_PER_REQUEST = {"vision": 1, "text": 2}
+"""One request on each core has the best throughput. A search waits for a few texts, so each of those gets two."""
 LEAST_COSINE = 0.97
 """A quantised tower is used only if its output has this cosine similarity to that of the floating-point graph."""
 
@@ -64,14 +67,12 @@ class OpenVinoRuntime:
         from sentencepiece import SentencePieceProcessor
 
         checkpoint = self._spec.checkpoint
-        self._length = length = checkpoint.settings("config.json")["text_config"].get("max_position_embeddings", 64)
+        self._length = checkpoint.settings("config.json")["text_config"].get("max_position_embeddings", 64)
         # This gives the same tokens as tokenizer.json, which takes twenty times as long to load.
         with checkpoint.fetching():
             self._tokenizer = SentencePieceProcessor(model_proto=checkpoint.file("tokenizer.model").read_bytes())
-        count = max(1, TOKENS_PER_REQUEST // length)
-        self._text_encoder = self._load_tower(
-            "text", count, lambda tower: tower.text_encoder(count), self._token_embeddings(["a red boat"])
-        )
+        sample = self._token_embeddings(["a red boat"])
+        self._text_encoder = self._load_tower("text", None, lambda tower: tower.text_encoder(), sample)
 
     def stop_text_encoder(self) -> None:
         for name in ("_tokenizer", "_text_encoder"):
@@ -106,8 +107,8 @@ class OpenVinoRuntime:
         """
         ov, spec = openvino(), self._spec
         core, threads = ov.Core(), thread_count()
-        # One request on each core is faster than all cores working on one request.
-        settings = {"NUM_STREAMS": str(threads), "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+        streams = max(1, threads // THREADS_PER_REQUEST[part])
+        settings = {"NUM_STREAMS": str(streams), "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         settings |= {"INFERENCE_PRECISION_HINT": float_type(), "ENABLE_HYPER_THREADING": True}
         path = cache_file(
             "towers", openvino_graphs.VERSION, ov.__version__, _processor(), spec.checkpoint.space, part, shape
@@ -119,11 +120,8 @@ class OpenVinoRuntime:
                 )
 
         def compiled(quantised: bool) -> Any:
-            config = spec.checkpoint.settings("config.json")[f"{part}_config"]
-            tower = openvino_graphs.TowerBuilder(
-                lambda name: spec.checkpoint.weight(f"{part}_model.{name}"), config, quantised
-            )
-            return core.compile_model(build(tower), "CPU", settings)
+            tower = FoldedTower.of(spec.checkpoint, part, rotated=True)
+            return core.compile_model(build(openvino_graphs.TowerBuilder(tower, quantised)), "CPU", settings)
 
         spec.checkpoint.check_unchanged()
         expected = _CompiledTower(compiled(False)).embed(sample)

@@ -9,12 +9,15 @@ from gpu_hcp.core.arrays import Array
 
 
 class Embeddings(NamedTuple):
-    """L2-normalised float32 embeddings of a batch of images."""
+    """L2-normalised embeddings of a batch of images."""
 
     whole: Array
-    """[n, d]: the embedding of each whole image."""
+    """float32 [n, d]: the embedding of each whole image."""
     patches: Array | None
-    """[n, grid², d], in row-major order: the pooling head's output for each patch alone. None if there is no grid."""
+    """[n, grid², d], in row-major order: the pooling head's output for each patch alone. None if there is no grid.
+
+    They are float32, except that a GPU leaves them in the type that it computes in.
+    """
 
 
 class Runtime(Protocol):
@@ -33,10 +36,3 @@ class Runtime(Protocol):
 
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         """Return L2-normalised float32 [n, d]. Texts are truncated to the tower's limit, 64 tokens for SigLIP."""
-
-
-def resized_positions(table: np.ndarray, grid: int) -> np.ndarray:
-    """Resize position embeddings [g², c] to [grid², c]. Nearest neighbours tag better than interpolation does."""
-    old = round(len(table) ** 0.5)
-    nearest = (2 * np.arange(grid) + 1) * old // (2 * grid)
-    return table[(old * nearest[:, None] + nearest).ravel()]

@@ -1,4 +1,4 @@
-"""Runs any backbone that transformers can load, on any device."""
+"""Runs any backbone that transformers can load, on any device. SigLIP's image tower runs as ``torch_siglip``."""
 
 import math
 import os
@@ -13,8 +13,10 @@ from PIL.Image import Resampling
 from torch import Tensor
 
 from gpu_hcp.backbones.onednn import pack_linear_layers
-from gpu_hcp.backbones.runtime import Embeddings, resized_positions
-from gpu_hcp.backbones.spec import ModelSpec
+from gpu_hcp.backbones.runtime import Embeddings
+from gpu_hcp.backbones.siglip_weights import FoldedTower
+from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
+from gpu_hcp.backbones.torch_siglip import SiglipImageTower
 from gpu_hcp.core.arrays import Array, on_host
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.thread_budget import limit_torch_to_quota
@@ -50,23 +52,23 @@ class TorchRuntime:
         limit_torch_to_quota()
         self._spec, self._device, self._dtype = spec, device, dtype or compute_dtype(device)
         self.dtype = str(self._dtype).removeprefix("torch.")
-        self._model = spec.checkpoint.network() if network is None else network
-        self._reads_text = hasattr(self._model, "get_text_features")
+        self._given_network, self._is_compiled = network, os.environ.get("GPU_HCP_COMPILE") == "1"
         self._mean, self._deviation = (
             255 * torch.tensor(colour, device=device)[:, None, None] for colour in (spec.image_mean, spec.image_std)
         )
 
     @torch.no_grad()
     def encode_image(self, pixels: Array) -> Embeddings:
-        parts = []
-        for values in self._preprocess(torch.as_tensor(pixels, device=self._device)):
-            whole, tokens = self._forward(values)
-            parts.append(
-                torch.cat([whole[:, None], self._patch_embeddings(tokens)], 1) if self._spec.grid else whole[:, None]
-            )
-        embeddings: Array = F.normalize(torch.cat(parts).float(), dim=2)
-        embeddings = on_host(embeddings) if isinstance(pixels, np.ndarray) else embeddings.to(pixels.device)
-        return Embeddings(embeddings[:, 0], embeddings[:, 1:] if self._spec.grid else None)
+        on_device = torch.as_tensor(pixels, device=self._device)
+        if self._spec.grid:
+            whole, patches = map(_joined, zip(*map(self._siglip, _batches(on_device)), strict=True))
+            patches = patches.float() if patches.is_cpu or isinstance(pixels, np.ndarray) else patches
+            patches /= torch.linalg.vector_norm(patches, dim=2, keepdim=True, dtype=torch.float32).clamp(1e-12)
+        else:
+            whole, patches = _joined([self._forward(values)[0] for values in self._preprocess(on_device)]), None
+        return Embeddings(
+            _like(pixels, F.normalize(whole.float())), None if patches is None else _like(pixels, patches)
+        )
 
     @torch.no_grad()
     def tokens(self, pixels: Tensor) -> Tensor:
@@ -90,21 +92,13 @@ class TorchRuntime:
 
     def _preprocess(self, pixels: Tensor) -> Iterator[Tensor]:
         """Yield normalised batches [b, 3, input_side, input_side]."""
-        for part in pixels.split(CPU_BATCH_SIZE) if pixels.is_cpu else [pixels]:
+        for part in _batches(pixels):
             values = (part.permute(0, 3, 1, 2) - self._mean) / self._deviation
             if part.shape[1] != self._spec.input_side:
                 # torch can antialias only these two filters, so take the one that is nearer to the spec's.
                 mode = "bicubic" if self._spec.resample in (Resampling.BICUBIC, Resampling.LANCZOS) else "bilinear"
                 values = F.interpolate(values, self._spec.input_side, mode=mode, antialias=True)
             yield values
-
-    def _patch_embeddings(self, tokens: Tensor) -> Tensor:
-        """Apply SigLIP's pooling head to each token alone. With one token, attention returns that token's value."""
-        head = self._model.vision_model.head
-        attention, width = head.attention, tokens.shape[-1]
-        values = F.linear(tokens.flatten(1, 2), attention.in_proj_weight[-width:], attention.in_proj_bias[-width:])
-        pooled = attention.out_proj(values)
-        return pooled + head.mlp(head.layernorm(pooled))
 
     def _forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the image embeddings [n, d], not yet normalised, and the patch tokens [n, g, g, c]."""
@@ -120,19 +114,36 @@ class TorchRuntime:
         return hidden[:, 0] if hidden.shape[1] > grid * grid else hidden.mean(1), tokens
 
     @cached_property
+    def _model(self) -> Any:
+        return self._spec.checkpoint.network() if self._given_network is None else self._given_network
+
+    @property
+    def _reads_text(self) -> bool:
+        return hasattr(self._model, "get_text_features")
+
+    @cached_property
+    def _siglip(self) -> SiglipImageTower:
+        """The image tower of a SigLIP. A built-in one is read without transformers, which takes seconds to import."""
+        checkpoint = self._spec.checkpoint
+        if self._given_network is None and any(checkpoint == spec.checkpoint for spec in BUILT_IN.values()):
+            checkpoint.check_unchanged()
+            tower = FoldedTower.of(checkpoint, "vision", rotated=False)
+        else:
+            tower = FoldedTower.of_module(self._model.vision_model, rotated=False)
+        return SiglipImageTower(tower, self._spec, self._device, self._dtype, self._is_compiled)
+
+    @cached_property
     def _vision_tower(self) -> Any:
-        """The callable that encodes images, moved to the device and optimised for it."""
+        """transformers' own image tower as a callable, moved to the device and optimised for it."""
         model = self._model
         if not hasattr(model, "get_image_features") and model.main_input_name != "pixel_values":
             raise InputError(f"{self._spec.name} does not take pictures. Give an image backbone")
-        if self._spec.resized:
-            _resize_positions(model.vision_model.embeddings, self._spec.grid)
         tower = self._move_to_device("vision_model", "visual_projection") if self._reads_text else [model]
         tower[0].to(self._device, self._dtype)
         for part in tower[0].modules():
             if isinstance(part, torch.nn.MultiheadAttention) and part.batch_first:
                 part.register_forward_pre_hook(_tokens_outermost)
-        if os.environ.get("GPU_HCP_COMPILE") == "1":
+        if self._is_compiled:
             # The layers share one compiled graph, so compiling each by itself costs as much as compiling one.
             for layers in (part for part in tower[0].modules() if isinstance(part, torch.nn.ModuleList)):
                 for layer in layers:
@@ -152,10 +163,17 @@ class TorchRuntime:
         return [part.to(self._device, self._dtype) for part in parts]
 
 
-def _resize_positions(embeddings: Any, grid: int) -> None:
-    table = embeddings.position_embedding.weight
-    table.data = torch.from_numpy(resized_positions(on_host(table.detach().float()), grid)).to(table)
-    embeddings.position_ids = embeddings.position_ids[:, : grid * grid]
+def _batches(pixels: Tensor) -> Sequence[Tensor]:
+    return pixels.split(CPU_BATCH_SIZE) if pixels.is_cpu else [pixels]
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+
+
+def _like(pixels: Array, values: Tensor) -> Array:
+    """Return ``values`` as the same type of array as ``pixels``, and on their device."""
+    return on_host(values) if isinstance(pixels, np.ndarray) else values.to(pixels.device)
 
 
 def _tokens_outermost(_: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:

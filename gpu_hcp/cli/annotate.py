@@ -6,7 +6,7 @@ from contextlib import closing
 
 from gpu_hcp.cli import options, output
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.export.records import Record
+from gpu_hcp.export.records import TAG_COLUMNS, Record
 
 SUMMARY = "tag photos"
 EXAMPLES = """\
@@ -55,5 +55,5 @@ def run(args: Namespace) -> int:
 
     # Both are closed here, so that after Ctrl-C the workers and the progress bar stop before the last message.
     with closing(annotations), closing(records()) as tagged:
-        output.show_tags(args, output.with_key(tagged), (*output.TAG_COLUMNS, "key"))
+        output.show_tags(args, output.with_key(tagged), (*TAG_COLUMNS, "key"))
     return code

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.export.records import BOX_COLUMNS, Record, json_line, write_records
-from gpu_hcp.export.records import TAG_COLUMNS as TAG_COLUMNS
 from gpu_hcp.export.terminal import cell, printable, summary, table
 
 if TYPE_CHECKING:

@@ -1,9 +1,6 @@
 """Array operations that work on both NumPy arrays and torch tensors.
 
 Tagging on a CPU uses NumPy, as importing torch would take longer than tagging fifty photos. On a GPU it uses torch.
-
-The batched linear algebra here takes a fixed number of steps. torch's own routines make the host wait for their error
-codes, which a CUDA graph cannot capture.
 """
 
 from collections.abc import Callable
@@ -18,8 +15,6 @@ from gpu_hcp_kernels.threads import run_sliced
 
 Array = Any
 """A NumPy array or a torch tensor."""
-POWER_STEPS = 4
-"""Power iterations for each axis. With 4, patch codes of real photos lose 1% more than with exact eigenvectors."""
 
 
 def library(values: Array) -> ModuleType:
@@ -48,20 +43,38 @@ def cast(values: Array, kind: str) -> Array:
     return values.to(getattr(library(values), kind))
 
 
+def cast_like(values: Array, other: Array) -> Array:
+    """Convert to the dtype of ``other``."""
+    return values.astype(other.dtype, copy=False) if isinstance(values, np.ndarray) else values.to(other.dtype)
+
+
+def rows_where(values: Array, mask: np.ndarray) -> Array:
+    """Return ``values[mask]``. On a GPU, it does not wait for the work that is queued, as that indexing would."""
+    if isinstance(values, np.ndarray):
+        return values[mask]
+    return values[library(values).from_numpy(np.flatnonzero(mask)).to(values.device, non_blocking=True)]
+
+
 def unit(values: Array) -> Array:
     """L2-normalise along the last axis."""
     return values / (library(values).einsum("...i,...i->...", values, values)[..., None] ** 0.5 + 1e-12)
 
 
-def mean_of_best_two(values: Array) -> Array:
-    """Return the mean of the two largest entries along the last axis, which needs two. It may overwrite ``values``."""
+def best_two(values: Array) -> tuple[Array, Array]:
+    """Return the largest and the second largest entries along the last axis. It overwrites the largest."""
     if not isinstance(values, np.ndarray):
         best, first = values.max(-1, keepdim=True)  # Two reductions beat topk, which makes a pass every few bits.
-        return (best[..., 0] + values.scatter_(-1, first, -np.inf).amax(-1)) / 2
+        return best[..., 0], values.scatter_(-1, first, -np.inf).amax(-1)
     first = values.argmax(-1)[..., None]
     best = np.take_along_axis(values, first, -1)[..., 0]
     np.put_along_axis(values, first, -np.inf, -1)
-    return (best + values.max(-1)) / 2
+    return best, values.max(-1)
+
+
+def mean_of_best_two(values: Array) -> Array:
+    """Return the mean of the two largest entries along the last axis, which needs two. It overwrites the largest."""
+    best, second = best_two(values)
+    return (best + second) / 2
 
 
 def group_sums(values: Array, groups: Array, count: int) -> Array:
@@ -128,35 +141,3 @@ def _thread_pools() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
-
-
-def leading_axes(matrices: Array, count: int) -> Array:
-    """Return orthonormal rows [n, count, a] that approximate the leading eigenvectors of ``matrices`` [n, a, a].
-
-    The matrices are symmetric and positive semi-definite. Each axis is found by power iteration from the column with
-    the largest diagonal entry, and is then projected out. Axes beyond a matrix's rank are meaningless.
-    """
-    xp, axes = library(matrices), []
-    diagonals = xp.einsum("nii->ni", matrices)
-    residual = matrices / (diagonals.sum(1)[:, None, None] + 1e-30)
-    batch = xp.arange(len(matrices), device=matrices.device)
-    for _ in range(count):
-        product = residual[batch, xp.einsum("nii->ni", residual).argmax(1)][:, None]
-        for _ in range(POWER_STEPS):
-            axis = unit(product)
-            product = axis @ residual
-        half = product - product @ axis.mT / 2 * axis
-        residual -= xp.concatenate([half, axis], 1).mT @ xp.concatenate([axis, half], 1)
-        axes.append(axis)
-    return xp.concatenate(axes, 1)
-
-
-def solved(matrices: Array, values: Array) -> Array:
-    """Return ``inv(matrices) @ values`` by Gauss-Jordan. Positive definite ``matrices`` [n, r, r] need no pivoting."""
-    size = matrices.shape[1]
-    table = library(matrices).concatenate([matrices, values], 2)
-    for row in range(size):
-        pivot = table[:, row] / table[:, row, row, None]
-        table -= table[:, :, row, None] * pivot[:, None]
-        table[:, row] = pivot
-    return table[:, :, size:]

@@ -16,7 +16,7 @@ import numpy as np
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import DeviceError
 from gpu_hcp.core.self_check_results import verdicts_on
-from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, VITAL, Stage
+from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, OPTIMISATIONS, VITAL, Stage
 
 _RECHECK_ADVICE = "gpu-hcp info --verify checks again, and prints a report"
 
@@ -29,20 +29,21 @@ def has_gpu_toolkit(stage: Stage) -> bool:
     """Return whether the libraries that the stage needs on a GPU are installed."""
     if stage in NUMBA_KERNELS.values():
         return _is_installed("numba_cuda")
-    return has_cupy() if stage in GPU_DECODING else stage is not Stage.PRESETS
+    return has_cupy() if stage in (*GPU_DECODING, Stage.SMALL_MATRICES) else stage is not Stage.PRESETS
 
 
 def checked_device(name: str, stages: Sequence[Stage]) -> str:
     """Return ``cpu`` or ``cuda:N`` for work that consists of these stages, after checking them on the GPU.
 
     A failed check raises DeviceError if the GPU was requested by name. Under ``auto`` it logs a warning, and
-    ``device_for_stage`` then assigns that stage to the CPU. A failure of CUDA graphs is always just a warning.
+    ``device_for_stage`` then assigns that stage to the CPU. A failed optimisation is always just a warning.
     """
     if (device := resolve_device(name)) == "cpu":
         return device
     for stage, reason in _failures(device, list(filter(has_gpu_toolkit, stages))):
-        if name != "auto" and stage is not Stage.GRAPHS:
-            raise DeviceError(f"{stage} cannot run on {device}: {reason}. Use --device auto or cpu; {_RECHECK_ADVICE}")
+        if name != "auto" and stage not in OPTIMISATIONS:
+            remedy = "Set GPU_HCP_DECODE=cores" if stage in GPU_DECODING else "Use --device auto or cpu"
+            raise DeviceError(f"{stage} cannot run on {device}: {reason}. {remedy}; {_RECHECK_ADVICE}")
         _name_once(stage, device, reason)
         if stage in VITAL:
             return "cpu"
@@ -92,12 +93,8 @@ def _failures(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, str
 @cache
 def _name_once(stage: Stage, device: str, reason: str) -> None:
     """Warn, once in a process, that a stage has failed its self-check."""
-    if stage is Stage.GRAPHS:
-        consequence = "kernels are launched one by one"
-    elif stage in VITAL:
-        consequence = "the whole model runs on the CPU"
-    else:
-        consequence = "it runs on the CPU"
+    on_cpu = "the whole model runs on the CPU" if stage in VITAL else "it runs on the CPU"
+    consequence = OPTIMISATIONS.get(stage, on_cpu)
     message = "gpu-hcp: %s cannot run on %s, so %s: %s. %s"
     logging.getLogger("gpu_hcp").warning(message, stage, device, consequence, reason, _RECHECK_ADVICE)
 

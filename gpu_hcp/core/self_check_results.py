@@ -25,7 +25,8 @@ from gpu_hcp.core.system import nvidia_driver_version
 CHECKER = "gpu_hcp.self_check.runner"
 LEAD = "verdict: "
 """The prefix of the child's result lines, which tells them from anything that a library prints."""
-_PACKAGES = "torch", "torchvision", "transformers", "numpy", "numba", "numba-cuda", "cupy-cuda12x", "cupy-cuda13x"
+_PACKAGES = "torch", "torchvision", "torchcodec", "transformers", "numpy", "numba"
+_GPU_PACKAGES = "numba-cuda", "cupy-cuda12x", "cupy-cuda13x"
 _SETTINGS = "GPU_HCP_DTYPE", "GPU_HCP_COMPILE"
 
 
@@ -44,11 +45,16 @@ known: dict[tuple[str, Stage], Verdict] = {}
 
 def verdicts_on(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
     """Yield each stage's verdict on ``cuda:N``. Stages with no cached verdict come last, and are checked lazily."""
+    load_cached(device, stages)
+    yield from ((stage, known[device, stage]) for stage in stages if (device, stage) in known)
+    yield from run_checks(device, [stage for stage in stages if (device, stage) not in known])
+
+
+def load_cached(device: str, stages: Sequence[Stage]) -> None:
+    """Add the verdicts that the cache has for these stages to those that are ``known``."""
     for stage in stages:
         if (device, stage) not in known and (cached := recall(_cache_path(device, stage))) is not None:
             known[device, stage] = Verdict(*json.loads(cached.tobytes()))
-    yield from ((stage, known[device, stage]) for stage in stages if (device, stage) in known)
-    yield from run_checks(device, [stage for stage in stages if (device, stage) not in known])
 
 
 def run_checks(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
@@ -114,5 +120,5 @@ def _software() -> list[str]:
             code.update(file.read_bytes())
     return [
         code.hexdigest(),
-        *(package_info.version for name in _PACKAGES for package_info in distributions(name=name)),
+        *(package_info.version for name in _PACKAGES + _GPU_PACKAGES for package_info in distributions(name=name)),
     ]

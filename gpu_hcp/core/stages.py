@@ -1,5 +1,6 @@
 """The stages that can run on a GPU. Each must pass a self-check on a GPU before it is used there."""
 
+import os
 from enum import StrEnum
 
 
@@ -13,6 +14,8 @@ class Stage(StrEnum):
     PRESETS = "presets"
     """The int8 OpenVINO runtime, which runs only on a CPU."""
     REGIONS = "regions"
+    SMALL_MATRICES = "small matrices"
+    """The CuPy kernels that save the patch code most of its launches."""
     SKETCHES = "sketches"
     SCORERS = "scorers"
     CONTEXT = "context"
@@ -51,6 +54,11 @@ NUMBA_KERNELS = {
 }
 """The stages of numba kernels, by kernel package."""
 GPU_DECODING = Stage.DECODING, Stage.RESIZING
+OPTIMISATIONS = {
+    Stage.GRAPHS: "kernels are launched one by one",
+    Stage.SMALL_MATRICES: "patch codes are made by torch alone",
+}
+"""Stages without which the same work still runs on the GPU, each with what happens instead."""
 VITAL = (
     Stage.COPYING,
     Stage.REGIONS,
@@ -65,9 +73,11 @@ VITAL = (
 
 def stages_of_a_model(has_backbone: bool, has_image_kernels: bool) -> list[Stage]:
     """Return the stages that tagging with a model goes through."""
-    stages = [Stage.COPYING, *GPU_DECODING]
+    stages = [Stage.COPYING]
+    if os.environ.get("GPU_HCP_DECODE") != "cores":
+        stages += GPU_DECODING
     if has_backbone:
-        stages += [Stage.BACKBONES, Stage.REGIONS]
+        stages += [Stage.BACKBONES, Stage.REGIONS, Stage.SMALL_MATRICES]
     if has_image_kernels:
         stages += [*IMAGE_KERNELS.values(), Stage.GIST_FILTERS, Stage.VISUAL_WORDS]
     return [*stages, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]

@@ -18,9 +18,9 @@ _ORIENTATION, _SHORT = 0x0112, 3
 def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int, int, int, bool] | None:
     """Return the stored width and height, the EXIF orientation, and whether there is any EXIF, XMP or IPTC.
 
-    Return None unless a GPU may decode the file: it must be sequential, 8-bit, grey or YCbCr, not huge, and end with
-    the end marker. Anything unusual, such as an orientation only in XMP, is left to Pillow in the same way. With
-    ``apply_icc``, so is a profile other than sRGB.
+    Return None unless a GPU may decode the file if it is intact: it must be sequential, 8-bit, grey or YCbCr, not
+    huge, and end with the end marker. Anything unusual, such as an orientation only in XMP, is left to Pillow in the
+    same way. With ``apply_icc``, so is a profile other than sRGB.
     """
     if data[:3] != START or data[-2:] != END:
         return None

@@ -4,6 +4,7 @@ Unverified: it has not run on a GPU.
 """
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from gpu_hcp.core import cuda_streams
+from gpu_hcp.core.arrays import rows_where
 from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.core.memory import is_out_of_memory
 from gpu_hcp.decode.quiet import quietly
@@ -23,7 +25,7 @@ CHUNK_PIXELS = 400_000_000
 
 
 class Sent(NamedTuple):
-    """A batch on the GPU, with the time that sending it took and the number of pixels that were left to nvJPEG."""
+    """A batch on the GPU, with the time that sending it took and the number of pixels that nvJPEG decoded."""
 
     pixels: Tensor | None
     """uint8 [n, side, side, 3], with rows for failed photos too. None if the GPU had no memory for it."""
@@ -34,11 +36,15 @@ class Sent(NamedTuple):
 
 
 def decode_jpegs(files: list[Tensor], device: str) -> list[Tensor]:
-    """Return uint8 [3, height, width] for each file, in its stored orientation. One bad file raises RuntimeError."""
-    from torchvision.io import ImageReadMode, decode_jpeg
+    """Return uint8 [3, height, width] for each file from ``prepare_for_gpu``. One bad file raises RuntimeError."""
+    from torchvision import io
 
+    if not hasattr(io, "decode_jpeg"):
+        from torchcodec.decoders import decode_jpeg
+
+        return decode_jpeg(files, mode="RGB", device=device)
     with quietly:  # torchvision warns that its decoders are moving to TorchCodec.
-        return decode_jpeg(files, ImageReadMode.RGB, torch.device(device), apply_exif_orientation=False)
+        return io.decode_jpeg(files, io.ImageReadMode.RGB, torch.device(device))
 
 
 class GpuDecoder:
@@ -52,9 +58,12 @@ class GpuDecoder:
         self._pixels, self._files = torch.from_numpy(pixels), torch.from_numpy(np.asarray(files))
         self._thread, self._pinned = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-nvjpeg"), False
         self._exit = ExitStack()
+        self._being_copied: deque[tuple[Tensor, torch.cuda.Event]] = deque()
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
+        while self._being_copied:
+            self._being_copied.pop()[1].synchronize()
         self._exit.close()
 
     def start(self, first: int, facts: np.ndarray, good: np.ndarray, pin: bool) -> "Future[Sent]":
@@ -69,13 +78,18 @@ class GpuDecoder:
         """Return the ``good`` rows for use on the caller's stream. Refused photos are taken from ``host``."""
         if (pixels := sent.pixels) is None:
             return host[good]
-        # Otherwise a later batch could reuse this memory while the caller's queued kernels still read it.
-        pixels.record_stream(torch.cuda.current_stream(self._device))
         for position in sent.refused:
             pixels[position].copy_(torch.from_numpy(host[position]))
-        if good.all():
-            return pixels
-        return pixels[torch.from_numpy(np.flatnonzero(good)).to(self._device, non_blocking=True)]
+        try:
+            taken = pixels.clone() if good.all() else rows_where(pixels, good)
+        except torch.OutOfMemoryError:
+            return pixels.cpu().numpy()[good]
+        # The decoder's stream may reuse this memory once it is freed, so it is kept until the caller's has copied it.
+        # Tensor.record_stream would do that too, but after a failed graph capture it never frees the memory.
+        self._being_copied.append((pixels, cuda_streams.event_on(torch.cuda.current_stream(self._device))))
+        while self._being_copied and self._being_copied[0][1].query():
+            self._being_copied.popleft()
+        return taken
 
     def _send(self, first: int, facts: np.ndarray, good: np.ndarray, pin: bool) -> Sent:
         waiting, pixels = np.flatnonzero(good & (facts["file_span"][:, 1] > 0)), None
@@ -102,7 +116,7 @@ class GpuDecoder:
                         refused += positions.tolist()
                     else:
                         chunks += np.array_split(positions, 2)
-        return Sent(pixels, refused, time.perf_counter() - started, int(sizes[waiting].sum()))
+        return Sent(pixels, refused, time.perf_counter() - started, int(sizes[waiting].sum() - sizes[refused].sum()))
 
     def _decode_into(self, pixels: Tensor, positions: np.ndarray, facts: np.ndarray) -> None:
         """Decode these photos, and resize them into their rows of ``pixels`` with one kernel."""

@@ -7,9 +7,11 @@ from itertools import chain
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.evaluation.bottleneck import bottleneck
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp.readers import DEFAULT_LOADER, Failure, Finder, LoaderOptions
 from gpu_hcp.readers.batch import Rebatcher
+from gpu_hcp.readers.loader import LoaderSeconds
 from gpu_hcp_kernels.threads import thread_count
 
 WARM_UP_PHOTOS, TAGS = 8, 16
@@ -33,12 +35,14 @@ def measure_speed(
 
     pipeline.stage_seconds = {} if on_cpu else None
     count, pixels, decoded_on_gpu, failures = 0, 0, 0, []
+    loading, cpu_started = LoaderSeconds(), time.process_time()
+    reading = reading._replace(seconds=loading)
     for batch in model.score_batches(chain(first, sources.parts(limit - len(first))), reading, best=TAGS):
         count += len(batch)
         pixels += int(batch.dimensions.prod(1, dtype=int).sum())
         decoded_on_gpu += int((batch.file_span[:, 1] > 0).sum())
         failures += batch.failures()
-    seconds = time.perf_counter() - started - startup
+    seconds, cpu_seconds = time.perf_counter() - started - startup, time.process_time() - cpu_started
     if not count:
         cause = f"{failures[0][0]}: {failures[0][1]}" if failures else "there is none"
         raise InputError(f"no photo could be read ({cause}). Give photos to measure with")
@@ -47,6 +51,10 @@ def measure_speed(
         pipeline.stage_seconds = {}
         staged = sum(len(batch) for batch in model.score_batches(first, quiet, best=TAGS))
     stages, pipeline.stage_seconds = pipeline.stage_seconds or {}, None
+    stages = {name: value * count / max(staged, 1) for name, value in stages.items()}
+    model_seconds = sum(value for name, value in stages.items() if name != "decode")
+    if on_cpu:  # The workers may have taken some of its cores.
+        model_seconds = min(model_seconds, cpu_seconds / thread_count())
 
     runtime = getattr(pipeline.extractor, "runtime", None)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -56,7 +64,7 @@ def measure_speed(
         "images_per_second": count / seconds,
         "seconds": seconds,
         "startup_seconds": startup,
-        "stage_seconds": {name: value * count / max(staged, 1) for name, value in stages.items()},
+        "stage_seconds": stages,
         "peak_memory_bytes": peak,
         "peak_device_memory_bytes": None if on_cpu else sys.modules["torch"].cuda.max_memory_allocated(model.device),
         "device": model.device,
@@ -65,4 +73,5 @@ def measure_speed(
         "runtime": runtime.name if runtime else None,
         "dtype": runtime.dtype if runtime else "float32",
         "megapixels": pixels / count / 1e6,
+        **bottleneck(count, loading, model_seconds, reading.workers or thread_count(), model),
     }, failures

@@ -33,7 +33,7 @@ class Features:
     codes: Array | None = None
     """uint8 [n, bytes]: a backbone's patch codes, the compressed patch embeddings that an index stores."""
     patches: Array | None = None
-    """float32 [n, C, d]: the uncompressed embeddings of the C patches, available only if computed from pixels."""
+    """[n, C, d]: the uncompressed embeddings of the C patches, available only if computed from pixels."""
     named: Array | None = None
     """float32 [n, e, V]: the zero-shot evidence for the V concepts' names, which training computes only once."""
 

@@ -18,6 +18,8 @@ from gpu_hcp.index.columns import GROUP_OF, Ragged, Rows, prefix_of
 from gpu_hcp.index.path_index import UNKNOWN
 from gpu_hcp.readers import Batch, Source, Sources
 
+TASK_COLUMNS = "stamp", "old_row", "previous"
+
 
 class Previous(IntEnum):
     """What the index has for a file's path."""

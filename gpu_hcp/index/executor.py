@@ -11,6 +11,7 @@ from gpu_hcp.features.names import REGIONS
 from gpu_hcp.index import compaction
 from gpu_hcp.index.batches import failure_rows, rows_of
 from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.copies import SeenContent
 from gpu_hcp.index.folder import marked_as_scoring
 from gpu_hcp.index.manifest import SegmentEntry
 from gpu_hcp.index.tags import KEPT_SCORES, tags_of, taught_tags
@@ -38,7 +39,8 @@ class Executor(Protocol):
     def device(self) -> str:
         """The device that the model ran on. It is known once ``run`` has yielded."""
 
-    def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]: ...
+    def run(self, tasks: Iterator[Batch], seen: SeenContent | None) -> Generator[Done, None, None]:
+        """Score the batches. Files whose content has been ``seen`` get no rows, and become their batch's ``copies``."""
 
 
 @dataclass
@@ -54,7 +56,7 @@ class LocalExecutor:
     def device(self) -> str:
         return self.model.device
 
-    def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]:
+    def run(self, tasks: Iterator[Batch], seen: SeenContent | None) -> Generator[Done, None, None]:
         """Score the batches, and leave a mark in the index's folder while doing so.
 
         If the last run died, a file that it had not committed may have crashed the GPU's decoder. Those files come
@@ -62,11 +64,12 @@ class LocalExecutor:
         """
         with marked_as_scoring(self.folder) as died:
             suspects = 2 * compaction.SEGMENT_ROWS + max(READ_AHEAD, 6 * (self.reading.batch_size or 0))
-            yield from self.score(tasks, suspects if died else 0)
+            yield from self.score(tasks, suspects if died else 0, seen)
 
-    def score(self, tasks: Iterable[Batch], suspects: int) -> Generator[Done, None, None]:
+    def score(self, tasks: Iterable[Batch], suspects: int, seen: SeenContent | None) -> Generator[Done, None, None]:
         """Yield each scored batch with its rows. The first ``suspects`` photos are not given to the GPU's decoder."""
-        model, reading = self.model, self.reading._replace(progress=False, cpu_only_count=suspects)
+        model = self.model
+        reading = self.reading._replace(progress=False, cpu_only_count=suspects, find_copies=seen.add if seen else None)
         regions = self.regions or (REGIONS if model.layer and model.layer.needs_codes else 0)
         batches = model.untaught.score_batches(tasks, reading, analyzers=ANALYZERS, regions=regions, best=KEPT_SCORES)
         with closing(batches):

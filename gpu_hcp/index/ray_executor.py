@@ -14,7 +14,8 @@ import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
 from logging.handlers import BufferingHandler
@@ -30,6 +31,7 @@ from gpu_hcp.core.thread_budget import limit_library_threads
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.index import compaction
 from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.copies import SeenContent
 from gpu_hcp.index.executor import Done, LocalExecutor
 from gpu_hcp.index.manifest import Manifest, SegmentEntry
 from gpu_hcp.index.snapshot import Snapshot
@@ -38,12 +40,15 @@ from gpu_hcp.model.model import Model
 from gpu_hcp.readers import Batch, Files, LoaderOptions, Problem, Run, Source, Sources
 from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.containers import Member, Members
+from gpu_hcp.readers.worker_jobs import FACTS
 
 ACTOR_CPUS = 4
 """The CPU count of an actor without a GPU. Each actor holds a model, so one per CPU would take too much memory."""
 JOB_PHOTOS = {"gpu": 65_536, "cpu": 2048, "cpu backbone": 96}
 """The most photos in a job. That is some seconds of one actor's work, which is what a crash loses."""
 MIN_JOB_PHOTOS = 8
+_COPY = np.dtype([("input_position", "<i8"), *FACTS.descr])
+"""What an actor reports about each file that it set aside as a copy."""
 
 
 def check_ray(device: str) -> None:
@@ -67,8 +72,11 @@ class RayExecutor:
     total: int
     """The approximate number of files, so that even a small run is spread over all actors."""
 
-    def run(self, tasks: Iterator[Batch]) -> Generator[Done, None, None]:
-        """Write all tasks as jobs, run them, and yield each job's result as it arrives."""
+    def run(self, tasks: Iterator[Batch], seen: SeenContent | None) -> Generator[Done, None, None]:
+        """Write all tasks as jobs, run them, and yield each job's result as it arrives.
+
+        Each actor adds to its own copy of ``seen``, so new content can be scored once on each actor.
+        """
         with _connected(self.address) as ray:
             actors, cpus, gpus = self._actors([node["Resources"] for node in ray.nodes() if node["Alive"]])
             device = self.device if gpus else "cpu"
@@ -80,7 +88,7 @@ class RayExecutor:
                 _Worker,
                 batch_size=1,
                 compute=ray.data.ActorPoolStrategy(size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=1),
-                fn_constructor_args=(str(self.folder), device, cpus, self.reading),
+                fn_constructor_args=(str(self.folder), device, cpus, self.reading, seen),
                 num_cpus=cpus,
                 num_gpus=gpus,
             )
@@ -124,16 +132,22 @@ class RayExecutor:
         job.unlink()
         job.with_suffix(".begun").unlink(missing_ok=True)
         problems = {position: Problem(*problem) for position, problem in result["problems"]}
-        return Done(tasks.with_failures(problems), list(map(SegmentEntry.from_fields, result["entries"])))
+        batch, copies = tasks.with_failures(problems), np.frombuffer(bytes.fromhex(result["copies"]), _COPY)
+        if len(copies):
+            is_copy = np.isin(np.flatnonzero(batch.succeeded), copies["input_position"])
+            facts = {name: copies[name].copy() for name in FACTS.names or ()}
+            batch = replace(batch[~is_copy], failed=batch.failed, copies=batch[is_copy].with_columns(facts))
+        return Done(batch, list(map(SegmentEntry.from_fields, result["entries"])))
 
 
 class _Worker:
     """A Ray actor, which takes the names of jobs and returns their results as JSON."""
 
-    def __init__(self, folder: str, device: str, cpus: int, reading: LoaderOptions) -> None:
+    def __init__(self, folder: str, device: str, cpus: int, reading: LoaderOptions, seen: SeenContent | None) -> None:
         os.environ["GPU_HCP_THREADS"] = str(max(1, cpus))
         limit_library_threads()
         self._folder, self._device, self._reading = Path(folder), device, reading
+        self._seen = deepcopy(seen)  # Ray hands over arrays that cannot be written to.
         self._name = platform.node()
         if device != "cpu":
             self._name += f", GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}"
@@ -160,7 +174,7 @@ class _Worker:
         return result | {"notes": [f"gpu-hcp: {self._name}: {message}" for message in messages]}
 
     def _run_job(self, job: Path) -> dict[str, Any]:
-        """Score a job's photos and write their segments. Return the segments' entries, the failures and the device."""
+        """Score a job's photos and write their segments. Return the segments' entries, and what else was found."""
         executor, manifest = self._loaded
         tasks, begun = _read_job(job), job.with_suffix(".begun")
         # A node that lacks the mount would record every photo as failed.
@@ -173,12 +187,15 @@ class _Worker:
         # Ray gives a dead actor's job to another, which one of its files might kill too.
         suspects = len(tasks) if begun.exists() else 0
         begun.touch()
-        problems, count = list[tuple[int, Problem]](), 0
+        problems, copies, count = list[tuple[int, Problem]](), bytearray(), 0
 
         def new_rows() -> Iterator[Rows]:
             nonlocal count
-            for done in executor.score([tasks], suspects):
+            for done in executor.score([tasks], suspects, self._seen):
                 problems.extend((count + position, problem) for position, problem in done.batch.problems.items())
+                if aside := done.batch.copies:
+                    facts = (aside.columns[name] for name in FACTS.names or ())
+                    copies.extend(np.rec.fromarrays([count + aside.input_position, *facts], _COPY).tobytes())
                 count += done.batch.input_count
                 yield from (rows for rows in done.new if isinstance(rows, Rows))
 
@@ -186,7 +203,8 @@ class _Worker:
             groups = compaction.segment_sized_groups(new_rows(), len)
             written = [disk.submit(write_rows, self._folder, group, manifest) for group in groups]
         entries = [entry.fields() for future in written for entry in future.result()]
-        return {"entries": entries, "problems": problems, "device": executor.device.partition(":")[0]}
+        device = executor.device.partition(":")[0]
+        return {"entries": entries, "problems": problems, "copies": copies.hex(), "device": device}
 
     @cached_property
     def _loaded(self) -> tuple[LocalExecutor, Manifest]:

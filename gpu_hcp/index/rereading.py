@@ -57,7 +57,7 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finis
                     yield batch_for_rows(rest).with_columns({"generation": rest.generation})
 
         executor = LocalExecutor(staged.folder, model, regions, DEFAULT_LOADER)
-        with writer.committing(), closing(executor.run(tasks())) as finished:
+        with writer.committing(), closing(executor.run(tasks(), seen=None)) as finished:
             for batch, new in finished:
                 writer.change(Change([rows for rows in new if isinstance(rows, Rows) and "score" in rows]))
                 failures += batch.failures()

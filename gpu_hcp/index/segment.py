@@ -114,6 +114,12 @@ class Segment:
             columns["generation"] = np.where(generations == UNCOMMITTED, np.uint32(self.entry.generation), generations)
         return Rows(columns, self.entry.roots)
 
+    def whole_column(self, name: str) -> np.ndarray:
+        """Return a plain column as a view of its file, unchecked. Use only the rows that ``intact_rows`` has returned."""
+        with self._opening(group := GROUP_OF[name]):
+            return np.asarray(self._files[group].read([name], np.arange(self.entry.rows))[name])
+        raise DamageError("; ".join(self.problems()))
+
     def check(self, wanted: Callable[[StoredFile], bool] = lambda _: True) -> None:
         """Verify the checksum of each ``wanted`` file, and look for the damaged blocks in any that does not match."""
         for group, file in self.entry.files.items():

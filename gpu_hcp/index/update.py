@@ -15,11 +15,12 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import ABSENT
 from gpu_hcp.index.answer_tracking import AnswerTracker
 from gpu_hcp.index.answers import with_examples_of
-from gpu_hcp.index.batches import Previous, keeps_old_row, replaced_rows, rows_of
+from gpu_hcp.index.batches import TASK_COLUMNS, Previous, keeps_old_row, replaced_rows, rows_of
 from gpu_hcp.index.columns import Rows
+from gpu_hcp.index.copies import Originals, SeenContent, WaitingCopies
 from gpu_hcp.index.executor import Executor
 from gpu_hcp.index.legacy.migration import migrate
-from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest
+from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest, SegmentEntry
 from gpu_hcp.index.path_index import UNKNOWN
 from gpu_hcp.index.plan import Action, Plan, Step, UpdateOptions
 from gpu_hcp.index.pruning import Pruning
@@ -44,6 +45,8 @@ class Update:
     indexed: int = 0
     metadata_only: int = 0
     """How many of the ``indexed`` photos still had the same picture, so that their tags were kept."""
+    copies: int = 0
+    """How many of the ``indexed`` photos had the same bytes as another, so that they were given its tags."""
     unchanged: int = 0
     backfilled: int = 0
     """The number of existing rows whose missing or outdated analyzer columns were filled in."""
@@ -176,15 +179,40 @@ class Updater:
         first = next(batches, None)
         if first is None:
             return  # Before the model is loaded.
-        executor = make_executor(total)
-        with closing(executor.run(chain([first], batches))) as finished:
-            for number, (batch, new) in enumerate(finished):
-                self._writer.change(Change(new, replaced_rows(batch)))
-                self._count_read(batch)
-                if not number:
-                    self._result.device = executor.device
-                    self._bar.set_description(f"indexing on {executor.device}")
-                self._bar.update(batch.input_count)
+        executor, seen = make_executor(total), SeenContent(self._snapshot, total)
+        with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
+            copies = WaitingCopies(spool)
+            with closing(executor.run(chain([first], batches), seen)) as finished:
+                for number, (batch, new) in enumerate(finished):
+                    self._add_rows(batch, new)
+                    if batch.copies:
+                        copies.add(batch.copies)
+                    if not number:
+                        self._result.device = executor.device
+                        self._bar.set_description(f"indexing on {executor.device}")
+                    self._bar.update(batch.input_count)
+            unmatched = self._copy_rows(copies)
+            if (first := next(unmatched, None)) is not None:
+                with closing(executor.run(chain([first], unmatched), None)) as finished:
+                    for batch, new in finished:
+                        self._add_rows(batch, new)
+
+    def _copy_rows(self, copies: WaitingCopies) -> Iterator[Batch]:
+        """Give the copies the rows of their originals, and yield those whose original has no intact row."""
+        if not copies:
+            return
+        self._writer.commit()
+        originals = Originals(self._snapshot.folder)
+        for batch in copies.batches():
+            new, found = originals.rows_for(batch)
+            self._add_rows(batch[found], new)
+            self._result.copies += int(found.sum())
+            if not found.all():
+                yield Batch(batch.sources, {name: batch.columns[name] for name in TASK_COLUMNS})[~found]
+
+    def _add_rows(self, batch: Batch, new: Sequence[Rows | SegmentEntry]) -> None:
+        self._writer.change(Change(new, replaced_rows(batch)))
+        self._count_read(batch)
 
     def _backfill(self, manifest: Manifest) -> Manifest:
         """Fill in the analyzers' columns that committed rows lack, and return the last manifest."""

@@ -19,6 +19,8 @@ from gpu_hcp.readers import Columns
 
 WARM_UP_BATCHES = 3
 """How many batches of one computation run before its graph is captured, which costs as much as a few batches."""
+GRAPH_FILL = 0.75
+"""A graph always computes a full batch, so a batch with less than this fraction of that is launched without it."""
 FIRST_WIDTH = 64
 """How many of each photo's ranked concepts are copied to the host at first. The number grows if a photo has more."""
 Compute = Callable[[Tensor], Columns]
@@ -58,7 +60,7 @@ class GpuRunner:
                 return self._start_fetch(compute(pixels), len(pixels))
             if (graph_key, size) != (self._graph_key, self._size):
                 self._graph_key, self._size, self._batch_count, self._graph = graph_key, size, 0, None
-            if 4 * len(pixels) < size:
+            if len(pixels) < GRAPH_FILL * size:
                 return self._start_fetch(compute(pixels), len(pixels))
             self._batch_count += 1
             if self._batch_count == WARM_UP_BATCHES + 1:

@@ -27,7 +27,7 @@ from gpu_hcp.model.factories import scorer_class_for, stored_extractor
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
 from gpu_hcp.readers import Batch, Columns, DecodeOptions, GpuDecoding, LoaderOptions, Run, read_batches
-from gpu_hcp.readers.loader import fixed_gpu_fraction
+from gpu_hcp.readers.decode_balancer import fixed_gpu_fraction
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box, boxes_of
 from gpu_hcp.tagging.patch_codes import PatchCodec
@@ -67,11 +67,11 @@ def photo_batches(
     workers = thread_count() if reading.workers is None else reading.workers
     gpu = None
     if device != "cpu":
-        can_decode = options.resample in FILTERS and all(
-            device_for_stage(stage, device) != "cpu" for stage in GPU_DECODING
-        )
-        gpu = GpuDecoding(device, fixed_gpu_fraction() if can_decode else 0.0, reading.cpu_only_count)
-    return read_batches(inputs, options, size, workers, gpu)
+        share = fixed_gpu_fraction() if options.resample in FILTERS else 0.0
+        if share != 0 and any(device_for_stage(stage, device) == "cpu" for stage in GPU_DECODING):
+            share = 0.0
+        gpu = GpuDecoding(device, share, reading.cpu_only_count)
+    return read_batches(inputs, options, size, workers, gpu, reading.seconds)
 
 
 def filter_of(extractor: Extractor) -> int:
@@ -145,6 +145,8 @@ class Pipeline:
                     batch = next(batches, None)
                 if batch is None:
                     break
+                if reading.find_copies:
+                    batch = batch.with_copies(reading.find_copies(batch.content_hash))
                 waiting.append(self._start(batch, options, size))
                 if self.device == "cpu" or len(waiting) > 1:
                     yield waiting.popleft()()
@@ -208,7 +210,8 @@ class Pipeline:
         It cannot if a stage runs on the CPU, or if the image kernels use their torch implementations, whose loops
         depend on the data.
         """
-        stages = (stage for stage in self._record.stages if stage not in GPU_DECODING and has_gpu_toolkit(stage))
+        unrelated = *GPU_DECODING, Stage.SMALL_MATRICES
+        stages = (stage for stage in self._record.stages if stage not in unrelated and has_gpu_toolkit(stage))
         all_on_gpu = all(device_for_stage(stage, self.device) != "cpu" for stage in stages)
         return all_on_gpu and (has_cupy() or Stage.MEAN_SHIFT not in self._record.stages)
 

@@ -13,7 +13,7 @@ from gpu_hcp.core.stages import IMAGE_KERNELS, NUMBA_KERNELS, Stage
 _CUPY, _NUMBA = tuple(IMAGE_KERNELS.values()), tuple(NUMBA_KERNELS.values())
 _NUMBA_ON_CPU_ONLY = Stage.GIST_FILTERS, Stage.VISUAL_WORDS, Stage.EXEMPLAR_TRAINING
 _TORCH = Stage.SCORERS, Stage.CONTEXT
-_GPU_ONLY = Stage.COPYING, Stage.RESIZING, Stage.SKETCHES, Stage.GRAPHS
+_GPU_ONLY = Stage.COPYING, Stage.RESIZING, Stage.SMALL_MATRICES, Stage.SKETCHES, Stage.GRAPHS
 _FLOATS = {"bf16": "bfloat16", "f32": "float32"}
 
 
@@ -60,6 +60,6 @@ def stage_paths(device: str) -> dict[str, str]:
     paths["decoding"] = shared if has_cupy() else f"Pillow on cpu; for nvJPEG install {extra}"
     paths |= dict.fromkeys(_NUMBA_ON_CPU_ONLY, f"torch on {device}")
     slow = f"torch on {device}; for the fused kernel install {extra}"
-    paths |= dict.fromkeys(_CUPY, f"CuPy on {device}" if has_cupy() else slow)
+    paths |= dict.fromkeys((*_CUPY, Stage.SMALL_MATRICES), f"CuPy on {device}" if has_cupy() else slow)
     slow = f"numba on cpu; for the GPU install {extra}"
     return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if has_gpu_toolkit(Stage.EMD) else slow)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp.core.arrays import Array
+from gpu_hcp.core.arrays import Array, rows_where
 from gpu_hcp.decode.pixels import Size
 from gpu_hcp.readers.sources import Run, Source, Sources, size_of
 
@@ -46,12 +46,14 @@ class Batch:
     A column is read as an attribute, such as ``batch.pixels``. docs/architecture.md lists the columns of each stage.
 
     A photo that cannot be read moves to ``failed``, with the columns that it had until then and two more: its
-    ``problem``, and its ``input_position`` among all photos that the batch started with.
+    ``problem``, and its ``input_position`` among all photos that the batch started with. One whose content needs no
+    scoring moves to ``copies``, with its ``input_position`` and without its pixels.
     """
 
     sources: Sources
     columns: Columns = field(default_factory=dict)
     failed: "Batch | None" = None
+    copies: "Batch | None" = None
 
     @classmethod
     def joined(cls, parts: Sequence["Batch"]) -> "Batch":
@@ -69,7 +71,7 @@ class Batch:
             raise AttributeError(f"the batch has no column {name!r}") from None
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
-        """Select photos by a slice or a boolean mask. The failures are left behind."""
+        """Select photos by a slice or a boolean mask. The failures and copies are left behind."""
         if isinstance(rows, slice):
             sources = self.sources.cut(*rows.indices(len(self))[:2])
         else:
@@ -92,14 +94,23 @@ class Batch:
         failed = self[has_failed].with_columns({"problem": causes, "input_position": positions})
         return replace(self[~has_failed], failed=failed)
 
+    def with_copies(self, is_copy: np.ndarray) -> "Batch":
+        """Move the photos that the mask marks to ``copies``."""
+        if not is_copy.any():
+            return self
+        facts = self.without("pixels")
+        copies = facts.with_columns({"input_position": np.flatnonzero(self.succeeded)})[is_copy]
+        kept = facts[~is_copy].with_columns({"pixels": rows_where(self.pixels, ~is_copy)})
+        return replace(kept, failed=self.failed, copies=copies)
+
     @property
     def input_count(self) -> int:
-        """The number of photos, including those that failed."""
-        return len(self) + len(self.failed or ())
+        """The number of photos, including the failures and the copies."""
+        return len(self) + len(self.failed or ()) + len(self.copies or ())
 
     @property
     def succeeded(self) -> np.ndarray:
-        """bool [input_count]: which of the photos that the batch started with are still in it."""
+        """bool [input_count]: which of the photos that the batch started with have not failed."""
         mask = np.ones(self.input_count, bool)
         mask[list(self.problems)] = False
         return mask

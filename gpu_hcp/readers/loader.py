@@ -1,11 +1,7 @@
-"""The data loader: worker processes decode batches into shared memory, a bounded number ahead of the consumer.
+"""The data loader: worker processes decode batches into shared memory, a bounded number ahead of the consumer."""
 
-With a GPU, plain JPEGs are divided between nvJPEG and the workers, by timing both on the user's own photos.
-"""
-
-import os
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -18,25 +14,29 @@ from gpu_hcp.core.errors import UsageError
 from gpu_hcp.decode.pixels import DecodeOptions, square
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.readers.batch import Batch, Problem, Rebatcher
+from gpu_hcp.readers.decode_balancer import DecodeBalancer
 from gpu_hcp.readers.finder import Finder
 from gpu_hcp.readers.hashes import FileHashes
 from gpu_hcp.readers.sources import Run, Source
-from gpu_hcp.readers.worker_jobs import FACTS, Layout, Report, problem_of, read_piece, write_facts
+from gpu_hcp.readers.worker_jobs import FACTS, GpuShare, Layout, Report, problem_of, read_piece, write_facts
 from gpu_hcp.workers import Job, WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
 if TYPE_CHECKING:
     from gpu_hcp.decode.nvjpeg import Sent
 
-INITIAL_GPU_FRACTION = 1 / 8
-"""The fraction of JPEGs that a GPU gets at first. Without a hardware decoder, it is about as fast as one CPU core."""
-MIN_ROUTE_FRACTION = 1 / 32
-"""The smallest fraction that the GPU or the CPU gets, so that both continue to be timed."""
 ROOM = 1 << 20
-"""The bytes of buffer, per photo of a batch, for files that wait for the GPU. The CPU decodes those that do not fit."""
+"""The bytes of buffer, per photo of a full batch, for files that wait for the GPU. Larger files get smaller batches."""
 _BATCHES_AHEAD = 2
-_TIMING_DECAY = 0.75
-_FIXED_FRACTIONS = {"auto": None, "cores": 0.0, "card": 1.0}
+
+
+@dataclass
+class LoaderSeconds:
+    """The time that the workers together have spent on reading and on decoding, and a GPU on decoding."""
+
+    reading: float = 0.0
+    decoding: float = 0.0
+    gpu_decoding: float = 0.0
 
 
 class LoaderOptions(NamedTuple):
@@ -47,46 +47,13 @@ class LoaderOptions(NamedTuple):
     progress: bool = False
     cpu_only_count: int = 0
     """How many of the first photos are decoded on the CPU only, because a GPU's decoder runs in the main process."""
+    seconds: LoaderSeconds | None = None
+    """If given, the loader adds its times to it."""
+    find_copies: Callable[[np.ndarray], np.ndarray] | None = None
+    """Takes a batch's content hashes, and returns bool [n]: the photos that become its ``copies``, and skip the model."""
 
 
 DEFAULT_LOADER = LoaderOptions()
-
-
-def fixed_gpu_fraction() -> float | None:
-    """Return the fraction of JPEGs that ``GPU_HCP_DECODE`` gives the GPU, or None if timing is to decide it."""
-    name = os.environ.get("GPU_HCP_DECODE") or "auto"
-    if name not in _FIXED_FRACTIONS:
-        raise UsageError(f"GPU_HCP_DECODE is {name!r}: use {', '.join(_FIXED_FRACTIONS)}")
-    return _FIXED_FRACTIONS[name]
-
-
-class DecodeBalancer:
-    """Estimates ``share``, the fraction of JPEGs with which the GPU and ``cores`` workers finish a batch together."""
-
-    def __init__(self, cores: int, fixed: float | None = None) -> None:
-        self._cores, self._fixed = cores, fixed is not None
-        self.share = INITIAL_GPU_FRACTION if fixed is None else fixed
-        self._sums, self._warm = np.zeros(5), False
-
-    def learn(self, reports: Sequence[Report], gpu_seconds: float, gpu_pixels: int) -> None:
-        """Update the estimate with one batch's timings.
-
-        The GPU's first batch is ignored, as it includes start-up time.
-        """
-        warm, self._warm = self._warm, self._warm or gpu_pixels > 0
-        if self._fixed or not (warm and reports):
-            return
-        self._sums *= _TIMING_DECAY
-        self._sums += [*np.sum([report[1:] for report in reports], 0), gpu_seconds, gpu_pixels]
-        all_seconds, cpu_seconds, cpu_pixels, seconds, pixels = self._sums.tolist()
-        if cpu_pixels and pixels:
-            # All three are in seconds per pixel. The overhead is all of the workers' other work.
-            cpu_cost, gpu_cost = cpu_seconds / cpu_pixels, seconds / pixels
-            overhead = (all_seconds - cpu_seconds) / (cpu_pixels + pixels)
-            self.share = min(
-                max((overhead + cpu_cost) / (self._cores * gpu_cost + cpu_cost), MIN_ROUTE_FRACTION),
-                1 - MIN_ROUTE_FRACTION,
-            )
 
 
 class GpuDecoding(NamedTuple):
@@ -129,6 +96,7 @@ def read_batches(
     batch_size: int,
     workers: int,
     gpu: GpuDecoding | None = None,
+    seconds: LoaderSeconds | None = None,
 ) -> Generator[Batch, None, None]:
     """Decode photos in worker processes, and yield them ``batch_size`` at a time. Closing it stops the workers.
 
@@ -144,7 +112,9 @@ def read_batches(
     layout = Layout(slots * batch_size, options.side, ROOM if gpu and gpu.share != 0 else 0)
     with ExitStack() as stack:
         stream = stack.enter_context(closing(inputs.runs())) if isinstance(inputs, Finder) else inputs
-        loader = _Loader(stack, Rebatcher(stream), layout, options, batch_size, workers, gpu)
+        loader = _Loader(
+            stack, Rebatcher(stream), layout, options, batch_size, workers, gpu, seconds or LoaderSeconds()
+        )
         reading: deque[_Pending] = deque()
         sending: deque[_Pending] = deque()
         while True:
@@ -171,8 +141,9 @@ class _Loader:
         size: int,
         workers: int,
         gpu: GpuDecoding | None,
+        seconds: LoaderSeconds,
     ) -> None:
-        self._rebatcher, self._layout, self._options = rebatcher, layout, options
+        self._rebatcher, self._layout, self._options, self._seconds = rebatcher, layout, options, seconds
         self._size, self._workers, self._gpu, self._taken, self._gpu_decoder = size, workers, gpu, 0, None
         self._pool = stack.enter_context(closing(WorkerPool(workers, layout.size)))
         self._pixels, self._table = layout.pixels(self._pool.memory), layout.facts(self._pool.memory)
@@ -188,7 +159,8 @@ class _Loader:
         """Submit the next batch to the workers. Return None when the inputs are exhausted."""
         first, problems = self._taken % len(self._pixels), dict[int, Problem]()
         batch = self._rebatcher.take(
-            self._size, lambda source, position: self._prepare_source(source, first + position, problems)
+            self._balancer.batch_size(self._size, self._size * self._layout.room),
+            lambda source, position: self._prepare_source(source, first + position, problems),
         )
         if not batch:
             return None
@@ -215,6 +187,7 @@ class _Loader:
             return self._decoded(pending, self._pixels[pending.rows][pending.succeeded()])
         sent = pending.sent.result()
         self._balancer.learn(pending.reports, sent.seconds, sent.decoded_pixels)
+        self._seconds.gpu_decoding += sent.seconds
         for place in sent.refused:
             self._submit(pending, place, place + 1, 0.0)
         self._wait(pending)
@@ -223,9 +196,12 @@ class _Loader:
         )
 
     def _submit(self, pending: _Pending, start: int, end: int, gpu_fraction: float) -> None:
-        piece = pending.batch.sources.cut(start, end)
+        """Give the photos from ``start`` to ``end`` to a worker, with their part of the batch's room for files."""
+        piece, layout = pending.batch.sources.cut(start, end), self._layout
         if any(run.root is not None for run in piece.runs):
-            job = self._pool.submit(read_piece, self._layout, pending.first + start, piece, self._options, gpu_fraction)
+            offset, each = pending.first * layout.room, self._size * layout.room // len(pending.batch)
+            for_gpu = GpuShare(gpu_fraction, offset + start * each, offset + (start + len(piece)) * each)
+            job = self._pool.submit(read_piece, layout, pending.first + start, piece, self._options, for_gpu)
             pending.jobs.append(job)
 
     def _prepare_source(self, source: Source, row: int, problems: dict[int, Problem]) -> Source:
@@ -250,6 +226,8 @@ class _Loader:
         while pending.jobs:
             pending.reports.append(report := self._pool.result(pending.jobs.pop()))
             pending.problems |= report.problems
+            self._seconds.reading += report.seconds - report.decoding_seconds
+            self._seconds.decoding += report.decoding_cpu_seconds
 
     def _decoded(self, pending: _Pending, pixels: Array) -> Batch:
         """Add the workers' results to the batch. ``pixels`` has a row for each photo that did not fail."""

@@ -8,11 +8,12 @@ import re
 import signal
 import struct
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain, repeat
 from math import nan
 from mmap import PAGESIZE
 from operator import itemgetter
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from gpu_hcp.core.subprocesses import cause_of_exit
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.decode.decoder import decode, jpeg_capture, open_header
 from gpu_hcp.decode.jpeg import plain_header
+from gpu_hcp.decode.jpeg_scan import prepare_for_gpu
 from gpu_hcp.decode.metadata import UNKNOWN, Capture
 from gpu_hcp.decode.pixels import DecodeOptions, Size, upright_size
 from gpu_hcp.decode.quiet import quietly
@@ -206,57 +208,78 @@ class Layout(NamedTuple):
         return self._files_start + self.rows * self.room
 
 
-class Report(NamedTuple):
-    """The result of ``read_piece``: its failures, and timings for balancing the CPU and the GPU."""
+@dataclass
+class Report:
+    """The result of ``read_piece``: its failures, and measurements for ``bench`` and for balancing the CPU and GPU."""
 
-    problems: dict[int, Problem]
+    photos: int
+    problems: dict[int, Problem] = field(default_factory=dict)
     """The failures, by row of the shared memory."""
-    seconds: float
-    plain_seconds: float
-    plain_pixels: int
-    """The pixels of the JPEGs that the worker decoded, in ``plain_seconds``, although a GPU could have."""
+    seconds: float = 0.0
+    decoding_seconds: float = 0.0
+    decoding_cpu_seconds: float = 0.0
+    """Unlike ``decoding_seconds``, it leaves out the time in which other processes had the core."""
+    plain_bytes: int = 0
+    """The size of all files that a GPU could decode."""
+    plain_seconds: float = 0.0
+    plain_pixels: int = 0
+    """The pixels of those files that the worker decoded itself, in ``plain_seconds``."""
+
+    def count(
+        self, header: tuple[int, ...] | None, size: int, for_gpu: bool, seconds: float, cpu_seconds: float
+    ) -> None:
+        """Add a file of ``size`` bytes with that ``plain_header``, which was decoded or else prepared for the GPU."""
+        self.decoding_seconds += seconds
+        self.decoding_cpu_seconds += cpu_seconds
+        if header:
+            self.plain_bytes += size
+        if header and not for_gpu:
+            self.plain_seconds += seconds
+            self.plain_pixels += header[0] * header[1]
+
+
+class GpuShare(NamedTuple):
+    """The fraction of the plain JPEGs to leave undecoded for the GPU, and the span of ``Layout.files`` to hold them."""
+
+    fraction: float
+    start: int
+    end: int
 
 
 def read_piece(
-    worker: WorkerContext, layout: Layout, first: int, sources: Sources, options: DecodeOptions, share: float
+    worker: WorkerContext, layout: Layout, first: int, sources: Sources, options: DecodeOptions, for_gpu: GpuShare
 ) -> Report:
-    """Read and decode part of a batch in a worker, into the shared memory's rows from ``first`` on.
-
-    The fraction ``share`` of the plain JPEGs is left undecoded for the GPU, as far as the buffer has space.
-    """
+    """Read and decode part of a batch in a worker, into the shared memory's rows from ``first`` on."""
     options, read_metadata = options._replace(memory_lock=worker.alone), options.read_metadata
     pixels, files, facts = layout.pixels(worker.memory), layout.files(worker.memory), layout.facts(worker.memory)
-    offset, end = first * layout.room, (first + len(sources)) * layout.room
-    problems, mark, losses = {}, worker.mark, worker.losses
-    started, plain_seconds, plain_pixels = perf_counter(), 0.0, 0
+    share, offset, end = for_gpu
+    report, mark, losses, started = Report(len(sources)), worker.mark, worker.losses, perf_counter()
     for row, (path, member) in enumerate(places_in(sources, worker.owner), first):
         if path is None:
             continue
         if losses and (loss := losses.get(2 * row) or losses.get(2 * row + 1)):
-            problems[row] = problem_of_loss(loss, decoding=2 * row + 1 in losses)
+            report.problems[row] = problem_of_loss(loss, decoding=2 * row + 1 in losses)
             continue
         try:
             # If the worker dies, the mark tells the pool where: it is even while reading, and odd while decoding.
             mark[0] = 2 * row
-            for_gpu = int((row + 1) * share) > int(row * share)
-            data = read_file(path, member, files[offset : end if for_gpu else offset])
+            is_gpus_turn = int((row + 1) * share) > int(row * share)
+            data = read_file(path, member, files[offset : end if is_gpus_turn else offset])
             hashes = hashes_of(data) if read_metadata else FileHashes()
             mark[0] += 1
+            before, cpu_before = perf_counter(), process_time()
             header = plain_header(data, options.apply_icc) if share else None
+            length = 0
             if header and isinstance(data, memoryview):
                 width, height, orientation, has_metadata = header
                 capture = jpeg_capture(bytes(data)) if read_metadata and has_metadata else UNKNOWN
-                size = upright_size((width, height), orientation)
-                start, offset = offset, offset + len(data)
-                write_facts(facts, row, hashes, size, orientation, capture, (start, offset))
-                continue
-            before = perf_counter()
-            decoded = decode(bytes(data), options)
-            pixels[row], size, orientation, capture = decoded
-            write_facts(facts, row, hashes, size, orientation, capture)
-            if header:
-                plain_seconds += perf_counter() - before
-                plain_pixels += header[0] * header[1]
+                size, length = upright_size((width, height), orientation), prepare_for_gpu(data)
+            if not length:
+                pixels[row], size, orientation, capture = decode(bytes(data), options)
+            write_facts(facts, row, hashes, size, orientation, capture, (offset, offset + length) if length else (0, 0))
+            offset += length
+            report.count(header, len(data), bool(length), perf_counter() - before, process_time() - cpu_before)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
-            problems[row] = problem_of(error, path)
-    return Report(problems, perf_counter() - started, plain_seconds, plain_pixels)
+            report.problems[row] = problem_of(error, path)
+    report.seconds = perf_counter() - started
+    return report

@@ -1,6 +1,7 @@
 """A read-only view of the photos in one commit, which search reads column by column."""
 
 import os
+import resource
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, cached_property, lru_cache
 from itertools import starmap
@@ -28,10 +29,14 @@ _KEPT_OPEN = 64
 
 Mapping a segment takes longer than describing a match.
 """
+_OPEN_FILES_PER_KEPT_COLUMN = 8
+"""A column that stays mapped holds a file descriptor, so they may take only this part of the process's limit."""
 _FEW_PATHS = 8
 """For up to this many paths, searching a segment's raw bytes is quicker than splitting them into paths."""
 _SPAN_ROWS = 4096
 """Selected rows are read in spans of at most this many, which bounds how much is mapped and copied at once."""
+Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Takes a segment's whole column and some ascending rows of it, and returns a result for each of those rows."""
 
 
 class Catalogue:
@@ -48,6 +53,9 @@ class Catalogue:
         alive = [segment.entry.alive() for segment in self.snapshot.segments]
         self._alive = np.concatenate([np.empty(0, bool), *alive])
         self._mapped = lru_cache(_KEPT_OPEN)(_map_segment)
+        self.searches = 0
+        """How many searches it has answered. From the second on, the columns that ``measure`` reads stay mapped."""
+        self._kept_columns: dict[tuple[Segment, str], np.ndarray] = {}
 
     def __len__(self) -> int:
         return self.snapshot.size
@@ -192,6 +200,38 @@ class Catalogue:
                     use(as_slice(start + rows), self._with_answers(segment, rows, segment.read(names, rows)))
 
         run_sliced(read, len(parts))
+
+    def measure(self, name: str, chosen: np.ndarray | None, function: Measure, results: np.ndarray) -> None:
+        """Put ``function``'s results for the intact rows of the mask ``chosen`` into those rows of ``results``.
+
+        It is called from several threads, once for each segment that has the plain column ``name``.
+        """
+        segments = self.snapshot.of_kind(Kind.PHOTOS)
+
+        def measure_segments(first: int, end: int) -> None:
+            for segment, start in segments[first:end]:
+                count = segment.entry.rows
+                rows = np.arange(count) if chosen is None else np.flatnonzero(chosen[start : start + count])
+                if len(rows) and segment.has([name]) and len(rows := segment.intact_rows([name], rows)):
+                    results[as_slice(start + rows)] = function(self._whole_column(segment, name), rows)
+
+        run_sliced(measure_segments, len(segments))
+
+    def measure_rows(self, name: str, numbers: np.ndarray, function: Measure) -> np.ndarray:
+        """Return what ``measure`` gives those rows, as one float32 each. A damaged row gets infinity."""
+        chosen, results = np.zeros(len(self), bool), np.empty(len(self), np.float32)
+        chosen[numbers], results[numbers] = True, np.inf
+        self.measure(name, chosen, function, results)
+        return results[numbers]
+
+    def _whole_column(self, segment: Segment, name: str) -> np.ndarray:
+        """Return a column as a view of its file. Mapping the pages anew would take as long as reading them."""
+        if (column := self._kept_columns.get((segment, name))) is None:
+            column = segment.whole_column(name)
+            open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            if self.searches and len(self._kept_columns) < open_files // _OPEN_FILES_PER_KEPT_COLUMN:
+                self._kept_columns[segment, name] = column
+        return column
 
     def _parts(
         self, chosen: np.ndarray | None, whole_above: float = 1.0

@@ -1,6 +1,6 @@
 """Exact search over a catalogue: by photo, by scores, by text, or by filters alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from gpu_hcp.index.schema import RowFields
 from gpu_hcp.model.model import Model, check_choice, check_top
 from gpu_hcp.model.tags import RULED_OUT
 from gpu_hcp.readers import DEFAULT_LOADER, Failure, LoaderOptions, Source
+from gpu_hcp.search.bounded import nearest_by_cosine
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Points, Scope, check_embeddings, nearest_by
 from gpu_hcp.search.filtering import select
@@ -107,6 +108,7 @@ class Request:
         hits = []
         for name, rows, distances, scores, confident in self._matches(catalogue, model, top, allowed):
             hits += hits_at(name, rows, distances, catalogue, model, weakest, scores, confident)
+        catalogue.searches += 1
         return hits
 
     def _matches(self, catalogue: Catalogue, model: Model, top: int, allowed: np.ndarray | None) -> Iterator[_Matches]:
@@ -120,11 +122,17 @@ class Request:
             if not (len(names) and len(catalogue) and (usable is None or usable.any())):
                 return iter(())
             scope = Scope(top, device_for_short_job(model.device_name), usable, catalogue.name_ranks)
+            found: Iterable[tuple[np.ndarray, np.ndarray]]
             if metric == "regions":
-                return map(_Matches, names, *nearest_to_texts(names, model, catalogue, scope))
-            queries = points or Points(np.empty((len(names), 0)), model.embed_text(names))
-            rows, distances = nearest_by(metric, queries, catalogue, lambda: model.ground, scope)
-            return map(_Matches, names, rows, distances, points.scores if points else repeat(None))
+                found = nearest_to_texts(names, model, catalogue, scope)
+            elif metric == "cosine" and scope.device == "cpu":
+                embeddings = model.embed_text(names) if points is None else points.embeddings
+                assert embeddings is not None
+                found = nearest_by_cosine(embeddings, catalogue, scope)
+            else:
+                queries = points or Points(np.empty((len(names), 0)), model.embed_text(names))
+                found = zip(*nearest_by(metric, queries, catalogue, lambda: model.ground, scope), strict=True)
+            return map(_Matches, names, *zip(*found, strict=True), points.scores if points else repeat(None))
 
         if self.photos is not None:
             names, points, self.failures = examples_of(self.photos, self.box, catalogue, model, self.reading)

@@ -22,7 +22,7 @@ SENTENCE_WORDS = 9
 def concepts_named(text: str, model: Model) -> tuple[str, ...]:
     """Return the model's concepts that a text names, in any of its senses, and in any language that has a table."""
     name, lexicon = folded(without_article(text)), model.record.lexicon
-    matched = {concept: means for concept, *means in lexicon.matches} if lexicon else {}
+    matched = lexicon.built_in_meanings if lexicon else {}
     if name in matched:
         return (name,)
     meanings = {name, *(meanings_by_spelling(name, None) if is_english(name) else translations_in_any_language(name))}

@@ -1,4 +1,4 @@
-"""Checks the stages from files to pixels on the device against Pillow, and checks CUDA graphs."""
+"""Checks the stages from files to pixels on the device against Pillow."""
 
 import tempfile
 from collections.abc import Sequence
@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image
 
-from gpu_hcp.core import cuda_streams
 from gpu_hcp.core.arrays import on_host
 from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.decode.decoder import decode
+from gpu_hcp.decode.jpeg import END
+from gpu_hcp.decode.jpeg_scan import prepare_for_gpu
 from gpu_hcp.decode.nvjpeg import decode_jpegs
 from gpu_hcp.decode.pixels import DecodeOptions, square
 from gpu_hcp.readers import Finder, GpuDecoding, read_batches
@@ -34,7 +35,8 @@ def decoding(device: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # Call the decoder directly. The data loader would hide one that cannot start, by falling back to the CPU.
         files = _write_jpegs(Path(folder), _SIZES)
-        decoded = decode_jpegs([torch.from_numpy(np.fromfile(file, np.uint8)) for file in files], device)
+        contents = [np.fromfile(file, np.uint8) for file in files]
+        decoded = decode_jpegs([torch.from_numpy(each[: prepare_for_gpu(each.data)]) for each in contents], device)
         for actual, file in zip(decoded, files, strict=True):
             with Image.open(file) as image:
                 agree("pixels", actual.permute(1, 2, 0)[None], np.asarray(image.convert("RGB"))[None], 0.03)
@@ -55,17 +57,37 @@ def resizing(device: str) -> None:
         ]
         agree("pixels", actual, np.stack(expected), 0.02)
     _check_loader(GpuDecoding(device, share=0.5), _SIZES * 3, tolerance=0.03)
+    _check_damaged_files(device)
 
 
-def graphs(device: str) -> None:
-    """Check that a captured CUDA graph gives the right results when it is replayed on new inputs."""
-    inputs, weights = torch.zeros(8, 64, device=device), torch.linspace(-1, 1, 64 * 64, device=device).view(64, 64)
-    replay, result = cuda_streams.captured(lambda: (inputs @ weights).sort().values, device)
-    for seed in range(2):
-        values = np.random.default_rng(seed).random((8, 64), np.float32)
-        inputs.copy_(torch.from_numpy(values))
-        replay()
-        agree("replayed results", result, np.sort(values @ on_host(weights)), 0.01)
+def damaged_copies(intact: bytes) -> dict[str, bytes]:
+    """Return copies of a JPEG file that still start and end as one does, by what is wrong with them."""
+    scan = intact.rindex(b"\xff\xda")
+    start, middle = scan + 2 + intact[scan + 3], (scan + len(intact)) // 2
+    return {
+        "a cut scan": intact[:middle] + END,
+        "an empty scan": intact[:start] + END,
+        "a hole in the scan": intact[: start + 9] + intact[middle:],
+        "a stray marker": intact[:middle] + b"\xff\xd3" + intact[middle:],
+        "no Huffman tables": intact.replace(b"\xff\xc4", b"\xff\xfe"),
+        "no quantisation tables": intact.replace(b"\xff\xdb", b"\xff\xfe"),
+    }
+
+
+def _check_damaged_files(device: str) -> None:
+    """Check that damaged files among intact ones get exactly the CPU's pixels, or fail as they do there."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = _write_jpegs(Path(folder), _SIZES)
+        for file, (damage, content) in zip(files[1:], damaged_copies(files[4].read_bytes()).items(), strict=False):
+            file.with_stem(f"{file.stem} with {damage}").write_bytes(content)
+        (on_cpu,), (on_gpu,) = (
+            list(read_batches(Finder(folder), DecodeOptions(SIDE), 16, 2, gpu))
+            for gpu in (None, GpuDecoding(device, 1))
+        )
+    if on_gpu.failures() != on_cpu.failures():
+        raise DisagreementError("other damaged files fail than on the CPU")
+    damaged = np.array([" with " in Path(name).name for name in on_cpu.sources.names()])
+    agree("the pixels of damaged files", on_host(on_gpu.pixels)[damaged], on_cpu.pixels[damaged], 0.0)
 
 
 def _check_loader(gpu_decoding: GpuDecoding | None, sizes: Sequence[tuple[int, int]], tolerance: float) -> None:

@@ -10,15 +10,23 @@ from gpu_hcp.core import self_check_results
 from gpu_hcp.core.errors import cause_of
 from gpu_hcp.core.memory import is_out_of_memory
 from gpu_hcp.core.self_check_results import LEAD, Verdict
-from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, Stage
+from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, OPTIMISATIONS, Stage
 from gpu_hcp.self_check.comparison import DisagreementError
 
 STAGE_SECONDS = 600
 """The time limit for one stage, including the compilation of its kernels."""
 _BUSY = re.compile("busy or unavailable|DEVICES?_UNAVAILABLE")
 _CHECK_MODULES = {
-    "decoding": (Stage.COPYING, *GPU_DECODING, Stage.GRAPHS),
-    "tagging": (Stage.BACKBONES, Stage.PRESETS, Stage.REGIONS, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT),
+    "decoding": (Stage.COPYING, *GPU_DECODING),
+    "tagging": (
+        Stage.BACKBONES,
+        Stage.PRESETS,
+        Stage.REGIONS,
+        Stage.SKETCHES,
+        Stage.SCORERS,
+        Stage.CONTEXT,
+        *OPTIMISATIONS,
+    ),
     "solvers": tuple(NUMBA_KERNELS.values()),
     "features": tuple(Stage),
 }
@@ -41,7 +49,11 @@ def check(stage: Stage, device: str) -> Verdict:
 def main() -> None:
     device, *names = sys.argv[1:]
     # Mark every stage as passed in this process, so that each runs on the device instead of being checked again.
-    self_check_results.known.update({(device, stage): Verdict() for stage in Stage})
+    # An optimisation that has failed stays off, so that the graph which is checked is the one that a model would use.
+    optional = [] if device == "cpu" else [stage for stage in OPTIMISATIONS if stage not in names]
+    self_check_results.load_cached(device, optional)
+    for stage in Stage:
+        self_check_results.known.setdefault((device, stage), Verdict())
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for name in names:
         signal.alarm(STAGE_SECONDS)

@@ -1,6 +1,7 @@
 """The feature extractor that embeds each photo and its patches with a pretrained network, in one forward pass."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -9,12 +10,17 @@ from gpu_hcp.backbones.runtime_choice import ChosenRuntime
 from gpu_hcp.backbones.spec import ModelSpec
 from gpu_hcp.core.arrays import Array, DeviceCopies, beside, cast, in_parts, library, on_host
 from gpu_hcp.core.hdf5 import Tree
+from gpu_hcp.core.kernels import device_for_stage
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.features.extractor import Features
 from gpu_hcp.features.names import REGIONS
 from gpu_hcp.tagging.patch_codes import CodeBasis, PatchCodec
 
 if TYPE_CHECKING:
     from gpu_hcp.features.regions.pictures import Pictures, Regions
+
+_CPU_CODES = 4
+"""How many photos' codes a CPU thread makes at once. Their arrays then fit its cache."""
 
 
 class Backbone:
@@ -52,8 +58,11 @@ class Backbone:
         """Compress patch embeddings [n, C, d] into patch codes, uint8 [n, bytes]."""
         self._basis = self._basis or DeviceCopies(*CodeBasis.at(self._background))
         coding, basis = self.coding(patches.shape[2], regions), CodeBasis(*self._basis.beside(patches))
-        chunk_size = 4 if isinstance(patches, np.ndarray) else len(patches)
-        return in_parts(lambda rows: coding.encode(patches[rows], basis), patches, chunk_size)
+        if isinstance(patches, np.ndarray):
+            return in_parts(lambda rows: coding.encode(patches[rows], basis), patches, _CPU_CODES)
+        if device_for_stage(Stage.SMALL_MATRICES, self.device) == "cpu":
+            return coding.encode(patches, basis)
+        return coding.encode(patches, basis, import_module("gpu_hcp_kernels.small_matrices.cuda"))
 
     def extract(self, pictures: "Pictures", marked: "Regions | None" = None) -> tuple[Features, Array]:
         """Return the features for training, and the mean patch embedding [b, d] of each ``marked`` box.
@@ -68,7 +77,7 @@ class Backbone:
             whole, codes = beside(whole, pixels), None if codes is None else beside(codes, pixels)
         if patches is None or not marked:
             return Features.of_whole(whole, codes), whole[:0]
-        return Features.of_whole(whole, codes), self.box_means(library(pixels).as_tensor(patches), marked)
+        return Features.of_whole(whole, codes), self.box_means(library(pixels).as_tensor(patches).float(), marked)
 
     def embed_text(self, texts: Sequence[str]) -> np.ndarray:
         """Return unit-length embeddings, float32 [n, d]. Raise UsageError if the backbone has no text encoder."""

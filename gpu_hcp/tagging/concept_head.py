@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gpu_hcp.core.arrays import sigmoid
 from gpu_hcp.core.hdf5 import Tree
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec, Patches
 from gpu_hcp.tagging.patch_search import best_patches
@@ -114,7 +115,7 @@ def text_evidence(cosines: np.ndarray, in_patches: np.ndarray | None) -> np.ndar
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
     """Return the sigmoid of the log-odds, as float32 values above 0."""
-    return (1 / (1 + np.exp(-log_odds.clip(-60, 60)))).astype(np.float32)
+    return sigmoid(np.asarray(log_odds)).astype(np.float32)
 
 
 def log_odds_of(scores: np.ndarray) -> np.ndarray:

@@ -79,6 +79,11 @@ class Lexicon:
         """Return the rows of ``texts`` that are evidence for a concept."""
         return self.members[slice(*np.searchsorted(self.owners, [concept, concept + 1]))]
 
+    @cached_property
+    def built_in_meanings(self) -> dict[str, list[str]]:
+        """The ``matches``, from a concept's name to the built-in concepts that it means."""
+        return {concept: meanings for concept, *meanings in self.matches}
+
     def narrower_pairs(self) -> Iterator[tuple[int, int]]:
         """Yield every pair of a concept and one of its narrower concepts, at any depth."""
         concepts_of_row: dict[int, list[int]] = {}

@@ -9,11 +9,13 @@ be scored without computing the logits of all the others. docs/index-format.md g
 """
 
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_hcp.core.arrays import Array, DeviceCopies, cast, leading_axes, library, solved
+from gpu_hcp.core import small_matrices
+from gpu_hcp.core.arrays import Array, DeviceCopies, cast, cast_like, library
 from gpu_hcp.features.names import MAX_REGIONS, REGIONS
 
 MEAN_BITS, REGION_BITS, COEFFICIENT_BITS, TOTAL_BITS = 4, 2, 3, 8
@@ -82,32 +84,39 @@ class PatchCodec:
         """Return a codec with ``regions`` region embeddings, capped at half the width and half the patches."""
         return replace(self, regions=min(regions, self.width // 2, self.patches // 2))
 
-    def encode(self, embeddings: Array, basis: CodeBasis) -> Array:
-        """Compress patch embeddings [n, C, d] into codes, uint8 [n, bytes]."""
+    def encode(self, embeddings: Array, basis: CodeBasis, algebra: ModuleType = small_matrices) -> Array:
+        """Compress patch embeddings [n, C, d] into codes, uint8 [n, bytes].
+
+        ``algebra`` is the module that provides ``leading_axes`` and ``inverses``, for which a GPU has fused kernels.
+        """
         xp = library(embeddings)
-        mean_levels, mean_step = _quantise_normal(embeddings.mean(1)[:, None], MEAN_BITS, basis.shaping_axes)
+        exact_mean = embeddings.mean(1, dtype=xp.float32)[:, None]
+        mean_levels, mean_step = _quantise_normal(exact_mean, MEAN_BITS, basis.shaping_axes)
         mean = _centred(mean_levels, MEAN_BITS) * mean_step
         residuals = embeddings - mean
         projected = residuals @ basis.axes
         # A word's best patches are the unusual ones, so those get more weight.
         weighted = projected * (projected * projected).sum(-1)[..., None]
-        leading = leading_axes(weighted.mT @ projected, self.regions)
+        leading = algebra.leading_axes(weighted.mT @ projected, self.regions)
         region_levels, _ = _quantise_normal(leading @ weighted.mT @ residuals, REGION_BITS, basis.shaping_axes)
         # The coefficients are fitted to the quantised regions, which makes up for some of the quantisation error.
         vectors = _centred(region_levels, REGION_BITS) / self.width
         regions = vectors @ basis.axes
         gram = regions @ regions.mT
         gram.reshape(len(gram), -1)[:, :: self.regions + 1] *= 1.001
-        coefficient_levels, low, step = _quantise_min_max(solved(gram, regions @ projected.mT), COEFFICIENT_BITS)
+        fitted = algebra.inverses(gram) @ regions @ projected.mT
+        coefficient_levels, low, step = _quantise_min_max(fitted, COEFFICIENT_BITS)
         coefficients = low + step * coefficient_levels
         # Compression lowers a patch's best logits by about the standard deviation of its logit errors.
         # Storing a total that is smaller by the same amount compensates for that.
         errors = projected - coefficients.mT @ regions
-        totals = log_totals(_join_parts(mean, vectors, coefficients, None).along(basis.texts))
+        # The logits are by far the largest array here, so they get the embeddings' type, which on a GPU is bfloat16.
+        *parts, texts = (cast_like(part, embeddings) for part in (mean, vectors, coefficients, basis.texts))
+        totals = log_totals(_join_parts(*parts).along(texts), overwrite=True)
         total_levels, *total_scales = _quantise_min_max(totals - (errors * errors).sum(-1)[:, None] ** 0.5, TOTAL_BITS)
         scales = cast(xp.concatenate([mean_step, *total_scales, low, step], 1)[..., 0], "float16")
-        parts = zip((mean_levels, region_levels, coefficient_levels, total_levels), self.parts, strict=True)
-        return xp.concatenate([scales.view(xp.uint8), *(_pack_bits(part, bits) for part, (*_, bits) in parts)], 1)
+        levels = zip((mean_levels, region_levels, coefficient_levels, total_levels), self.parts, strict=True)
+        return xp.concatenate([scales.view(xp.uint8), *(_pack_bits(part, bits) for part, (*_, bits) in levels)], 1)
 
     def of(self, codes: Array) -> "PatchCodec":
         """Return the codec for ``codes`` [n, bytes], whose length determines the number of regions."""
@@ -152,16 +161,16 @@ class PatchCodec:
         ]
 
 
-def log_totals(logits: Array) -> Array:
-    """Return the log-sum-exp [n, 1, C] of ``logits`` [n, t, C] over the texts.
+def log_totals(logits: Array, overwrite: bool = False) -> Array:
+    """Return the log-sum-exp [n, 1, ...] of ``logits`` [n, t, ...] over the texts, in float32.
 
     A cosine is about 1 at most, so the exponentials fit in float32 without subtracting the maximum.
     """
     xp = library(logits)
-    return xp.log(xp.exp(logits).sum(1))[:, None]
+    return xp.log(xp.exp(logits, out=logits if overwrite else None).sum(1, dtype=xp.float32))[:, None]
 
 
-def _join_parts(mean: Array, regions: Array, coefficients: Array, totals: Array) -> Patches:
+def _join_parts(mean: Array, regions: Array, coefficients: Array, totals: Array = None) -> Patches:
     """Join the mean [n, 1, d], the regions [n, r, d] and their coefficients [n, r, C] into ``Patches``."""
     xp = library(mean)
     ones = xp.ones_like(coefficients[:, :1])

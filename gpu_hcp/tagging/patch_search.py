@@ -1,8 +1,5 @@
 """Scores one direction against the stored patch codes of many photos."""
 
-import sys
-import threading
-
 import numpy as np
 
 from gpu_hcp.core.arrays import mean_of_best_two
@@ -33,11 +30,3 @@ def best_patches(
             scores = scores - patches.totals
         best.append(mean_of_best_two(scores)[:, 0])
     return np.concatenate(best)
-
-
-def load_kernel_early() -> None:
-    """Start loading the numba kernel in a background thread, while the caller encodes its texts."""
-    if "gpu_hcp_kernels.patch_scores.cpu" not in sys.modules:
-        coding = PatchCodec(patches=2, width=2, regions=1)
-        arguments = np.zeros((1, coding.size), np.uint8), coding, np.zeros(2), True
-        threading.Thread(target=best_patches, args=arguments, name="gpu-hcp-load").start()

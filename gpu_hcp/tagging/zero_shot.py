@@ -26,6 +26,7 @@ from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.calibrator import Calibrator, Evidence, OwnWords, shipped_calibrator
 from gpu_hcp.tagging.lexicon import Lexicon
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec, Patches, log_totals
+from gpu_hcp.tagging.patch_evidence import evidence_of_codes, evidence_of_patches
 from gpu_hcp.tagging.self_training import SelfTraining
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ _VALUES_PER_WORD = 64
 """About how many values the calibrator holds at once for each word of a photo."""
 _FEW_WORDS = 128
 """With fewer words than this, decoding a patch code takes more memory than its logits do."""
+_MANY_CODES = 512
+"""With this many patch codes at once, the compiled kernel saves more time than loading numba takes."""
 _STORED_CODEC, _STORED_WEIGHTS = ("cells", "width", "regions"), ("whole", "cells", "common", "offset")
 """The keys that a model file has for the fields of ``PatchCodec`` and ``Weights``."""
 _SMALLEST = float(np.finfo(np.float32).tiny)
@@ -160,9 +163,9 @@ class ZeroShot:
 
     def word_evidence(self, features: Features) -> Evidence:
         """Return the first stage's evidence [n, u] for a calibrator. All built-in words must be among those scored."""
-        measured = self._log_probabilities(features, with_sums=True)
-        logits = features.whole @ self._arrays(measured).used_texts.T
-        whole, patches, area = measured[:, 0], measured[:, 1], measured[:, 2] - measured[:, 1]
+        logits, whole = self._in_whole(features.whole)
+        patches, sums = self._in_patches(features, with_sums=True).swapaxes(0, 1)
+        area = sums - patches
         if self.calibrator and features.patches is None:
             patches, area = self._calibrator_copies.beside(whole)[0].code_correction.applied_to(whole, patches, area)
         return Evidence(logits, whole, patches, area, self._first_log_odds(whole, patches))
@@ -201,8 +204,7 @@ class ZeroShot:
             )
             return group_maxima(log_odds[:, arrays.members], arrays.owners, len(arrays.rows))
 
-        budget = _CPU_LOGITS if isinstance(features.whole, np.ndarray) else _GPU_LOGITS
-        chunk_size = max(1, budget // (_VALUES_PER_WORD * len(arrays.used)))
+        chunk_size = max(1, _logits_at_once(features.whole) // (_VALUES_PER_WORD * len(arrays.used)))
         return cast(in_parts(calibrate, features.whole, chunk_size), "float64")
 
     def _first_log_odds(self, whole: Array, patches: Array) -> Array:
@@ -210,51 +212,52 @@ class ZeroShot:
         weights, common = self.weights, self._arrays(whole).common
         return weights.whole * whole + weights.patches * patches + weights.common * common + weights.offset
 
-    def _log_probabilities(self, features: Features, with_sums: bool = False) -> Array:
-        """Return the used texts' log-probabilities [n, 1 or 2, u]: in the whole photo, and in its two best patches.
+    def _log_probabilities(self, features: Features) -> Array:
+        """Return the used texts' log-probabilities [n, 1 or 2, u]: in the whole photo, and in its two best patches."""
+        if not isinstance(features.whole, np.ndarray) and features.whole.is_cpu:
+            return beside(self._log_probabilities(_on_host(features)), features.whole)
+        log_probs = [self._in_whole(features.whole)[1]]
+        if self.coding:
+            log_probs.append(self._in_patches(features, with_sums=False)[:, 0])
+        return library(features.whole).stack(log_probs, 1)
 
-        ``with_sums`` adds a third row, the log of the probabilities' sum over all patches. Exact patch embeddings are
-        used if the features have them, and patch codes otherwise.
+    def _in_whole(self, whole: Array) -> tuple[Array, Array]:
+        """Return the used texts' logits and log-probabilities, both [n, u], for the photos' embeddings [n, d]."""
+        xp, arrays = library(whole), self._arrays(whole)
+
+        def measure(rows: slice) -> Array:
+            logits = whole[rows] @ arrays.texts.T
+            return xp.stack([logits, logits - log_totals(logits[:, : self.lexicon.background])], 1)[..., arrays.used]
+
+        measured = in_parts(measure, whole, max(1, _logits_at_once(whole) // len(arrays.texts) // 4))
+        return measured[:, 0], measured[:, 1]
+
+    def _in_patches(self, features: Features, with_sums: bool) -> Array:
+        """Return the used texts' mean log-probabilities in their two best patches, as the first row of [n, 1 or 2, u].
+
+        ``with_sums`` ensures a second row, the log of the probabilities' sum over all patches. Exact patch embeddings
+        are used if the features have them, and patch codes otherwise.
         """
-        whole, patches, codes = features.whole, features.patches, features.codes
-        if not isinstance(whole, np.ndarray) and whole.is_cpu:
-            return beside(self._log_probabilities(_on_host(features), with_sums), whole)
-        xp, arrays, coding = library(whole), self._arrays(whole), self.coding
-        budget = _CPU_LOGITS if xp is np else _GPU_LOGITS
+        whole, patches, codes, coding = features.whole, features.patches, features.codes, self.coding
+        arrays, background = self._arrays(whole), self.lexicon.background
+        compiled = isinstance(whole, np.ndarray) and len(whole) >= _MANY_CODES
+        assert coding is not None
 
-        def log_softmax(logits: Array) -> Array:
-            logits -= log_totals(logits[:, : self.lexicon.background])
-            return logits
-
-        def summarised(logits: Array) -> Array:
-            """Normalise logits [n, texts, C] over the built-in words, and reduce them over the patches."""
-            exponentials = xp.exp(logits)
-            totals = exponentials[:, : self.lexicon.background].sum(1)[:, None]
-            logits -= xp.log(totals)
-            sums = [xp.log(exponentials @ (1 / totals).mT)[..., 0]] if with_sums else []
-            return xp.stack([mean_of_best_two(logits), *sums], 1)
-
-        def in_patches(rows: slice) -> Array:
+        def measure(rows: slice) -> Array:
             if patches is not None:
-                return summarised(arrays.texts @ patches[rows].mT)[..., arrays.used]
-            assert coding is not None
+                return evidence_of_patches(arrays.texts, patches[rows], background)[..., arrays.used]
             assert codes is not None
             decoded = coding.decode(codes[rows])
-            logits = decoded.along(arrays.used_texts)
             if with_sums:  # The calibrator scores all built-in words anyway, and older totals are over fewer.
-                return summarised(logits)
+                return evidence_of_codes(arrays.used_texts, decoded, background, compiled)
+            logits = decoded.along(arrays.used_texts)
             logits -= decoded.totals
             return mean_of_best_two(logits)[:, None]
 
-        def in_whole(rows: slice) -> Array:
-            return log_softmax((whole[rows] @ arrays.texts.T)[..., None]).mT[..., arrays.used]
-
-        log_probs = [in_parts(in_whole, whole, max(1, budget // len(arrays.texts) // 4))]
-        if coding:
-            words = len(arrays.used if patches is None else arrays.texts)
-            chunk_size = max(1, budget // (max(words, _FEW_WORDS) * coding.patches))
-            log_probs.append(in_parts(in_patches, whole, chunk_size))
-        return xp.concatenate(log_probs, 1)
+        words = len(arrays.used if patches is None else arrays.texts)
+        if patches is None and with_sums and compiled:
+            words //= coding.patches // coding.regions  # The kernel stores logits for the regions alone.
+        return in_parts(measure, whole, max(1, _logits_at_once(whole) // (max(words, _FEW_WORDS) * coding.patches)))
 
     def _by_concept(self, logits: Array) -> Array:
         """Combine the used texts' log-odds [n, u] into the concepts', float64 [n, V].
@@ -289,6 +292,10 @@ class ZeroShot:
         used = np.flatnonzero(is_used)
         members, common = np.searchsorted(used, lexicon.members), lexicon.common[used].astype(np.float32)
         return DeviceCopies(*_Arrays(texts, lexicon.rows, used, texts[used], common, members, lexicon.owners))
+
+
+def _logits_at_once(like: Array) -> int:
+    return _CPU_LOGITS if isinstance(like, np.ndarray) else _GPU_LOGITS
 
 
 def _on_host(features: Features) -> Features:

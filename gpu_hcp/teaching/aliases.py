@@ -7,7 +7,7 @@ import numpy as np
 from gpu_hcp.labels import Vocabulary
 from gpu_hcp.model.model import Model
 from gpu_hcp.model.taught_examples import TaughtExamples
-from gpu_hcp.tagging.everyday.languages import translations_of, with_language
+from gpu_hcp.tagging.everyday.languages import translations_of
 from gpu_hcp.tagging.matching import matches_of
 
 LEAST_SCORE = 0.3
@@ -22,7 +22,7 @@ def meanings_of(name: str, model: Model) -> list[str]:
     for language, _ in Counter(vocabulary.languages.values()).most_common(1):
         if meanings := translations_of(name, language):
             return meanings
-    return matches_of(with_language(Vocabulary([name]), None, warn=False), model.text_encoder)[name]
+    return matches_of(Vocabulary([name]), model.text_encoder)[name]
 
 
 def alias_column(name: str, examples: TaughtExamples, model: Model) -> int | None:
@@ -30,7 +30,7 @@ def alias_column(name: str, examples: TaughtExamples, model: Model) -> int | Non
     lexicon, photos = model.record.lexicon, examples.seen.only(examples.yes)
     if lexicon is None or not len(photos.embeddings) or (model.has_patches and photos.codes is None):
         return None
-    meanings, matched = set(meanings_of(name, model)), {concept: means for concept, *means in lexicon.matches}
+    meanings, matched = set(meanings_of(name, model)), lexicon.built_in_meanings
     columns = [n for n, concept in enumerate(model.concepts) if meanings.intersection(matched.get(concept, [concept]))]
     if not columns:
         return None

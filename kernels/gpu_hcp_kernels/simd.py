@@ -2,13 +2,14 @@
 
 The operations are LLVM's generic vector instructions, so they compile for any CPU: a vector is one AVX-512 register,
 two of AVX2 or four of NEON. A comparison gives 1.0 or 0.0 in each lane. ``splat`` broadcasts a scalar, and ``total``,
-``smallest`` and ``largest`` reduce over the lanes. Loads, stores and gathers index a C-contiguous float32 array as if
+``smallest`` and ``largest`` reduce over the lanes. Loads and stores index a C-contiguous float32 array as if
 it were flat, and do not check bounds.
 
 numba's cache watches only a kernel's own file, so after editing this one, delete the ``__pycache__`` folders under
 ``kernels/``.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 LANES = 16
 FAST = {"contract", "reassoc", "nsz", "arcp", "afn"}  # fastmath, but infinities and NaN survive
@@ -28,6 +29,7 @@ Inlining is forced because a function that is not inlined has two copies, optimi
 The run that compiles would call one and later runs the other, so one seed would give two models.
 """
 
+_LN_2, _LOG2_E = math.log(2), math.log2(math.e)
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 
@@ -112,6 +114,27 @@ largest = _unary(lambda ir_, a: _call(ir_, "vector.reduce.fmax", _FLOAT, a), typ
 
 
 @intrinsic
+def _power_of_two(typing: Any, exponents: Any) -> Any:
+    """Return 2 to the power of each lane, which is a whole number from -126 to 127."""
+
+    def build(ir_: Any, whole: Any) -> Any:
+        biased = ir_.add(ir_.fptosi(whole, _INTS), _INTS([127] * LANES))
+        return ir_.bitcast(ir_.shl(biased, _INTS([23] * LANES)), _FLOATS)
+
+    return _lanewise(build, _LANES, exponents)
+
+
+@register_jitable
+def vexp(values: Any) -> Any:
+    """Return the exponential of each lane, to about six digits. Values beyond ±87 are clipped."""
+    values = vmin(vmax(values, -87.0), 87.0)
+    whole = vfloor(values * _LOG2_E + 0.5)
+    x = values - whole * _LN_2
+    series = ((((x * (1 / 720) + 1 / 120) * x + 1 / 24) * x + 1 / 6) * x + 1 / 2) * x + 1
+    return (series * x + 1) * _power_of_two(whole)
+
+
+@intrinsic
 def where(typing: Any, condition: Any, a: Any, b: Any) -> Any:
     """Return ``a`` in the lanes where ``condition`` is not zero, and ``b`` in the others."""
 
@@ -127,8 +150,8 @@ def iota(typing: Any) -> Any:
     return _LANES(), lambda *_: _FLOATS([float(i) for i in range(LANES)])
 
 
-def _is_flat(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+def _is_flat(array: Any, dtype: Any = types.float32) -> bool:
+    return isinstance(array, types.Array) and array.dtype == dtype and array.layout == "C"
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -147,6 +170,23 @@ def load(typing: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def load_float16(typing: Any, array: Any, start: Any) -> Any:
+    """Load sixteen float16 values, all between -2 and 2, whose bits are in an int16 array.
+
+    It moves the bits by hand, as not every CPU has an instruction for it. A zero or subnormal value is off by up to 2⁻¹⁵.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = ir.VectorType(ir.IntType(16), LANES).as_pointer()
+        bits = builder.load(builder.bitcast(_address(context, builder, signature, values), halves), align=2)
+        shifted = builder.shl(builder.sext(bits, _INTS), _INTS([13] * LANES))
+        sign_and_value = builder.and_(shifted, _INTS([~0x70000000] * LANES))
+        return builder.bitcast(builder.or_(sign_and_value, _INTS([(127 - 15) << 23] * LANES)), _FLOATS)
+
+    return (_LANES(array, types.intp), generate) if _is_flat(array, types.int16) else None
+
+
+@intrinsic
 def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     """Store sixteen values from the flat index ``start`` on."""
 
@@ -154,18 +194,3 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
 
     return (types.void(array, types.intp, _LANES), generate) if _is_flat(array) else None
-
-
-@intrinsic
-def gather(typing: Any, array: Any, start: Any, offsets: Any) -> Any:
-    """Return ``array[start + offset]`` for each lane's offset, which is a whole number below 2**24."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        base = builder.bitcast(_address(context, builder, signature, values), _FLOAT.as_pointer())
-        positions, result = builder.fptosi(values[2], _INTS), _FLOATS(None)
-        for lane in map(_INT, range(LANES)):
-            value = builder.load(builder.gep(base, [builder.extract_element(positions, lane)]))
-            result = builder.insert_element(result, value, lane)
-        return result
-
-    return (_LANES(array, types.intp, _LANES), generate) if _is_flat(array) else None

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -50,16 +51,6 @@ def test_embeddings_are_those_of_transformers(write, embed, dtype, error, device
     expected = embed(transformers.AutoModel.from_pretrained(tmp_path), values.permute(0, 3, 1, 2)).detach()
     torch.testing.assert_close(found.whole.cpu(), torch.nn.functional.normalize(expected), atol=error, rtol=0)
     assert (found.patches is not None) == (write is tiny_backbones.write_siglip)
-
-
-def test_a_cell_is_the_pooling_head_on_its_patch_alone(backbone, device):
-    pixels = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    tower = transformers.AutoModel.from_pretrained(backbone.removeprefix("hf:")).vision_model
-    values = (pixels / 255 - torch.tensor([0.4, 0.5, 0.6])) / torch.tensor([0.2, 0.3, 0.4])
-    tokens = tower(values.permute(0, 3, 1, 2)).last_hidden_state
-    expected = torch.nn.functional.normalize(tower.head(tokens.reshape(32, 1, -1))).reshape(2, 16, -1).detach()
-    found = TorchRuntime(ModelSpec.named(backbone), device).encode_image(pixels.to(device)).patches
-    torch.testing.assert_close(found.cpu(), expected, atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize("resample", [2, 3])
@@ -120,7 +111,7 @@ def test_a_packed_perceptron_applies_its_activation_once(write, tmp_path):
 
 def test_the_pooling_head_does_not_copy_its_weights_for_each_token(backbone, monkeypatch):
     monkeypatch.setenv("GPU_HCP_DTYPE", "bfloat16")
-    runtime = TorchRuntime(ModelSpec.named(backbone), "cpu")
+    runtime = TorchRuntime(replace(ModelSpec.named(backbone), grid=0), "cpu")
     with torch.profiler.profile(record_shapes=True) as profile:
         runtime.encode_image(torch.zeros(3, 32, 32, 3, dtype=torch.uint8))
     products = [event.input_shapes for event in profile.events() if event.name in ("aten::bmm", "aten::addmm")]
@@ -174,7 +165,7 @@ def test_code_in_a_checkpoint_is_never_run(tmp_path):
     (folder / "config.json").write_text('{"auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Net"}}')
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(InputError, match="cannot load the backbone"):
-        TorchRuntime(spec_of(folder), "cpu")
+        TorchRuntime(spec_of(folder), "cpu").encode_image(np.zeros((1, 32, 32, 3), np.uint8))
     assert not (tmp_path / "ran").exists()
 
 

@@ -46,9 +46,7 @@ def towers(spec, tmp_path, monkeypatch):
 def test_it_sees_what_torch_sees(spec, side, rounded, error, monkeypatch):
     """How much 8 bits cost so small a network depends on the processor, so the graph is also checked without."""
     tower = openvino_graphs.TowerBuilder
-    monkeypatch.setattr(
-        openvino_graphs, "TowerBuilder", lambda weights, config, wanted: tower(weights, config, wanted and rounded)
-    )
+    monkeypatch.setattr(openvino_graphs, "TowerBuilder", lambda weights, wanted: tower(weights, wanted and rounded))
     spec, pixels = replace(spec, input_side=side, grid=side // 8, resized=side != 32), PIXELS[:, :side, :side]
     runtime = ChosenRuntime(spec, "cpu")
     found = runtime.encode_image(pixels)

@@ -35,7 +35,7 @@ def test_from_labels_to_search(run, scenes, backbone, tmp_path):
     assert run("evaluate", scenes / "test.json", "--model", model).fields["map"] > 0.8
 
     counts = run("index", scenes / "images", "--model", model, "--out", index).fields
-    names = "found indexed metadata_only unchanged backfilled moved failed new_failed missing removed"
+    names = "found indexed metadata_only copies unchanged backfilled moved failed new_failed missing removed"
     names += " ignored seconds device generation dry_run"
     assert (list(counts), counts["found"], counts["indexed"]) == ([*names.split(), "removed_by_folder"], 84, 84)
     hits = run("search", index, "--like", query, "--with", "sea", "--top", 3).records
@@ -195,6 +195,8 @@ def test_bench(run, photos, model_path):
     assert list(figures["stage_seconds"]) == ["decode", "features", "scorer", "context"]
     assert sum(figures["stage_seconds"].values()) <= figures["seconds"]
     assert figures["peak_memory_bytes"] > 10**8
+    rates = figures["alone_per_second"]
+    assert (list(rates), figures["limited_by"]) == (["reading", "decoding", "model"], min(rates, key=rates.get))
 
 
 @pytest.mark.parametrize("installed", [True, False])

@@ -4,7 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_hcp.core.arrays import leading_axes, solved
+from gpu_hcp.core.kernels import load_kernel
+from gpu_hcp.core.small_matrices import inverses, leading_axes
 
 LIBRARIES = st.sampled_from([np.asarray, torch.from_numpy])
 
@@ -26,8 +27,21 @@ def test_too_low_a_rank_gives_finite_axes(rank):
 
 
 @given(st.integers(0, 999), st.integers(1, 24), LIBRARIES)
-def test_solving_agrees_with_lapack(seed, size, library):
-    random = np.random.default_rng(seed)
-    tall, values = random.normal(size=(2, 96, size)), random.normal(size=(2, size, 7))
-    found = solved(*(library(each.astype(np.float32)) for each in (tall.mT @ tall, values)))
-    np.testing.assert_allclose(found, np.linalg.solve(tall.mT @ tall, values), atol=1e-6)
+def test_inverses_agree_with_lapack(seed, size, library):
+    tall = np.random.default_rng(seed).normal(size=(2, 96, size))
+    found = inverses(library((tall.mT @ tall).astype(np.float32)))
+    np.testing.assert_allclose(found, np.linalg.inv(tall.mT @ tall), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1, 7, 33, 48, 96])
+def test_the_kernels_find_eigenvectors_and_inverses(size, gpu):
+    turns = np.linalg.qr(np.random.default_rng(size).normal(size=(2, size, size))).Q
+    matrices = (turns * (0.2 ** np.arange(size) + 1e-4)) @ turns.mT
+    on_gpu, count = torch.tensor(matrices, dtype=torch.float32, device=gpu), min(size, 3)
+    axes = load_kernel("small_matrices", "leading_axes", gpu)(on_gpu, count).cpu().numpy()
+    np.testing.assert_allclose(np.abs(axes @ turns[..., :count]), np.tile(np.eye(count), (2, 1, 1)), atol=0.02)
+    np.testing.assert_allclose(axes, leading_axes(matrices, count), atol=1e-3)
+    assert load_kernel("small_matrices", "leading_axes", gpu)(0 * on_gpu, count).isfinite().all()
+    if size <= 48:
+        inverted = load_kernel("small_matrices", "inverses", gpu)(on_gpu).cpu().numpy()
+        np.testing.assert_allclose(inverted @ matrices, np.tile(np.eye(size), (2, 1, 1)), atol=0.01)

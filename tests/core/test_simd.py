@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_hcp_kernels import simd
 from gpu_hcp_kernels.planes.cpu import turns
-from gpu_hcp_kernels.simd import LANES, gather, iota, load, splat, store
+from gpu_hcp_kernels.simd import LANES, iota, load, splat, store
 from gpu_hcp_kernels.threads import run_sliced, thread_count
 
 # half_grey's kernel calls another, whose sum of three products can be rounded in several ways.
@@ -32,7 +32,7 @@ def operations(values, out):
     results = (
         *(a + b, a - 2, 3 * a, a / b, a < b, a <= b, a > 0.5, a >= b),
         *(simd.vabs(a), simd.vsqrt(b * b), simd.vfloor(a), simd.vmin(a, b), simd.vmax(a, -np.inf)),
-        *(simd.where(a < b, a, 7), gather(values, 2, 30 - 2 * iota())),
+        *(simd.where(a < b, a, 7), iota(), simd.vexp(4 * a), simd.vexp(splat(-1e9))),
         *(splat(simd.total(a)), splat(simd.smallest(a)), splat(simd.largest(a))),
     )
     for row, result in enumerate(results):
@@ -52,7 +52,7 @@ def test_each_operation_is_numpys():
     expected = np.broadcast_arrays(
         *(a + b, a - 2, 3 * a, a / b, a < b, a <= b, a > 0.5, a >= b),
         *(abs(a), abs(b), np.floor(a), np.minimum(a, b), a),
-        *(np.where(a < b, a, 7), values[32:0:-2], a.sum(), a.min(), a.max()),
+        *(np.where(a < b, a, 7), np.arange(LANES), np.exp(4 * a), np.exp(-87), a.sum(), a.min(), a.max()),
     )
     out = np.full((len(expected) + 1, LANES), -1, np.float32)
     operations(values, out)

@@ -29,10 +29,15 @@ class Stream:
 
 class Event:
     def __init__(self, blocking):
-        self.stream = None
+        self.stream, self.asked = None, False
 
     def record(self, stream):
         self.stream = stream
+
+    def query(self):
+        """The work before an event is done the second time that anybody asks."""
+        done, self.asked = self.asked, True
+        return done
 
     def synchronize(self):
         assert self.stream, "CUDA does not wait for an event that was never recorded"
@@ -116,7 +121,7 @@ def simulated_gpu(raw_kernel=emulated_kernel, device=SIMULATED_GPU):
             mock.patch.object(fused, "_device_of", side_effect=lambda _: card.current),
             mock.patch.object(Graph, "card", card),
             mock.patch.multiple(torch.cuda, **calls),
-            mock.patch.multiple(torch.Tensor, is_cpu=False, record_stream=lambda self, stream: None),
+            mock.patch.object(torch.Tensor, "is_cpu", False),
             mock.patch.object(kernels, "resolve_device", lambda name: name if name == "cpu" else device),
             mock.patch.dict(
                 self_check_results.known, {(device, stage): self_check_results.Verdict() for stage in Stage}

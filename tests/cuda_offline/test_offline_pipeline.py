@@ -8,6 +8,7 @@ from cuda_offline.emulator import pretend_gpu
 from cuda_offline.stand_in import HostTensors, fake_gpu
 from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.backbones.checkpoint import Checkpoint
+from gpu_hcp.backbones.siglip_weights import FoldedTower
 from gpu_hcp.core.heads import Priors, fit_heads
 from gpu_hcp.model.pipeline import Pipeline, ScoringOptions
 from gpu_hcp.papers.feng_bhanu.context import WalkSettings
@@ -34,6 +35,9 @@ def test_a_batch_stays_on_the_device(method, features, scenes, backbone, monkeyp
     if model.record.has_backbone:  # Real weights are loaded before tensors become fake.
         network = model.pipeline.extractor.spec.checkpoint.network()
         monkeypatch.setattr(Checkpoint, "network", lambda _: network)
+        weights = {name: values.numpy() for name, values in network.vision_model.state_dict().items()}
+        tower = FoldedTower(weights.__getitem__, network.config.vision_config.to_dict(), rotated=False)
+        monkeypatch.setattr(FoldedTower, "of_module", lambda *_, **__: tower)
     with pretend_gpu(lambda source, name: lambda *arguments: None), fake_gpu():
         pipeline = Pipeline(model.record, model.context.with_walk(WalkSettings()), "cuda:0")
         pixels = torch.empty(4, *[pipeline.extractor.side] * 2, 3, dtype=torch.uint8, device="cuda:0")

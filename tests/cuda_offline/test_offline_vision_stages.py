@@ -39,7 +39,8 @@ def test_a_fused_batch_never_touches_the_host():
         with HostTensors() as host:
             found = every_feature(on_meta(fused=True))
     assert host.operations == []
-    assert launched == {name for program in PROGRAMS.values() for name in program.kernels} - {"squares"}
+    others = {"squares", *PROGRAMS["small_matrices"].kernels}
+    assert launched == {name for program in PROGRAMS.values() for name in program.kernels} - others
     assert [tuple(part.shape) for part in found] == [(36, size) for size in (960, 1700, 3400, 6300, 1000)]
     assert all(part.is_meta for part in found)
 

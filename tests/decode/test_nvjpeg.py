@@ -1,7 +1,10 @@
 """The feed of a card against that of the CPU. On the pretend card, torchvision's CPU decoder stands in for nvJPEG."""
 
 import os
+import shutil
+import sys
 import tarfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +18,9 @@ from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.decode import nvjpeg
 from gpu_hcp.decode.pixels import UPRIGHT, DecodeOptions
 from gpu_hcp.readers import Finder, GpuDecoding, loader, read_batches
-from gpu_hcp.readers.loader import MIN_ROUTE_FRACTION, DecodeBalancer
+from gpu_hcp.readers.decode_balancer import MIN_ROUTE_FRACTION, DecodeBalancer
 from gpu_hcp.readers.worker_jobs import FACTS, Report
+from gpu_hcp.self_check.decoding import damaged_copies
 from gpu_hcp_kernels.resize import FILTERS, blocks
 
 PLAIN = 6 + 8 + 1 + 2
@@ -49,7 +53,11 @@ def read(folder, on):
     facts = {name: np.concatenate([batch.columns[name] for batch in found]) for name in FACTS.names}
     known = [values.tobytes() for name, values in facts.items() if name != "file_span"]
     pixels = np.concatenate([torch.as_tensor(batch.pixels).cpu() for batch in found]).astype(int)
-    return (known, [batch.failures() for batch in found]), pixels, int(facts["file_span"].any(1).sum())
+    return (
+        (known, [failure for batch in found for failure in batch.failures()]),
+        pixels,
+        int(facts["file_span"].any(1).sum()),
+    )
 
 
 def by_gpu(folder, on):
@@ -72,8 +80,7 @@ def test_files_with_no_room_left_are_decoded_on_the_cores(mixed, gpu, monkeypatc
 
 
 def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkeypatch):
-    refused, decode = (mixed / "turned6.jpg").read_bytes(), nvjpeg.decode_jpegs
-    (mixed / "tableless.jpg").write_bytes(refused.replace(b"\xff\xdb", b"\xff\xfe"))
+    refused, decode, learned = (mixed / "L.jpg").read_bytes(), nvjpeg.decode_jpegs, []
 
     def choosy(files, device):
         if refused in (file.numpy().tobytes() for file in files):
@@ -83,6 +90,32 @@ def test_a_jpeg_that_the_card_refuses_is_decoded_on_the_cores(mixed, gpu, monkey
     monkeypatch.setattr(nvjpeg, "decode_jpegs", choosy)
     monkeypatch.setattr(nvjpeg, "CHUNK_PIXELS", 200_000)
     assert by_gpu(mixed, GpuDecoding(gpu, share=1.0)) == PLAIN - 1
+    monkeypatch.setattr(DecodeBalancer, "learn", lambda self, reports, seconds, pixels: learned.append(pixels))
+    read([mixed / "L.jpg", mixed / "turned1.jpg"], GpuDecoding(gpu, share=1.0))
+    assert learned == [333 * 251]
+
+
+def test_damaged_jpegs_never_reach_the_card(mixed, gpu):
+    for damage, content in damaged_copies((mixed / "turned6.jpg").read_bytes()).items():
+        (mixed / f"{damage}.jpg").write_bytes(content)
+    assert by_gpu(mixed, GpuDecoding(gpu, share=1.0)) == PLAIN
+
+
+def test_large_files_get_smaller_batches_so_that_the_card_can_have_them_all(photos, gpu, monkeypatch):
+    files = [shutil.copy(photos / "0.jpg", photos / f"copy{number}.jpg") for number in range(96)]
+    monkeypatch.setattr(loader, "ROOM", files[0].stat().st_size // 3)
+    batches = list(read_batches(Finder(files), DecodeOptions(16), 16, 2, gpu=GpuDecoding(gpu, share=1.0)))
+    assert (sum(map(len, batches)), len(batches[0]), len(batches[-2])) == (96, 16, 4)
+    assert (batches[0].file_span.any(1).mean() < 0.4, batches[-2].file_span.any(1).all()) == (True, True)
+
+
+def test_torchcodec_decodes_once_torchvision_no_longer_does(monkeypatch):
+    successor = SimpleNamespace(
+        decode_jpeg=lambda files, *, mode, device: [(len(file), mode, device) for file in files]
+    )
+    monkeypatch.setitem(sys.modules, "torchcodec.decoders", successor)
+    monkeypatch.delattr("torchvision.io.decode_jpeg")
+    assert nvjpeg.decode_jpegs([torch.zeros(3)], "cuda:1") == [(3, "RGB", "cuda:1")]
 
 
 def test_a_card_with_no_memory_for_a_batch_gets_it_from_the_host(mixed, gpu, monkeypatch):
@@ -138,5 +171,6 @@ def test_the_card_and_the_cores_come_to_finish_together(card_rate, share):
     for number in range(12):
         sent = round(512 * router.share)
         decoding = (512 - sent) / 1000
-        router.learn([Report({}, decoding + 512 / 10_000, decoding, 512 - sent)], sent / card_rate + (not number), sent)
+        report = Report(512, seconds=decoding + 512 / 10_000, plain_seconds=decoding, plain_pixels=512 - sent)
+        router.learn([report], sent / card_rate + (not number), sent)
     assert router.share == pytest.approx(share, abs=0.005)

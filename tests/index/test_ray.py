@@ -45,6 +45,7 @@ def test_the_rows_are_those_of_the_local_executor(scenario, name):
 def test_a_local_ray_reports_as_the_local_executor_does(scenario):
     local = scenario[1]["local"]
     assert (local["code"], local["counts"]["indexed"], local["counts"]["device"]) == (3, PHOTOS, "cpu")
+    assert local["counts"]["copies"] >= PHOTOS // 2
     (problem,) = (line for line in local["err"].splitlines() if line.startswith("gpu-hcp:"))
     assert "bad.jpg: not a JPEG" in problem
 

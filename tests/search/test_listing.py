@@ -2,7 +2,6 @@
 
 import csv
 import os
-import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,7 @@ def changed(linear_path, photos, tmp_path, monkeypatch):
     index = Index.create(tmp_path / "i", Model.load(linear_path, "cpu"))
     assert index.update(photos).generation == 1
     (photos / "0.jpg").unlink(), (photos / "1.jpg").rename(photos / "9.jpg")
-    shutil.copy(photos / "3.jpg", photos / "2.jpg")
+    (photos / "2.jpg").write_bytes((photos / "3.jpg").read_bytes() + b"edited")
     index.update(photos, prune=True)
     return tmp_path / "i"
 

@@ -16,7 +16,7 @@ from PIL import Image
 import gpu_hcp
 from gpu_hcp import Index, InputError, Model, UsageError
 from gpu_hcp.core.arrays import unit
-from gpu_hcp.search import text_search
+from gpu_hcp.search import bounded
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec
 from gpu_hcp.tagging.patch_search import best_patches
 from gpu_hcp.tagging.text_embeddings import PROMPTS
@@ -216,8 +216,8 @@ def test_paths_are_the_file_systems_own_bytes(model, photos, tmp_path, run):
 def test_a_text_is_looked_for_in_the_regions_and_the_best_are_exact(
     text, weight, compiled, worded, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(text_search, "FIRST_ROWS", 3)
-    monkeypatch.setattr(text_search, "MANY_CODES", 0 if compiled else 1000)
+    monkeypatch.setattr(bounded, "FIRST_ROWS", 3)
+    monkeypatch.setattr(bounded, "MANY_ROWS", 0 if compiled else 1000)
     forms = [prompt.format("red boat") for prompt in PROMPTS] if weight == 1.8 else [text]
     direction, coding = unit(worded.model.embed_text(forms).sum(0)), worded.model.pipeline.extractor.coding
     expected = []
