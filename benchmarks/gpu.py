@@ -94,6 +94,9 @@ def run_part(name: str, device: str, folder: str, limit: float) -> dict:
         checks = "-c", "from gpu_hcp.self_check.runner import main; main()", device, *SANITISED
         return run([*checks], limit, under=["compute-sanitizer", "--error-exitcode", "1"])
     part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit, HF_HUB_CACHE=f"{folder}/hub")
+    if "Set GPU_HCP_DECODE=cores" in part.get("error", "") and os.environ.get("GPU_HCP_DECODE") != "cores":
+        os.environ["GPU_HCP_DECODE"] = "cores"  # The model's figures are still worth having.
+        return run_part(name, device, folder, limit - part["seconds"]) | {"from_here_on_without_nvjpeg": part["error"]}
     return part if "error" in part else {"seconds": part["seconds"]} | json.loads(part["out"])
 
 

@@ -52,8 +52,10 @@ def main() -> None:
             done = run_command("export", index, "--out", out, *more)
             check(pq.read_metadata(out).num_rows == rows, f"{rows} rows")
             figures[kind] = {"seconds": done.seconds, "peak_bytes": done.peak_bytes}
-    fraction = figures["since"]["seconds"] / figures["whole"]["seconds"]
-    finish("changes", figures, [at_most("share of a whole export's time", fraction, 0.05)], peers=("pyarrow",))
+    since, unchanged, whole = (figures[kind]["seconds"] for kind in ("since", "unchanged", "whole"))
+    fraction = (since - unchanged) / (whole - unchanged)
+    targets = [at_most("share of a whole export's time, both without starting up", fraction, 0.05)]
+    finish("changes", figures, targets, peers=("pyarrow",))
 
 
 if __name__ == "__main__":

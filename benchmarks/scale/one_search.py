@@ -50,11 +50,10 @@ def main() -> None:
         seconds = race({size: lambda each=each: run_python(*each) for size, each in words.items()})
         figures[name] = {"seconds": seconds, "private_bytes": memory}
         few, many = (seconds[size]["median"] for size in SIZES)
-        if "regions" not in name:  # That search also reads patch codes. Its target is in text_query.py.
-            targets += [
-                at_most(f"{name}: time", many / few, 1.5),
-                at_most(f"{name}: MB", memory[max(SIZES)] / 1e6, 600),
-            ]
+        targets += [
+            at_most(f"{name}: time", many / few, 1.3 if name.startswith("text") else 1.5),
+            at_most(f"{name}: MB", memory[max(SIZES)] / 1e6, 600),
+        ]
     finish("one_search", figures, targets, peers=("openvino",))
 
 

@@ -80,7 +80,9 @@ class Trace(TorchDispatchMode):
     def staged(self, owner: type, method: str, stage: str):
         """Return a patch that counts what a method does under ``stage``."""
 
-        def run(*arguments, original=getattr(owner, method)):
+        original = getattr(owner, method)
+
+        def run(*arguments):
             before, self.stage = self.stage, stage
             result, self.stage = original(*arguments), before
             return result

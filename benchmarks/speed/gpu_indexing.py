@@ -4,6 +4,8 @@ import json
 import shutil
 import statistics
 import time
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.evaluation.speed import measure_speed
 from gpu_hcp.features.names import REGIONS
 from gpu_hcp.model.pipeline import ScoringOptions
-from gpu_hcp.readers import Finder, GpuDecoding, read_batches
+from gpu_hcp.readers import Batch, Finder, GpuDecoding, read_batches
 from gpu_hcp_kernels.threads import thread_count
 
 REAL_PHOTOS = sorted(Path(__file__).parents[2].glob("offline/photos/*.jpg"))
@@ -35,7 +37,10 @@ add = copies.SeenContent.add
 copies.SeenContent.add = lambda *arguments: numpy.zeros_like(add(*arguments))
 sys.exit(gpu_hcp.cli.main())
 """
-"""The command line, made to score copies too. The files are hard links to a few photos, so that they fit on any disk."""
+"""The command line, made to score copies too. The files are hard links to a few photos, to fit on any disk.
+
+It cannot use ``stand_ins.scoring_copies``, as importing that would add transformers to the time.
+"""
 
 
 def photos() -> tuple[dict, list]:
@@ -112,19 +117,25 @@ def classic() -> tuple[dict, list]:
 def decoding() -> tuple[dict, list]:
     """Compare nvJPEG's pixels with Pillow's on the real photos, and time the data loader alone with each decoder."""
 
-    def load(files: object, share: float) -> list:
+    def load(files: object, share: float) -> Iterator[Batch]:
         gpu = None if DEVICE == "cpu" else GpuDecoding(DEVICE, share)
-        return list(read_batches(Finder(files), DecodeOptions(224), size(512, 8), thread_count(), gpu))
+        return read_batches(Finder(files), DecodeOptions(224), size(256, 1), thread_count(), gpu)
+
+    def second_half(files: list[Path], share: float) -> dict[str, float]:
+        """Time the later batches, when the loader has learned the files' size, and count the GPU's part of them."""
+        batches = [(time.perf_counter(), batch.file_span.any(1)) for batch in load(files, share)]
+        times, by_gpu = zip(*batches[len(batches) // 2 :], strict=True)
+        by_gpu = np.concatenate(by_gpu[1:])
+        return {"per_second": len(by_gpu) / (times[-1] - times[0]), "decoded_on_device": by_gpu.mean()}
 
     files = REAL_PHOTOS or FOLDER / "small"
     by_gpu, by_cpu = (np.concatenate([on_host(batch.pixels) for batch in load(files, share)]) for share in (1, 0))
     differences = np.abs(by_gpu.astype(int) - by_cpu).mean((1, 2, 3))
     check(differences.max() < 4, "about Pillow's pixels")
     figures = {"mean_pixel_difference": {"median": statistics.median(differences), "most": differences.max()}}
-    for kind, count in (("small", size(8192, 8)), ("large", size(1024, 2))):
+    for kind, count in (("small", size(16_384, 32)), ("large", size(4096, 4))):
         some = stand_ins.write_links(FOLDER / f"some {kind}", sorted((FOLDER / kind).iterdir()), count)
-        routes = {"card": 1.0, "cores": 0.0}.items()
-        figures[f"{kind}_per_second"] = {name: count / seconds(partial(load, some, share), 1) for name, share in routes}
+        figures[kind] = {"card": second_half(some, 1.0), "cores": second_half(some, 0.0)}
     return figures, []
 
 
@@ -141,9 +152,11 @@ def profile() -> tuple[dict, list]:
         }
         with torch.profiler.profile() as profiler:
             seconds(compute, rounds=1)  # With its warm-up, that is two batches.
-        times = {event.key[:120]: event.self_device_time_total / 2 / count for event in profiler.key_averages()}
-        longest = dict(sorted(times.items(), key=lambda item: -item[1])[:40])
-        figures[name] = {"per_second": rates, "microseconds_a_photo": longest}
+        times = Counter()
+        for event in profiler.key_averages():
+            if event.device_type == torch.autograd.DeviceType.CUDA:
+                times[event.key[:160]] += event.self_device_time_total / 2 / count
+        figures[name] = {"per_second": rates, "microseconds_a_photo": dict(times.most_common(40))}
     return figures, []
 
 

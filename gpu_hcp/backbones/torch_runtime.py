@@ -73,6 +73,7 @@ class TorchRuntime:
     @torch.no_grad()
     def tokens(self, pixels: Tensor) -> Tensor:
         """Return the last layer's patch tokens [n, g, g, c] for uint8 [n, side, side, 3] of any side."""
+        assert not self._spec.resized, "only the tower of torch_siglip resizes its position embeddings"
         return torch.cat([self._forward(values)[1] for values in self._preprocess(pixels.to(self._device))]).to(
             pixels.device
         )

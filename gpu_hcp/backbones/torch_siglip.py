@@ -5,16 +5,22 @@ additions happen in the products' epilogues, so they make no pass over memory of
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gpu_hcp.backbones import onednn
 from gpu_hcp.backbones.siglip_weights import PIXEL_CENTRE, TANH_GELU, Affine, FoldedTower, Layer, Mlp
 from gpu_hcp.backbones.spec import ModelSpec
+
+_CUDNN_BATCH_STEP = 64
+"""cuDNN's attention builds a plan for each batch size, which can take longer than a batch. It gets only multiples."""
+_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class SiglipImageTower:
@@ -39,13 +45,15 @@ class SiglipImageTower:
         patches = cropped.transpose(2, 3).to(self._dtype, memory_format=torch.contiguous_format).sub_(PIXEL_CENTRE)
         # The residual stream is one matrix [n * grid², width], so that each product is a single call.
         stream = self._positions.repeat(count, 1).addmm_(patches.view(count * grid * grid, -1), self._kernel.T)
-        for layer in self._layers:
-            stream = self._apply_layer(stream, layer, count)
+        with sdpa_kernel(_WITHOUT_CUDNN) if pixels.is_cuda and count % _CUDNN_BATCH_STEP else nullcontext():
+            for layer in self._layers:
+                stream = self._apply_layer(stream, layer, count)
         return self._pooling_head(self._norm(stream), count)
 
     def _layer(self, stream: Tensor, layer: Layer, count: int) -> Tensor:
         qkv = self._linear(self._norm(stream), layer.qkv).view(count, len(stream) // count, 3, self._heads, -1)
-        attended = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4).unbind())
+        query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
+        attended = F.scaled_dot_product_attention(query, key, value)
         stream = self._add_linear(stream, attended.transpose(1, 2).reshape(stream.shape), layer.out)
         return self._add_mlp(stream, layer.mlp)
 

@@ -18,13 +18,15 @@ from xxhash import xxh3_64
 
 import gpu_hcp_kernels
 from gpu_hcp.core.cache import cache_file, keep, recall
-from gpu_hcp.core.stages import Stage
+from gpu_hcp.core.stages import OPTIMISATIONS, Stage
 from gpu_hcp.core.subprocesses import cause_of_exit, start_python
 from gpu_hcp.core.system import nvidia_driver_version
 
 CHECKER = "gpu_hcp.self_check.runner"
 LEAD = "verdict: "
 """The prefix of the child's result lines, which tells them from anything that a library prints."""
+FAILED = "failed: "
+"""The prefix of the child's arguments that name a stage which has failed already, and not one to check."""
 _PACKAGES = "torch", "torchvision", "torchcodec", "transformers", "numpy", "numba"
 _GPU_PACKAGES = "numba-cuda", "cupy-cuda12x", "cupy-cuda13x"
 _SETTINGS = "GPU_HCP_DTYPE", "GPU_HCP_COMPILE"
@@ -45,16 +47,11 @@ known: dict[tuple[str, Stage], Verdict] = {}
 
 def verdicts_on(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
     """Yield each stage's verdict on ``cuda:N``. Stages with no cached verdict come last, and are checked lazily."""
-    load_cached(device, stages)
-    yield from ((stage, known[device, stage]) for stage in stages if (device, stage) in known)
-    yield from run_checks(device, [stage for stage in stages if (device, stage) not in known])
-
-
-def load_cached(device: str, stages: Sequence[Stage]) -> None:
-    """Add the verdicts that the cache has for these stages to those that are ``known``."""
     for stage in stages:
         if (device, stage) not in known and (cached := recall(_cache_path(device, stage))) is not None:
             known[device, stage] = Verdict(*json.loads(cached.tobytes()))
+    yield from ((stage, known[device, stage]) for stage in stages if (device, stage) in known)
+    yield from run_checks(device, [stage for stage in stages if (device, stage) not in known])
 
 
 def run_checks(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Verdict]]:
@@ -71,8 +68,10 @@ def run_checks(device: str, stages: Sequence[Stage]) -> Iterator[tuple[Stage, Ve
 
 def _from_a_child(device: str, stages: list[Stage]) -> Iterator[Verdict]:
     """Yield the verdicts of one child process: at least one, and up to the first failure."""
+    earlier = ((stage, known.get((device, stage), Verdict())) for stage in OPTIMISATIONS if stage not in stages)
+    failed = [FAILED + stage for stage, verdict in earlier if verdict.reason]
     try:
-        child = start_python(CHECKER, device, *stages, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        child = start_python(CHECKER, device, *failed, *stages, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
     except OSError as error:
         yield Verdict(f"it cannot be checked: {error}", transient=True)
         return

@@ -6,12 +6,12 @@ from gpu_hcp.decode.colour import conversion
 from gpu_hcp.decode.pixels import LARGE_PIXELS
 
 START, END = b"\xff\xd8\xff", b"\xff\xd9"
-_SCAN = 0xDA
+SCAN = 0xDA
 _COEFFICIENTS = 64
-_FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A GPU's hardware decodes no progressive scan.
-_METADATA, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
-_SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {_METADATA, _PROFILE, _PHOTOSHOP, _ADOBE}
-_SEGMENT, _FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
+FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A GPU's hardware decodes no progressive scan.
+METADATA, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
+_SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {METADATA, _PROFILE, _PHOTOSHOP, _ADOBE}
+SEGMENT, FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
 _ORIENTATION, _SHORT = 0x0112, 3
 
 
@@ -29,23 +29,23 @@ def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int,
     in_xmp = has_metadata = False
     try:
         while True:
-            lead, marker, length = _SEGMENT.unpack_from(data, offset)
+            lead, marker, length = SEGMENT.unpack_from(data, offset)
             start, offset = offset + 4, offset + 2 + length
             if lead != 0xFF or length < 2:
                 return None
             if marker in _SKIPPED:
                 continue
-            if marker == _SCAN:
+            if marker == SCAN:
                 break
             content = bytes(data[start:offset])
-            if marker in _FRAMES and not width:
-                bits, height, width, channels = _FRAME.unpack_from(content)
+            if marker in FRAMES and not width:
+                bits, height, width, channels = FRAME.unpack_from(content)
                 if bits != 8 or channels not in (1, 3) or content[6:15:3] == b"RGB":
                     return None
             elif marker == _PROFILE:
                 if apply_icc and content.startswith(b"ICC_PROFILE\0"):
                     profile.append(content)
-            elif marker in (_METADATA, _PHOTOSHOP):
+            elif marker in (METADATA, _PHOTOSHOP):
                 has_metadata = True
                 if content.startswith(b"Exif\0\0"):
                     exif += content[6:]
@@ -88,7 +88,7 @@ def has_all_scans(data: bytes, components: int) -> bool:
             offset += 1
             continue
         end = offset + 2 + int.from_bytes(data[offset + 2 : offset + 4])
-        if marker == _SCAN and offset + 10 <= end <= len(data):
+        if marker == SCAN and offset + 10 <= end <= len(data):
             first, last, bits = data[end - 3 : end]
             if bits & 0x0F == 0:
                 finished.update((c, k) for c in data[offset + 5 : end - 3 : 2] for k in range(first, last + 1))

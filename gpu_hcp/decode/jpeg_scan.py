@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-_FRAMES, _HUFFMAN, _SCAN, _QUANTISATION, _RESTARTS = (0xC0, 0xC1), 0xC4, 0xDA, 0xDB, 0xDD
-_METADATA, _COMMENT = 0xE1, 0xFE
-_SEGMENT, _FRAME = struct.Struct(">xBH"), struct.Struct(">xHHB")
+from gpu_hcp.decode.jpeg import FRAME, FRAMES, METADATA, SCAN, SEGMENT
+
+_HUFFMAN, _QUANTISATION, _RESTARTS, _COMMENT = 0xC4, 0xDB, 0xDD, 0xFE
 _ALL_COEFFICIENTS = b"\x00\x3f\x00"
 _MAX_BLOCKS = 10
 """The format's limit for the blocks of a minimum coded unit."""
@@ -27,7 +27,7 @@ def prepare_for_gpu(data: memoryview) -> int:
     quantisers, tables, interval, frame, metadata = set[int](), np.zeros((8, 16 + 256), np.uint8), 0, b"", []
     try:
         for marker, start, end in _segments(data):
-            if marker == _METADATA:
+            if marker == METADATA:
                 metadata.append(start - 3)
             elif marker == _QUANTISATION:
                 quantisers.update(_quantisation_tables(data[start:end]))
@@ -35,7 +35,7 @@ def prepare_for_gpu(data: memoryview) -> int:
                 _read_huffman_tables(data[start:end], tables)
             elif marker == _RESTARTS:
                 (interval,) = struct.unpack(">H", data[start:end])
-            elif marker in _FRAMES:
+            elif marker in FRAMES:
                 frame = bytes(data[start:end])
         blocks, units = _layout(frame, bytes(data[start:end]), quantisers)
     except (struct.error, ValueError, IndexError):
@@ -51,8 +51,8 @@ def prepare_for_gpu(data: memoryview) -> int:
 def _segments(data: memoryview) -> Iterator[tuple[int, int, int]]:
     """Yield each marker with the start and end of its content, up to the first scan's header."""
     marker, end = 0, 2
-    while marker != _SCAN:
-        marker, length = _SEGMENT.unpack_from(data, end)
+    while marker != SCAN:
+        _, marker, length = SEGMENT.unpack_from(data, end)
         start, end = end + 4, end + 2 + length
         yield marker, start, end
 
@@ -74,6 +74,8 @@ def _read_huffman_tables(content: memoryview, tables: np.ndarray) -> None:
         size, code_space = 16 + sum(counts), sum(count << (15 - place) for place, count in enumerate(counts))
         if is_ac > 1 or number > 3 or len(content) <= size or code_space >= 1 << 16:
             raise ValueError
+        if not is_ac and max(content[17 : 1 + size], default=0) > 15:
+            raise ValueError
         tables[4 * is_ac + number, :size] = content[1 : 1 + size]
         content = content[1 + size :]
 
@@ -83,7 +85,7 @@ def _layout(frame: bytes, scan: bytes, quantisers: set[int]) -> tuple[np.ndarray
 
     Raise ValueError unless this one scan has all coefficients of all components, and their quantisation tables exist.
     """
-    height, width, count = _FRAME.unpack_from(frame)
+    _, height, width, count = FRAME.unpack_from(frame)
     names, samplings, needed = (frame[start::3] for start in (6, 7, 8))
     if len(frame) != 6 + 3 * count or len(set(names)) != count or not quantisers.issuperset(needed):
         raise ValueError

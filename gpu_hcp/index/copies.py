@@ -1,7 +1,8 @@
 """Lets files with equal bytes go through the model once.
 
 A file whose content has been seen, in the index or earlier in the run, is set aside before the model. When all other
-rows are committed, it gets a copy of the row that has its content. If there is no such row, it is scored after all.
+rows are committed, it gets a copy of the row that has its content. If there is no such row, it is scored after all,
+in a second run of the executor.
 """
 
 import pickle
@@ -70,16 +71,17 @@ class Originals:
     """Finds the rows of an index's latest commit by their content."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._load()
+        self._folder, self._is_current = folder, False
 
     def rows_for(self, copies: Batch) -> tuple[list[Rows], np.ndarray]:
         """Return new rows for the files whose content an intact row has, and bool [n]: which files those are."""
         while True:
             try:
+                if not self._is_current:
+                    self._load()
                 return self._rows_for(copies)
             except ReplacedError:  # This run's own commits have moved the rows.
-                self._load()
+                self._is_current = False
 
     def _load(self) -> None:
         self._snapshot = Snapshot.latest(self._folder)
@@ -87,6 +89,7 @@ class Originals:
         numbers, prefixes = map(np.concatenate, zip((np.empty(0, int), np.empty(0, np.uint64)), *parts, strict=True))
         order = prefixes.argsort()
         self._numbers, self._prefixes = numbers[order], prefixes[order]
+        self._is_current = True
 
     def _rows_for(self, copies: Batch) -> tuple[list[Rows], np.ndarray]:
         wanted, own, found, new = _prefixes(copies.content_hash), rows_of(copies), np.zeros(len(copies), bool), []

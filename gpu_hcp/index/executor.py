@@ -60,11 +60,12 @@ class LocalExecutor:
         """Score the batches, and leave a mark in the index's folder while doing so.
 
         If the last run died, a file that it had not committed may have crashed the GPU's decoder. Those files come
-        first in this run, so they are decoded in worker processes, where a crash fails only one photo.
+        first in this run, so they are decoded in worker processes, where a crash fails only one photo. Its
+        copies were not committed either, and could push that file further back, so on a GPU this run scores copies too.
         """
         with marked_as_scoring(self.folder) as died:
             suspects = 2 * compaction.SEGMENT_ROWS + max(READ_AHEAD, 6 * (self.reading.batch_size or 0))
-            yield from self.score(tasks, suspects if died else 0, seen)
+            yield from self.score(tasks, suspects if died else 0, None if died and self.device != "cpu" else seen)
 
     def score(self, tasks: Iterable[Batch], suspects: int, seen: SeenContent | None) -> Generator[Done, None, None]:
         """Yield each scored batch with its rows. The first ``suspects`` photos are not given to the GPU's decoder."""

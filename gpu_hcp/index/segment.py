@@ -115,7 +115,7 @@ class Segment:
         return Rows(columns, self.entry.roots)
 
     def whole_column(self, name: str) -> np.ndarray:
-        """Return a plain column as a view of its file, unchecked. Use only the rows that ``intact_rows`` has returned."""
+        """Return a plain column as a view of its file, unchecked. Use only rows that ``intact_rows`` has returned."""
         with self._opening(group := GROUP_OF[name]):
             return np.asarray(self._files[group].read([name], np.arange(self.entry.rows))[name])
         raise DamageError("; ".join(self.problems()))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -123,12 +124,14 @@ class Updater:
             answers = with_examples_of(model(), snapshot.answers) if plan.step_count else []
             tracker = AnswerTracker(answers, snapshot)
             self._writer = writer = Writer(snapshot, tracker)
+            # This reads the snapshot's files, which the first commit may delete.
+            seen = SeenContent(snapshot, plan.step_count) if plan.step_count else None
             with writer.committing():
                 writer.change(Change(removed=plan.dropped))
                 with progress_bar("indexing", plan.step_count, self._options.progress and plan.step_count > 0) as bar:
                     self._bar = bar
                     with closing(plan.steps()) as steps:
-                        self._score(self._new_content(steps), plan.step_count, executor)
+                        self._score(self._new_content(steps), partial(executor, plan.step_count), seen)
                 pruning = plan.pruning()
                 writer.change(Change(removed=np.append(np.array(pruning.numbers, int), pruning.failures)))
         writer.compact()
@@ -174,12 +177,12 @@ class Updater:
         self._count_kept(batch)
         self._bar.update(len(batch))
 
-    def _score(self, batches: Iterator[Batch], total: int, make_executor: Callable[[int], Executor]) -> None:
-        """Run the batches through an executor, and hand its rows to the writer."""
+    def _score(self, batches: Iterator[Batch], make_executor: Callable[[], Executor], seen: SeenContent | None) -> None:
+        """Run the batches through an executor, and hand its rows to the writer. ``copies`` describes ``seen``."""
         first = next(batches, None)
         if first is None:
             return  # Before the model is loaded.
-        executor, seen = make_executor(total), SeenContent(self._snapshot, total)
+        executor = make_executor()
         with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
             copies = WaitingCopies(spool)
             with closing(executor.run(chain([first], batches), seen)) as finished:

@@ -50,7 +50,7 @@ class LoaderOptions(NamedTuple):
     seconds: LoaderSeconds | None = None
     """If given, the loader adds its times to it."""
     find_copies: Callable[[np.ndarray], np.ndarray] | None = None
-    """Takes a batch's content hashes, and returns bool [n]: the photos that become its ``copies``, and skip the model."""
+    """Takes a batch's content hashes, and returns bool [n]: the photos that skip the model as its ``copies``."""
 
 
 DEFAULT_LOADER = LoaderOptions()

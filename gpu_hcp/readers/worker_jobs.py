@@ -8,6 +8,7 @@ import re
 import signal
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from math import nan
@@ -241,7 +242,7 @@ class Report:
 class GpuShare(NamedTuple):
     """The fraction of the plain JPEGs to leave undecoded for the GPU, and the span of ``Layout.files`` to hold them."""
 
-    fraction: float
+    share: float
     start: int
     end: int
 
@@ -273,7 +274,9 @@ def read_piece(
             if header and isinstance(data, memoryview):
                 width, height, orientation, has_metadata = header
                 capture = jpeg_capture(bytes(data)) if read_metadata and has_metadata else UNKNOWN
-                size, length = upright_size((width, height), orientation), prepare_for_gpu(data)
+                size = upright_size((width, height), orientation)
+                with suppress(Exception):  # If numba cannot run here, that is no fault of the photo's.
+                    length = prepare_for_gpu(data)
             if not length:
                 pixels[row], size, orientation, capture = decode(bytes(data), options)
             write_facts(facts, row, hashes, size, orientation, capture, (offset, offset + length) if length else (0, 0))

@@ -13,7 +13,7 @@ from gpu_hcp.core.arrays import one_blas_thread, unit
 from gpu_hcp.core.ties import least
 from gpu_hcp.index.column_file import as_slice
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.distances import Scope, cosine_distances
+from gpu_hcp.search.distances import Scope, cosine_distances, widened
 
 MARGIN = 2**-8
 """The bound is the estimate minus this, which is more than the worst error.
@@ -49,7 +49,7 @@ def is_worth_compiling(catalogue: Catalogue) -> bool:
 
 
 def lower_bounds(queries: np.ndarray, catalogue: Catalogue, allowed: np.ndarray | None) -> Iterator[np.ndarray]:
-    """Yield a lower bound, float32 [rows], on each query's cosine distances. It is infinite for rows not ``allowed``."""
+    """Yield a lower bound, float32 [rows], on each query's cosine distances. Rows not ``allowed`` get infinity."""
     step = max(1, _BOUNDS_AT_ONCE // len(catalogue))
     for start in range(0, len(queries), step):
         directions = unit(queries[start : start + step].astype(np.float32))
@@ -63,10 +63,14 @@ def lower_bounds(queries: np.ndarray, catalogue: Catalogue, allowed: np.ndarray 
 
 def exact_cosine_distances(query: np.ndarray, catalogue: Catalogue, rows: np.ndarray) -> np.ndarray:
     """Return the cosine distances, float32, from ``query`` [d] to those rows. A damaged row's is infinite."""
+    direction = unit(query.astype(np.float32))
 
     def distances_of(embeddings: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         parts = (embeddings[chosen[start : start + _CACHED_ROWS]] for start in range(0, len(chosen), _CACHED_ROWS))
-        return np.concatenate([cosine_distances(query[None], part, "cpu")[0] for part in parts])
+        blocks = (widened(part, np.empty(part.shape, np.int32)) for part in parts)
+        # A matrix product's rounding depends on a row's place in it, which would break the ties between copies.
+        cosines = [np.vecdot(block, direction) / np.sqrt(np.vecdot(block, block)) for block in blocks]
+        return np.maximum(1 - np.concatenate(cosines), 0)
 
     with one_blas_thread():
         return catalogue.measure_rows("embedding", rows, distances_of)

@@ -87,7 +87,7 @@ def cosine_distances(queries: np.ndarray, rows: np.ndarray, device: str) -> np.n
         cosines = np.empty((len(unit_queries), len(rows)), np.float32)
         buffer = np.empty((_CACHED_ROWS, rows.shape[1]), np.int32)
         for start in range(0, len(rows), _CACHED_ROWS):
-            block = _widened(rows[start : start + _CACHED_ROWS], buffer)
+            block = widened(rows[start : start + _CACHED_ROWS], buffer)
             cosines[:, start : start + _CACHED_ROWS] = unit_queries @ block.T / np.sqrt(np.vecdot(block, block))
     else:
         import torch
@@ -113,7 +113,7 @@ def l1_distances(queries: Signatures, rows: Signatures) -> np.ndarray:
     return np.maximum(2 - 2 * shared, 0, out=shared)
 
 
-def _widened(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+def widened(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:
     """Convert to float32, in the int32 ``buffer`` if the values are float16.
 
     Shifting the bits of a finite float16 is exact, and many times faster than NumPy's own cast.

@@ -9,7 +9,7 @@ from importlib import import_module
 from gpu_hcp.core import self_check_results
 from gpu_hcp.core.errors import cause_of
 from gpu_hcp.core.memory import is_out_of_memory
-from gpu_hcp.core.self_check_results import LEAD, Verdict
+from gpu_hcp.core.self_check_results import FAILED, LEAD, Verdict
 from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, OPTIMISATIONS, Stage
 from gpu_hcp.self_check.comparison import DisagreementError
 
@@ -49,12 +49,11 @@ def check(stage: Stage, device: str) -> Verdict:
 def main() -> None:
     device, *names = sys.argv[1:]
     # Mark every stage as passed in this process, so that each runs on the device instead of being checked again.
-    # An optimisation that has failed stays off, so that the graph which is checked is the one that a model would use.
-    optional = [] if device == "cpu" else [stage for stage in OPTIMISATIONS if stage not in names]
-    self_check_results.load_cached(device, optional)
-    for stage in Stage:
-        self_check_results.known.setdefault((device, stage), Verdict())
+    self_check_results.known.update({(device, stage): Verdict() for stage in Stage})
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for name in names:
+        if name.startswith(FAILED):  # It stays off, so that the graph which is checked is the one a model would use.
+            self_check_results.known[device, Stage(name.removeprefix(FAILED))] = Verdict("it has failed its check")
+            continue
         signal.alarm(STAGE_SECONDS)
         print(LEAD + json.dumps(check(Stage(name), device)), flush=True)

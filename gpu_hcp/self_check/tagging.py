@@ -1,4 +1,4 @@
-"""Checks the stages from pixels to tags with a backbone, and CUDA graphs, against the CPU and against plain formulas."""
+"""Checks the stages from pixels to tags with a backbone, and CUDA graphs, against the CPU and plain formulas."""
 
 from dataclasses import replace
 from typing import Any
@@ -116,7 +116,7 @@ def scorers(device: str) -> None:
     log_probs = logits - np.logaddexp.reduce(logits, 2, keepdims=True)
     in_best_patches = np.sort(log_probs[:, 1:], 1)[:, -2:].mean(1)
     log_odds = weights.whole * log_probs[:, 0] + weights.patches * in_best_patches + weights.offset
-    agree("scores", actual, 1 / (1 + np.exp(-log_odds)), 0.05)
+    agree("scores", actual, 1 / (1 + np.exp(-log_odds)), 0.01)
     best = ranked(actual, 16, _to_device(np.ones(_WORDS, np.float32), device))
     agree("the best concepts", best.concepts[:, :16], np.argsort(-on_host(actual), 1, kind="stable")[:, :16], 0)
     if device != "cpu":

@@ -25,7 +25,7 @@ def best_patches(
     best = []
     for start in range(0, len(codes), _DECODED_AT_ONCE):
         patches = coding.decode(codes[start : start + _DECODED_AT_ONCE])
-        scores = patches.along(direction[None])
+        scores = patches.along(direction[None, None])  # A product for each photo, so that equal codes score equally.
         if as_log_probabilities:
             scores = scores - patches.totals
         best.append(mean_of_best_two(scores)[:, 0])

@@ -173,7 +173,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
 def load_float16(typing: Any, array: Any, start: Any) -> Any:
     """Load sixteen float16 values, all between -2 and 2, whose bits are in an int16 array.
 
-    It moves the bits by hand, as not every CPU has an instruction for it. A zero or subnormal value is off by up to 2⁻¹⁵.
+    It moves the bits by hand, as not every CPU has an instruction for it. Zeros and subnormals are off by up to 2⁻¹⁵.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -118,6 +118,14 @@ def test_a_changed_header_is_never_an_error(content, place, value):
     assert length_of(changed) in (0, len(content))
 
 
+def test_a_table_that_libjpeg_refuses_is_refused_though_the_scan_never_uses_its_bad_symbol():
+    content = bytearray(jpeg(0, (8, 8), "L", quality=5))
+    content[content.index(b"\xff\xc4") + 32] = 16  # The last of the DC table's twelve symbols.
+    with pytest.raises(OSError, match="broken data"):
+        Image.open(io.BytesIO(content)).load()
+    assert length_of(content) == 0
+
+
 @pytest.mark.parametrize("restarts", [0, 2])
 def test_each_kind_of_damage_is_refused(restarts):
     copies = damaged_copies(jpeg(0, (90, 70), 2, restarts=restarts))

@@ -1,11 +1,13 @@
 """Files with equal bytes go through the model once, and get the rows that they would have got from it."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from cuda_offline.simulated_gpu import simulated_gpu
 from gpu_hcp import Index, Model
-from gpu_hcp.index import copies, writer
+from gpu_hcp.index import copies, plan, writer
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.model.pipeline import Pipeline
 from reference.index import read_rows
@@ -23,6 +25,11 @@ def scored(monkeypatch):
 
     monkeypatch.setattr(Pipeline, "compute", counting)
     return sizes
+
+
+def commit_every_change(monkeypatch):
+    add = writer.Writer.change
+    monkeypatch.setattr(writer.Writer, "change", lambda self, change: add(self, change) or self.commit())
 
 
 def write(folder, pictures):
@@ -76,9 +83,7 @@ def test_files_that_swap_their_content_get_the_right_rows_while_commits_delete_t
     index.update(photos := write(tmp_path / "p", {"a": 0}))
     index.update(write(photos, {"b": 1}))
     monkeypatch.setattr(copies, "_COPIED_AT_ONCE", 1)
-    monkeypatch.setattr(
-        writer.Writer, "change", lambda self, change, add=writer.Writer.change: add(self, change) or self.commit()
-    )
+    commit_every_change(monkeypatch)
     assert index.update(write(photos, {"a": 1, "b": 0})).indexed == 2
     assert_as_if_scored(tmp_path / "i", photos, animals_model)
 
@@ -108,3 +113,21 @@ def test_the_filter_knows_all_that_was_added_and_little_else(tmp_path):
     seen = copies.SeenContent(Snapshot.unwritten(tmp_path), len(hashes))
     assert sum(seen.add(part).sum() for part in np.split(hashes, 100)) < 5
     assert seen.add(hashes).all()
+
+
+def test_a_new_photo_may_come_after_moved_ones_whose_old_files_are_deleted(animals_model, tmp_path, monkeypatch):
+    index = Index.create(tmp_path / "i", animals_model)
+    index.update(photos := write(tmp_path / "p", {"a": 0, "b": 1}))
+    monkeypatch.setattr(plan, "_HASHED_AT_ONCE", 1)
+    commit_every_change(monkeypatch)
+    update = index.update(write(photos.rename(tmp_path / "moved"), {"y": 2, "z": 0}))
+    assert (update.moved, update.indexed, update.copies) == (2, 2, 1)
+
+
+def test_copies_tie_in_a_search_and_so_come_in_the_order_of_their_names(animals_model, tmp_path):
+    index = Index.create(tmp_path / "i", animals_model)
+    index.update(write(tmp_path / "p", {f"{number:02}": 0 for number in range(40)}))
+    for text, metric in product(("a dog", "the sea", "snow"), ("regions", "cosine")):
+        hits = index.search(text=text, metric=metric, top=40)
+        assert len({hit.distance for hit in hits}) == 1
+        assert [hit.path for hit in hits] == sorted(hit.path for hit in hits)

@@ -128,7 +128,7 @@ def test_a_kernel_with_a_fault_in_its_source_is_caught(stage, right, wrong):
         (Stage.COPYING, "Tensor.copy_"),
         (Stage.BACKBONES, "nn.functional.scaled_dot_product_attention"),
         (Stage.REGIONS, "Tensor.round"),
-        (Stage.SCORERS, "exp"),
+        (Stage.SCORERS, "log"),
         (Stage.CONTEXT, "Tensor.contiguous"),
         (Stage.GIST_FILTERS, "fft.ifft2"),
         (Stage.VISUAL_WORDS, "addmm"),

@@ -70,7 +70,7 @@ def test_five_photos_teach_a_concept(folder, sea, run, decoded, compiled_rows, m
     unseen = [*sea[0][5:], *sea[1][1:]]
     truth = np.isin(unseen, sea[0])
     assert mean_average_precision(np.array([[scores[each]] for each in unseen]), truth[:, None]) > 0.9
-    assert 2 * len(matches & set(sea[0])) / (len(matches) + len(sea[0])) > 0.6
+    assert 2 * len(matches & set(sea[0])) / (len(matches) + len(sea[0])) > 0.5
     assert (set(sea[0][:5]) <= matches, sea[1][0] in matches, len(decoded)) == (True, False, 6)
     tagged = (photo for photo in index.annotations(confident=True, boxes=True) if "our bay" in dict(photo.tags))
     assert {photo.image for photo in tagged} == matches

@@ -8,6 +8,7 @@ _LOOKUP_BITS = 11
 _COEFFICIENTS = 64
 _END_OF_BLOCK = 128
 """How far an end-of-block code advances in a block. Other codes cannot get that far, so an overrun shows."""
+_SIXTEEN_ZEROS = 0xF0
 _UNKNOWN = 255
 _PADDING = 512
 """More bytes than one block can take, so the end of the data is checked only once for each block."""
@@ -42,7 +43,7 @@ def _unstuff(data: np.ndarray, start: int, coded: np.ndarray) -> tuple[int, int]
                 break
             position += one
         position, size = position + one, size + one
-    return np.int64(position), np.int64(size)
+    return np.int64(position), np.int64(size)  # type: ignore[return-value]
 
 
 @kernel
@@ -101,18 +102,22 @@ def _fill_skips(table: np.ndarray, is_ac: bool, skips: np.ndarray) -> None:
 def _next_code(table: np.ndarray, is_ac: bool, ahead: int) -> tuple[int, int, int]:
     """Decode the code that the 16 bits ``ahead`` start with.
 
-    Return its length, that with the value's bits added, and how far it advances in the block, or zeros if it is invalid.
+    Return its length, that with the value's bits added, and how far it advances in the block, or zeros if invalid.
     """
     first_code, first_symbol = 0, 16
     for length in range(1, 17):
         place, count = (ahead >> (16 - length)) - first_code, np.int64(table[length - 1])
         if place < count:
-            symbol = np.int64(table[first_symbol + place])
+            symbol: int = np.int64(table[first_symbol + place])
             zeros, value_bits = symbol >> 4, symbol & 15
             if not is_ac:
                 return (length, length + symbol, 1) if symbol <= 11 else (0, 0, 0)
             if not symbol:
                 return length, length, _END_OF_BLOCK
-            return (length, length + value_bits, zeros + 1) if value_bits or zeros == 15 else (0, 0, 0)
+            return (
+                (length, length + value_bits, zeros + 1)
+                if 0 < value_bits <= 10 or symbol == _SIXTEEN_ZEROS
+                else (0, 0, 0)
+            )
         first_code, first_symbol = (first_code + count) << 1, first_symbol + count
     return 0, 0, 0
