@@ -60,7 +60,7 @@ def main() -> None:
             found == {names[row] for row in flat_scan(embeddings, index.model.embed_text([text])[0])}, "the scan's hits"
         )
     for text in TEXTS[::4]:
-        with mock.patch.object(bounded, "MARGIN", 10):  # This bound rules out nothing.
+        with mock.patch.object(bounded, "margin", return_value=10):  # This bound rules out nothing.
             expected = [hit.image for hit in index.search(text=text)]
         check([hit.image for hit in index.search(text=text)] == expected, "the hits of measuring every row")
     scan = partial(flat_scan, embeddings, index.model.embed_text([ABSENT])[0])

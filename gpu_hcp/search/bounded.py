@@ -15,13 +15,6 @@ from gpu_hcp.index.column_file import as_slice
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import Scope, cosine_distances, widened
 
-MARGIN = 2**-8
-"""The bound is the estimate minus this, which is more than the worst error.
-
-A stored embedding had the length 1 before it was rounded, so its length is within 2⁻¹¹ of that. The first pass changes
-a value by at most 2⁻¹⁰ of itself in NumPy, or by 2⁻¹⁵ in the kernel. For up to 4,096 values, either changes a cosine by
-at most 2⁻⁹, and the rounding of float32 by at most 2⁻¹².
-"""
 MANY_ROWS = 16_384
 """An index of this many rows is searched with compiled kernels from the second search on. Loading them takes longer
 than they would save in a single search.
@@ -44,6 +37,15 @@ def nearest_by_cosine(
         yield nearest_within(bounds, partial(exact_cosine_distances, query, catalogue), scope)
 
 
+def margin(width: int) -> float:
+    """Return the most by which the first pass can misjudge a cosine between embeddings of ``width`` values."""
+    of_length = 2**-11  # A stored embedding had the length 1 before it was rounded to float16.
+    # NumPy's pass changes each value by at most 2⁻¹⁰ of itself, and the kernel by at most 2⁻¹⁵.
+    of_values = max(2**-10, 2**-15 * width**0.5)
+    of_float32 = 2**-22 * (width + 16)
+    return of_length + of_values + of_float32
+
+
 def is_worth_compiling(catalogue: Catalogue) -> bool:
     return catalogue.searches > 0 and len(catalogue) >= MANY_ROWS
 
@@ -58,7 +60,7 @@ def lower_bounds(queries: np.ndarray, catalogue: Catalogue, allowed: np.ndarray 
         with one_blas_thread():
             estimate = partial(_compiled_cosines if compiled else _cosines, directions)
             catalogue.measure("embedding", allowed, estimate, cosines)
-        yield from (1 - MARGIN - column for column in cosines.T)
+        yield from (1 - margin(directions.shape[1]) - column for column in cosines.T)
 
 
 def exact_cosine_distances(query: np.ndarray, catalogue: Catalogue, rows: np.ndarray) -> np.ndarray:

@@ -201,6 +201,11 @@ class Catalogue:
 
         run_sliced(read, len(parts))
 
+    def verify(self, name: str) -> None:
+        """Verify the checksums of a column, which its first reader would otherwise have to do."""
+        for segment in self.snapshot.segments:
+            segment.intact_rows([name], np.arange(segment.entry.rows))
+
     def measure(self, name: str, chosen: np.ndarray | None, function: Measure, results: np.ndarray) -> None:
         """Put ``function``'s results for the intact rows of the mask ``chosen`` into those rows of ``results``.
 

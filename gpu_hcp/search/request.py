@@ -1,6 +1,7 @@
 """Exact search over a catalogue: by photo, by scores, by text, or by filters alone."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
@@ -106,8 +107,12 @@ class Request:
             rows = least(np.zeros(len(rows)) if weakest is None else -weakest[rows], rows, top, catalogue.name_ranks)
             return hits_at(None, rows, None, catalogue, model, weakest, None)
         hits = []
-        for name, rows, distances, scores, confident in self._matches(catalogue, model, top, allowed):
-            hits += hits_at(name, rows, distances, catalogue, model, weakest, scores, confident)
+        with ThreadPoolExecutor(1) as background:
+            if allowed is None and not catalogue.searches and (self.texts or self.metric in BY_EMBEDDINGS):
+                # This uses a core that is idle while the backbone loads. The search meets any error again.
+                background.submit(catalogue.verify, "embedding")
+            for name, rows, distances, scores, confident in self._matches(catalogue, model, top, allowed):
+                hits += hits_at(name, rows, distances, catalogue, model, weakest, scores, confident)
         catalogue.searches += 1
         return hits
 

@@ -125,21 +125,39 @@ class PatchCodec:
     def decode(self, codes: Array) -> Patches:
         """Decode ``codes`` [n, bytes], which may have another number of regions than this codec."""
         codec = self.of(codes)
-        offset, parts = codec._scale_bytes, []
-        # Adding 0 makes a contiguous copy, which can be viewed as float16.
-        scales = cast((codes[:, :offset] + 0).view(library(codes).float16), "float32")[..., None]
-        for rows, columns, bits in codec.parts:
-            size = _packed_size(rows, columns, bits)
-            levels = _unpack_bits(codes[:, offset : offset + size], bits)
-            parts.append(levels[:, : rows * columns].reshape(-1, rows, columns))
-            offset += size
-        mean, vectors, coefficients, totals = parts
+        scales, mean, vectors, coefficients, totals = codec.unpack(codes)
         return _join_parts(
             _centred(mean, MEAN_BITS) * scales[:, :1],
             _centred(vectors, REGION_BITS) / self.width,
             scales[:, 3 : 3 + codec.regions] + scales[:, 3 + codec.regions :] * coefficients,
             scales[:, 1:2] + scales[:, 2:3] * totals,
         )
+
+    def unpack(self, codes: Array) -> list[Array]:
+        """Return this codec's ``codes`` as float32: the scales [n, s, 1], then the levels of each of its ``parts``."""
+        # Adding 0 makes a contiguous copy, which can be viewed as float16.
+        offset = self._scale_bytes
+        unpacked = [cast((codes[:, :offset] + 0).view(library(codes).float16), "float32")[..., None]]
+        for rows, columns, bits in self.parts:
+            size = _packed_size(rows, columns, bits)
+            levels = _unpack_bits(codes[:, offset : offset + size], bits)
+            unpacked.append(levels[:, : rows * columns].reshape(-1, rows, columns))
+            offset += size
+        return unpacked
+
+    def logits(self, codes: np.ndarray, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each patch's dot product with ``direction`` [d], and its total, both [n, C], for this codec's codes.
+
+        It is quicker than ``decode``, as the scales are applied to the products and not to every level. Each photo has
+        products of its own, so equal codes get exactly equal results.
+        """
+        scales, mean, vectors, coefficients, totals = self.unpack(codes)
+        lows, steps = np.split(scales[:, 3:], 2, 1)
+        column, middle = direction[:, None], direction.sum() / 2
+        of_mean = (mean @ column - (2**MEAN_BITS - 1) * middle) * scales[:, :1]
+        of_regions = (vectors @ column - (2**REGION_BITS - 1) * middle) / self.width
+        logits = of_mean + of_regions.mT @ lows + (of_regions * steps).mT @ coefficients
+        return logits[:, 0], (scales[:, 1:2] + scales[:, 2:3] * totals)[:, 0]
 
     @property
     def size(self) -> int:
@@ -231,4 +249,8 @@ def _unpack_bits(packed: Array, bits: int) -> Array:
     else:
         planes = (packed[..., None] >> bit_positions) & 1
     planes = planes.reshape(len(packed), bits, -1)
-    return cast(sum(planes[:, bit] * (1 << bit) for bit in range(bits)), "float32")
+    levels = planes[:, -1]
+    for bit in reversed(range(bits - 1)):
+        levels += levels
+        levels += planes[:, bit]
+    return cast(levels, "float32")

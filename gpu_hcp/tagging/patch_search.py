@@ -5,9 +5,9 @@ import numpy as np
 from gpu_hcp.core.arrays import mean_of_best_two
 from gpu_hcp.tagging.patch_codes import PatchCodec
 
-MANY_CODES = 16_384
+MANY_CODES = 65_536
 """From this many codes on, the compiled kernel can save more time than loading numba takes."""
-_DECODED_AT_ONCE = 32
+_DECODED_AT_ONCE = 128
 
 
 def best_patches(
@@ -22,11 +22,8 @@ def best_patches(
         from gpu_hcp_kernels.patch_scores import cpu
 
         return cpu.best_patch_scores(codes, np.array(coding.of(codes).parts), direction, as_log_probabilities)
-    best = []
+    best, codec, direction = [], coding.of(codes), direction.astype(np.float32)
     for start in range(0, len(codes), _DECODED_AT_ONCE):
-        patches = coding.decode(codes[start : start + _DECODED_AT_ONCE])
-        scores = patches.along(direction[None, None])  # A product for each photo, so that equal codes score equally.
-        if as_log_probabilities:
-            scores = scores - patches.totals
-        best.append(mean_of_best_two(scores)[:, 0])
+        logits, totals = codec.logits(codes[start : start + _DECODED_AT_ONCE], direction)
+        best.append(mean_of_best_two(logits - totals if as_log_probabilities else logits))
     return np.concatenate(best)

@@ -23,7 +23,7 @@ def test_an_estimate_is_within_the_margin(estimate, widths):
         for query in unit(np.concatenate([np.ones((1, width)), exact[::10]])).astype(np.float32):
             for chosen in (np.arange(len(stored)), np.array([0, 5, 6, 42, 43])):
                 error = estimate(query[None], stored, chosen)[:, 0] - exact[chosen] @ query
-                assert np.abs(error).max() < 0.75 * bounded.MARGIN
+                assert np.abs(error).max() < bounded.margin(width)
 
 
 @given(st.integers(0, 999), st.integers(1, 300), st.integers(1, 40), st.sampled_from([0, 2, 50]))
