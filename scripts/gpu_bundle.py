@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 OFFLINE = ROOT / "offline"
 WHEELS = "defusedxml", "kornia", "kornia_rs", "platformdirs", "POT"
 PLATFORMS = "manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64"
-PHOTOS, LIMIT = 128, 64 << 20
+PHOTOS, LIMIT = 48, 64 << 20
 
 
 def download_wheels(python: str) -> None:
