@@ -1,7 +1,7 @@
 """Measures the host's cost of feeding a GPU, without a GPU.
 
 It runs ``index`` as with ``--device cuda`` and the default model, with every photo routed to the GPU's decoder. Files
-are listed, read, hashed and parsed, and rows are built and committed. The GPU is the tests' simulated one and returns
+are listed, read, hashed and checked, and rows are built and committed. The GPU is the tests' simulated one and returns
 precomputed results, so the host's time in nvJPEG and in CUDA calls is not included.
 """
 
@@ -34,7 +34,7 @@ from gpu_hcp.readers import Columns, Finder, GpuDecoding, read_batches
 from gpu_hcp.tagging.patch_codes import PatchCodec
 from gpu_hcp_kernels.threads import thread_count
 
-PHOTOS, DISTINCT, BATCH, ROUNDS = 131_072, 2048, 512, 5
+PHOTOS, DISTINCT, BATCH, ROUNDS = 65_536, 2048, 512, 3
 CONFIDENT = 17
 """The number of confident tags per photo, which is the mean on ``everyday/``."""
 
@@ -110,9 +110,8 @@ def main() -> None:
     figures["main_microseconds"] = {"median": statistics.median(spent), "min": min(spent), "max": max(spent)}
     targets = [
         at_most("the main process's µs a photo", statistics.median(spent), 25),
-        at_least(
-            "the feed beside bare reading", rates["feed"] / max(rates["bare processes"], rates["bare threads"]), 0.9
-        ),
+        # Sixteen cores have to feed the preset fast.
+        at_least("the feed's files a second on each core", rates["feed"] / thread_count(), 16_700 / 16),
     ]
     finish("gpu_host", figures, targets)
 

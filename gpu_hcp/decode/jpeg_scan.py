@@ -6,6 +6,7 @@ picture could therefore show an earlier photo's pixels. Only reading every Huffm
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def prepare_for_gpu(data: memoryview) -> int:
     """
     from gpu_hcp_kernels.jpeg_scan.cpu import end_of_scan
 
-    quantisers, tables, interval, frame, metadata = set[int](), np.zeros((8, 16 + 256), np.uint8), 0, b"", []
+    quantisers, huffman, interval, frame, metadata = set[int](), [], 0, b"", []
     try:
         for marker, start, end in _segments(data):
             if marker == METADATA:
@@ -32,16 +33,17 @@ def prepare_for_gpu(data: memoryview) -> int:
             elif marker == _QUANTISATION:
                 quantisers.update(_quantisation_tables(data[start:end]))
             elif marker == _HUFFMAN:
-                _read_huffman_tables(data[start:end], tables)
+                huffman.append(bytes(data[start:end]))
             elif marker == _RESTARTS:
                 (interval,) = struct.unpack(">H", data[start:end])
             elif marker in FRAMES:
                 frame = bytes(data[start:end])
-        blocks, units = _layout(frame, bytes(data[start:end]), quantisers)
+        blocks, units = _layout(frame, bytes(data[start:end]), frozenset(quantisers))
+        codes, skips = _lookup_tables(*huffman)
     except (struct.error, ValueError, IndexError):
         return 0
     # A table that the file lacks is empty, so its first use is an invalid code.
-    if not (length := end_of_scan(np.asarray(data[end:]), tables, blocks, units, interval or units)):
+    if not (length := end_of_scan(np.asarray(data[end:]), codes, skips, blocks, units, interval or units)):
         return 0
     for position in metadata:
         data[position] = _COMMENT
@@ -67,6 +69,17 @@ def _quantisation_tables(content: memoryview) -> Iterator[int]:
         yield number
 
 
+@lru_cache(4)
+def _lookup_tables(*segments: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Return the kernel's tables for these Huffman segments. Most cameras write the same ones in every file."""
+    from gpu_hcp_kernels.jpeg_scan.cpu import lookup_tables
+
+    tables = np.zeros((8, 16 + 256), np.uint8)
+    for content in segments:
+        _read_huffman_tables(memoryview(content), tables)
+    return lookup_tables(tables)
+
+
 def _read_huffman_tables(content: memoryview, tables: np.ndarray) -> None:
     """Put a segment's tables into their rows of ``tables``. Raise ValueError if it is malformed."""
     while content:
@@ -80,7 +93,8 @@ def _read_huffman_tables(content: memoryview, tables: np.ndarray) -> None:
         content = content[1 + size :]
 
 
-def _layout(frame: bytes, scan: bytes, quantisers: set[int]) -> tuple[np.ndarray, int]:
+@lru_cache(64)
+def _layout(frame: bytes, scan: bytes, quantisers: frozenset[int]) -> tuple[np.ndarray, int]:
     """Return the Huffman tables [b, 2] of each block of a minimum coded unit, and the number of such units.
 
     Raise ValueError unless this one scan has all coefficients of all components, and their quantisation tables exist.

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpu_hcp_kernels.simd import kernel
 
-_LOOKUP_BITS = 11
+_LOOKUP_BITS = 12
+_OTHER_BITS = 16 - _LOOKUP_BITS
 _COEFFICIENTS = 64
 _END_OF_BLOCK = 128
 """How far an end-of-block code advances in a block. Other codes cannot get that far, so an overrun shows."""
@@ -16,17 +17,16 @@ _FIRST_RESTART, _END_OF_IMAGE = 0xD0, 0xD9
 
 
 @kernel
-def end_of_scan(data: np.ndarray, tables: np.ndarray, blocks: np.ndarray, units: int, interval: int) -> int:
-    skips = np.empty((len(tables), 1 << _LOOKUP_BITS, 4), np.uint8)
-    for table in np.unique(blocks):
-        _fill_skips(tables[table], table >= 4, skips[table])
+def end_of_scan(
+    data: np.ndarray, codes: np.ndarray, skips: np.ndarray, blocks: np.ndarray, units: int, interval: int
+) -> int:
     coded, position = np.zeros(len(data) + _PADDING, np.uint8), 0
     for first in range(0, units, interval):
         position, size = _unstuff(data, position, coded)
         marker = _END_OF_IMAGE if first + interval >= units else _FIRST_RESTART + first // interval % 8
         if position + 1 >= len(data) or data[position + 1] != marker:
             return 0
-        if not _holds_units(coded, size, tables, skips, blocks, min(interval, units - first)):
+        if not _holds_units(coded, size, codes, skips, blocks, min(interval, units - first)):
             return 0
         position += 2
     return position
@@ -48,7 +48,7 @@ def _unstuff(data: np.ndarray, start: int, coded: np.ndarray) -> tuple[int, int]
 
 @kernel
 def _holds_units(
-    coded: np.ndarray, size: int, tables: np.ndarray, skips: np.ndarray, blocks: np.ndarray, units: int
+    coded: np.ndarray, size: int, codes: np.ndarray, skips: np.ndarray, blocks: np.ndarray, units: int
 ) -> bool:
     """Return whether the first ``size`` bytes are exactly that many MCUs, padded to a whole byte."""
     # ``window`` holds the next ``held`` bits at its top, and ``position`` is the first byte that is not among them.
@@ -59,12 +59,12 @@ def _holds_units(
             while coefficient < _COEFFICIENTS:
                 window |= _eight_bytes(coded, position) >> held
                 position, held = position + ((np.uint64(63) - held) >> np.uint64(3)), held | np.uint64(56)
-                ahead = window >> np.uint64(64 - _LOOKUP_BITS)
-                bits, advance = np.int64(skips[table, ahead, 0]), np.int64(skips[table, ahead, 1])
-                if coefficient + skips[table, ahead, 2] >= _COEFFICIENTS:
-                    _, bits, advance = _next_code(tables[table], coefficient > 0, np.int64(window >> np.uint64(48)))
-                    if not bits:
+                skip = np.int64(skips[table << np.uint64(_LOOKUP_BITS) | window >> np.uint64(64 - _LOOKUP_BITS)])
+                if coefficient + (skip >> 16) >= _COEFFICIENTS:
+                    skip = np.int64(codes[table << np.uint64(16) | window >> np.uint64(48)])
+                    if not skip:
                         return False
+                bits, advance = skip & 255, skip >> 8 & 255
                 window, held = window << np.uint64(bits), held - np.uint64(bits)
                 table, coefficient = ac_table, coefficient + advance
             if _COEFFICIENTS < coefficient < _END_OF_BLOCK or np.int64(position) > size + 8:
@@ -82,42 +82,44 @@ def _eight_bytes(coded: np.ndarray, position: np.uint64) -> np.uint64:
 
 
 @kernel
-def _fill_skips(table: np.ndarray, is_ac: bool, skips: np.ndarray) -> None:
-    """For each pattern of the next bits, add up the codes that it starts with.
+def lookup_tables(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return two flat tables, each indexed by a Huffman table's row and then by the data's next bits.
 
-    A row of ``skips`` gets their bits, how far they advance in the block, and how far all but the last one do. The
-    row applies only if the block does not end before that last code.
+    ``codes`` describes the one code that 16 bits start with, and is 0 if that is invalid. Its low byte is the bits of
+    the code and its value, and its high byte how far it advances in the block. ``skips`` has the same for all codes
+    that ``_LOOKUP_BITS`` start with, and in a third byte how far all but the last of them advance. It applies only if
+    the block does not end before that last code.
     """
-    for pattern in range(len(skips)):
-        bits, advance, before_last = 0, 0, _UNKNOWN
-        while bits < _LOOKUP_BITS and advance < _COEFFICIENTS and (is_ac or not bits):
-            length, more_bits, step = _next_code(table, is_ac, pattern << (16 - _LOOKUP_BITS + bits) & 0xFFFF)
-            if not length or bits + length > _LOOKUP_BITS:
-                break
-            bits, advance, before_last = bits + more_bits, advance + step, advance
-        skips[pattern, 0], skips[pattern, 1], skips[pattern, 2] = bits, advance, before_last
+    codes, skips = np.zeros((len(tables), 1 << 16), np.uint16), np.empty((len(tables), 1 << _LOOKUP_BITS), np.uint32)
+    lengths = np.empty(1 << _LOOKUP_BITS, np.uint8)
+    for row in range(len(tables)):
+        is_ac, start, symbol_place = row >= 4, 0, 16
+        lengths[:] = _UNKNOWN
+        for length in range(1, 17):
+            for symbol in tables[row, symbol_place : symbol_place + tables[row, length - 1]]:
+                end, code = start + (1 << (16 - length)), _code_entry(length, np.int64(symbol), is_ac)
+                codes[row, start:end] = code
+                if code and length <= _LOOKUP_BITS:
+                    lengths[start >> _OTHER_BITS : end >> _OTHER_BITS] = length
+                start, symbol_place = end, symbol_place + 1
+        for pattern in range(1 << _LOOKUP_BITS):
+            bits, advance, before_last = 0, 0, _UNKNOWN
+            while bits < _LOOKUP_BITS and advance < _COEFFICIENTS and (is_ac or not bits):
+                rest = (pattern << bits) % (1 << _LOOKUP_BITS)
+                if bits + lengths[rest] > _LOOKUP_BITS:
+                    break
+                code = np.int64(codes[row, rest << _OTHER_BITS])
+                bits, advance, before_last = bits + (code & 255), advance + (code >> 8), advance
+            skips[row, pattern] = bits | advance << 8 | before_last << 16
+    return codes.ravel(), skips.ravel()
 
 
 @kernel
-def _next_code(table: np.ndarray, is_ac: bool, ahead: int) -> tuple[int, int, int]:
-    """Decode the code that the 16 bits ``ahead`` start with.
-
-    Return its length, that with the value's bits added, and how far it advances in the block, or zeros if invalid.
-    """
-    first_code, first_symbol = 0, 16
-    for length in range(1, 17):
-        place, count = (ahead >> (16 - length)) - first_code, np.int64(table[length - 1])
-        if place < count:
-            symbol: int = np.int64(table[first_symbol + place])
-            zeros, value_bits = symbol >> 4, symbol & 15
-            if not is_ac:
-                return (length, length + symbol, 1) if symbol <= 11 else (0, 0, 0)
-            if not symbol:
-                return length, length, _END_OF_BLOCK
-            return (
-                (length, length + value_bits, zeros + 1)
-                if 0 < value_bits <= 10 or symbol == _SIXTEEN_ZEROS
-                else (0, 0, 0)
-            )
-        first_code, first_symbol = (first_code + count) << 1, first_symbol + count
-    return 0, 0, 0
+def _code_entry(length: int, symbol: int, is_ac: bool) -> int:
+    """Return the entry of ``codes`` for a code of ``length`` bits, or 0 if 8-bit JPEG has no such symbol."""
+    zeros, value_bits = symbol >> 4, symbol & 15
+    if not is_ac:
+        return (length + symbol) | (1 << 8) if symbol <= 11 else 0
+    if not symbol:
+        return length | (_END_OF_BLOCK << 8)
+    return (length + value_bits) | ((zeros + 1) << 8) if 0 < value_bits <= 10 or symbol == _SIXTEEN_ZEROS else 0
