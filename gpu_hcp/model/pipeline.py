@@ -136,8 +136,6 @@ class Pipeline:
     ) -> Generator[Batch, None, None]:
         """Decode and score photos. A GPU gets the next batch before the host waits for the last one's results."""
         size = self._default_batch_size if reading.batch_size is None else reading.batch_size
-        if reading.batch_size is None and reading.find_copies and self.device == "cpu":
-            size *= 2  # Copies leave uneven batches, at the end of which cores are idle.
         decoding = self._record.decode_options._replace(read_metadata=read_metadata)
         batches = photo_batches(inputs, decoding, self.device, reading._replace(batch_size=size))
         waiting: deque[Callable[[], Batch]] = deque()
