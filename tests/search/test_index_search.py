@@ -90,7 +90,7 @@ def test_requests_for_more_than_is_stored_are_refused(scored):
 def test_stored_embeddings_widen_exactly():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves)].reshape(-1, 1024)
-    np.testing.assert_array_equal(distances._widened(halves, np.empty(halves.shape, np.int32)), halves.astype("f4"))
+    np.testing.assert_array_equal(distances.widened(halves, np.empty(halves.shape, np.int32)), halves.astype("f4"))
 
 
 def test_ties_break_by_image(wide, tmp_path):
