@@ -27,8 +27,8 @@ LEAD = "verdict: "
 """The prefix of the child's result lines, which tells them from anything that a library prints."""
 FAILED = "failed: "
 """The prefix of the child's arguments that name a stage which has failed already, and not one to check."""
-_PACKAGES = "torch", "torchvision", "torchcodec", "transformers", "numpy", "numba"
-_GPU_PACKAGES = "numba-cuda", "cupy-cuda12x", "cupy-cuda13x"
+_PACKAGES: tuple[str, ...] = "torch", "torchvision", "torchcodec", "transformers", "numpy", "numba"
+_PACKAGES += "numba-cuda", "cupy-cuda12x", "cupy-cuda13x"
 _SETTINGS = "GPU_HCP_DTYPE", "GPU_HCP_COMPILE"
 
 
@@ -119,5 +119,5 @@ def _software() -> list[str]:
             code.update(file.read_bytes())
     return [
         code.hexdigest(),
-        *(package_info.version for name in _PACKAGES + _GPU_PACKAGES for package_info in distributions(name=name)),
+        *(package_info.version for name in _PACKAGES for package_info in distributions(name=name)),
     ]

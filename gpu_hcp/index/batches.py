@@ -7,8 +7,10 @@
 | ``previous`` | What that row is, as a ``Previous`` |
 """
 
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from typing import IO
 
 import numpy as np
 
@@ -30,6 +32,24 @@ class Previous(IntEnum):
     SAME_FAILURE = 2
     """This very version of the file has failed before."""
     TRANSIENT_FAILURE = 3
+
+
+class BatchSpool:
+    """Batches that wait in a temporary ``file``, so that memory does not grow with their number."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._count = file, 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._count))
+
+    def add(self, batch: Batch) -> None:
+        pickle.dump(batch, self._file)
+        self._count += 1
 
 
 def stamp_of(source: Source) -> Stamp:

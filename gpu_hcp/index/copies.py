@@ -5,10 +5,8 @@ rows are committed, it gets a copy of the row that has its content. If there is 
 in a second run of the executor.
 """
 
-import pickle
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -17,11 +15,9 @@ from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.snapshot import ReplacedError, Snapshot
 from gpu_hcp.readers import Batch
-from gpu_hcp.readers.batch import Rebatcher
 
 _BYTES_PER_HASH = 8
 """The size of the Bloom filter. With four probes, about one new hash in 70,000 is taken for a known one."""
-_COPIED_AT_ONCE = 2048
 
 
 class SeenContent:
@@ -45,26 +41,6 @@ class SeenContent:
         """Return the bytes [n, 4] and the bit masks of each hash. Its own four parts are random already."""
         parts = np.ascontiguousarray(hashes).view("<u4")
         return parts % np.int64(len(self._bits)), (1 << (parts >> 29)).astype(np.uint8)
-
-
-class WaitingCopies:
-    """The files that have been set aside. They wait in ``spool``, a temporary file, so that memory does not grow."""
-
-    def __init__(self, spool: IO[bytes]) -> None:
-        self._spool, self._count = spool, 0
-
-    def __bool__(self) -> bool:
-        return self._count > 0
-
-    def add(self, copies: Batch) -> None:
-        pickle.dump(copies, self._spool)
-        self._count += 1
-
-    def batches(self) -> Iterator[Batch]:
-        self._spool.seek(0)
-        rebatcher = Rebatcher(pickle.load(self._spool) for _ in range(self._count))
-        while len(batch := rebatcher.take(_COPIED_AT_ONCE)):
-            yield batch
 
 
 class Originals:
@@ -111,8 +87,8 @@ def _content_hashes(snapshot: Snapshot) -> Iterator[tuple[np.ndarray, np.ndarray
     Rows without a sketch are left out. They are from the first format, or were not made from a photo.
     """
     for segment, start in snapshot.of_kind(Kind.PHOTOS):
-        rows = segment.intact_rows(["content_hash"], np.flatnonzero(segment.entry.alive() & ~segment.lost))
-        if len(rows) and segment.has(["sketch"]):
+        live = np.flatnonzero(segment.entry.alive() & ~segment.lost)
+        if segment.has(["sketch"]) and len(rows := segment.intact_rows(["content_hash"], live)):
             yield start + rows, segment.read(["content_hash"], rows).content_hash
 
 

@@ -117,7 +117,7 @@ class Plan:
         for batch in self._repair_batches(self._repairs):
             yield Action.TAG, batch
         with closing(WorkerPool(thread_count())) as pool:
-            for block in self._scan.tasks():
+            for block in self._scan.tasks:
                 if not self._worth_hashing(block).any():
                     yield Action.TAG, block
                     continue

@@ -133,10 +133,10 @@ class RayExecutor:
         job.with_suffix(".begun").unlink(missing_ok=True)
         problems = {position: Problem(*problem) for position, problem in result["problems"]}
         batch, copies = tasks.with_failures(problems), np.frombuffer(bytes.fromhex(result["copies"]), _COPY)
-        if len(copies):
-            is_copy = np.isin(np.flatnonzero(batch.succeeded), copies["input_position"])
+        batch = batch.with_copies(np.isin(np.flatnonzero(batch.succeeded), copies["input_position"]))
+        if batch.copies:
             facts = {name: copies[name].copy() for name in FACTS.names or ()}
-            batch = replace(batch[~is_copy], failed=batch.failed, copies=batch[is_copy].with_columns(facts))
+            batch = replace(batch, copies=batch.copies.with_columns(facts))
         return Done(batch, list(map(SegmentEntry.from_fields, result["entries"])))
 
 

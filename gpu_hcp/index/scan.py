@@ -1,8 +1,7 @@
 """One walk over the inputs that sorts files into those that need work and those that do not."""
 
-import pickle
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import IO
 
@@ -11,7 +10,7 @@ import numpy as np
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import ABSENT, UNREADABLE, Stamp, Store
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.index.batches import Previous, stamp_of
+from gpu_hcp.index.batches import BatchSpool, Previous, stamp_of
 from gpu_hcp.index.path_index import UNKNOWN, PathIndex, prefixed_paths
 from gpu_hcp.readers import Batch, Files, Finder, Run, Source, Sources
 from gpu_hcp.readers.batch import Rebatcher
@@ -31,8 +30,8 @@ class Scan:
     """
 
     def __init__(self, path_index: PathIndex, finder: Finder, spool: IO[bytes], retry_failed: bool) -> None:
-        self._path_index, self._finder, self._spool, self._retry_failed = path_index, finder, spool, retry_failed
-        self._blocks = 0
+        self._path_index, self._finder, self._retry_failed = path_index, finder, retry_failed
+        self.tasks = BatchSpool(spool)
         self.unchanged = self.known_failed = self.task_count = 0
         self.seen, self.settled, self.named_but_absent = (np.zeros(path_index.size, bool) for _ in range(3))
         self.vanished_roots: set[str] = set()
@@ -44,17 +43,11 @@ class Scan:
         with progress_bar("looking", None, progress, "file") as bar, closing(self._stamped()) as blocks:
             for block, stamps in blocks:
                 if len(tasks := self._classify(block, stamps)):
-                    pickle.dump(tasks, self._spool)
-                    self._blocks += 1
+                    self.tasks.add(tasks)
                     self.task_count += len(tasks)
                     sizes.append(tasks.stamp[:, 0].copy())
                 bar.update(len(block))
         self.task_sizes = np.unique(np.concatenate(sizes))
-
-    def tasks(self) -> Iterator[Batch]:
-        """Return the spooled batches of files that need work."""
-        self._spool.seek(0)
-        return (pickle.load(self._spool) for _ in range(self._blocks))
 
     def _stamped(self) -> Generator[tuple[Sources, np.ndarray], None, None]:
         """Yield blocks of files with their stamps, int64 [n, 2], which worker processes prefetch."""

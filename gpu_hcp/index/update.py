@@ -16,9 +16,9 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import ABSENT
 from gpu_hcp.index.answer_tracking import AnswerTracker
 from gpu_hcp.index.answers import with_examples_of
-from gpu_hcp.index.batches import TASK_COLUMNS, Previous, keeps_old_row, replaced_rows, rows_of
+from gpu_hcp.index.batches import TASK_COLUMNS, BatchSpool, Previous, keeps_old_row, replaced_rows, rows_of
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.copies import Originals, SeenContent, WaitingCopies
+from gpu_hcp.index.copies import Originals, SeenContent
 from gpu_hcp.index.executor import Executor
 from gpu_hcp.index.legacy.migration import migrate
 from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest, SegmentEntry
@@ -31,8 +31,10 @@ from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers import Batch, Failure, Finder, Problem
+from gpu_hcp.readers.batch import Rebatcher
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
+_COPIED_AT_ONCE = 2048
 
 
 @dataclass
@@ -178,35 +180,42 @@ class Updater:
         self._bar.update(len(batch))
 
     def _score(self, batches: Iterator[Batch], make_executor: Callable[[], Executor], seen: SeenContent | None) -> None:
-        """Run the batches through an executor, and hand its rows to the writer. ``copies`` describes ``seen``."""
+        """Give the batches' files their rows. Those whose content has been ``seen`` get a copy of an existing row."""
         first = next(batches, None)
         if first is None:
             return  # Before the model is loaded.
         executor = make_executor()
-        with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as spool:
-            copies = WaitingCopies(spool)
-            with closing(executor.run(chain([first], batches), seen)) as finished:
-                for number, (batch, new) in enumerate(finished):
-                    self._add_rows(batch, new)
-                    if batch.copies:
-                        copies.add(batch.copies)
-                    if not number:
-                        self._result.device = executor.device
-                        self._bar.set_description(f"indexing on {executor.device}")
-                    self._bar.update(batch.input_count)
+        with SpooledTemporaryFile(_SPOOL_BYTES_IN_MEMORY) as file:
+            copies = BatchSpool(file)
+            self._score_distinct(chain([first], batches), executor, seen, copies)
             unmatched = self._copy_rows(copies)
-            if (first := next(unmatched, None)) is not None:
-                with closing(executor.run(chain([first], unmatched), None)) as finished:
-                    for batch, new in finished:
-                        self._add_rows(batch, new)
+            if (first := next(unmatched, None)) is None:
+                return
+            with closing(executor.run(chain([first], unmatched), None)) as finished:
+                for batch, new in finished:
+                    self._add_rows(batch, new)
 
-    def _copy_rows(self, copies: WaitingCopies) -> Iterator[Batch]:
+    def _score_distinct(
+        self, batches: Iterator[Batch], executor: Executor, seen: SeenContent | None, copies: BatchSpool
+    ) -> None:
+        """Run the batches through the executor, hand its rows to the writer, and add what it skips to ``copies``."""
+        with closing(executor.run(batches, seen)) as finished:
+            for number, (batch, new) in enumerate(finished):
+                self._add_rows(batch, new)
+                if batch.copies:
+                    copies.add(batch.copies)
+                if not number:
+                    self._result.device = executor.device
+                    self._bar.set_description(f"indexing on {executor.device}")
+                self._bar.update(batch.input_count)
+
+    def _copy_rows(self, copies: BatchSpool) -> Iterator[Batch]:
         """Give the copies the rows of their originals, and yield those whose original has no intact row."""
         if not copies:
             return
         self._writer.commit()
-        originals = Originals(self._snapshot.folder)
-        for batch in copies.batches():
+        originals, rebatcher = Originals(self._snapshot.folder), Rebatcher(copies)
+        while len(batch := rebatcher.take(_COPIED_AT_ONCE)):
             new, found = originals.rows_for(batch)
             self._add_rows(batch[found], new)
             self._result.copies += int(found.sum())

@@ -74,9 +74,10 @@ class Batch:
         """Select photos by a slice or a boolean mask. The failures and copies are left behind."""
         if isinstance(rows, slice):
             sources = self.sources.cut(*rows.indices(len(self))[:2])
-        else:
-            sources = self.sources.where(rows)
-        return Batch(sources, {name: column[rows] for name, column in self.columns.items()})
+            return Batch(sources, {name: column[rows] for name, column in self.columns.items()})
+        return Batch(
+            self.sources.where(rows), {name: rows_where(column, rows) for name, column in self.columns.items()}
+        )
 
     def with_columns(self, columns: Mapping[str, Array]) -> "Batch":
         return replace(self, columns={**self.columns, **columns})
@@ -98,10 +99,8 @@ class Batch:
         """Move the photos that the mask marks to ``copies``."""
         if not is_copy.any():
             return self
-        facts = self.without("pixels")
-        copies = facts.with_columns({"input_position": np.flatnonzero(self.succeeded)})[is_copy]
-        kept = facts[~is_copy].with_columns({"pixels": rows_where(self.pixels, ~is_copy)})
-        return replace(kept, failed=self.failed, copies=copies)
+        copies = self.without("pixels").with_columns({"input_position": np.flatnonzero(self.succeeded)})[is_copy]
+        return replace(self[~is_copy], failed=self.failed, copies=copies)
 
     @property
     def input_count(self) -> int:

@@ -1,6 +1,6 @@
 """Exact search over a catalogue: by photo, by scores, by text, or by filters alone."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
@@ -127,15 +127,13 @@ class Request:
             if not (len(names) and len(catalogue) and (usable is None or usable.any())):
                 return iter(())
             scope = Scope(top, device_for_short_job(model.device_name), usable, catalogue.name_ranks)
-            found: Iterable[tuple[np.ndarray, np.ndarray]]
             if metric == "regions":
-                found = nearest_to_texts(names, model, catalogue, scope)
-            elif metric == "cosine" and scope.device == "cpu":
-                embeddings = model.embed_text(names) if points is None else points.embeddings
-                assert embeddings is not None
-                found = nearest_by_cosine(embeddings, catalogue, scope)
+                return map(_Matches, names, *zip(*nearest_to_texts(names, model, catalogue, scope), strict=True))
+            queries = points or Points(np.empty((len(names), 0)), model.embed_text(names))
+            if metric == "cosine" and scope.device == "cpu":
+                assert queries.embeddings is not None
+                found = nearest_by_cosine(queries.embeddings, catalogue, scope)
             else:
-                queries = points or Points(np.empty((len(names), 0)), model.embed_text(names))
                 found = zip(*nearest_by(metric, queries, catalogue, lambda: model.ground, scope), strict=True)
             return map(_Matches, names, *zip(*found, strict=True), points.scores if points else repeat(None))
 

@@ -44,9 +44,13 @@ class Patches(NamedTuple):
         """Return each patch's dot product [n, t, C] with each of ``directions``, which is [t, d] or [n, t, d]."""
         if directions.ndim == 3:
             return directions @ self.vectors.mT @ self.shares.mT
+        return self.vectors_along(directions).mT @ self.shares.mT
+
+    def vectors_along(self, directions: Array) -> Array:
+        """Return the dot products [n, 1 + regions, t] of the ``vectors`` with ``directions`` [t, d]."""
         count, rank, width = self.vectors.shape
         # One large matrix product is twice as fast as one product for each photo.
-        return (self.vectors.reshape(-1, width) @ directions.T).reshape(count, rank, -1).mT @ self.shares.mT
+        return (self.vectors.reshape(-1, width) @ directions.T).reshape(count, rank, -1)
 
 
 class CodeBasis(NamedTuple):
@@ -135,8 +139,8 @@ class PatchCodec:
 
     def unpack(self, codes: Array) -> list[Array]:
         """Return this codec's ``codes`` as float32: the scales [n, s, 1], then the levels of each of its ``parts``."""
-        # Adding 0 makes a contiguous copy, which can be viewed as float16.
         offset = self._scale_bytes
+        # Adding 0 makes a contiguous copy, which can be viewed as float16.
         unpacked = [cast((codes[:, :offset] + 0).view(library(codes).float16), "float32")[..., None]]
         for rows, columns, bits in self.parts:
             size = _packed_size(rows, columns, bits)

@@ -26,9 +26,7 @@ def evidence_of_codes(texts: Array, decoded: Patches, background: int, compiled:
         return _evidence_of_logits(decoded.along(texts), background)
     from gpu_hcp_kernels.patch_evidence import cpu
 
-    count, rank, width = decoded.vectors.shape
-    word_logits = (decoded.vectors.reshape(-1, width) @ texts.T).reshape(count, rank, -1)
-    return _in_logs(*cpu.evidence_of_codes(word_logits, decoded.shares, background).swapaxes(0, 1))
+    return _in_logs(*cpu.evidence_of_codes(decoded.vectors_along(texts), decoded.shares, background).swapaxes(0, 1))
 
 
 def _evidence_of_logits(logits: Array, background: int) -> Array:

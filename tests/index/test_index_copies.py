@@ -82,7 +82,7 @@ def test_files_that_swap_their_content_get_the_right_rows_while_commits_delete_t
     index = Index.create(tmp_path / "i", animals_model)
     index.update(photos := write(tmp_path / "p", {"a": 0}))
     index.update(write(photos, {"b": 1}))
-    monkeypatch.setattr(copies, "_COPIED_AT_ONCE", 1)
+    monkeypatch.setattr("gpu_hcp.index.update._COPIED_AT_ONCE", 1)
     commit_every_change(monkeypatch)
     assert index.update(write(photos, {"a": 1, "b": 0})).indexed == 2
     assert_as_if_scored(tmp_path / "i", photos, animals_model)
