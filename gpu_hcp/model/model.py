@@ -38,6 +38,7 @@ from gpu_hcp.readers import DEFAULT_LOADER, Batch, Columns, Finder, ImageInput, 
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box
 from gpu_hcp.tagging.text_embeddings import PROMPTS
+from gpu_hcp.tagging.typed_text import clean_text
 
 if TYPE_CHECKING:
     import networkx
@@ -576,7 +577,7 @@ class Model:
         """Encode texts with the backbone's text encoder.
 
         Args:
-            texts: The n texts.
+            texts: The n texts. They are normalised as in a search, and a long one gets the mean of its parts.
 
         Returns:
             Unit vectors, float32 [n, d], that can be compared with the photos' embeddings.
@@ -594,7 +595,7 @@ class Model:
                 f"a {self.record.method} model on {self.record.features} features cannot read text. "
                 "Use a linear or zero-shot model on siglip2"
             )
-        return self.untaught.text_encoder.embed_text(texts)
+        return self.untaught.text_encoder.embed_text(list(map(clean_text, texts)))
 
     @cached_property
     def text_encoder(self) -> Backbone:
