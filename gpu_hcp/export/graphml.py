@@ -3,7 +3,7 @@
 import networkx as nx
 
 from gpu_hcp.core.files import StrPath, replacing
-from gpu_hcp.labels.words import NOT_XML
+from gpu_hcp.core.text import NOT_XML
 from gpu_hcp.papers.feng_bhanu.context import Context
 from gpu_hcp.papers.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
 

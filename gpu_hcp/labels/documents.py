@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import Element
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.xml_parser import parse_xml
 from gpu_hcp.labels.text import reading
 
 _FIRST_TAG = re.compile(rb"<!--.*?(?:-->|\Z)|<(?:[\w.-]+:)?([\w.-]+)", re.DOTALL)
@@ -43,43 +44,10 @@ def load_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
         raise InputError(f"{path}: not usable JSON ({error}). Export the file again") from error
 
 
-class _ElementWithLine(Element):
-    """An XML element that knows its line in the file."""
-
-    line = 0
-
-
-def load_xml(path: Path, data: bytes | None = None) -> Element:
-    """Parse an XML file, or ``data`` that came from it. Raises InputError if it is malformed or declares entities."""
-    from defusedxml import DefusedXmlException
-    from defusedxml.ElementTree import DefusedXMLParser
-
-    def numbered(tag: str, attributes: dict[str, str]) -> Element:
-        element = _ElementWithLine(tag, attributes)
-        element.line = parser.parser.CurrentLineNumber + lines_above
-        return element
-
-    if data is None:
-        with reading(path):
-            data = path.read_bytes()
-    # XML allows no blank lines above the declaration, but they are harmless, so they are accepted.
-    document = data.lstrip()
-    lines_above = data.count(b"\n", 0, len(data) - len(document))
-    parser = DefusedXMLParser(target=TreeBuilder(element_factory=numbered))
-    try:
-        parser.feed(document)
-        return parser.close()
-    except DefusedXmlException as error:
-        raise InputError(
-            f"{path}: it declares XML entities, which are never expanded. Remove its <!DOCTYPE>"
-        ) from error
-    except ParseError as error:
-        raise InputError(
-            f"{path}, line {error.position[0] + lines_above}: not valid XML ({str(error).split(': line')[0]}). "
-            "Correct it, or export the file again, as UTF-8"
-        ) from error
-    except (LookupError, ValueError) as error:
-        raise InputError(f"{path}: its encoding cannot be read ({error}). Save the file as UTF-8") from error
+def load_xml(path: Path) -> Element:
+    """Parse an XML file. Raises InputError if it is malformed or declares entities."""
+    with reading(path):
+        return parse_xml(path.read_bytes(), path)
 
 
 def place(path: Path, element: Element) -> str:

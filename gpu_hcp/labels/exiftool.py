@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.labels.keywords import Keywords
 from gpu_hcp.labels.records import Entry, Skipped
 from gpu_hcp.labels.rows import Fields, heading
 from gpu_hcp.labels.tag_cells import TagCells
+from gpu_hcp.labels.xmp import concepts_of
+from gpu_hcp.metadata.keywords import Keywords
 
 _FLAT = ("subject", "keywords", "xpkeywords", "tags")
 _WITH_BARS = ("hierarchicalsubject", "catalogsets")
@@ -35,7 +36,7 @@ def entries(rows: Sequence[Fields], cells: TagCells) -> Iterator[Entry | Skipped
             for kind in (_FLAT, _WITH_BARS, _WITH_SLASHES)
         )
         try:
-            concepts = Keywords.of_fields(flat, bars, slashes).concepts()
+            concepts = concepts_of(Keywords.of_fields(flat, bars, slashes))
             yield Entry(item, re.sub(r"(?i)\.xmp$", "", photo.strip()), concepts)
         except InputError as error:
             yield Skipped(item, str(error))

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.text import folded
 from gpu_hcp.labels.text import read_lines
-from gpu_hcp.labels.words import folded
 
 # Headings are compared by their letters alone. If several columns name the photo, the earliest in this list wins.
 PHOTO_HEADINGS = (

@@ -7,11 +7,12 @@ from pathlib import Path
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.labels.documents import load_xml, root_tag
 from gpu_hcp.labels.folders import skipped_for
-from gpu_hcp.labels.keywords import Keywords
-from gpu_hcp.labels.keywords_embedded import embedded
-from gpu_hcp.labels.keywords_sidecars import Namesakes, is_raw, is_sidecar, stated_extension
 from gpu_hcp.labels.records import Entry, Skipped
 from gpu_hcp.labels.text import read_start, reading
+from gpu_hcp.labels.words import concept_name
+from gpu_hcp.metadata.embedded import embedded
+from gpu_hcp.metadata.keywords import Keywords
+from gpu_hcp.metadata.namesakes import Namesakes, is_raw, is_sidecar, stated_extension
 from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS
 
 
@@ -21,6 +22,11 @@ def recognises(start: bytes) -> bool:
 
 def is_photo(path: Path) -> bool:
     return path.suffix.lower() in PHOTO_EXTENSIONS
+
+
+def concepts_of(keywords: Keywords) -> list[str]:
+    """Return the last name of every keyword that a person gave, as a concept."""
+    return [concept_name(keyword[-1]) for keyword in keywords.personal()]
 
 
 def read(path: Path) -> Iterator[Entry | Skipped]:
@@ -78,13 +84,13 @@ def _read_photo(photo: Path, namesakes: Namesakes, claimed: set[Path]) -> Iterat
         if photo in namesakes.owners(sidecar, stated):
             claimed.add(sidecar)
             found.append(keywords)
-    yield Entry(str(photo), photo.name, Keywords().joined(*found).concepts(), home=photo.parent, file=photo)
+    yield Entry(str(photo), photo.name, concepts_of(Keywords().joined(*found)), home=photo.parent, file=photo)
 
 
 def _check_names(keywords: Keywords, photo: Path) -> None:
     """Raise InputError if a keyword is not a valid name. IPTC and EXIF can hold characters that XML cannot."""
     try:
-        keywords.concepts()
+        concepts_of(keywords)
     except InputError as error:
         raise InputError(f"{photo}: {error}") from error
 
@@ -100,7 +106,7 @@ def _read_sidecar(path: Path, namesakes: Namesakes) -> Entry:
     """Return the entry of a sidecar whose photo has still to be located."""
     keywords, stated = _load(path)
     entry = Entry.for_label_file(path)
-    entry.concepts = keywords.concepts()
+    entry.concepts = concepts_of(keywords)
     # The stem alone would find the JPEG of a RAW and JPEG pair, so the owners' full names come first.
     names = [owner.name for owner in namesakes.owners(path, stated) if stated or is_raw(owner)]
     if stated and not is_photo(Path(path.stem)):

@@ -6,19 +6,11 @@ import re
 from collections.abc import Sequence
 
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.decode.extensions import PHOTO_EXTENSIONS
+from gpu_hcp.decode.extensions import RAW_EXTENSIONS as RAW_EXTENSIONS
 from gpu_hcp.readers.containers import CONTAINER_EXTENSIONS
 from gpu_hcp.readers.sources import absolute
 
-RAW_EXTENSIONS = (
-    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl"),
-    *(".pef", ".srw", ".3fr", ".fff", ".iiq", ".erf", ".mef", ".mos", ".mrw", ".dcr", ".kdc"),
-)
-# A label that gives only a stem finds the first of these, so a pair's JPEG comes before its RAW.
-PHOTO_EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff"),
-    *(".bmp", ".gif", ".avif", ".avifs", ".heic", ".heif", ".hif", ".jxl", ".psd", ".psb"),
-    *RAW_EXTENSIONS,
-)
 PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, *CONTAINER_EXTENSIONS)
 # Where file servers and operating systems keep thumbnails and deleted files.
 SYSTEM_FOLDERS = frozenset(

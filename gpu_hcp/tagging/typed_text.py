@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from gpu_hcp.labels.words import folded
+from gpu_hcp.core.text import folded
 
 _PLAIN = str.maketrans(
     dict.fromkeys("\u2018\u2019\u201a\u201b\u2039\u203a\u02bc\xb4`", "'")

@@ -15,7 +15,7 @@ from PIL import Image
 from gpu_hcp import InputError
 from gpu_hcp.export.sidecars.writer import write_sidecars
 from gpu_hcp.labels import Skipped, read_labels, read_tag_corpus, read_vocabulary, xmp
-from gpu_hcp.labels.keywords_embedded import embedded
+from gpu_hcp.metadata.embedded import embedded
 from needs import program
 
 WORDS = ["New York", "Brücke"]

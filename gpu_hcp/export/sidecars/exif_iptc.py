@@ -10,8 +10,8 @@ from PIL.ExifTags import GPS, IFD, Base
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from gpu_hcp.decode.quiet import quietly
-from gpu_hcp.export.sidecars.packet import Properties, name_of, new_property
-from gpu_hcp.labels.keywords_iptc import iptc_texts, text_of_unknown_encoding
+from gpu_hcp.metadata.iptc import iptc_texts, text_of_unknown_encoding
+from gpu_hcp.metadata.packet import Properties, name_of, new_property
 
 _IPTC_PROPERTIES = {
     4: "Iptc4xmpCore:IntellectualGenre",

@@ -9,12 +9,11 @@ from tempfile import mkstemp
 
 from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.core.files import TEMPORARY_SUFFIX, check_writable, sync_folder
-from gpu_hcp.export.sidecars.keywords import tags_in
-from gpu_hcp.export.sidecars.packet import EMPTY_PACKET, NAMESPACES, TOOLKIT, Packet
 from gpu_hcp.export.sidecars.permissions import Access, grant
-from gpu_hcp.export.sidecars.record import Record
-
-MAX_SIDECAR_BYTES = 64 << 20
+from gpu_hcp.metadata.copied_keywords import tags_in
+from gpu_hcp.metadata.packet import EMPTY_PACKET, NAMESPACES, TOOLKIT, Packet
+from gpu_hcp.metadata.record import Record
+from gpu_hcp.metadata.sidecar_files import MAX_SIDECAR_BYTES
 
 
 def mentions_gpu_hcp(path: Path) -> bool:

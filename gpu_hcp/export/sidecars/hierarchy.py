@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from gpu_hcp.labels.keywords import Keyword
 from gpu_hcp.labels.vocabulary import Vocabulary
+from gpu_hcp.metadata.keywords import Keyword
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.tagging.everyday import everyday
 

@@ -7,32 +7,28 @@ gpu-hcp added. Only those are ever removed, and one that is missing from any fie
 Throughout, ``offered`` are the keywords to be copied from the photo and from its other sidecars.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 
-from gpu_hcp.export.sidecars.packet import Packet
-from gpu_hcp.export.sidecars.record import Record, digest
-from gpu_hcp.labels.keywords import DIGIKAM, FIELDS, FLAT, LIGHTROOM, PARENT, Field, Keyword, Keywords, is_machine
-from gpu_hcp.labels.words import folded
+from gpu_hcp.core.text import folded
+from gpu_hcp.metadata.copied_keywords import (
+    HIERARCHICAL_FIELDS,
+    SEPARATOR,
+    entry_key,
+    is_tag,
+    key_of,
+    tags_in,
+    users_entries,
+    users_keywords,
+)
+from gpu_hcp.metadata.keywords import DIGIKAM, FIELDS, FLAT, LIGHTROOM, PARENT, Field, Keyword, Keywords, is_machine
+from gpu_hcp.metadata.packet import Packet
+from gpu_hcp.metadata.record import Record
 
-_HIERARCHICAL_FIELDS = (LIGHTROOM, DIGIKAM)
 _MIRROR_FIELDS = (
     Field("MicrosoftPhoto", "http://ns.microsoft.com/photo/1.0/", "LastKeywordXMP", "Bag", "/"),
     Field("mediapro", "http://ns.iview-multimedia.com/mediapro/1.0/", "CatalogSets", "Bag", "|"),
 )
 """digiKam repeats all keywords in these fields. No tag is added to them, but a stale one is removed."""
-_SEPARATOR = re.compile("[|/]")
-
-
-def key_of(*names: str) -> str:
-    """Return the digest of a name or a path, which is the same in any letter case and with either separator."""
-    return digest("-".join(folded(piece) for name in names for piece in _SEPARATOR.split(name)))
-
-
-def tags_in(packet: Packet, fields: Iterable[Field] = _HIERARCHICAL_FIELDS) -> list[Keyword]:
-    """Return the paths under ``gpu-hcp``, without that name."""
-    paths = (field.parse(text) for field in fields for text in packet.keywords(field) if _is_tag(text))
-    return list(dict.fromkeys(path[1:] for path in paths if len(path) > 1))
 
 
 def recorded_tags(packet: Packet, record: Record) -> list[Keyword]:
@@ -42,11 +38,6 @@ def recorded_tags(packet: Packet, record: Record) -> list[Keyword]:
     for path in paths:
         found.setdefault(key_of(path[-1]), path)
     return [path for key, path in found.items() if key in record.tags]
-
-
-def users_keywords(packet: Packet, record: Record) -> Keywords:
-    """Return the keywords that gpu-hcp did not add."""
-    return Keywords.of_fields(*_users_entries(packet, record).values())
 
 
 def in_every_field(packet: Packet) -> Keywords:
@@ -63,10 +54,10 @@ def infer_entries(packet: Packet, record: Record, copied: Keywords) -> None:
     """
     tags = tags_in(packet)
     record.tags = {key_of(path[-1]) for path in tags}
-    record.entries = {_entry_key(FLAT, path[-1]) for path in tags} | {_entry_key(FLAT, name) for name in copied.flat}
+    record.entries = {entry_key(FLAT, path[-1]) for path in tags} | {entry_key(FLAT, name) for name in copied.flat}
     for field in FIELDS:
-        record.entries |= {_entry_key(field, field.spell(keyword)) for keyword in copied.whole()}
-    record.entries &= {_entry_key(field, text) for field in FIELDS for text in packet.keywords(field)}
+        record.entries |= {entry_key(field, field.spell(keyword)) for keyword in copied.whole()}
+    record.entries &= {entry_key(field, text) for field in FIELDS for text in packet.keywords(field)}
 
 
 def respect_tag_list(packet: Packet, record: Record, offered: Keywords, tags: Sequence[Keyword]) -> None:
@@ -74,7 +65,7 @@ def respect_tag_list(packet: Packet, record: Record, offered: Keywords, tags: Se
 
     Photo managers that write this field show no other, so the user has already chosen to hide those keywords.
     """
-    if not _users_entries(packet, record)[DIGIKAM]:
+    if not users_entries(packet, record)[DIGIKAM]:
         return
     keywords = users_keywords(packet, record).whole()
     if not record.tags:
@@ -106,14 +97,14 @@ def note_deletions(packet: Packet, record: Record, offered: Keywords, inferred: 
             candidates = [*keywords, *((name,) for name in offered.flat)]
         for keyword in candidates:
             text = field.spell(keyword)
-            if _entry_key(field, text) in record.entries and not _is_among(text, held):
+            if entry_key(field, text) in record.entries and not _is_among(text, held):
                 record.deleted_keywords.add(key_of(*keyword))
 
 
 def _missing_tags(packet: Packet, field: Field, written: set[str]) -> set[str]:
     """Return the keys of the ``written`` tags that a field no longer holds."""
     if field is FLAT:
-        names = [_SEPARATOR.split(text)[-1] if _is_tag(text) else text for text in packet.keywords(FLAT)]
+        names = [SEPARATOR.split(text)[-1] if is_tag(text) else text for text in packet.keywords(FLAT)]
     else:
         names = [name for path in tags_in(packet, [field]) for name in path]
     held = set(map(key_of, names))
@@ -123,7 +114,7 @@ def _missing_tags(packet: Packet, field: Field, written: set[str]) -> set[str]:
 def merge_keywords(packet: Packet, record: Record, tags: Sequence[Keyword], offered: Keywords) -> None:
     """Write the ``tags`` and the ``offered`` keywords that the user has not deleted. ``record`` is updated."""
     tags = [path for path in tags if key_of(path[-1]) not in record.deleted_tags]
-    user_entries = _users_entries(packet, record)
+    user_entries = users_entries(packet, record)
     for name in _filed_by_hand(packet, record, tags):
         for field in FIELDS:
             user_entries[field].append(field.spell((name,)))
@@ -144,17 +135,17 @@ def merge_keywords(packet: Packet, record: Record, tags: Sequence[Keyword], offe
     repeated_parents = [
         text
         for text in packet.keywords(FLAT)
-        if key_of(text) in parents and _entry_key(FLAT, text) not in record.entries
+        if key_of(text) in parents and entry_key(FLAT, text) not in record.entries
     ]
 
     record.entries = set()
     packet.set_keywords(FLAT, [*_extended(FLAT, user_entries[FLAT], flat, record), *repeated_parents])
-    for field in _HIERARCHICAL_FIELDS:
+    for field in HIERARCHICAL_FIELDS:
         keywords = map(field.spell, _visible(user_keywords.whole(), record) + copies)
         packet.set_keywords(field, [*_extended(field, user_entries[field], keywords, record), *map(field.spell, paths)])
     current = {key_of(*path) for path in paths}
     for field in _MIRROR_FIELDS:
-        kept = [text for text in packet.keywords(field) if not _is_tag(text) or key_of(text) in current]
+        kept = [text for text in packet.keywords(field) if not is_tag(text) or key_of(text) in current]
         packet.set_keywords(field, kept)
     written = {key_of(path[-1]) for path in tags}
     record.former_tags = (record.former_tags | record.tags) - written
@@ -175,7 +166,7 @@ def _extended(field: Field, users: list[str], wanted: Iterable[str], record: Rec
         if key_of(text) not in held:
             items.append(text)
             held.add(key_of(text))
-            record.entries.add(_entry_key(field, text))
+            record.entries.add(entry_key(field, text))
     return items
 
 
@@ -199,43 +190,6 @@ def _filed_by_hand(packet: Packet, record: Record, tags: Sequence[Keyword]) -> l
     known |= {key_of(name) for path in present for name in path[:-1]}
     known |= {key_of(path[-1].partition(",")[0]) for path in present if "," in path[-1]}
     return [path[-1] for path in present if key_of(path[-1]) not in known]
-
-
-def _users_entries(packet: Packet, record: Record) -> dict[Field, list[str]]:
-    """Return each field's items that gpu-hcp did not add, in the order of ``FIELDS``."""
-    users: dict[Field, list[str]] = {field: [] for field in FIELDS}
-    flat = packet.keywords(FLAT)
-    # darktable and Lightroom repeat the parents of every path in the flat list.
-    parents = {key_of(PARENT)}
-    if key_of(PARENT) in map(key_of, flat):
-        parents |= {key_of(name) for path in tags_in(packet) for name in path[:-1]}
-    singles, users_names = set(record.deleted_keywords), set()
-    for field in _HIERARCHICAL_FIELDS:
-        for text in packet.keywords(field):
-            if _is_tag(text):
-                continue
-            singles.add(key_of(text))
-            path = field.parse(text)
-            if _entry_key(field, text) not in record.entries:
-                users[field].append(text)
-                users_names |= set(map(key_of, path))
-            elif _entry_key(FLAT, path[-1]) in record.entries:
-                parents |= set(map(key_of, path[:-1]))
-    for text in flat:
-        is_added = _is_tag(text) or _entry_key(FLAT, text) in record.entries or key_of(text) in parents - singles
-        if key_of(text) in users_names or not is_added:
-            users[FLAT].append(text)
-    return users
-
-
-def _entry_key(field: Field, text: str) -> str:
-    """Return the key under which the record lists an item of a field."""
-    return key_of(field.name, text)
-
-
-def _is_tag(text: str) -> bool:
-    """Tell whether an item is ``gpu-hcp`` or a path under it."""
-    return folded(_SEPARATOR.split(text)[0]) == PARENT
 
 
 def _is_among(text: str, keys: set[str]) -> bool:

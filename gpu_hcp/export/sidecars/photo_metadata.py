@@ -9,12 +9,12 @@ from lxml import etree
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.export.sidecars.exif_iptc import properties_of_exif, properties_of_iptc
-from gpu_hcp.export.sidecars.packet import NAMESPACES, Packet, Properties, name_of
-from gpu_hcp.labels.keywords import FIELDS, Keywords, text_of
-from gpu_hcp.labels.keywords_blocks import TIFF_START
-from gpu_hcp.labels.keywords_embedded import embedded, without_padding
-from gpu_hcp.labels.keywords_iptc import text_of_unknown_encoding
-from gpu_hcp.labels.keywords_sidecars import is_raw
+from gpu_hcp.metadata.blocks import TIFF_START
+from gpu_hcp.metadata.embedded import embedded, without_padding
+from gpu_hcp.metadata.iptc import text_of_unknown_encoding
+from gpu_hcp.metadata.keywords import FIELDS, Keywords, text_of
+from gpu_hcp.metadata.namesakes import is_raw
+from gpu_hcp.metadata.packet import NAMESPACES, Packet, Properties, name_of
 
 _EDIT_NAMESPACES = (
     NAMESPACES["crs"],

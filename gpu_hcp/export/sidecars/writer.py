@@ -12,17 +12,19 @@ from typing import Literal, NamedTuple
 
 from gpu_hcp.core.errors import GpuHcpError, InputError
 from gpu_hcp.core.store import Store
+from gpu_hcp.core.text import NOT_XML
 from gpu_hcp.export.sidecars import keywords
 from gpu_hcp.export.sidecars.file import SidecarFile, mentions_gpu_hcp
 from gpu_hcp.export.sidecars.fingerprint import fingerprint_of_file, is_same_picture
-from gpu_hcp.export.sidecars.packet import TOOLKIT
 from gpu_hcp.export.sidecars.permissions import Access, default_mode
 from gpu_hcp.export.sidecars.photo_metadata import Metadata, read_metadata, transferable
-from gpu_hcp.export.sidecars.properties import merge_properties, overlaid, users_properties
-from gpu_hcp.export.sidecars.record import Record
-from gpu_hcp.labels.keywords import LIGHTROOM, Keyword, Keywords
-from gpu_hcp.labels.keywords_sidecars import Namesakes, stated_extension
-from gpu_hcp.labels.words import NOT_XML
+from gpu_hcp.export.sidecars.properties import merge_properties, overlaid
+from gpu_hcp.metadata.copied_keywords import key_of, users_keywords
+from gpu_hcp.metadata.copied_properties import users_properties
+from gpu_hcp.metadata.keywords import LIGHTROOM, Keyword, Keywords
+from gpu_hcp.metadata.namesakes import Namesakes, stated_extension
+from gpu_hcp.metadata.packet import TOOLKIT
+from gpu_hcp.metadata.record import Record
 
 # Most of the time goes to waiting for the disk to sync, which threads overlap.
 _THREADS, _PHOTOS_AT_ONCE = 8, 256
@@ -156,9 +158,9 @@ class _Writer(NamedTuple):
             record.deleted_tags, record.deleted_keywords = set(), set()
 
         if job.update is TagUpdate.REPLACE:
-            record.deleted_tags -= {keywords.key_of(path[-1]) for path in self._paths(job.confirmed)}
+            record.deleted_tags -= {key_of(path[-1]) for path in self._paths(job.confirmed)}
         elif job.update is TagUpdate.REMOVE_STALE:
-            tags = [path for path in tags if keywords.key_of(path[-1]) in record.tags]
+            tags = [path for path in tags if key_of(path[-1]) in record.tags]
         else:
             tags = keywords.recorded_tags(packet, record) if same_picture else []
         keywords.merge_keywords(packet, record, tags, source.keywords)
@@ -242,7 +244,7 @@ def _users_metadata(sidecar: SidecarFile, photo: Path) -> Metadata:
     if sidecar.record is None:
         return Metadata(Keywords.of_packet(sidecar.packet.root), transferable(sidecar.packet.properties(), photo))
     properties = transferable(users_properties(sidecar.packet, sidecar.record), photo)
-    return Metadata(keywords.users_keywords(sidecar.packet, sidecar.record), properties)
+    return Metadata(users_keywords(sidecar.packet, sidecar.record), properties)
 
 
 def _holds_anything(metadata: Metadata) -> bool:

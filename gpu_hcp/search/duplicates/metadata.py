@@ -18,11 +18,11 @@ from PIL.TiffImagePlugin import TiffImageFile
 from xxhash import xxh3_128_hexdigest
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.text import folded
 from gpu_hcp.decode.frames import Frames
 from gpu_hcp.decode.metadata import capture_of
-from gpu_hcp.labels.keywords import FIELDS, RDF, Keywords
-from gpu_hcp.labels.keywords_formats import blocks
-from gpu_hcp.labels.words import folded
+from gpu_hcp.metadata.formats import blocks
+from gpu_hcp.metadata.keywords import FIELDS, RDF, Keywords
 
 CAMERA, DATE, POSITION, KEYWORD = "the camera's metadata", "a date", "a position", "a keyword"
 RATING, CAPTION, TITLE, CREATOR, RIGHTS = "a rating", "a caption", "a title", "a creator", "a rights notice"

@@ -9,7 +9,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.containers import MAX_BLOCK_BYTES, box_metadata, boxes, peek, read_exactly, read_integer
 from gpu_hcp.decode.decoder import open_header
 from gpu_hcp.decode.quiet import quietly
-from gpu_hcp.labels.keywords_blocks import (
+from gpu_hcp.metadata.blocks import (
     TIFF_START,
     XMP_MARK,
     Blocks,

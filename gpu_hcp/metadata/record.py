@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from xxhash import xxh3_64_hexdigest
 
-from gpu_hcp.export.sidecars.packet import Packet, name_of, new_property
+from gpu_hcp.metadata.packet import Packet, name_of, new_property
 
 _PROPERTY = "gpuhcp:Record"
 EDITED = "edited"
@@ -23,7 +23,7 @@ def digest(text: str) -> str:
 
 @dataclass
 class Record:
-    """What exports have written to one sidecar. Tags and keywords are stored as digests, from ``keywords.key_of``."""
+    """What exports have written to one sidecar. Tags and keywords are stored as digests, from ``key_of``."""
 
     created: bool = False
     """Whether gpu-hcp made the file."""

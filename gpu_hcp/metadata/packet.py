@@ -6,8 +6,8 @@ from copy import deepcopy
 from lxml import etree
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.labels.keywords import RDF, Field, text_of, values
-from gpu_hcp.labels.words import NOT_XML
+from gpu_hcp.core.text import NOT_XML
+from gpu_hcp.metadata.keywords import RDF, Field, text_of, values
 
 TOOLKIT = "gpu-hcp"
 EMPTY_PACKET = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="{TOOLKIT}">

@@ -6,15 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from gpu_hcp.labels.keywords import values
-from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, RAW_EXTENSIONS
+from gpu_hcp.decode.extensions import PHOTO_EXTENSIONS, RAW_EXTENSIONS
+from gpu_hcp.decode.video import VIDEO_EXTENSIONS
+from gpu_hcp.metadata.keywords import values
 
 _FOR_EXTENSION = "{http://ns.adobe.com/photoshop/1.0/}SidecarForExtension"
 _RAW_FILE_NAME = "{http://ns.adobe.com/camera-raw-settings/1.0/}RawFileName"
 # This includes RAW formats that are not decoded, since such a file still owns its sidecar.
 _RAW = {*RAW_EXTENSIONS, ".x3f", ".raw", ".gpr", ".ori", ".arq", ".eip", ".k25", ".mdc", ".rwz"}
 _DEVELOPED = set(PHOTO_EXTENSIONS) - _RAW
-_KNOWN = {*_RAW, *_DEVELOPED, ".xmp"}
+_KNOWN = {*_RAW, *_DEVELOPED, *VIDEO_EXTENSIONS, ".xmp"}
 
 
 def is_sidecar(path: Path) -> bool:
@@ -59,15 +60,19 @@ class Namesakes:
         """Return the photos that a sidecar belongs to. ``stated`` is its ``stated_extension``.
 
         That is the photo that its file name or ``stated`` identifies; or else the RAW files with its stem; or else all
-        photos with its stem, which then share it.
+        photos with its stem, which then share it. A video owns it only if it is stated, or if there is no photo.
         """
         stem = sidecar.parent / sidecar.stem
         if not is_sidecar(stem) and stem in self._by_stem.get(stem.parent / stem.stem, ()):
             return [stem]
-        photos = [file for file in self._by_stem.get(stem, ()) if not is_sidecar(file)]
+        files = [file for file in self._by_stem.get(stem, ()) if not is_sidecar(file)]
+        videos = [file for file in files if file.suffix.lower() in VIDEO_EXTENSIONS]
+        photos = [file for file in files if file not in videos]
+        if stated in VIDEO_EXTENSIONS:
+            return [video for video in videos if video.suffix.lower() == stated] or videos
         raws = list(filter(is_raw, photos))
         if not stated:
-            return raws or photos
+            return raws or photos or videos
         # If no photo has the stated extension, it has another spelling, or the RAW file was converted or removed.
         alike = [photo for photo in photos if not is_raw(photo)] if stated in _DEVELOPED else raws
         return [photo for photo in photos if photo.suffix.lower() == stated] or alike

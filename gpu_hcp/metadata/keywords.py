@@ -1,10 +1,12 @@
 """Parses a photo's keywords, in the user's own spelling, from the XMP fields that hold them."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
-from xml.etree.ElementTree import Element
+from typing import TYPE_CHECKING, NamedTuple
 
-from gpu_hcp.labels.words import concept_name, folded
+from gpu_hcp.core.text import NOT_XML, folded, tidied
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 PARENT = "gpu-hcp"
 """The top-level keyword under which gpu-hcp writes its tags."""
@@ -53,7 +55,7 @@ class Keywords(NamedTuple):
     """The keywords without a hierarchy. Programs also repeat each name of the ``paths`` here."""
 
     @classmethod
-    def of_packet(cls, packet: Element) -> "Keywords":
+    def of_packet(cls, packet: "Element") -> "Keywords":
         return cls.of_fields(*(values(packet, field.tag) for field in FIELDS))
 
     @classmethod
@@ -85,12 +87,24 @@ class Keywords(NamedTuple):
         pieces.update(folded("/".join(path[1:])) for path in self.paths if is_machine(path))
         return [*self.paths, *((text,) for text in self.flat if folded(text) not in pieces)]
 
-    def concepts(self) -> list[str]:
-        """Return the last name of every keyword that a person gave, as a concept."""
-        return [concept_name(keyword[-1]) for keyword in self.whole() if not is_machine(keyword)]
+    def personal(self) -> list[Keyword]:
+        """Return the whole keywords that a person gave."""
+        return [keyword for keyword in self.whole() if not is_machine(keyword)]
+
+    def texts(self) -> list[str]:
+        """Return the keywords that a person gave, without control characters, and with ``|`` between their levels."""
+        return ["|".join(tidied(NOT_XML.sub("", name)) for name in keyword) for keyword in self.personal()]
 
 
-def values(packet: Element, tag: str) -> list[str]:
+def keyword_matches(keyword: str, wanted: str) -> bool:
+    """Tell whether ``wanted`` is a level of ``keyword``, or a run of its levels, in any case and Unicode form."""
+    levels, run = (
+        "|".join(filter(None, (folded(name.casefold()) for name in text.split("|")))) for text in (keyword, wanted)
+    )
+    return bool(run) and f"|{run}|" in f"|{levels}|"
+
+
+def values(packet: "Element", tag: str) -> list[str]:
     """Return the texts of a top-level property, which may be a list, plain text or an attribute.
 
     Nested properties are ignored, since they describe other pictures that were placed in this one.
@@ -103,7 +117,7 @@ def values(packet: Element, tag: str) -> list[str]:
     return list(filter(None, texts))
 
 
-def text_of(element: Element) -> str:
+def text_of(element: "Element") -> str:
     """Return an element's text. A value that has qualifiers is inside an ``rdf:value`` element."""
     return (element.findtext(f".//{RDF}value") or element.text or "").strip()
 

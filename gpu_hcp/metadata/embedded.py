@@ -1,16 +1,18 @@
 """Reads the keywords embedded in a photo, from its XMP, its IPTC and Windows' EXIF tag together."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.labels.documents import load_xml
-from gpu_hcp.labels.keywords import FIELDS, Keywords, values
-from gpu_hcp.labels.keywords_blocks import Kind
-from gpu_hcp.labels.keywords_formats import blocks
-from gpu_hcp.labels.keywords_iptc import KEYWORD, iptc_keywords
-from gpu_hcp.labels.words import tidied
+from gpu_hcp.core.text import tidied
+from gpu_hcp.decode.xmp_text import as_utf8
+from gpu_hcp.metadata.blocks import Kind, Stream
+from gpu_hcp.metadata.formats import blocks
+from gpu_hcp.metadata.iptc import KEYWORD, iptc_keywords
+from gpu_hcp.metadata.keyword_marks import names_keyword_field
+from gpu_hcp.metadata.keywords import FIELDS, Keywords, values
 
 _TRAILER = re.compile(rb"<\?xpacket\s+end=")
 _KEYWORD_MARKERS = {
@@ -34,8 +36,26 @@ class Embedded(NamedTuple):
 def embedded(photo: Path) -> Embedded:
     """Read a photo's embedded keywords. Damage is reported in the result, and only OSError is raised."""
     with photo.open("rb") as stream:
-        # XMP comes first, as the others are often worse copies of it.
-        metadata = sorted(dict.fromkeys(blocks(stream)), key=lambda block: block[0] != "xmp")
+        return _parsed(blocks(stream), photo)
+
+
+def embedded_keywords(stream: Stream) -> Keywords:
+    """Read the keywords of a file's intact blocks. Only OSError is raised."""
+    stream.seek(0)
+    found = [
+        (kind, as_utf8(data) if kind == "xmp" else data)
+        for kind, data in blocks(stream)
+        if kind in ("iptc", "windows") or (kind == "xmp" and names_keyword_field(data))
+    ]
+    return _parsed(found, Path()).keywords if found else Keywords()
+
+
+def _parsed(found: Iterable[tuple[Kind, bytes]], photo: Path) -> Embedded:
+    """Parse a photo's blocks. ``photo`` names it in errors."""
+    from gpu_hcp.core.xml_parser import parse_xml
+
+    # XMP comes first, as the others are often worse copies of it.
+    metadata = sorted(dict.fromkeys(found), key=lambda block: block[0] != "xmp")
     fields: list[list[str]] = [[] for _ in FIELDS]
     flat, faults, unread = fields[0], [], []
     for kind, data in metadata:
@@ -45,7 +65,7 @@ def embedded(photo: Path) -> Embedded:
             if kind != "xmp":
                 flat += map(tidied, _flat_keywords(photo, kind, data, flat))
             elif content := without_padding(data):
-                packet = load_xml(photo, content)
+                packet = parse_xml(content, photo)
                 for texts, field in zip(fields, FIELDS, strict=True):
                     texts += values(packet, field.tag)
         except InputError as error:
