@@ -85,16 +85,19 @@ class OpenVinoRuntime:
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         return self._text_encoder.embed(self._token_embeddings(list(texts)))
 
+    def fits(self, text: str) -> bool:
+        return len(self._tokens(text)) <= self._length
+
+    def _tokens(self, text: str) -> list[int]:
+        return [*self._tokenizer.encode(text.encode(errors="replace")), self._tokenizer.eos_id()]
+
     def _token_embeddings(self, texts: list[str]) -> np.ndarray:
         """Return float32 [n, length, c]. The embedding table takes 0.8 GB, so only the needed rows are read."""
         # SigLIP pools the last position, so a text must be padded as it was in training.
         ids = np.full((len(texts), self._length), self._tokenizer.pad_id())
         for row, text in zip(ids, texts, strict=True):
-            pieces = [
-                *self._tokenizer.encode(text.encode(errors="replace"))[: self._length - 1],
-                self._tokenizer.eos_id(),
-            ]
-            row[: len(pieces)] = pieces
+            tokens = self._tokens(text)
+            row[: len(tokens)] = tokens
         rows, inverse = np.unique(ids, return_inverse=True)
         return self._spec.checkpoint.rows("text_model.embeddings.token_embedding.weight", rows.tolist())[inverse]
 

@@ -35,4 +35,7 @@ class Runtime(Protocol):
         """Encode uint8 [n, side, side, 3]. A NumPy array gives arrays, and a tensor gives tensors on its device."""
 
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
-        """Return L2-normalised float32 [n, d]. Texts are truncated to the tower's limit, 64 tokens for SigLIP."""
+        """Return L2-normalised float32 [n, d]. Each text must fit."""
+
+    def fits(self, text: str) -> bool:
+        """Return whether a text is within the text tower's limit, which is 64 tokens for SigLIP."""

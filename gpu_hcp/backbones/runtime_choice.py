@@ -7,11 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from gpu_hcp.backbones.long_texts import parts_of, readable
 from gpu_hcp.backbones.openvino_runtime import OpenVinoRuntime
 from gpu_hcp.backbones.registry import BACKBONES
 from gpu_hcp.backbones.runtime import Embeddings, Runtime
 from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
-from gpu_hcp.core.arrays import Array
+from gpu_hcp.core.arrays import Array, unit
 from gpu_hcp.core.errors import DeviceError, GpuHcpError, UsageError, cause_of
 from gpu_hcp.core.kernels import device_for_stage
 from gpu_hcp.core.stages import Stage
@@ -57,9 +58,16 @@ class ChosenRuntime:
         return self._image_runtime.encode_image(pixels)
 
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
-        if not self._spec.reads_text:
-            raise UsageError(f"{self._spec.name} cannot read text. Use a backbone that can, such as siglip2")
-        return self._text_runtime.encode_text([text.lower() for text in texts] if self._spec.lower_case else texts)
+        """Return L2-normalised float32 [n, d]. A text over the tower's limit gets the mean of its parts."""
+        parts = [self.text_parts(readable(text)) for text in texts]
+        embeddings = self._text_runtime.encode_text([part for each in parts for part in each])
+        if len(embeddings) == len(texts):
+            return embeddings
+        return unit(np.add.reduceat(embeddings, np.cumsum([0, *map(len, parts[:-1])])))
+
+    def text_parts(self, text: str) -> list[str]:
+        """Return what the text tower is given for a text: the text itself, or its parts if it is too long."""
+        return parts_of(text.lower() if self._spec.lower_case else text, self._text_runtime.fits)
 
     def stop_text_encoder(self) -> None:
         """Free the text tower and its tokenizer, which take more memory than tagging does."""
@@ -73,6 +81,8 @@ class ChosenRuntime:
 
     @cached_property
     def _text_runtime(self) -> Runtime:
+        if not self._spec.reads_text:
+            raise UsageError(f"{self._spec.name} cannot read text. Use a backbone that can, such as siglip2")
         # Other checkpoints' tokenizers may need preprocessing that only transformers does.
         if self._spec.checkpoint not in INT8_CHECKPOINTS:
             return self._torch

@@ -91,6 +91,10 @@ class TorchRuntime:
         embeddings = [self._model.get_text_features(**batch).pooler_output for batch in batches]
         return on_host(F.normalize(torch.cat(embeddings).float()))
 
+    def fits(self, text: str) -> bool:
+        tokenizer, length = self._text_tower
+        return len(tokenizer(text, verbose=False)["input_ids"]) <= length
+
     def _preprocess(self, pixels: Tensor) -> Iterator[Tensor]:
         """Yield normalised batches [b, 3, input_side, input_side]."""
         for part in _batches(pixels):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import groupby, repeat
+from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +21,11 @@ from gpu_hcp.search.distances import BY_EMBEDDINGS, METRICS, TEXT_METRICS, Point
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.query_photos import checked_box, examples_of
+from gpu_hcp.search.text_advice import warn_about_texts
 from gpu_hcp.search.text_confidence import are_confident, concepts_named, tagged_with, unknown_confidence_error
-from gpu_hcp.search.text_search import nearest_to_texts
+from gpu_hcp.search.text_search import nearest_to_any, nearest_to_texts, readings_of
 from gpu_hcp.tagging.boxes import Box
+from gpu_hcp.tagging.typed_text import clean_text
 
 EXPLAINING_CONCEPTS = 3
 
@@ -81,7 +83,7 @@ class Request:
             check_top(self.top)
         if self.metric is not None:
             check_choice("metric", self.metric, (*METRICS, "regions"))
-        if not all(isinstance(text, str) and text.strip() for text in self.texts):
+        if not all(isinstance(text, str) and clean_text(text) for text in self.texts):
             raise UsageError("the text to search for is empty")
         if self.confident and (has_examples or not self.texts):
             raise UsageError("--confident says which photos show a text. Give --text, and no photo to compare with")
@@ -113,6 +115,8 @@ class Request:
                 background.submit(catalogue.verify, "embedding")
             for name, rows, distances, scores, confident in self._matches(catalogue, model, top, allowed):
                 hits += hits_at(name, rows, distances, catalogue, model, weakest, scores, confident)
+        if self.texts:
+            warn_about_texts(self.texts, self.query, model)
         catalogue.searches += 1
         return hits
 
@@ -151,8 +155,12 @@ class Request:
         # A concept's confident photos need not be its nearest, so they are selected before the ranking.
         for concepts, texts in groupby(self.texts, lambda text: concepts_named(text, model) if self.confident else ()):
             among = tagged_with(concepts, allowed, catalogue, model) if concepts else allowed
-            for matches in nearest(list(texts), None, metric, among):
-                yield self._judged(matches, metric, catalogue, model)
+            readings = [(text, readings_of(text, model)) for text in texts]
+            found = nearest([each for _, group in readings for each in group], None, metric, among)
+            for text, group in readings:
+                if parts := [(each.rows, each.distances) for each in islice(found, len(group))]:
+                    matches = _Matches(text, *nearest_to_any(parts, top, catalogue.name_ranks))
+                    yield self._judged(matches, metric, catalogue, model)
 
     def _judged(self, matches: _Matches, metric: str, catalogue: Catalogue, model: Model) -> _Matches:
         """Mark which of a text's matches are confident, and drop the others if that is asked for."""

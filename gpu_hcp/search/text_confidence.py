@@ -6,26 +6,34 @@ import numpy as np
 
 from gpu_hcp.backbones.registry import PRESETS
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.labels.words import folded
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.text_search import NAME_WORDS, without_article, word_count
-from gpu_hcp.tagging.everyday.languages import is_english, translations_in_any_language
+from gpu_hcp.tagging.everyday.languages import ENGLISH, is_english, translations_in_any_language, translations_of
 from gpu_hcp.tagging.matching import meanings_by_spelling
+from gpu_hcp.tagging.typed_text import clean_text
 
 SENTENCE_WORDS = 9
 """A longer text fits its photo more closely, so the limit falls from a name's to a sentence's at this many words."""
 
 
-def concepts_named(text: str, model: Model) -> tuple[str, ...]:
-    """Return the model's concepts that a text names, in any of its senses, and in any language that has a table."""
-    name, lexicon = folded(without_article(text)), model.record.lexicon
+def concepts_named(text: str, model: Model, language: str | None = None) -> tuple[str, ...]:
+    """Return the model's concepts that a text names, in any of its senses.
+
+    Without a ``language``, the text may be in any that has a table, and it may begin with an article.
+    """
+    name, lexicon = text if language else without_article(text), model.record.lexicon
     matched = lexicon.built_in_meanings if lexicon else {}
-    if name in matched:
-        return (name,)
-    meanings = {name, *(meanings_by_spelling(name, None) if is_english(name) else translations_in_any_language(name))}
+    if language not in (None, ENGLISH) and is_english(name):
+        own, meanings = [], set(translations_of(name, str(language)))
+    else:
+        own = [concept for concept in model.concepts if clean_text(concept) == name]
+        foreign = translations_of(name, language) if language else translations_in_any_language(name)
+        meanings = {name, *own, *(meanings_by_spelling(name, None) if is_english(name) else foreign)}
+    if by_name := tuple(concept for concept in own if concept in matched):
+        return by_name
     return tuple(concept for concept in model.concepts if meanings.issuperset(matched.get(concept, [concept])))
 
 

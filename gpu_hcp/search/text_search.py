@@ -11,7 +11,9 @@ from functools import partial
 
 import numpy as np
 
+from gpu_hcp.backbones.long_texts import readable, sentences_of
 from gpu_hcp.core.arrays import one_blas_thread, unit
+from gpu_hcp.core.ties import TieRanks, ordered
 from gpu_hcp.index.column_file import as_slice
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.bounded import exact_cosine_distances, is_worth_compiling, lower_bounds, nearest_within
@@ -20,6 +22,7 @@ from gpu_hcp.search.distances import Scope
 from gpu_hcp.tagging.patch_codes import LOGIT_SCALE, PatchCodec
 from gpu_hcp.tagging.patch_search import MANY_CODES, best_patches
 from gpu_hcp.tagging.text_embeddings import PROMPTS
+from gpu_hcp.tagging.typed_text import clean_text
 
 WEIGHT, NAME_WORDS = 1.8, 3
 """The penalty has the weight ``WEIGHT`` for a text of up to ``NAME_WORDS`` words.
@@ -27,7 +30,7 @@ WEIGHT, NAME_WORDS = 1.8, 3
 A longer text tends to describe the whole photo, so its weight falls in proportion. Both were chosen on training photos.
 """
 _AT_ONCE = 1024
-_ARTICLE = re.compile(r"^(an?|the)\s+", re.IGNORECASE)
+_ARTICLE = re.compile(r"^(an?|the) ")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Kana and Chinese characters.
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
 
@@ -35,7 +38,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
 def nearest_to_texts(
     texts: Sequence[str], model: Model, catalogue: Catalogue, scope: Scope
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield, for each text, the nearest rows in order, and their distances."""
+    """Yield, for each clean text, the nearest rows in order, and their distances."""
     assert model.spec is not None
     directions, weights = _encode_texts(texts, model)
     coding = PatchCodec(model.spec.grid**2, directions.shape[1])
@@ -44,8 +47,31 @@ def nearest_to_texts(
         yield nearest_within(bounds, partial(_distances, catalogue, coding, direction, weight), scope)
 
 
+def readings_of(text: str, model: Model) -> list[str]:
+    """Return the texts to search for in place of one: itself and, if it is over the encoder's limit, its sentences.
+
+    The mean of a long text's parts would drown the one sentence that says what the photo shows.
+    """
+    text = readable(clean_text(text))
+    is_long = len(model.untaught.text_encoder.runtime.text_parts(text)) > 1
+    return list(dict.fromkeys([text, *sentences_of(text)])) if is_long else [text]
+
+
+def nearest_to_any(
+    found: Sequence[tuple[np.ndarray, np.ndarray]], top: int, tie_ranks: TieRanks | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge several searches' nearest rows and distances. Each row gets its smallest distance."""
+    if len(found) == 1:
+        return found[0]
+    rows, distances = map(np.concatenate, zip(*found, strict=True))
+    order = ordered(rows, [distances], tie_ranks)
+    best = order[np.sort(np.unique(rows[order], return_index=True)[1])[:top]]
+    return rows[best], distances[best]
+
+
 def without_article(text: str) -> str:
-    return _ARTICLE.sub("", text.strip())
+    """Return a text, normalised and without an English article at its start."""
+    return _ARTICLE.sub("", clean_text(text))
 
 
 def word_count(text: str) -> int:

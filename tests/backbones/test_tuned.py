@@ -60,7 +60,7 @@ def test_it_sees_what_torch_sees(spec, side, rounded, error, monkeypatch):
 
 
 def test_it_reads_what_torch_reads(spec):
-    texts = ["a dog", "sea", "x" * 500, "a red boat"]
+    texts = ["a dog", "sea", "x" * 30, "a red boat"]
     found = ChosenRuntime(spec, "cpu").encode_text(texts)
     pieces = sentencepiece.SentencePieceProcessor(f"{spec.name}/tokenizer.model").encode(texts)
     tokens = torch.tensor([[*each[:31], 1, *[0] * 32][:32] for each in pieces])
