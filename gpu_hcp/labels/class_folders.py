@@ -37,6 +37,11 @@ def read(folder: Path, photos: list[Path], splits: Splits) -> list[Entry | Skipp
     return list(splits.among(folder, records))
 
 
+def fits(folder: Path, photos: list[Path]) -> bool:
+    """Tell whether the photos lie in two or more concept folders. Unlike ``read``, this chooses no split."""
+    return bool(read(folder, photos, Splits(chosen=[])))
+
+
 def _split_and_folders(parts: tuple[str, ...]) -> tuple[str, list[str]]:
     """Return the split that a path's folders name, and the other folders. A lone ``train`` is the vehicle."""
     # An archive that is unpacked into a folder of its own name doubles that name.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.urls import without_secrets
 from gpu_hcp.labels.documents import load_json, without_whitespace
 from gpu_hcp.labels.naming import name_at
 from gpu_hcp.labels.records import Box, Entry, Skipped
@@ -36,8 +37,9 @@ def read(path: Path) -> Iterator[Entry | Skipped]:
             skipped_ids.add(key)
             yield Skipped(item, 'an image needs an "id" and a "file_name"')
         elif entries.setdefault(key, Entry(item, name, size=size)).photo != name:
+            both = without_secrets(f"{name!r} and {entries[key].photo!r}")
             raise InputError(
-                f"{item}: {name!r} and {entries[key].photo!r} share the id {key!r}, so their annotations "
+                f"{item}: {both} share the id {key!r}, so their annotations "
                 "cannot be told apart. Give each image its own id"
             )
     for number, annotation in enumerate(document["annotations"]):

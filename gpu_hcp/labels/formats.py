@@ -1,6 +1,5 @@
 """Detects the format of a label file or folder by its content, and calls that format's reader."""
 
-import logging
 import re
 from collections.abc import Iterable
 from itertools import chain
@@ -8,14 +7,18 @@ from pathlib import Path
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.labels import (
-    class_folders,
     coco,
     cvat,
+    fiftyone,
+    hugging_face,
     image_sets,
     jsonl,
     label_studio,
     labelme_json,
     labelme_xml,
+    open_images,
+    photo_files,
+    photo_folders,
     rows,
     table,
     voc,
@@ -27,15 +30,18 @@ from gpu_hcp.labels.documents import without_whitespace
 from gpu_hcp.labels.folders import each_file, walk
 from gpu_hcp.labels.records import Entry, Skipped
 from gpu_hcp.labels.request import Request
-from gpu_hcp.labels.splits import split_in, split_of
+from gpu_hcp.labels.splits import split_of
 from gpu_hcp.labels.text import read_start
 from gpu_hcp.labels.yolo_names import names_classes
 from gpu_hcp.labels.yolo_sets import has_rows
-from gpu_hcp.readers.containers import is_shard
+from gpu_hcp.readers.parquet import is_table
 
 Records = Iterable[Entry | Skipped]
 
-_NAMES = "COCO, PASCAL VOC, LabelMe, CVAT, Label Studio, YOLO, CSV, TSV, JSON Lines, WebDataset or XMP"
+_NAMES = (
+    "COCO, PASCAL VOC, LabelMe, CVAT, Label Studio, YOLO, Open Images, FiftyOne, CSV, TSV, JSON Lines, Parquet, "
+    "WebDataset or XMP"
+)
 _SUFFIXES = (".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
 _ARCHIVES = (b"PK\3\4", b"\xd0\xcf", b"\x1f\x8b")
 _COCO_RECORDS = re.compile(rb'"(images|annotations|categories|licenses)":\[\{')
@@ -44,14 +50,19 @@ _TEXT_BEFORE_JSON = re.compile(rb"(```|//|/\*|#).*?\n\s*[\[{]", re.DOTALL)
 # Formats with a file for each photo. The two XML formats count as one, since their files look alike when they have no
 # objects.
 _XML, _LABELME, _YOLO = "PASCAL VOC or LabelMe XML", "labelme JSON", "YOLO"
+_OPEN_IMAGES = "Open Images"
 
 
 def read_records(path: Path, request: Request) -> tuple[Records, bool]:
     """Return the entries and skipped items of a file or folder, and whether the labels are the photos' keywords."""
     if path.is_dir():
         return _read_folder(path, request)
-    if is_shard(path.name) and path.is_file():
+    if webdataset.is_tar(path.name) and path.is_file():
         return webdataset.read(path, [path], request), False
+    if is_table(path.name) and path.is_file():
+        from gpu_hcp.labels import parquet
+
+        return parquet.read(path, [path], request), False
     start = read_start(path)
     if not start:
         raise InputError(f"{path} is empty. Give a file with labelled photos")
@@ -70,6 +81,15 @@ def _read_file(path: Path, request: Request) -> Records:
         raise InputError(f"{path}: an archive or a workbook is not read. Unpack it, or save it as CSV")
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") and _TEXT_BEFORE_JSON.match(start):
         raise InputError(f"{path}, line 1: not valid JSON. Remove the comment or the code fence above it")
+    if fiftyone.recognises(start):
+        return fiftyone.read(path, request)
+    if table.recognises(start) and not coco.recognises(start):
+        if open_images.recognises(start):
+            return open_images.read(path, [path], request)
+        if (classes := _stated_classes(path)) or "objects" in rows.header_in(start):
+            return jsonl.entries(path, hugging_face.named_rows(table.fields_of(path), classes), request)
+    elif jsonl.recognises(start) and (classes := _stated_classes(path)):
+        return jsonl.entries(path, hugging_face.named_rows(jsonl.objects(path), classes), request)
     # The order matters: the first reader that recognises the file reads it.
     for reader in (labelme_json, label_studio, jsonl, coco, cvat, labelme_xml, voc, xmp, table):
         if reader.recognises(start):
@@ -77,13 +97,14 @@ def _read_file(path: Path, request: Request) -> Records:
     raise InputError(f"{path}: not labels in {_NAMES}. Save the labels as one of these")
 
 
+def _stated_classes(file: Path) -> hugging_face.Classes:
+    return hugging_face.classes_near(file) if file.stem == "metadata" else {}
+
+
 def _read_folder(folder: Path, request: Request) -> tuple[Records, bool]:
     """Find the one set of labels in a folder and read it. The result is as for ``read_records``."""
     files = walk(folder)
-    sets: dict[str | Path, list[Path]] = {}
-    for file in files:
-        if file.suffix.lower() in _SUFFIXES and (kind := _label_set_of(file)):
-            sets.setdefault(kind, []).append(file)
+    sets = _label_sets(files)
     if len(sets) > 1 and (chosen := _split_files(folder, list(sets), request)):
         return chain.from_iterable(_read_file(file, request) for file in chosen), False
     if len(sets) > 1:
@@ -93,13 +114,24 @@ def _read_folder(folder: Path, request: Request) -> tuple[Records, bool]:
         ]
         more = ", ..." if len(found) > 5 else ""
         raise InputError(f"{folder} holds several sets of labels ({', '.join(found[:5])}{more}). Give one of them")
+    if not sets and (tables := [file for file in files if is_table(file.name)]):
+        from gpu_hcp.labels import parquet
+
+        # If there is nothing but tables, reading them tells what they lack.
+        alone = not any(xmp.is_photo(file) or webdataset.is_tar(file.name) for file in files)
+        if tables := parquet.label_tables(tables) or (tables if alone else []):
+            return parquet.read(folder, tables, request), False
     if not sets:
-        return _read_photos(folder, files, request)
+        if not any(xmp.is_photo(f) or webdataset.is_tar(f.name) or f.suffix.lower() == ".xmp" for f in files):
+            raise InputError(f"{folder} holds no labels in {_NAMES}. Give the labels' file or folder")
+        return photo_folders.read(folder, files, request)
     ((kind, label_files),) = sets.items()
     if isinstance(kind, Path):
         records = list(_read_file(kind, request))
         request.splits.choose(folder, [split_of(kind, folder)])
         return records, False
+    if kind == _OPEN_IMAGES:
+        return open_images.read(folder, label_files, request), False
     if kind == _YOLO:
         return yolo.read(folder, request.splits), False
     # A file beside the label files that is too damaged to be recognised must be reported, not silently ignored.
@@ -110,6 +142,22 @@ def _read_folder(folder: Path, request: Request) -> tuple[Records, bool]:
     return chain(each_file(chosen, _read_per_photo_file), unlabelled), False
 
 
+def _label_sets(files: list[Path]) -> dict[str | Path, list[Path]]:
+    """Return the label files among ``files``, by the set that ``_label_set_of`` says they belong to."""
+    sets: dict[str | Path, list[Path]] = {}
+    for file in files:
+        if file.suffix.lower() in _SUFFIXES and (kind := _label_set_of(file)):
+            sets.setdefault(kind, []).append(file)
+    whole = [kind for kind in sets if isinstance(kind, Path)]
+    # A JSON file with the tags of its photo looks like JSON Lines of one row.
+    beside = photo_files.companions(list(filter(xmp.is_photo, files)), whole, ".json") if len(whole) > 1 else {}
+    others = [file for file in beside.values() if not label_studio.recognises(read_start(file))]
+    # FiftyOne describes a data set's fields and runs in files beside its samples.
+    tops = [file.parent for file in whole if file.name == "samples.json" and fiftyone.has_samples(read_start(file))]
+    others += [file for top in tops for file in whole if file.is_relative_to(top) and file.name != "samples.json"]
+    return {kind: sets[kind] for kind in sorted(sets.keys() - others, key=str)}
+
+
 def _split_files(folder: Path, sets: list[str | Path], request: Request) -> list[Path]:
     """Return the files of the chosen splits if every set is one file for a split of its own, and otherwise nothing."""
     files = [file for file in sets if isinstance(file, Path)]
@@ -117,35 +165,13 @@ def _split_files(folder: Path, sets: list[str | Path], request: Request) -> list
         return []
     # COCO's captions and keypoints are about the same photos as its instances.
     files = [file for file in files if file.name.startswith("instances_")] or files
+    if all(file.stem == "metadata" for file in files):  # imagefolder may have one in every folder.
+        chosen = request.splits.choose(folder, (split_of(file, folder) for file in files))
+        return [file for file in files if split_of(file, folder) in chosen]
     by_split = {split_of(file, folder): file for file in files}
     if len(by_split) < len(files) or "" in by_split:
         return []
     return [by_split[name] for name in request.splits.choose(folder, by_split)]
-
-
-def _read_photos(folder: Path, files: list[Path], request: Request) -> tuple[Records, bool]:
-    """Read a folder that has no label file. Its labels are the photos' keywords, tar shards, or its folders' names."""
-    photos, shards = list(filter(xmp.is_photo, files)), [file for file in files if is_shard(file.name)]
-    if not photos and not shards and not any(file.suffix.lower() == ".xmp" for file in files):
-        raise InputError(f"{folder} holds no labels in {_NAMES}. Give the labels' file or folder")
-    keywords = list(xmp.read_files(files))
-    if with_keywords := sum(isinstance(record, Entry) and bool(record.concepts) for record in keywords):
-        # Photos from the web often carry keywords, but a personal library is never sorted into splits. So if few photos
-        # have keywords and all lie in split folders, the folders are the labels.
-        in_splits = all(len(parts := photo.relative_to(folder).parts) > 2 and split_in(parts[:-1]) for photo in photos)
-        few = 2 * with_keywords < len(photos)
-        if in_splits and few and (classes := class_folders.read(folder, photos, request.splits)):
-            return classes, False
-        if few and all(photo.parent != folder for photo in photos):
-            logging.getLogger("gpu_hcp").warning(
-                "gpu-hcp: %d of the %d photos in %s have keywords, which are read as the labels. "
-                "To read its folders as the concepts instead, move them into a folder named train",
-                *(with_keywords, len(photos), folder),
-            )
-        return keywords, True
-    if classes := class_folders.read(folder, photos, request.splits):
-        return classes, False
-    return (webdataset.read(folder, shards, request), False) if shards else (keywords, True)
 
 
 def _read_per_photo_file(path: Path) -> Records:
@@ -166,6 +192,10 @@ def _label_set_of(file: Path) -> str | Path | None:
         start = read_start(file)
     except InputError:
         return None
+    if photo_files.is_takeout(start):
+        return None
+    if fiftyone.recognises(start):
+        return file
     if labelme_json.recognises(start):
         return _LABELME
     if voc.recognises(start):
@@ -180,4 +210,8 @@ def _label_set_of(file: Path) -> str | Path | None:
         return None  # Label Studio repeats YOLO's classes there.
     if coco.recognises(start):
         return file if _COCO_RECORDS.search(without_whitespace(start)) or jsonl.has_tags(start) else None
+    if open_images.recognises(start):
+        return _OPEN_IMAGES
+    if open_images.is_other_table(start):
+        return None
     return file if cvat.recognises(start) or (table.recognises(start) and rows.has_header(start)) else None

@@ -8,17 +8,27 @@ from typing import Any
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.labels import exiftool, label_studio_rows
+from gpu_hcp.labels import objects as row_objects
 from gpu_hcp.labels.documents import load_json, without_whitespace
 from gpu_hcp.labels.records import Entry, Skipped
 from gpu_hcp.labels.request import Request
-from gpu_hcp.labels.rows import PHOTO_HEADINGS, SPLIT_HEADINGS, TAG_HEADINGS, Fields, heading, is_numbered
+from gpu_hcp.labels.rows import (
+    PHOTO_HEADINGS,
+    PRESENCE_HEADINGS,
+    SPLIT_HEADINGS,
+    TAG_HEADINGS,
+    Fields,
+    heading,
+    is_numbered,
+)
 from gpu_hcp.labels.splits import role
-from gpu_hcp.labels.table import NUMBERING_HEADINGS, PRESENCE_HEADINGS
+from gpu_hcp.labels.table import NUMBERING_HEADINGS
 from gpu_hcp.labels.tag_cells import TagCells
 from gpu_hcp.labels.text import read_lines, read_start
 from gpu_hcp.labels.words import concept_name, name_in
 
 _COCO_SECTION = re.compile(rb'"(images|annotations|categories|licenses)":\[[\]{]|"info":\{')
+_OBJECTS = re.compile(rb'"(objects|annotations?)":[\[{]')
 _FLAGS = (0, 1, "0", "1", None)
 _KEY = re.compile(rb'"([^"]{1,40})":')
 
@@ -27,15 +37,24 @@ def recognises(start: bytes) -> bool:
     """Tell whether a file begins with JSON objects that name a photo and are not COCO."""
     start = without_whitespace(start)
     first = start.partition(b"}{")[0]
-    if not start.startswith((b"{", b"[{")) or _COCO_SECTION.search(first) or b'"category_id":' in first:
+    like_coco = _COCO_SECTION.search(first) or b'"category_id":' in first
+    if not start.startswith((b"{", b"[{")) or (like_coco and not _has_objects(start)):
         return False
     return any(heading(key.decode("latin-1")) in PHOTO_HEADINGS for key in _KEY.findall(start))
+
+
+def _has_objects(start: bytes) -> bool:
+    """Tell whether JSON without white space is rows that list objects. COCO's sections come before any photo's name."""
+    top = _OBJECTS.search(start)
+    if not top or _COCO_SECTION.search(start, 0, top.start()):
+        return False
+    return top[1] == b"objects" or b'"coordinates":{' in start
 
 
 def has_tags(start: bytes) -> bool:
     """Tell whether a file is in this format and has a field of labels, unlike other JSON that lies among photos."""
     keys = {heading(key.decode("latin-1")) for key in _KEY.findall(without_whitespace(start))}
-    tagged = not keys.isdisjoint(TAG_HEADINGS) and not keys.isdisjoint(PHOTO_HEADINGS[:-2])
+    tagged = not keys.isdisjoint(TAG_HEADINGS | {"categoryid"}) and not keys.isdisjoint(PHOTO_HEADINGS[:-2])
     return recognises(start) and (tagged or not keys.isdisjoint(("annotationid", "choices")))
 
 
@@ -80,6 +99,8 @@ def entries(path: Path, records: Sequence[Fields | Skipped], request: Request) -
     split = next((key for key in split_keys if any(role(str(row.get(key))) for _, row in rows)), None)
     subsets = [str(row.get(split) or "").strip() if split else "" for _, row in rows]
     chosen = request.splits.choose(path, subsets)
+    listing = row_objects.column_in([row for _, row in rows])
+    found = []
     for (item, row), subset in zip(rows, subsets, strict=True):
         if subset not in chosen:
             continue
@@ -87,11 +108,16 @@ def entries(path: Path, records: Sequence[Fields | Skipped], request: Request) -
         try:
             if (photo := photo_name(fields)) is None:
                 raise InputError('the row has no "image"')
-            concepts = (tags_of(row, request.tags) or []) if has_tag_field else _flagged(row)
+            concepts = (tags_of(row, request.tags) or []) if has_tag_field or listing else _flagged(row)
             absent = has_tag_field and any(fields.get(name) == 0 for name in PRESENCE_HEADINGS)
-            yield Entry(item, photo, [] if absent else concepts, subset=subset)
+            entry = Entry(item, photo, [] if absent else concepts, subset=subset)
+            if listing:
+                yield from row_objects.add(entry, row.get(listing), fields)
+            found.append(entry)
         except InputError as error:
             yield Skipped(item, str(error))
+    row_objects.settle_boxes(found)
+    yield from found
 
 
 def _parsed(line: str) -> Any:

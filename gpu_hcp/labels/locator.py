@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from gpu_hcp.labels.members import photos_in
+from gpu_hcp.labels.mixed_names import completed
 from gpu_hcp.labels.spellings import as_uploaded
 from gpu_hcp.readers.containers import SEPARATOR, split_member_path
 from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS
@@ -18,6 +19,7 @@ _SAMPLE = 200
 _LEVELS_UP = 3
 
 Names = tuple[str, ...]  # The names that one photo may have, the likeliest first.
+Found = tuple[Path, list[Path | None]]  # The folder that was searched, and the file of each photo.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +61,11 @@ class Search:
 
     def __init__(self, images: Path | None, uploaded: bool = False) -> None:
         self._images = images
-        self._listing = cache(_uploaded_listing if uploaded else _listing)
+        self._listing = cache(_uploaded_listing if uploaded else photos_by_name)
         self._members = cache(photos_in)
 
-    def for_file(self, labels: Path, photos: Sequence[Names], subset: str = "") -> Locator:
-        """Return the locator for a file that labels many photos. ``subset`` is the split that their rows state."""
+    def for_file(self, labels: Path, photos: Sequence[Names], subset: str = "") -> Found:
+        """Find the photos of a file that labels many. ``subset`` is the split that their rows state."""
         # Only leading folders that all names share can be dropped, or a/1.jpg and b/1.jpg would become the same photo.
         levels = zip(*(_parts(names[0])[:-1] for names in photos), strict=False)
         shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
@@ -85,12 +87,17 @@ class Search:
         folders = [base / name for base in bases for name in ["", *inner, *USUAL_FOLDERS]]
         # Photos in two splits may have the same names, so the split's own folder is tried first.
         split_folders = [base / usual / subset for base in bases[:1] for usual in (*USUAL_FOLDERS, "") if subset]
-        return self._best(
-            [*split_folders, *folders, *(base / name for base in bases for name in fallbacks)], drops, photos
+        folders = [*split_folders, *folders, *(base / name for base in bases for name in fallbacks)]
+        rule = self._best(folders, drops, photos)
+        return rule.folder, completed(
+            [tuple(part for part in _parts(names[0]) if part not in (".", "..")) or ("",) for names in photos],
+            list(map(rule.find, photos)),
+            [folder for folder in dict.fromkeys([rule.folder, *folders]) if os.path.isdir(folder)],
+            lambda folder, name: Locator(folder, 0, self._listing, self._members).find((name,)),
         )
 
-    def for_folder(self, home: Path, photos: Sequence[Names]) -> Locator:
-        """Return the locator for the folder ``home``, which has a label file for each photo."""
+    def for_folder(self, home: Path, photos: Sequence[Names]) -> Found:
+        """Find the photos of the folder ``home``, which has a label file for each."""
         absolute = Path(os.path.abspath(home))
         # Annotations/trip goes with Images/trip, labels/val with images/val, and val/labels with val/images.
         above = [(parent, absolute.relative_to(parent).parts) for parent in absolute.parents[:_LEVELS_UP]]
@@ -103,7 +110,8 @@ class Search:
             folders = [home, *(home / usual for usual in USUAL_FOLDERS)]
             folders += [top.joinpath(usual, *parts[1:]) for top, parts in above for usual in USUAL_FOLDERS]
             folders += [top / usual for top, _ in above[:2] for usual in (*USUAL_FOLDERS, "", "data")]
-        return self._best(folders, [0], photos)
+        rule = self._best(folders, [0], photos)
+        return rule.folder, list(map(rule.find, photos))
 
     def _best(self, folders: list[Path], drops: list[int], photos: Sequence[Names]) -> Locator:
         """Return the locator that finds the most photos in a sample. In a tie, the first one tried wins."""
@@ -131,12 +139,12 @@ def _normalised(name: str) -> str:
 
 
 def _uploaded_listing(folder: str) -> dict[str, str]:
-    """Return ``_listing``, with each photo also under the name that Label Studio would give its upload."""
-    listing = _listing(folder)
+    """Return ``photos_by_name``, with each photo also under the name that Label Studio would give its upload."""
+    listing = photos_by_name(folder)
     return {as_uploaded(name): file for name, file in listing.items()} | listing
 
 
-def _listing(folder: str) -> dict[str, str]:
+def photos_by_name(folder: str) -> dict[str, str]:
     """Map normalised names to the file names of a folder's photos. Each is listed with and without its extension."""
     try:
         with os.scandir(folder) as entries:

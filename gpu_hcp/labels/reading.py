@@ -10,7 +10,8 @@ from pathlib import Path
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.labels import in_memory
+from gpu_hcp.core.urls import holds_secret
+from gpu_hcp.labels import class_codes, in_memory
 from gpu_hcp.labels.formats import read_records
 from gpu_hcp.labels.in_memory import LabelSource
 from gpu_hcp.labels.locator import Names, Search
@@ -25,6 +26,7 @@ from gpu_hcp.labels.words import check_concept_count
 from gpu_hcp.readers.containers import SEPARATOR
 
 UNLISTED = ("absent", "unknown")
+_SIGNED = "its URL holds a password or a signature, which would be stored and shown"
 Elsewhere = Callable[[Sequence[str]], list[Path | None]]
 """Takes the names of photos that were not found on disk, and returns a path or None for each."""
 
@@ -77,13 +79,16 @@ def read_local_labels(
         raise UsageError(f"unknown value {unlisted!r} for --unlisted: use {' or '.join(UNLISTED)}")
     if photos and images is not None and not os.path.isdir(images) and not shards_at([Path(images)]):
         raise InputError(f"there is no folder {images}. Give --images the folder that holds the photos")
-    request = Request(Splits(split, held_out), TagCells(tag_separator, known))
+    folder = None if images is None else Path(images)
+    request = Request(Splits(split, held_out), TagCells(tag_separator, known), folder, photos)
     with reading(path):
         if in_memory.is_path(labels):
             stream, are_keywords = read_records(path, request)
         else:
             stream, are_keywords = in_memory.read(labels, images, request), False
         records = list(stream)
+        if in_memory.is_path(labels) and not are_keywords:
+            records = class_codes.named(path, records)
     request.splits.check_used(path)
     request.tags.check(path)
     entries = [record for record in records if isinstance(record, Entry)]
@@ -91,11 +96,14 @@ def read_local_labels(
     if limited:
         check_concept_count(len({concept for entry in entries for concept in entry.concepts}), path)
     if photos:
-        groups = _group_by_photo(path, None if images is None else Path(images), entries, skipped, elsewhere)
+        groups = _group_by_photo(path, folder, entries, skipped, elsewhere)
     else:
         groups = {}
         for entry in entries:
-            groups.setdefault(entry.file or (entry.home or Path()) / without_address(entry.photo), []).append(entry)
+            if holds_secret(name := without_address(entry.photo)) and "://" in entry.photo:
+                skipped.append(Skipped(entry.item, _SIGNED))
+            else:
+                groups.setdefault(entry.file or (entry.home or Path()) / name, []).append(entry)
     labelled = [_merged(photo, group, skipped) for photo, group in groups.items()]
     concepts = sorted({concept for image in labelled for concept in image.concepts})
     if skipped and (strict or not concepts):
@@ -130,7 +138,10 @@ def _group_by_photo(
     if not any(photo for _, photo, _ in found) and (shards := shards_at([images or path.parent])):
         members = find_members([group[0].photo for group, _, _ in found], shards)
         found = [(group, member, images or path.parent) for (group, _, _), member in zip(found, members, strict=True)]
-    count, not_found = len(found), [group[0].photo for group, photo, _ in found if not photo]
+    count = len(found)
+    missing += [Skipped(group[0].item, _SIGNED) for group, photo, _ in found if not photo and _is_signed(group[0])]
+    found = [(group, photo, folder) for group, photo, folder in found if photo or not _is_signed(group[0])]
+    not_found = [group[0].photo for group, photo, _ in found if not photo]
     found_elsewhere = iter(elsewhere(not_found) if elsewhere and not_found else ())
     for group, photo, folder in found:
         if photo := photo or next(found_elsewhere, None) or _extract_embedded(group[0]):
@@ -144,6 +155,10 @@ def _group_by_photo(
         )
     skipped.extend(missing)
     return photos
+
+
+def _is_signed(entry: Entry) -> bool:
+    return "://" in entry.photo and holds_secret(entry.photo.strip())
 
 
 def _search(path: Path, images: Path | None, entries: list[Entry]) -> Iterator[tuple[list[Entry], Path | None, Path]]:
@@ -167,9 +182,13 @@ def _search(path: Path, images: Path | None, entries: list[Entry]) -> Iterator[t
         sets.setdefault((entry.home, file, entry.subset), {}).setdefault((name, *aliases), []).append(entry)
     for (home, file, subset), groups in sets.items():
         labels = path if path.is_file() else Path(file)
-        locator = search.for_folder(home, list(groups)) if home else search.for_file(labels, list(groups), subset)
-        for names, group in groups.items():
-            yield group, locator.find(names), locator.folder
+        folder, found = search.for_folder(home, list(groups)) if home else search.for_file(labels, list(groups), subset)
+        for group, photo in zip(groups.values(), found, strict=True):
+            # URLs with one path are different photos if their hosts or queries differ.
+            by_url: dict[str, list[Entry]] = {}
+            for entry in group:
+                by_url.setdefault(entry.photo.strip() if not photo and "://" in entry.photo else "", []).append(entry)
+            yield from ((same, photo, folder) for same in by_url.values())
 
 
 def _extract_embedded(entry: Entry) -> Path | None:

@@ -7,6 +7,7 @@ for each photo. So every format, and every rule for finding photos, works as it 
 import os
 import tarfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,16 +18,29 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.stores.replies import Object
 from gpu_hcp.core.urls import checked_file_url, checked_url, is_url, without_query
-from gpu_hcp.labels.in_memory import LabelSource
+from gpu_hcp.labels import class_codes, hugging_face, photo_files
+from gpu_hcp.labels.in_memory import LabelSource, is_path, name_of
 from gpu_hcp.labels.reading import read_local_labels
 from gpu_hcp.labels.records import Labels, Skipped
 from gpu_hcp.labels.text import MAX_TEXT_BYTES, reading
-from gpu_hcp.readers.containers import is_shard
+from gpu_hcp.labels.webdataset import is_tar
 from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, is_hidden
+from gpu_hcp.readers.parquet import ParquetReader, is_table
 from gpu_hcp.readers.patterns import Match, Patterns, Unmatched
 
 _WHOLE_SET_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-_LABEL_SUFFIXES = (*_WHOLE_SET_SUFFIXES, ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".xmp", ".cls")
+_LABEL_SUFFIXES = (
+    *_WHOLE_SET_SUFFIXES,
+    ".xml",
+    ".txt",
+    ".yaml",
+    ".yml",
+    ".names",
+    ".data",
+    ".xmp",
+    *photo_files.SUFFIXES,
+)
+_SELF_CONTAINED = (*_WHOLE_SET_SUFFIXES, ".tar", ".parquet")
 _JPEG_METADATA_BYTES = 1 << 20
 
 
@@ -34,12 +48,18 @@ def read_labels(labels: LabelSource, images: StrPath | None = None, **options: A
     """Read labels from a disk, a store or memory. ``read_local_labels`` describes the arguments.
 
     ``labels``, ``images`` and the photo names inside the labels may be URLs. ``labels`` may also be a pattern of tar
-    shards.
+    shards or Parquet tables.
     """
-    if isinstance(labels, str | os.PathLike):
-        name = os.fspath(labels)
-        if matches := Patterns().expand(checked_url(name) if is_url(name) else name):
-            return _joined([read_labels(shard, images, **options) for shard in _shards(name, matches)])
+    name = os.fspath(labels) if is_path(labels) else ""
+    if name and (matches := Patterns().expand(checked_url(name) if is_url(name) else name)):
+        labelled = _joined([_read(shard, images, options) for shard in _shards(name, matches)])
+    else:
+        labelled = _read(labels, images, options)
+    class_codes.check_named(name_of(labels), labelled.concepts)
+    return labelled
+
+
+def _read(labels: LabelSource, images: StrPath | None, options: dict[str, Any]) -> Labels:
     fallback = options.get("elsewhere")
 
     def elsewhere(names: Sequence[str]) -> list[Path | None]:
@@ -65,8 +85,10 @@ def _shards(pattern: str, matches: list[Match | Unmatched]) -> list[str]:
     for match in matches:
         if isinstance(match, Unmatched):
             raise InputError(f"cannot read {match.name}: {match.error or 'no file matches it'}. Check the spelling")
-        if not is_shard(match.name):
-            raise InputError(f"{pattern} gives {match.name}, but a pattern of labels must give .tar shards alone")
+        if not (is_tar(match.name) or is_table(match.name)):
+            raise InputError(
+                f"{pattern} gives {match.name}, but a pattern of labels must give only .tar shards or .parquet tables"
+            )
     return list(dict.fromkeys(match.name for match in matches))
 
 
@@ -107,23 +129,54 @@ class _Mirror:
         store, folder = remote.remote_of(url := checked_url(labels)), url
         name = without_query(url).lower()
         with reading(url):
-            if not name.endswith((*_LABEL_SUFFIXES, ".tar")) and store.is_folder(url):
+            if not name.endswith((*_LABEL_SUFFIXES, *_SELF_CONTAINED)) and store.is_folder(url):
                 self._copy(url, with_labels=True)
             else:
                 self._fetch(store.info(url) or Object(url, 0, None), with_labels=True)
                 folder = without_query(url).rpartition("/")[0]
-                self_contained = name.endswith((*_WHOLE_SET_SUFFIXES, ".tar"))
-                if not self_contained or (wants_photos and images is None and not is_shard(url)):
+                self_contained = name.endswith(_SELF_CONTAINED)
+                if not self_contained or (wants_photos and images is None and not self._holds_photos(url)):
                     self._copy(folder, with_labels=not self_contained)
-        # The photos or class names may lie above the labels' folder. A parent is listed only after reading has failed.
+        labelled = self._read_widening(url, folder, images, options)
+        if class_codes.kind_of(labelled.concepts) and self._fetch_class_names(folder):
+            return read_local_labels(self._local_path(url), images, **options)
+        return labelled
+
+    def _read_widening(self, url: str, folder: str, images: StrPath | None, options: dict[str, Any]) -> Labels:
+        """Read the labels. If their photos or class names are missing, mirror the folders above and try again."""
+        with_labels = not without_query(url).lower().endswith((*_WHOLE_SET_SUFFIXES, ".parquet"))
         for _ in range(2):
             try:
                 return read_local_labels(self._local_path(url), images, **options)
             except InputError as error:
                 if folder.count("/") < 3 or not any(words in str(error) for words in ("are missing", "no data.yaml")):
                     raise
-                self._copy(folder := folder.rpartition("/")[0], with_labels=not name.endswith(_WHOLE_SET_SUFFIXES))
+                self._copy(folder := folder.rpartition("/")[0], with_labels)
         return read_local_labels(self._local_path(url), images, **options)
+
+    def _holds_photos(self, url: str) -> bool:
+        if not is_table(url):
+            return is_tar(url)
+        from gpu_hcp.labels import parquet
+
+        return parquet.holds_photos(self._local_path(url))
+
+    def _fetch_class_names(self, folder: str) -> bool:
+        """Mirror the usual files of class names in a folder and its parent, and tell whether any was new.
+
+        They are asked for by name, as listing the parent could take hours.
+        """
+
+        def fetch(url: str) -> bool:
+            with suppress(OSError, InputError):
+                if not (local := self._local_path(url)).exists() and (found := remote.remote_of(url).info(url)):
+                    self._fetch(found, with_labels=True)
+                    return local.exists()
+            return False
+
+        folders = [folder, folder.rpartition("/")[0]] if folder.count("/") > 2 else [folder]
+        urls = [f"{top}/{name}" for top in folders for name in (*class_codes.USUAL_FILES, *hugging_face.CARDS)]
+        return any(list(remote.pool().map(fetch, urls)))
 
     def _copy(self, folder: str, with_labels: bool) -> Path:
         """Mirror a remote folder, and return its local path."""
@@ -133,7 +186,8 @@ class _Mirror:
             objects = [remote_file for remote_file in listed if _can_mirror(remote_file.url[len(folder) + 1 :])]
             # With no label file, the labels may be keywords in the photos.
             has_label_files = any(
-                remote_file.url.lower().endswith((*_WHOLE_SET_SUFFIXES, ".xml", ".txt")) for remote_file in objects
+                remote_file.url.lower().endswith((*_WHOLE_SET_SUFFIXES, ".xml", *photo_files.SUFFIXES))
+                for remote_file in objects
             )
             list(
                 remote.pool().map(
@@ -151,12 +205,16 @@ class _Mirror:
             remote.remote_of(remote_file.url),
         )
         is_photo = name.endswith(PHOTO_EXTENSIONS)
-        if local.exists() or not (is_photo or is_shard(name) or with_labels):
+        if local.exists() or not (is_photo or is_tar(name) or is_table(name) or with_labels):
             return
         local.parent.mkdir(parents=True, exist_ok=True)
-        if is_shard(name):
+        if is_tar(name):
             return _copy_without_photos(remote_file, local)
-        needs_content = with_keywords if is_photo else name.endswith(_LABEL_SUFFIXES) or "." not in local.name
+        if is_table(name):
+            return _copy_without_images(remote_file, local)
+        needs_content = (
+            with_keywords if is_photo else name.endswith((*_LABEL_SUFFIXES, "/readme.md")) or "." not in local.name
+        )
         if not needs_content:
             return local.touch()
         if remote_file.version is None:  # A web server's listing gives no sizes or versions.
@@ -187,6 +245,17 @@ def _can_mirror(path: str, hidden_too: bool = False) -> bool:
     return all(
         p not in ("", ".", "..") and len(os.fsencode(p)) < 256 and (hidden_too or not is_hidden(p)) for p in parts
     )
+
+
+def _copy_without_images(table: Object, local: Path) -> None:
+    """Copy a remote table's labels. A damaged table is copied as one, so that it is reported only if it is needed."""
+    from gpu_hcp.labels import parquet
+
+    with remote.remote_of(table.url).open(*table, ParquetReader.read_ahead_bytes) as stream:
+        try:
+            parquet.copy_without_images(stream, local)
+        except InputError:
+            local.write_bytes(b"PAR1")
 
 
 def _copy_without_photos(shard: Object, local: Path) -> None:

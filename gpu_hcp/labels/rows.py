@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ TAG_HEADINGS = frozenset(
     | {"class", "classes", "category", "categories", "labelname", "classname", "categoryname"}
 )
 SPLIT_HEADINGS = ("split", "subset", "set", "partition", "dataset")
+# Beside a column of tags, a 0 in one of these columns says that the row's tags were checked and are absent.
+PRESENCE_HEADINGS = ("confidence", "present")
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50  # lines
 
@@ -39,24 +42,39 @@ def is_numbered(cell: str) -> bool:
 
 
 def has_header(start: bytes) -> bool:
-    return _find_header(start.replace(b"\0", b"").decode(errors="ignore").splitlines()) is not None
+    return bool(header_in(start))
+
+
+def header_in(start: bytes) -> list[str]:
+    """Return the normalised headings at the start of a file, or nothing if it has no header."""
+    lines = start.replace(b"\0", b"").decode(errors="ignore").splitlines()
+    found = _find_header(lines)
+    return list(map(heading, lines[found[0]].split(found[1]))) if found else []
 
 
 def read_table(path: Path, example: str = "image,tags") -> tuple[int, list[str], list[Row]]:
     """Return the header's line number, its cells, and the other rows. ``example`` is a header for errors to suggest."""
-    lines = list(read_lines(path))
-    if (found := _find_header(lines)) is None:
+    first, header, rows = stream_table(path, example)
+    return first, header, list(rows)
+
+
+def stream_table(path: Path, example: str = "image,tags") -> tuple[int, list[str], Iterator[Row]]:
+    """Return what ``read_table`` does, but read the rows only as they are asked for."""
+    lines = read_lines(path)
+    top = list(islice(lines, _HEADER_WITHIN))
+    if (found := _find_header(top)) is None:
         raise InputError(
             f"{path} is in no known format, and has no header that names a column of photos beside others. "
             f'If it is a table, start it with the line "{example}"'
         )
-    (first, header), *rows = _rows(path, lines, *found)
+    rows = _rows(path, chain(top[found[0] :], lines), *found)
+    first, header = next(rows)
     while not header[-1].strip():
         header.pop()
     if set(map(heading, header)).isdisjoint(PHOTO_HEADINGS):
         raise InputError(f"{path}, line {first}: malformed header. Check that its quotes enclose whole cells")
     # Concatenated files repeat their header.
-    return first, header, [(line, cells) for line, cells in rows if cells[: len(header)] != header]
+    return first, header, ((line, cells) for line, cells in rows if cells[: len(header)] != header)
 
 
 def _find_header(lines: list[str]) -> tuple[int, str] | None:
@@ -74,10 +92,10 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
     return min(candidates)[1:] if candidates else None
 
 
-def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[Row]:
+def _rows(path: Path, lines: Iterable[str], start: int, delimiter: str) -> Iterator[Row]:
     """Yield the rows that are not empty. Parsing is strict, since an unclosed quote would swallow the rows after it."""
     csv.field_size_limit(2**31 - 1)  # A cell may hold a whole mask.
-    reader = csv.reader(map(_trimmed, lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(map(_trimmed, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
     try:
         for cells in reader:

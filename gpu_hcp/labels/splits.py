@@ -70,7 +70,7 @@ class Splits:
         """Raise UsageError if a split was requested, and neither the labels nor their path named it."""
         if self.requested and self.chosen is None:
             wanted = role(self.requested)
-            if not wanted or wanted not in (role(path.stem), role(path.parent.name)):
+            if not wanted or wanted not in (role(split_of(path, path.parent)), role(path.stem), role(path.parent.name)):
                 raise UsageError(f"{path} states no splits, so it has no split {self.requested!r}. Leave out --split")
 
     def _by_request(self, path: Path, names: list[str], requested: str) -> list[str]:

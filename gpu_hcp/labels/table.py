@@ -11,6 +11,7 @@ from gpu_hcp.labels.records import Entry, Skipped
 from gpu_hcp.labels.request import Request
 from gpu_hcp.labels.rows import (
     PHOTO_HEADINGS,
+    PRESENCE_HEADINGS,
     SPLIT_HEADINGS,
     TAG_HEADINGS,
     Fields,
@@ -23,8 +24,6 @@ from gpu_hcp.labels.splits import role
 from gpu_hcp.labels.tag_cells import TagCells
 
 NUMBERING_HEADINGS = ("", "id", "index")
-# Beside a column of tags, a 0 in one of these columns says that the row's tags were checked and are absent.
-PRESENCE_HEADINGS = ("confidence", "present")
 _FLAG_WORDS = {"true": True, "yes": True, "y": True, "x": True, "false": False, "no": False, "n": False}
 
 
@@ -44,6 +43,12 @@ def read(path: Path, request: Request) -> Iterator[Entry | Skipped]:
         yield from label_studio_rows.entries(_fields(path, header, rows))
     else:
         yield from _entries(path, first, header, rows, request)
+
+
+def fields_of(path: Path) -> list[Fields | Skipped]:
+    """Return a table's rows as dicts by column name, and a ``Skipped`` for each row with too many cells."""
+    _, header, rows = read_table(path)
+    return [*_ragged(path, header, rows), *_fields(path, header, rows)]
 
 
 def _fields(path: Path, header: list[str], rows: list[Row]) -> list[Fields]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.urls import without_query
 from gpu_hcp.labels.jsonl import tags_of
 from gpu_hcp.labels.members import is_photo
 from gpu_hcp.labels.records import Entry, Skipped
@@ -19,6 +20,11 @@ from gpu_hcp.readers.containers import SEPARATOR, Member, members
 _NAME_LISTS = ("classes.txt", "classnames.txt")
 _LARGEST_MEMBER = 1 << 24
 _LONGEST_TAG = 6  # words
+
+
+def is_tar(name: str) -> bool:
+    """Tell whether a path or URL names a tar shard, which is the one kind of container that has labels as members."""
+    return without_query(name).lower().endswith(".tar")
 
 
 def read(path: Path, shards: list[Path], request: Request) -> Iterator[Entry | Skipped]:
