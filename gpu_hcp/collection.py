@@ -1,7 +1,7 @@
 """The public ``Index`` class, which ties together indexing, searching, teaching and exporting."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
@@ -20,6 +20,7 @@ from gpu_hcp.index.executor import Executor, LocalExecutor
 from gpu_hcp.index.exported_photos import IndexedPhoto, check_can_export, photos_in, tag_columns
 from gpu_hcp.index.external_scores import add_external_scores, check_external_scores
 from gpu_hcp.index.folder import LISTINGS, LostFileError, create_folder, folder_named
+from gpu_hcp.index.images_in_memory import update_images
 from gpu_hcp.index.job_array import part_for, progress_of, working_on
 from gpu_hcp.index.legacy.migration import up_to_date
 from gpu_hcp.index.locks import ReaderMark, locked
@@ -35,7 +36,7 @@ from gpu_hcp.index.writer import commit, ready_to_write
 from gpu_hcp.model.external_scores import concept_columns
 from gpu_hcp.model.model import Images, Model, check_choice, check_top
 from gpu_hcp.model.record import version_of
-from gpu_hcp.readers import Failure, Finder, LoaderOptions, Source
+from gpu_hcp.readers import Failure, Finder, ImageInput, LoaderOptions, Source
 from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.readers.partitions import Part
 from gpu_hcp.search import lookup
@@ -202,6 +203,11 @@ class Index:
         return sorted({root for entry in entries for root in entry.roots if root is not None})
 
     @property
+    def listings(self) -> Listings:
+        """What ``Source.of_file`` needs to find this index's shots and rows of tables by their names."""
+        return self._snapshot.listings
+
+    @property
     def damage(self) -> list[str]:
         """A message for each damaged file that has been found so far. ``verify`` checks all files."""
         return self._snapshot.problems()
@@ -211,8 +217,11 @@ class Index:
 
     def update(
         self,
-        images: StrPath | Iterable[StrPath],
+        images: StrPath | Iterable[StrPath] | Mapping[str, ImageInput],
         *,
+        videos: bool = False,
+        image_column: str | None = None,
+        key_column: str | None = None,
         prune: bool = False,
         max_prune: float | None = None,
         prune_excluded: bool = False,
@@ -234,7 +243,11 @@ class Index:
         cannot be read does not stop the run: it is recorded as a failure.
 
         Args:
-            images: A file, folder, tar shard, URL, pattern or ``@list``, or an iterable of them.
+            images: A file, folder, tar shard, Parquet table, URL, pattern or ``@list``, or an iterable of them. Or a
+                dict from keys to images in memory, whose rows have no file and are never pruned.
+            videos: Whether to give each shot of a video a row. The index remembers it.
+            image_column: The tables' column of bytes, paths or URLs, if their schema does not tell. It is remembered.
+            key_column: The column that names a table's rows. It is remembered.
             prune: Whether to remove the rows of photos that no longer exist.
             max_prune: The largest fraction of each root's rows, from 0 to 1, that pruning may remove.
             prune_excluded: Whether to remove the rows that ``exclude`` matches.
@@ -274,25 +287,37 @@ class Index:
         if max_prune is not None and not (isinstance(max_prune, Real) and 0 <= max_prune <= 1):
             raise UsageError(f"max_prune must be a fraction from 0 to 1, not {max_prune!r}")
         part = None if shard is None else Part.given(shard)
-        listings = Listings(self._folder / LISTINGS, may_write=not dry_run)
-        finder = Finder(images, self._folder, listed(exclude), on_ignored, listings=listings)
+        given = Listings.given(videos, image_column, key_column)
         options = UpdateOptions(prune, max_prune, prune_excluded, retry_failed, progress, workers)
         loader_options = LoaderOptions(batch_size, workers)
+
+        def updater() -> tuple[Updater, Part | None]:
+            containers = self._snapshot.manifest.containers.joined(given.options)
+            listings = Listings(containers, self._folder / LISTINGS, not dry_run, retry_failed, given.required_columns)
+            finder = Finder(images, self._folder, listed(exclude), on_ignored, listings=listings, with_sidecars=True)
+            finder.part = part_for(self._snapshot, part)
+            return Updater(self._snapshot, finder, options, relocate), finder.part
 
         def make_executor(total: int) -> Executor:
             if executor == "ray":
                 return RayExecutor(self._folder, self.model, self._device, loader_options, ray_address, total)
             return LocalExecutor(self._folder, self.model, self.regions, loader_options)
 
+        if dry_run and self._snapshot.manifest.model.name:
+            self._reload()
+        if isinstance(images, Mapping):
+            if prune or prune_excluded or exclude or relocate or shard is not None or executor != "local":
+                raise UsageError("images in memory are not pruned, excluded, relocated, sharded or sent to Ray")
+            if dry_run:
+                return update_images(images, self._snapshot, None, progress)
+            with self._writing():
+                return update_images(images, up_to_date(self._snapshot, progress), partial(make_executor, 0), progress)
         if dry_run:
-            if self._snapshot.manifest.model.name:
-                self._reload()
-            finder.part = part_for(self._snapshot, part)
-            return Updater(self._snapshot, finder, options, relocate).preview()
+            return updater()[0].preview()
         with self._writing(report=False) as restored:
-            finder.part = part_for(self._snapshot, part)
-            with working_on(self._folder, finder.part):
-                update = Updater(self._snapshot, finder, options, relocate).run(lambda: self.model, make_executor)
+            run, own_part = updater()
+            with working_on(self._folder, own_part):
+                update = run.run(lambda: self.model, make_executor)
         update.warnings[:0] = restored
         return update
 
@@ -393,7 +418,7 @@ class Index:
         from gpu_hcp.teaching.answering import NewAnswers, answered
         from gpu_hcp.teaching.reports import tagging_of
 
-        if not (new_answers := NewAnswers.of(concept, yes, no, undo, teaches=False)):
+        if not (new_answers := NewAnswers.of(concept, yes, no, undo, teaches=False, listings=self.listings)):
             raise UsageError(f"give photos that show {new_answers.concept!r}, as yes, or that do not, as no")
         with self._writing():
             snapshot = up_to_date(self._snapshot, progress)
@@ -446,7 +471,7 @@ class Index:
         from gpu_hcp.teaching.relearning import check_teachable
         from gpu_hcp.teaching.reports import teaching_of
 
-        new_answers = NewAnswers.of(concept, yes, no, undo, teaches=True)
+        new_answers = NewAnswers.of(concept, yes, no, undo, teaches=True, listings=self.listings)
         if forget and new_answers:
             raise UsageError("forgetting a concept takes no examples. Forget it first, and then teach it anew")
         if forget or new_answers:
@@ -534,6 +559,7 @@ class Index:
         under: StrPath | Iterable[StrPath] | None = None,
         taken_from: Date | None = None,
         taken_to: Date | None = None,
+        keyword: Words = (),
     ) -> list[Hit]:
         """Find photos by example, by text, by scores, or by filters alone.
 
@@ -553,6 +579,7 @@ class Index:
             under: Keep only the photos below these folders.
             taken_from: Keep only the photos taken on or after this date: a string, a ``datetime.date`` or a year.
             taken_to: Keep only the photos taken on or before this date.
+            keyword: Keep only the photos that have all of these among the user's own keywords.
 
         Returns:
             The hits of one query after another, nearest first, with ties ordered by ``image``. Each ``Hit`` has the
@@ -568,9 +595,9 @@ class Index:
             >>> [hit.rank for hit in index.search(like="photos/0.jpg", top=3)]
             [1, 2, 3]
         """
-        photos = None if like is None else sources_of(like)
+        photos = None if like is None else sources_of(like, self.listings)
         scores = None if signature is None else self.model.check_scores(_as_rows(signature))
-        query = Query.of(with_concepts, without_concepts, min_score, under, taken_from, taken_to)
+        query = Query.of(with_concepts, without_concepts, min_score, under, taken_from, taken_to, keyword)
         request = Request(query, photos, scores, listed(text), top, metric, box, confident=confident)
         hits = self.answer(request)
         if request.failures:

@@ -174,10 +174,10 @@ def decoded(monkeypatch):
         with suppress(OSError, ValueError):
             return read_file(path, member)
 
-    def noting(crew, function, *arguments):
+    def noting(pool, function, *arguments, **options):
         if function is read_piece:
             files.extend(filter(None, (content(*place) for place in places_in(arguments[2], os.getpid()) if place[0])))
-        return submit(crew, function, *arguments)
+        return submit(pool, function, *arguments, **options)
 
     monkeypatch.setattr(WorkerPool, "submit", noting)
     return files

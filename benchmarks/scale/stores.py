@@ -20,7 +20,7 @@ from benchmarks.support.harness import at_least, at_most, check, data_folder, fi
 from gpu_hcp.index.locks import is_locked
 from gpu_hcp.readers import Finder, Sources
 from gpu_hcp.readers.batch import Rebatcher
-from gpu_hcp.readers.worker_jobs import hash_files
+from gpu_hcp.readers.examining import hash_files
 from gpu_hcp.workers import WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
@@ -34,7 +34,7 @@ def ours(url: str) -> list[bytes]:
     with closing(WorkerPool(thread_count())) as pool:
         pieces = iter(lambda: portions.take(BATCH // thread_count()).sources.runs, [])
         jobs = [pool.submit(hash_files, Sources(runs)) for runs in pieces]
-        return [hashes.content for hashes in chain.from_iterable(map(pool.result, jobs))]
+        return [file.hashes.content for file in chain.from_iterable(map(pool.result, jobs))]
 
 
 def script(url: str, at_once: int) -> list[bytes]:

@@ -22,13 +22,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from gpu_hcp.evaluation.speed import measure_speed
-    from gpu_hcp.readers import LoaderOptions
+    from gpu_hcp.readers import Finder, LoaderOptions
+    from gpu_hcp.readers.container_listings import Listings
 
     started = time.perf_counter()
-    options.check_images(args.images)
+    options.check_images(args)
     model = options.load_model(args, args.device)
     output.note(args, f"device: {model.device}")
-    figures, failures = measure_speed(model, args.images, args.limit, started, LoaderOptions(**options.computing(args)))
+    finder = Finder(args.images, listings=Listings.given(**options.containers(args)))
+    figures, failures = measure_speed(model, finder, args.limit, started, LoaderOptions(**options.computing(args)))
     code = output.report_problems("failed", failures)
     output.show_fields(args, figures)
     return code

@@ -44,7 +44,7 @@ def run(args: Namespace) -> int:
     if output.wants(args, ".html"):
         from gpu_hcp.web.pages.duplicates import write_duplicates
 
-        write_duplicates(args.out, records)
+        write_duplicates(args.out, records, index.listings)
         output.note_written(args)
     else:
         output.show_records(args, records, _table, (*_COLUMNS, *output.field_columns(), "bytes", "reason"))

@@ -84,7 +84,9 @@ def run(args: Namespace) -> int:
             counted = (photo for photo in photos if bar.update() or True)
             names = [name for name in [*output.field_columns(), *changes] if name != "key"]
             records = (output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted)
-            output.show_tags(args, output.with_key(records), [*TAG_COLUMNS, *output.field_columns(), *changes])
+            output.show_tags(
+                args, output.with_key(records), [*TAG_COLUMNS, *output.field_columns(), *changes], index.listings
+            )
         else:
             names = ["tags", *output.field_columns(), *changes]
             columns = index.photo_columns(names, top, confident, args.since, Query.of(**filter_options))

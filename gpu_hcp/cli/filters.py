@@ -26,8 +26,10 @@ def add_filters(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="in this folder; repeat it for any of several",
     )
-    add("--taken-from", metavar="DATE", help="2024, 2024-06 or 2024-06-30, by the photo's own date")
+    add("--taken-from", metavar="DATE", help="2024, 2024-06 or 2024-06-30, by the date when it was taken")
     add("--taken-to", metavar="DATE", help="the same; both ends are included, and undated photos never match")
+    what = "has this keyword of your own, in the photo or its sidecar; repeatable"
+    add("--keyword", action="append", default=[], metavar="WORD", help=what)
 
 
 def filters_of(args: Namespace) -> Filters:

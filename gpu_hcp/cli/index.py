@@ -29,6 +29,8 @@ examples:
   gpu-hcp index photos/ --out photos.idx
   gpu-hcp index photos/ --out photos.idx --prune --quiet
   gpu-hcp index photos/ --out photos.idx --exclude thumbnails --exclude '*.gif' --dry-run --ignored ignored.csv
+  gpu-hcp index archive/ --videos --out archive.idx
+  gpu-hcp index 'crawl/*.parquet' --image-column url --key-column uid --out crawl.idx
   gpu-hcp index /mnt/new --out photos.idx --relocate /mnt/old /mnt/new
   gpu-hcp index s3://bucket/photos --shard 3/16 --out part-3.idx
   gpu-hcp index shards/ --model scenes.h5 --out big.idx --executor ray
@@ -87,6 +89,7 @@ def run(args: Namespace) -> int:
     with _listing_ignored(args) as on_ignored, _opened(args) as index, redirect_stdout(sys.stderr):
         update = index.update(
             args.images,
+            **options.containers(args),
             prune=args.prune,
             max_prune=args.max_prune,
             prune_excluded=args.prune_excluded,
@@ -101,6 +104,8 @@ def run(args: Namespace) -> int:
             **options.computing(args),
         )
         if not (update.found or update.found_any or len(index)):
+            for warning in update.warnings:
+                output.warn(warning)
             raise options.no_photos(args.images)
     for folder, count in update.removed_by_folder.items():
         output.warn(f"rows {'to remove' if args.dry_run else 'removed'} from {folder}: {count}")
@@ -157,7 +162,7 @@ def _opened(args: Namespace) -> Iterator["Index"]:
         return
     check_vacant(folder)
     if not args.ignored:  # With --ignored the run goes on, so that its list explains why there are no photos.
-        options.check_images(args.images)
+        options.check_images(args)
     if args.dry_run:
         options.check_model(args)
         yield gpu_hcp.Index.unwritten(folder)

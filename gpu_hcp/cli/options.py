@@ -62,33 +62,51 @@ def add_images(parser: ArgumentParser) -> None:
         nargs="+",
         type=path,
         metavar="IMAGES",
-        help="photos, folders, .tar shards, their URLs, patterns of those, @LIST of paths, or @- for stdin",
+        help="photos, folders, .tar shards, .parquet tables, their URLs, patterns, @LIST of paths, or @- for stdin",
     )
+    add = parser.add_argument_group("videos and tables").add_argument
+    add("--videos", action="store_true", help="read videos too, and treat each shot as a photo")
+    add("--image-column", metavar="NAME", help="a table's column of bytes, paths or URLs (default: by its schema)")
+    add("--key-column", metavar="NAME", help="the column that names a row (default: key, __key__ or id, or its number)")
 
 
-def check_images(images: Sequence[str]) -> None:
+def containers(args: Namespace) -> dict[str, Any]:
+    """Return the options for videos and tables as keyword arguments."""
+    return {"videos": args.videos, "image_column": args.image_column, "key_column": args.key_column}
+
+
+def check_images(args: Namespace) -> None:
     """Raise InputError for a mistyped or empty folder. Call it before loading a model, which can mean a download."""
     from gpu_hcp.workers.pool import start_one
 
     start_one()  # A worker process starts up while the model loads.
     from gpu_hcp.readers import Finder
+    from gpu_hcp.readers.container_listings import Listings
     from gpu_hcp.readers.containers import is_shard
     from gpu_hcp.readers.patterns import Patterns
 
+    images: list[str] = args.images
     # These are not opened: a list may be a pipe, which can be read only once, and listing a remote shard may download
     # it.
     if any(name.startswith("@") or (is_url(name) and is_shard(name)) for name in images):
         for name in images:
             Patterns().expand(name)  # This refuses a range that is too large.
         return
-    if (first := next(iter(Finder(images)), None)) is None:
-        raise no_photos(images)
+    # Videos are only counted, as finding their shots takes long.
+    finder = Finder(images, listings=Listings.given(False, args.image_column, args.key_column))
+    if (first := next(iter(finder), None)) is None:
+        if finder.videos_ignored and args.videos:
+            return
+        raise no_photos(images, finder.videos_ignored)
     if first.error and is_url(first.name) and len(images) == 1 and not first.path:
         raise InputError(f"{first.name}: {first.error}")
 
 
-def no_photos(images: Sequence[str]) -> InputError:
-    return InputError(f"there are no photos in {', '.join(images)}. Give photos, or folders that hold some")
+def no_photos(images: Sequence[str], videos: int = 0) -> InputError:
+    advice = (
+        f"Videos passed over: {videos}. --videos reads them" if videos else "Give photos, or folders that hold some"
+    )
+    return InputError(f"there are no photos in {', '.join(images)}. {advice}")
 
 
 def add_index(parser: ArgumentParser) -> None:

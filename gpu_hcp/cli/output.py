@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpu_hcp.collection import Index
     from gpu_hcp.index.exported_photos import IndexedPhoto
     from gpu_hcp.model.tags import Annotation
+    from gpu_hcp.readers.container_listings import Listings
 
 DONE_WITH_PROBLEMS = 3
 
@@ -90,12 +91,12 @@ def show_records(
         show_lines(tabulate(records) if for_people(args) else map(json_line, records))
 
 
-def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str]) -> None:
+def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str], listings: "Listings") -> None:
     """Output tagged photos as ``show_records`` does, or as a gallery if ``--out`` is an HTML file."""
     if wants(args, ".html"):
         from gpu_hcp.web.pages.gallery import write_gallery
 
-        write_gallery(args.out, records)
+        write_gallery(args.out, records, listings)
         note_written(args)
     else:
         if args.boxes:
@@ -160,7 +161,7 @@ def tag_record(photo: "Annotation | IndexedPhoto") -> Record:
 
 
 def with_key(records: Iterable[Record]) -> Iterator[Record]:
-    """Add the WebDataset ``key`` to the records of tar members."""
+    """Add the ``key`` to the records of tar members and of tables' rows."""
     from gpu_hcp.readers import member_key
 
     for record in records:

@@ -74,11 +74,11 @@ def run(args: Namespace) -> int:
     options.check_device(args.device)
     query = Query.of(**filters.filters_of(args))
     top = None if args.all else args.top or 10
-    photos = sources_of(args.like) if args.like else None
-    reading = LoaderOptions(args.batch_size, args.workers)
-    request = Request(query, photos, None, args.text, top, args.metric, args.box, reading, args.confident)
     # The search verifies each block as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
+    photos = sources_of(args.like, index.listings) if args.like else None
+    reading = LoaderOptions(args.batch_size, args.workers)
+    request = Request(query, photos, None, args.text, top, args.metric, args.box, reading, args.confident)
     hits = index.answer(request)
     if args.like or args.text:
         output.note(args, f"device: {resolve_device(device_for_short_job(args.device))}")
@@ -90,7 +90,7 @@ def run(args: Namespace) -> int:
     if output.wants(args, ".html"):
         from gpu_hcp.web.pages.matches import write_matches
 
-        write_matches(args.out, records, args.text, query.with_concepts, query.without_concepts)
+        write_matches(args.out, records, args.text, query.with_concepts, query.without_concepts, index.listings)
         output.note_written(args)
     elif args.paths or args.null:
         output.show_paths(list(dict.fromkeys(hit.image for hit in hits)), args.null)

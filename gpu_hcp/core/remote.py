@@ -115,8 +115,8 @@ class Remote:
             raise _replaced()
         return data
 
-    def open(self, url: str, size: int = 0, version: int | None = None) -> IO[bytes]:
-        """Open an object for reading in large blocks, all of one version, each of which is retried separately."""
+    def open(self, url: str, size: int = 0, version: int | None = None, block_bytes: int | None = None) -> IO[bytes]:
+        """Open an object for reading in blocks, all of one version, each of which is retried separately."""
         from fsspec.spec import AbstractBufferedFile
 
         if version is None:
@@ -136,7 +136,7 @@ class Remote:
                     raise _replaced()
                 return data
 
-        return Blocks(None, url, block_size=_BLOCK_BYTES, size=size)
+        return Blocks(None, url, block_size=block_bytes or _BLOCK_BYTES, size=size)
 
     def put(self, path: str, url: str) -> None:
         """Upload the local file ``path``."""

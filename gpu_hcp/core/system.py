@@ -64,3 +64,8 @@ def _read_text(path: str) -> str:
         return Path(path).read_text()
     except OSError:
         return ""
+
+
+def path_of_descriptor(process: int, descriptor: int | str) -> str:
+    """Return a path at which another process can open a process's open file. Without Linux, it does not exist."""
+    return f"/proc/{process}/fd/{descriptor}"

@@ -40,6 +40,21 @@ def is_http(name: str) -> bool:
     return name[:8].lower().startswith(("http://", "https://"))
 
 
+def is_in_memory(name: str) -> bool:
+    """Return whether a URL is in fsspec's in-memory store, which exists only in the current process."""
+    return name.startswith("memory://")
+
+
+def absolute(path: str) -> str:
+    """Make a path absolute. Links are not resolved, except before a ``..``, which is relative to a link's target."""
+    if is_url(path):
+        return checked_url(path)
+    before, up, after = f"/{path}/".rpartition("/../")
+    if up and "\0" not in path:
+        path = os.path.realpath(f"{before}/.."[1:]) + "/" + after
+    return os.path.abspath(path)
+
+
 def origin_of(url: str) -> str:
     """Return the scheme, in lower case, with the host or bucket."""
     scheme, _, rest = url.partition("://")

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.evaluation.bottleneck import bottleneck
-from gpu_hcp.model.model import Images, Model
+from gpu_hcp.model.model import Model
 from gpu_hcp.readers import DEFAULT_LOADER, Failure, Finder, LoaderOptions
 from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.loader import LoaderSeconds
@@ -20,13 +20,13 @@ STAGED_PHOTOS = 2048
 
 
 def measure_speed(
-    model: Model, images: Images, limit: int | None, started: float, reading: LoaderOptions = DEFAULT_LOADER
+    model: Model, finder: Finder, limit: int | None, started: float, reading: LoaderOptions = DEFAULT_LOADER
 ) -> tuple[dict[str, Any], list[Failure]]:
     """Return the fields that ``gpu-hcp bench`` prints, and the photos that failed.
 
     ``started`` is the value of ``time.perf_counter`` before the model was loaded.
     """
-    sources, limit = Rebatcher(Finder(images).runs()), limit or sys.maxsize
+    sources, limit = Rebatcher(finder.runs()), limit or sys.maxsize
     first = list(sources.take(min(limit, STAGED_PHOTOS)).sources)
     pipeline, on_cpu = model.pipeline, model.device == "cpu"
     quiet = reading._replace(progress=False)

@@ -20,6 +20,7 @@ BOX_COLUMNS = ("box_x", "box_y", "box_width", "box_height")
 """The columns of a tag's box. They come last in a table."""
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 _CSV_ROWS_AT_ONCE = 1024
+_LIST_SEPARATOR = "; "
 
 
 def json_line(record: Any) -> str:
@@ -27,8 +28,9 @@ def json_line(record: Any) -> str:
     return json.dumps(record)
 
 
-def csv_cell(value: str | float | None, is_path: bool = False) -> str:
+def csv_cell(value: str | float | list[str] | None, is_path: bool = False) -> str:
     """Format one value as ``write_records`` does in a CSV file."""
+    value = _LIST_SEPARATOR.join(value) if isinstance(value, list) else value
     if value is None or isinstance(value, str):
         (text,) = _escape_formulas([value or ""], is_path)
         return '"' + text.replace('"', '""') + '"'
@@ -82,7 +84,12 @@ def _write_csv(stream: BinaryIO, rows: Iterator[list[Any]], columns: Sequence[st
 
 
 def _escape_formulas(values: Sequence[Any], are_paths: bool) -> Sequence[Any]:
-    """Put ``'`` before any text that a spreadsheet would run as a formula, or ``./`` so that a path stays valid."""
+    """Put ``'`` before any text that a spreadsheet would run as a formula, or ``./`` so that a path stays valid.
+
+    A list becomes one text first.
+    """
+    if list in map(type, values):
+        values = [_LIST_SEPARATOR.join(value) if isinstance(value, list) else value for value in values]
     prefix = "./" if are_paths else "'"
     formulas = {value for value in set(values) if isinstance(value, str) and _FORMULA.match(value)}
     return [prefix + value if value in formulas else value for value in values] if formulas else values

@@ -57,6 +57,10 @@ def json_lines_chunks(photos: PhotoColumns) -> Iterator[memoryview]:
 
 def _formatted(values: pa.Array, format_one: Callable[[Any], str]) -> pa.Array:
     """Return the bytes of ``format_one`` of each value, where it formats ordinary numbers and text as JSON does."""
+    if pa.types.is_list(values.type):
+        distinct = pc.binary_join(values, "\0").dictionary_encode()
+        lists: list[list[str]] = [text.split("\0") if text else [] for text in distinct.dictionary.to_pylist()]
+        return pa.array([_encoded(format_one(texts)) for texts in lists], pa.binary()).take(distinct.indices)
     if values.type == pa.binary():
         cells, unusual = _joined(b'"', values, b'"'), pc.match_substring_regex(values, _NOT_PLAIN_TEXT)
     elif values.type == pa.bool_():

@@ -119,5 +119,5 @@ class AnswerTracker:
             row
             for image, row in self._answered_rows.items()
             if row.sketch is not None and not row.has_picture_hash and not is_url(image)
-            if Source.of_file(image).stamp() == ABSENT
+            if Source.of_file(image, self._before.listings).stamp() == ABSENT
         ]

@@ -19,6 +19,8 @@ from gpu_hcp.core.store import UNREADABLE, Stamp
 from gpu_hcp.index.columns import GROUP_OF, Ragged, Rows, prefix_of
 from gpu_hcp.index.path_index import UNKNOWN
 from gpu_hcp.readers import Batch, Source, Sources
+from gpu_hcp.readers.container_listings import Listings
+from gpu_hcp.readers.describing import SidecarLookup
 
 TASK_COLUMNS = "stamp", "old_row", "previous"
 
@@ -54,21 +56,23 @@ class BatchSpool:
 
 def stamp_of(source: Source) -> Stamp:
     """Return the source's stamp. Raise InputError for one that an index cannot hold."""
-    if source.picture is not None:
-        raise InputError("an index holds files, not images in memory. Save the image and give its path")
+    if source.root is None:
+        raise InputError('an image in memory needs a key to be indexed under. Give a dict, such as {"key-1": image}')
     if "\0" in source.name:
         raise InputError(f"{source.name!r} is not a path: it holds a NUL character")
     return UNREADABLE if source.error is not None else source.stamp()
 
 
-def batch_for_rows(rows: Rows, numbers: np.ndarray | int = UNKNOWN, previous: np.ndarray | int = 0) -> Batch:
+def batch_for_rows(
+    rows: Rows, listings: Listings, numbers: np.ndarray | int = UNKNOWN, previous: np.ndarray | int = 0
+) -> Batch:
     """Make a batch that reads the files of stored rows again. All rows must have a file.
 
     ``numbers`` and ``previous`` become the columns ``old_row`` and ``previous``.
     """
-    sources = []
+    sources, sidecars = [], SidecarLookup()
     for root, path in zip(rows.row_roots(), rows.path.texts(), strict=True):
-        sources.append(source := Source.of_file(prefix_of(root) + path))
+        sources.append(source := sidecars.attach(Source.of_file(prefix_of(root) + path, listings)))
         source.root, source.path = root, path
     columns = {
         "stamp": np.array(list(map(stamp_of, sources)), np.int64).reshape(-1, 2),
@@ -84,6 +88,10 @@ def rows_of(batch: Batch) -> Rows:
     roots = [numbers.setdefault(run.root, len(numbers)) for run in batch.sources.runs]
     root = np.repeat(np.array(roots, np.uint32), np.diff(batch.sources.starts))
     stored = {name: column for name, column in batch.columns.items() if name in GROUP_OF}
+    if "keywords" in stored:
+        stored["keywords"] = Ragged.of_lists(stored["keywords"])
+        if (spans := batch.sources.spans()) is not None:
+            stored["span"] = spans
     return Rows.below(tuple(numbers), root, batch.sources.paths()) | Rows(stored)
 
 

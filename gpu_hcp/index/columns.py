@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -45,6 +45,17 @@ class Ragged:
     def of_terminated(cls, values: np.ndarray) -> Self:
         """Make a column from texts in the file system's encoding, each followed by a zero byte."""
         return cls(np.diff(np.flatnonzero(values == 0), prepend=-1).astype(np.uint32), values)
+
+    @classmethod
+    def of_lists(cls, lists: Sequence[Sequence[str]]) -> Self:
+        """Make a column with any number of texts in each row, in UTF-8, each followed by a zero byte."""
+        rows = ["\0".join([*texts, ""]).encode(errors="replace") if texts else b"" for texts in lists]
+        return cls(np.fromiter(map(len, rows), np.uint32, len(rows)), np.frombuffer(b"".join(rows), np.uint8))
+
+    def lists(self) -> list[list[str]]:
+        """Return the texts of each row of a column that ``of_lists`` made."""
+        content, starts = self.values.tobytes(), self.starts.tolist()
+        return [content[start:end].decode().split("\0")[:-1] for start, end in pairwise(starts)]
 
     def texts(self) -> list[str]:
         return os.fsdecode(self.values.tobytes()).split("\0")[:-1]
@@ -131,6 +142,10 @@ class Rows:
     picture_hash = _ColumnAttribute[np.ndarray]()
     dimensions = _ColumnAttribute[np.ndarray]()
     taken = _ColumnAttribute[np.ndarray]()
+    taken_source = _ColumnAttribute[np.ndarray]()
+    keywords = _ColumnAttribute[Ragged]()
+    sidecar_stamp = _ColumnAttribute[np.ndarray]()
+    span = _ColumnAttribute[np.ndarray]()
     position = _ColumnAttribute[np.ndarray]()
     reason = _ColumnAttribute[Ragged]()
     removed = _ColumnAttribute[np.ndarray]()
@@ -214,8 +229,8 @@ class Rows:
         return [prefixes[root] + path for root, path in zip(self.root.tolist(), self.path.texts(), strict=True)]
 
 
-_BOOKKEEPING = {"root", "path", "stamp", "generation", "reason", "removed"}
-"""The stored columns that say nothing about a photo's content, and that no analyzer can take."""
+_BOOKKEEPING = {"root", "path", "stamp", "generation", "reason", "removed", "sidecar_stamp", "keywords", "span"}
+"""The stored columns that no analyzer can take."""
 
 
 def _register_analyzers() -> None:

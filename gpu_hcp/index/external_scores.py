@@ -19,18 +19,24 @@ from gpu_hcp.model.tags import ranked
 _SCORES_AT_ONCE = 1 << 22
 
 
+def check_row_name(name: object) -> bytes:
+    """Return the stored form of a name for a row that has no file. Raise InputError if it cannot be one."""
+    try:
+        path = os.fsencode(name) if isinstance(name, str) else b""
+    except UnicodeEncodeError:
+        path = b""
+    if not path or b"\0" in path:
+        raise InputError(f"{name!r} cannot name a row. Give text that is not empty and has no NUL")
+    return path
+
+
 def check_external_scores(names: Sequence[str], scores: np.ndarray) -> None:
     """Raise InputError unless each row of ``scores`` [n, concepts] has a valid, unique name and is not all zero."""
     if len(names) != len(scores):
         raise InputError(f"there are {len(names)} names for {len(scores)} rows of scores. Give one for each")
     paths: set[bytes] = set()
     for name in names:
-        try:
-            path = os.fsencode(name) if isinstance(name, str) else b""
-        except UnicodeEncodeError:
-            path = b""
-        if not path or b"\0" in path:
-            raise InputError(f"{name!r} cannot name a row. Give text that is not empty and has no NUL")
+        path = check_row_name(name)
         if path in paths:
             raise InputError(f"the name {name!r} is given twice. Give each row a name of its own")
         paths.add(path)

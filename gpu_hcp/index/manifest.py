@@ -14,6 +14,7 @@ import numpy as np
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.core.files import replacing
 from gpu_hcp.features.names import REGIONS
+from gpu_hcp.readers.reader import ContainerOptions
 
 FORMAT = "gpu-hcp-index"
 FORMAT_VERSION = 3
@@ -101,6 +102,7 @@ class Manifest:
     """Added to ``generation`` wherever a user sees it. See ``new_generation_offset``."""
     answers: StoredFile | None = None
     format_version: int = FORMAT_VERSION
+    containers: ContainerOptions = ContainerOptions()  # noqa: RUF009
 
     @property
     def public_generation(self) -> int:
@@ -146,7 +148,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Replace the manifest and then its copy. Every change to an index takes effect with the first rename."""
     answers = manifest.answers._asdict() if manifest.answers else None
     fields = vars(manifest) | {"format": FORMAT, "model": manifest.model._asdict()}
-    fields |= {"format_version": FORMAT_VERSION, "answers": answers}
+    fields |= {"format_version": FORMAT_VERSION, "answers": answers, "containers": manifest.containers._asdict()}
     fields["segments"] = [entry.fields() for entry in manifest.segments]
     content = _canonical(fields | {"checksum": _checksum(fields)}) + b"\n"
     for name in (MANIFEST_NAME, COPY_NAME):
@@ -187,6 +189,7 @@ def read_manifest(folder: Path, name: str = MANIFEST_NAME) -> Manifest:
         fields.get("generation_offset", 0),
         StoredFile(**fields["answers"]) if fields.get("answers") else None,
         fields["format_version"],
+        ContainerOptions(**fields.get("containers", {})),
     )
 
 

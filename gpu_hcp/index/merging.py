@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from gpu_hcp.index.segment import Segment, write_segment
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Finish, Writer, commit
 from gpu_hcp.model.model import Model
+from gpu_hcp.readers.reader import ContainerOptions
 from gpu_hcp_kernels.threads import thread_count
 
 _PARTS_IN_MESSAGE = 20
@@ -103,8 +105,9 @@ def _build(snapshots: Sequence[Snapshot], folder: Path, model: Model, finish: Fi
     # Rows keep their generations, so the new index starts after all of those, with no earlier history.
     generation = max(snapshot.manifest.generation for snapshot in snapshots)
     offset = new_generation_offset(above=max(snapshot.manifest.public_generation for snapshot in snapshots))
+    containers = reduce(ContainerOptions.joined, (snapshot.manifest.containers for snapshot in snapshots))
     empty = create_folder(folder, model.to_bytes(), snapshots[0].manifest.regions)
-    empty = replace(empty, generation=generation, generation_offset=offset - generation)
+    empty = replace(empty, generation=generation, generation_offset=offset - generation, containers=containers)
     work = [(s, segment) for s in snapshots for segment, _ in s.of_kind(Kind.PHOTOS, Kind.FAILURES)]
     total = sum(segment.entry.live for _, segment in work)
     with (

@@ -14,6 +14,7 @@ from gpu_hcp.index.scan import Scan
 from gpu_hcp.readers import Finder, Source
 from gpu_hcp.readers.containers import SEPARATOR, split_member_path
 from gpu_hcp.readers.hashes import HASH_BYTES
+from gpu_hcp.readers.parquet import is_table
 
 _RECORD = np.dtype([("hash", f"S{HASH_BYTES}"), ("number", "i8"), ("size", "i8"), ("expected", "?")])
 """A row whose file is gone. It is ``expected`` if this run should have found the file and no moved file claims it."""
@@ -29,6 +30,7 @@ class MissingFiles:
 
     def __init__(self, path_index: PathIndex, scan: Scan, finder: Finder) -> None:
         self._path_index, self._finder, self._members_of = path_index, finder, lru_cache(4)(self._find_members)
+        self.listings = finder.listings
         # The scan sees a root that has vanished altogether as a file that does not exist.
         self.roots = {self._prefix(root): root for root in {*finder.roots, *finder.shards, *scan.vanished_roots}}
         self._unreadable = tuple(self._prefix(place) for place, _ in finder.unreadable)
@@ -96,7 +98,9 @@ class MissingFiles:
             return True
         if is_url(name) and (parts := split_member_path(name)):
             return self._is_gone_from(*parts)
-        source = Source.of_file(name)
+        source = Source.of_file(name, self._finder.listings)
+        if (part := self._finder.part) and source.member and is_table(source.member.shard) and not part.select(source):
+            return True  # The table was rewritten, and the row is now in another part's row group.
         file = source.member.shard if source.member else name
         return source.stamp() == ABSENT or self._finder.store.spelled(file) != file
 
@@ -109,7 +113,7 @@ class MissingFiles:
         """Return the names in a container: none if it is gone, or None if it cannot be listed."""
         if (stamp := Store.stamp(shard)) == ABSENT:
             return set()
-        contents = self._finder.listings.contents_of({shard: stamp}, shard)
+        contents = self._finder.listings.contents_of(shard, stamp)
         return None if contents.error else {*contents.names, *chain.from_iterable(contents.ignored.values())}
 
     def _are_excluded(self, names: list[str]) -> np.ndarray:

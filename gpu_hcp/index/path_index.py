@@ -1,4 +1,4 @@
-"""A lookup from real paths to an index's rows, which takes about 40 bytes for each row."""
+"""A lookup from real paths to an index's rows, which takes about 50 bytes for each row."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,17 +11,18 @@ from gpu_hcp.core.store import Store
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.readers.describing import UNREAD
 
 UNKNOWN = -1
 """The row number of a path that has no row."""
-KNOWN_COLUMNS = *PLACE, "stamp"
+KNOWN_COLUMNS = *PLACE, "stamp", "sidecar_stamp"
 
 
 class PathIndex:
     """Finds live photos and failures by the 128-bit hashes of their real paths, many at a time.
 
     Arrays are indexed by the snapshot's row numbers. ``present`` (bool [size]) marks the live rows whose paths are
-    intact. ``stamps`` (int64 [size + 1, 2]) and ``failed`` (bool [size + 1]) have an extra last entry for UNKNOWN.
+    intact. ``stamps`` (int64 [size + 1, 2]), ``sidecar_stamps`` and ``failed`` have an extra last entry for UNKNOWN.
     ``doubles`` lists the rows whose path a later row has too, as after a relocation.
 
     ``moved`` maps stored rows to their new paths, which lets a dry run preview a relocation.
@@ -32,11 +33,14 @@ class PathIndex:
         self.real_prefix = cache(lambda root: prefix_of(store.real(root) if root else root))
         self.present, self.failed = np.zeros(self.size, bool), np.zeros(self.size + 1, bool)
         self.stamps = np.zeros((self.size + 1, 2), np.int64)
+        self.sidecar_stamps = np.full(self.size + 1, UNREAD)
         self.roots: set[str] = set()
         keys, count = np.empty((self.size, 2), np.int64, order="F"), 0
         for numbers, stored in snapshot.scan(KNOWN_COLUMNS, Kind.PHOTOS, Kind.FAILURES):
             rows = moved(stored)
             self.present[numbers], self.stamps[numbers] = True, rows.stamp
+            if "sidecar_stamp" in rows:
+                self.sidecar_stamps[numbers] = rows.sidecar_stamp
             keys[count : count + len(rows)] = _keys(self._real_names(rows))
             count += len(rows)
             self.roots.update(filter(None, rows.roots))

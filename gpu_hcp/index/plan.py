@@ -6,11 +6,12 @@ from contextlib import closing
 from enum import Enum, auto
 from itertools import chain
 from threading import Event
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpu_hcp.core.store import ABSENT
+from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.answers import HASH_COLUMNS, hashes_in
 from gpu_hcp.index.batches import Previous, batch_for_rows
 from gpu_hcp.index.columns import NO_ROWS, Rows
@@ -20,12 +21,16 @@ from gpu_hcp.index.pruning import Pruner, Pruning
 from gpu_hcp.index.scan import Scan
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.readers import Batch, Finder
+from gpu_hcp.readers.describing import Described, columns_of
+from gpu_hcp.readers.examining import describe_files, hash_files
 from gpu_hcp.readers.hashes import HASH_BYTES, NO_HASH, FileHashes
-from gpu_hcp.readers.worker_jobs import hash_files
-from gpu_hcp.workers import WorkerPool
+from gpu_hcp.readers.sources import Sources, members_of
+from gpu_hcp.readers.video import is_video
+from gpu_hcp.workers import WorkerContext, WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
 _HASHED_AT_ONCE = 256
+_Result = TypeVar("_Result")
 
 
 class UpdateOptions(NamedTuple):
@@ -45,7 +50,9 @@ class Action(Enum):
     TAG = auto()
     """The files have new content, and go through the model."""
     KEEP_ROW = auto()
-    """Each file's content is already in the row ``origin``: its own row, or that of a file that is gone."""
+    """Each file's content is already in the row ``origin``: its own row, or that of a file that is gone.
+
+    The batch has the files' descriptions, which their sidecars or names may have changed."""
     COMPARE = auto()
     """The files have new content, but may differ from their rows' photos only in their metadata."""
 
@@ -71,7 +78,7 @@ class Plan:
         spool: IO[bytes],
         moved: Callable[[Rows], Rows],
     ) -> None:
-        self._snapshot, self._options = snapshot, choices
+        self._snapshot, self._options, self._listings = snapshot, choices, finder.listings
         self._path_index = path_index = PathIndex(snapshot, finder.store, moved)
         self._scan = scan = Scan(path_index, finder, spool, choices.retry_failed)
         _while_checking(snapshot, lambda: scan.walk(choices.progress))
@@ -122,7 +129,29 @@ class Plan:
                     yield Action.TAG, block
                     continue
                 for start in range(0, len(block), _HASHED_AT_ONCE):
-                    yield from self._steps_by_hash(block[start : start + _HASHED_AT_ONCE], pool)
+                    batch = block[start : start + _HASHED_AT_ONCE]
+                    same_file = self._has_only_other_sidecars(batch)
+                    yield from self._steps_by_description(batch[same_file], pool)
+                    yield from self._steps_by_hash(batch[~same_file], pool)
+
+    def _has_only_other_sidecars(self, batch: Batch) -> np.ndarray:
+        """Return bool [n]: the local photos and videos that are themselves unchanged."""
+        can_have_sidecars = [
+            not is_url(run.root) and (not (members := members_of(run)) or is_video(members.shard))
+            for run in batch.sources.runs
+        ]
+        is_same = (batch.stamp == self._path_index.stamps[batch.old_row]).all(1)
+        return is_same & self._has_photo_row(batch) & np.repeat(can_have_sidecars, np.diff(batch.sources.starts))
+
+    def _steps_by_description(self, batch: Batch, pool: WorkerPool) -> Iterator[Step]:
+        """Describe unchanged files again. One that cannot be read goes on to be decoded, which reports the cause."""
+        results = _in_workers(pool, describe_files, batch.sources)
+        is_read = np.array([result is not None for result in results], bool)
+        if is_read.any():
+            columns = columns_of(list(filter(None, results))) | {"origin": batch.old_row[is_read]}
+            yield Action.KEEP_ROW, batch[is_read].with_columns(columns)
+        if not is_read.all():
+            yield Action.TAG, batch[~is_read]
 
     def _worth_hashing(self, batch: Batch) -> np.ndarray:
         """Return bool [n]: the files that have a row, or that have the size of a missing file."""
@@ -138,21 +167,21 @@ class Plan:
         """Hash the files that may have a row already, and sort the batch by what is to be done."""
         hashed, has_row = self._worth_hashing(batch), self._has_photo_row(batch)
         old = dict(zip(np.flatnonzero(has_row).tolist(), self._hashes_of(batch.old_row[has_row]), strict=True))
-        sources = batch.sources.where(hashed)
-        step = -(-len(sources) // thread_count()) or 1
-        jobs = [pool.submit(hash_files, sources.cut(start, start + step)) for start in range(0, len(sources), step)]
         origins, edited = np.full(len(batch), UNKNOWN), np.zeros(len(batch), bool)
-        picture_hashes, results = np.zeros((len(batch), HASH_BYTES), np.uint8), map(pool.result, jobs)
-        for row, hashes in zip(np.flatnonzero(hashed).tolist(), chain.from_iterable(results), strict=True):
-            if hashes is None:
+        picture_hashes, descriptions = np.zeros((len(batch), HASH_BYTES), np.uint8), [Described()] * len(batch)
+        results = _in_workers(pool, hash_files, batch.sources.where(hashed))
+        for row, result in zip(np.flatnonzero(hashed).tolist(), results, strict=True):
+            if result is None:
                 continue
+            hashes, descriptions[row] = result
             before, picture_hashes[row] = old.get(row), np.frombuffer(hashes.picture, np.uint8)
             is_unchanged = before is not None and before.content == hashes.content
             origins[row] = batch.old_row[row] if is_unchanged else self._missing_files.claim(hashes.content)
             edited[row] = origins[row] == UNKNOWN and before is not None and before.picture in (hashes.picture, NO_HASH)
         has_origin = origins != UNKNOWN
+        examined = columns_of(descriptions) | {"origin": origins, "picture_hash": picture_hashes}
         steps = (
-            (Action.KEEP_ROW, batch.with_columns({"origin": origins, "picture_hash": picture_hashes})[has_origin]),
+            (Action.KEEP_ROW, batch.with_columns(examined)[has_origin]),
             (Action.COMPARE, batch[edited]),
             (Action.TAG, batch[~has_origin & ~edited]),
         )
@@ -175,7 +204,7 @@ class Plan:
             if (has_file := np.array([root is not None for root in rows.row_roots()])).any():
                 failed = self._path_index.failed[numbers[has_file]]
                 previous = np.where(failed, Previous.SAME_FAILURE, Previous.PHOTO)
-                batch = batch_for_rows(rows[has_file], numbers[has_file], previous)
+                batch = batch_for_rows(rows[has_file], self._listings, numbers[has_file], previous)
                 if len(batch := batch[failed | (batch.stamp[:, 0] != ABSENT.size)]):
                     yield batch
 
@@ -187,6 +216,15 @@ class Plan:
             for row, place in enumerate(places.tolist()):
                 hashes[place] = FileHashes(*hashes_in(stored, row))
         return hashes
+
+
+def _in_workers(
+    pool: WorkerPool, job: Callable[[WorkerContext, Sources], list[_Result]], sources: Sources
+) -> list[_Result]:
+    """Share the sources among the workers, and return a result for each."""
+    step = -(-len(sources) // thread_count()) or 1
+    jobs = [pool.submit(job, sources.cut(start, start + step)) for start in range(0, len(sources), step)]
+    return list(chain.from_iterable(map(pool.result, jobs)))
 
 
 def _while_checking(snapshot: Snapshot, walk: Callable[[], None]) -> None:

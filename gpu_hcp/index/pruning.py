@@ -78,11 +78,15 @@ class Pruner:
         """Raise InputError if a root with rows to prune has no photo left at all."""
         for _, root in sorted({pair for _, _, roots in self._gone(None) for pair in roots}):
             exists = Store.entry(root) not in (Entry.NOTHING, Entry.DANGLING)
-            if not (exists and any(source.error is None for source in Finder(root))):
+            if not (exists and self._has_photos(root)):
                 raise InputError(
                     f"refusing to prune: {root} has no photo left, as if its drive were not mounted. Mount it, "
                     "or use --relocate. If the photos are really gone, name a folder above it that has some"
                 )
+
+    def _has_photos(self, root: str) -> bool:
+        finder = Finder(root, listings=self._missing_files.listings)
+        return any(source.error is None for source in finder)
 
     def pruning(self, except_sizes: np.ndarray | None = None) -> Pruning:
         """Return what to prune as things stand now. Raise InputError if that exceeds a limit.

@@ -40,6 +40,8 @@ from gpu_hcp.model.model import Model
 from gpu_hcp.readers import Batch, Files, LoaderOptions, Problem, Run, Source, Sources
 from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.containers import Member, Members
+from gpu_hcp.readers.describing import keyword_column
+from gpu_hcp.readers.reader import Item
 from gpu_hcp.readers.worker_jobs import FACTS
 
 ACTOR_CPUS = 4
@@ -136,6 +138,7 @@ class RayExecutor:
         batch = batch.with_copies(np.isin(np.flatnonzero(batch.succeeded), copies["input_position"]))
         if batch.copies:
             facts = {name: copies[name].copy() for name in FACTS.names or ()}
+            facts["keywords"] = keyword_column(len(copies), dict(enumerate(map(tuple, result["keywords_of_copies"]))))
             batch = replace(batch, copies=batch.copies.with_columns(facts))
         return Done(batch, list(map(SegmentEntry.from_fields, result["entries"])))
 
@@ -188,6 +191,7 @@ class _Worker:
         suspects = len(tasks) if begun.exists() else 0
         begun.touch()
         problems, copies, count = list[tuple[int, Problem]](), bytearray(), 0
+        keywords: list[tuple[str, ...]] = []
 
         def new_rows() -> Iterator[Rows]:
             nonlocal count
@@ -196,6 +200,7 @@ class _Worker:
                 if aside := done.batch.copies:
                     facts = (aside.columns[name] for name in FACTS.names or ())
                     copies.extend(np.rec.fromarrays([count + aside.input_position, *facts], _COPY).tobytes())
+                    keywords.extend(aside.keywords)
                 count += done.batch.input_count
                 yield from (rows for rows in done.new if isinstance(rows, Rows))
 
@@ -204,7 +209,8 @@ class _Worker:
             written = [disk.submit(write_rows, self._folder, group, manifest) for group in groups]
         entries = [entry.fields() for future in written for entry in future.result()]
         device = executor.device.partition(":")[0]
-        return {"entries": entries, "problems": problems, "copies": copies.hex(), "device": device}
+        about_copies = {"copies": copies.hex(), "keywords_of_copies": keywords}
+        return {"entries": entries, "problems": problems, "device": device, **about_copies}
 
     @cached_property
     def _loaded(self) -> tuple[LocalExecutor, Manifest]:
@@ -231,18 +237,20 @@ def _read_job(job: Path) -> Batch:
 def _run_fields(run: Run) -> list[Any]:
     """Return a run of sources as a JSON list. For a single ``Source``, the first item is None."""
     if isinstance(run, Source):
-        return [None, run.name, run.root, run.path, run.error, run.member]
-    members = [run.members.shard, run.members.version, run.members.places.tolist()] if run.members else None
-    return [run.names, run.spelled, run.root, run.folder, members, None if run.stamps is None else run.stamps.tolist()]
+        return [None, run.name, run.root, run.path, run.error, run.member, run.sidecars]
+    members = [run.members.shard, run.members.shard_version, run.members.places.tolist()] if run.members else None
+    stamps = None if run.stamps is None else run.stamps.tolist()
+    return [run.names, run.spelled, run.root, run.folder, members, stamps, run.sidecars]
 
 
 def _run_from(fields: list[Any]) -> Run:
     """Rebuild a run of sources from its ``_run_fields``."""
     names, spelled, root, path, *rest = fields
     if names is None:
-        error, member = rest
-        return Source(spelled, root, path, None, error, Member(*member) if member else None)
-    members, stamps = rest
+        error, member, sidecars = rest
+        member = Member(member[0], member[1], Item(*member[2])) if member else None
+        return Source(spelled, root, path, error=error, member=member, sidecars=tuple(sidecars))
+    members, stamps, sidecars = rest
     return Files(
         spelled,
         root,
@@ -250,6 +258,7 @@ def _run_from(fields: list[Any]) -> Run:
         names,
         Members(members[0], members[1], np.array(members[2], np.int64)) if members else None,
         None if stamps is None else np.array(stamps, np.int64),
+        {name: tuple(beside) for name, beside in sidecars.items()} if sidecars else None,
     )
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.answers import written_at
@@ -21,6 +21,7 @@ from gpu_hcp.index.manifest import (
     check_version,
     read_manifest,
 )
+from gpu_hcp.readers.reader import ContainerOptions
 
 
 class FileHeader(NamedTuple):
@@ -37,6 +38,7 @@ class FileHeader(NamedTuple):
     regions: int
     generation: int
     generation_offset: int | None
+    containers: dict[str, Any] | None
 
 
 def latest_manifest(folder: Path) -> tuple[Manifest, str | None]:
@@ -107,4 +109,5 @@ def _rebuilt(folder: Path) -> Manifest | None:
         oldest_generation=generation,
         generation_offset=headers[-1].generation_offset or 0,
         answers=describe_file(answers) if answers else None,
+        containers=ContainerOptions(**headers[-1].containers or {}),
     )

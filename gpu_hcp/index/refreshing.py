@@ -81,7 +81,9 @@ def backfill(numbers: np.ndarray, snapshot: Snapshot, record: ModelRecord, worke
             if not any("pixels" in analyzer.inputs for analyzer in analyzers):
                 yield Change([_refreshed(segment.read(None, rows), analyzers)], old_numbers)
                 continue
-            files = batch_for_rows(segment.read(PLACE, rows), old_numbers).with_columns({"row_in_segment": rows})
+            files = batch_for_rows(segment.read(PLACE, rows), snapshot.listings, old_numbers).with_columns(
+                {"row_in_segment": rows}
+            )
             for batch in _decoded([files[files.stamp[:, 0] > 0]], record, workers):
                 if len(batch):
                     old = segment.read(None, batch.row_in_segment)

@@ -9,12 +9,12 @@ import numpy as np
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.store import Entry, Store
+from gpu_hcp.core.urls import absolute
 from gpu_hcp.index.columns import GROUP_OF, PLACE, ROWS, UNCOMMITTED, Rows, prefix_of
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.segment import with_columns
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import discard, publish, removals_of, write_rows
-from gpu_hcp.readers.sources import absolute
 
 
 class Relocation:

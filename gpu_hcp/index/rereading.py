@@ -54,7 +54,7 @@ def reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finis
                 bar.update(int(is_staged.sum()))
                 if not is_staged.all():
                     rest = rows[~is_staged]
-                    yield batch_for_rows(rest).with_columns({"generation": rest.generation})
+                    yield batch_for_rows(rest, snapshot.listings).with_columns({"generation": rest.generation})
 
         executor = LocalExecutor(staged.folder, model, regions, DEFAULT_LOADER)
         with writer.committing(), closing(executor.run(tasks(), seen=None)) as finished:

@@ -36,23 +36,26 @@ def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, pro
     None if it has been lost. Then nothing says what the rows hold, so the photos are read again.
     """
     folder = snapshot.folder
-    if fileless := sum(
-        rows.row_roots().count(None) for _, rows in snapshot.scan(["root"], Kind.PHOTOS) if None in rows.roots
-    ):
+    from_scores = (
+        segment
+        for segment, _ in snapshot.of_kind(Kind.PHOTOS)
+        if None in segment.entry.roots and not segment.has(["sketch"])
+    )
+    if scored := sum(segment.read(["root"], segment.live()).row_roots().count(None) for segment in from_scores):
         raise UsageError(
-            f"cannot rescore {folder}: {fileless} rows came from add_signatures, and have no embedding and no photo. "
+            f"cannot rescore {folder}: {scored} rows came from add_signatures, and have no embedding and no photo. "
             "Index the photos again, into a new folder"
         )
     snapshot = up_to_date(snapshot, progress)
     if old is None:
-        return reread(snapshot, new, regions, progress, finish)
+        return _reread(snapshot, new, regions, progress, finish)
     manifest = snapshot.manifest
     same_model = new.fingerprint == old.fingerprint
     needed = {EMBEDDINGS, REGIONS} if new.has_patches else {EMBEDDINGS}
     rows_suffice = old.embedding_space is not None and new.shares_embedding_space(old)
     rows_suffice &= all(needed <= entry.files.keys() for entry in manifest.of_kind(Kind.PHOTOS))
     if (new.has_patches and regions not in (0, manifest.regions)) or not (rows_suffice or same_model):
-        return reread(snapshot, new, regions, progress, finish)
+        return _reread(snapshot, new, regions, progress, finish)
     changed = replace(manifest, regions=regions)
     if not same_model:
         changed = _retagged(snapshot, changed, new, progress)
@@ -63,6 +66,17 @@ def rescore(snapshot: Snapshot, old: Model | None, new: Model, regions: int, pro
         changed = replace(changed, segments=tuple(segments))
     commit(folder, manifest, changed, finish)
     shutil.rmtree(folder / STAGING, ignore_errors=True)
+
+
+def _reread(snapshot: Snapshot, model: Model, regions: int, progress: bool, finish: Finish) -> None:
+    """Rescore by reading the photos again. Raise UsageError if a row has no file to read."""
+    roots = (rows.row_roots() for _, rows in snapshot.scan(["root"], Kind.PHOTOS) if None in rows.roots)
+    if fileless := sum(each.count(None) for each in roots):
+        raise UsageError(
+            f"cannot rescore {snapshot.folder}: the model needs the photos, and {fileless} rows came from images in "
+            "memory. Index the photos again, into a new folder"
+        )
+    reread(snapshot, model, regions, progress, finish)
 
 
 def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bool) -> Manifest:

@@ -1,9 +1,9 @@
 """One walk over the inputs that sorts files into those that need work and those that do not."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpu_hcp.index.batches import BatchSpool, Previous, stamp_of
 from gpu_hcp.index.path_index import UNKNOWN, PathIndex, prefixed_paths
 from gpu_hcp.readers import Batch, Files, Finder, Run, Source, Sources
 from gpu_hcp.readers.batch import Rebatcher
+from gpu_hcp.readers.describing import NO_SIDECARS, sidecar_stamp, sidecars_of
 from gpu_hcp.workers.prefetch import Prefetcher
 
 _BLOCK = 4096
@@ -42,7 +43,7 @@ class Scan:
         sizes = [self.task_sizes]
         with progress_bar("looking", None, progress, "file") as bar, closing(self._stamped()) as blocks:
             for block, stamps in blocks:
-                if len(tasks := self._classify(block, stamps)):
+                if len(tasks := self._classify(block, stamps[:, :2], stamps[:, 2])):
                     self.tasks.add(tasks)
                     self.task_count += len(tasks)
                     sizes.append(tasks.stamp[:, 0].copy())
@@ -50,13 +51,13 @@ class Scan:
         self.task_sizes = np.unique(np.concatenate(sizes))
 
     def _stamped(self) -> Generator[tuple[Sources, np.ndarray], None, None]:
-        """Yield blocks of files with their stamps, int64 [n, 2], which worker processes prefetch."""
+        """Yield blocks of files with their ``_all_stamps``, which worker processes prefetch."""
         with closing(self._finder.runs()) as runs, closing(Prefetcher()) as prefetcher:
             rebatcher, pending = Rebatcher(runs), deque[tuple[Sources, Callable[[], np.ndarray]]]()
             while len(block := rebatcher.take(_BLOCK).sources) or pending:
                 if len(block):
                     requests = [self._to_stamp(run) for run in block.runs]
-                    pending.append((block, prefetcher.start(Store.all_stamps, requests)))
+                    pending.append((block, prefetcher.start(_all_stamps, requests, sidecars_of(block))))
                 if len(pending) > prefetcher.at_once or not len(block):
                     oldest, stamps = pending.popleft()
                     yield oldest, stamps()
@@ -72,7 +73,7 @@ class Scan:
             return run.stamps
         return run.members.stamps() if run.members else (self._path_index.real_prefix(run.root) + run.folder, run.names)
 
-    def _classify(self, block: Sources, stamps: np.ndarray) -> Batch:
+    def _classify(self, block: Sources, stamps: np.ndarray, sidecar_stamps: np.ndarray) -> Batch:
         """Update the masks and counts for one block, and return its files that need work."""
         real_paths: list[bytes] = []
         for run in block.runs:
@@ -86,7 +87,7 @@ class Scan:
         # A listed photo that has gone, or a link whose drive is not mounted, keeps its row.
         no_file = stamps[:, 0] == ABSENT.size
         absent = photo & no_file
-        unchanged = photo & same & ~no_file
+        unchanged = photo & same & ~no_file & (sidecar_stamps == self._path_index.sidecar_stamps[numbers])
         known_failed = failed & same & (not self._retry_failed)
         self.named_but_absent[numbers[absent]] = True
         self.seen[numbers[(numbers != UNKNOWN) & ~absent]] = True
@@ -100,3 +101,11 @@ class Scan:
         )
         batch = Batch(block, {"stamp": stamps, "old_row": numbers, "previous": previous})
         return batch[~(absent | unchanged | known_failed)]
+
+
+def _all_stamps(requests: Sequence[Any], sidecars: dict[int, list[str]]) -> np.ndarray:
+    """Return int64 [n, 3]: each file's stamp, as ``Store.all_stamps`` gives it, and the stamp of its ``sidecars``."""
+    stamps = Store.all_stamps(requests)
+    of_sidecars = np.full(len(stamps), NO_SIDECARS)
+    of_sidecars[list(sidecars)] = list(map(sidecar_stamp, sidecars.values()))
+    return np.column_stack([stamps, of_sidecars])

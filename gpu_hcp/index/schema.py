@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.index.columns import PLACE, Rows
+from gpu_hcp.metadata.description import TAKEN_SOURCES
 from gpu_hcp.readers.hashes import HASH_BYTES
 
 
@@ -16,7 +17,7 @@ class Field(NamedTuple):
     """How one field is made from the stored columns."""
 
     value_type: type
-    """``str``, ``int``, ``float`` or ``bool``."""
+    """``str``, ``int``, ``float``, ``bool``, or ``list`` for a list of texts."""
     columns: tuple[str, ...]
     read: Callable[[Rows], Sequence[Any]]
     """Returns a value for each row. It is called only for rows that have the ``columns``."""
@@ -36,6 +37,10 @@ def _content_hashes(rows: Rows) -> list[str | None]:
 
 def _dates(rows: Rows) -> list[str | None]:
     return [text.decode() or None for text in rows.taken.tolist()]
+
+
+def _date_sources(rows: Rows) -> list[str | None]:
+    return list(map((None, *TAKEN_SOURCES).__getitem__, rows.taken_source.tolist()))
 
 
 def numbers_in(rows: Rows, column: str, part: int | None) -> np.ndarray:
@@ -72,6 +77,10 @@ class _BuiltInFields:
     taken: str | None = _field(str, ("taken",), _dates)
     latitude: float | None = _number_field(float, "position", 0)
     longitude: float | None = _number_field(float, "position", 1)
+    taken_source: str | None = _field(str, ("taken_source",), _date_sources)
+    keywords: list[str] | None = _field(list, ("keywords",), lambda rows: rows.keywords.lists())  # noqa: RUF009
+    start: float | None = _number_field(float, "span", 0)
+    end: float | None = _number_field(float, "span", 1)
 
 
 if TYPE_CHECKING:
@@ -95,7 +104,7 @@ FIELD_COLUMNS = tuple(dict.fromkeys(name for each in SCHEMA.values() for name in
 
 
 def table_columns() -> list[str]:
-    """Return the fields' names in the order of a table's columns, which also have a tar member's ``key``."""
+    """Return the fields' names in the order of a table's columns, which also have a member's ``key``."""
     names = list(SCHEMA)
     names.insert(names.index("content_hash") + 1, "key")
     return names

@@ -41,7 +41,7 @@ def with_columns(folder: Path, entry: SegmentEntry, rows: Rows, manifest: Manife
     entry = replace(entry, roots=rows.roots) if ROWS in groups else entry
     about = {"segment": entry.name, "kind": entry.kind, "roots": entry.roots, "written_ns": time.time_ns()}
     about |= {"model": manifest.model.checksum, "regions": manifest.regions, "generation": manifest.generation}
-    about |= {"generation_offset": manifest.generation_offset}
+    about |= {"generation_offset": manifest.generation_offset, "containers": manifest.containers._asdict()}
     files = {group: store_columns(folder, group, columns, about) for group, columns in groups.items()}
     return replace(entry, files={**entry.files, **files})
 

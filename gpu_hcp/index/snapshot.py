@@ -17,10 +17,11 @@ import numpy as np
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.answers import Answer, parse_answers
 from gpu_hcp.index.columns import Rows
-from gpu_hcp.index.folder import LostFileError, read_mirrored
+from gpu_hcp.index.folder import LISTINGS, LostFileError, read_mirrored
 from gpu_hcp.index.manifest import COPY_SUFFIX, MANIFEST_NAME, Kind, Manifest, StoredFile
 from gpu_hcp.index.recovery import latest_manifest
 from gpu_hcp.index.segment import Segment
+from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp_kernels.threads import thread_count
 
 
@@ -52,6 +53,11 @@ class Snapshot:
     def unwritten(cls, folder: Path) -> "Snapshot":
         """Return an empty snapshot for an index that does not exist yet."""
         return cls(folder, Manifest(0, StoredFile("", "")))
+
+    @property
+    def listings(self) -> Listings:
+        """The index's cached listings and remembered options, with which its rows' sources are found again."""
+        return Listings(self.manifest.containers, self.folder / LISTINGS)
 
     def of_photos(self) -> "Snapshot":
         """Return a snapshot of the photos alone, renumbered.

@@ -16,13 +16,13 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import ABSENT
 from gpu_hcp.index.answer_tracking import AnswerTracker
 from gpu_hcp.index.answers import with_examples_of
-from gpu_hcp.index.batches import TASK_COLUMNS, BatchSpool, Previous, keeps_old_row, replaced_rows, rows_of
+from gpu_hcp.index.batches import TASK_COLUMNS, BatchSpool, Previous, keeps_old_row, replaced_rows
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.copies import Originals, SeenContent
 from gpu_hcp.index.executor import Executor
+from gpu_hcp.index.kept_rows import Kept, kept_rows
 from gpu_hcp.index.legacy.migration import migrate
 from gpu_hcp.index.manifest import FORMAT_VERSION, Kind, Manifest, SegmentEntry
-from gpu_hcp.index.path_index import UNKNOWN
 from gpu_hcp.index.plan import Action, Plan, Step, UpdateOptions
 from gpu_hcp.index.pruning import Pruning
 from gpu_hcp.index.refreshing import backfill, compare_pictures, outdated_rows
@@ -32,6 +32,8 @@ from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers import Batch, Failure, Finder, Problem
 from gpu_hcp.readers.batch import Rebatcher
+from gpu_hcp.readers.describing import UNREAD
+from gpu_hcp.readers.reader import ContainerOptions
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
 _COPIED_AT_ONCE = 2048
@@ -84,6 +86,7 @@ class Updater:
     ) -> None:
         self._snapshot, self._finder, self._options, self._relocate = snapshot, finder, choices, relocate
         self._started, self._result = time.monotonic(), Update()
+        self._unread_sidecars: list[str] = []
 
     def preview(self) -> Update:
         """Return what ``run`` would do, with nothing written and nothing decoded."""
@@ -97,11 +100,12 @@ class Updater:
             with progress_bar("comparing", plan.step_count, self._options.progress and plan.step_count > 0) as bar:
                 for action, batch in plan.steps():
                     if action is Action.KEEP_ROW:
-                        self._count_kept(batch)
+                        for kept in kept_rows(batch, self._snapshot):
+                            self._count_kept(kept)
                     else:
                         self._count_read(batch.with_failures(_certain_failures(batch)))
                     bar.update(len(batch))
-            self._result.backfilled = len(outdated_rows(self._snapshot))
+            self._result.backfilled += len(outdated_rows(self._snapshot))
             return self._finished(plan, plan.pruning())
 
     def run(self, model: Callable[[], Model], executor: Callable[[int], Executor]) -> Update:
@@ -129,6 +133,7 @@ class Updater:
             # This reads the snapshot's files, which the first commit may delete.
             seen = SeenContent(snapshot, plan.step_count) if plan.step_count else None
             with writer.committing():
+                writer.remember(self._options_to_remember())
                 writer.change(Change(removed=plan.dropped))
                 with progress_bar("indexing", plan.step_count, self._options.progress and plan.step_count > 0) as bar:
                     self._bar = bar
@@ -142,6 +147,11 @@ class Updater:
             about = ", ".join(map(repr, concepts))
             result.warnings.append(f"{image} is now another picture, so your answers about {about} do not apply to it")
         return self._finished(plan, pruning)
+
+    def _options_to_remember(self) -> ContainerOptions:
+        """Return this run's options for containers, without columns that no table had, as those may be mistyped."""
+        given, remembered = self._finder.listings.options, self._snapshot.manifest.containers
+        return given if self._finder.has_read_table else remembered._replace(videos=given.videos)
 
     def _new_content(self, steps: Iterator[Step]) -> Iterator[Batch]:
         """Carry out the steps that need no backbone, and yield the files that do need it."""
@@ -165,18 +175,11 @@ class Updater:
                 yield changed
 
     def _keep_rows(self, batch: Batch) -> None:
-        """Give files that were only touched or moved the rows that they had, with their new paths and stamps."""
-        new = rows_of(batch)
-        for segment, rows, places in self._snapshot.by_segment(batch.origin):
-            stored, now = segment.read(None, rows).copy(), new[places].copy()
-            old, origins = batch.old_row[places], batch.origin[places]
-            # A row that is reached through another spelling of its root counts as new, since exports show the root.
-            same_name = np.equal(now.images(), stored.images()) & np.equal(now.path.lengths, stored.path.lengths)
-            stayed = (old == origins) & same_name
-            now.generation[stayed] = stored.generation[stayed]
-            gone = np.concatenate([old[~stayed & (old != UNKNOWN)], origins[~stayed]])
-            self._writer.change(Change([stored | now], gone, origins[stayed]))
-        self._count_kept(batch)
+        """Give files that were only touched or moved, or whose sidecars have changed, the rows that they had."""
+        for kept in kept_rows(batch, self._snapshot):
+            self._writer.change(kept.change)
+            self._count_kept(kept)
+        self._note_unread_sidecars(batch)
         self._bar.update(len(batch))
 
     def _score(self, batches: Iterator[Batch], make_executor: Callable[[], Executor], seen: SeenContent | None) -> None:
@@ -225,6 +228,7 @@ class Updater:
     def _add_rows(self, batch: Batch, new: Sequence[Rows | SegmentEntry]) -> None:
         self._writer.change(Change(new, replaced_rows(batch)))
         self._count_read(batch)
+        self._note_unread_sidecars(batch)
 
     def _backfill(self, manifest: Manifest) -> Manifest:
         """Fill in the analyzers' columns that committed rows lack, and return the last manifest."""
@@ -254,11 +258,16 @@ class Updater:
             advice = ". Its row stays, and the next run tries again" if row_stays else ""
             self._result.failures.append(Failure(source.location, problem.reason + advice))
 
-    def _count_kept(self, batch: Batch) -> None:
-        """Count a batch of files that keep their rows, as unchanged or as moved."""
-        in_place = int((batch.origin == batch.old_row).sum())
-        self._result.unchanged += in_place
-        self._result.moved += len(batch) - in_place
+    def _count_kept(self, kept: Kept) -> None:
+        result = self._result
+        result.unchanged, result.moved = result.unchanged + kept.unchanged, result.moved + kept.moved
+        result.indexed += kept.metadata_only
+        result.metadata_only += kept.metadata_only
+        result.backfilled += kept.backfilled
+
+    def _note_unread_sidecars(self, batch: Batch) -> None:
+        if "sidecar_stamp" in batch.columns:
+            self._unread_sidecars += batch.sources.where(batch.sidecar_stamp == UNREAD).names()
 
     def _finished(self, plan: Plan, pruning: Pruning) -> Update:
         """Complete the result with the plan's counts and the warnings about rows that were kept or dropped."""
@@ -269,6 +278,12 @@ class Updater:
         result.new_failed, result.removed = len(result.failures), len(pruning.numbers)
         result.removed_by_folder = dict(sorted(pruning.removed.items()))
         result.seconds = round(time.monotonic() - self._started, 3)
+        result.warnings += self._finder.warnings()
+        if unread := self._unread_sidecars:
+            result.warnings.append(
+                f"photos whose sidecars cannot be read: {len(unread)}, such as {unread[0]}. "
+                "They have their own dates and keywords, and the next run tries again"
+            )
         if plan.beyond_repair:
             result.warnings.append(
                 f"damaged rows that are dropped, as their photos are not there: {plan.beyond_repair}"

@@ -30,6 +30,7 @@ from gpu_hcp.index.manifest import (
 )
 from gpu_hcp.index.segment import write_segment
 from gpu_hcp.index.snapshot import Snapshot
+from gpu_hcp.readers.reader import ContainerOptions
 
 COMMIT_SECONDS = 20.0
 """The time after which waiting changes are committed, even if they do not fill a segment."""
@@ -210,6 +211,11 @@ class Writer:
             self._tracker.answers = answers
         del self._changes[: len(changes)]
         discard(self._folder, old, self.manifest)
+
+    def remember(self, containers: ContainerOptions) -> None:
+        """Commit the options with which containers are read, if they are new. Call it before any change."""
+        if containers != self.manifest.containers:
+            self._advance(replace(self.manifest, containers=containers))
 
     def compact(self) -> None:
         """Commit, compact the index and trim its history. Row numbers are no longer valid afterwards."""

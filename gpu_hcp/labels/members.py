@@ -1,4 +1,4 @@
-"""Finds labelled photos inside tar shards."""
+"""Finds labelled photos inside tar shards and Parquet tables."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -7,8 +7,11 @@ from pathlib import Path
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.labels.matching import best_matches
+from gpu_hcp.readers.container_listings import NO_CACHE
 from gpu_hcp.readers.containers import SEPARATOR, is_shard, members
 from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, is_hidden
+from gpu_hcp.readers.parquet import is_table
+from gpu_hcp.readers.video import is_video
 
 
 def is_photo(member: str) -> bool:
@@ -17,7 +20,9 @@ def is_photo(member: str) -> bool:
 
 
 def photos_in(shard: str) -> set[str]:
-    """Return the names of the photos in a shard."""
+    """Return the names of the photos in a tar shard, or of the rows in a table."""
+    if is_table(shard):
+        return set(NO_CACHE.contents_of(shard).names)
     names = set()
     with suppress(InputError):  # The members before any damage can still be read.
         for stored, member in members(shard):
@@ -29,7 +34,11 @@ def photos_in(shard: str) -> set[str]:
 def shards_at(places: Iterable[Path]) -> list[Path]:
     """Return the shards among ``places``, and those directly inside the places that are folders."""
     files = (file for place in places for file in (sorted(place.glob("[!.]*")) if os.path.isdir(place) else [place]))
-    return [file for file in dict.fromkeys(files) if is_shard(file.name) and os.path.isfile(file)]
+    return [
+        file
+        for file in dict.fromkeys(files)
+        if is_shard(file.name) and not is_video(file.name) and os.path.isfile(file)
+    ]
 
 
 def find_members(names: Sequence[str], shards: Sequence[Path]) -> list[Path | None]:

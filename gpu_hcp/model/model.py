@@ -1,6 +1,7 @@
 """The public ``Model`` class, which combines a feature extractor, a scorer and a context."""
 
 import hashlib
+import logging
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -35,6 +36,7 @@ from gpu_hcp.model.tags import Annotation, Ranked, Tag, TagChoice, score_columns
 from gpu_hcp.model.taught import TaughtConcept, TaughtLayer
 from gpu_hcp.model.taught_examples import TaughtExamples
 from gpu_hcp.readers import DEFAULT_LOADER, Batch, Columns, Finder, ImageInput, LoaderOptions, Run
+from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box
 from gpu_hcp.tagging.text_embeddings import PROMPTS
@@ -370,6 +372,9 @@ class Model:
         confident: bool = False,
         boxes: bool = False,
         reasons: bool = False,
+        videos: bool = False,
+        image_column: str | None = None,
+        key_column: str | None = None,
         batch_size: int | None = None,
         workers: int | None = None,
         progress: bool = False,
@@ -377,12 +382,15 @@ class Model:
         """Tag photos, and yield the results as they are computed.
 
         Args:
-            images: A file, folder, tar shard, URL, pattern, ``@list``, PIL image or uint8 array, or an iterable of
-                them.
+            images: A file, folder, tar shard, Parquet table, URL, pattern or ``@list``; an image as bytes, a binary
+                file, a PIL image, or a uint8 array or tensor; a batch [n, h, w, 3]; or an iterable of those.
             top: The number of tags for each photo.
             confident: If true, give all tags that reach their thresholds instead.
             boxes: Whether to give a box ``(x, y, width, height)`` for each tag, in upright pixels.
             reasons: Whether to give the blobsets behind each tag. This needs an ``apriori`` method on a preset.
+            videos: Whether to tag each shot of a video. Otherwise videos are passed over.
+            image_column: The tables' column of bytes, paths or URLs, if their schema does not tell.
+            key_column: The column that names a table's rows.
             batch_size: Photos per batch. The default suits the device.
             workers: The number of decoding processes. The default is one for each CPU thread.
             progress: Whether to show a progress bar.
@@ -410,7 +418,8 @@ class Model:
         reading = LoaderOptions(batch_size, workers, progress)
         best = 1 if confident else choice.width
         regions = REGIONS if boxes or reasons else 0
-        batches = self.score_batches(Finder(images), reading, regions=regions, best=best)
+        finder = Finder(images, listings=Listings.given(videos, image_column, key_column))
+        batches = self.score_batches(finder, reading, regions=regions, best=best)
         return self._annotations(batches, choice, boxes, reasons)
 
     def tag_choice(self, top: int, confident: bool) -> TagChoice:
@@ -538,6 +547,8 @@ class Model:
                 if self.layer:
                     batch = batch.without("scores").with_columns(self._with_taught_scores(batch.columns, best))
                 yield batch
+        for warning in inputs.warnings() if isinstance(inputs, Finder) else ():
+            logging.getLogger("gpu_hcp").warning("gpu-hcp: %s", warning)
 
     def score_embeddings(
         self,
@@ -628,7 +639,7 @@ class Model:
                 kept, problems = choice.kept(ranking, ranked_scores), batch.problems
                 tags = map(Tag, names[ranking[kept]], ranked_scores[kept].tolist())
                 scored = enumerate(zip(batch.sources.names(), kept.sum(1).tolist(), strict=True))
-                failures = iter(batch.failures())
+                failures, spans = iter(batch.failures()), batch.sources.spans()
                 for position in range(batch.input_count):
                     if position in problems:
                         image, reason = next(failures)
@@ -636,6 +647,8 @@ class Model:
                         continue
                     row, (image, count) = next(scored)
                     annotation = Annotation(image, list(islice(tags, count)))
+                    if spans is not None and not np.isnan(spans[row, 0]):
+                        annotation = replace(annotation, start=spans[row, 0].item(), end=spans[row, 1].item())
                     if boxes or reasons:
                         size = tuple(batch.dimensions[row].tolist())
                         code, concepts = batch.code[row], ranking[row, kept[row]].tolist()

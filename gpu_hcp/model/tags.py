@@ -42,6 +42,9 @@ class Annotation:
     """The upright photo's width and height, if boxes or reasons were requested."""
     reasons: "list[Reason] | None" = None
     """A reason for each tag, if reasons were requested."""
+    start: float | None = None
+    """For a video's shot, when it starts, in seconds."""
+    end: float | None = None
 
 
 class Ranked(NamedTuple):

@@ -1,9 +1,8 @@
 """The registry of readers, and the photos inside their container files, which are named ``container::member``."""
 
 import re
-import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pkgutil import resolve_name
 from typing import NamedTuple
@@ -11,59 +10,79 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
-from gpu_hcp.core.store import ABSENT, Stamp, Store
-from gpu_hcp.core.urls import is_url, without_query
-from gpu_hcp.readers.reader import Item, Reader, open_container
+from gpu_hcp.core.store import Stamp
+from gpu_hcp.core.urls import without_query
+from gpu_hcp.readers.reader import OF_CONTAINER, Container, Item, Reader
 
 _REGISTERED = [
     "gpu_hcp.readers.tar:TarReader",
+    "gpu_hcp.readers.parquet:ParquetReader",
+    "gpu_hcp.readers.video:VideoReader",
 ]
 READERS: list[Reader] = [resolve_name(name)() for name in _REGISTERED]
 CONTAINER_EXTENSIONS = tuple(extension for reader in READERS for extension in reader.extensions)
 SEPARATOR = "::"
 _ANY_EXTENSION = "|".join(map(re.escape, CONTAINER_EXTENSIONS))
 _MEMBER_PATH = re.compile(rf"(.*?(?:{_ANY_EXTENSION})(?:\?.*?)??){SEPARATOR}(.+)", re.IGNORECASE | re.DOTALL)
-_recent_stamps: dict[str, tuple[Stamp, float]] = {}
-"""The stamp of the last remote shard that a member was looked up in, and the time until which it is reused."""
 
 
 class Member(NamedTuple):
-    """The location of a file in its shard, which is enough for any process to read it with one seek."""
+    """The location of a photo in its container, which is enough for any process to read it."""
 
-    shard: str  # An absolute path or a URL.
-    name: str  # The second and later files of one name end in #2, #3, ...
-    offset: int
-    size: int
-    version: int  # The shard's version, because members' own modification times are often all zero.
-    checksum: int
+    shard: str  # The container's absolute path or URL.
+    shard_version: int
+    item: Item  # The second and later items of one name end in #2, #3, ...
+
+    @property
+    def name(self) -> str:
+        return self.item.name
+
+    @property
+    def size(self) -> int:
+        return self.item.size
+
+    def stamp(self) -> Stamp:
+        """Return its stamp. A tar member gets its shard's version, as members' own times are often all zero."""
+        return Stamp(self.size, self.shard_version if self.item.version == OF_CONTAINER else self.item.version)
 
     def read(self) -> bytes:
-        item = Item(self.name, self.offset, self.size, self.checksum)
-        return reader_of(self.shard).read_item(self.shard, self.version, item)
+        return reader_of(self.shard).read_item(self.shard, self.shard_version, self.item)
 
 
 class Members(NamedTuple):
-    """The locations of many members of one shard, without their names."""
+    """The locations of many members of one container, without their names."""
 
     shard: str
-    version: int
+    shard_version: int
     places: np.ndarray
-    """int64 [n, 3]: offset, size and checksum."""
+    """int64 [n, 4]: the numbers of each ``Item``, which are its offset, size, detail and version."""
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.places[:, 0]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.places[:, 1]
+
+    @property
+    def details(self) -> np.ndarray:
+        return self.places[:, 2]
 
     def one(self, row: int, name: str) -> Member:
-        offset, size, checksum = self.places[row].tolist()
-        return Member(self.shard, name, offset, size, self.version, checksum)
+        return Member(self.shard, self.shard_version, Item(name, *self.places[row].tolist()))
 
     def some(self, rows: slice | np.ndarray) -> "Members":
         return self._replace(places=self.places[rows])
 
     def stamps(self) -> np.ndarray:
-        """Return int64 [n, 2]: each member's size, and the shard's version."""
-        return np.column_stack([self.places[:, 1], np.full(len(self.places), self.version)])
+        """Return int64 [n, 2]: each member's ``Member.stamp``."""
+        versions = self.places[:, 3]
+        return np.column_stack([self.sizes, np.where(versions == OF_CONTAINER, self.shard_version, versions)])
 
 
 def is_shard(name: str) -> bool:
-    """Return whether a path or URL has the extension of a container. A URL's query string is ignored."""
+    """Return whether a path or URL has the extension of any container. A URL's query string is ignored."""
     if "?" in name and SEPARATOR not in name and without_query(name).lower().endswith(CONTAINER_EXTENSIONS):
         return True
     return name.lower().endswith(CONTAINER_EXTENSIONS)
@@ -72,70 +91,60 @@ def is_shard(name: str) -> bool:
 @lru_cache(maxsize=64)
 def reader_of(shard: str) -> Reader:
     """Return the reader for a container's name. An unknown extension gets the first reader, which reports the error."""
-    names = shard.lower(), without_query(shard).lower()
-    return next((reader for reader in READERS if any(name.endswith(reader.extensions) for name in names)), READERS[0])
+    names = without_query(shard).lower(), shard.lower()
+    return next((reader for name in names for reader in READERS if name.endswith(reader.extensions)), READERS[0])
 
 
 def members(shard: str, stamp: Stamp | None = None) -> Iterator[tuple[str, Member]]:
     """Yield each item of a container, with its name as stored. Raise InputError where the container is damaged."""
-    repeats: Counter[str] = Counter()
     try:
-        stream, version = open_container(shard, stamp)
+        stream, stamp = reader_of(shard).open(shard, stamp)
         with stream:
-            for stored, offset, size, checksum in reader_of(shard).list_items(stream, is_url(shard)):
-                repeats[stored] += 1
-                name = stored if repeats[stored] == 1 else f"{stored}#{repeats[stored]}"
-                yield stored, Member(shard, name, offset, size, version, checksum)
+            yield from members_in(Container(shard, stream, stamp))
     except OSError as error:
-        raise InputError(f"cannot read the shard: {error.strerror or error}") from error
+        raise unreadable(error) from error
+
+
+def members_in(container: Container) -> Iterator[tuple[str, Member]]:
+    """Yield each item of an open container as a member, with its name as stored."""
+    distinct = name_distinguisher()
+    for item in reader_of(container.location).list_items(container):
+        name = distinct(stored := item.name)
+        renamed = item if name == stored else item._replace(name=name)
+        yield stored, Member(container.location, container.stamp.version, renamed)
+
+
+def unreadable(error: OSError) -> InputError:
+    return InputError(f"cannot read the file: {error.strerror or error}")
+
+
+def name_distinguisher() -> Callable[[str], str]:
+    """Return a function that gives each name back, but with ``#2``, ``#3`` and so on if it has been given before."""
+    taken, repeats = set[str](), Counter[str]()
+
+    def distinct(name: str) -> str:
+        result = name
+        while result in taken:
+            repeats[name] += 1
+            result = f"{name}#{repeats[name] + 1}"
+        taken.add(result)
+        return result
+
+    return distinct
+
+
+def distinct_names(names: Iterable[str]) -> Iterator[str]:
+    """Yield the names of one container's items as its members have them."""
+    return map(name_distinguisher(), names)
 
 
 def split_member_path(path: str) -> tuple[str, str] | None:
-    """Split ``shard.tar::member.jpg`` into the shard and the member. Return None for any other path."""
+    """Split ``shard.tar::member.jpg`` into the container and the member. Return None for any other path."""
     match = _MEMBER_PATH.fullmatch(path) if SEPARATOR in path else None
     return (match[1], match[2]) if match else None
 
 
 def member_key(path: str) -> str | None:
-    """Return the WebDataset key of ``shard.tar::folder/key.any.jpg``: the member's path up to its name's first dot."""
+    """Return the key of a tar member or of a table's row, and None for any other path."""
     parts = split_member_path(path)
-    if parts is None:
-        return None
-    folder, slash, name = parts[1].rpartition("/")
-    return folder + slash + name.partition(".")[0]
-
-
-def find_member(shard: str, name: str) -> Member | None:
-    """Look up a member by name. Return None if it or its shard does not exist."""
-    stamp = ABSENT if "\0" in shard else _shard_stamp(shard)
-    return _listing(shard, stamp).get(name) if stamp.size >= 0 else None
-
-
-def forget_stamps() -> None:
-    """Make the next lookup of a member ask the store about its shard again."""
-    _recent_stamps.clear()
-
-
-def _shard_stamp(shard: str) -> Stamp:
-    """Return a shard's stamp. Where that takes a download, it is not repeated for each of the shard's members."""
-    if not is_url(shard):
-        return Store.stamp(shard)
-    stamp, until = _recent_stamps.get(shard, (ABSENT, 0.0))
-    if (started := time.monotonic()) >= until:
-        stamp, now = Store.stamp(shard), time.monotonic()
-        forget_stamps()
-        _recent_stamps[shard] = stamp, now + 10 * (now - started)  # Keeps these requests under 10% of the time.
-    return stamp
-
-
-@lru_cache(maxsize=2)
-def _listing(shard: str, stamp: Stamp) -> dict[str, Member]:
-    """Return a shard's members by name. It is cached, because a list often names one shard many times in a row."""
-    listing = {}
-    try:
-        for _, member in members(shard, stamp):
-            listing[member.name] = member
-    except InputError as error:  # The members before the damage can still be read.
-        if is_url(shard) and isinstance(error.__cause__, OSError):
-            raise InputError(f"{shard}: {error}") from error  # Otherwise its photos would appear deleted.
-    return listing
+    return reader_of(parts[0]).key_of(parts[1]) if parts else None

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.urls import absolute
 from gpu_hcp.decode.extensions import PHOTO_EXTENSIONS
 from gpu_hcp.decode.extensions import RAW_EXTENSIONS as RAW_EXTENSIONS
 from gpu_hcp.readers.containers import CONTAINER_EXTENSIONS
-from gpu_hcp.readers.sources import absolute
 
 PICKED_EXTENSIONS = (*PHOTO_EXTENSIONS, *CONTAINER_EXTENSIONS)
 # Where file servers and operating systems keep thumbnails and deleted files.
@@ -18,6 +18,7 @@ SYSTEM_FOLDERS = frozenset(
     | {"system volume information"}
 )
 HIDDEN, NO_PHOTO, OWN_FOLDER = "hidden, or a system folder", "not a photo's extension", "the index's own folder"
+VIDEO = "a video, which --videos reads"
 
 
 def is_hidden(name: str) -> bool:

@@ -13,32 +13,40 @@ import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.core.store import Entry, Listing, Store
-from gpu_hcp.core.urls import checked_file_url, is_http, is_url
-from gpu_hcp.readers.container_listings import Contents, Listings, contents_of
+from gpu_hcp.core.store import Entry, Listing, Stamp, Store
+from gpu_hcp.core.urls import absolute, checked_file_url, is_http, is_url
+from gpu_hcp.metadata.sidecars import sidecars_among
+from gpu_hcp.readers import in_memory
+from gpu_hcp.readers.container_listings import NO_CACHE, Contents, Listings
 from gpu_hcp.readers.containers import CONTAINER_EXTENSIONS, SEPARATOR, is_shard
+from gpu_hcp.readers.describing import SidecarLookup
 from gpu_hcp.readers.exclusion import (
     HIDDEN,
     NO_PHOTO,
     OWN_FOLDER,
     PHOTO_EXTENSIONS,
     PICKED_EXTENSIONS,
+    VIDEO,
     Globs,
     is_hidden,
 )
+from gpu_hcp.readers.listing_prefetch import ListingPrefetcher
 from gpu_hcp.readers.lists import can_reread, check_line, failed_line, is_list, listed_paths, location_of
+from gpu_hcp.readers.member_lookup import forget_lookups
+from gpu_hcp.readers.parquet import is_table
 from gpu_hcp.readers.partitions import Part
 from gpu_hcp.readers.path_set import SeenPaths
 from gpu_hcp.readers.patterns import Match, Patterns, Unmatched, is_pattern
 from gpu_hcp.readers.remote_walk import RemoteWalk, is_file_name
-from gpu_hcp.readers.sources import Files, ImageInput, Picture, Run, Source, absolute, size_of, sources_in
+from gpu_hcp.readers.sources import Files, ImageInput, Run, Source, size_of, sources_in
+from gpu_hcp.readers.video import is_video
 from gpu_hcp.workers.prefetch import PrefetchedCalls, Prefetcher
 
 _COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MAX_DEFERRED_MISSING = 10_000
 
-_Item = str | Picture | Unmatched | Source | None
-"""A name, an image, a glob that matched nothing, an input that fails, or None for a match that is ignored."""
+_Item = str | Unmatched | Source | None
+"""A name, a glob that matched nothing, an image or an input that fails, or None for a match that is ignored."""
 
 
 class _Folder(NamedTuple):
@@ -50,6 +58,7 @@ class _Folder(NamedTuple):
     runs: Iterator[list[str] | str]
     listing_of: Callable[[str], Listing]
     contents_of: Callable[[str], Contents]
+    sidecars: dict[str, tuple[str, ...]]
 
 
 class Finder:
@@ -67,7 +76,8 @@ class Finder:
         exclude: Sequence[str] = (),
         on_ignored: Callable[[str, str], object] | None = None,
         all_may_be_missing: bool = False,
-        listings: Listings = Listings(),  # noqa: B008
+        listings: Listings = NO_CACHE,
+        with_sidecars: bool = False,
     ) -> None:
         """Set up a search of ``inputs``. Nothing is listed until it is iterated.
 
@@ -77,36 +87,42 @@ class Finder:
             exclude: Globs of the files and folders to skip.
             on_ignored: Called with the path and the reason for each file or folder that is skipped.
             all_may_be_missing: If false, it is an error when none of the inputs exists.
-            listings: The cache of remote containers' listings.
+            listings: How containers are listed, and where their listings are cached.
+            with_sidecars: Whether to give local photos and videos the names of their sidecars.
         """
-        single = isinstance(inputs, str | bytes | os.PathLike | Picture) or not isinstance(inputs, Iterable)
-        self._inputs: Iterable[object] = [inputs] if single else inputs  # type: ignore[assignment]
+        self._inputs = in_memory.as_inputs(inputs)
         self.store, self.globs, self._on_ignored = Store(), Globs(exclude), on_ignored
         self._own_folder = self.store.real(os.fspath(own_folder)) if own_folder else None
         self._all_may_be_missing, self.listings = all_may_be_missing, listings
+        self._with_sidecars = with_sidecars
         self.part: Part | None = None
         """If set, only the photos of this part are yielded."""
         self._reset()
 
     def _reset(self) -> None:
         self.ignored = 0  # The number of skipped files and folders. A folder counts as one.
+        self.videos_ignored = 0  # How many of those were videos, which are read only if the options say so.
         self.found_any = False  # Whether anything was found, even if it belongs to another part.
         self.unreadable: list[tuple[str, str]] = []  # (absolute folder or shard, reason)
         # The absolute names of the inputs. An index clears its recorded failures below these, unless they recur.
         self.roots: list[str] = []  # Folders and globs.
         self.shards: list[str] = []  # Shards and lists.
         self.excluded: list[str] = []  # Absolute paths that were named or matched by a pattern, but are excluded.
-        self._patterns = Patterns()
+        self.has_read_table = False
+        self._patterns, self._sidecar_lookup = Patterns(), SidecarLookup()
         # These hold real paths, so that links and other spellings of a path are recognised.
         self._entered: set[str] = set()
         self._claimed = SeenPaths()
         self._claimed_folders = SeenPaths()  # The folders of the files in _claimed.
 
     def count(self) -> int | None:
-        """Count the sources in a separate pass. Return None if the inputs can be read only once, or are remote."""
-        if not isinstance(self._inputs, Collection):
+        """Count the sources in a separate pass. Return None if that cannot be done twice, or would be slow."""
+        if not isinstance(self._inputs, Collection) or self.listings.options.videos:
             return None
-        if any(is_url(item) or (is_list(item) and not can_reread(item)) for item in self._inputs):
+        if any(
+            is_url(item) or in_memory.is_open_file(item) or (is_list(item) and not can_reread(item))
+            for item in self._inputs
+        ):
             return None
         return sum(map(size_of, copy(self).runs()))
 
@@ -118,7 +134,11 @@ class Finder:
     def runs(self) -> Generator[Run, None, None]:
         """Yield the photos as runs, which avoids making an object for each."""
         self._reset()
-        with closing(Prefetcher()) as self._prefetcher:
+        forget_lookups()
+        with (
+            closing(Prefetcher()) as self._prefetcher,
+            closing(ListingPrefetcher(self.listings, self._prefetcher)) as self._listing_prefetcher,
+        ):
             named = self._inputs if isinstance(self._inputs, list | tuple) else ()
             names = [os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike) and not is_list(item)]
             # Patterns are expanded first, so that a bad one fails early and their shards can be prefetched.
@@ -126,12 +146,26 @@ class Finder:
             if self._expanded:
                 names = [match.name for name in names for match in self._expanded.get(name) or [Match(name)]]
             shards = list(map(absolute, filter(is_shard, names)))
-            self._named_contents = PrefetchedCalls(self._prefetcher, contents_of, filterfalse(is_url, shards))
-            self._remote = RemoteWalk(self, self._prefetcher, filter(is_url, shards))
+            self._named_contents = self.list_ahead(filterfalse(is_url, shards), True)
+            self._remote = RemoteWalk(self, filter(is_url, shards))
             for run in self._all_runs():
                 self.found_any = True
                 if selected := self.part.select(run) if self.part else run:
                     yield selected
+
+    def list_ahead(
+        self, shards: Iterable[str], is_named: bool, stamps: dict[str, Stamp] | None = None
+    ) -> Callable[[str], Contents]:
+        """Start listing those of ``shards`` that will be read, and return a function that gives their contents."""
+        wanted = (shard for shard in shards if not is_video(shard) or self._reads_video(shard))
+        return self._listing_prefetcher.ahead(wanted, is_named, stamps)
+
+    def _reads_video(self, video: str) -> bool:
+        return self.listings.options.videos and (self.part is None or self.part.holds_video(video))
+
+    def warnings(self) -> list[str]:
+        """Return what the user should know about the latest pass."""
+        return [f"videos passed over: {self.videos_ignored}. --videos reads them"] if self.videos_ignored else []
 
     def has_listed(self, name: str) -> bool:
         """Return whether the latest pass would have found this remote object if it existed."""
@@ -147,7 +181,7 @@ class Finder:
         for position, item in enumerate(self._items(), 1):
             is_unmatched = isinstance(item, Unmatched)
             item = item.name if isinstance(item, Unmatched) else item
-            if isinstance(item, str) and not any_exists and (is_unmatched or not _exists(item)):
+            if isinstance(item, str) and not any_exists and (is_unmatched or not _exists(item, self.listings)):
                 first_missing = first_missing or item
                 missing.extend(self._runs_of_name(item))
                 if len(missing) == _MAX_DEFERRED_MISSING:
@@ -160,9 +194,7 @@ class Finder:
             if isinstance(item, str):
                 yield from self._runs_of_name(item)
             elif isinstance(item, Source):
-                yield item
-            elif item is not None:
-                yield Source(f"<image {position}>", picture=item)
+                yield item if item.name else replace(item, name=f"<image {position}>")
         if position and not any_exists:
             others = f", nor any of the {position - 1} other paths" if position > 1 else ""
             what = "file or folder that matches" if is_pattern(first_missing) else "file or folder"
@@ -172,11 +204,12 @@ class Finder:
     def _items(self) -> Iterator[_Item]:
         """Yield the inputs one by one, with lists and patterns expanded."""
         for item in self._inputs:
-            if isinstance(item, Picture):
-                yield item
+            if in_memory.is_image(item) or (item is None and isinstance(self._inputs, np.ndarray)):
+                yield from (in_memory.source_of(image, "") for image in in_memory.images_in(item))
             elif not isinstance(item, str | os.PathLike):
                 raise InputError(
-                    f"cannot read a photo from {type(item).__name__}. Give paths, PIL images or uint8 arrays"
+                    f"cannot read a photo from {type(item).__name__}. "
+                    "Give paths, bytes, binary files, PIL images, or uint8 arrays or tensors"
                 )
             elif is_list(item):
                 yield from self._items_of_list(os.fspath(item))
@@ -236,7 +269,9 @@ class Finder:
         if (entry := self.store.entry(name)) is Entry.FOLDER:
             yield from self._walk(name)
             return
-        source = Source.of_file(name)
+        source = Source.of_file(name, self.listings)
+        if self._with_sidecars and (entry is Entry.FILE or source.member):
+            self._sidecar_lookup.attach(source)
         if reason := self.globs.reason(source.root or "", source.path or ""):
             self.ignore(name, reason)
             self.excluded.append(source.location)
@@ -257,8 +292,20 @@ class Finder:
 
     def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
         """Yield a container's photos as one run, followed by a failing source if its listing ended early."""
-        names, members, ignored, error = contents(shard.location)
+        if is_video(shard.location) and not self._reads_video(shard.location):
+            if self.listings.options.videos:
+                self.found_any = True  # It belongs to another part.
+            else:
+                self.videos_ignored += 1
+                self.ignore(shard.name, VIDEO)
+            return
+        names, members, ignored, error, ignored_because = contents(shard.location)
+        if ignored_because:
+            self.ignore(shard.name, ignored_because)
         files = Files(shard.name + SEPARATOR, shard.root or "", f"{shard.path}{SEPARATOR}", names, members)
+        if shard.sidecars and is_video(shard.location):
+            files.sidecars = dict.fromkeys(names, shard.sidecars)
+        self.has_read_table |= bool(names) and is_table(shard.location)
         for reason, others in ignored.items():
             self.ignored += len(others)
             for name in others if self._on_ignored else ():
@@ -317,10 +364,10 @@ class Finder:
 
         yield from enter("", real_root, self.store.listing)
         while stack:
-            folder, real_folder, listing, runs, listing_of, contents = stack[-1]
+            folder, real_folder, listing, runs, listing_of, contents, sidecars = stack[-1]
             for name in runs:
                 if isinstance(name, list):
-                    yield Files(prefix + folder, root, folder, name)
+                    yield Files(prefix + folder, root, folder, name, sidecars=sidecars)
                     continue
                 real, linked = os.path.join(real_folder, name), name in listing.links
                 real = self.store.real(real) if linked else real
@@ -332,7 +379,7 @@ class Finder:
                         yield from enter(folder + name, real, listing_of)
                         break
                 elif self._follows_link(real, real_root) if linked else real not in self._claimed:
-                    source = Source(prefix + folder + name, root, folder + name)
+                    source = Source(prefix + folder + name, root, folder + name, sidecars=sidecars.get(name, ()))
                     yield from self.unpacked(source, contents) if is_shard(name) else [source]
             else:
                 stack.pop()
@@ -352,7 +399,8 @@ class Finder:
             listing,
             self._group_names(listing, root, folder, real),
             PrefetchedCalls(self._prefetcher, self.store.listing, wanted(listing.folders, real)),
-            PrefetchedCalls(self._prefetcher, contents_of, wanted(shards, os.path.join(root, folder))),
+            self.list_ahead(wanted(shards, os.path.join(root, folder)), False),
+            sidecars_among(listing.names) if self._with_sidecars else {},
         )
 
     def _group_names(self, listing: Listing, root: str, folder: str, real: str) -> Iterator[list[str] | str]:
@@ -397,10 +445,10 @@ class Finder:
         ) and self._claim(real)
 
 
-def _exists(name: str) -> bool:
+def _exists(name: str, listings: Listings) -> bool:
     if is_url(name) and is_file_name(name):
         return True
-    return Store.entry(name) is not Entry.NOTHING or Source.of_file(name).member is not None
+    return Store.entry(name) is not Entry.NOTHING or Source.of_file(name, listings).member is not None
 
 
 def _is_photo_or_container(name: str) -> bool:

@@ -1,5 +1,6 @@
 """The data loader: worker processes decode batches into shared memory, a bounded number ahead of the consumer."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
@@ -8,17 +9,23 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.decode.metadata import UNKNOWN, capture_of
 from gpu_hcp.decode.pixels import DecodeOptions, square
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.readers.batch import Batch, Problem, Rebatcher
 from gpu_hcp.readers.decode_balancer import DecodeBalancer
+from gpu_hcp.readers.describing import Surroundings, described, keyword_column
 from gpu_hcp.readers.finder import Finder
 from gpu_hcp.readers.hashes import FileHashes
+from gpu_hcp.readers.problems import problem_of
+from gpu_hcp.readers.remote_prefetch import Unpacked
 from gpu_hcp.readers.sources import Run, Source
-from gpu_hcp.readers.worker_jobs import FACTS, GpuShare, Layout, Report, problem_of, read_piece, write_facts
+from gpu_hcp.readers.unpacking import Unpacking
+from gpu_hcp.readers.worker_jobs import FACTS, GpuShare, Layout, Report, read_piece, write_facts
 from gpu_hcp.workers import Job, WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 
@@ -76,6 +83,10 @@ class _Pending:
     """The photos, with the columns that they came with."""
     problems: dict[int, Problem]
     """The failures so far, by row of the shared memory."""
+    unpacking: Unpacking
+    gpu_fraction: float
+    redirects: dict[int, Unpacked | str | None] | None = None
+    """Where the images of tables' rows are, by position in the batch. None until the decoding is submitted."""
     jobs: list[Job] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
     sent: "Future[Sent] | None" = None
@@ -100,9 +111,9 @@ def read_batches(
 ) -> Generator[Batch, None, None]:
     """Decode photos in worker processes, and yield them ``batch_size`` at a time. Closing it stops the workers.
 
-    A batch has the column ``pixels``, uint8 [n, side, side, 3], and one for each field of ``FACTS``. The pixels are a
-    NumPy array or, if ``gpu`` names a GPU with enough memory, a tensor on that GPU. If the ``inputs`` are batches,
-    their columns are passed on. The inputs are advanced only on the consumer's thread.
+    A batch has the column ``pixels``, uint8 [n, side, side, 3], ``keywords``, and one for each field of ``FACTS``.
+    The pixels are a NumPy array or, if ``gpu`` names a GPU with enough memory, a tensor on that GPU. If the ``inputs``
+    are batches, their columns are passed on. The inputs are advanced only on the consumer's thread.
     """
     if min(options.side, batch_size, workers) < 1:
         raise UsageError(
@@ -120,6 +131,9 @@ def read_batches(
         while True:
             while len(reading) + len(sending) < slots and (started := loader.start()):
                 reading.append(started)
+            # The newest batch's tables are unpacked while the consumer has the oldest batch.
+            for pending in list(reading)[:-1]:
+                loader.decode(pending)
             if reading:
                 sending.append(loader.collect(reading.popleft()))
             # A GPU decodes the next batch while the consumer has this one, so one batch is held back.
@@ -130,7 +144,7 @@ def read_batches(
 
 
 class _Loader:
-    """Takes each batch through ``start``, ``collect`` and ``finish``, in a ring of slots in shared memory."""
+    """Takes each batch through ``start``, ``decode``, ``collect`` and ``finish``, in a ring of shared slots."""
 
     def __init__(
         self,
@@ -145,6 +159,8 @@ class _Loader:
     ) -> None:
         self._rebatcher, self._layout, self._options, self._seconds = rebatcher, layout, options, seconds
         self._size, self._workers, self._gpu, self._taken, self._gpu_decoder = size, workers, gpu, 0, None
+        self._unpackings: set[Unpacking] = set()
+        stack.callback(self._close_unpackings)  # It runs after the pool is closed, when no worker writes any more.
         self._pool = stack.enter_context(closing(WorkerPool(workers, layout.size)))
         self._pixels, self._table = layout.pixels(self._pool.memory), layout.facts(self._pool.memory)
         self._facts = np.frombuffer(self._table, FACTS)
@@ -156,7 +172,7 @@ class _Loader:
             self._gpu_decoder = stack.enter_context(closing(decoder))
 
     def start(self) -> _Pending | None:
-        """Submit the next batch to the workers. Return None when the inputs are exhausted."""
+        """Start the workers on the next batch. Return None when the inputs are exhausted."""
         first, problems = self._taken % len(self._pixels), dict[int, Problem]()
         batch = self._rebatcher.take(
             self._balancer.batch_size(self._size, self._size * self._layout.room),
@@ -164,15 +180,29 @@ class _Loader:
         )
         if not batch:
             return None
-        pending, step = _Pending(first, batch, problems), -(-len(batch) // self._workers)
         gpu_fraction = 0.0 if self._gpu and self._taken < self._gpu.cpu_only_count else self._balancer.share
-        for start in range(0, len(batch), step):
-            self._submit(pending, start, start + step, gpu_fraction)
+        pending = _Pending(first, batch, problems, Unpacking(self._pool, self._workers, batch.sources), gpu_fraction)
+        self._unpackings.add(pending.unpacking)
+        if not pending.unpacking:
+            self.decode(pending)
         self._taken += self._size
         return pending
 
+    def decode(self, pending: _Pending) -> None:
+        """Wait for a batch's tables to be unpacked, and share out its photos among the workers, unless that is done."""
+        if pending.redirects is not None:
+            return
+        pending.redirects, step = {}, -(-len(pending.batch) // self._workers)
+        for position, redirect in pending.unpacking.result().items():
+            if isinstance(redirect, Problem):
+                pending.problems[pending.first + position] = redirect
+            pending.redirects[position] = None if isinstance(redirect, Problem) else redirect
+        for start in range(0, len(pending.batch), step):
+            self._submit(pending, start, start + step, pending.gpu_fraction)
+
     def collect(self, pending: _Pending) -> _Pending:
         """Wait for the workers, and start the GPU on its part of the batch."""
+        self.decode(pending)
         self._wait(pending)
         if self._gpu_decoder:
             # Pinning takes longer than copying a few batches without it.
@@ -198,11 +228,13 @@ class _Loader:
     def _submit(self, pending: _Pending, start: int, end: int, gpu_fraction: float) -> None:
         """Give the photos from ``start`` to ``end`` to a worker, with their part of the batch's room for files."""
         piece, layout = pending.batch.sources.cut(start, end), self._layout
-        if any(run.root is not None for run in piece.runs):
+        if any(run.root is not None or (isinstance(run, Source) and run.content is not None) for run in piece.runs):
             offset, each = pending.first * layout.room, self._size * layout.room // len(pending.batch)
             for_gpu = GpuShare(gpu_fraction, offset + start * each, offset + (start + len(piece)) * each)
-            job = self._pool.submit(read_piece, layout, pending.first + start, piece, self._options, for_gpu)
-            pending.jobs.append(job)
+            known = pending.redirects or {}
+            redirects = {row - start: known[row] for row in range(start, end) if row in known} if known else {}
+            first = pending.first + start
+            pending.jobs.append(self._pool.submit(read_piece, layout, first, piece, self._options, for_gpu, redirects))
 
     def _prepare_source(self, source: Source, row: int, problems: dict[int, Problem]) -> Source:
         """Record a source's error, or resize its in-memory image, and return the source to put in the batch.
@@ -216,11 +248,17 @@ class _Loader:
         try:
             with quietly:
                 decoded = square(source.picture, self._options)
+                capture = capture_of(source.picture) if isinstance(source.picture, Image.Image) else UNKNOWN
             self._pixels[row] = decoded.pixels
-            write_facts(self._table, row, FileHashes(), decoded.size, decoded.orientation, decoded.capture)
+            about = described(Surroundings(os.path.basename(source.path or "")), capture, None)
+            write_facts(self._table, row, FileHashes(), decoded.size, decoded.orientation, about)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
             problems[row] = problem_of(error)
-        return Source(source.name)
+        return Source(source.name, path=source.path)
+
+    def _close_unpackings(self) -> None:
+        for unpacking in self._unpackings:
+            unpacking.close()
 
     def _wait(self, pending: _Pending) -> None:
         while pending.jobs:
@@ -231,6 +269,11 @@ class _Loader:
 
     def _decoded(self, pending: _Pending, pixels: Array) -> Batch:
         """Add the workers' results to the batch. ``pixels`` has a row for each photo that did not fail."""
+        pending.unpacking.close()
+        self._unpackings.remove(pending.unpacking)
         batch = pending.batch.with_failures({row - pending.first: why for row, why in pending.problems.items()})
         facts = self._facts[pending.rows][pending.succeeded()]
-        return batch.with_columns({name: facts[name].copy() for name in FACTS.names or ()} | {"pixels": pixels})
+        keywords = {row - pending.first: words for report in pending.reports for row, words in report.keywords.items()}
+        columns = {name: facts[name].copy() for name in FACTS.names or ()}
+        columns["keywords"] = keyword_column(len(pending.batch), keywords)[pending.succeeded()]
+        return batch.with_columns(columns | {"pixels": pixels})

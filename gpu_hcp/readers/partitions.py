@@ -9,7 +9,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.readers.sources import Files, Run
+from gpu_hcp.readers.containers import SEPARATOR
+from gpu_hcp.readers.parquet import ROW_BITS, is_table
+from gpu_hcp.readers.sources import Files, Run, Source, members_of, size_of
+from gpu_hcp.readers.video import is_video
 
 MAX_PARTS = 100_000
 
@@ -46,6 +49,24 @@ class Part(NamedTuple):
 
         An unlistable folder fails in every part, as each lacks its photos.
         """
-        if isinstance(run, Files):
-            return run[np.flatnonzero([self.holds(run.folder + name) for name in run.names])] or None
-        return run if run.error is not None or self.holds(run.path or "") else None
+        if isinstance(run, Source) and run.error is not None:
+            return run
+        members = members_of(run)
+        if members and is_table(members.shard):
+            # All rows of a row group go to one part, as they are read together.
+            groups, positions = np.unique_inverse(members.offsets >> ROW_BITS)
+            table = os.path.basename(members.shard)
+            held = np.array([self.holds(f"{table}{SEPARATOR}{group}") for group in groups.tolist()])[positions]
+        elif members and is_video(members.shard):
+            held = np.full(size_of(run), self.holds_video(members.shard))
+        elif isinstance(run, Files):
+            held = np.array([self.holds(run.folder + name) for name in run.names])
+        else:
+            held = np.array([self.holds(run.path or "")])
+        if not held.any():
+            return None
+        return run[np.flatnonzero(held)] if isinstance(run, Files) else run
+
+    def holds_video(self, video: str) -> bool:
+        """Return whether all of a video's shots belong to this part. Other parts need not look for them."""
+        return self.holds(os.path.basename(video))

@@ -1,8 +1,7 @@
 """Finds photos at URLs for a ``Finder``. The objects below a URL are walked one page of its listing at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import filterfalse, groupby
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
@@ -10,13 +9,12 @@ import numpy as np
 from gpu_hcp.core.remote import AT_ONCE, pool, remote_of
 from gpu_hcp.core.store import Entry, Stamp, Store
 from gpu_hcp.core.stores.replies import Object
-from gpu_hcp.core.urls import checked_url, is_http, without_query
+from gpu_hcp.core.urls import checked_url, is_http, is_in_memory, without_query
 from gpu_hcp.readers.container_listings import Contents, Listings
-from gpu_hcp.readers.containers import forget_stamps, is_shard, split_member_path
+from gpu_hcp.readers.containers import is_shard, split_member_path
 from gpu_hcp.readers.exclusion import HIDDEN, NO_PHOTO, PICKED_EXTENSIONS, Globs, is_hidden
 from gpu_hcp.readers.path_set import SeenPaths
-from gpu_hcp.readers.sources import Files, Run, Source, is_in_memory, sources_in
-from gpu_hcp.workers.prefetch import PrefetchedCalls, Prefetcher
+from gpu_hcp.readers.sources import Files, Run, Source, sources_in
 
 
 class FinderState(Protocol):
@@ -33,6 +31,10 @@ class FinderState(Protocol):
 
     def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]: ...
 
+    def list_ahead(
+        self, shards: Iterable[str], is_named: bool, stamps: dict[str, Stamp] | None = None
+    ) -> Callable[[str], Contents]: ...
+
 
 def is_file_name(url: str) -> bool:
     """Return whether a URL's name alone marks it as a file, which saves a request for each line of a list."""
@@ -43,19 +45,18 @@ def is_file_name(url: str) -> bool:
 class RemoteWalk:
     """The remote part of one pass of a finder. ``shards`` are URLs among the inputs, whose listings are prefetched."""
 
-    def __init__(self, finder: FinderState, prefetcher: Prefetcher, shards: Iterable[str]) -> None:
-        self._finder, self._prefetcher = finder, prefetcher
-        self._named_contents = self._prefetch_listings({}, shards)
+    def __init__(self, finder: FinderState, shards: Iterable[str]) -> None:
+        self._finder = finder
+        self._named_contents = finder.list_ahead(shards, True)
         self._listed: list[str] = []
         self._claimed: SeenPaths | None = None
-        forget_stamps()
 
     def named(self, url: str) -> Iterator[Run]:
         """Yield the photos that one URL stands for, unless they are excluded or were already found."""
         if _is_folder(url):
             yield from self._walk(checked_url(url))
             return
-        source = Source.of_file(url)
+        source = Source.of_file(url, self._finder.listings)
         if reason := self._finder.globs.reason(source.root or "", source.path or ""):
             self._finder.ignore(url, reason)
             self._finder.excluded.append(source.location)
@@ -97,7 +98,7 @@ class RemoteWalk:
 
     def _runs(self, root: str, objects: dict[str, Stamp]) -> Iterator[Run]:
         shards = {url: stamp for url, stamp in objects.items() if is_shard(url)}
-        contents = self._prefetch_listings(shards, shards)
+        contents = self._finder.list_ahead(shards, False, shards)
         for are_shards, group in groupby(objects, shards.__contains__):
             paths, stamps = zip(*((url[len(root) + 1 :], objects[url]) for url in group), strict=True)
             files = Files(root + "/", root, "", list(paths), stamps=np.array(stamps, np.int64))
@@ -124,12 +125,6 @@ class RemoteWalk:
         self._claimed = SeenPaths() if self._claimed is None else self._claimed
         return self._claimed.add(url)
 
-    def _prefetch_listings(self, stamps: dict[str, Stamp], shards: Iterable[str]) -> Callable[[str], Contents]:
-        """Start listing ``shards`` in workers, and return a function that gives a shard's contents."""
-        contents = partial(self._finder.listings.contents_of, stamps)
-        ahead = PrefetchedCalls(self._prefetcher, contents, filterfalse(is_in_memory, shards))
-        return lambda shard: contents(shard) if is_in_memory(shard) else ahead(shard)
-
 
 def _is_folder(url: str) -> bool:
     """Return whether to list a URL. If a web server does not say, it is tried as a photo, whose row then stays."""
@@ -153,5 +148,5 @@ def _stamps_of(objects: list[Object]) -> Iterator[dict[str, Stamp]]:
 def _for_workers(run: Run) -> Iterable[Run]:
     """Prepare a run for the workers: attach the bytes of ``memory://`` objects, and drop a run that is empty."""
     if isinstance(run, Files) and is_in_memory(run.root):
-        return (Source.of_file(source.location).below(run.root) for source in sources_in(run))
+        return (source.with_content() for source in sources_in(run))
     return [run] if isinstance(run, Source) or len(run) else []

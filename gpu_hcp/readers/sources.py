@@ -10,25 +10,33 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain
+from typing import IO, TYPE_CHECKING, Union
 
 import numpy as np
 
+from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.store import Entry, Stamp, Store
-from gpu_hcp.core.urls import checked_url, is_url, split_url
+from gpu_hcp.core.urls import absolute, is_in_memory, is_url, split_url
 from gpu_hcp.decode.pixels import Picture
-from gpu_hcp.readers.containers import SEPARATOR, Member, Members, find_member, member_key, split_member_path
+from gpu_hcp.readers.container_listings import NO_CACHE, Listings
+from gpu_hcp.readers.containers import SEPARATOR, Member, Members, split_member_path
+from gpu_hcp.readers.member_lookup import find_member
+from gpu_hcp.readers.video import is_video, spans_of
 
-ImageInput = StrPath | Picture
+if TYPE_CHECKING:
+    import torch
+
+ImageInput = Union[StrPath, Picture, bytes, bytearray, memoryview, IO[bytes], "torch.Tensor"]
 
 
 # Never changed once made. It is not frozen only because that would double the time of a folder walk.
 @dataclass(slots=True, unsafe_hash=True)
 class Source:
-    """One photo: a file or container member (``root`` and ``path``), or an image in memory (``picture``).
+    """One photo: a file or container member (``root`` and ``path``), or an image in memory.
 
-    It can be pickled.
+    That is a decoded ``picture``, or a file's ``content``. A source can be pickled.
     """
 
     name: str  # As the user spelled it.
@@ -38,25 +46,25 @@ class Source:
     error: str | None = None  # Set for a folder or shard that could not be listed. It fails like a photo.
     member: Member | None = None
     content: bytes | None = field(default=None, compare=False, repr=False)  # Bytes that workers cannot fetch.
+    sidecars: tuple[str, ...] = field(default=(), compare=False)  # The names of its sidecars, if they were looked for.
 
     @classmethod
-    def of_file(cls, path: StrPath) -> "Source":
-        """Return the source for a path or URL, which may name a member as ``shard.tar::member.jpg``."""
+    def of_file(cls, path: StrPath, listings: Listings = NO_CACHE) -> "Source":
+        """Return the source for a path or URL, which may name a member as ``shard.tar::member.jpg``.
+
+        For a photo of an index, give that index's ``listings``, which know its tables' columns and its videos' shots.
+        """
         name = os.fspath(path)
         if (parts := split_member_path(name)) and (is_url(name) or Store.entry(name) is Entry.NOTHING):
             shard = cls(parts[0], *_root_and_path(parts[0]))
-            if member := find_member(shard.location, parts[1]):
-                return shard.inside(member)._with_content()
+            if member := find_member(shard.location, parts[1], listings):
+                return shard.inside(member).with_content()
             return cls(name, shard.root, f"{shard.path}{SEPARATOR}{parts[1]}")
-        return cls(name, *_root_and_path(name))._with_content()
+        return cls(name, *_root_and_path(name)).with_content()
 
-    def below(self, root: str) -> "Source":
-        """Return the same source with its path relative to ``root``."""
-        return replace(self, root=root, path=self.location[len(root) + 1 :])
-
-    def _with_content(self) -> "Source":
+    def with_content(self) -> "Source":
         """Attach the bytes of a ``memory://`` object, which worker processes cannot read themselves."""
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             if is_in_memory(self.name):
                 return replace(
                     self, content=self.member.read() if self.member else remote_of(self.name).read(self.name)
@@ -75,32 +83,12 @@ class Source:
             return self.name
         return os.path.join(self.root, "") + self.path if self.path else self.root
 
-    @property
-    def key(self) -> str | None:
-        """The WebDataset key of a container's member, and None for any other source."""
-        return member_key(self.path or "") if self.member else None
-
     def stamp(self) -> Stamp:
-        return Stamp(self.member.size, self.member.version) if self.member else Store.stamp(self.location)
+        return self.member.stamp() if self.member else Store.stamp(self.location)
 
 
 def _root_and_path(file: str) -> tuple[str, str]:
     return split_url(file) if is_url(file) else os.path.split(absolute(file))
-
-
-def is_in_memory(name: str) -> bool:
-    """Return whether a URL is in fsspec's in-memory store, which exists only in the current process."""
-    return name.startswith("memory://")
-
-
-def absolute(path: str) -> str:
-    """Make a path absolute. Links are not resolved, except before a ``..``, which is relative to a link's target."""
-    if is_url(path):
-        return checked_url(path)
-    before, up, after = f"/{path}/".rpartition("/../")
-    if up and "\0" not in path:
-        path = os.path.realpath(f"{before}/.."[1:]) + "/" + after
-    return os.path.abspath(path)
 
 
 @dataclass(slots=True)
@@ -116,6 +104,8 @@ class Files:
     members: Members | None = None
     stamps: np.ndarray | None = None
     """int64 [n, 2]: the sizes and versions of remote objects, which their listing provides."""
+    sidecars: dict[str, tuple[str, ...]] | None = None
+    """The names of the sidecars of those photos that have any, if they were looked for."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -124,16 +114,27 @@ class Files:
         names = self.names[rows] if isinstance(rows, slice) else list(map(self.names.__getitem__, rows.tolist()))
         members = self.members.some(rows) if self.members else None
         stamps = None if self.stamps is None else self.stamps[rows]
-        return Files(self.spelled, self.root, self.folder, names, members, stamps)
+        sidecars = {name: self.sidecars[name] for name in names if name in self.sidecars} if self.sidecars else None
+        return Files(self.spelled, self.root, self.folder, names, members, stamps, sidecars)
 
     def source(self, row: int) -> Source:
         name = self.names[row]
         member = self.members.one(row, name) if self.members else None
-        return Source(self.spelled + name, self.root, self.folder + name, member=member)
+        sidecars = self.sidecars.get(name, ()) if self.sidecars else ()
+        return Source(self.spelled + name, self.root, self.folder + name, member=member, sidecars=sidecars)
 
 
 Run = Files | Source
 """Consecutive photos of one folder or container, or a single photo."""
+
+
+def members_of(run: Run) -> Members | None:
+    """Return the locations of a run's photos in their container, or None if they are not in one."""
+    if isinstance(run, Files):
+        return run.members
+    if run.member is None or run.content is not None:
+        return None
+    return Members(run.member.shard, run.member.shard_version, np.array([run.member.item[1:]], np.int64))
 
 
 def size_of(run: Source | Sized) -> int:
@@ -186,6 +187,17 @@ class Sources:
         """Return the photos' names as the user spelled them."""
         parts = (_prefixed(run.spelled, run.names) if isinstance(run, Files) else [run.name] for run in self.runs)
         return list(chain.from_iterable(parts))
+
+    def spans(self) -> np.ndarray | None:
+        """Return float64 [n, 2]: each shot's start and end in seconds, and NaN for photos. None if there is no shot."""
+        spans = None
+        for run, start in zip(self.runs, self.starts, strict=False):
+            member = run.members if isinstance(run, Files) else run.member
+            if member and is_video(member.shard):
+                details = member.details if isinstance(member, Members) else np.array([member.item.detail])
+                spans = np.full((len(self), 2), np.nan) if spans is None else spans
+                spans[start : start + len(details)] = spans_of(details)
+        return spans
 
     def paths(self) -> list[str]:
         """Return the photos' paths relative to their roots."""

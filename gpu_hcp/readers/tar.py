@@ -3,14 +3,13 @@
 import tarfile
 from collections.abc import Iterator
 from functools import partial
-from typing import IO
 
 from xxhash import xxh3_64_intdigest
 
 from gpu_hcp.core.errors import InputError, TransientError
 from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.urls import is_url
-from gpu_hcp.readers.reader import Item, Reader
+from gpu_hcp.readers.reader import Container, Item, Reader
 
 _CHECKSUM = slice(148, 156)
 _END = bytes(tarfile.BLOCKSIZE)
@@ -19,14 +18,14 @@ _END = bytes(tarfile.BLOCKSIZE)
 class TarReader(Reader):
     """Lists and reads the members of an uncompressed tar file.
 
-    An item's ``checksum`` identifies its header. It is tar's own checksum on a disk, and a hash in a remote store,
+    An item's ``detail`` identifies its header. It is tar's own checksum on a disk, and a hash in a remote store,
     because many headers have the same tar checksum.
     """
 
     extensions = (".tar",)
 
-    def list_items(self, stream: IO[bytes], is_remote: bool) -> Iterator[Item]:
-        count = 0
+    def list_items(self, container: Container) -> Iterator[Item]:
+        stream, is_remote, count = container.stream, is_url(container.location), 0
         try:
             with tarfile.TarFile(fileobj=stream) as archive:
                 while info := archive.next():
@@ -70,7 +69,7 @@ class TarReader(Reader):
 
 def _starts_with_header(item: Item, data: bytes) -> bool:
     stated = data[_CHECKSUM].partition(b"\0")[0].strip().lstrip(b"0")
-    return stated == b"%o" % item.checksum or _header_hash(data) == item.checksum
+    return stated == b"%o" % item.detail or _header_hash(data) == item.detail
 
 
 def _header_hash(data: bytes) -> int:

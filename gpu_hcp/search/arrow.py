@@ -17,7 +17,7 @@ from gpu_hcp.index.schema import FIELD_COLUMNS, SCHEMA, table_columns
 from gpu_hcp.model.tags import TagChoice
 from gpu_hcp.search.photo_columns import PhotoBlock, PhotoColumns
 
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), list: pa.list_(pa.string())}
 FIELD_TYPES = {name: _ARROW_TYPES[field.value_type] for name, field in SCHEMA.items()}
 FIELD_TYPES |= dict.fromkeys(("width", "height"), pa.int32())
 TYPES = {

@@ -1,5 +1,6 @@
 """Applies a query's filters to an index's rows, reading only the columns that they need."""
 
+import logging
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -8,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_hcp.core.errors import UsageError
-from gpu_hcp.core.store import Entry, Store
-from gpu_hcp.core.urls import is_url
+from gpu_hcp.core.store import NO_FILE, Entry, Store
+from gpu_hcp.core.urls import absolute, is_url
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
 from gpu_hcp.index.tags import scores_and_floor, scoring_columns
+from gpu_hcp.metadata.description import keyword_matches
 from gpu_hcp.model.external_scores import concept_columns
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers.containers import SEPARATOR, is_shard
-from gpu_hcp.readers.sources import absolute
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.query import Query, days_of
 
@@ -40,7 +41,22 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
     def by_folder(numbers: np.ndarray | slice, rows: Rows) -> None:
         allowed[numbers] &= folders.hold(rows)
 
+    undated, undescribed = (np.zeros(len(catalogue), bool) for _ in range(2))
+    has_keyword = cache(keyword_matches)
+
+    def by_keywords(numbers: np.ndarray | slice, rows: Rows) -> None:
+        if "keywords" not in rows:
+            undescribed[numbers], allowed[numbers] = allowed[numbers] & (rows.stamp[:, 0] != NO_FILE.size), False
+            return
+        passes = rows.keywords.lengths > 0
+        passes[passes] = [
+            all(any(has_keyword(own, word) for own in keywords) for word in query.keywords)
+            for keywords in rows.keywords[passes].lists()
+        ]
+        allowed[numbers] &= passes
+
     def by_date(numbers: np.ndarray | slice, rows: Rows) -> None:
+        undated[numbers] = allowed[numbers] & (rows.taken == b"" if "taken" in rows else True)
         allowed[numbers] &= _are_within(rows.taken, query) if "taken" in rows else False
 
     def by_concepts(numbers: np.ndarray | slice, rows: Rows) -> None:
@@ -61,11 +77,17 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
 
     for needed, names, apply in (
         (query.under, PLACE, by_folder),
-        (query.first_day or query.last_day, ["taken"], by_date),
+        (query.keywords, ["keywords", "stamp"], by_keywords),
         (wanted or unwanted, scoring_columns(model), by_concepts),
+        (query.first_day or query.last_day, ["taken"], by_date),  # Last, to count the undated among the others' photos.
     ):
         if needed:
             catalogue.read_all(names, apply, allowed)
+    logger = logging.getLogger("gpu_hcp")
+    if count := np.count_nonzero(undated):
+        logger.warning("gpu-hcp: photos that have no date, and so are left out: %d", count)
+    if count := np.count_nonzero(undescribed):
+        logger.warning("gpu-hcp: photos whose keywords have not been read: %d. Run gpu-hcp index on them", count)
     return Selection(allowed & catalogue.usable, weakest if wanted else None)
 
 

@@ -11,7 +11,8 @@ from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.labels.matching import best_matches
 from gpu_hcp.labels.remote import as_path
 from gpu_hcp.readers import Source
-from gpu_hcp.readers.hashes import content_hash_of
+from gpu_hcp.readers.hashes import NO_HASH, content_hash_of
+from gpu_hcp.readers.in_memory import content_hash_in_memory
 from gpu_hcp.readers.worker_jobs import read_file
 from gpu_hcp.search.catalogue import Catalogue
 
@@ -23,14 +24,17 @@ def rows_by_content(sources: Mapping[int, Source], catalogue: Catalogue) -> dict
     """
     hashes, missing = {}, {}
     for key, source in sources.items():
-        if source.root is None or source.error is not None:
+        if source.error is not None:
+            continue
+        if source.root is None:
+            hashes[key] = content_hash_in_memory(source)
             continue
         try:
             hashes[key] = content_hash_of(source.content or read_file(source.location, source.member))
         except Exception:  # Decoding will hit the same error, and report it.
             if "\0" not in source.name and source.stamp() == ABSENT:
                 missing[key] = source
-    by_hash = catalogue.rows_with(set(hashes.values()))
+    by_hash = catalogue.rows_with(set(hashes.values()) - {NO_HASH})
     rows = {key: by_hash[digest] for key, digest in hashes.items() if digest in by_hash}
     return rows | _by_path(missing, catalogue)
 
@@ -44,7 +48,7 @@ def rows_by_stamp_or_content(sources: Sequence[Source], catalogue: Catalogue) ->
     rows = _by_path(files, catalogue)
     stamps = columns_at(catalogue, ["stamp"], list(rows.values())).stamp.tolist() if rows else []
     unchanged = {key: rows[key] for key, stamp in zip(rows, stamps, strict=True) if files[key].stamp() == tuple(stamp)}
-    changed = {key: source for key, source in files.items() if key not in unchanged}
+    changed = {key: source for key, source in enumerate(sources) if key not in unchanged and "\0" not in source.name}
     return unchanged | rows_by_content(changed, catalogue)
 
 

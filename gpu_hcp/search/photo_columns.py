@@ -4,20 +4,24 @@ import binascii
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_hcp.decode.video import VIDEO_EXTENSIONS
 from gpu_hcp.index.columns import Rows, prefix_of
 from gpu_hcp.index.exported_photos import chosen_tags
 from gpu_hcp.index.schema import SCHEMA, numbers_in
+from gpu_hcp.metadata.description import TAKEN_SOURCES
 from gpu_hcp.model.tags import TagChoice
 from gpu_hcp.readers.containers import CONTAINER_EXTENSIONS, SEPARATOR
+from gpu_hcp.readers.parquet import ParquetReader
 from gpu_hcp.search.listing import Block
 
-_BEFORE_MEMBER = rf"(?is)^.*?(?:{'|'.join(map(re.escape, CONTAINER_EXTENSIONS))})(?:\?.*?)??{SEPARATOR}"
+_EXTENSIONS = "|".join(map(re.escape, CONTAINER_EXTENSIONS))
+_MEMBER_PATH = rf"(?is)^.*?(?P<extension>{_EXTENSIONS})(?:\?.*?)??{SEPARATOR}(?P<member>.+)"
 
 
 class ChosenTags(NamedTuple):
@@ -79,18 +83,24 @@ def _column(name: str, block: Block, images: pa.Array) -> pa.Array:
         return pa.nulls(len(rows))
     if field.value_type is str:
         return _TEXT_FIELDS[name](rows)
+    if field.value_type is list:
+        return _text_lists(rows.columns[field.columns[0]])
     values = numbers_in(rows, field.columns[0], field.part)
     return pa.array(values.astype(np.float64), mask=np.isnan(values)) if values.dtype.kind == "f" else pa.array(values)
 
 
 def member_keys(images: pa.Array) -> pa.Array:
-    """Return the ``member_key`` of each of those paths, which is null unless it names a member of a container."""
-    is_member = pc.match_substring_regex(images, SEPARATOR)
-    if not is_member.true_count:
+    """Return the ``member_key`` of each of those paths, which is null unless it names a tar member or a table's row."""
+    if not pc.match_substring(images, SEPARATOR).true_count:
         return pa.nulls(len(images), pa.binary())
-    members = pc.replace_substring_regex(images, _BEFORE_MEMBER, "", max_replacements=1)
-    keys = pc.replace_substring_regex(members, r"\.[^/]*$", "")
-    return pc.if_else(pc.match_substring_regex(images, _BEFORE_MEMBER + "."), keys, None)
+    parts = pc.extract_regex(images, _MEMBER_PATH)
+    extensions, members = (
+        pc.utf8_lower(pc.struct_field(parts, "extension").cast(pa.string())),
+        pc.struct_field(parts, "member"),
+    )
+    file_keys = pc.replace_substring_regex(members, r"\.[^/]*$", "")
+    keys = pc.if_else(pc.is_in(extensions, pa.array(ParquetReader.extensions)), members, file_keys)
+    return pc.if_else(pc.is_in(extensions, pa.array(VIDEO_EXTENSIONS)), None, keys)
 
 
 def _images(rows: Rows) -> pa.Array:
@@ -118,6 +128,17 @@ def _dates(rows: Rows) -> pa.Array:
     return pa.array(rows.taken, pa.binary(), mask=rows.taken == b"")
 
 
+def _date_sources(rows: Rows) -> pa.Array:
+    return pa.array([None, *TAKEN_SOURCES], pa.binary()).take(rows.taken_source)
+
+
+def _text_lists(column: Any) -> pa.Array:
+    """Convert a column that ``Ragged.of_lists`` made."""
+    ends = np.flatnonzero(column.values == 0)
+    texts = _binary(column.values[column.values != 0], np.append(0, ends - np.arange(len(ends))))
+    return pa.ListArray.from_arrays(np.searchsorted(ends, column.starts).astype(np.int32), texts.cast(pa.string()))
+
+
 def _embeddings(rows: Rows) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(rows.embedding.astype(np.float32).ravel(), rows.embedding.shape[1])
 
@@ -133,4 +154,5 @@ _TEXT_FIELDS: dict[str, Callable[[Rows], pa.Array]] = {
     "path": _paths,
     "content_hash": _content_hashes,
     "taken": _dates,
+    "taken_source": _date_sources,
 }

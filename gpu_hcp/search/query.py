@@ -27,6 +27,7 @@ class Filters(TypedDict, total=False):
     under: StrPath | Iterable[StrPath] | None
     taken_from: Date | None
     taken_to: Date | None
+    keyword: Words
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Query:
     under: tuple[str, ...] = ()
     first_day: str | None = None
     last_day: str | None = None
+    keywords: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -52,6 +54,7 @@ class Query:
         under: StrPath | Iterable[StrPath] | None = None,
         taken_from: Date | None = None,
         taken_to: Date | None = None,
+        keyword: Words = (),
     ) -> "Query":
         """Build a query from the public keyword arguments. Raise UsageError if they are invalid."""
         wanted, unwanted, folders = listed(with_concepts), listed(without_concepts), listed(under)
@@ -64,7 +67,10 @@ class Query:
         last = None if taken_to is None else days_of(taken_to)[1]
         if first and last and first > last:
             raise UsageError(f"no day lies from {first} to {last}. Give the earlier date first")
-        return cls(tuple(wanted), tuple(unwanted), min_score, tuple(map(os.fspath, folders)), first, last)
+        keywords = tuple(listed(keyword))
+        if not all(isinstance(word, str) and word.strip(" |") for word in keywords):
+            raise UsageError("a keyword to filter by is empty. Give one as the photos have it")
+        return cls(tuple(wanted), tuple(unwanted), min_score, tuple(map(os.fspath, folders)), first, last, keywords)
 
     def filters(self) -> Filters:
         """Return the keyword arguments from which ``of`` would build this query."""

@@ -7,12 +7,15 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.decode.windows import Windows
 from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp.readers import Batch, Failure, Finder, LoaderOptions, Source, Sources, read_batches
+from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import Points
 from gpu_hcp.search.lookup import rows_by_content
@@ -30,9 +33,9 @@ class Examples(NamedTuple):
     failures: list[Failure]
 
 
-def sources_of(images: Images) -> list[Source]:
+def sources_of(images: Images, listings: Listings) -> list[Source]:
     """List the query photos. Missing files are kept, as the index may hold them."""
-    return list(Finder(images, all_may_be_missing=True))
+    return list(Finder(images, all_may_be_missing=True, listings=listings))
 
 
 def examples_of(
@@ -101,4 +104,9 @@ def _crop(source: Source, box: Box, apply_icc: bool) -> Source:
     (left, top), (right, bottom) = corner * side // size, -(-(corner + extent) * side // size)
     if batch.problems:
         return Source(source.name, error=batch.problems[0].reason)
-    return Source(source.name, picture=batch.pixels[0, top:bottom, left:right].copy())
+    part = Image.fromarray(batch.pixels[0, top:bottom, left:right])
+    # The part is as squashed as the photo was, and its shape must not decide whether it counts as a long picture.
+    if Windows.of(part.size) or Windows.of(box[2:]):
+        scale = min(1, LARGEST_SIDE / extent.max())
+        part = part.resize((math.ceil(box[2] * scale), math.ceil(box[3] * scale)))
+    return Source(source.name, picture=np.asarray(part))

@@ -118,7 +118,8 @@ def _thumbnails_of(rows: list[int], catalogue: Catalogue, model: Model) -> list[
     """
     photos = catalogue.describe(np.array(rows, int))[0]
     thumbnails = make_thumbnails(
-        [Source.of_file(photo.image) for photo in photos], model.record.decode_options.apply_icc
+        [Source.of_file(photo.image, catalogue.snapshot.listings) for photo in photos],
+        model.record.decode_options.apply_icc,
     )
     return [
         thumbnail.jpeg if thumbnail.content_hash.hex() == photo.content_hash else b""

@@ -1,6 +1,5 @@
 """Works out which photos a user's answers are about."""
 
-import os
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -12,12 +11,12 @@ from gpu_hcp.index.answers import HASH_COLUMNS, Answer, AnswerMatcher, hashes_in
 from gpu_hcp.index.manifest import Kind
 from gpu_hcp.model.model import Images
 from gpu_hcp.readers import Finder, Source
+from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.readers.hashes import FileHashes, content_hash_of, hashes_of
-from gpu_hcp.readers.sources import Picture
+from gpu_hcp.readers.in_memory import as_inputs
 from gpu_hcp.readers.worker_jobs import read_file
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.lookup import rows_by_stamp_or_content
-from gpu_hcp.search.query import listed
 from gpu_hcp.teaching.thumbnails import make_thumbnails
 
 
@@ -31,12 +30,12 @@ class Identified(NamedTuple):
     """A row with that picture, if the index holds one."""
 
 
-def sources_in(images: Images, limit: int) -> list[Source]:
+def sources_in(images: Images, limit: int, listings: Listings) -> list[Source]:
     """List at most ``limit + 1`` photos. Missing files are included, because the index may still hold them."""
-    given = images if isinstance(images, str | os.PathLike | Picture) else list(images)
-    sources = list(islice(Finder(given, all_may_be_missing=True), limit + 1))
-    if not sources and not (isinstance(given, list) and not given):
-        raise InputError(f"there are no photos in {', '.join(map(str, listed(given)))}. Give the photos' files")
+    given = list(as_inputs(images))
+    sources = list(islice(Finder(given, all_may_be_missing=True, listings=listings), limit + 1))
+    if given and not sources:
+        raise InputError(f"there are no photos in {', '.join(map(str, given))}. Give the photos' files")
     return sources
 
 

@@ -147,6 +147,7 @@ class Job:
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
+    worker: int | None = None
     losses: dict[int, Loss] = field(default_factory=dict)
     """The items at which a worker died or hung in earlier attempts."""
     crashes: int = 0
@@ -186,9 +187,12 @@ class WorkerPool:
         self._local_context, self.memory = contexts[0], contexts[0].memory
         self._slots = [_Slot(context.mark) for context in contexts]
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Job:
-        """Queue ``function(context, *arguments)``, where ``context`` is the worker's ``WorkerContext``."""
-        self._assign(job := Job(function, arguments))
+    def submit(self, function: Callable[..., Any], *arguments: Any, worker: int | None = None) -> Job:
+        """Queue ``function(context, *arguments)``, where ``context`` is the worker's ``WorkerContext``.
+
+        Jobs with the same ``worker`` number go to the same worker, and others to the least busy one.
+        """
+        self._assign(job := Job(function, arguments, worker))
         return job
 
     def result(self, job: Job) -> Any:
@@ -220,11 +224,14 @@ class WorkerPool:
             self._descriptor = None
 
     def _assign(self, job: Job) -> None:
-        """Send the job to the slot with the shortest queue. If there is none, ``result`` runs it in this process."""
+        """Send the job to its own slot, or to the shortest queue. With no slot, ``result`` runs it in this process."""
         slots = [slot for slot in self._slots if self._can_start_workers or slot.worker]
         if not slots:
             return
-        slot = min(slots, key=lambda slot: (len(slot.jobs), not slot.worker))
+        if job.worker is None:
+            slot = min(slots, key=lambda slot: (len(slot.jobs), not slot.worker))
+        else:
+            slot = slots[job.worker % len(slots)]
         if slot.worker is None:
             assert self._descriptor is not None
             slot.mark[0] = IDLE

@@ -119,7 +119,7 @@ def test_missing_paths_are_an_error_only_if_nothing_exists():
         next(iter(Finder(["gone.jpg", "photos"])))
 
 
-@pytest.mark.parametrize("wrong", [7, None, b"a.jpg", [["a.jpg"]]])
+@pytest.mark.parametrize("wrong", [7, None, [["a.jpg"]]])
 def test_other_types_are_refused(wrong):
     with pytest.raises(InputError, match="Give paths"):
         names(wrong)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.core.urls import is_in_memory
 from gpu_hcp.index.schema import RowFields
 from gpu_hcp.readers.batch import Problem
-from gpu_hcp.readers.sources import Source, is_in_memory
+from gpu_hcp.readers.sources import Source
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.candidates import Candidates
 from gpu_hcp.search.duplicates.inspection import Indexed, Inspection, Status, inspect

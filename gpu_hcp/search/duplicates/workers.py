@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.readers.batch import Problem
-from gpu_hcp.readers.worker_jobs import problem_of, problem_of_loss
+from gpu_hcp.readers.problems import problem_of, problem_of_loss
 from gpu_hcp.workers import Job, WorkerContext, WorkerPool
 from gpu_hcp_kernels.threads import thread_count
 

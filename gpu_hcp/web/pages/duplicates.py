@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.export.records import Record
+from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp.web.pages.gallery import MAX_PHOTOS
 from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails
@@ -13,7 +14,7 @@ from gpu_hcp.web.pages.thumbnails import thumbnails
 MAX_PHOTOS_PER_GROUP = 24
 
 
-def write_duplicates(path: StrPath, records: Iterable[Record]) -> None:
+def write_duplicates(path: StrPath, records: Iterable[Record], listings: Listings = NO_CACHE) -> None:
     """Write the page. The groups whose photos differ most come first, since those most need a review."""
     groups = [list(members) for _, members in groupby(records, itemgetter("group"))]
     shown, remaining = [], MAX_PHOTOS
@@ -22,6 +23,6 @@ def write_duplicates(path: StrPath, records: Iterable[Record]) -> None:
         if (remaining := remaining - len(photos)) < 0:
             break
         shown.append((photos, len(group)))
-    pictures = thumbnails(photo["image"] for photos, _ in shown for photo in photos)
+    pictures = thumbnails((photo["image"] for photos, _ in shown for photo in photos), listings)
     spare = sum(photo["keep"] is False for group in groups for photo in group)
     write_page(path, "duplicates.html", groups=shown, total=len(groups), spare=spare, pictures=pictures)

@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.export.records import Record
+from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails
 
@@ -14,7 +15,7 @@ MAX_PHOTOS = 1000
 MAX_PHOTOS_PER_CONCEPT = 100
 
 
-def write_gallery(path: StrPath, records: Iterable[Record]) -> None:
+def write_gallery(path: StrPath, records: Iterable[Record], listings: Listings = NO_CACHE) -> None:
     """Write the page. With over ``MAX_PHOTOS`` photos, it shows the best of each concept, but still counts them all."""
     first: list[Record] = []
     totals: Counter[str] = Counter()
@@ -37,5 +38,5 @@ def write_gallery(path: StrPath, records: Iterable[Record]) -> None:
     concepts = [
         (concept, totals[concept]) for concept in sorted(present, key=lambda concept: (-totals[concept], concept))
     ]
-    pictures = thumbnails(record["image"] for record in shown)
+    pictures = thumbnails((record["image"] for record in shown), listings)
     write_page(path, "gallery.html", photos=shown, total=count, concepts=concepts, pictures=pictures)

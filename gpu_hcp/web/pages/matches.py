@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.export.records import Record
+from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp.web.pages.gallery import MAX_PHOTOS
 from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails
@@ -17,6 +18,7 @@ def write_matches(
     texts: Sequence[str],
     wanted: Sequence[str],
     unwanted: Sequence[str],
+    listings: Listings = NO_CACHE,
 ) -> None:
     """Write the page, with an equal part of ``MAX_PHOTOS`` for each query.
 
@@ -36,5 +38,5 @@ def write_matches(
         texts=texts,
         wanted=wanted,
         unwanted=unwanted,
-        pictures=thumbnails(photos + [hit["image"] for _, matches in shown for hit in matches]),
+        pictures=thumbnails(photos + [hit["image"] for _, matches in shown for hit in matches], listings),
     )

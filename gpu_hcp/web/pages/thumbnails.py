@@ -9,6 +9,7 @@ from PIL import Image
 
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.readers import Source, read_batches
+from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp_kernels.threads import thread_count
 
 MIN_SIDE, MAX_SIDE = 224, 1280
@@ -16,11 +17,13 @@ PIXEL_BUDGET = 200_000_000
 """The most pixels in a page's thumbnails, each counted as a square. A page of 1,000 then takes about 30 MB."""
 
 
-def thumbnails(images: Iterable[str]) -> dict[str, str]:
+def thumbnails(images: Iterable[str], listings: Listings = NO_CACHE) -> dict[str, str]:
     """Return a ``data:`` URL for each photo that can be read, by its name. Fewer photos get larger thumbnails."""
     names, urls = dict.fromkeys(images), {}
     side = min(MAX_SIDE, round((PIXEL_BUDGET / max(1, len(names))) ** 0.5))
-    for batch in read_batches(map(Source.of_file, names), DecodeOptions(side), 2 * thread_count(), thread_count()):
+    # Sorting keeps the members of each container together, so that it is listed once.
+    sources = (Source.of_file(name, listings) for name in sorted(names))
+    for batch in read_batches(sources, DecodeOptions(side), 2 * thread_count(), thread_count()):
         for photo, pixels in zip((p for p in batch.photos() if p.error is None), batch.pixels, strict=True):
             urls[photo.source.name] = "data:image/jpeg;base64," + base64.b64encode(as_jpeg(pixels, photo.size)).decode()
     return urls

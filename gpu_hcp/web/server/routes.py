@@ -182,7 +182,7 @@ class Routes:
         """Return the source and content hash of the photo with this id. Raises HTTPException if it is not indexed."""
         if not (content_hash := self._session.content_of(image := _image_of(photo_id))):
             raise _not_indexed()
-        return Source.of_file(image), content_hash
+        return Source.of_file(image, self._session.listings), content_hash
 
     def _summaries(self, photos: list[Any]) -> list[dict[str, Any]]:
         """Return the fields that the page shows of each photo, and cache the hashes for their picture requests."""

@@ -14,6 +14,7 @@ import numpy as np
 from gpu_hcp.collection import Index
 from gpu_hcp.index.locks import is_locked
 from gpu_hcp.model.model import Model
+from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.search.browsing import confident_counts
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.finding import Duplicate
@@ -37,6 +38,10 @@ class Session:
         self._totals: np.ndarray | None = None
         self._generation, self._duplicates_lock = self._index.generation, threading.Lock()
         self._duplicates = lru_cache(2)(self._find_duplicates)
+
+    @property
+    def listings(self) -> Listings:
+        return self._index.listings
 
     @contextmanager
     def latest(self) -> Iterator[Index]:

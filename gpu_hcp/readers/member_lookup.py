@@ -1,0 +1,62 @@
+"""Finds one member of a container by its name, as for ``shard.tar::a.jpg``."""
+
+import time
+from functools import lru_cache
+
+from gpu_hcp.core.errors import InputError
+from gpu_hcp.core.store import ABSENT, Stamp, Store
+from gpu_hcp.core.urls import is_url
+from gpu_hcp.readers.container_listings import Contents, Listings
+from gpu_hcp.readers.containers import Member, members, reader_of
+
+_recent_stamps: dict[str, tuple[Stamp, float]] = {}
+"""The stamp of the last remote container that a member was looked up in, and the time until which it is reused."""
+
+
+def find_member(shard: str, name: str, listings: Listings) -> Member | None:
+    """Look up a member by name. Return None if it or its container does not exist."""
+    stamp = ABSENT if "\0" in shard else _shard_stamp(shard)
+    if stamp.size < 0:
+        return None
+    if reader_of(shard).holds_files:
+        return _files_in(shard, stamp).get(name)
+    contents, positions = _items_in(shard, stamp, listings)
+    return contents.members.one(positions[name], name) if name in positions else None
+
+
+def forget_lookups() -> None:
+    """Make the next lookup of a member ask about its container again, and about the files that a table names."""
+    _recent_stamps.clear()
+    _items_in.cache_clear()
+
+
+def _shard_stamp(shard: str) -> Stamp:
+    """Return a container's stamp. Where that takes a download, it is not repeated for each of its members."""
+    if not is_url(shard):
+        return Store.stamp(shard)
+    stamp, until = _recent_stamps.get(shard, (ABSENT, 0.0))
+    if (started := time.monotonic()) >= until:
+        stamp, now = Store.stamp(shard), time.monotonic()
+        _recent_stamps.clear()
+        _recent_stamps[shard] = stamp, now + 10 * (now - started)  # Keeps these requests under 10% of the time.
+    return stamp
+
+
+@lru_cache(maxsize=2)
+def _files_in(shard: str, stamp: Stamp) -> dict[str, Member]:
+    """Return an archive's members by name, whatever their extensions. A list often names one shard many times."""
+    listing = {}
+    try:
+        for _, member in members(shard, stamp):
+            listing[member.name] = member
+    except InputError as error:  # The members before the damage can still be read.
+        if is_url(shard) and isinstance(error.__cause__, OSError):
+            raise InputError(f"{shard}: {error}") from error  # Otherwise its photos would appear deleted.
+    return listing
+
+
+@lru_cache(maxsize=4)
+def _items_in(shard: str, stamp: Stamp, listings: Listings) -> tuple[Contents, dict[str, int]]:
+    """Return the listing of a table or a video, and each name's position in it."""
+    contents = listings.contents_of(shard, stamp)
+    return contents, {name: position for position, name in enumerate(contents.names)}
