@@ -6,7 +6,7 @@ import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from gpu_hcp.core import hdf5
+from gpu_hcp.core import hdf5, head_blocks
 from gpu_hcp.core.heads import Priors, fit_heads
 from gpu_hcp.core.metrics import annotation_metrics
 from gpu_hcp.papers.feng_bhanu.context import Context
@@ -81,3 +81,18 @@ def test_a_head_is_regularised_logistic_regression(device):
     assert found == pytest.approx(
         [*expected.coef_[0, :5], 100 * expected.coef_[0, 5], expected.intercept_[0]], abs=0.02
     )
+
+
+def test_blocks_of_concepts_give_nearly_the_heads_of_one_fit(device, monkeypatch):
+    random = np.random.default_rng(0)
+    inputs, evidence = random.normal(size=(150, 6)), random.normal(size=(2, 150, 301))
+    logits = inputs @ random.normal(0, 0.5, (6, 301)) + evidence[0] + random.normal(-2, 1, 301)
+    truth = random.random(logits.shape) < expit(logits)
+    unsure = ~truth & (random.random(logits.shape) < 0.2)
+    arrays = np.float32(inputs), np.float32(evidence), truth, unsure
+    inputs, evidence, truth, unsure = (torch.tensor(array, device=device) for array in arrays)
+    monkeypatch.setattr(head_blocks, "BLOCK_CONCEPTS", 100)
+    fits = fit_heads, head_blocks.fit_heads_in_blocks
+    whole, blocked = (fit(inputs, evidence, truth, Priors(0.3, 3.0, 0.1), unsure) for fit in fits)
+    for ours, expected in zip(blocked, whole, strict=True):
+        torch.testing.assert_close(ours, expected, atol=0.06, rtol=0)

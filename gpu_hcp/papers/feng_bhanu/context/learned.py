@@ -89,14 +89,15 @@ class Learned(NamedTuple):
         """Return a copy whose parameters are fitted with the given prior ``variance`` of the weights."""
         import torch
 
-        from gpu_hcp.core.heads import Priors, fit_heads
+        from gpu_hcp.core.head_blocks import fit_heads_in_blocks
+        from gpu_hcp.core.heads import Priors
 
         inputs, evidence = self._signals(scores, np)
         mean, spread = inputs.mean(0), (inputs.std(0) + 0.1) * inputs.shape[1] ** 0.5
         scaled, evidence_tensor, targets = map(torch.from_numpy, ((inputs - mean) / spread, evidence, truth))
         priors = Priors(variance, BIAS_VARIANCE, TRUST_VARIANCE)
         ignored = torch.from_numpy(unsure) if unsure.any() else None
-        heads = fit_heads(scaled, evidence_tensor, targets, priors, ignored)
+        heads = fit_heads_in_blocks(scaled, evidence_tensor, targets, priors, ignored)
         weights, biases, trust = (part.numpy() for part in heads)
         return self._replace(mean=mean, weights=weights / spread[:, None], biases=biases, trust=trust)
 
