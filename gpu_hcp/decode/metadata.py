@@ -42,6 +42,17 @@ def capture_of(image: Image.Image) -> Capture:
     return Capture(taken, exif_position(gps) or _xmp_position(xmp))
 
 
+def exif_timestamp(moment: str, offset: str) -> str | None:
+    """Convert an EXIF date and its offset tag to ISO 8601, or return None if there is no possible date."""
+    # A writer may have left the rest of an older value after the terminating zero.
+    timestamp = parse_timestamp(moment.partition("\0")[0])
+    return (
+        parse_timestamp(f"{timestamp}{offset}")
+        if timestamp and "T" in timestamp and offset[:1] in ("+", "-", "Z")
+        else timestamp
+    )
+
+
 def exif_position(gps: Mapping[int, Any]) -> Position | None:
     """Return the position in EXIF's GPS tags, unless it is damaged or a placeholder."""
     if GPS.GPSLatitude not in gps:
@@ -86,13 +97,15 @@ def _directory(image: Image.Image, tag: int) -> Mapping[int, Any]:
 
 
 def _text(value: Any) -> str:
-    return (value.decode("latin-1") if isinstance(value, bytes) else str(value or "")).strip("\0 ")
+    """Return a tag's text, or the first of a repeated one. Pillow decodes text as Latin-1, though it may be UTF-8."""
+    if isinstance(value, list | tuple) and value:
+        value = value[0]
+    data = value if isinstance(value, bytes) else str(value or "").encode("latin-1", "replace")
+    return data.decode(errors="replace").strip("\0 ")
 
 
-def _exif_timestamp(exif: Mapping[int, Any], timestamp: int, offset: int) -> str:
-    """Join a date and its offset. A writer may have left the rest of an older value after the terminating zero."""
-    text = _text(exif.get(timestamp)).partition("\0")[0]
-    return text + _text(exif.get(offset)) if len(text) > len("2024:06:30") else text
+def _exif_timestamp(exif: Mapping[int, Any], timestamp: int, offset: int) -> str | None:
+    return exif_timestamp(_text(exif[timestamp]), _text(exif.get(offset))) if timestamp in exif else None
 
 
 def _iptc_timestamp(image: Image.Image) -> str:
@@ -101,5 +114,5 @@ def _iptc_timestamp(image: Image.Image) -> str:
 
 
 def _gps_timestamp(gps: Mapping[int, Any]) -> str:
-    clock = ":".join(f"{int(part):02}" for part in gps.get(GPS.GPSTimeStamp, ()))
+    clock = _or_none(lambda: ":".join(f"{int(part):02}" for part in gps[GPS.GPSTimeStamp])) or ""
     return f"{_text(gps[GPS.GPSDateStamp])} {clock}Z"

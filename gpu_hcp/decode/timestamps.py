@@ -5,10 +5,13 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
 _YEARS = range(1800, 2100)
+_AFTERNOON = ("p", "下午", "午後", "오후")
+HALF_DAY = "上午|下午|午前|午後|오전|오후"
+"""A pattern for AM and PM in Chinese, Japanese and Korean."""
 _CLOCK = (
-    r"(?P<before>上午|下午|午前|午後|오전|오후)? *"
-    r"(?:(?P<hour>\d\d?)[-:._] ?(?P<minute>\d\d?)(?:[-:._] ?(?P<second>\d\d?))?|(?P<clock>\d{4}(?:\d\d)?))"
-    r"(?:[.,:]\d+)?\s*(?:(?P<after>[AP])\.? ?M\.?|(?P<word>上午|下午|午前|午後|오전|오후))? *"
+    rf"(?P<before>{HALF_DAY})? *"
+    r"(?:(?P<hour>\d\d?)(?P<by>[-:._]) ?(?P<minute>\d\d?)(?:(?P=by) ?(?P<second>\d\d?))?|(?P<clock>\d{4}(?:\d\d)?))"
+    rf"(?:[.,:]\d+)?\s*(?:(?P<after>[AP])\.? ?M\.?|(?P<word>{HALF_DAY}))? *"
     r"(?:(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?!\d)|(?P<utc>Z|UTC|GMT))?"
 )
 _TIME = rf"(?:[T ,:_-]*{_CLOCK})?"
@@ -23,7 +26,6 @@ _FORMS = (
     rf"(?:[a-z]{{3}} )?{_MONTH_NAME} +(?P<day>\d\d?) {_CLOCK} ?(?P<year>\d{{4}})",
 )
 _USUAL = re.compile(r"(?:19|20)\d\d[-:]\d\d[-:]\d\d[ T](?:[01]\d|2[0-3]):\d\d:\d\d", re.ASCII)
-_AFTERNOON = ("p", "下午", "午後", "오후")
 # The starts and ends of systems' calendars, and the date that some Android cameras put in every photo.
 _UNSET = re.compile(
     r"1899-12-3[01]|1904-01-01T|1903-12-31T|1969-12-31T(?:23:59:59|(?:1[2-9]|2\d):[03]0:00)|1980-01-06T00:00:00"
@@ -46,7 +48,7 @@ def parse_timestamp(text: str) -> str | None:
     for form in _FORMS:
         if match := re.match(form, text, re.IGNORECASE):
             with suppress(ValueError):
-                return _timestamp(match.groupdict(), is_iso="T" in text[:11])
+                return _timestamp(match.groupdict(), is_iso=text[4:5] == "-" and text[10:11] == "T")
             break
     return None
 
@@ -60,6 +62,11 @@ def from_unix_time(seconds: float) -> str | None:
     return None
 
 
+def hour_of_day(hour: int, half: str | None) -> int:
+    """Convert an hour to the 24-hour clock. ``half`` is ``A``, ``P``, a word of ``HALF_DAY``, or None."""
+    return hour % 12 + (12 if half.lower() in _AFTERNOON else 0) if half and hour <= 12 else hour
+
+
 def is_placeholder(timestamp: str, by_hand: bool = False) -> bool:
     """Tell whether an ISO timestamp is that of a clock that was never set.
 
@@ -71,7 +78,8 @@ def is_placeholder(timestamp: str, by_hand: bool = False) -> bool:
 def repeats(copy: str, original: str) -> bool:
     """Tell whether one ISO timestamp is another one, as a photo manager may copy it.
 
-    Managers drop the seconds, the time or the offset, add their computer's offset, and convert to UTC.
+    Managers drop the seconds, the time or the offset, add their computer's offset, convert to UTC, and fill up a year
+    or a month with its first moment.
     """
     clock, offset, own_offset = copy[:19], copy[19:], original[19:]
     if offset and own_offset and offset != own_offset:
@@ -79,7 +87,8 @@ def repeats(copy: str, original: str) -> bool:
             return False
         if datetime.fromisoformat(copy) == datetime.fromisoformat(original):
             return True
-    return original.startswith(clock.removesuffix("T00:00:00").removesuffix(":00"))
+    filled = original + "0000-01-01T00:00:00"[len(original) :]
+    return filled.startswith(clock.removesuffix("T00:00:00").removesuffix(":00"))
 
 
 def _timestamp(parts: dict[str, str | None], is_iso: bool) -> str:
@@ -106,8 +115,7 @@ def _timestamp(parts: dict[str, str | None], is_iso: bool) -> str:
         return known.isoformat()
     if hour > 24 or minute > 59 or second > 60:
         return known.isoformat()
-    if (half := parts["before"] or parts["after"] or parts["word"]) and hour <= 12:
-        hour = hour % 12 + (12 if half.lower() in _AFTERNOON else 0)
+    hour = hour_of_day(hour, parts["before"] or parts["after"] or parts["word"])
     # In ISO 8601, 24:00:00 ends the day. Phones that count the hours from 1 to 24 mean the day's first hour.
     if is_iso and (hour, minute, second) == (24, 0, 0):
         known += timedelta(days=1)

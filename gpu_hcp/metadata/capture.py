@@ -2,7 +2,7 @@
 
 import io
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
@@ -39,13 +39,13 @@ def _read(stream: IO[bytes]) -> Capture:
     return capture.or_else(_preview_capture(stream)) if image.format == "RAW" and not all(capture) else capture
 
 
-def _capture_in(info: dict) -> Capture:
+def _capture_in(info: dict[Any, Any]) -> Capture:
     image = Image.Image()
     image.info = info
     return capture_of(image)
 
 
-def _png_info(stream: IO[bytes]) -> dict:
+def _png_info(stream: IO[bytes]) -> dict[Any, Any]:
     """Return what Pillow makes of a PNG's text and EXIF chunks."""
     chunks, offset = PngStream(stream), 8
     while len(head := peek(stream, offset, 8)) == 8 and (name := head[4:]) != b"IEND" and name.isalpha():

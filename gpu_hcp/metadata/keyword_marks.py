@@ -2,8 +2,11 @@
 
 import struct
 
-_FIELD_NAMES = (b"ubject", b"TagsList")
-IPTC_KEYWORD = b"\x1c\x02\x19"
+from gpu_hcp.metadata.blocks import XMP_MARK
+from gpu_hcp.metadata.iptc import KEYWORD
+
+_LONG_SEGMENT = 30_000
+"""A segment of this many bytes may go on in the next, with a name split between the two."""
 _APP1, _APP13, _START_OF_SCAN = 0xE1, 0xED, 0xDA
 # The EXIF tags that hold XMP, IPTC, Photoshop's resources and Windows' keywords.
 _TAGS = frozenset((700, 33723, 34377, 40094))
@@ -11,7 +14,7 @@ _TAGS = frozenset((700, 33723, 34377, 40094))
 
 def names_keyword_field(packet: bytes) -> bool:
     """Tell whether an XMP packet has the name of a keyword field in it. One in UTF-16 is taken to have."""
-    return _FIELD_NAMES[0] in packet or _FIELD_NAMES[1] in packet or b"\0" in packet[:4]
+    return b"ubject" in packet or b"TagsList" in packet or b"\0" in packet[:4]
 
 
 def may_hold_keywords(data: bytes) -> bool:
@@ -29,11 +32,13 @@ def may_hold_keywords(data: bytes) -> bool:
                     if not _TAGS.isdisjoint(_first_tags(data, start + 10)):
                         return True
                 # A name may be split between two pieces of an extended packet.
-                elif data.startswith(b"xmp/ext", start + 24) or names_keyword_field(data[start + 4 : end]):
+                elif data.startswith(b"xmp/ext", start + 24) or names_keyword_field(
+                    data[start + 4 : end].removeprefix(XMP_MARK)
+                ):
                     return True
             elif marker == _APP13:
                 segment = data[start:end]
-                if IPTC_KEYWORD in segment or names_keyword_field(segment[4:]) or len(segment) > 30_000:
+                if KEYWORD in segment or names_keyword_field(segment[4:]) or len(segment) > _LONG_SEGMENT:
                     return True
             start = end
     except (IndexError, struct.error):

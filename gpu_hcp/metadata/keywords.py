@@ -1,5 +1,6 @@
 """Parses a photo's keywords, in the user's own spelling, from the XMP fields that hold them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +14,8 @@ PARENT = "gpu-hcp"
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 # Keywords under these roots were written by a program, so they are not a person's labels.
 _MACHINE_ROOTS = (PARENT, "darktable", "_digikam_internal_tags_")
+# Flickr's machine tags, such as geo:lat=51.5, which geotagging programs also write.
+_MACHINE_TAG = re.compile(r"[a-z]\w*:[a-z]\w*=", re.ASCII | re.IGNORECASE)
 
 Keyword = tuple[str, ...]
 """A keyword's path: the names from the top of its hierarchy down."""
@@ -93,7 +96,8 @@ class Keywords(NamedTuple):
 
     def texts(self) -> list[str]:
         """Return the keywords that a person gave, without control characters, and with ``|`` between their levels."""
-        return ["|".join(tidied(NOT_XML.sub("", name)) for name in keyword) for keyword in self.personal()]
+        texts = ("|".join(tidied(NOT_XML.sub("", name)) for name in keyword) for keyword in self.personal())
+        return [text for text in texts if not _MACHINE_TAG.match(text)]
 
 
 def keyword_matches(keyword: str, wanted: str) -> bool:

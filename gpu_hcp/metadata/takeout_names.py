@@ -1,6 +1,6 @@
 """Pairs Google Takeout's JSON files with photos and videos, by their names.
 
-Takeout names a JSON file by the photo's title, adds ``.supplemental-metadata`` in exports since late 2024, cuts the
+Takeout names a JSON file by the photo's title, adds ``.supplemental-metadata`` in newer exports, cuts the
 result to 46 characters, and then adds ``(1)`` if that name is taken, and ``.json``. A photo's own name is cut to 51
 characters, and has its ``(1)`` before the extension. An edited copy and a Live Photo's video get no file of their own.
 """
@@ -38,21 +38,13 @@ def takeout_files_among(names: Sequence[str], json_files: Sequence[str]) -> dict
         if file[-5:-4] != ".":
             continue
         title, counter = _without_counter(file[:-5])
-        is_whole = not _is_cut(title)
-        dot = title.rfind(".")
-        if dot > 0 and _SUPPLEMENT.startswith(title[dot:].lower()):
-            is_whole |= len(title) - dot > 1
-            title = title[:dot]
-            dot = title.rfind(".")
-        extension = title[dot:].lower()
-        if extension in _MEDIA:
-            title = title[:dot]
-        elif is_whole:
-            extension = ""
-        else:
+        stem, extension = _split(title)
+        if not extension and _is_cut(title):
             cut.setdefault(title, {})[counter] = file
-            continue
-        for name, rank in _fitting(names, title, counter, extension):
+            start, dot, rest = title.rpartition(".")
+            if dot and any(known.startswith(f".{rest.lower()}") for known in _MEDIA):
+                stem = start
+        for name, rank in _fitting(names, stem, counter, extension):
             if name not in ranks or rank < ranks[name]:
                 ranks[name], found[name] = rank, (file,)
             elif rank == ranks[name]:
@@ -74,6 +66,17 @@ def is_title_of(title: str, name: str, json_name: str) -> bool:
         stem = original
     # Takeout replaces the characters that file systems refuse.
     return _letters(title).startswith(_letters(stem))
+
+
+def _split(title: str) -> tuple[str, str]:
+    """Split ``a.JPG.supplemental-me`` into ``a`` and ``.jpg``. The extension is empty unless a photo's or a video's."""
+    dot = title.rfind(".")
+    suffix = title[dot:].lower()
+    if dot > 0 and (_SUPPLEMENT.startswith(suffix) or suffix == ".metadata"):
+        title = title[:dot]
+        dot = title.rfind(".")
+        suffix = title[dot:].lower()
+    return (title[:dot], suffix) if suffix in _MEDIA else (title, "")
 
 
 def _fitting(names: Sequence[str], stem: str, counter: str, extension: str) -> Iterator[tuple[str, int]]:
@@ -101,17 +104,12 @@ def _fitting(names: Sequence[str], stem: str, counter: str, extension: str) -> I
 
 def _fitting_cut(names: Sequence[str], start: str, files: dict[str, str]) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yield each file whose title may begin with ``start``, and its candidates among ``files``, keyed by counter."""
-    stem, dot, rest = start.rpartition(".")
-    if dot and any(extension.startswith(f".{rest.lower()}") for extension in _MEDIA):
-        for counter, file in files.items():
-            yield from ((name, (file,)) for name, _ in _fitting(names, stem, counter, ""))
-        return
     # Photos whose names differ only after the cut have no counter, though their JSON files do.
     alike = tuple(files[counter] for counter in sorted(files)[:_MAX_CUT_ALIKE])
     for at in range(bisect_left(names, start), len(names)):
         if not (name := names[at]).startswith(start):
             break
-        stem, dot, extension = name.rpartition(".")
+        stem, _, extension = name.rpartition(".")
         if f".{extension.lower()}" in _MEDIA:
             counter = _without_counter(stem)[1]
             yield name, (files[counter],) if counter and counter in files else alike

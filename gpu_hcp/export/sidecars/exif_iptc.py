@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
 from typing import IO, Any
 
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
+from gpu_hcp.decode.metadata import exif_position, exif_timestamp
 from gpu_hcp.decode.quiet import quietly
+from gpu_hcp.decode.timestamps import parse_timestamp
 from gpu_hcp.metadata.iptc import iptc_texts, text_of_unknown_encoding
 from gpu_hcp.metadata.packet import Properties, name_of, new_property
 
@@ -60,6 +61,7 @@ _CONTAINERS = {
     "photoshop:SupplementalCategories": "Bag",
     "Iptc4xmpCore:SubjectCode": "Bag",
 }
+_CLOCK_LENGTH = len("2024-06-30T18:05:09")
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 _Tags = dict[int, Any]
@@ -70,8 +72,8 @@ def properties_of_iptc(block: bytes) -> Properties:
     """Convert a block of IPTC-IIM. Raises InputError if its character set is unsupported."""
     texts = iptc_texts(block, [*_IPTC_PROPERTIES, *(number for pair in _IPTC_DATES.values() for number in pair)])
     found = {name: texts.get(number, []) for number, name in _IPTC_PROPERTIES.items()}
-    for name, (date, time) in _IPTC_DATES.items():
-        found[name] = [_iptc_date(texts.get(date, [""])[0], texts.get(time, [""])[0])]
+    for name, numbers in _IPTC_DATES.items():
+        found[name] = [parse_timestamp(" ".join(texts.get(number, [""])[0] for number in numbers)) or ""]
     return _properties(found)
 
 
@@ -150,51 +152,21 @@ def _text(tags: _Tags, tag: int, utf16: str = "utf-16") -> str:
 
 def _exif_date(moment: str, fraction: str, offset: str) -> str:
     """Convert an EXIF date, its fraction of a second and its time zone to ISO 8601. An invalid date gives ""."""
-    try:
-        text = datetime.strptime(moment, "%Y:%m:%d %H:%M:%S").isoformat()
-    except ValueError:
-        return ""
-    if re.fullmatch("[0-9]+", fraction):
-        text += f".{fraction}"
-    return text + offset if re.fullmatch("[+-][0-9]{2}:[0-9]{2}", offset) else text
-
-
-def _iptc_date(date: str, time: str) -> str:
-    """Convert an IPTC date and time to ISO 8601, or to "" if invalid. A month or day of 00 means that it is unknown."""
-    if not re.fullmatch("(?!0000)[0-9]{8}", date):
-        return ""
-    year, month, day = date[:4], date[4:6], date[6:]
-    if month == "00":
-        return year
-    if day == "00":
-        return f"{year}-{month}"
-    with suppress(ValueError):
-        return datetime.fromisoformat(f"{date}T{time}").isoformat()
-    with suppress(ValueError):
-        return datetime.fromisoformat(date).date().isoformat()
-    return ""
+    text = exif_timestamp(moment, offset) or ""
+    clock, zone = text[:_CLOCK_LENGTH], text[_CLOCK_LENGTH:]
+    return f"{clock}.{fraction}{zone}" if "T" in clock and re.fullmatch("[0-9]+", fraction) else text
 
 
 def _gps_values(gps: _Tags) -> _Values:
     """Yield the XMP name and text of the latitude, longitude and altitude, if the position is valid."""
-    north, east = _degrees(gps.get(GPS.GPSLatitude)), _degrees(gps.get(GPS.GPSLongitude))
-    # A receiver with no fix writes zeros.
-    if not (north <= 90 and east <= 180 and (north or east)):
+    if not (position := exif_position(gps)):
         return
-    yield "exif:GPSLatitude", [_coordinate(north, "S" if _text(gps, GPS.GPSLatitudeRef)[:1] == "S" else "N")]
-    yield "exif:GPSLongitude", [_coordinate(east, "W" if _text(gps, GPS.GPSLongitudeRef)[:1] == "W" else "E")]
+    north, east = position
+    yield "exif:GPSLatitude", [_coordinate(abs(north), "S" if north < 0 else "N")]
+    yield "exif:GPSLongitude", [_coordinate(abs(east), "W" if east < 0 else "E")]
     with suppress(KeyError, TypeError, ValueError, OverflowError):
         yield "exif:GPSAltitude", [f"{round(abs(float(gps[GPS.GPSAltitude])) * 1000)}/1000"]
         yield "exif:GPSAltitudeRef", ["1" if gps.get(GPS.GPSAltitudeRef) in (1, b"\1") else "0"]
-
-
-def _degrees(parts: Any) -> float:
-    """Convert degrees, minutes and seconds to degrees. The result is NaN if they are missing or not numbers."""
-    try:
-        listed = parts if isinstance(parts, tuple) else (parts,)
-        return sum(abs(float(part)) / 60**place for place, part in enumerate(listed[:3]))
-    except (TypeError, ValueError):
-        return float("nan")
 
 
 def _coordinate(degrees: float, side: str) -> str:
