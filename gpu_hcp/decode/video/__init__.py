@@ -1,12 +1,14 @@
 """Finds a video's shots, and gives a frame of each as a photo. PyAV is imported on first use.
 
-Each function takes a seekable stream. It raises ``InputError`` for a video that is damaged, of a kind that is not
-allowed, or past a limit in ``shot.py``, and lets the stream's own errors pass.
+Each function takes a seekable stream, and lets its errors pass. ``InputError`` is for a video that is damaged, of a
+kind that is not allowed, or past a limit in ``shot.py``.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO
 
+from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.video.shot import Shot
 
 __all__ = ["VIDEO_EXTENSIONS", "Shot", "find_shots", "frame_jpeg", "is_live_photo_clip"]
@@ -34,8 +36,9 @@ def frame_jpeg(stream: IO[bytes], shot: Shot) -> bytes:
 
 
 def is_live_photo_clip(stream: IO[bytes]) -> bool:
-    """Return whether a video that is named like a photo beside it is the moving part of that photo."""
+    """Return whether a video that is named like a photo beside it is its moving part. A damaged one is not."""
     from gpu_hcp.decode.video import container, metadata
 
-    with container.open_video(stream) as video:
+    with suppress(InputError), container.open_video(stream) as video:
         return metadata.is_live_photo_clip(video)
+    return False

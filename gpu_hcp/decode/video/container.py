@@ -40,6 +40,10 @@ _OPTIONS = {
     "protocol_whitelist": "none",
     "enable_drefs": "0",
 }
+_UNREADABLE = (
+    "not a video, or one that is damaged or cut short (MP4, QuickTime, Matroska, WebM, AVI, MPEG, WMV and FLV are "
+    "read, and playlists are not)"
+)
 
 
 class Video(NamedTuple):
@@ -115,16 +119,13 @@ def _container(file: Any) -> InputContainer:
     try:
         return av.open(file, "r", options=_OPTIONS, metadata_errors="replace")
     except av.FFmpegError as error:
-        raise InputError(
-            "not a video, or one that is damaged or cut short (MP4, QuickTime, Matroska, WebM, AVI, MPEG, WMV and FLV "
-            "are read, and playlists are not)"
-        ) from error
+        raise InputError(_UNREADABLE) from error
 
 
 def _main_track(container: InputContainer) -> VideoStream:
     tracks = [track for track in container.streams.video if not track.disposition & Disposition.attached_pic]
     if not tracks:
-        raise InputError("the file has sound but no video" if container.streams.audio else "the file has no video")
+        raise InputError("the file has sound but no video" if container.streams.audio else _UNREADABLE)
     allowed = [track for track in tracks if track.codec_context and track.codec_context.name in DECODERS]
     if not allowed:
         name = tracks[0].codec_context.name if tracks[0].codec_context else "unknown"

@@ -74,7 +74,7 @@ def _sexagesimal(degrees: float) -> tuple[float, float, float]:
 
 
 def is_live_photo_clip(video: Video) -> bool:
-    """Return whether this is a QuickTime or MP4 clip as short as a Live Photo's. One with Apple's mark may be longer."""
+    """Return whether this is a QuickTime or MP4 clip as short as a Live Photo's. A marked one may be longer."""
     is_marked = "com.apple.quicktime.content.identifier" in _tags(video)
     limit = _MARKED_LIVE_PHOTO_SECONDS if is_marked else _LIVE_PHOTO_SECONDS
     return video.format == "mov" and 0 < (video.container.duration or 0) < limit * av.time_base

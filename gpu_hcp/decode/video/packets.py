@@ -18,7 +18,7 @@ _ANCHOR_BIAS = 1 << 47
 _COUNT_BITS = MAX_GROUP_FRAMES.bit_length()
 _BROADCAST_FORMATS = ("mpegts", "mpeg")
 """Their clocks may jump where recordings were joined, so their anchors are byte positions and not timestamps."""
-_CLOCK_JUMP_SECONDS = 10
+_CLOCK_JUMP_SECONDS, _MISSING_SECONDS = 10, 1
 
 
 class Coded(NamedTuple):
@@ -41,7 +41,7 @@ def coded_frames(video: Video, keep_alive: Callable[[], None]) -> Iterator[Coded
     _check_length(track.frames, float(track.duration or 0) * tick if video.format == "mov" else 0)
     count, time, end = 0, -usual_duration, 0.0
     last_dts = None
-    for packet in video.container.demux():
+    for packet in _all_packets(video):
         keep_alive()
         if packet.stream_index != track.index or not packet.size:
             continue
@@ -56,6 +56,18 @@ def coded_frames(video: Video, keep_alive: Callable[[], None]) -> Iterator[Coded
         _check_length(count, end)
         is_shown, anchor = not packet.is_discard and stop > 0, _anchor(video, packet)
         yield Coded(packet, max(time, 0), stop, is_shown, anchor)
+
+
+def _all_packets(video: Video) -> Iterator[av.Packet]:
+    """Yield the packets of every track. Raise an error if they end early, as Matroska's do silently at damage."""
+    end = 0.0
+    for packet in video.container.demux():
+        if packet.pts is not None:
+            end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base or 0))
+        yield packet
+    stated = (video.container.duration or 0) / av.time_base
+    if video.format == "matroska" and end < stated - _MISSING_SECONDS:
+        raise InputError(f"the video is damaged or cut short: it ends after {end:.1f} of {stated:.1f} seconds")
 
 
 def _check_length(frames: int, seconds: float) -> None:

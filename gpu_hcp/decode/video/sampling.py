@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import av
-import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.video import packets
 from gpu_hcp.decode.video.container import Video
 from gpu_hcp.decode.video.packets import Coded
-from gpu_hcp.decode.video.shot import MAX_GROUP_BYTES, MAX_GROUP_FRAMES, SHORTEST_SHOT_SECONDS
-from gpu_hcp.decode.video.thumbnails import distance, thumbnail
+from gpu_hcp.decode.video.shot import LONGEST_SHOT_SECONDS, MAX_GROUP_BYTES, MAX_GROUP_FRAMES, SHORTEST_SHOT_SECONDS
+from gpu_hcp.decode.video.thumbnails import Thumbnail, distance
 
-ALIKE = 0.3
+_ALIKE = 0.35
+_LONGEST_GAP_SECONDS = 0.51 * LONGEST_SHOT_SECONDS
+"""So that each part of a long shot has a sample."""
 _HINT_FRAMES, _HINT_GROWTH, _HINT_SHARE = 8, 2.0, 0.15
 _REORDERED_FRAMES = 4
 
@@ -30,7 +31,7 @@ class Sample(NamedTuple):
     address: int
     cost: int
     """How many packets after its key frame it is."""
-    picture: np.ndarray
+    picture: Thumbnail
 
 
 class Sampler:
@@ -74,7 +75,9 @@ class Sampler:
         last_hint = max((group[count].time for count in hints), default=-1)
 
         def is_enough(sample: Sample) -> bool:
-            return bool(following and sample.time > last_hint and distance(sample.picture, following.picture) < ALIKE)
+            if not following or sample.time <= last_hint or following.time - sample.time > _LONGEST_GAP_SECONDS:
+                return False
+            return distance(sample.picture, following.picture) < _ALIKE
 
         if group[0].is_shown:
             yield key
@@ -93,7 +96,7 @@ class Sampler:
             count = frame.pts
             if count is not None and 0 <= count < len(group):
                 address = packets.address(group[0].anchor or 0, count)
-                yield Sample(group[count].time, address, count, thumbnail(frame, self._scaler))
+                yield Sample(group[count].time, address, count, Thumbnail(frame, self._scaler))
 
     def _frames(self, group: Iterable[Coded], wanted: set[int]) -> Iterator[av.VideoFrame]:
         self._decoder.flush_buffers()

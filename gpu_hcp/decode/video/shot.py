@@ -9,7 +9,7 @@ MAX_PIXELS = 8192 * 4352
 MAX_SHOTS = 20_000
 MAX_GROUP_FRAMES, MAX_GROUP_BYTES = 10_000, 1 << 29
 """From one key frame to the next. They bound memory, and the work of reaching one frame."""
-SHORTEST_SHOT_SECONDS, LONGEST_SHOT_SECONDS = 0.2, 30
+SHORTEST_SHOT_SECONDS, LONGEST_SHOT_SECONDS = 0.2, 20
 """Anything shorter is a flash, and anything longer is divided into equal parts."""
 
 

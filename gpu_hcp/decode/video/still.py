@@ -49,6 +49,7 @@ def _srgb(frame: av.VideoFrame) -> Image.Image:
         src_color_range=frame.color_range,
         dst_color_range=ColorRange.JPEG,
         interpolation=Interpolation.BILINEAR,
+        threads=1,
     )
     image = Image.fromarray(rgb.to_ndarray())
     convert = colour.conversion(profile, "RGB") if profile else None
@@ -56,7 +57,7 @@ def _srgb(frame: av.VideoFrame) -> Image.Image:
 
 
 def _square_pixels(image: Image.Image, video: Video, frame: av.VideoFrame) -> Image.Image:
-    """Stretch the width as the video says. Of an interlaced frame, keep one field, as the two show different moments."""
+    """Stretch the width as the video says. Keep one field of an interlaced frame, as its two differ in time."""
     stretch = float(video.track.sample_aspect_ratio or 1)
     width = round(image.width * stretch) if 1 / _MAX_STRETCH <= stretch <= _MAX_STRETCH else image.width
     size = (max(width, 1), image.height)
