@@ -8,6 +8,8 @@ from typing import Any
 Position = tuple[float, float]
 """Degrees north and east."""
 
+DECIMALS = 8
+"""The precision of a position: about a millimetre."""
 _NUMBER = r"\d+(?:\.\d*)?(?:e[-+]?\d+)?(?:/\d+)?"
 _MARK = r"(?:\s|deg|[,:°º'\"\u2032\u2033])"
 _COORDINATE = re.compile(
@@ -18,20 +20,24 @@ _COORDINATE = re.compile(
 _DECIMAL_COMMA = re.compile(r"^([-+]?\d+(?:,\d\d?)?),(\d{3,})(?= ?[NSEW]?$)")
 
 
-def parse_position(latitude: Any, longitude: Any, north_or_south: str = "", east_or_west: str = "") -> Position | None:
+def parse_position(
+    latitude: Any, longitude: Any, north_or_south: str = "", east_or_west: str = "", *, decimals: int = DECIMALS
+) -> Position | None:
     """Return the position, or None if it is damaged or a placeholder.
 
     A coordinate is a text, a number, or a tuple of degrees, minutes and seconds.
     """
     try:
-        return valid_position(_degrees(latitude, north_or_south, "NS"), _degrees(longitude, east_or_west, "EW"))
+        return valid_position(
+            _degrees(latitude, north_or_south, "NS"), _degrees(longitude, east_or_west, "EW"), decimals
+        )
     except (TypeError, ValueError, OverflowError):
         return None
 
 
-def valid_position(north: float, east: float) -> Position | None:
+def valid_position(north: float, east: float, decimals: int = DECIMALS) -> Position | None:
     """Return the position, or None if it is out of range or is (0, 0), which a receiver with no fix writes."""
-    north, east = round(north, 8), round(east, 8)
+    north, east = round(north, decimals), round(east, decimals)
     return (north, east) if abs(north) <= 90 and abs(east) <= 180 and (north or east) else None
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from PIL import Image, ImageFile, IptcImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
-from gpu_hcp.decode.coordinates import Position, parse_position
+from gpu_hcp.decode.coordinates import DECIMALS, Position, parse_position
 from gpu_hcp.decode.timestamps import is_placeholder, parse_timestamp
 from gpu_hcp.decode.xmp_text import XmpText
 
@@ -53,20 +53,19 @@ def exif_timestamp(moment: str, offset: str) -> str | None:
     )
 
 
-def exif_position(gps: Mapping[int, Any]) -> Position | None:
+def exif_position(gps: Mapping[int, Any], decimals: int = DECIMALS) -> Position | None:
     """Return the position in EXIF's GPS tags, unless it is damaged or a placeholder."""
     if GPS.GPSLatitude not in gps:
         return None
     sides = (_text(gps.get(tag)) for tag in (GPS.GPSLatitudeRef, GPS.GPSLongitudeRef))
-    return parse_position(gps[GPS.GPSLatitude], gps.get(GPS.GPSLongitude), *sides)
+    return parse_position(gps[GPS.GPSLatitude], gps.get(GPS.GPSLongitude), *sides, decimals=decimals)
 
 
 def _xmp_position(xmp: XmpText) -> Position | None:
     if not (latitude := xmp.get("exif:GPSLatitude")):
         return None
-    return parse_position(
-        latitude, *(xmp.get(f"exif:GPS{name}") for name in ("Longitude", "LatitudeRef", "LongitudeRef"))
-    )
+    sides = xmp.get("exif:GPSLatitudeRef"), xmp.get("exif:GPSLongitudeRef")
+    return parse_position(latitude, xmp.get("exif:GPSLongitude"), *sides)
 
 
 def _timestamps(image: Image.Image, exif: Mapping[int, Any], gps: Mapping[int, Any], xmp: XmpText) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Reads the keywords embedded in a photo, from its XMP, its IPTC and Windows' EXIF tag together."""
 
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +13,7 @@ from gpu_hcp.metadata.blocks import Kind, Stream
 from gpu_hcp.metadata.formats import blocks
 from gpu_hcp.metadata.iptc import KEYWORD, iptc_keywords
 from gpu_hcp.metadata.keyword_marks import names_keyword_field
-from gpu_hcp.metadata.keywords import FIELDS, Keywords, values
+from gpu_hcp.metadata.keywords import FIELDS, MAX_ITEMS, Keywords, values
 
 _TRAILER = re.compile(rb"<\?xpacket\s+end=")
 _KEYWORD_MARKERS = {
@@ -47,11 +48,11 @@ def embedded_keywords(stream: Stream) -> Keywords:
         for kind, data in blocks(stream)
         if kind in ("iptc", "windows") or (kind == "xmp" and names_keyword_field(data))
     ]
-    return _parsed(found, Path()).keywords if found else Keywords()
+    return _parsed(found, Path(), MAX_ITEMS).keywords if found else Keywords()
 
 
-def _parsed(found: Iterable[tuple[Kind, bytes]], photo: Path) -> Embedded:
-    """Parse a photo's blocks. ``photo`` names it in errors."""
+def _parsed(found: Iterable[tuple[Kind, bytes]], photo: Path, limit: float = math.inf) -> Embedded:
+    """Parse a photo's blocks. ``photo`` names it in errors. More keywords than the ``limit`` count as none."""
     from gpu_hcp.core.xml_parser import parse_xml
 
     # XMP comes first, as the others are often worse copies of it.
@@ -72,7 +73,8 @@ def _parsed(found: Iterable[tuple[Kind, bytes]], photo: Path) -> Embedded:
             faults.append(error)
             if kind == "windows" or (kind in _KEYWORD_MARKERS and _KEYWORD_MARKERS[kind].search(data)):
                 unread.append(error)
-    return Embedded(Keywords.of_fields(*fields), faults, unread, metadata)
+    keywords = Keywords.of_fields(*fields) if sum(map(len, fields)) <= limit else Keywords()
+    return Embedded(keywords, faults, unread, metadata)
 
 
 def without_padding(packet: bytes) -> bytes:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 PARENT = "gpu-hcp"
 """The top-level keyword under which gpu-hcp writes its tags."""
+MAX_ITEMS, _MAX_LENGTH = 10_000, 1000
+"""The limits for an index: the items in a file's keyword fields, and the characters of one keyword."""
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 # Keywords under these roots were written by a program, so they are not a person's labels.
 _MACHINE_ROOTS = (PARENT, "darktable", "_digikam_internal_tags_")
@@ -97,7 +99,7 @@ class Keywords(NamedTuple):
     def texts(self) -> list[str]:
         """Return the keywords that a person gave, without control characters, and with ``|`` between their levels."""
         texts = ("|".join(tidied(NOT_XML.sub("", name)) for name in keyword) for keyword in self.personal())
-        return [text for text in texts if not _MACHINE_TAG.match(text)]
+        return [text for text in texts if len(text) <= _MAX_LENGTH and not _MACHINE_TAG.match(text)]
 
 
 def keyword_matches(keyword: str, wanted: str) -> bool:

@@ -12,7 +12,7 @@ from gpu_hcp.decode.timestamps import parse_timestamp
 from gpu_hcp.decode.xmp_text import as_utf8
 from gpu_hcp.metadata.copied_keywords import users_keywords
 from gpu_hcp.metadata.copied_properties import users_properties
-from gpu_hcp.metadata.keywords import RDF, Keywords, text_of
+from gpu_hcp.metadata.keywords import FIELDS, MAX_ITEMS, RDF, Keywords, text_of
 from gpu_hcp.metadata.namesakes import Namesakes, stated_extension
 from gpu_hcp.metadata.packet import Packet, name_of
 from gpu_hcp.metadata.record import Record
@@ -65,5 +65,7 @@ def _users_values(packet: Packet) -> XmpSidecar:
     def date(names: Sequence[str]) -> str | None:
         return next(filter(None, (parse_timestamp(text(name)) for name in names)), None)
 
-    keywords = users_keywords(packet, record) if record else Keywords.of_packet(packet.root)
+    keywords = Keywords()
+    if sum(len(packet.keywords(field)) for field in FIELDS) <= MAX_ITEMS:
+        keywords = users_keywords(packet, record) if record else Keywords.of_packet(packet.root)
     return XmpSidecar(date(_TAKEN), date(_CREATED), parse_position(*map(text, _POSITION)), keywords)

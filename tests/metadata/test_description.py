@@ -205,6 +205,14 @@ def test_keywords_are_joined_from_every_block_and_sidecar(tmp_path):
         assert described(write_photo(tmp_path / name, exif=windows)).keywords == ("Boat", "Ärger")
 
 
+def test_keywords_past_the_limits_are_skipped(tmp_path):
+    many = listed("dc:subject", *range(10_001))
+    photo = write_photo(tmp_path / "a.webp", elements=many)
+    sidecar_of(photo).write_bytes(packet(CORRECTION, many))
+    photo.with_suffix(".xmp").write_bytes(packet("", listed("dc:subject", "Anna", "x" * 1001)))
+    assert described(photo) == (CORRECTED, "sidecar", SANTIAGO, ("Anna",))
+
+
 def test_keywords_match_by_whole_levels():
     keyword = "Places|Österreich|Große Straße"
     for wanted in ("places", "O\u0308STERREICH", "GROSSE  STRASSE", "places | österreich", keyword):

@@ -159,7 +159,7 @@ def _exif_date(moment: str, fraction: str, offset: str) -> str:
 
 def _gps_values(gps: _Tags) -> _Values:
     """Yield the XMP name and text of the latitude, longitude and altitude, if the position is valid."""
-    if not (position := exif_position(gps)):
+    if not (position := exif_position(gps, decimals=15)):
         return
     north, east = position
     yield "exif:GPSLatitude", [_coordinate(abs(north), "S" if north < 0 else "N")]
