@@ -26,7 +26,7 @@ USUAL_FILES = (
 )
 _SYNSET = re.compile(r"n\d{8}")
 _NUMBER = re.compile(r"\d{1,9}")
-_SYNSET_NAME = re.compile(r"""\b(n\d{8})["']?(?:\s*[,:;]\s*|[ \t]+)(?:\d+[ \t]+)?["']?(?!n\d{8})([^\W\d][^,"\n]*)""")
+_SYNSET_NAME = re.compile(r"""\b(n\d{8})["']?(?:\s*[,:;]\s*|[^\S\n]+)(?:\d+[ \t]+)?["']?(?!n\d{8})([^\W\d][^,"\n]*)""")
 _MAPPING = re.compile(r".*(class|label|synset|word|map|name|categor).*\.(txt|csv|tsv|json|py)", re.IGNORECASE)
 _FOLDERS = ("", "metadata", "meta", "annotations", "*/metadata", "*/annotations")
 _LEVELS_UP = 4

@@ -18,6 +18,7 @@ from gpu_hcp.labels.splits import role, split_in
 # A long list of classes may fill all of the start that is inspected.
 _LABELS = re.compile(rb'\{"classes":(null|\[[^\]]*\]),"labels":\{|\{"labels":\{|\{"classes":\["[^\]]{5000,}$')
 _SAMPLES = re.compile(rb'\{"samples":\[\{.*"filepath":', re.DOTALL)
+_NUMBER = re.compile(r"(-?[0-9]{1,9})(\.0)?")
 _LISTS = ("classifications", "detections", "polylines", "keypoints")
 _SINGLE = ("Classification", "Detection", "Polyline", "Keypoint")
 
@@ -91,16 +92,20 @@ def _ground_truth(path: Path, samples: list[Fields]) -> list[str]:
 
 
 def _confidence(target: Any) -> float:
-    value = target.get("confidence") if isinstance(target, dict) else None
-    return value if isinstance(value, int | float) else 1
+    try:
+        return float(target["confidence"])
+    except (TypeError, ValueError, KeyError, OverflowError):
+        return 1
 
 
 def _filled(entry: Entry, targets: list[Any], classes: list[Any]) -> Iterator[Entry | Skipped]:
     """Add the labels to ``entry`` and yield it, unless one of them names no class."""
     for target in targets:
         label = target.get("label") if isinstance(target, dict) else target
-        if classes and type(label) is int:
-            label = classes[label] if 0 <= label < len(classes) else None
+        # A number that is written as text may be a name itself.
+        is_name = isinstance(label, str) and label in classes
+        if classes and not is_name and (number := _NUMBER.fullmatch(str(label))):
+            label = classes[int(number[1])] if 0 <= int(number[1]) < len(classes) else None
         if not (concept := name_at(label, entry.item)):
             yield Skipped(entry.item, 'a label is neither a name nor the number of one of the "classes"')
             return

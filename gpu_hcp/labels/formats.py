@@ -150,8 +150,9 @@ def _label_sets(files: list[Path]) -> dict[str | Path, list[Path]]:
             sets.setdefault(kind, []).append(file)
     whole = [kind for kind in sets if isinstance(kind, Path)]
     # A JSON file with the tags of its photo looks like JSON Lines of one row.
-    beside = photo_files.companions(list(filter(xmp.is_photo, files)), whole, ".json") if len(whole) > 1 else {}
-    others = [file for file in beside.values() if not label_studio.recognises(read_start(file))]
+    beside = photo_files.companions(list(filter(xmp.is_photo, files)), files, ".json") if whole else {}
+    own = sets.keys() & beside.values() if len(beside) > 1 else set()
+    others = [file for file in whole if file in own and not label_studio.recognises(read_start(file))]
     # FiftyOne describes a data set's fields and runs in files beside its samples.
     tops = [file.parent for file in whole if file.name == "samples.json" and fiftyone.has_samples(read_start(file))]
     others += [file for top in tops for file in whole if file.is_relative_to(top) and file.name != "samples.json"]

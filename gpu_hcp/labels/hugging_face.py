@@ -54,6 +54,7 @@ def classes_near(file: Path) -> Classes:
 
 def named_rows(records: Iterable[Fields | Skipped], classes: Classes) -> list[Fields | Skipped]:
     """Return the rows with their class numbers named. A row whose labels are all -1 is left out."""
+    classes = {(key[0].lower(), *key[1:]): names for key, names in classes.items() if key}
     columns = [key[0] for key in classes if len(key) == 1]
     # A ClassLabel is a label whatever its column is called, such as fine_label, unless another has a usual name.
     labels = [column for column in columns if heading(column) in TAG_HEADINGS] or columns
@@ -62,7 +63,8 @@ def named_rows(records: Iterable[Fields | Skipped], classes: Classes) -> list[Fi
         if isinstance(record, Skipped) or not classes:
             rows.append(record)
             continue
-        item, row = record
+        item, row = record[0], {key.lower(): value for key, value in record[1].items()}
+        has_labels = any(column in row for column in labels)
         try:
             row = {key: _named(objects.parsed(value), (key,), classes) for key, value in row.items()}
         except InputError as error:
@@ -71,7 +73,7 @@ def named_rows(records: Iterable[Fields | Skipped], classes: Classes) -> list[Fi
         values = [value for column in labels if (value := row.pop(column, None)) not in (None, "")]
         if values:
             row["labels"] = [name for value in values for name in _flat(value) if name is not None]
-        if values or not any(column in record[1] for column in labels):
+        if values or not has_labels:
             rows.append((item, row))
     return rows
 

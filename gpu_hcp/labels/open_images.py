@@ -25,7 +25,7 @@ _PRESENT = 0.5  # Verified labels are 0 or 1, and a machine's lie in between.
 def recognises(start: bytes) -> bool:
     """Tell whether a file is a table of Open Images' labels, boxes or masks."""
     header = header_in(start)
-    has_codes = "xmin" in header or MID.search(start.decode(errors="ignore"))
+    has_codes = "xmin" in header or {"source", "confidence"} <= set(header) or MID.search(start.decode(errors="ignore"))
     return "imageid" in header and header.count("labelname") == 1 and bool(has_codes)
 
 
@@ -55,7 +55,7 @@ def read(path: Path, files: list[Path], request: Request) -> Iterator[Entry | Sk
         if absent:  # Few people download all of the photos, but the tables always come whole.
             logging.getLogger("gpu_hcp").warning(
                 "gpu-hcp: %s labels %d photos, of which %d are at hand and are read",
-                *(tables[0], len(absent) + len(entries), len(entries)),
+                *(tables[0].name, len(absent) + len(entries), len(entries)),
             )
         for entry in entries.values():
             entry.subset = split

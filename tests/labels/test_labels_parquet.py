@@ -89,10 +89,10 @@ def test_a_table_without_labels_or_cut_short_is_named(tmp_path):
             read_labels(table)
 
 
-def test_train_and_evaluate_read_the_photos_in_a_table(datasets, scenes, run, tmp_path):
+def test_train_and_evaluate_read_the_photos_in_a_table(datasets, scenes, backbone, run, tmp_path):
     images = read_labels(scenes / "train.json").images[:12]
     features = {"tags": datasets.Sequence(datasets.Value("string"))}
     photos, lists = [image.path.read_bytes() for image in images], [list(map(str, image.concepts)) for image in images]
     table = write(datasets, tmp_path / "data/a.parquet", features, photos, tags=lists)
-    run("train", table.parent, "--features", "gist", "--strict", "--out", tmp_path / "model.h5")
+    run("train", table.parent, "--features", backbone, "--method", "linear", "--strict", "--out", tmp_path / "model.h5")
     assert run("evaluate", table, "--model", tmp_path / "model.h5", "--strict").fields["images"] == 12

@@ -79,7 +79,7 @@ SETS = {
     "card": TRAIN
     | {"README.md": CARD, "train/metadata.jsonl": rows("objects", {"category": [0, 1]}, {"category": [2]})},
     "dataset_info": TRAIN
-    | {"dataset_info.json": INFO, "train/metadata.csv": 'file_name,labels\na.jpg,"[0, 1]"\nb.jpg,[2]\n'},
+    | {"dataset_info.json": INFO, "train/metadata.csv": 'File_name,Labels\na.jpg,"[0, 1]"\nb.jpg,[2]\n'},
     "objects in csv": TRAIN
     | {
         "train/metadata.csv": "file_name,objects\na.jpg,\"{'category': ['boat', 'blue sky']}\"\n"
@@ -90,7 +90,7 @@ SETS = {
         "10_one/metadata.csv": "file_name,label\na.jpg,boat;blue sky",
         "5_two/metadata.csv": "file_name,label\nb.jpg,sea",
     },
-    "fiftyone numbers": DATA | {"labels.json": {"classes": NAMES, "labels": {"a": [0, 1], "b": 2, "c": None}}},
+    "fiftyone numbers": DATA | {"labels.json": {"classes": NAMES, "labels": {"a": [0, 1.0], "b": "2", "c": None}}},
     "fiftyone names": DATA
     | {"labels.json": {"classes": None, "labels": {"a": NAMES[:2], "b": {"label": "sea", "confidence": 0.9}}}},
     "fiftyone samples": DATA
