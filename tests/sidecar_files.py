@@ -103,3 +103,15 @@ def mode_of(path):
 def exiftool(*words):
     command = [program("exiftool"), "-q", *words]
     return subprocess.run(command, capture_output=True, check=True, text=True).stdout
+
+
+def xmp_with(taken=None, keywords=()):
+    """The text of a sidecar with that date and those keywords, in ASCII."""
+    about = etree.Element(f"{{{NAMESPACES['rdf']}}}Description", nsmap=NAMESPACES)
+    if taken:
+        about.set(f"{{{NAMESPACES['exif']}}}DateTimeOriginal", taken)
+    bag = etree.SubElement(etree.SubElement(about, f"{{{NAMESPACES['dc']}}}subject"), f"{{{NAMESPACES['rdf']}}}Bag")
+    for keyword in keywords:
+        etree.SubElement(bag, f"{{{NAMESPACES['rdf']}}}li").text = keyword
+    rdf = f'<rdf:RDF xmlns:rdf="{NAMESPACES["rdf"]}">{etree.tostring(about).decode()}</rdf:RDF>'
+    return f'<x:xmpmeta xmlns:x="adobe:ns:meta/">{rdf}</x:xmpmeta>'
