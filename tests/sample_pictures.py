@@ -1,9 +1,11 @@
-"""A picture, what it should decode to, and ICC profiles that are written from the specification."""
+"""A picture, what it should decode to, and files and ICC profiles that are written from their specifications."""
 
 import io
 import struct
 
+import imagecodecs
 import numpy as np
+import tifffile
 from PIL import Image
 
 from gpu_hcp.decode.decoder import decode
@@ -12,6 +14,7 @@ from gpu_hcp.decode.pixels import DecodeOptions
 SIDE = 32
 _Y, _X = np.mgrid[:96, :128]
 RGB = np.dstack([20 + 1.7 * _X, 20 + 2.3 * _Y, 128 + 100 * np.sin(_X / 25)]).astype(np.uint8)
+LARGE = RGB.repeat(3, 0).repeat(3, 1)
 GREY = (20 + _X + _Y).astype(np.uint8)
 CLEAR_LEFT = np.where(_X < 64, 0, 255).astype(np.uint8)
 ON_WHITE = np.where(CLEAR_LEFT[..., None], RGB, 255).astype(np.uint8)
@@ -104,3 +107,42 @@ def ink_profile():
     corners, ramps = np.rint(left[:, :3] * left[:, 3:] @ SRGB * 32768).astype(">u2").tobytes(), b"\0\0\xff\xff"
     start = struct.pack(">4s4x3Bx", b"mft2", 4, 3, 2) + _fixed(np.eye(3)) + struct.pack(">2H", 2, 2)
     return _profile(b"scnr", b"CMYK", b"XYZ ", {b"A2B0": start + ramps * 4 + corners + ramps * 3})
+
+
+def psd(array, kind=3, version=1, packed=True, layers=0, resources=(), palette=b"", bits=None):
+    """Return a Photoshop file whose composite image is ``array``. ``kind`` is the colour mode, and version 2 is PSB."""
+
+    def sized(content, size=4):
+        return len(content).to_bytes(size) + content
+
+    planes = np.moveaxis(np.atleast_3d(array), 2, 0).astype(array.dtype.newbyteorder(">"))
+    head = struct.pack(">4sH6xHIIHH", b"8BPS", version, *planes.shape, bits or 8 * array.itemsize, kind)
+    named = b"".join(b"8BIM" + n.to_bytes(2) + b"\2ab\0" + sized(c) + bytes(len(c) % 2) for n, c in resources)
+    layered = sized(struct.pack(">h", layers), 4 * version) if layers else b""
+    rows = [(np.packbits(row) if bits == 1 else row).tobytes() for plane in planes for row in plane]
+    if packed:
+        rows = [imagecodecs.packbits_encode(row) for row in rows]
+        rows = [len(row).to_bytes(2 * version) for row in rows] + rows
+    return head + sized(palette) + sized(named) + sized(layered, 4 * version) + packed.to_bytes(2) + b"".join(rows)
+
+
+XYZ_TO_SRGB = np.linalg.inv([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
+DNG = [
+    (50706, "B", 4, (1, 4, 0, 0)),
+    (50721, "2i", 9, [part for value in XYZ_TO_SRGB.flat for part in (round(value * 10_000), 10_000)]),
+    (50728, "2I", 3, (1,) * 6),
+]
+
+
+def raw(picture=LARGE, preview=None, orientation=1, marks=DNG, make="Maker", exposure=1.0, sensor=(), **options):
+    y, x = np.indices(picture.shape[:2])
+    mosaic = levels(exposure * light(picture)[y, x, y % 2 + x % 2], np.uint16)
+    pattern = [(33421, "H", 2, (2, 2)), (33422, "B", 4, (0, 1, 1, 2))]
+    tags = [(271, "s", 0, make), (272, "s", 0, "One"), (274, "H", 1, orientation), (36867, "s", 0, DATE), *marks]
+    with tifffile.TiffWriter(stream := io.BytesIO()) as writer:
+        if preview is not None:
+            writer.write(preview, subfiletype=1, subifds=1, extratags=tags, metadata=None, rowsperstrip=999, **options)
+        writer.write(
+            mosaic, photometric="cfa", extratags=pattern + tags * (preview is None), metadata=None, **dict(sensor)
+        )
+    return stream.getvalue()

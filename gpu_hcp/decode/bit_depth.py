@@ -5,6 +5,7 @@ import numpy as np
 Range = tuple[float, float]
 # The ranges that sensors and programs commonly store in wider types.
 _COMMON_RANGES = ((-1.0, 1.0), *((0.0, 2.0**bits - 1) for bits in (8, 10, 12, 14, 16)))
+_ROUNDING = 1e-6
 
 
 def stated_or_stretched(values: np.ndarray, white: float) -> Range:
@@ -42,7 +43,8 @@ def eight_bit(values: np.ndarray) -> np.ndarray:
 def _robust_range(values: np.ndarray) -> Range:
     """Return the 0.1th and 99.9th percentiles, so that a few hot pixels do not set the range."""
     low, high = np.percentile(values, (0.1, 99.9))
-    return low, high
+    # Resizing leaves rounding errors in a flat image, which must not be stretched.
+    return (high if high - low <= _ROUNDING * abs(high) else low), high
 
 
 def _overshoots(values: np.ndarray, high: float) -> bool:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import IO
 
-import numpy as np
 from PIL import Image, ImageFile
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
@@ -23,14 +22,12 @@ from PIL.WebPImagePlugin import WebPImageFile
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode import colour, jpeg
 from gpu_hcp.decode.formats import ExternalFormat, check_pixels
+from gpu_hcp.decode.jpeg_ending import ends_within_a_scan, has_all_scans, looks_cut_short
 from gpu_hcp.decode.metadata import UNKNOWN, Capture, capture_of
 from gpu_hcp.decode.pixels import Decoded, DecodeOptions, square
 from gpu_hcp.decode.quiet import quietly
 
 _Reader = Callable[[IO[bytes]], ImageFile.ImageFile]
-# A JPEG's last scan holds fine detail, so whether it is complete shows only at a large size.
-_CHECK_SIDE = 2048
-_JUNK = bytes(range(255)) * 64
 
 
 def _on_demand(name: str) -> _Reader:
@@ -78,12 +75,11 @@ def _decode_unended_jpeg(data: bytes, options: DecodeOptions) -> Decoded:
         return _decode(data + bytes(16), options)
     except OSError:
         header = open_header(io.BytesIO(data))
-        if not header.info.get("progressive") or not jpeg.has_all_scans(data, len(header.getbands())):
-            raise
-        # libjpeg skips whatever follows a complete scan, but takes it as the rest of an incomplete one.
-        large = options._replace(side=min(max(header.size), _CHECK_SIDE))
-        ended, padded = (_decode(data + junk + jpeg.END, large)[0] for junk in (b"", _JUNK))
-        if not np.array_equal(ended, padded):
+        if (
+            not header.info.get("progressive")
+            or not has_all_scans(data, len(header.getbands()))
+            or ends_within_a_scan(data)
+        ):
             raise
         return _decode(data + jpeg.END, options)
 
@@ -110,13 +106,15 @@ def _decode(data: bytes, options: DecodeOptions) -> Decoded:
     original = image.size
     if options.apply_icc:
         colour.note(image, data)
-    reduced = image.draft(None, (options.side, options.side))
+    reduced = image.draft(None, options.resized_size(original))
     with options.lock_for(original):
         if isinstance(image, TiffImageFile):
             # Pillow applies its own pixel limit to a TIFF whose memory it has to allocate.
             image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
         full, extent = (original, reduced[1][2:]) if reduced else (None, None)
         decoded = square(image, options, full, extent)
+        if isinstance(image, JpegImageFile) and looks_cut_short(data, image) and ends_within_a_scan(data):
+            raise OSError("image file is truncated")
         decoded = decoded._replace(capture=capture_of(image)) if options.read_metadata else decoded
         image.close()
     return decoded

@@ -4,10 +4,10 @@ import struct
 
 from gpu_hcp.decode.colour import conversion
 from gpu_hcp.decode.pixels import LARGE_PIXELS
+from gpu_hcp.decode.windows import Windows
 
 START, END = b"\xff\xd8\xff", b"\xff\xd9"
 SCAN = 0xDA
-_COEFFICIENTS = 64
 FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A GPU's hardware decodes no progressive scan.
 METADATA, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
 _SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {METADATA, _PROFILE, _PHOTOSHOP, _ADOBE}
@@ -19,8 +19,8 @@ def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int,
     """Return the stored width and height, the EXIF orientation, and whether there is any EXIF, XMP or IPTC.
 
     Return None unless a GPU may decode the file if it is intact: it must be sequential, 8-bit, grey or YCbCr, not
-    huge, and end with the end marker. Anything unusual, such as an orientation only in XMP, is left to Pillow in the
-    same way. With ``apply_icc``, so is a profile other than sRGB.
+    huge or long, and end with the end marker. Anything unusual, such as an orientation only in XMP, is left to Pillow
+    in the same way. With ``apply_icc``, so is a profile other than sRGB.
     """
     if data[:3] != START or data[-2:] != END:
         return None
@@ -56,7 +56,7 @@ def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int,
         orientation = _orientation(exif) if exif else None
     except (struct.error, ValueError):
         return None
-    if not 0 < width * height <= LARGE_PIXELS or (orientation is None and in_xmp):
+    if not 0 < width * height <= LARGE_PIXELS or Windows.of((width, height)) or (orientation is None and in_xmp):
         return None
     # Each chunk of a profile starts with 14 bytes: the identifier, its sequence number and the number of chunks.
     if profile and conversion(b"".join(part[14:] for part in sorted(profile)), "RGB" if channels == 3 else "L"):
@@ -75,22 +75,3 @@ def _orientation(exif: bytes) -> int | None:
                 raise ValueError
             return value
     return None
-
-
-def has_all_scans(data: bytes, components: int) -> bool:
-    """Return whether a progressive JPEG's scan headers cover the last bit of every coefficient of every component."""
-    finished: set[tuple[int, int]] = set()
-    offset = 2
-    while 0 <= (offset := data.find(b"\xff", offset)) < len(data) - 3:
-        marker = data[offset + 1]
-        # Stuffed bytes, padding and restart markers have no length field.
-        if marker in (0x00, 0xFF) or 0xD0 <= marker <= 0xD9:
-            offset += 1
-            continue
-        end = offset + 2 + int.from_bytes(data[offset + 2 : offset + 4])
-        if marker == SCAN and offset + 10 <= end <= len(data):
-            first, last, bits = data[end - 3 : end]
-            if bits & 0x0F == 0:
-                finished.update((c, k) for c in data[offset + 5 : end - 3 : 2] for k in range(first, last + 1))
-        offset = end
-    return len(finished) >= components * _COEFFICIENTS

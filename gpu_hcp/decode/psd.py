@@ -62,19 +62,24 @@ class PsdFile(ExternalFormat):
         uses_alpha = has_alpha and mode in ("L", "RGB") and self._channels > len(mode)
         planes = list(self._planes(len(mode) + 1 if uses_alpha else len(mode)))
         white, profile = 1 if self._bits in (1, 32) else 2**self._bits - 1, self.info.get("icc_profile")
-        if len(planes) > len(mode):
-            # Photoshop has put the composite on white already, but not every other writer has.
-            background = white - planes.pop()
-            planes = [np.maximum(plane, background) for plane in planes]
+        alpha = planes.pop() if uses_alpha else None
+        if alpha is not None and alpha.any():
+            # Photoshop has put the composite on white, but not every other writer has. Taking the white away again
+            # leaves premultiplied colours.
+            background = white - alpha
+            planes = [np.maximum(plane, background) - background for plane in planes]
+        elif alpha is not None:
+            planes = [np.full_like(plane, white) for plane in planes]
         if self._colour_mode == _INDEXED:
             table = np.frombuffer(self._palette, np.uint8, 768).reshape(3, 256).copy()
             if index := self.info["photoshop"].get(_TRANSPARENT_INDEX):
-                table[:, index[1]] = 255
+                alpha = (planes[0] != index[1]) * np.uint8(255)
+                table[:, index[1]] = 0 if alpha.any() else 255
             planes, mode = [row[planes[0]] for row in table], "RGB"
         if self._bits == 32 and not (profile and mode == "RGB"):
             planes, mode, profile = (planes * 3)[:3], "RGB", profile_of_code_points(BT_709, LINEAR)
         inverted = self._colour_mode == _BITMAP or mode == "CMYK"
-        return Samples(planes, mode, white, [(0, white)] * len(planes), inverted, profile=profile)
+        return Samples(planes, mode, white, [(0, white)] * len(planes), inverted, alpha, True, profile)
 
     def _planes(self, count: int) -> Iterator[np.ndarray]:
         """Yield the composite's first ``count`` channels, each [height, width]."""

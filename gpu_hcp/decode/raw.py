@@ -12,14 +12,16 @@ from PIL.JpegImagePlugin import JpegImageFile
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.formats import Tagged, check_pixels, tags_of
 from gpu_hcp.decode.metadata import capture_of
-from gpu_hcp.decode.pixels import UPRIGHT, Decoded, DecodeOptions, Size, square, upright_size
+from gpu_hcp.decode.pixels import Decoded, DecodeOptions, Size, finished, square, upright_size
 from gpu_hcp.decode.quiet import standard_error_muted
+from gpu_hcp.decode.raw_ending import is_cut_short
 
 # The EXIF orientation for each of LibRaw's flip values.
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)
 _MIN_PREVIEW_SIDE = 224
 _SRGB_CURVE, _DARK_LEVEL = (2.4, 12.92), 160
 _HEADER_BYTES = 1 << 18
+_LARGEST_SQUARE = 2048
 # The EXIF tags of the position, the GPS time, and the dates with their UTC offsets.
 _CAPTURE_TAGS = (1, 2, 3, 4, 7, 29, 0x9003, 0x9004, 0x9011, 0x9012)
 
@@ -43,6 +45,8 @@ class RawFile(Tagged):
     def decoded(self, options: DecodeOptions) -> Decoded:
         import rawpy
 
+        if is_cut_short(self.stream):
+            raise InputError("the RAW file is truncated")
         _one_thread()
         try:
             with standard_error_muted(), rawpy.imread(io.BytesIO(self.content())) as raw:
@@ -68,20 +72,23 @@ def _decode_raw(raw: Any, options: DecodeOptions) -> Decoded:
     sizes = raw.sizes
     full, orientation = (sizes.width, sizes.height), _ORIENTATIONS[sizes.flip & 7]
     check_pixels((sizes.raw_width, sizes.raw_height))
+    # The preview's size and orientation may not be the sensor's, so any windows are cut last, from a larger square.
+    whole = options._replace(long_as_windows=False)
+    if options.windows_of(full):
+        whole = whole._replace(side=min(max(options.resized_size(full)), _LARGEST_SQUARE))
     decoded, is_upright = None, False
     with suppress(Exception):  # Without an intact preview there is still the sensor data.
-        decoded = _preview(raw, options, min(max(options.side, _MIN_PREVIEW_SIDE), *full))
+        decoded = _preview(raw, whole, min(max(options.side, _MIN_PREVIEW_SIDE), *full))
     if decoded and decoded.pixels.any():
         # A few cameras rotate the preview themselves.
         is_upright = orientation >= 5 and (decoded.size[0] - decoded.size[1]) * (full[0] - full[1]) < 0
     else:
         with options.lock_for(full):
-            developed = square(_demosaic(raw, min(full) >= 4 * options.side), options._replace(apply_icc=True))
+            developed = square(_demosaic(raw, min(full) >= 4 * options.side), whole._replace(apply_icc=True))
         decoded = developed._replace(capture=decoded.capture) if decoded else developed
-    pixels = decoded.pixels
-    if orientation in UPRIGHT and not is_upright:
-        pixels = np.asarray(Image.fromarray(pixels).transpose(UPRIGHT[orientation]))
-    return Decoded(pixels, upright_size(full, orientation), orientation, decoded.capture)
+    stored, turn = (upright_size(full, orientation), 1) if is_upright else (full, orientation)
+    upright = finished(Image.fromarray(decoded.pixels), None, stored, turn, options)
+    return upright._replace(orientation=orientation, capture=decoded.capture)
 
 
 def _preview(raw: Any, options: DecodeOptions, min_side: int) -> Decoded:

@@ -9,8 +9,7 @@ from PIL import Image
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.bit_depth import Range, eight_bit, likely_range, scaled, stated_or_stretched
 from gpu_hcp.decode.colour import conversion, deep_to_srgb
-from gpu_hcp.decode.pixels import UPRIGHT, Decoded, DecodeOptions, upright_size
-from gpu_hcp_kernels.resize import REDUCING_GAP
+from gpu_hcp.decode.pixels import Decoded, DecodeOptions, finished, reducing_factors
 
 _BAND_PIXELS = 500_000
 _WHITE_BACKGROUND = {
@@ -38,7 +37,7 @@ class Samples(NamedTuple):
 
 
 def square_samples(samples: Samples, orientation: int, options: DecodeOptions) -> Decoded:
-    """Resize the samples, composite them onto white, convert them to sRGB, and undo the EXIF ``orientation``."""
+    """Resize the samples, make them opaque, convert them to sRGB, and undo the EXIF ``orientation``."""
     values, opacity = _resized_samples(samples, options)
     profile, mode = samples.profile if options.apply_icc else None, samples.mode
     ranges = samples.ranges
@@ -55,10 +54,9 @@ def square_samples(samples: Samples, orientation: int, options: DecodeOptions) -
     image = Image.merge(mode, [Image.fromarray(band) for band in np.moveaxis(eight_bit(colours), 2, 0)])
     if convert:
         image = convert(image.convert("RGB") if mode == "YCbCr" else image)
-    if orientation in UPRIGHT:
-        image = image.transpose(UPRIGHT[orientation])
+    alpha = None if samples.alpha is None else Image.fromarray(eight_bit(opacity[..., 0]))
     height, width = samples.planes[0].shape
-    return Decoded(np.asarray(image.convert("RGB")), upright_size((width, height), orientation), orientation)
+    return finished(image, alpha, (width, height), orientation, options)
 
 
 def _range(values: np.ndarray, samples: Samples, options: DecodeOptions) -> Range:
@@ -74,7 +72,7 @@ def _range(values: np.ndarray, samples: Samples, options: DecodeOptions) -> Rang
 
 
 def _resized_samples(samples: Samples, options: DecodeOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Return the resized values [side, side, channels], not premultiplied, and their opacity [side, side, 1]."""
+    """Return the resized values [height, width, channels], not premultiplied, and their opacity [height, width, 1]."""
     if not any(np.isfinite(row).any() for row in samples.planes[0]):
         raise InputError("none of its pixels is a number")
     # An alpha channel that is zero everywhere is taken to be unused.
@@ -94,8 +92,9 @@ def _resized_samples(samples: Samples, options: DecodeOptions) -> tuple[np.ndarr
 
 def _resized_plane(plane: np.ndarray, weight: np.ndarray | None, options: DecodeOptions) -> np.ndarray:
     """Resize ``plane * weight`` in Pillow's two steps, converting only one band of rows to floats at a time."""
-    (height, width), side = plane.shape, options.side
-    across, down = (int(length / side / REDUCING_GAP) or 1 for length in (width, height))
+    height, width = plane.shape
+    target = options.resized_size((width, height))
+    across, down = reducing_factors((width, height), target)
     rows, parts = down * max(1, _BAND_PIXELS // (width * down)), []
     for top in range(0, height, rows):
         band = plane[top : top + rows].astype(np.float32)
@@ -106,4 +105,4 @@ def _resized_plane(plane: np.ndarray, weight: np.ndarray | None, options: Decode
             band[~(np.abs(band) < 1e30)] = 0
         parts.append(np.asarray(Image.fromarray(band).reduce((across, down))))
     reduced = Image.fromarray(np.concatenate(parts))
-    return np.asarray(reduced.resize((side, side), options.resample, (0, 0, width / across, height / down)))
+    return np.asarray(reduced.resize(target, options.resample, (0, 0, width / across, height / down)))

@@ -11,6 +11,7 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
 from gpu_hcp.decode.formats import tags_of
 from gpu_hcp.decode.raw import RawFile, is_raw
+from gpu_hcp.decode.raw_ending import is_cut_short
 from gpu_hcp.decode.tiff_page import TiffPageFile
 
 _THUMBNAIL_SIDE, _PAGES_SEARCHED = 512, 16
@@ -47,6 +48,9 @@ def open_tiff(stream: IO[bytes]) -> ImageFile.ImageFile:
     doubtful = _is_reduced(page) or Base.PhotometricInterpretation not in page.tags
     # Sony's smaller RAW files look like YCbCr images, but have Sony's private data.
     if Base.Make in tags and (doubtful or (Base.DNGPrivateData in tags and page is not pages[0])) and is_raw(stream):
+        return RawFile(stream)
+    # If the directory of a RAW file's sensor data is lost, only its thumbnail is left.
+    if Base.Make in tags and doubtful and is_cut_short(stream):
         return RawFile(stream)
     return pillow_image if pillow_image and page is pages[0] else TiffPageFile(stream, page)
 

@@ -181,7 +181,7 @@ class ModelRecord:
         spec = ModelSpec.from_state(self.extractor)
         if self.extractor["regional"]:  # Mean shift needs the classic features' size, and the backbone resizes again.
             return DecodeOptions(SIDE, apply_icc=spec.managed)
-        return DecodeOptions(spec.input_side, spec.resample, spec.managed)
+        return DecodeOptions(spec.input_side, spec.resample, spec.managed, long_as_windows=bool(spec.grid))
 
     @property
     def embedding_width(self) -> int:

@@ -40,7 +40,7 @@ def assert_as_pillow_reads_it(data, side):
 
 
 @given(
-    st.tuples(st.integers(1, 300), st.integers(1, 300)),
+    st.tuples(st.integers(1, 300), st.integers(1, 300)).filter(lambda size: max(size) < 3 * min(size)),
     st.sampled_from(["L", "RGB"]),
     st.just(b"") | st.builds(exif, st.sampled_from("<>"), st.integers(0, 10)),
     st.fixed_dictionaries(

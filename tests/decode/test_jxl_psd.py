@@ -27,6 +27,7 @@ from sample_pictures import (
     grey_profile,
     levels,
     light,
+    psd,
     rgb_profile,
     saved,
 )
@@ -120,23 +121,6 @@ def test_a_damaged_or_oversized_profile_in_a_jpeg_xl_fails(monkeypatch):
 def test_the_xmp_of_a_jpeg_xl():
     for extra in (box(b"xml ", XMP), box(b"brob", b"xml " + imagecodecs.brotli_encode(XMP))):
         assert open_header(io.BytesIO(jxl(RGB, usecontainer=True) + extra)).info["xmp"] == XMP
-
-
-def psd(array, kind=3, version=1, packed=True, layers=0, resources=(), palette=b"", bits=None):
-    """Return a Photoshop file whose composite image is ``array``. ``kind`` is the colour mode, and version 2 is PSB."""
-
-    def sized(content, size=4):
-        return len(content).to_bytes(size) + content
-
-    planes = np.moveaxis(np.atleast_3d(array), 2, 0).astype(array.dtype.newbyteorder(">"))
-    head = struct.pack(">4sH6xHIIHH", b"8BPS", version, *planes.shape, bits or 8 * array.itemsize, kind)
-    named = b"".join(b"8BIM" + n.to_bytes(2) + b"\2ab\0" + sized(c) + bytes(len(c) % 2) for n, c in resources)
-    layered = sized(struct.pack(">h", layers), 4 * version) if layers else b""
-    rows = [(np.packbits(row) if bits == 1 else row).tobytes() for plane in planes for row in plane]
-    if packed:
-        rows = [imagecodecs.packbits_encode(row) for row in rows]
-        rows = [len(row).to_bytes(2 * version) for row in rows] + rows
-    return head + sized(palette) + sized(named) + sized(layered, 4 * version) + packed.to_bytes(2) + b"".join(rows)
 
 
 def test_pillow_reads_the_files_that_these_tests_write():

@@ -12,28 +12,10 @@ from gpu_hcp.decode.decoder import decode, open_header
 from gpu_hcp.decode.metadata import capture_of
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.readers import Finder, read_batches
-from sample_pictures import DATE, RGB, STORED, TAKEN, error, exif, levels, light, saved
+from sample_pictures import LARGE, STORED, TAKEN, error, exif, raw, saved
 
-PHOTO = RGB.repeat(3, 0).repeat(3, 1)
+PHOTO = LARGE
 OTHER = 255 - PHOTO
-XYZ_TO_SRGB = np.linalg.inv([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
-DNG = [
-    (50706, "B", 4, (1, 4, 0, 0)),
-    (50721, "2i", 9, [part for value in XYZ_TO_SRGB.flat for part in (round(value * 10_000), 10_000)]),
-    (50728, "2I", 3, (1,) * 6),
-]
-
-
-def raw(picture=PHOTO, preview=None, orientation=1, marks=DNG, make="Maker", exposure=1.0, **options):
-    y, x = np.indices(picture.shape[:2])
-    mosaic = levels(exposure * light(picture)[y, x, y % 2 + x % 2], np.uint16)
-    pattern = [(33421, "H", 2, (2, 2)), (33422, "B", 4, (0, 1, 1, 2))]
-    tags = [(271, "s", 0, make), (272, "s", 0, "One"), (274, "H", 1, orientation), (36867, "s", 0, DATE), *marks]
-    with tifffile.TiffWriter(stream := io.BytesIO()) as writer:
-        if preview is not None:
-            writer.write(preview, subfiletype=1, subifds=1, extratags=tags, metadata=None, rowsperstrip=999, **options)
-        writer.write(mosaic, photometric="cfa", extratags=pattern + tags * (preview is None), metadata=None)
-    return stream.getvalue()
 
 
 @pytest.mark.parametrize("orientation", STORED)

@@ -153,7 +153,9 @@ def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sket
     """Compute the sketches of ``rows`` from their files, and write them into ``sketches``. Skip changed photos."""
     chosen = np.zeros(len(catalogue), bool)
     chosen[rows] = True
-    files = (batch_for_rows(chunk, catalogue.snapshot.listings, numbers) for numbers, chunk in catalogue.scan(PLACE, chosen))
+    files = (
+        batch_for_rows(chunk, catalogue.snapshot.listings, numbers) for numbers, chunk in catalogue.scan(PLACE, chosen)
+    )
     options = DecodeOptions(_SIDE, read_metadata=True)
     with (
         closing(read_batches(files, options, 32 * thread_count(), thread_count())) as batches,
