@@ -1,7 +1,7 @@
 """Times ``gpu-hcp index`` over 100,000 and 1,000,000 unchanged files, against a bare ``scandir`` and ``stat`` walk.
 
-The rows have embeddings and patch codes, all of which a rerun verifies. The files are empty, so any attempt to decode
-one would fail. Both programs are timed from start to exit, with a warm file cache.
+The rows have embeddings and patch codes, all of which a rerun verifies. A tenth of the files have sidecars. All are
+empty, so any attempt to decode one would fail. Both programs are timed from start to exit, with a warm file cache.
 """
 
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.support.harness import at_most, check, finish, run_command, run_python
-from benchmarks.support.large_index import large_index
+from benchmarks.support.large_index import SIDECAR_EVERY, large_index
 
 SIZES, ROUNDS = (100_000, 1_000_000), 5
 WALK = """
@@ -32,7 +32,8 @@ def main() -> None:
     for size in SIZES:
         index, photos = large_index(size)
         runs = [(run_command("index", photos, "--out", index), run_python("-c", WALK, photos)) for _ in range(ROUNDS)]
-        check(all(json.loads(a.out)["unchanged"] == int(b.out) == size for a, b in runs), "every file unchanged")
+        check(all(json.loads(ours.out)["unchanged"] == size for ours, _ in runs), "every file unchanged")
+        check(all(int(bare.out) == size + size // SIDECAR_EVERY for _, bare in runs), "the walk to see every file")
         ours, bare = (np.median([run.seconds for run in column]) for column in zip(*runs, strict=True))
         with tempfile.TemporaryDirectory() as folder:
             exported = run_command("export", index, "--out", Path(folder, "tags.parquet"))

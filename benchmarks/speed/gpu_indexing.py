@@ -77,7 +77,7 @@ def indexing(model: gpu_hcp.Model, kind: str, least: int, *options: object) -> t
     ours, expected = (each.scores(few)[1] for each in (model, gpu_hcp.Model(model.record, "cpu")))
     check(np.abs(ours - expected).sum() < 0.2 * expected.sum(), "about the CPU's scores")
     count, taken = index(FOLDER / f"many {kind}", *options)
-    stages = measure_speed(model, FOLDER / f"many {kind}", count // 16 or None, time.perf_counter())[0]
+    stages = measure_speed(model, Finder(FOLDER / f"many {kind}"), count // 16 or None, time.perf_counter())[0]
     figures = {"images": count, "seconds": taken, "images_per_second": count / taken, "bench": stages}
     return figures, [at_least("images a second, from start to exit", count / taken, least)]
 

@@ -2,7 +2,7 @@
 
 Each row copies a random photo's, adds noise to its scores, and mixes in some concepts and part of the embedding of a
 second photo. Its sketch is that of three photos blended together, and every hundredth sketch is a crop of the one
-before it. Each row's file exists, but is empty.
+before it. Each row's file exists, but is empty, and so does a sidecar for every tenth.
 """
 
 import os
@@ -23,9 +23,10 @@ from gpu_hcp.index.manifest import Kind
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.readers import Finder, read_batches
+from gpu_hcp.readers.describing import sidecar_stamp
 
 REAL_PHOTOS, STEP, SWAPPED = 1000, 2048, 5
-COPY_EVERY, _SIDE = 100, 32
+COPY_EVERY, SIDECAR_EVERY, _SIDE = 100, 10, 32
 
 
 def real_photos() -> list[Path]:
@@ -95,11 +96,15 @@ def _contents(small: np.ndarray, count: int, seed: int) -> Rows:
 
 def _files(photos: Path, numbers: range) -> Rows:
     """Create an empty file for each number, and return their paths and stamps."""
-    stamps = []
+    stamps, sidecar_stamps = [], []
     for number in numbers:
         path = f"{photos}/{name_of(number)}"
         if not number % PER_FOLDER:
             os.makedirs(os.path.dirname(path))
         os.mknod(path)
         stamps.append(Store.stamp(path))
-    return Rows.at([str(photos)] * len(numbers), list(map(name_of, numbers)), stamp=np.array(stamps))
+        if sidecars := [] if number % SIDECAR_EVERY else [f"{path}.xmp"]:
+            os.mknod(sidecars[0])
+        sidecar_stamps.append(sidecar_stamp(sidecars))
+    columns = {"stamp": np.array(stamps), "sidecar_stamp": np.array(sidecar_stamps)}
+    return Rows.at([str(photos)] * len(numbers), list(map(name_of, numbers)), **columns)

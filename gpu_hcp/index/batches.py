@@ -11,6 +11,7 @@ import pickle
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import IO
+from zlib import crc32
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from gpu_hcp.index.columns import GROUP_OF, Ragged, Rows, prefix_of
 from gpu_hcp.index.path_index import UNKNOWN
 from gpu_hcp.readers import Batch, Source, Sources
 from gpu_hcp.readers.container_listings import Listings
+from gpu_hcp.readers.containers import is_shard
 from gpu_hcp.readers.describing import SidecarLookup
 
 TASK_COLUMNS = "stamp", "old_row", "previous"
@@ -60,7 +62,10 @@ def stamp_of(source: Source) -> Stamp:
         raise InputError('an image in memory needs a key to be indexed under. Give a dict, such as {"key-1": image}')
     if "\0" in source.name:
         raise InputError(f"{source.name!r} is not a path: it holds a NUL character")
-    return UNREADABLE if source.error is not None else source.stamp()
+    if source.error is None:
+        return source.stamp()
+    # A container can fail for another reason after a change of options or content, which must be reported as new.
+    return UNREADABLE._replace(version=crc32(ascii(source.error).encode())) if is_shard(source.name) else UNREADABLE
 
 
 def batch_for_rows(

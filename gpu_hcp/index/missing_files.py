@@ -144,7 +144,8 @@ def _path_and_parents(name: str) -> Iterator[str]:
 
 
 def _are_under(prefixes: tuple[str, ...], names: list[str]) -> np.ndarray:
-    """Return bool [names]: which paths start with one of the prefixes."""
-    return (
-        np.array([f"{name}/".startswith(prefixes) for name in names], bool) if prefixes else np.zeros(len(names), bool)
-    )
+    """Return bool [names]: which paths lie in, or are, one of the folders or containers that have those prefixes."""
+    if not prefixes:
+        return np.zeros(len(names), bool)
+    containers = {prefix.removesuffix(SEPARATOR) for prefix in prefixes if prefix.endswith(SEPARATOR)}
+    return np.array([f"{name}/".startswith(prefixes) or name in containers for name in names], bool)

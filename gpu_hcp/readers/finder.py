@@ -160,6 +160,17 @@ class Finder:
         wanted = (shard for shard in shards if not is_video(shard) or self._reads_video(shard))
         return self._listing_prefetcher.ahead(wanted, is_named, stamps)
 
+    def passes_over_video(self, name: str) -> bool:
+        """Return whether ``name`` is a video that this pass does not read, and count it if so."""
+        if not is_video(name) or self._reads_video(name):
+            return False
+        if self.listings.options.videos:
+            self.found_any = True  # It belongs to another part.
+        else:
+            self.videos_ignored += 1
+            self.ignore(name, VIDEO)
+        return True
+
     def _reads_video(self, video: str) -> bool:
         return self.listings.options.videos and (self.part is None or self.part.holds_video(video))
 
@@ -292,12 +303,7 @@ class Finder:
 
     def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
         """Yield a container's photos as one run, followed by a failing source if its listing ended early."""
-        if is_video(shard.location) and not self._reads_video(shard.location):
-            if self.listings.options.videos:
-                self.found_any = True  # It belongs to another part.
-            else:
-                self.videos_ignored += 1
-                self.ignore(shard.name, VIDEO)
+        if self.passes_over_video(shard.name):
             return
         names, members, ignored, error, ignored_because = contents(shard.location)
         if ignored_because:

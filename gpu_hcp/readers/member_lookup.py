@@ -2,6 +2,7 @@
 
 import time
 from functools import lru_cache
+from pathlib import PurePath
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.store import ABSENT, Stamp, Store
@@ -59,4 +60,8 @@ def _files_in(shard: str, stamp: Stamp) -> dict[str, Member]:
 def _items_in(shard: str, stamp: Stamp, listings: Listings) -> tuple[Contents, dict[str, int]]:
     """Return the listing of a table or a video, and each name's position in it."""
     contents = listings.contents_of(shard, stamp)
-    return contents, {name: position for position, name in enumerate(contents.names)}
+    positions = {name: position for position, name in enumerate(contents.names)}
+    # Labels name their photos by a Path, which drops repeated and final slashes, as from a key that is a URL.
+    for name in [name for name in contents.names if "/" in name]:
+        positions.setdefault(str(PurePath(f"::{name}"))[2:], positions[name])
+    return contents, positions

@@ -29,6 +29,8 @@ class FinderState(Protocol):
 
     def ignore(self, name: str, reason: str) -> None: ...
 
+    def passes_over_video(self, name: str) -> bool: ...
+
     def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]: ...
 
     def list_ahead(
@@ -93,7 +95,7 @@ class RemoteWalk:
         for entry in page:
             if reason := self._reason_to_skip(root, entry.url[len(root) + 1 :]):
                 self._finder.ignore(entry.url, reason)
-            elif not self._is_duplicate(entry.url):
+            elif not self._is_duplicate(entry.url) and not self._finder.passes_over_video(entry.url):
                 yield entry
 
     def _runs(self, root: str, objects: dict[str, Stamp]) -> Iterator[Run]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import psutil
 from ray.cluster_utils import Cluster
 
 import stores
+from tables import write_table
 
 PHOTOS, MODEL, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 # Small jobs, and a pause after each commit, so that there is a middle to be killed in. It cannot fetch objects.
@@ -63,7 +65,19 @@ def filled_store():
     os.environ |= stores.environment(store.port)
     store.client.create_bucket(Bucket="photos")
     store.put("photos", {f"1/{path.name}": path for path in Path(PHOTOS, "1").iterdir()})
+    images = [path.read_bytes() for path in sorted(Path(PHOTOS, "0").iterdir())[:20]]
+    store.put("photos", {"table.parquet": write_table(FOLDER / "table.parquet", 6, image=images)})
     return store
+
+
+def follow_the_recipe(address):
+    """Runs the manual's ``map_batches`` on the photos of one folder, with actors that fit this cluster's nodes."""
+    page = (Path(__file__).parents[2] / "docs/in-memory.md").read_text()
+    recipe = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1].replace("CPUS = 4", "CPUS = 1")
+    (home := FOLDER / "recipe").mkdir()
+    (home / "photos").symlink_to(Path(PHOTOS, "1"))
+    (home / "words.h5").symlink_to(MODEL)
+    subprocess.run([sys.executable, "-c", recipe], cwd=home, env=os.environ | {"RAY_ADDRESS": address}, timeout=300)
 
 
 def main():
@@ -87,6 +101,7 @@ def main():
         driver.wait()
         results["driver killed"] = finish(start("driver killed", *address))
         results["store"] = finish(start("store", *address, photos="s3://photos"))
+        follow_the_recipe(cluster.address)
         results["no gpu"] = finish(start("no gpu", *address, "--device", "cuda"))
 
         # Ray takes a node's word for its GPUs, and gives each actor the number of one.

@@ -182,6 +182,6 @@ def test_create_never_takes_over_existing_files(index, model, photos, tmp_path):
         Index.create(tmp_path / "photos.idx", model)
 
 
-def test_images_in_memory_are_refused(index):
-    with pytest.raises(InputError, match="not images in memory"):
+def test_images_in_memory_without_keys_are_refused(index):
+    with pytest.raises(InputError, match="needs a key"):
         index.update([np.zeros((8, 8, 3), np.uint8)])

@@ -9,11 +9,13 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from gpu_hcp import Index, Model
 from index_checks import assert_same_rows
 from needs import lacking, program
+from sidecar_files import xmp_with
 
 PHOTOS = 84 * 4
 
@@ -28,6 +30,8 @@ def scenario(scenes, model_path, tmp_path_factory):
     for copy in range(4):
         shutil.copytree(scenes / "images", folder / f"photos/{copy}")
     (folder / "photos/1/bad.jpg").write_text("no photo")
+    for copy in range(4):
+        (folder / f"photos/{copy}/coast_000.xmp").write_text(xmp_with(taken=f"199{copy}", keywords=[f"copy {copy}"]))
     Index.create(folder / "expected", Model.load(model_path, "cpu")).update(folder / "photos")
     script = [sys.executable, Path(__file__).with_name("ray_scenario.py"), folder / "photos", model_path, folder]
     command, helpers = [*apart, "sh", "-c", 'ip link set lo up && "$@"', "sh", *script], Path(__file__).parents[1]
@@ -58,12 +62,22 @@ def test_both_nodes_work_and_a_killed_driver_loses_no_commit(scenario):
 
 def test_workers_fetch_objects_themselves(scenario):
     folder, results = scenario
-    assert results["store"]["counts"].get("indexed") == PHOTOS // 4, results["store"]["err"]
+    assert results["store"]["counts"].get("indexed") == PHOTOS // 4 + 20, results["store"]["err"]
     rows, expected = (
         {photo.path: (photo.content_hash, photo.tags[0].concept) for photo in Index.open(folder / name).annotations()}
         for name in ("store", "expected")
     )
+    in_table = [rows.pop(f"table.parquet::{number}") for number in range(20)]
+    assert in_table == [expected[path] for path in sorted(expected)[:20]]
     assert rows == {path: row for path, row in expected.items() if path.startswith("1/")}
+
+
+def test_the_manuals_recipe_for_map_batches(scenario):
+    rows = {Path(row["path"]).name: row for row in pq.read_table(scenario[0] / "recipe/tags").to_pylist()}
+    assert "not a JPEG" in rows["bad.jpg"]["error"]
+    expected = list(Index.open(scenario[0] / "expected").annotations(3, under="1"))
+    assert [rows[Path(photo.path).name]["concepts"][0] for photo in expected] == [p.tags[0].concept for p in expected]
+    assert len(expected) == PHOTOS // 4
 
 
 def test_a_cluster_with_no_gpu_is_no_silent_fallback(scenario):

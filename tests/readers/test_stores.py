@@ -162,7 +162,7 @@ def test_a_shard_that_is_replaced_after_its_listing_gives_no_other_picture(s3):
     s3.put(s3.bucket, {"a.tar": tar_of({"a.jpg": b"first", "b.jpg": b"other"})})
     first, _ = Finder(f"s3://{s3.bucket}/a.tar")
     etag = s3.client.head_object(Bucket=s3.bucket, Key="a.tar")["ETag"]
-    assert (first.member.read(), first.member.version) == (b"first", xxh3_64_intdigest(etag.encode()) >> 1)
+    assert (first.member.read(), first.member.shard_version) == (b"first", xxh3_64_intdigest(etag.encode()) >> 1)
     for content in (tar_of({"a.jpg": b"other", "b.jpg": b"first"}), b""):
         s3.put(s3.bucket, {"a.tar": content})
         with pytest.raises(OSError, match="replaced"):

@@ -42,12 +42,12 @@ def location_of(table: str, value: str | None) -> str:
     """Return the absolute path or the URL that a row names. A relative path starts from the table's folder."""
     if not value or not value.strip() or "\0" in value:
         raise InputError("the row has no image")
+    if is_url(table) and value.strip().lower().startswith(("/", "file:", "local:")) and not table.startswith("file:"):
+        raise InputError("a table in a store cannot name a file on this machine")
     if is_url(url := value.strip()):
         return url
     if not is_url(table):
         return os.path.join(os.path.dirname(table), value)
-    if os.path.isabs(value):
-        raise InputError("a table in a store cannot name a file on this machine")
     return urljoin(table, value) if is_http(table) else f"{table.rpartition('/')[0]}/{value.removeprefix('./')}"
 
 
