@@ -8,11 +8,12 @@ from math import isqrt
 import numpy as np
 from PIL import Image
 
-WHITE, GREY, BLACK = 255, 112, 0
+WHITE, GREY, DARK_GREY = 255, 128, 80
+"""The grounds. On black, a plain white figure is tagged as a blank image."""
 # Brightness levels. A tone from _LIGHT is faint on white, one from _PALE is hardly seen, and one from _BLANK is not.
 _LIGHT, _PALE, _BLANK = 185, 238, 245
-_DARK = 96
-"""A colour whose strongest channel is under this level is faint on black."""
+_DARK = 104
+"""A colour whose strongest channel is under this level is faint on dark grey."""
 _TRACE = 0.015
 """A fraction of a figure that can be put down to compression or resizing."""
 _CORNERS = 0.1
@@ -45,12 +46,12 @@ def _ground_for(on_white: np.ndarray, alpha: np.ndarray) -> int:
         return float(opacity[mask].sum() / opacity.sum())
 
     if opacity.mean() > 1 - _CORNERS:
-        return BLACK if fraction(tones < _BLANK) < _TRACE / 10 else WHITE
+        return DARK_GREY if fraction(tones < _BLANK) < _TRACE / 10 else WHITE
     if fraction(tones < _LIGHT) < _TRACE:
-        return BLACK if fraction(tones >= _PALE) >= 0.9 or _flat_fraction(tones, opacity) >= 0.8 else WHITE
+        return DARK_GREY if fraction(tones >= _PALE) >= 0.9 or _flat_fraction(tones, opacity) >= 0.8 else WHITE
     if fraction(tones >= _BLANK) < 0.05 or fraction(_vanishing_parts(tones, opacity)) < 0.05:
         return WHITE
-    return BLACK if fraction(colours.max(2) < _DARK) < _TRACE else GREY
+    return DARK_GREY if fraction(colours.max(2) < _DARK) < _TRACE else GREY
 
 
 def _flat_fraction(tones: np.ndarray, opacity: np.ndarray) -> float:

@@ -23,7 +23,7 @@ _PLACES = (
     (Base.JpegIFOffset, Base.JpegIFByteCount),
 )
 _SENSOR_WIDTH, _SENSOR_HEIGHT, _RAW_FORMAT, _RAW_OFFSET = 2, 3, 0x2D, 0x118
-_USED = {Base.SubIFDs, Base.ImageWidth, Base.ImageLength, Base.Compression}
+_USED: set[int] = {Base.SubIFDs, Base.ImageWidth, Base.ImageLength, Base.Compression}
 _USED |= {_SENSOR_WIDTH, _SENSOR_HEIGHT, _RAW_FORMAT, _RAW_OFFSET, *(tag for pair in _PLACES for tag in pair)}
 _PADDING_BYTES, _PADDING_FRACTION = 4096, 0.03
 """Cameras pad their data, and mask rows of the sensor, so only more zeros than both of these are missing data."""

@@ -89,16 +89,16 @@ FILES = {
 SHADING = (255 - np.hypot(*np.indices((192, 192)) - 80) * 0.5).astype("u1")
 ROUNDED = "rounded_rectangle", (0, 0, 191, 191), 30, {"fill": "white"}
 LIGHT = {
-    "light grey": (0, drawn(triangle("lightgrey"))),
-    "yellow": (0, drawn(triangle("yellow"))),
-    "white and yellow": (0, drawn(text("white"), disc("gold"))),
-    "text": (0, drawn(text("white"))),
-    "a thin line": (0, drawn(("ellipse", (50, 50, 900, 900), {"outline": "#ddd"}), size=960)),
-    "a watermark": (0, drawn(triangle((255, 255, 255, 90)))),
-    "a stencil": (0, drawn(ROUNDED, disc((0, 0, 0, 0)))),
-    "text beside an emblem": (0, drawn(text("white"), disc("red"))),
-    "a figure with a red tip": (0, drawn(triangle("white"), disc("red", (76, 5, 116, 45)))),
-    "white and black": (112, drawn(text("white"), disc("black"))),
+    "light grey": (80, drawn(triangle("lightgrey"))),
+    "yellow": (80, drawn(triangle("yellow"))),
+    "white and yellow": (80, drawn(text("white"), disc("gold"))),
+    "text": (80, drawn(text("white"))),
+    "a thin line": (80, drawn(("ellipse", (50, 50, 900, 900), {"outline": "#ddd"}), size=960)),
+    "a watermark": (80, drawn(triangle((255, 255, 255, 90)))),
+    "a stencil": (80, drawn(ROUNDED, disc((0, 0, 0, 0)))),
+    "text beside an emblem": (80, drawn(text("white"), disc("red"))),
+    "a figure with a red tip": (80, drawn(triangle("white"), disc("red", (76, 5, 116, 45)))),
+    "white and black": (128, drawn(text("white"), disc("black"))),
 }
 SEEN_ON_WHITE = {
     "black": drawn(triangle("black")),
@@ -116,16 +116,16 @@ SEEN_ON_WHITE = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_white_figure_is_put_on_black(name):
-    assert np.abs(decode(FILES[name](), OPTIONS).pixels - on(0, WHITE)).mean() < 1
+def test_a_white_figure_is_put_on_dark_grey(name):
+    assert np.abs(decode(FILES[name](), OPTIONS).pixels - on(80, WHITE)).mean() < 1
 
 
 def test_so_is_an_array_and_a_huge_picture(monkeypatch):
-    assert np.abs(square(np.asarray(WHITE), OPTIONS).pixels - on(0, WHITE)).max() <= 1
+    assert np.abs(square(np.asarray(WHITE), OPTIONS).pixels - on(80, WHITE)).max() <= 1
     monkeypatch.setattr(pixels, "LARGE_PIXELS", 1000)
     monkeypatch.setattr(pixels, "_BAND_PIXELS", 5000)
     for kind in ("PNG", "WEBP", "colour key", "16-bit colour key"):
-        assert np.abs(decode(FILES[kind](), OPTIONS).pixels - on(0, WHITE)).mean() < 1
+        assert np.abs(decode(FILES[kind](), OPTIONS).pixels - on(80, WHITE)).mean() < 1
 
 
 @pytest.mark.parametrize("name", LIGHT)
