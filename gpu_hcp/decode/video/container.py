@@ -58,11 +58,12 @@ class Video(NamedTuple):
         """One of ``FORMATS``."""
         return self.container.format.name.partition(",")[0]
 
-    def decoder(self, **options: str) -> VideoCodecContext:
-        """Return the track's decoder, on one thread. ``options`` apply if it has not been used yet."""
+    def decoder(self, threads: int = 1, **options: str) -> VideoCodecContext:
+        """Return the track's decoder. The arguments apply if it has not been used yet."""
         decoder = self.track.codec_context
         if not decoder.is_open:
-            decoder.options, decoder.thread_count = {**_DECODER_OPTIONS, **options}, 1
+            decoder.options, decoder.thread_count = {**_DECODER_OPTIONS, **options}, threads
+            decoder.thread_type = "FRAME"
         return decoder
 
 

@@ -55,11 +55,11 @@ def position_of(text: str) -> tuple[float, float] | None:
     """Parse an ISO 6709 position into degrees north and east. Return None if it is invalid, or (0, 0) for no fix."""
     if not (match := _ISO_6709.match(text.strip())):
         return None
-    north, east = _degrees(*match.groups("")[:3], width=2), _degrees(*match.groups("")[3:], width=3)
+    north, east = _degrees(2, *match.groups("")[:3]), _degrees(3, *match.groups("")[3:])
     return (north, east) if abs(north) <= 90 and abs(east) <= 180 and (north or east) else None
 
 
-def _degrees(sign: str, digits: str, fraction: str, width: int) -> float:
+def _degrees(width: int, sign: str, digits: str, fraction: str) -> float:
     """Convert degrees of ``width`` digits, which two digits of minutes and two of seconds may follow."""
     parts = [digits[:width], *re.findall("..?", digits[width:])]
     if any(len(part) < 2 or part >= "60" for part in parts[1:]):

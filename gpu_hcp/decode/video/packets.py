@@ -18,6 +18,8 @@ _ANCHOR_BIAS = 1 << 47
 _COUNT_BITS = MAX_GROUP_FRAMES.bit_length()
 _BROADCAST_FORMATS = ("mpegts", "mpeg")
 """Their clocks may jump where recordings were joined, so their anchors are byte positions and not timestamps."""
+_PACKETS_PER_FRAME = 10
+"""The other tracks' packets count towards the limit on frames at this rate."""
 _CLOCK_JUMP_SECONDS, _MISSING_SECONDS = 10, 1
 
 
@@ -61,7 +63,8 @@ def coded_frames(video: Video, keep_alive: Callable[[], None]) -> Iterator[Coded
 def _all_packets(video: Video) -> Iterator[av.Packet]:
     """Yield the packets of every track. Raise an error if they end early, as Matroska's do silently at damage."""
     end = 0.0
-    for packet in video.container.demux():
+    for count, packet in enumerate(video.container.demux()):
+        _check_length(count // _PACKETS_PER_FRAME, 0)
         if packet.pts is not None:
             end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base or 0))
         yield packet

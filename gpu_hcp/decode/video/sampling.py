@@ -1,7 +1,7 @@
 """Decodes as few frames as are needed to see where shots change.
 
-Every group of pictures has its key frame decoded. The rest of the group is decoded only until the picture resembles
-the next key frame, and no packet is left whose size hints at a cut.
+Every group of pictures has its key frame decoded. The rest is decoded only as far as ``stopping`` asks, without the
+loop filter, and without the frames that no other refers to.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,14 +14,20 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.video import packets
 from gpu_hcp.decode.video.container import Video
 from gpu_hcp.decode.video.packets import Coded
-from gpu_hcp.decode.video.shot import LONGEST_SHOT_SECONDS, MAX_GROUP_BYTES, MAX_GROUP_FRAMES, SHORTEST_SHOT_SECONDS
-from gpu_hcp.decode.video.thumbnails import Thumbnail, distance
+from gpu_hcp.decode.video.shot import (
+    MAX_DECODED_PIXELS,
+    MAX_DECODED_PIXELS_PER_BYTE,
+    MAX_GROUP_BYTES,
+    MAX_GROUP_FRAMES,
+    SHORTEST_SHOT_SECONDS,
+)
+from gpu_hcp.decode.video.stopping import StoppingRule, spikes
+from gpu_hcp.decode.video.thumbnails import Thumbnail
 
-_ALIKE = 0.35
-_LONGEST_GAP_SECONDS = 0.51 * LONGEST_SHOT_SECONDS
-"""So that each part of a long shot has a sample."""
-_HINT_FRAMES, _HINT_GROWTH, _HINT_SHARE = 8, 2.0, 0.15
+_EARLY = 0.9
+"""A key frame is early if it ends a group that is shorter than this share of the longest."""
 _REORDERED_FRAMES = 4
+"""This many are all decoded from a spike on, since the cut may be at a B-frame that is stored later."""
 
 
 class Sample(NamedTuple):
@@ -39,8 +45,9 @@ class Sampler:
 
     def __init__(self, video: Video, keep_alive: Callable[[], None]) -> None:
         self._video, self._keep_alive, self._scaler = video, keep_alive, VideoReformatter()
-        self._decoder = video.decoder(skip_loop_filter="all")
-        self.end = 0.0
+        self._decoder = video.decoder(threads=2, skip_loop_filter="all")
+        self.end, self._most_frames, self._most_seconds = 0.0, 0, 0.0
+        self._pixels_left = MAX_DECODED_PIXELS + MAX_DECODED_PIXELS_PER_BYTE * video.file.size
 
     def __iter__(self) -> Iterator[Sample]:
         time = 0.0
@@ -71,19 +78,21 @@ class Sampler:
             yield from self._of_group(group, key, None)
 
     def _of_group(self, group: list[Coded], key: Sample, following: Sample | None) -> Iterator[Sample]:
-        hints = _hints(group)
-        last_hint = max((group[count].time for count in hints), default=-1)
+        rule = None
+        if following:
+            frames, seconds = len(group), following.time - key.time
+            is_early = frames < _EARLY * self._most_frames and seconds < _EARLY * self._most_seconds
+            self._most_frames, self._most_seconds = max(self._most_frames, frames), max(self._most_seconds, seconds)
+            rule = StoppingRule(group, following.time, following.picture, is_early)
 
         def is_enough(sample: Sample) -> bool:
-            if not following or sample.time <= last_hint or following.time - sample.time > _LONGEST_GAP_SECONDS:
-                return False
-            return distance(sample.picture, following.picture) < _ALIKE
+            return rule is not None and rule.is_enough(sample.time, sample.picture, sample is key)
 
         if group[0].is_shown:
             yield key
             if len(group) == 1 or is_enough(key):
                 return
-        wanted = {count + step for count in hints for step in range(_REORDERED_FRAMES)}
+        wanted = {count + step for count in spikes(group) for step in range(_REORDERED_FRAMES)}
         for sample in self._decoded(group, wanted | {0}):
             if sample.cost and group[sample.cost].is_shown:
                 yield sample
@@ -102,16 +111,11 @@ class Sampler:
         self._decoder.flush_buffers()
         for count, coded in enumerate(group):
             self._keep_alive()
+            self._pixels_left -= self._decoder.width * self._decoder.height
+            if self._pixels_left < 0:
+                raise InputError(
+                    f"the video needs more decoding than the limit of {MAX_DECODED_PIXELS:,} pixels, and "
+                    f"{MAX_DECODED_PIXELS_PER_BYTE:,} for each byte of the file"
+                )
             yield from packets.decode(self._decoder, coded.packet, count, count in wanted)
         yield from self._decoder.decode(None)
-
-
-def _hints(group: list[Coded]) -> list[int]:
-    """Return the positions of packets that are much larger than those before them, as the first after a cut is."""
-    sizes = [coded.packet.size for coded in group]
-    return [
-        count
-        for count, size in enumerate(sizes[1:], 1)
-        if size > _HINT_SHARE * sizes[0]
-        and size > _HINT_GROWTH * max(sizes[max(count - _HINT_FRAMES, 1) : count] or sizes[2:_HINT_FRAMES] or [size])
-    ]

@@ -13,6 +13,7 @@ _NOISE, _SAME_CORRELATION = 4.0, 0.95
 _BLANK_CONTRAST, _BLACK, _WHITE = 2.0, 28, 225
 
 _SHIFTS_Y, _SHIFTS_X = np.arange(-8, 9), np.arange(-16, 17)
+_SHIFT_LENGTHS = np.hypot(_SHIFTS_Y[:, None] / _HEIGHT, _SHIFTS_X / _WIDTH)
 _PADDED = (_HEIGHT + 8, _WIDTH + 16)
 _ROWS, _COLUMNS = (
     np.isin(np.arange(side) - shifts[:, None], np.arange(side)).astype(np.float32)
@@ -53,11 +54,17 @@ def _is_black_or_white(luma: float, blue: float, red: float) -> bool:
 
 def distance(first: Thumbnail, second: Thumbnail) -> float:
     """Return the difference left after the best shift, relative to contrast. Unrelated pictures have about 1."""
+    return best_shift(first, second)[0]
+
+
+def best_shift(first: Thumbnail, second: Thumbnail) -> tuple[float, float]:
+    """Return the ``distance``, and the length of the shift that gives it, as a share of the frame."""
     products = np.fft.irfft2((first.spectrum * second.spectrum.conj()).sum(0), _PADDED)[_SHIFTS_Y][:, _SHIFTS_X]
     squares, deviations = (a + b[::-1, ::-1] for a, b in zip(first.moments, second.moments, strict=True))
     noise = 3 * _OVERLAP * _NOISE**2
     relative = (squares - 2 * products + noise / 8) / (deviations + 2 * noise)
-    return float(np.sqrt(max(relative[_ENOUGH_OVERLAP].min(), 0)))
+    best = np.where(_ENOUGH_OVERLAP, relative, np.inf).argmin()
+    return float(np.sqrt(max(relative.flat[best], 0))), float(_SHIFT_LENGTHS.flat[best])
 
 
 def differ_only_in_light(first: Thumbnail, second: Thumbnail) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpu_hcp.decode.video.sampling import Sample
 from gpu_hcp.decode.video.shot import SHORTEST_SHOT_SECONDS
+from gpu_hcp.decode.video.stopping import GAP_SECONDS, RELATED
 from gpu_hcp.decode.video.thumbnails import blend_error, differ_only_in_light, distance
 
 _CUT, _CUT_OVER_MOTION, _NEIGHBOURS = 0.45, 1.7, 3
@@ -76,11 +77,16 @@ def _follows_cut(window: list[Sample], at: int) -> bool:
     def apart(first: int, second: int) -> float:
         return distance(window[first].picture, window[second].picture)
 
-    if not at or (step := apart(at - 1, at)) < _CUT or differ_only_in_light(window[at - 1].picture, window[at].picture):
+    def is_gap(second: int) -> bool:
+        return window[second].time - window[second - 1].time > GAP_SECONDS
+
+    if not at or (step := apart(at - 1, at)) < (RELATED if is_gap(at) else _CUT):
+        return False
+    if differ_only_in_light(window[at - 1].picture, window[at].picture):
         return False
     for side in (range(max(at - _NEIGHBOURS, 1), at), range(at + 1, min(at + _NEIGHBOURS + 1, len(window)))):
-        # Samples that are further apart than a flash say nothing about motion: they may be slides.
-        motion = [apart(n - 1, n) * (window[n].time - window[n - 1].time < SHORTEST_SHOT_SECONDS) for n in side]
+        # A step over a gap says nothing about motion: the samples may be slides.
+        motion = [0 if is_gap(n) else apart(n - 1, n) for n in side]
         if motion and step < _CUT_OVER_MOTION * median(motion):
             return False
     # After a flash, the picture from before it soon returns.
