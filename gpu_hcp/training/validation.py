@@ -80,8 +80,9 @@ def precision_recall(confident: np.ndarray, truth: np.ndarray) -> tuple[np.ndarr
 
 def _best_threshold(scores: np.ndarray, truth: np.ndarray) -> float:
     """Return the threshold of best F1, halfway between the last score that it accepts and the first it rejects."""
-    order = np.argsort(-scores)
-    ranked, hits = np.append(scores[order], 0), truth[order].cumsum()
-    f1 = f_measure(hits / np.arange(1, len(hits) + 1), hits / max(hits[-1], 1), beta=1)
-    last = np.where(ranked[:-1] > ranked[1:], f1, -1).argmax()
-    return float(ranked[last] + ranked[last + 1]) / 2
+    ranked, positives = np.sort(scores), np.sort(scores[truth])
+    # F1 rises only at a true pair's score. Trying just those needs far less memory than trying every score.
+    lowest = np.unique(np.append(positives[positives > 0], ranked[-1]))[::-1]
+    rejected, hits = ranked.searchsorted(lowest), len(positives) - positives.searchsorted(lowest)
+    best = f_measure(hits / (len(ranked) - rejected), hits / max(len(positives), 1), beta=1).argmax()
+    return (float(lowest[best]) + (float(ranked[rejected[best] - 1]) if rejected[best] else 0)) / 2
