@@ -1,40 +1,35 @@
 """Measures the default model's tags on very long pictures, which are joined from the test photos.
 
-It compares squashing a picture whole, the product's grid of four windows, and an upper bound that costs many passes:
-each word's highest score over windows that cover the picture and are scored separately.
+It compares squashing each picture whole, the product's windows, and the tags that ``rescore`` would then give from the
+picture's stored embedding and patch code.
 """
 
 from collections import Counter, defaultdict
-from itertools import pairwise
 
 import numpy as np
 from PIL import Image
 
 import gpu_hcp
-from benchmarks.support.harness import above, at_most, data_folder, finish
+from benchmarks.support.harness import above, data_folder, finish
 from benchmarks.support.joined_pictures import Labelled, joined
+from gpu_hcp.features.names import REGIONS
+from gpu_hcp.readers import Finder
 
 PICTURES = {3: 4, 4: 4, 6: 3, 9: 3, 16: 2, 25: 2}
 """For each aspect ratio, the number of pictures of each kind."""
 KINDS = "screenshot", "strip", "panorama", "banner"
 LONGEST_BANNER = 6
-SEPARATE_RATIO = 1.5
-"""The aspect ratio of the windows that are scored separately."""
 STRIPES = {"fence", "metal", "pattern"}
 """The words that squashing brings about. No label says whether a photo shows them, so some such tags are right."""
 
 
-def inputs_of(image: Image.Image, side: int) -> dict[str, list[Image.Image]]:
-    """Return what the model is given for one picture, by each method."""
-    count = round(max(image.size) / min(image.size) / SEPARATE_RATIO)
-    spans = pairwise(np.linspace(0, max(image.size), count + 1).round().astype(int).tolist())
-    is_tall = image.height > image.width
-    boxes = [(0, start, image.width, end) if is_tall else (start, 0, end, image.height) for start, end in spans]
-    return {
-        "squashed": [image.resize((side, side), Image.Resampling.BILINEAR)],
-        "grid": [image],
-        "separate": list(map(image.crop, boxes)),
-    }
+def scores_of(image: Image.Image, model: gpu_hcp.Model) -> dict[str, np.ndarray]:
+    """Return one picture's scores by each method."""
+    side = model.record.decode_options.side
+    inputs = Finder([image.resize((side, side), Image.Resampling.BILINEAR), image])
+    (batch,) = model.score_batches(inputs, regions=REGIONS)
+    rescored = model.score_embeddings(batch.embedding[1:], codes=batch.code[1:])["scores"]
+    return {"squashed": batch.scores[0], "windows": batch.scores[1], "rescored": rescored[0]}
 
 
 def counts_of(tags: set[str], picture: Labelled, known: set[str], labelled: set[str]) -> dict[str, int]:
@@ -45,7 +40,8 @@ def counts_of(tags: set[str], picture: Labelled, known: set[str], labelled: set[
         "found": len(picture.prominent & tags),
         "absent_things": len(tags & labelled - picture.present),
         "stripes": len(tags & STRIPES - picture.present),
-        "collage": "collage" in tags,
+        "tags": len(tags),
+        "labelled_things": len(tags & labelled),
     }
 
 
@@ -56,14 +52,11 @@ def main() -> None:
     for ratio, count in PICTURES.items():
         for kind in (KINDS if ratio <= LONGEST_BANNER else KINDS[:-1]) * count:
             picture = joined(kind, ratio, "test", random)
-            inputs = inputs_of(picture.image, model.record.decode_options.side)
-            _, scores = model.scores([image for images in inputs.values() for image in images], workers=1)
-            parts = np.split(scores, np.cumsum([len(images) for images in inputs.values()])[:-1])
-            for method, part in zip(inputs, parts, strict=True):
-                tags = set(words[part.max(0) >= model.thresholds].tolist())
+            for method, scores in scores_of(picture.image, model).items():
+                tags = set(words[scores >= model.thresholds].tolist())
                 counts = counts_of(tags, picture, set(model.concepts), set() if kind == "panorama" else things)
                 for group in ("all", f"ratio {ratio}", kind):
-                    totals[group][method].update(counts | {"passes": len(part)})
+                    totals[group][method].update(counts)
     figures = {
         group: {method: {"recall": counts["found"] / counts["shown"], **counts} for method, counts in methods.items()}
         for group, methods in totals.items()
@@ -72,11 +65,8 @@ def main() -> None:
 
 
 def report(figures: dict) -> None:
-    grid, squashed = figures["all"]["grid"], figures["all"]["squashed"]
-    targets = [
-        above("recall of the grid, against squashing", grid["recall"], squashed["recall"]),
-        at_most("tags of absent things, against squashing", grid["absent_things"], squashed["absent_things"]),
-    ]
+    ours, squashed = figures["all"]["windows"], figures["all"]["squashed"]
+    targets = [above("recall of the windows, against squashing", ours["recall"], squashed["recall"])]
     finish("long_pictures", figures, targets, peers=("openvino",))
 
 

@@ -106,10 +106,13 @@ def run(args: Namespace) -> int:
 
 def _unmatched(texts: Sequence[str], hits: "Sequence[Hit]") -> Iterator[str]:
     """Yield a line for each text that no photo is likely to show."""
+    from gpu_hcp.backbones.long_texts import beginning
+
     listed, matched = {hit.query for hit in hits}, {hit.query for hit in hits if hit.confident is not False}
     for text in dict.fromkeys(texts):
         if text not in matched:
-            yield f"none of the hits is likely to show {text!r}" if text in listed else f"no photo matches {text!r}"
+            start = "none of the hits is likely to show" if text in listed else "no photo matches"
+            yield f"{start} {beginning(text)!r}"
 
 
 def _table(records: Iterable[Record]) -> Iterable[str]:

@@ -48,10 +48,10 @@ class DecodeOptions(NamedTuple):
     memory_lock: Callable[[], AbstractContextManager[None]] = nullcontext
     """It is held while a huge picture is decoded, so that memory does not grow with the number of workers."""
     long_as_windows: bool = False
-    """Whether the square of a very long picture holds windows of it, for a backbone, instead of the whole."""
+    """Whether a very long picture also gives its ``windows``."""
 
     def windows_of(self, size: Size) -> Windows | None:
-        """Return the windows that stand for a picture of this size, or None if it is resized whole."""
+        """Return the windows to cut from a picture of this size, if any."""
         return Windows.of(size) if self.long_as_windows else None
 
     def resized_size(self, size: Size) -> Size:
@@ -71,6 +71,7 @@ class Decoded(NamedTuple):
     size: Size  # The photo's (width, height), upright.
     orientation: int  # The EXIF orientation that was undone.
     capture: Capture = UNKNOWN
+    windows: np.ndarray | None = None  # uint8 [k, side, side, 3]: the parts of a very long picture, in order.
 
 
 class _Layers(NamedTuple):
@@ -123,13 +124,16 @@ def square(
 def finished(
     on_white: Image.Image, alpha: Image.Image | None, stored: Size, orientation: int, options: DecodeOptions
 ) -> Decoded:
-    """Do the last steps for a resized image in sRGB: choose its ground, turn it upright, and arrange any windows."""
+    """Do the last steps for a resized image in sRGB: choose its ground, turn it upright, and cut any windows."""
     image = on_best_ground(on_white if on_white.mode == "RGB" else on_white.convert("RGB"), alpha)
     if orientation in UPRIGHT:
         image = image.transpose(UPRIGHT[orientation])
     size = upright_size(stored, orientation)
     if windows := options.windows_of(size):
-        image = windows.arranged(image, options.side, options.resample)
+        whole = _resized(image, (options.side, options.side), options.resample, None)
+        return Decoded(
+            np.asarray(whole), size, orientation, windows=windows.cut_from(image, options.side, options.resample)
+        )
     return Decoded(np.asarray(image), size, orientation)
 
 

@@ -24,6 +24,7 @@ from gpu_hcp.core.stages import GPU_DECODING, Stage
 from gpu_hcp.decode.pixels import BILINEAR
 from gpu_hcp.features.extractor import Extractor, Features, PatchScorer, Scoring
 from gpu_hcp.model.factories import scorer_class_for, stored_extractor
+from gpu_hcp.model.long_pictures import mean_embedding, pooled_patches
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
 from gpu_hcp.readers import Batch, Columns, DecodeOptions, GpuDecoding, LoaderOptions, Run, read_batches
@@ -233,12 +234,20 @@ class Pipeline:
             )
 
         parts = self._photo_batch_size(start, len(batch.pixels))
+        long_pictures = {}
+        for row, windows in enumerate(batch.columns.get("windows", ())):
+            if windows is not None:
+                width, height = batch.dimensions[row].tolist()
+                compute = partial(self._compute_long, options=options, is_tall=height > width)
+                long_pictures[row] = self._launch(compute, self._to_device(windows))
+        batch = batch.without("windows")
 
         def finish() -> Batch:
             if not parts:
                 nothing = np.empty((0, len(self._record.concepts)), np.float32)
                 return batch.without("pixels").with_columns(score_columns(nothing, options.best, np.empty(0)))
-            scored = batch.with_columns(_joined([wait() for wait in parts]))
+            columns = _joined([wait() for wait in parts])
+            scored = batch.with_columns(_with_rows(columns, {row: wait() for row, wait in long_pictures.items()}))
             return scored.with_columns(analyzed(scored.columns, options.analyzers)).without("pixels")
 
         return finish
@@ -283,6 +292,20 @@ class Pipeline:
             computed["code"] = codes[options.regions]
         return computed
 
+    def _compute_long(self, windows: Array, options: ScoringOptions, is_tall: bool) -> Columns:
+        """Compute one row from the ``windows`` of a very long picture. A concept gets its best score in any of them."""
+        backbone = cast_type(Backbone, self.extractor)
+        with self._timed("features"):
+            whole, patches = backbone.runtime.encode_image(windows)
+        features = Features.of_whole(cast(whole, "float32"), None, patches)
+        scores = self._score(features, options._replace(best=None))["scores"]
+        highest = library(scores).amax(scores, 0)[None]
+        computed = score_columns(highest, options.best, *self._thresholds.beside(highest))
+        computed["embedding"] = mean_embedding(whole)
+        if patches is not None and options.regions:
+            computed["code"] = backbone.encode(pooled_patches(patches, is_tall), options.regions)
+        return computed
+
     def _score(self, features: Features, options: ScoringOptions) -> Columns:
         with self._timed("scorer"):
             scores = self._scorer.score(features)
@@ -318,3 +341,13 @@ def _joined(parts: list[Columns]) -> Columns:
     if "scores" not in joined:
         joined |= Ranked.joined(list(map(Ranked.of, parts))).columns()
     return joined
+
+
+def _with_rows(columns: Columns, rows: dict[int, Columns]) -> Columns:
+    """Replace the rows at some positions, in the columns that the new rows have."""
+    if not rows:
+        return columns
+    old = {name: columns[name] for name in next(iter(rows.values()))}
+    order = np.arange(len(next(iter(old.values()))))
+    order[list(rows)] = len(order) + np.arange(len(rows))
+    return columns | {name: column[order] for name, column in _joined([old, *rows.values()]).items()}

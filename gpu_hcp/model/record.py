@@ -181,7 +181,8 @@ class ModelRecord:
         spec = ModelSpec.from_state(self.extractor)
         if self.extractor["regional"]:  # Mean shift needs the classic features' size, and the backbone resizes again.
             return DecodeOptions(SIDE, apply_icc=spec.managed)
-        return DecodeOptions(spec.input_side, spec.resample, spec.managed, long_as_windows=bool(spec.grid))
+        # A trained model sees a long picture squashed, as it did in training.
+        return DecodeOptions(spec.input_side, spec.resample, spec.managed, long_as_windows=self.method == "zero-shot")
 
     @property
     def embedding_width(self) -> int:

@@ -82,8 +82,8 @@ class Batch:
     def with_columns(self, columns: Mapping[str, Array]) -> "Batch":
         return replace(self, columns={**self.columns, **columns})
 
-    def without(self, name: str) -> "Batch":
-        return replace(self, columns={other: column for other, column in self.columns.items() if other != name})
+    def without(self, *names: str) -> "Batch":
+        return replace(self, columns={name: column for name, column in self.columns.items() if name not in names})
 
     def with_failures(self, problems: Mapping[int, Problem]) -> "Batch":
         """Move the photos at those positions to ``failed``."""
@@ -99,7 +99,9 @@ class Batch:
         """Move the photos that the mask marks to ``copies``."""
         if not is_copy.any():
             return self
-        copies = self.without("pixels").with_columns({"input_position": np.flatnonzero(self.succeeded)})[is_copy]
+        copies = self.without("pixels", "windows").with_columns({"input_position": np.flatnonzero(self.succeeded)})[
+            is_copy
+        ]
         return replace(self[~is_copy], failed=self.failed, copies=copies)
 
     @property

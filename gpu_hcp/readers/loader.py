@@ -83,6 +83,8 @@ class _Pending:
     """The photos, with the columns that they came with."""
     problems: dict[int, Problem]
     """The failures so far, by row of the shared memory."""
+    windows: dict[int, np.ndarray]
+    """The windows of the very long pictures so far, by row of the shared memory."""
     unpacking: Unpacking
     gpu_fraction: float
     redirects: dict[int, Unpacked | str | None] | None = None
@@ -114,6 +116,8 @@ def read_batches(
     A batch has the column ``pixels``, uint8 [n, side, side, 3], ``keywords``, and one for each field of ``FACTS``.
     The pixels are a NumPy array or, if ``gpu`` names a GPU with enough memory, a tensor on that GPU. If the ``inputs``
     are batches, their columns are passed on. The inputs are advanced only on the consumer's thread.
+
+    If any picture was cut into windows, the column ``windows`` has those for it, and None for the other photos.
     """
     if min(options.side, batch_size, workers) < 1:
         raise UsageError(
@@ -174,14 +178,16 @@ class _Loader:
     def start(self) -> _Pending | None:
         """Start the workers on the next batch. Return None when the inputs are exhausted."""
         first, problems = self._taken % len(self._pixels), dict[int, Problem]()
+        windows: dict[int, np.ndarray] = {}
         batch = self._rebatcher.take(
             self._balancer.batch_size(self._size, self._size * self._layout.room),
-            lambda source, position: self._prepare_source(source, first + position, problems),
+            lambda source, position: self._prepare_source(source, first + position, problems, windows),
         )
         if not batch:
             return None
         gpu_fraction = 0.0 if self._gpu and self._taken < self._gpu.cpu_only_count else self._balancer.share
-        pending = _Pending(first, batch, problems, Unpacking(self._pool, self._workers, batch.sources), gpu_fraction)
+        unpacking = Unpacking(self._pool, self._workers, batch.sources)
+        pending = _Pending(first, batch, problems, windows, unpacking, gpu_fraction)
         self._unpackings.add(pending.unpacking)
         if not pending.unpacking:
             self.decode(pending)
@@ -236,7 +242,9 @@ class _Loader:
             first = pending.first + start
             pending.jobs.append(self._pool.submit(read_piece, layout, first, piece, self._options, for_gpu, redirects))
 
-    def _prepare_source(self, source: Source, row: int, problems: dict[int, Problem]) -> Source:
+    def _prepare_source(
+        self, source: Source, row: int, problems: dict[int, Problem], windows: dict[int, np.ndarray]
+    ) -> Source:
         """Record a source's error, or resize its in-memory image, and return the source to put in the batch.
 
         An image is resized at once, because the caller's generator may close or overwrite it on its next step.
@@ -250,6 +258,8 @@ class _Loader:
                 decoded = square(source.picture, self._options)
                 capture = capture_of(source.picture) if isinstance(source.picture, Image.Image) else UNKNOWN
             self._pixels[row] = decoded.pixels
+            if decoded.windows is not None:
+                windows[row] = decoded.windows
             about = described(Surroundings(os.path.basename(source.path or "")), capture, None)
             write_facts(self._table, row, FileHashes(), decoded.size, decoded.orientation, about)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
@@ -264,6 +274,7 @@ class _Loader:
         while pending.jobs:
             pending.reports.append(report := self._pool.result(pending.jobs.pop()))
             pending.problems |= report.problems
+            pending.windows |= report.windows
             self._seconds.reading += report.seconds - report.decoding_seconds
             self._seconds.decoding += report.decoding_cpu_seconds
 
@@ -276,4 +287,7 @@ class _Loader:
         keywords = {row - pending.first: words for report in pending.reports for row, words in report.keywords.items()}
         columns = {name: facts[name].copy() for name in FACTS.names or ()}
         columns["keywords"] = keyword_column(len(pending.batch), keywords)[pending.succeeded()]
+        if pending.windows:
+            windows = map(pending.windows.get, range(pending.rows.start, pending.rows.stop))
+            columns["windows"] = np.fromiter(windows, object)[pending.succeeded()]
         return batch.with_columns(columns | {"pixels": pixels})

@@ -156,13 +156,15 @@ class Layout(NamedTuple):
 
 @dataclass
 class Report:
-    """The result of ``read_piece``: its failures and keywords, and measurements for ``bench`` and the balancer."""
+    """The result of ``read_piece``: what has no fixed size, and measurements for ``bench`` and the balancer."""
 
     photos: int
     problems: dict[int, Problem] = field(default_factory=dict)
     """The failures, by row of the shared memory."""
     keywords: dict[int, tuple[str, ...]] = field(default_factory=dict)
     """Those of the photos that have any, by row of the shared memory."""
+    windows: dict[int, np.ndarray] = field(default_factory=dict)
+    """Those of the very long pictures, by row of the shared memory."""
     seconds: float = 0.0
     decoding_seconds: float = 0.0
     decoding_cpu_seconds: float = 0.0
@@ -233,7 +235,9 @@ def read_piece(
                 with suppress(Exception):  # If numba cannot run here, that is no fault of the photo's.
                     length = prepare_for_gpu(data)
             if not length:
-                pixels[row], size, orientation, capture = decode(content := bytes(data), options)
+                pixels[row], size, orientation, capture, windows = decode(content := bytes(data), options)
+                if windows is not None:
+                    report.windows[row] = windows
             about = described(surroundings, capture, content) if read_metadata else _UNDESCRIBED
             if about.description.keywords:
                 report.keywords[row] = about.description.keywords

@@ -105,7 +105,7 @@ def _crop(source: Source, box: Box, apply_icc: bool) -> Source:
     if batch.problems:
         return Source(source.name, error=batch.problems[0].reason)
     part = Image.fromarray(batch.pixels[0, top:bottom, left:right])
-    # The part is as squashed as the photo was, and its shape must not decide whether it counts as a long picture.
+    # The part is as squashed as the photo was, which must not decide whether it is cut into windows.
     if Windows.of(part.size) or Windows.of(box[2:]):
         scale = min(1, LARGEST_SIDE / extent.max())
         part = part.resize((math.ceil(box[2] * scale), math.ceil(box[3] * scale)))

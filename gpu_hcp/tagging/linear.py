@@ -10,7 +10,8 @@ from torch import Tensor
 
 from gpu_hcp.core.arrays import beside, on_host
 from gpu_hcp.core.hdf5 import Tree
-from gpu_hcp.core.heads import Priors, fit_heads
+from gpu_hcp.core.head_blocks import fit_heads_in_blocks
+from gpu_hcp.core.heads import Priors
 from gpu_hcp.features.extractor import Features
 from gpu_hcp.features.scorer import Examples, Options
 from gpu_hcp.tagging.backbone import Backbone
@@ -82,7 +83,7 @@ class Linear:
             unfitted, evidence = replace(unfitted, detectors=detectors), torch.cat([evidence, detected[order][None]])
         priors = PRIORS if features.codes is None else PRIORS_WITH_PATCHES
         unsure = None if examples.unsure is None else examples.unsure[order]
-        return replace(unfitted, **fit_heads(centred, evidence, truth, priors, unsure)._asdict())
+        return replace(unfitted, **fit_heads_in_blocks(centred, evidence, truth, priors, unsure)._asdict())
 
     @classmethod
     def from_state(cls, tree: Tree, device: str) -> Self:

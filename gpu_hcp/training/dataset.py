@@ -12,6 +12,7 @@ from gpu_hcp.core.arrays import Array
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.memory import AdaptiveBatchSize
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.decode.pixels import BILINEAR
 from gpu_hcp.features.extractor import Extractor, Features
 from gpu_hcp.features.regions.pictures import Pictures, Regions
 from gpu_hcp.features.scorer import Boxes, Examples
@@ -55,7 +56,7 @@ class PhotoReader:
             features, marked = extractor.extract(Pictures.on(self.device, pixels[chunk]), regions)
             return features, Boxes(marked, regions.owner + first + chunk.start, box_concepts)
 
-        for batch in self._batches(self.labels.images, _decoding_for(extractor), "features"):
+        for batch in self._batches(self.labels.images, extractor.side, "features", filter_of(extractor)):
             first, readable = len(kept), []
             for photo in batch.photos():
                 row = next(rows)
@@ -77,14 +78,16 @@ class PhotoReader:
         """Yield up to ``count`` randomly chosen photos in small batches, resized to ``side`` pixels square."""
         images = self.labels.images
         chosen = np.sort(np.random.default_rng(self.seed).permutation(len(images))[:count])
-        for batch in self._batches([images[row] for row in chosen], DecodeOptions(side), "sampling"):
+        for batch in self._batches([images[row] for row in chosen], side, "sampling"):
             for start in range(0, len(batch.pixels), SAMPLED_AT_ONCE):
                 yield Pictures.on(self.device, batch.pixels[start : start + SAMPLED_AT_ONCE])
 
-    def _batches(self, images: Sequence[LabelledImage], options: DecodeOptions, label: str) -> Iterator[Batch]:
+    def _batches(
+        self, images: Sequence[LabelledImage], side: int, label: str, resample: int = BILINEAR
+    ) -> Iterator[Batch]:
         """Yield decoded batches. Raise InputError if every photo fails or, with ``strict``, if any does."""
         sources = (Source.of_file(image.path) for image in images)
-        batches = photo_batches(sources, options, self.device, self.reading)
+        batches = photo_batches(sources, DecodeOptions(side, resample), self.device, self.reading)
         failures: list[Photo] = []
         with closing(batches), progress_bar(label, len(images), self.reading.progress and bool(images)) as bar:
             for batch in batches:
@@ -99,26 +102,17 @@ class PhotoReader:
     ) -> tuple[Regions, torch.Tensor]:
         """Return the photos' labelled boxes in pixels of the extractor's input, and each box's concept, int64 [b].
 
-        ``columns`` maps concepts to their positions. Boxes of other concepts are skipped, and so are those that lie
-        between the windows of a very long photo.
+        ``columns`` maps concepts to their positions. Boxes of other concepts are skipped.
         """
-        rows, decoding = [], _decoding_for(extractor)
+        rows = []
         for owner, (image, photo) in enumerate(readable):
             boxes = [box for box in upright_boxes(image, photo, self.box_frame) if box.concept in columns]
             boxes.sort(key=lambda box: (box.x0 - box.x1) * (box.y1 - box.y0))
-            windows = decoding.windows_of(photo.size)
-            placed = [(windows.in_square(box[1:]) if windows else box[1:], box.concept) for box in boxes]
-            rows += [(*corners, owner, columns[concept]) for corners, concept in placed if corners][:MAX_BOXES]
+            rows += [(*box[1:], owner, columns[box.concept]) for box in boxes[:MAX_BOXES]]
         table = torch.tensor(rows, dtype=torch.float64).reshape(-1, 6).to(self.device)
         top_left = (table[:, :2] * extractor.side).floor().clamp(0, extractor.side - 1)
         bottom_right = torch.maximum((table[:, 2:4] * extractor.side).ceil().clamp(max=extractor.side), top_left + 1)
         return Regions(torch.cat([top_left, bottom_right], 1).long(), table[:, 4].long()), table[:, 5].long()
-
-
-def _decoding_for(extractor: Extractor) -> DecodeOptions:
-    """Return how photos are decoded for an extractor, as they will be for the model that is trained on it."""
-    has_patches = isinstance(extractor, Backbone) and bool(extractor.spec.grid)
-    return DecodeOptions(extractor.side, filter_of(extractor), long_as_windows=has_patches)
 
 
 def ready_made_examples(table: BlobTable, device: str) -> Examples:

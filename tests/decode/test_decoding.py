@@ -299,7 +299,7 @@ def test_a_buffer_that_the_caller_reuses():
     ]
 
 
-@pytest.mark.parametrize("array", [np.zeros((8, 8)), np.zeros((3, 8, 8), "u1"), np.zeros((0, 8), "u1")])
+@pytest.mark.parametrize("array", [np.zeros((8, 8)), np.zeros((5, 8, 8), "u1"), np.zeros((0, 8), "u1")])
 def test_unusable_arrays_fail_with_a_reason(array):
     error = read_one(array)[0].error
     assert "must be uint8" in error or "no pixels" in error

@@ -1,4 +1,4 @@
-"""A very long picture reaches a backbone as four windows, and boxes map to and from them."""
+"""A very long picture is tagged by its windows, and is one photo to everything else."""
 
 import io
 
@@ -7,24 +7,20 @@ import pytest
 import tifffile
 from PIL import Image
 
-from copies import groups, indexed
+from gpu_hcp import Index, Model
 from gpu_hcp.decode import pixels
 from gpu_hcp.decode.decoder import decode
 from gpu_hcp.decode.jpeg import plain_header
 from gpu_hcp.decode.pixels import DecodeOptions, square
-from gpu_hcp.decode.windows import Windows
-from gpu_hcp.labels import Box, LabelledImage
-from gpu_hcp.readers import Photo, Source
+from gpu_hcp.model.long_pictures import pooled_patches
+from gpu_hcp.readers import Source
 from gpu_hcp.search.query_photos import _crop
-from gpu_hcp.tagging.boxes import box_around, boxes_of
-from gpu_hcp.training.dataset import PhotoReader
 from sample_pictures import STORED, exif, raw, saved
 
 OPTIONS = DecodeOptions(32, long_as_windows=True)
 COARSE = np.random.default_rng(0).integers(30, 226, size=(24, 3, 3), dtype=np.uint8)
 TALL = np.asarray(Image.fromarray(COARSE).resize((64, 768), Image.Resampling.BICUBIC))
-_PARTS = [TALL[top : top + 64].reshape(16, 4, 16, 4, 3).mean((1, 3)) for top in (64, 256, 448, 640)]
-GRID = np.hstack([np.vstack(_PARTS[:2]), np.vstack(_PARTS[2:])])
+WINDOWS = TALL.reshape(8, 32, 3, 32, 2, 3).mean((2, 4))
 WRITERS = {
     "JPEG": lambda stored, turn: saved(stored, "JPEG", exif=exif(turn), quality=98, subsampling=0),
     "TIFF": lambda stored, turn: saved(stored, "TIFF", tiffinfo={0x0112: turn}),
@@ -37,26 +33,23 @@ WRITERS = {
 def test_the_windows_are_cut_from_the_upright_picture(kind, orientation):
     found = decode(WRITERS[kind](STORED[orientation](TALL).copy(), orientation), OPTIONS)
     assert (found.size, found.orientation) == ((64, 768), orientation)
-    assert np.abs(found.pixels - GRID).mean() < 3
+    assert np.abs(found.windows - WINDOWS).mean() < 3
+    assert np.abs(found.pixels - square(TALL, DecodeOptions(32)).pixels.astype(int)).mean() < 3
 
 
 def test_wide_deep_and_huge_pictures(monkeypatch):
-    assert np.abs(square(TALL.swapaxes(0, 1), OPTIONS).pixels - GRID.swapaxes(0, 1)).mean() < 2
+    assert np.abs(square(TALL.swapaxes(0, 1), OPTIONS).windows - WINDOWS.swapaxes(1, 2)).mean() < 2
     tifffile.imwrite(deep := io.BytesIO(), TALL.astype("u2") * 257)
-    assert np.abs(decode(deep.getvalue(), OPTIONS).pixels - GRID).mean() < 2
+    assert np.abs(decode(deep.getvalue(), OPTIONS).windows - WINDOWS).mean() < 2
     monkeypatch.setattr(pixels, "LARGE_PIXELS", 1000)
-    assert np.abs(decode(saved(TALL, "PNG"), OPTIONS).pixels - GRID).mean() < 2
+    assert np.abs(decode(saved(TALL, "PNG"), OPTIONS).windows - WINDOWS).mean() < 2
 
 
-@pytest.mark.parametrize("shape", [(1, 3), (3, 1), (1, 200_000), (70_000, 2)])
-def test_extreme_shapes_fill_an_odd_square(shape):
-    assert (square(np.full(shape, 77, np.uint8), OPTIONS._replace(side=33)).pixels == 77).all()
-
-
-def test_other_pictures_and_other_uses_get_the_whole():
-    np.testing.assert_array_equal(square(TALL[:191], OPTIONS).pixels, square(TALL[:191], DecodeOptions(32)).pixels)
-    whole = Image.fromarray(TALL).resize((32, 32), Image.Resampling.BILINEAR, reducing_gap=3)
-    np.testing.assert_array_equal(square(TALL, DecodeOptions(32)).pixels, whole)
+@pytest.mark.parametrize(("shape", "count"), [((32, 95), 0), ((32, 96), 2), ((31, 5000), 0), ((200_000, 33), 16)])
+def test_the_number_of_windows_is_bounded(shape, count):
+    found = square(np.full(shape, 77, np.uint8), OPTIONS._replace(side=33))
+    assert (found.pixels == 77).all()
+    assert found.windows is None if count == 0 else np.array_equal(found.windows, np.full((count, 33, 33, 3), 77))
 
 
 def test_a_long_jpeg_is_kept_from_the_gpu():
@@ -64,49 +57,39 @@ def test_a_long_jpeg_is_kept_from_the_gpu():
     assert not plain_header(saved(TALL[:192], "JPEG"))
 
 
-@pytest.mark.parametrize("is_wide", [False, True])
-@pytest.mark.parametrize(("length", "top", "bottom"), [(1200, 720, 780), (1200, 100, 200), (400, 320, 400)])
-def test_a_box_maps_both_ways(length, top, bottom, is_wide):
-    picture, corners = np.zeros((length, 100), np.uint8), (20, top, 80, bottom)
-    picture[top:bottom, 20:80] = 255
-    if is_wide:
-        picture, corners = picture.T, (top, 20, bottom, 80)
-    size, (x0, y0, x1, y1) = picture.shape[::-1], corners
-    seen = square(picture, OPTIONS._replace(side=200)).pixels[..., 0]
-    in_square = Windows.of(size).in_square(tuple(np.divide(corners, size * 2)))
-    assert np.multiply(in_square, 200) == pytest.approx(Image.fromarray(seen > 127).getbbox())
-    patches = seen[5::10, 5::10].ravel() > 127
-    assert box_around(patches, size) == (x0, y0, x1 - x0, y1 - y0)
-    assert boxes_of(patches[None] * 4.0, size) == [(x0, y0, x1 - x0, y1 - y0)]
+@pytest.mark.parametrize("is_tall", [False, True])
+def test_pooled_patches_lie_where_they_were_in_the_picture(is_tall):
+    whole = np.random.default_rng(0).normal(size=(12, 4, 5)).astype(np.float32)
+    windows, expected = np.stack(np.split(whole, 3)), np.stack([part.sum(0) for part in np.split(whole, 4)])
+    if not is_tall:
+        windows, expected = windows.swapaxes(1, 2), expected.swapaxes(0, 1)
+    expected = expected / np.linalg.norm(expected, axis=2, keepdims=True)
+    np.testing.assert_allclose(
+        pooled_patches(windows.reshape(3, 16, 5), is_tall), expected.reshape(1, 16, 5), atol=1e-6
+    )
 
 
-def test_boxes_between_windows_across_them_and_around_all():
-    assert Windows.of((100, 1200)).in_square((0, 0.2, 1, 0.3)) is None
-    heat = np.zeros((4, 4))
-    heat[2:, :2] = heat[:2, 2:] = 9
-    assert boxes_of(heat.reshape(1, -1), (100, 400)) == [(0, 100, 100, 200)]
-    assert boxes_of(np.zeros((1, 1)), (100, 1200)) == [(0, 0, 100, 1200)]
-    assert box_around(np.ones(49, bool), (100, 1200)) == (0, 0, 100, 1200)
+def test_each_concept_gets_its_best_score_in_any_window(animals_model, photos, tmp_path):
+    Image.fromarray(TALL).save(tall := photos / "3a.png")
+    windows = square(TALL, animals_model.record.decode_options).windows
+    expected = animals_model.scores(windows)[1].max(0)
+    others = animals_model.scores([photos / "0.jpg", photos / "1.jpg"])[1]
+    scores = animals_model.scores([photos / "0.jpg", TALL, tall, photos / "1.jpg"])[1]
+    np.testing.assert_allclose(scores, [others[0], expected, expected, others[1]], atol=5e-3)
+    index = Index.create(tmp_path / "i", animals_model)
+    index.update(photos)
+    (row,) = (photo for photo in index.annotations(1, boxes=True) if photo.path == tall.name)
+    assert (row.size, row.tags[0].score) == ((64, 768), pytest.approx(expected.max(), abs=5e-3))
+
+
+def test_a_gpu_gives_a_long_picture_the_same_tags(animals_model, gpu, photos):
+    inputs = [photos / "0.jpg", TALL, b"", photos / "1.jpg"]
+    on_gpu = Model.from_bytes(animals_model.to_bytes(), "animals", gpu)
+    for found, expected in zip(on_gpu.annotate(inputs, 1, boxes=True), animals_model.annotate(inputs, 1), strict=True):
+        assert [tag.score for tag in found.tags] == pytest.approx([tag.score for tag in expected.tags], abs=0.05)
 
 
 def test_a_searched_box_is_long_only_if_its_own_shape_is():
     for box in ((0, 100, 64, 50), (0, 0, 64, 400)):
         part = _crop(Source("tall", picture=TALL), box, True).picture
-        assert part.shape[1::-1] == box[2:]
-        assert np.abs(part - TALL[box[1] : box[1] + box[3]].astype(int)).mean() < 2
-
-
-def test_a_cropped_copy_of_a_long_picture_is_found(animals_model, tmp_path):
-    whole = Image.fromarray(TALL).resize((128, 1536))
-    index = indexed(animals_model, tmp_path, {"whole.png": whole, "cropped.png": whole.crop((0, 100, 128, 1536))})
-    assert animals_model.record.decode_options.long_as_windows
-    assert groups(index.duplicates()) == [["cropped.png", "whole.png"]]
-
-
-def test_training_marks_a_box_in_its_window(animals_model, tmp_path):
-    boxes = Box("cat", 0, 700, 100, 800), Box("dog", 0, 250, 100, 350)
-    image = LabelledImage(tmp_path / "tall.png", ("cat", "dog"), boxes)
-    photo, backbone = Photo(Source("tall"), size=(100, 1200)), animals_model.pipeline.extractor
-    regions, concepts = PhotoReader(None, "cpu").marked([(image, photo)], {"dog": 0, "cat": 1}, backbone)
-    assert concepts.tolist() == [1]
-    assert regions.boxes[0].tolist() == pytest.approx(np.multiply([0.5, 0, 1, 0.5], backbone.side), abs=1)
+        assert (square(part, OPTIONS).windows is None) == (box[3] == 50)

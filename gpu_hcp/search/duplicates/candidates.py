@@ -12,7 +12,6 @@ from tqdm import tqdm
 
 from gpu_hcp.analyzers.sketch import SKETCH_BYTES, sketches_of
 from gpu_hcp.core.progress import progress_bar
-from gpu_hcp.decode.windows import LONG_RATIO
 from gpu_hcp.index.batches import batch_for_rows
 from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.readers import DecodeOptions, read_batches
@@ -28,7 +27,7 @@ ALL_PAIRS = 24
 _ROUNDS = 4
 _PAIRS_AT_ONCE = 1 << 15
 _SIDE = 224
-_PHOTO = np.dtype([("hash", "V16"), ("has_file", "?"), ("has_sketch", "?"), ("is_long", "?")])
+_PHOTO = np.dtype([("hash", "V16"), ("has_file", "?"), ("has_sketch", "?")])
 
 
 class Candidates(NamedTuple):
@@ -53,7 +52,7 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, progress: bool = False) -> Candidates:
-    """Return the candidates among the ``allowed`` rows. A photo is read only if it has no sketch or is very long."""
+    """Return the candidates among the ``allowed`` rows. A photo is read only if its row has no sketch."""
     photos, sketches = _read(catalogue, allowed, with_sketches=limit > 0)
     rows = np.flatnonzero(allowed & catalogue.usable & photos["has_file"])
     # Among identical files, prefer one with a sketch as the representative.
@@ -61,9 +60,7 @@ def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, pro
     _, places, contents = np.unique(photos["hash"][rows], return_index=True, return_inverse=True)
     distinct, pairs = rows[places], np.empty((0, 2), np.int64)
     if limit > 0 and len(distinct) > 1:
-        # The stored sketch of a very long photo may show only its windows, which a crop moves.
-        unsketched = (~photos["has_sketch"] | photos["is_long"])[distinct]
-        _sketch_now(catalogue, distinct[unsketched], photos, sketches, progress)
+        _sketch_now(catalogue, distinct[~photos["has_sketch"][distinct]], photos, sketches, progress)
         sketches = sketches[distinct]
         with progress_bar("comparing sketches", None, progress, "pair") as bar:
             pairs = near_sketches(sketches, limit, bar)
@@ -137,21 +134,15 @@ def _read(catalogue: Catalogue, allowed: np.ndarray, with_sketches: bool) -> tup
     def store_sketches(positions: np.ndarray | slice, rows: Rows) -> None:
         sketches[positions], photos["has_sketch"][positions] = rows.sketch, True
 
-    def store_shapes(positions: np.ndarray | slice, rows: Rows) -> None:
-        width, height = rows.dimensions.T
-        shorter = np.minimum(width, height)
-        photos["is_long"][positions] = (shorter > 0) & (np.maximum(width, height) >= LONG_RATIO * shorter)
-
     catalogue.read_all(["stamp", "content_hash"], store_hashes)
     if with_sketches:
         catalogue.read_all(["sketch"], store_sketches, allowed)
-        catalogue.read_all(["dimensions"], store_shapes, allowed)
     return photos, sketches
 
 
 def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sketches: np.ndarray, shown: bool) -> None:
-    """Compute the sketches of ``rows`` from their files, and write them into ``sketches``. Skip changed photos."""
-    chosen = np.zeros(len(catalogue), bool)
+    """Compute the sketches that format 1 rows lack, and write them into ``sketches``. Skip changed photos."""
+    chosen, lacking = np.zeros(len(catalogue), bool), 0
     chosen[rows] = True
     files = (
         batch_for_rows(chunk, catalogue.snapshot.listings, numbers) for numbers, chunk in catalogue.scan(PLACE, chosen)
@@ -165,8 +156,8 @@ def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sket
             same = batch.content_hash.view("V16")[:, 0] == photos["hash"][batch.old_row]
             if same.any():
                 sketches[batch.old_row[same]] = sketches_of(batch.pixels[same])
-                photos["has_sketch"][batch.old_row[same]] = True
+            lacking += batch.input_count - int(same.sum())
             bar.update(batch.input_count)
-    if lacking := int((~photos["has_sketch"][rows]).sum()):
+    if lacking:
         message = "gpu-hcp: rows of an earlier release that are left out, as their photos have gone or changed: %d"
         logging.getLogger("gpu_hcp").warning(message, lacking)
