@@ -136,6 +136,23 @@ def test_paths_start_at_the_table_and_edits_are_noticed(empty, photos, jpegs, tm
     assert (empty.update(table).indexed, hashes_by_key(empty)) == (2, hashed(range(3), [jpegs[2], jpegs[1], jpegs[3]]))
 
 
+def test_keys_and_paths_as_other_tools_write_them(empty, jpegs, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    windows = write_table(folder / "a.parquet", path=["photos\\0.jpg", "data:image/png;base64,AAAA"], id=[7.0, None])
+    binary = write_table(folder / "b.parquet", image=jpegs[1:3], key=[b"\xff\x00", b"plain"])
+    ((image, reason),) = empty.update([windows, binary]).failures
+    assert (image, "Base64" in reason) == (f"{windows}::#1", True)
+    assert hashes_by_key(empty) == hashed([7, "ff00", "plain"], jpegs[:3])
+
+
+def test_lists_of_images_are_not_passed_over_in_silence(empty, jpegs, tmp_path):
+    datasets = hugging_face()
+    features = datasets.Features({"pages": datasets.List(datasets.Image())})
+    rows = datasets.Dataset.from_dict({"pages": [[{"bytes": jpegs[0], "path": None}]]}, features)
+    rows.to_parquet(tmp_path / "data/t.parquet")
+    assert "images are in lists" in empty.update(tmp_path / "data").failures[0].reason
+
+
 def test_urls_are_fetched_once_and_only_for_a_table_that_was_named(empty, web, jpegs, tmp_path):
     web.files = {f"/{number}": jpeg for number, jpeg in enumerate(jpegs)}
     urls, folder, ignored = [web.url + path for path in web.files], tmp_path / "crawl", {}

@@ -14,6 +14,7 @@ from gpu_hcp.readers.parquet import ROW_BITS, ParquetReader
 from gpu_hcp.readers.parquet.columns import arrays_of, open_table, table_errors
 
 _ROWS_AT_ONCE = 16
+_LONGEST_LOCATION = 4096
 _last_used = threading.local()
 
 
@@ -39,16 +40,25 @@ def image_at(table: str, version: int, offset: int, detail: int) -> pa.Buffer | 
 
 
 def location_of(table: str, value: str | None) -> str:
-    """Return the absolute path or the URL that a row names. A relative path starts from the table's folder."""
+    """Return the absolute path or the URL that a row names. See ``_local_file`` for relative paths."""
     if not value or not value.strip() or "\0" in value:
         raise InputError("the row has no image")
+    if len(value) > _LONGEST_LOCATION or value.startswith("data:"):
+        raise InputError("the row holds text that is no path or URL. If it is Base64, store the image's bytes instead")
     if is_url(table) and value.strip().lower().startswith(("/", "file:", "local:")) and not table.startswith("file:"):
         raise InputError("a table in a store cannot name a file on this machine")
     if is_url(url := value.strip()):
         return url
     if not is_url(table):
-        return os.path.join(os.path.dirname(table), value)
+        return _local_file(os.path.dirname(table), value)
     return urljoin(table, value) if is_http(table) else f"{table.rpartition('/')[0]}/{value.removeprefix('./')}"
+
+
+def _local_file(folder: str, path: str) -> str:
+    """Resolve a path, which may be written as on Windows, in the table's ``folder`` or else in the one above it."""
+    homes, spellings = (folder, os.path.dirname(folder)), (path, path.replace("\\", "/"))
+    files = (os.path.join(home, spelling) for home in homes for spelling in spellings)
+    return next(filter(os.path.lexists, files), os.path.join(folder, path))
 
 
 class _OpenTable:

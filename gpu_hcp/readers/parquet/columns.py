@@ -78,6 +78,8 @@ def columns_of(table: pq.ParquetFile, options: ContainerOptions, required: Seque
             raise InputError(f"it has several columns of images ({', '.join(declared)}). Give one as --image-column")
         candidates = []
     if not candidates:
+        if b'"_type": "Image"' in (table.metadata.metadata or {}).get(b"huggingface", b""):
+            raise InputError("its images are in lists or structs. Give each a row, or name a field as --image-column")
         return TableColumns(None, False, False, key)
     return TableColumns(*images["image" if "image" in candidates else candidates[0]], bool(declared), key)
 
@@ -91,8 +93,16 @@ def row_names(table: pq.ParquetFile, columns: TableColumns) -> Iterator[str]:
         yield from map(str, range(table.metadata.num_rows))
         return
     for number, key in enumerate(values_of(table, columns.key)):
-        text = "" if key is None else key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key)
-        yield os.fsdecode(text.replace("\0", "\\0").encode()) or f"#{number}"
+        yield os.fsdecode(_as_text(key).replace("\0", "\\0").encode()) or f"#{number}"
+
+
+def _as_text(key: object) -> str:
+    if isinstance(key, bytes):
+        text = key.decode(errors="surrogateescape")
+        return text if text.isprintable() else key.hex()
+    if isinstance(key, float) and key.is_integer():  # pandas stores whole numbers as floats once one is missing.
+        return str(int(key))
+    return "" if key is None else str(key)
 
 
 def values_of(table: pq.ParquetFile, leaf: int) -> Iterator[Any]:
