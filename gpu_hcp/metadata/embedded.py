@@ -10,10 +10,11 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.text import tidied
 from gpu_hcp.decode.xmp_text import as_utf8
 from gpu_hcp.metadata.blocks import Kind, Stream
-from gpu_hcp.metadata.formats import blocks
+from gpu_hcp.metadata.formats import blocks, video_blocks
 from gpu_hcp.metadata.iptc import KEYWORD, iptc_keywords
 from gpu_hcp.metadata.keyword_marks import names_keyword_field
 from gpu_hcp.metadata.keywords import FIELDS, MAX_ITEMS, Keywords, values
+from gpu_hcp.metadata.namesakes import is_video_file
 
 _TRAILER = re.compile(rb"<\?xpacket\s+end=")
 _KEYWORD_MARKERS = {
@@ -35,9 +36,9 @@ class Embedded(NamedTuple):
 
 
 def embedded(photo: Path) -> Embedded:
-    """Read a photo's embedded keywords. Damage is reported in the result, and only OSError is raised."""
+    """Read a photo's or a video's embedded keywords. Damage is reported in the result, and only OSError is raised."""
     with photo.open("rb") as stream:
-        return _parsed(blocks(stream), photo)
+        return _parsed(video_blocks(stream) if is_video_file(photo) else blocks(stream), photo)
 
 
 def embedded_keywords(stream: Stream) -> Keywords:

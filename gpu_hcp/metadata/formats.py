@@ -1,4 +1,4 @@
-"""Finds the metadata blocks in each image format, without decoding the pixels."""
+"""Finds the metadata blocks in each image and video format, without decoding the pixels."""
 
 import io
 import re
@@ -32,6 +32,39 @@ def blocks(stream: Stream) -> Blocks:
     """Yield the type and the bytes of each block. Damage gives a ``damage`` block, and only OSError is raised."""
     start = stream.read(16)
     return guarded(next((find for signature, find in _FORMATS if re.match(signature, start)), _nothing), stream)
+
+
+def video_blocks(stream: Stream) -> Blocks:
+    """Yield a video's XMP packets, as ``blocks`` does for a photo."""
+    start = stream.read(16)
+    if re.match(rb"(?s)....(ftyp|moov|mdat|wide|free|skip|pnot)", start):
+        return guarded(_in_quicktime, stream)
+    return guarded(_in_avi if start.startswith(b"RIFF") else _scan_for_xmp, stream)
+
+
+def _in_quicktime(stream: Stream) -> Blocks:
+    """Yield the XMP of an MP4 file, which has a box of its own, or of a QuickTime file, which is in the user data."""
+    for box in boxes(stream):
+        if box.name == b"udta":
+            yield from within(_in_user_data, read_exactly(stream, box.start, box.end - box.start))
+        elif box.name == b"uuid" and (metadata := box_metadata(stream, box)):
+            yield "xmp", metadata[1]
+
+
+def _in_user_data(stream: Stream) -> Blocks:
+    for box in boxes(stream):
+        if box.name == b"XMP_":
+            yield "xmp", read_exactly(stream, box.start, box.end - box.start)
+
+
+def _in_avi(stream: Stream) -> Blocks:
+    offset = 0
+    while len(head := peek(stream, offset, 8)) == 8 and head[0]:
+        size = int.from_bytes(head[4:], "little")
+        if head[:4] == b"_PMX":
+            yield "xmp", read_exactly(stream, offset + 8, size)
+        # A large file is a series of RIFF chunks, each of which is entered.
+        offset += 12 if head[:4] == b"RIFF" else 8 + size + size % 2
 
 
 def _nothing(stream: Stream) -> Blocks:

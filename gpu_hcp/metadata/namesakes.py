@@ -26,6 +26,10 @@ def is_raw(path: Path) -> bool:
     return path.suffix.lower() in _RAW
 
 
+def is_video_file(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_EXTENSIONS
+
+
 def stated_extension(packet: Element) -> str:
     """Return the extension of the file that a sidecar says it belongs to, or an empty string.
 
@@ -66,7 +70,7 @@ class Namesakes:
         if not is_sidecar(stem) and stem in self._by_stem.get(stem.parent / stem.stem, ()):
             return [stem]
         files = [file for file in self._by_stem.get(stem, ()) if not is_sidecar(file)]
-        videos = [file for file in files if file.suffix.lower() in VIDEO_EXTENSIONS]
+        videos = list(filter(is_video_file, files))
         photos = [file for file in files if file not in videos]
         if stated in VIDEO_EXTENSIONS:
             return [video for video in videos if video.suffix.lower() == stated] or videos

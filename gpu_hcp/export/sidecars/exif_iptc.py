@@ -74,7 +74,7 @@ def properties_of_iptc(block: bytes) -> Properties:
     found = {name: texts.get(number, []) for number, name in _IPTC_PROPERTIES.items()}
     for name, numbers in _IPTC_DATES.items():
         found[name] = [parse_timestamp(" ".join(texts.get(number, [""])[0] for number in numbers)) or ""]
-    return _properties(found)
+    return properties_of_texts(found)
 
 
 def properties_of_exif(stream: IO[bytes], only_gps: bool = False) -> Properties:
@@ -91,13 +91,13 @@ def properties_of_exif(stream: IO[bytes], only_gps: bool = False) -> Properties:
         header = (b"II*\0" if header.startswith(b"II") else b"MM\0*") + header[4:8]
         first = _directory(stream, header, None)
     if only_gps:
-        return _properties(dict(_gps_values(first)))
+        return properties_of_texts(dict(_gps_values(first)))
     exif, gps = (_directory(stream, header, first[tag]) if tag in first else {} for tag in (IFD.Exif, IFD.GPSInfo))
     found = dict(_descriptive_values(first | exif, "utf-16-le" if header.startswith(b"II") else "utf-16-be"))
-    return _properties(found | dict(_gps_values(gps)))
+    return properties_of_texts(found | dict(_gps_values(gps)))
 
 
-def _properties(found: dict[str, list[str]]) -> Properties:
+def properties_of_texts(found: dict[str, list[str]]) -> Properties:
     """Build XMP elements from each property's texts. Blank texts are left out."""
     properties = {}
     for name, texts in found.items():

@@ -10,6 +10,7 @@ import numpy as np
 from gpu_hcp.analyzers.sketch import COLOUR_DCT_SIZE, dct_coefficients, sketches_of
 from gpu_hcp.decode.decoder import decode
 from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.metadata.namesakes import is_video_file
 
 _FREQUENCIES = 5
 FINGERPRINT_BYTES = _FREQUENCIES**2 + 2 * COLOUR_DCT_SIZE**2
@@ -36,7 +37,9 @@ def fingerprints_of(sketches: np.ndarray) -> np.ndarray:
 
 
 def fingerprint_of_file(photo: Path) -> bytes:
-    """Decode a photo and return its fingerprint, or no bytes if it cannot be decoded."""
+    """Decode a photo and return its fingerprint, or no bytes if it cannot be decoded or is a video."""
+    if is_video_file(photo):
+        return b""
     data = photo.read_bytes()
     try:
         pixels = decode(data, DecodeOptions(_DECODED_SIDE, memory_lock=_one_at_a_time)).pixels

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from gpu_hcp.core.errors import GpuHcpError, InputError
 from gpu_hcp.core.store import Store
 from gpu_hcp.core.text import NOT_XML
-from gpu_hcp.export.sidecars import keywords
+from gpu_hcp.export.sidecars import keywords, markers
 from gpu_hcp.export.sidecars.file import SidecarFile, mentions_gpu_hcp
 from gpu_hcp.export.sidecars.fingerprint import fingerprint_of_file, is_same_picture
 from gpu_hcp.export.sidecars.permissions import Access, default_mode
@@ -23,7 +23,7 @@ from gpu_hcp.metadata.copied_keywords import key_of, users_keywords
 from gpu_hcp.metadata.copied_properties import users_properties
 from gpu_hcp.metadata.keywords import LIGHTROOM, Keyword, Keywords
 from gpu_hcp.metadata.namesakes import Namesakes, stated_extension
-from gpu_hcp.metadata.packet import TOOLKIT
+from gpu_hcp.metadata.packet import TOOLKIT, Packet, Properties, new_property
 from gpu_hcp.metadata.record import Record
 
 # Most of the time goes to waiting for the disk to sync, which threads overlap.
@@ -41,8 +41,17 @@ class TagUpdate(Enum):
     KEEP = auto()
 
 
+class TaggedShot(NamedTuple):
+    """One shot of a video. Its times are in seconds."""
+
+    start: float
+    end: float
+    concepts: Sequence[str]
+    fingerprint: bytes
+
+
 class Job(NamedTuple):
-    """One photo whose sidecars are to be updated."""
+    """One photo or video whose sidecars are to be updated."""
 
     image: str
     """The photo's absolute path."""
@@ -55,6 +64,8 @@ class Job(NamedTuple):
     """The file's size and version when it was indexed. With ``content_hash``, it shows whether the file has changed."""
     fingerprint: bytes | None = None
     """The picture's fingerprint, if it is known without decoding."""
+    shots: Sequence[TaggedShot] = ()
+    """A video's shots, in order. Its ``concepts`` are those of all of them."""
 
 
 class Outcome(NamedTuple):
@@ -109,17 +120,20 @@ class _Writer(NamedTuple):
         if not os.path.isfile(photo) or not os.access(photo.parent, os.R_OK):
             raise InputError("the photo is gone, or its folder cannot be read. Run gpu-hcp index again")
         if not _is_as_indexed(job):
+            if job.shots:
+                # A new mode alone makes a video count as changed, and its sidecars must not stay open meanwhile.
+                self._restrict(photo, neighbours)
             return Outcome(job.image, "skipped", "it has changed since it was indexed. Run gpu-hcp index again")
 
         # All sidecars are read before any is written, so that nothing changes if one of them cannot be read.
         own, shared = _sidecars_of(photo, neighbours)
         if may_add and job.concepts:
-            targets = own or [SidecarFile(_new_name(photo, neighbours, self.naming))]
+            targets = own or [_new_sidecar(job, _new_name(photo, neighbours, self.naming))]
         else:
             targets = [sidecar for sidecar in own if sidecar.was_exported]
         if not targets:
             return Outcome(job.image, "unchanged")
-        embedded, picture = read_metadata(photo), job.fingerprint or fingerprint_of_file(photo)
+        embedded, picture = _metadata_of(job), job.fingerprint or fingerprint_of_file(photo)
         user_metadata = {sidecar.path: _users_metadata(sidecar, photo) for sidecar in [*shared, *own]}
 
         changed = []
@@ -142,6 +156,12 @@ class _Writer(NamedTuple):
             status = "updated" if changed[0].exists else "created"
         return Outcome(job.image, status, ", ".join(str(sidecar.path) for sidecar in changed))
 
+    def _restrict(self, photo: Path, neighbours: Namesakes) -> None:
+        """Close the exported sidecars to those who cannot read the photo, and leave their content as it is."""
+        for sidecar in _sidecars_of(photo, neighbours)[0]:
+            if sidecar.was_exported:
+                sidecar.save([Access.of_source(photo)], self.new_mode, self.dry_run)
+
     def _merge(self, job: Job, sidecar: SidecarFile, source: Metadata, picture: bytes) -> None:
         """Merge the job's tags and the ``source`` metadata into a sidecar in memory. ``picture`` is the fingerprint."""
         packet, tags = sidecar.packet, self._paths(job.concepts)
@@ -149,7 +169,9 @@ class _Writer(NamedTuple):
         if sidecar.record is None:
             sidecar.record = _inferred_record(sidecar, Path(job.image), source.keywords, tags)
         record = sidecar.record
-        same_picture = is_same_picture(record.picture, picture)
+        # A video is still the same one as long as it has the shot that was recorded.
+        pictures = (picture, *(shot.fingerprint for shot in job.shots))
+        same_picture = any(is_same_picture(record.picture, each) for each in pictures)
         if not (same_picture and record.picture):
             record.picture = picture
         if same_picture:
@@ -165,8 +187,19 @@ class _Writer(NamedTuple):
             tags = keywords.recorded_tags(packet, record) if same_picture else []
         keywords.merge_keywords(packet, record, tags, source.keywords)
         if record.holds_properties:
-            merge_properties(packet, record, source.properties, same_picture)
+            properties = self._with_markers(job, packet, record, source.properties) if job.shots else source.properties
+            merge_properties(packet, record, properties, same_picture)
         record.write(packet)
+
+    def _with_markers(self, job: Job, packet: Packet, record: Record, source: Properties) -> Properties:
+        """Return ``source`` with the shots' markers, which name only the tags that the keyword fields now hold."""
+
+        def written(shot: TaggedShot) -> list[str]:
+            return [path[-1] for path in self._paths(shot.concepts) if key_of(path[-1]) in record.tags]
+
+        track = markers.track_of((shot.start, shot.end, written(shot)) for shot in job.shots)
+        markers.update_track(users_properties(packet, record), track)
+        return markers.with_track(source, track)
 
     def _paths(self, concepts: Sequence[str]) -> list[Keyword]:
         """Return each concept's path, with names that XML and the hierarchical fields can hold."""
@@ -177,12 +210,31 @@ class _Writer(NamedTuple):
 def _is_as_indexed(job: Job) -> bool:
     """Tell whether the photo still has the content that was indexed.
 
-    The file is hashed only if its stamp has changed, which also happens with a new mode or a new hard link.
+    The file is hashed only if its stamp has changed, which also happens with a new mode or a new hard link. A video
+    has only its stamp to go by, since the index holds hashes of its frames alone.
     """
+    if job.shots:
+        return Store.stamp(job.image) == job.stamp
     if job.content_hash is None or Store.stamp(job.image) == job.stamp:
         return True
     with open(job.image, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest().startswith(job.content_hash)
+
+
+def _metadata_of(job: Job) -> Metadata:
+    if not job.shots:
+        return read_metadata(Path(job.image))
+    from gpu_hcp.export.sidecars.video_metadata import read_video_metadata  # It imports PyAV.
+
+    return read_video_metadata(Path(job.image))
+
+
+def _new_sidecar(job: Job, path: Path) -> SidecarFile:
+    """Return an empty sidecar. A video's ``a.xmp`` names its extension, or a later photo ``a.jpg`` would take it."""
+    sidecar, file = SidecarFile(path), Path(job.image)
+    if job.shots and path.stem == file.stem:
+        sidecar.packet.set_property(new_property("photoshop:SidecarForExtension", [file.suffix[1:]]))
+    return sidecar
 
 
 def _sidecars_of(photo: Path, neighbours: Namesakes) -> tuple[list[SidecarFile], list[SidecarFile]]:
