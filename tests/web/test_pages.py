@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import gpu_hcp
-from browsing import HOSTILE, PHONE, assert_fits
+from browsing import HOSTILE, PHONE, assert_fits, write_clip_and_table
 from gpu_hcp.labels import read_labels
 from gpu_hcp.web.pages import gallery
 
@@ -115,6 +115,21 @@ def test_matches_stand_beside_their_query(show, index, photos, tmp_path):
     query, match = (page.locator(name).first.bounding_box() for name in (".query", ".match"))
     assert (query["y"], query["x"] < match["x"]) == (match["y"], True)
     assert "No photo matches" in show("search", tmp_path / "photos.idx", "--with", "sky", "--without", "sky").content()
+
+
+def test_shots_table_rows_and_rows_with_no_file(show, index, photos, tmp_path, monkeypatch):
+    clip, table = write_clip_and_table(photos, photos / "3.jpg")
+    index.update([clip, table], videos=True)
+    index.update({"0.jpg": Image.open(photos / "3.jpg")})
+    monkeypatch.chdir(photos)  # Here the key is also a file's name.
+    shot, row = "photos/clip.mp4 0:01\N{EN DASH}0:03", "photos/part.parquet::a/b/c"
+    for command, *options in [("export",), ("search", "--like", f"{clip}::t=1.20"), ("duplicates", "--similar")]:
+        page = show(command, tmp_path / "photos.idx", *options)
+        for name in (shot, row):
+            picture = page.locator("figure", has_text=name).locator("img")
+            assert picture.evaluate("i => i.decode().then(() => i.naturalWidth)") == 224
+        if command != "duplicates":
+            assert page.locator("figure:has(.blank) .name").all_inner_texts() == ["0.jpg"]
 
 
 def test_the_evaluation_shows_concepts_and_mistakes(show, scenes, model_path):

@@ -17,7 +17,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from browsing import HOSTILE, PHONE, assert_fits
+from browsing import HOSTILE, PHONE, assert_fits, write_clip_and_table
 from gpu_hcp import Index, Model
 from gpu_hcp.index.locks import locked
 from gpu_hcp.search.query import Query
@@ -278,3 +278,29 @@ def test_new_rows_appear_and_a_photo_that_is_gone_says_so(page, home, scenes, tm
     expect(page.locator("dialog")).to_contain_text("This photo is gone.")
     page.reload()
     expect(page.locator("figure").first).to_contain_text("This photo is gone.")
+
+
+def test_shots_table_rows_and_rows_with_no_file_are_searched_by_and_taught(page, server, home, scenes, tmp_path):
+    photo, index = sorted((scenes / "images").iterdir())[11], Index.open(home / "photos.idx")
+    clip, table = write_clip_and_table(tmp_path, photo)
+    index.update([clip, table], videos=True)
+    index.update({"no file": photo.read_bytes() + b"\0"})
+    page.reload()
+    expect(page.locator("main figure").first).to_contain_text("This photo has no file to show.")
+    captions = {f"{clip}::t=1.20": f"{clip} 0:01\N{EN DASH}0:03", f"{table}::a/b/c": f"{table}::a/b/c"}
+    for image, caption in (captions | {"no file": "no file"}).items():
+        page.click(f".open[value='{id_of(image)}']")
+        expect(page.locator("dialog h2")).to_have_text(caption)
+        if image in captions:
+            assert page.locator("dialog img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 224
+        page.get_by_text("Similar photos").click()
+        assert set(captions.values()) <= set(settled(page))
+    page.click(f".open[value='{id_of(f'{clip}::t=1.20')}']")
+    page.locator("dialog .tag").first.click()
+    concept = page.locator("dialog .tag").first.get_attribute("value")
+    page.get_by_text("This is no").click()
+    page.click("#send")
+    expect(page.locator("#message")).to_contain_text(concept)
+    assert Index.open(home / "photos.idx").model.taught_summary() == [{"concept": concept, "yes": 0, "no": 1}]
+    rows = [id_of(f"{table}::a/b/c"), id_of("no file")]
+    assert server.ask("api/teach", json.dumps({"concept": "new", "yes": rows}))[1]["yes"] == 2

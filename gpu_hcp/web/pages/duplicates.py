@@ -9,7 +9,7 @@ from gpu_hcp.export.records import Record
 from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp.web.pages.gallery import MAX_PHOTOS
 from gpu_hcp.web.pages.render import write_page
-from gpu_hcp.web.pages.thumbnails import thumbnails
+from gpu_hcp.web.pages.thumbnails import thumbnails, with_files
 
 MAX_PHOTOS_PER_GROUP = 24
 
@@ -23,6 +23,6 @@ def write_duplicates(path: StrPath, records: Iterable[Record], listings: Listing
         if (remaining := remaining - len(photos)) < 0:
             break
         shown.append((photos, len(group)))
-    pictures = thumbnails((photo["image"] for photos, _ in shown for photo in photos), listings)
+    pictures = thumbnails(with_files(photo for photos, _ in shown for photo in photos), listings)
     spare = sum(photo["keep"] is False for group in groups for photo in group)
     write_page(path, "duplicates.html", groups=shown, total=len(groups), spare=spare, pictures=pictures)

@@ -9,7 +9,7 @@ from gpu_hcp.core.files import StrPath
 from gpu_hcp.export.records import Record
 from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp.web.pages.render import write_page
-from gpu_hcp.web.pages.thumbnails import thumbnails
+from gpu_hcp.web.pages.thumbnails import thumbnails, with_files
 
 MAX_PHOTOS = 1000
 MAX_PHOTOS_PER_CONCEPT = 100
@@ -38,5 +38,5 @@ def write_gallery(path: StrPath, records: Iterable[Record], listings: Listings =
     concepts = [
         (concept, totals[concept]) for concept in sorted(present, key=lambda concept: (-totals[concept], concept))
     ]
-    pictures = thumbnails((record["image"] for record in shown), listings)
+    pictures = thumbnails(with_files(shown), listings)
     write_page(path, "gallery.html", photos=shown, total=count, concepts=concepts, pictures=pictures)

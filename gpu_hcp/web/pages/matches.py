@@ -9,7 +9,7 @@ from gpu_hcp.export.records import Record
 from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp.web.pages.gallery import MAX_PHOTOS
 from gpu_hcp.web.pages.render import write_page
-from gpu_hcp.web.pages.thumbnails import thumbnails
+from gpu_hcp.web.pages.thumbnails import thumbnails, with_files
 
 
 def write_matches(
@@ -38,5 +38,5 @@ def write_matches(
         texts=texts,
         wanted=wanted,
         unwanted=unwanted,
-        pictures=thumbnails(photos + [hit["image"] for _, matches in shown for hit in matches], listings),
+        pictures=thumbnails(photos + with_files(hit for _, matches in shown for hit in matches), listings),
     )

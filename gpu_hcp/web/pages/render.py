@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from gpu_hcp.core.files import StrPath, replacing
 from gpu_hcp.export.terminal import printable
+from gpu_hcp.web.pages.names import caption_of
 
 
 @cache
@@ -18,6 +19,7 @@ def _environment() -> Environment:
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["text"] = printable
+    environment.filters["caption"] = caption_of
     environment.globals["source"] = lambda name: Markup((files(__package__) / "sources" / name).read_text("utf-8"))
     return environment
 

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from gpu_hcp.decode.pixels import DecodeOptions
+from gpu_hcp.export.records import Record
 from gpu_hcp.readers import Source, read_batches
 from gpu_hcp.readers.container_listings import NO_CACHE, Listings
 from gpu_hcp_kernels.threads import thread_count
@@ -15,6 +16,11 @@ from gpu_hcp_kernels.threads import thread_count
 MIN_SIDE, MAX_SIDE = 224, 1280
 PIXEL_BUDGET = 200_000_000
 """The most pixels in a page's thumbnails, each counted as a square. A page of 1,000 then takes about 30 MB."""
+
+
+def with_files(records: Iterable[Record]) -> list[str]:
+    """Return the names of the records that have a file. Any other's name is a key, even if it looks like a path."""
+    return [record["image"] for record in records if record.get("root", "") is not None]
 
 
 def thumbnails(images: Iterable[str], listings: Listings = NO_CACHE) -> dict[str, str]:

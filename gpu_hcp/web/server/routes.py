@@ -5,6 +5,7 @@ A photo's ``id`` is its path's bytes in base64, since a path need not be valid t
 
 import base64
 import json
+import logging
 import os
 import secrets
 from contextlib import suppress
@@ -24,6 +25,7 @@ from gpu_hcp.export.terminal import printable
 from gpu_hcp.labels import concept_name
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers import Source
+from gpu_hcp.readers.containers import split_member_path
 from gpu_hcp.search import browsing
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.query import Query
@@ -31,6 +33,7 @@ from gpu_hcp.search.request import Hit
 from gpu_hcp.search.request import Request as Search
 from gpu_hcp.teaching.answering import MAX_EXAMPLES
 from gpu_hcp.web.pages.duplicates import MAX_PHOTOS_PER_GROUP
+from gpu_hcp.web.pages.names import caption_of
 from gpu_hcp.web.pages.render import page_of
 from gpu_hcp.web.server.pictures import Uploads, picture_of
 from gpu_hcp.web.server.session import Session
@@ -58,6 +61,9 @@ class Routes:
         self._session, self._uploads = session, uploads
 
     def application(self) -> Starlette:
+        # A search's warnings, such as of undated photos, would be printed again at each request.
+        search_package = os.path.dirname(browsing.__file__)
+        logging.getLogger("gpu_hcp").addFilter(lambda record: os.path.dirname(record.pathname) != search_package)
         get_handlers = self.state, self.concepts, self.photos, self.together, self.photo, self.picture, self.duplicates
         routes = [
             Route("/", self.page),
@@ -112,7 +118,8 @@ class Routes:
                 }
                 for (name, score), box in zip_longest(photo.tags, photo.boxes or ())
             ]
-            place = {"folder": os.path.dirname(image), "latitude": photo.latitude, "longitude": photo.longitude}
+            folder = photo.root and os.path.dirname((split_member_path(image) or [image])[0])
+            place = {"folder": folder, "latitude": photo.latitude, "longitude": photo.longitude}
             return self._summaries([photo])[0] | place | {"tags": tags}
 
         return _json(self._session.ask(describe))
@@ -125,7 +132,10 @@ class Routes:
             return Response(
                 picture_of(Source.of_file(self._uploads.path_of(parameters["dropped"])), side), 200, {}, "image/jpeg"
             )
-        source, content_hash = self._indexed_photo(parameters.get("id", ""))
+        image, content_hash = self._indexed_photo(parameters.get("id", ""))
+        if not content_hash:
+            raise HTTPException(410, "This photo has no file to show.")
+        source = Source.of_file(image, self._session.listings)
         headers = {"ETag": '"{}-{}-{}"'.format(content_hash, *source.stamp()), "Cache-Control": "private, no-cache"}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(None, 304, headers)
@@ -156,7 +166,7 @@ class Routes:
 
     def _teach(self, concept: str, yes: list[str], no: list[str], forget: bool) -> dict[str, Any]:
         with self._session.latest() as index:
-            positives, negatives = ([self._indexed_photo(photo_id)[0].name for photo_id in ids] for ids in (yes, no))
+            positives, negatives = ([self._indexed_photo(photo_id)[0] for photo_id in ids] for ids in (yes, no))
             return vars(index.teach(concept, yes=positives, no=negatives, forget=forget))
 
     def _hits(self, request: Request, top: int) -> list[Hit]:
@@ -165,7 +175,7 @@ class Routes:
         concept, text = concept_name(parameters.get("teach", "")), parameters.get("text", "").strip()
         with self._session.latest() as index:
             if "like" in parameters:
-                return index.search(like=self._indexed_photo(parameters["like"])[0].name, top=top, **query.filters())
+                return index.search(like=self._indexed_photo(parameters["like"])[0], top=top, **query.filters())
             if "dropped" in parameters:
                 return index.search(like=self._uploads.path_of(parameters["dropped"]), top=top, **query.filters())
             if not text and concept in index.model.concepts:
@@ -178,18 +188,19 @@ class Routes:
                 return index.answer(Search(query, top=top))
             return index.ask(lambda catalogue, model: browsing.newest(query, top, catalogue, model))
 
-    def _indexed_photo(self, photo_id: str) -> tuple[Source, str]:
-        """Return the source and content hash of the photo with this id. Raises HTTPException if it is not indexed."""
-        if not (content_hash := self._session.content_of(image := _image_of(photo_id))):
+    def _indexed_photo(self, photo_id: str) -> tuple[str, str]:
+        """Return the name and content hash of the photo with this id. Raises HTTPException if it is not indexed."""
+        if (content_hash := self._session.content_of(image := _image_of(photo_id))) is None:
             raise _not_indexed()
-        return Source.of_file(image, self._session.listings), content_hash
+        return image, content_hash
 
     def _summaries(self, photos: list[Any]) -> list[dict[str, Any]]:
         """Return the fields that the page shows of each photo, and cache the hashes for their picture requests."""
         self._session.remember(photos)
         fields = "width", "height", "taken", "score", "distance", "concepts", "keep"
         return [
-            {"id": base64.urlsafe_b64encode(os.fsencode(photo.image)).decode(), "name": printable(photo.image)}
+            {"id": base64.urlsafe_b64encode(os.fsencode(photo.image)).decode()}
+            | {"name": caption_of(photo.image, photo.end), "short_name": caption_of(photo.image, photo.end, False)}
             | {name: getattr(photo, name) for name in fields if hasattr(photo, name)}
             for photo in photos
         ]

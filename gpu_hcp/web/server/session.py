@@ -34,7 +34,7 @@ class Session:
     def __init__(self, folder: Path, device: str, read_only: bool) -> None:
         self.folder, self.read_only = folder, read_only
         self._index, self._lock = Index.open(folder, device, verify=False), threading.RLock()
-        self._content_hashes: OrderedDict[str, str | None] = OrderedDict()
+        self._content_hashes: OrderedDict[str, str] = OrderedDict()
         self._totals: np.ndarray | None = None
         self._generation, self._duplicates_lock = self._index.generation, threading.Lock()
         self._duplicates = lru_cache(2)(self._find_duplicates)
@@ -84,12 +84,12 @@ class Session:
     def remember(self, photos: Iterable[Any]) -> None:
         """Cache the content hashes of photos whose pictures will be requested next, to save a lookup in the index."""
         with self._lock:
-            self._content_hashes.update((photo.image, photo.content_hash) for photo in photos)
+            self._content_hashes.update((photo.image, photo.content_hash or "") for photo in photos)
             while len(self._content_hashes) > MAX_CACHED_HASHES:
                 self._content_hashes.popitem(last=False)
 
     def content_of(self, image: str) -> str | None:
-        """Return a photo's content hash, or None if the index does not hold it."""
+        """Return a photo's content hash, which is empty if it has no file, or None if the index does not hold it."""
 
         def look_up(catalogue: Catalogue, _: Model) -> None:
             self.remember(catalogue.describe(np.array(list(catalogue.rows_at({image}).values()), int))[0])

@@ -40,7 +40,7 @@ function tagOf(concept, note, changes) {
 }
 
 function cardOf(photo, wholePath, ...caption) {
-  const name = make("div", { className: "name", title: photo.name }, wholePath ? photo.name : photo.name.split("/").slice(-2).join("/"));
+  const name = make("div", { className: "name", title: photo.name }, wholePath ? photo.name : photo.short_name);
   const opener = make("button", { className: "open", value: photo.id }, pictureOf({ id: photo.id }, photo.name));
   return make("figure", {}, opener, make("figcaption", {}, name, ...caption));
 }
@@ -117,7 +117,7 @@ function drawControls(query, view) {
     ...["with", "without"].flatMap(name => query.getAll(name).map(concept =>
       chip(name === "with" ? concept : `without ${concept}`, { [name]: query.getAll(name).filter(each => each !== concept) }))),
     ...[["like", "id"], ["dropped", "dropped"]].filter(([name]) => query.has(name) && view !== "duplicates").map(([name, key]) =>
-      chip("like this photo", { [name]: null }, make("img", { src: address("picture", { [key]: query.get(name) }), alt: "" }))),
+      chip("like this photo", { [name]: null }, make("img", { src: address("picture", { [key]: query.get(name) }), alt: "", onerror: ({ target }) => target.remove() }))),
   );
 }
 
@@ -142,7 +142,7 @@ async function describe(id) {
   const photo = await ask("photo", { id }).catch(error => ({ error }));
   if (photo.error) return { name: "", picture: make("span", { className: "blank" }, photo.error.message), details: [] };
   const action = (label, changes) => make("button", { onclick: () => go({ view: null, page: null, ...changes, photo: null }) }, label);
-  const actions = make("p", { className: "row" }), always = [action("Similar photos", { ...NO_QUERY, like: id }), action("Its folder", { ...NO_QUERY, with: null, under: photo.folder })];
+  const actions = make("p", { className: "row" }), always = [action("Similar photos", { ...NO_QUERY, like: id }), ...(photo.folder ? [action("Its folder", { ...NO_QUERY, with: null, under: photo.folder })] : [])];
   const tags = photo.tags.map(({ concept, score, box, sure }) => {
     const tag = tagOf(concept, score.toFixed(2));
     tag.classList.toggle("doubtful", !sure);
