@@ -7,12 +7,13 @@
    photos.
 
 2. Check that each file is unchanged (``files``, ``inspection``), and list what it holds besides pixels (``metadata``,
-   ``attachments``, ``companions``).
+   ``attachments``, ``companions``, ``table_rows``).
 
 3. Compare candidates pixel by pixel (``matches``, ``confirming``), using ``alignment``, ``margins``, ``tones``,
    ``differences`` and ``quality``.
 
 4. Group the confirmed copies (``grouping``), and decide which files to keep (``keeping``).
 
-Steps 2 and 3 read the files in worker processes (``workers``).
+Steps 2 and 3 read the files in worker processes (``workers``). ``videos`` does steps 1 and 2 for video files, which
+match only by equal bytes.
 """

@@ -27,14 +27,14 @@ ALL_PAIRS = 24
 _ROUNDS = 4
 _PAIRS_AT_ONCE = 1 << 15
 _SIDE = 224
-_PHOTO = np.dtype([("hash", "V16"), ("has_file", "?"), ("has_sketch", "?")])
+_PHOTO = np.dtype([("hash", "V16"), ("has_file", "?"), ("has_sketch", "?"), ("is_shot", "?")])
 
 
 class Candidates(NamedTuple):
     """The possible copies in an index. Files with equal bytes share one *content*. Contents are numbered from 0."""
 
     rows: np.ndarray
-    """The rows that have a file and pass the filters."""
+    """The rows that pass the filters, without shots and rows that have no file."""
     contents: np.ndarray
     """The content number of each of ``rows``."""
     sketches: np.ndarray
@@ -43,6 +43,8 @@ class Candidates(NamedTuple):
     """int [p, 2]: contents whose sketches are near each other."""
     hash_starts: np.ndarray
     """uint64: the first half of the content hash, for every row of the index."""
+    is_shot: np.ndarray
+    """bool: which rows of the index are shots of videos."""
 
     def involved(self, more: np.ndarray) -> np.ndarray:
         """Return a mask of the ``rows`` that have an identical or nearby file, or whose content is in ``more``."""
@@ -54,7 +56,7 @@ class Candidates(NamedTuple):
 def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, progress: bool = False) -> Candidates:
     """Return the candidates among the ``allowed`` rows. A photo is read only if its row has no sketch."""
     photos, sketches = _read(catalogue, allowed, with_sketches=limit > 0)
-    rows = np.flatnonzero(allowed & catalogue.usable & photos["has_file"])
+    rows = np.flatnonzero(allowed & catalogue.usable & photos["has_file"] & ~photos["is_shot"])
     # Among identical files, prefer one with a sketch as the representative.
     rows = rows[np.argsort(~photos["has_sketch"][rows], kind="stable")]
     _, places, contents = np.unique(photos["hash"][rows], return_index=True, return_inverse=True)
@@ -65,7 +67,7 @@ def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, pro
         with progress_bar("comparing sketches", None, progress, "pair") as bar:
             pairs = near_sketches(sketches, limit, bar)
     hash_starts = np.ascontiguousarray(photos["hash"]).view(np.uint64)[::2].copy()
-    return Candidates(rows, contents, sketches[: len(distinct)], pairs, hash_starts)
+    return Candidates(rows, contents, sketches[: len(distinct)], pairs, hash_starts, photos["is_shot"].copy())
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
@@ -130,11 +132,13 @@ def _read(catalogue: Catalogue, allowed: np.ndarray, with_sketches: bool) -> tup
         if "content_hash" in rows:
             photos["hash"][positions] = np.ascontiguousarray(rows.content_hash).view("V16")[:, 0]
             photos["has_file"][positions] = rows.stamp[:, 0] >= 0
+        if "span" in rows:
+            photos["is_shot"][positions] = ~np.isnan(rows.columns["span"][:, 0])
 
     def store_sketches(positions: np.ndarray | slice, rows: Rows) -> None:
         sketches[positions], photos["has_sketch"][positions] = rows.sketch, True
 
-    catalogue.read_all(["stamp", "content_hash"], store_hashes)
+    catalogue.read_all(["stamp", "content_hash", "span"], store_hashes)
     if with_sketches:
         catalogue.read_all(["sketch"], store_sketches, allowed)
     return photos, sketches

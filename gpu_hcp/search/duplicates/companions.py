@@ -1,4 +1,4 @@
-"""Lists a photo's data outside its own file: sidecars, other files with its name, and a file manager's tags."""
+"""Lists a photo's or video's data outside its file: sidecars, other files with its name, and a file manager's tags."""
 
 import hashlib
 import io
@@ -12,18 +12,24 @@ from functools import lru_cache, partial
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.remote import remote_of
+from gpu_hcp.core.store import Store
 from gpu_hcp.core.urls import is_url
+from gpu_hcp.decode.video import VIDEO_EXTENSIONS
+from gpu_hcp.metadata.takeout_names import takeout_files_among
 from gpu_hcp.readers.containers import Member, members
-from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS, PICKED_EXTENSIONS
+from gpu_hcp.readers.exclusion import PHOTO_EXTENSIONS
 from gpu_hcp.readers.sources import Source
+from gpu_hcp.readers.tar import TarReader
+from gpu_hcp.readers.video import is_video
 from gpu_hcp.search.duplicates.metadata import OTHER, Entry, xmp_entries
 
 _OBJECT_SUFFIXES = (".xmp", ".json", ".txt")
 """The only suffixes tried in a bucket, where listing a folder would list everything below it."""
+_OBJECT_STILLS = (".heic", ".jpg", ".jpeg", ".dng")
 _MAX_SIDECAR_BYTES = 1 << 26
 _TAKEOUT_LENGTH = 46
 """Google Takeout cuts the name of a JSON file to this many characters, before any "(1)" and the extension."""
-_NAMED_PHOTO = re.compile(rf"(.*)({'|'.join(map(re.escape, PHOTO_EXTENSIONS))})[.(]", re.DOTALL)
+_NAMED_PHOTO = re.compile(rf"(.*)({'|'.join(map(re.escape, (*PHOTO_EXTENSIONS, *VIDEO_EXTENSIONS)))})[.(]", re.DOTALL)
 _USER_ATTRIBUTE = re.compile(r"user\..*(tag|comment|rating)", re.IGNORECASE)
 _Opener = Callable[[], io.BufferedIOBase]
 
@@ -34,6 +40,8 @@ def companion_entries(source: Source, embedded: Set[Entry], orientation: int, se
     ``search`` identifies the current search. A worker caches its listings of folders and shards under it.
     """
     path = source.location
+    if is_video(path) and not source.member and _belongs_to_a_photo(path, search):
+        yield Entry("a photo that it may belong to, as a Live Photo's clip does", path)
     for name, opener in _companions(source, search):
         suffix = os.path.splitext(name)[1].lower()
         kind = f"a {suffix} file beside it"
@@ -64,9 +72,29 @@ def _companions(source: Source, search: str) -> list[tuple[str, _Opener]]:
         urls = (stem + suffix for stem in (path, os.path.splitext(path)[0]) for suffix in _OBJECT_SUFFIXES)
         return [(url, partial(_in_memory, partial(remote_of(url).read, url))) for url in urls]
     folder, name = os.path.split(path)
-    keys = {name.casefold(), os.path.splitext(name)[0].casefold(), name.casefold()[:_TAKEOUT_LENGTH]}
-    names = {other for key in keys for other in _other_files(folder, search).get(key, ())} - {name}
+    names = {other for key in _keys(name) for other in _other_files(folder, search).get(key, ())} - {name}
+    if is_video(name):
+        names = {other for other in names if not is_video(other)}
     return [(other, partial(_opened, os.path.join(folder, other))) for other in names]
+
+
+def _keys(name: str) -> set[str]:
+    """Return the names under which ``_other_files`` lists the companions of the file ``name``."""
+    return {name.casefold(), os.path.splitext(name)[0].casefold(), name.casefold()[:_TAKEOUT_LENGTH]}
+
+
+def _belongs_to_a_photo(video: str, search: str) -> bool:
+    """Return whether the video is a companion of a photo beside it."""
+    if is_url(video):
+        stem = os.path.splitext(video)[0]
+        return any(Store.stamp(stem + end).size > 0 for still in _OBJECT_STILLS for end in (still, still.upper()))
+    folder, name = os.path.split(video)
+    return not _photo_keys(folder, search).isdisjoint(_owners(name.casefold()))
+
+
+@lru_cache(maxsize=16)
+def _photo_keys(folder: str, search: str) -> set[str]:
+    return {key for name in os.listdir(folder) if name.lower().endswith(PHOTO_EXTENSIONS) for key in _keys(name)}
 
 
 def _opened(path: str) -> io.BufferedIOBase:
@@ -99,10 +127,13 @@ def _other_files(folder: str, search: str) -> dict[str, list[str]]:
     """Map each possible photo name or stem to the non-photo files in ``folder`` that would belong to it."""
     by_owner = defaultdict(list)
     with os.scandir(folder) as listing:
-        for entry in listing:
-            if not entry.name.lower().endswith(PICKED_EXTENSIONS) and not entry.is_dir():
-                for owner in _owners(entry.name.casefold()):
-                    by_owner[owner].append(entry.name)
+        names = sorted(entry.name for entry in listing if not entry.is_dir())
+    for name in names:
+        if not name.lower().endswith((*PHOTO_EXTENSIONS, *TarReader.extensions)):
+            for owner in _owners(name.casefold()):
+                by_owner[owner].append(name)
+    for owner, files in takeout_files_among(names, [name for name in names if name.lower().endswith(".json")]).items():
+        by_owner[owner.casefold()] += files
     return by_owner
 
 

@@ -13,7 +13,7 @@ __all__ = ["Duplicate", "DuplicateOptions", "duplicates_in"]
 
 @dataclass(frozen=True, kw_only=True)
 class Duplicate(RowFields):
-    """One photo in a group of duplicates.
+    """One photo or whole video in a group of duplicates.
 
     ``keep`` is False if the file can be deleted without loss, True if it stays, and None if it is only similar to the
     others. ``reason`` says why. ``distance`` is the sketch distance from the group's first photo, and ``bytes`` is

@@ -12,6 +12,8 @@ from gpu_hcp.decode.frames import Frames
 from gpu_hcp.decode.pixels import exif_orientation
 from gpu_hcp.readers.containers import split_member_path
 from gpu_hcp.readers.hashes import content_hash_of
+from gpu_hcp.readers.parquet import is_table
+from gpu_hcp.readers.reader import ContainerOptions
 from gpu_hcp.readers.sources import Source, Sources
 from gpu_hcp.readers.worker_jobs import places_in, read_file
 from gpu_hcp.search.duplicates.alignment import Box
@@ -19,9 +21,11 @@ from gpu_hcp.search.duplicates.attachments import attachments
 from gpu_hcp.search.duplicates.companions import companion_entries
 from gpu_hcp.search.duplicates.confirming import Match, confirm
 from gpu_hcp.search.duplicates.metadata import Entry, Exposure, embedded_entries, exposure_of
+from gpu_hcp.search.duplicates.table_rows import named_by, other_columns
 from gpu_hcp.workers import WorkerContext
 
-DISK, SHARDS = "disk", "shards"
+DISK, SHARDS, TABLES = "disk", "shards", "tables"
+CHANGED = "it has changed since it was indexed"
 _BUCKET = re.compile(r"(s3a?|gs|gcs|az|abfss?)://[^/]+")
 """In these stores, two keys of one bucket are two objects. Other servers may give one file under several URLs."""
 
@@ -33,6 +37,7 @@ class Indexed(NamedTuple):
     content_hash: str | None
     source: Source | None = None
     """Given only where a worker could not find the photo by its name."""
+    containers: ContainerOptions = ContainerOptions()
 
 
 class Status(NamedTuple):
@@ -68,7 +73,7 @@ class Inspection:
     status: Status | None
     """The file's status, or None if it is not local."""
     storage: str
-    """``DISK``, ``SHARDS``, or the URL of a bucket. A photo is replaced only by one in the same storage."""
+    """``DISK``, ``SHARDS``, ``TABLES``, or a bucket's URL. A photo is replaced only by one in the same storage."""
     obstacle: str | None
     """Why the file must never be deleted, as in "it is a link", or None."""
     entries: frozenset[Entry]
@@ -76,6 +81,8 @@ class Inspection:
     frames: int
     """The number of pages or frames; 0 if its pixels are not to be compared."""
     is_raw: bool
+    named: str | None = None
+    """The path or URL that a table's row names. The ``status`` is then that file's."""
 
 
 def inspect(worker: WorkerContext, photo: Indexed, search: str) -> Inspection:
@@ -83,7 +90,8 @@ def inspect(worker: WorkerContext, photo: Indexed, search: str) -> Inspection:
 
     ``search`` is new for each search, so that a worker never relies on what it listed for an earlier one.
     """
-    status = Status.of(photo.image)
+    named = named_in_worker(worker, photo.source) if photo.source else None
+    status = Status.of(named or photo.image)
     data, source = _read(worker, photo)
     frames, exposure, orientation = Frames(data), Exposure(), 1
     is_raw = frames.header.format == "RAW"
@@ -99,20 +107,28 @@ def inspect(worker: WorkerContext, photo: Indexed, search: str) -> Inspection:
             entries |= embedded_entries(frames)
     except Exception:  # Damaged metadata raises errors of many types.
         entries = {Entry("metadata that cannot be read", str(photo.content_hash))}
-    storage, obstacle = _storage_of(source)
-    if storage:
+    storage, obstacle = ("", "it is a row that only names a file") if named else storage_of(source)
+    if storage == TABLES and source.member:
+        entries |= other_columns(source.member, photo.containers)
+    elif storage:
         entries |= set(companion_entries(source, entries, orientation, search))
-    return Inspection(len(data), status, storage, obstacle, frozenset(entries), exposure, count, is_raw)
+    return Inspection(len(data), status, storage, obstacle, frozenset(entries), exposure, count, is_raw, named)
 
 
-def _storage_of(source: Source) -> tuple[str, str | None]:
+def named_in_worker(worker: WorkerContext, source: Source) -> str | None:
+    """Return the path or URL that a table's row names, or None for any other photo."""
+    return named_by(source.member) if source.member and is_table(source.member.shard) else None
+
+
+def storage_of(source: Source) -> tuple[str, str | None]:
     """Return the photo's storage and any obstacle to deleting it. The storage is empty where nothing is deletable."""
     path = source.location
     if not is_url(path):
         is_link = os.path.islink(source.member.shard if source.member else path)
-        return SHARDS if source.member else DISK, "it is a link" if is_link else None
+        storage = DISK if not source.member else TABLES if is_table(source.member.shard) else SHARDS
+        return storage, "it is a link" if is_link else None
     if source.member:
-        return "", "it is inside a shard that is not local"
+        return "", f"it is inside a {'table' if is_table(source.member.shard) else 'shard'} that is not local"
     if bucket := _BUCKET.match(path):
         return bucket[0], None
     return "", "it is neither a local file nor an object in a bucket"
@@ -130,5 +146,5 @@ def _read(worker: WorkerContext, photo: Indexed) -> tuple[bytes, Source]:
     [(path, member)] = places_in(Sources([source]), worker.owner)
     data = bytes(read_file(path or photo.image, member))
     if content_hash_of(data).hex() != photo.content_hash:
-        raise InputError("it has changed since it was indexed")
+        raise InputError(CHANGED)
     return data, source

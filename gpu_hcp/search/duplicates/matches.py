@@ -10,7 +10,7 @@ from gpu_hcp.readers.batch import Problem
 from gpu_hcp.search.duplicates.alignment import Box
 from gpu_hcp.search.duplicates.comparing import distances, placements
 from gpu_hcp.search.duplicates.confirming import Match, Version
-from gpu_hcp.search.duplicates.files import File, indexed, warn
+from gpu_hcp.search.duplicates.files import File, warn
 from gpu_hcp.search.duplicates.inspection import compare
 from gpu_hcp.search.duplicates.workers import run_in_workers
 
@@ -60,7 +60,7 @@ class Matches:
         if not new:
             return
         calls = [
-            (indexed(self._files[first].facts), indexed(self._files[second].facts), Box(*guess))
+            (self._files[first].indexed, self._files[second].indexed, Box(*guess))
             for (first, second), guess in zip(new, placements(self._sketches, np.array(new)).tolist(), strict=True)
         ]
         self._bar.total = self._bar.n + len(calls)
