@@ -42,7 +42,7 @@ from gpu_hcp.readers.partitions import Part
 from gpu_hcp.search import lookup
 from gpu_hcp.search.answer_overlay import AnswerOverlay
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.duplicates.finding import Duplicate, DuplicateOptions, duplicates_in
+from gpu_hcp.search.duplicates.finding import Duplicate, DuplicateOptions, duplicates_in, leaks_in
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.listing import Block, Listing
 from gpu_hcp.search.query import Date, Filters, Query, Words, listed
@@ -621,6 +621,7 @@ class Index:
         *,
         prefer: StrPath | Iterable[StrPath] = (),
         similar: bool = False,
+        against: "Index | StrPath | None" = None,
         progress: bool = False,
         **filters: Unpack[Filters],
     ) -> list[Duplicate]:
@@ -630,6 +631,8 @@ class Index:
             max_distance: The largest distance at which two photos are grouped, in place of the default.
             prefer: Folders in order of preference. The file to keep comes from the first that has one.
             similar: Whether to also list photos that look alike but are not copies.
+            against: Another index or its folder, such as a test set's. Only groups with photos of both are returned,
+                and each photo also has its ``index``. The other's files always stay, and the filters ignore them.
             progress: Whether to show a progress bar.
             **filters: The filters of ``search``.
 
@@ -650,7 +653,16 @@ class Index:
             True
         """
         query, options = Query.of(**filters), DuplicateOptions.of(max_distance, listed(prefer), similar, progress)
-        return self.ask(lambda rows, model: duplicates_in(rows, select(query, rows, model).allowed, options))
+        if against is None:
+            return self.ask(lambda rows, model: duplicates_in(rows, select(query, rows, model).allowed, options))
+        other = against if isinstance(against, Index) else Index.open(against, verify=False)
+        folders = options.checked_pair(self._folder, other._folder)
+
+        def leaks(rows: Catalogue, model: Model) -> list[Duplicate]:
+            allowed = select(query, rows, model).allowed
+            return other.ask(lambda theirs, _: leaks_in(rows, allowed, theirs, folders, options))
+
+        return self.ask(leaks)
 
     def annotations(
         self,

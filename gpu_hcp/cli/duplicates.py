@@ -1,7 +1,9 @@
 """The ``gpu-hcp duplicates`` command, which lists groups of copies in an index."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
+from functools import partial
 
 import gpu_hcp
 from gpu_hcp.cli import filters, options, output
@@ -17,6 +19,7 @@ examples:
   gpu-hcp duplicates photos.idx --under photos/2024 --out duplicates.csv
   gpu-hcp duplicates photos.idx --prefer photos/originals
   gpu-hcp duplicates photos.idx --similar --out similar.html
+  gpu-hcp duplicates train.idx --against test.idx --similar --out leaks.csv
 """
 _COLUMNS = ("group", "image", "distance", "keep")
 
@@ -29,6 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--prefer", action="append", default=[], metavar="DIR", help=what)
     what = "also list photos that are alike without being copies, such as bursts; their keep is null"
     parser.add_argument("--similar", action="store_true", help=what)
+    what = "list only groups with photos of both indexes, such as a training and a test set; OTHER's files always stay"
+    parser.add_argument("--against", metavar="OTHER", help=what)
     options.add_out(parser)
     filters.add_filters(parser)
 
@@ -37,30 +42,44 @@ def run(args: Namespace) -> int:
     options.check_out(args.out, [])
     filter_options = filters.filters_of(args)
     index = gpu_hcp.Index.open(args.index, verify=False)
+    other = None if args.against is None else gpu_hcp.Index.open(args.against, verify=False)
     found = index.duplicates(
-        args.max_distance, prefer=args.prefer, similar=args.similar, progress=not args.quiet, **filter_options
+        args.max_distance,
+        prefer=args.prefer,
+        similar=args.similar,
+        against=other,
+        progress=not args.quiet,
+        **filter_options,
     )
-    records = output.with_key(output.record_of(duplicate, *_COLUMNS) for duplicate in found)
+    columns = (*_COLUMNS, "index") if other is not None else _COLUMNS
+    indexes = [index] if other is None else [index, other]
+    records = output.with_key(output.record_of(duplicate, *columns) for duplicate in found)
     if output.wants(args, ".html"):
         from gpu_hcp.web.pages.duplicates import write_duplicates
 
         write_duplicates(args.out, records, index.listings)
         output.note_written(args)
     else:
-        output.show_records(args, records, _table, (*_COLUMNS, *output.field_columns(), "bytes", "reason"))
+        output.show_records(
+            args, records, partial(_table, other is not None), (*columns, *output.field_columns(), "bytes", "reason")
+        )
     groups = found[-1].group if found else 0
     deletable_sizes = [duplicate.bytes for duplicate in found if duplicate.keep is False]
-    output.note(
-        args,
-        f"groups: {groups}; files that can be deleted: {len(deletable_sizes)} ({sum(deletable_sizes) / 1e6:,.1f} MB)",
-    )
-    return output.code_after_reading(index)
+    leaked = ""
+    if other is not None:
+        count = sum(vars(photo)["index"] == os.path.abspath(args.index) for photo in found)
+        leaked = f"photos of {args.index} that are also in {args.against}: {count}; "
+    deletable = f"{len(deletable_sizes)} ({sum(deletable_sizes) / 1e6:,.1f} MB)"
+    output.note(args, f"groups: {groups}; {leaked}files that can be deleted: {deletable}")
+    return max(map(output.code_after_reading, indexes))
 
 
-def _table(records: Iterable[Record]) -> Iterable[str]:
+def _table(with_index: bool, records: Iterable[Record]) -> Iterable[str]:
     def row(record: Record) -> list[object]:
         size = f"{record['width']}x{record['height']}" if record["width"] else record["width"]
         keep = {True: "yes", False: "no", None: None}[record["keep"]]
-        return [record["group"], keep, record["distance"], size, record["bytes"], record["image"], record["reason"]]
+        shown = record | {"keep": keep, "size": size, "index": os.path.basename(record.get("index", ""))}
+        return [shown[name] for name in header]
 
-    return table(map(row, records), ("group", "keep", "distance", "size", "bytes", "image", "reason"))
+    header = "group", *(["index"] if with_index else []), "keep", "distance", "size", "bytes", "image", "reason"
+    return table(map(row, records), header)

@@ -16,4 +16,7 @@
 
 Steps 2 and 3 read the files in worker processes (``workers``). ``videos`` does steps 1 and 2 for video files, which
 match only by equal bytes.
+
+``leaks`` compares two indexes instead. ``crossing`` proposes its pairs, with ``views`` for padded and cropped photos,
+and ``likeness`` confirms those that are no exact copies.
 """

@@ -37,6 +37,8 @@ class Candidates(NamedTuple):
     """The rows that pass the filters, without shots and rows that have no file."""
     contents: np.ndarray
     """The content number of each of ``rows``."""
+    hashes: np.ndarray
+    """V16 [contents]: their content hashes, in ascending order."""
     sketches: np.ndarray
     """uint8 [contents, SKETCH_BYTES]; zeros for one that has no sketch."""
     pairs: np.ndarray
@@ -55,19 +57,26 @@ class Candidates(NamedTuple):
 
 def find_candidates(catalogue: Catalogue, allowed: np.ndarray, limit: float, progress: bool = False) -> Candidates:
     """Return the candidates among the ``allowed`` rows. A photo is read only if its row has no sketch."""
-    photos, sketches = _read(catalogue, allowed, with_sketches=limit > 0)
+    found = distinct_contents(catalogue, allowed, limit > 0, progress)
+    if limit == 0 or len(found.hashes) < 2:
+        return found
+    with progress_bar("comparing sketches", None, progress, "pair") as bar:
+        return found._replace(pairs=near_sketches(found.sketches, limit, bar))
+
+
+def distinct_contents(catalogue: Catalogue, allowed: np.ndarray, with_sketches: bool, progress: bool) -> Candidates:
+    """Return the contents of the ``allowed`` rows, with no pairs."""
+    photos, sketches = _read(catalogue, allowed, with_sketches)
     rows = np.flatnonzero(allowed & catalogue.usable & photos["has_file"] & ~photos["is_shot"])
     # Among identical files, prefer one with a sketch as the representative.
     rows = rows[np.argsort(~photos["has_sketch"][rows], kind="stable")]
-    _, places, contents = np.unique(photos["hash"][rows], return_index=True, return_inverse=True)
+    hashes, places, contents = np.unique(photos["hash"][rows], return_index=True, return_inverse=True)
     distinct, pairs = rows[places], np.empty((0, 2), np.int64)
-    if limit > 0 and len(distinct) > 1:
+    if with_sketches:
         _sketch_now(catalogue, distinct[~photos["has_sketch"][distinct]], photos, sketches, progress)
         sketches = sketches[distinct]
-        with progress_bar("comparing sketches", None, progress, "pair") as bar:
-            pairs = near_sketches(sketches, limit, bar)
     hash_starts = np.ascontiguousarray(photos["hash"]).view(np.uint64)[::2].copy()
-    return Candidates(rows, contents, sketches[: len(distinct)], pairs, hash_starts, photos["is_shot"].copy())
+    return Candidates(rows, contents, hashes, sketches[: len(distinct)], pairs, hash_starts, photos["is_shot"].copy())
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
@@ -146,6 +155,8 @@ def _read(catalogue: Catalogue, allowed: np.ndarray, with_sketches: bool) -> tup
 
 def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sketches: np.ndarray, shown: bool) -> None:
     """Compute the sketches that format 1 rows lack, and write them into ``sketches``. Skip changed photos."""
+    if not len(rows):
+        return
     chosen, lacking = np.zeros(len(catalogue), bool), 0
     chosen[rows] = True
     files = (
@@ -154,7 +165,7 @@ def _sketch_now(catalogue: Catalogue, rows: np.ndarray, photos: np.ndarray, sket
     options = DecodeOptions(_SIDE, read_metadata=True)
     with (
         closing(read_batches(files, options, 32 * thread_count(), thread_count())) as batches,
-        progress_bar("reading photos", len(rows), shown and len(rows) > 0) as bar,
+        progress_bar("reading photos", len(rows), shown) as bar,
     ):
         for batch in batches:
             same = batch.content_hash.view("V16")[:, 0] == photos["hash"][batch.old_row]

@@ -20,6 +20,7 @@ from gpu_hcp.search.duplicates.alignment import Box
 from gpu_hcp.search.duplicates.attachments import attachments
 from gpu_hcp.search.duplicates.companions import companion_entries
 from gpu_hcp.search.duplicates.confirming import Match, confirm
+from gpu_hcp.search.duplicates.likeness import LEAST_CORRELATION, detail_correlation
 from gpu_hcp.search.duplicates.metadata import Entry, Exposure, embedded_entries, exposure_of
 from gpu_hcp.search.duplicates.table_rows import named_by, other_columns
 from gpu_hcp.workers import WorkerContext
@@ -138,6 +139,12 @@ def compare(worker: WorkerContext, first: Indexed, second: Indexed, guess: Box) 
     """Decode both photos and compare them. Raises an error if either cannot be read, or has changed."""
     a, b = (Frames(_read(worker, photo)[0], worker.alone) for photo in (first, second))
     return confirm(a, b, guess)
+
+
+def are_alike(worker: WorkerContext, first: Indexed, second: Indexed, orientation: int, guess: Box) -> bool:
+    """Decode both photos' first frames, and return whether they come from one picture. Raises as ``compare`` does."""
+    a, b = (next(iter(Frames(_read(worker, photo)[0], worker.alone))) for photo in (first, second))
+    return detail_correlation(a, b, orientation, guess) >= LEAST_CORRELATION
 
 
 def _read(worker: WorkerContext, photo: Indexed) -> tuple[bytes, Source]:

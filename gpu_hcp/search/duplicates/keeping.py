@@ -54,18 +54,18 @@ def obstacle(file: File) -> str | None:
     return file.state.obstacle
 
 
-def why_needed(file: File, kept: File, match: Match) -> str | None:
-    """Return why ``file`` must stay although ``kept`` does, or None if it can be deleted."""
+def why_needed(file: File, kept: File, match: Match, name: str = "the first of its group") -> str | None:
+    """Return why ``file`` must stay although ``kept`` does, or None if it can be deleted. ``name`` is for ``kept``."""
     if reason := obstacle(file):
         return reason
     if kept.state.obstacle:
-        return "the first of its group is no ordinary file"
+        return f"{name} is no ordinary file"
     if kept.state.storage != file.state.storage:
-        return "the first of its group is in another kind of storage, or another bucket"
+        return f"{name} is in another kind of storage, or another bucket"
     if _BIN.search(kept.image) and not _BIN.search(file.image):
-        return "the first of its group is in a bin or a cache"
+        return f"{name} is in a bin or a cache"
     if lost := losses(file, kept, match):
-        return f"it has what the first of its group lacks: {', '.join(lost)}"
+        return f"it has what {name} lacks: {', '.join(lost)}"
     return None
 
 

@@ -39,6 +39,14 @@ class DuplicateOptions:
         limit = default if max_distance is None else float(max_distance)
         return cls(limit, tuple(map(_folder, prefer)), bool(similar), progress)
 
+    def checked_pair(self, index: StrPath, other: StrPath) -> tuple[str, str]:
+        """Return the folders of two indexes to compare. Raise UsageError if these options cannot compare them."""
+        if self.prefer:
+            raise UsageError("--prefer cannot be used with --against, as the other index's files always stay")
+        if os.path.samefile(index, other):
+            raise UsageError("--against needs another index. Leave it out to find the duplicates within this one")
+        return os.path.abspath(index), os.path.abspath(other)
+
     def preference(self, image: str) -> int:
         """Return the index in ``prefer`` of the first folder that holds the photo, or ``len(prefer)`` if none does."""
         if not self.prefer:
