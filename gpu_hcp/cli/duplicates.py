@@ -57,7 +57,8 @@ def run(args: Namespace) -> int:
     if output.wants(args, ".html"):
         from gpu_hcp.web.pages.duplicates import write_duplicates
 
-        write_duplicates(args.out, records, index.listings)
+        others = {} if other is None else {os.path.abspath(args.against): other.listings}
+        write_duplicates(args.out, records, index.listings, others)
         output.note_written(args)
     else:
         output.show_records(

@@ -1,6 +1,7 @@
 """``duplicates --against`` lists what two indexes share, and never offers a file of the other."""
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import ImageOps
 
@@ -84,3 +85,24 @@ def test_neighbours_come_only_from_the_other_set(monkeypatch, exact_products):
     targets = unit(random.standard_normal((300, 36), np.float32))
     queries = unit(targets[:20] + 0.05 * random.standard_normal((20, 36), np.float32)).repeat(15, 0)
     assert forest.nearest_among(queries, targets, 0.8).tolist() == [[row, row // 15] for row in range(300)]
+
+
+def test_the_command_names_each_index_and_its_page_shows_videos_and_rows(model, tmp_path, run):
+    clip = write_clip(tmp_path / "a.mp4", [picture(1)]).read_bytes()
+    write(tmp_path, {"train/a.mp4": clip, "train/a1.jpg": jpeg(1), "test/b.mp4": clip})
+    write_table(tmp_path / "test/t.parquet", one=[jpeg(2)], two=[jpeg(1)])
+    Index.create(tmp_path / "train.idx", model).update(tmp_path / "train", videos=True)
+    Index.create(tmp_path / "test.idx", model).update(tmp_path / "test", videos=True, image_column="two")
+    command = "duplicates", tmp_path / "train.idx", "--against", tmp_path / "test.idx"
+    done = run(*command)
+    assert [(each["path"], each["index"], each["keep"]) for each in done.records] == [
+        ("b.mp4", str(tmp_path / "test.idx"), True),
+        ("a.mp4", str(tmp_path / "train.idx"), False),
+        ("t.parquet::0", str(tmp_path / "test.idx"), True),
+        ("a1.jpg", str(tmp_path / "train.idx"), True),
+    ]
+    assert "test.idx: 2; files that can be deleted: 1 (" in done.err
+    for suffix in ("parquet", "html"):
+        run(*command, "--out", tmp_path / f"leaks.{suffix}")
+    assert pq.read_table(tmp_path / "leaks.parquet")["index"].to_pylist() == [each["index"] for each in done.records]
+    assert (tmp_path / "leaks.html").read_text().count('src="data:image/jpeg') == 4

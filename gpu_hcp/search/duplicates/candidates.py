@@ -14,6 +14,7 @@ from gpu_hcp.analyzers.sketch import SKETCH_BYTES, sketches_of
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.batches import batch_for_rows
 from gpu_hcp.index.columns import PLACE, Rows
+from gpu_hcp.index.schema import numbers_in
 from gpu_hcp.readers import DecodeOptions, read_batches
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.comparing import distances, outlines
@@ -142,7 +143,7 @@ def _read(catalogue: Catalogue, allowed: np.ndarray, with_sketches: bool) -> tup
             photos["hash"][positions] = np.ascontiguousarray(rows.content_hash).view("V16")[:, 0]
             photos["has_file"][positions] = rows.stamp[:, 0] >= 0
         if "span" in rows:
-            photos["is_shot"][positions] = ~np.isnan(rows.columns["span"][:, 0])
+            photos["is_shot"][positions] = ~np.isnan(numbers_in(rows, "span", 0))
 
     def store_sketches(positions: np.ndarray | slice, rows: Rows) -> None:
         sketches[positions], photos["has_sketch"][positions] = rows.sketch, True

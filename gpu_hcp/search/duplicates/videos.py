@@ -96,7 +96,7 @@ def read_videos(
 def _whole(shot: RowFields, video: Video, digest: str) -> RowFields:
     """Return the fields of a video, from those of one of its shots."""
     path = shot.path.rpartition(SEPARATOR)[0]
-    return replace(shot, image=video.image, path=path, content_hash=digest, **dict.fromkeys(_OF_A_SHOT))  # type: ignore[arg-type]
+    return replace(shot, image=video.image, path=path, content_hash=digest, **dict.fromkeys(_OF_A_SHOT))
 
 
 def _inspect(video: Video, search: str) -> tuple[str, Inspection]:

@@ -32,8 +32,8 @@ class Views(NamedTuple):
 def views_of(sketches: np.ndarray) -> Views:
     """Return one slightly cropped view of each photo, and more of those that may be padded."""
     is_flat = in_parts(lambda part: _flat_edges(sketches[part]), sketches, _AT_ONCE)
-    chosen = {(CROP, CROP): np.arange(len(sketches))}
-    for cut in product(PADDINGS, repeat=2):
+    chosen: dict[tuple[float, float], np.ndarray] = {(CROP, CROP): np.arange(len(sketches))}
+    for cut in product(PADDINGS, PADDINGS):
         if any(cut):
             chosen[cut] = np.flatnonzero(is_flat[:, np.array(cut) > 0].all(1))
     parts = [

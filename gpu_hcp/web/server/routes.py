@@ -32,7 +32,7 @@ from gpu_hcp.search.query import Query
 from gpu_hcp.search.request import Hit
 from gpu_hcp.search.request import Request as Search
 from gpu_hcp.teaching.answering import MAX_EXAMPLES
-from gpu_hcp.web.pages.duplicates import MAX_PHOTOS_PER_GROUP
+from gpu_hcp.web.pages.duplicates import MAX_PHOTOS_PER_GROUP, shown_by
 from gpu_hcp.web.pages.names import caption_of
 from gpu_hcp.web.pages.render import page_of
 from gpu_hcp.web.server.pictures import Uploads, picture_of
@@ -149,7 +149,8 @@ class Routes:
             group = list(members)
             summaries = self._summaries(group[:MAX_PHOTOS_PER_GROUP])
             for summary, photo in zip(summaries, group, strict=False):
-                summary.update(bytes=photo.bytes, reason=printable(photo.reason))
+                shown = base64.urlsafe_b64encode(os.fsencode(shown_by(photo.image, self._session.listings))).decode()
+                summary.update(id=shown, bytes=photo.bytes, reason=printable(photo.reason))
             groups.append({"number": group[0].group, "size": len(group), "photos": summaries})
         spare = sum(photo.keep is False for photo in found)
         return _json({"groups": groups, "total": total, "spare": spare, "more": total > start + GROUPS_PER_PAGE})
