@@ -46,7 +46,6 @@ from gpu_hcp.search.duplicates.finding import Duplicate, DuplicateOptions, dupli
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.listing import Block, Listing
 from gpu_hcp.search.query import Date, Filters, Query, Words, listed
-from gpu_hcp.search.query_photos import sources_of
 from gpu_hcp.search.request import Hit, Request, unreadable_query_error
 from gpu_hcp.tagging.boxes import Box
 
@@ -309,9 +308,10 @@ class Index:
             if prune or prune_excluded or exclude or relocate or shard is not None or executor != "local":
                 raise UsageError("images in memory are not pruned, excluded, relocated, sharded or sent to Ray")
             if dry_run:
-                return update_images(images, self._snapshot, None, progress)
+                return update_images(images, self._snapshot, (), None, progress)
             with self._writing():
-                return update_images(images, up_to_date(self._snapshot, progress), partial(make_executor, 0), progress)
+                snapshot = up_to_date(self._snapshot, progress)
+                return update_images(images, snapshot, self._answers(), partial(make_executor, 0), progress)
         if dry_run:
             return updater()[0].preview()
         with self._writing(report=False) as restored:
@@ -418,7 +418,7 @@ class Index:
         from gpu_hcp.teaching.answering import NewAnswers, answered
         from gpu_hcp.teaching.reports import tagging_of
 
-        if not (new_answers := NewAnswers.of(concept, yes, no, undo, teaches=False, listings=self.listings)):
+        if not (new_answers := NewAnswers.of(concept, yes, no, undo, teaches=False, snapshot=self._snapshot)):
             raise UsageError(f"give photos that show {new_answers.concept!r}, as yes, or that do not, as no")
         with self._writing():
             snapshot = up_to_date(self._snapshot, progress)
@@ -471,7 +471,7 @@ class Index:
         from gpu_hcp.teaching.relearning import check_teachable
         from gpu_hcp.teaching.reports import teaching_of
 
-        new_answers = NewAnswers.of(concept, yes, no, undo, teaches=True, listings=self.listings)
+        new_answers = NewAnswers.of(concept, yes, no, undo, teaches=True, snapshot=self._snapshot)
         if forget and new_answers:
             raise UsageError("forgetting a concept takes no examples. Forget it first, and then teach it anew")
         if forget or new_answers:
@@ -595,7 +595,7 @@ class Index:
             >>> [hit.rank for hit in index.search(like="photos/0.jpg", top=3)]
             [1, 2, 3]
         """
-        photos = None if like is None else sources_of(like, self.listings)
+        photos = None if like is None else self.sources_named(like)
         scores = None if signature is None else self.model.check_scores(_as_rows(signature))
         query = Query.of(with_concepts, without_concepts, min_score, under, taken_from, taken_to, keyword)
         request = Request(query, photos, scores, listed(text), top, metric, box, confident=confident)
@@ -787,6 +787,10 @@ class Index:
             "part": str(progress.part) if (progress := progress_of(self._folder)) else None,
             "model": model,
         }
+
+    def sources_named(self, images: Images) -> list[Source]:
+        """List the photos of a query, which may be named as only this index knows them."""
+        return list(lookup.sources_named(images, self._snapshot))
 
     def stored(self, sources: Sequence[Source]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Return the positions of the ``sources`` that are indexed, and their embeddings, patch codes and sizes."""

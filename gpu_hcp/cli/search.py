@@ -65,7 +65,6 @@ def _box(text: str) -> tuple[int, ...]:
 def run(args: Namespace) -> int:
     from gpu_hcp.readers import LoaderOptions
     from gpu_hcp.search.query import Query
-    from gpu_hcp.search.query_photos import sources_of
     from gpu_hcp.search.request import Request, unreadable_query_error
 
     if args.out and (args.paths or args.null):
@@ -76,7 +75,7 @@ def run(args: Namespace) -> int:
     top = None if args.all else args.top or 10
     # The search verifies each block as it reads it.
     index = gpu_hcp.Index.open(args.index, args.device, verify=False)
-    photos = sources_of(args.like, index.listings) if args.like else None
+    photos = index.sources_named(args.like) if args.like else None
     reading = LoaderOptions(args.batch_size, args.workers)
     request = Request(query, photos, None, args.text, top, args.metric, args.box, reading, args.confident)
     hits = index.answer(request)

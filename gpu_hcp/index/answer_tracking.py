@@ -59,6 +59,13 @@ class AnswerTracker:
                     answers[number] = answers[number]._replace(hashes=hashes, generation=generation)
         return answers
 
+    def warnings(self) -> list[str]:
+        """Return a message for each path in ``left_behind``."""
+        return [
+            f"{image} is now another picture, so your answers about {', '.join(map(repr, concepts))} do not apply to it"
+            for image, concepts in self.left_behind.items()
+        ]
+
     def _new_hashes(self, segment: Segment) -> Iterator[tuple[int, tuple[bytes, ...]]]:
         """Yield an answer's position and a row's hashes, for each row of a new segment with the answer's picture."""
         live, matches = segment.live(), self._matcher.in_segment(segment)

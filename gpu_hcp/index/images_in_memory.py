@@ -1,7 +1,7 @@
 """Indexes images that have no file, each under a key that the user gives. Nothing ever prunes their rows."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any
@@ -11,6 +11,8 @@ import numpy as np
 from gpu_hcp.core.errors import InputError, StorageError
 from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.core.store import NO_FILE, Store
+from gpu_hcp.index.answer_tracking import AnswerTracker
+from gpu_hcp.index.answers import Answer
 from gpu_hcp.index.batches import Previous
 from gpu_hcp.index.columns import Rows
 from gpu_hcp.index.executor import Executor
@@ -27,7 +29,11 @@ _IMAGES_AT_ONCE = 64
 
 
 def update_images(
-    images: Mapping[str, Any], snapshot: Snapshot, make_executor: Callable[[], Executor] | None, progress: bool
+    images: Mapping[str, Any],
+    snapshot: Snapshot,
+    answers: Sequence[Answer],
+    make_executor: Callable[[], Executor] | None,
+    progress: bool,
 ) -> Update:
     """Give each new or changed image a row. With no ``make_executor``, only count them. The caller holds the lock.
 
@@ -36,7 +42,8 @@ def update_images(
     started, result = time.monotonic(), Update(found=len(images), found_any=bool(images), dry_run=not make_executor)
     for key in images:
         check_row_name(key)
-    path_index, writer = PathIndex(snapshot, Store()), Writer(snapshot)
+    tracker = AnswerTracker(answers, snapshot)
+    path_index, writer = PathIndex(snapshot, Store()), Writer(snapshot, tracker)
     if len(snapshot.lost()):
         raise StorageError(snapshot.problems()[-1])
     with progress_bar("indexing", len(images), progress) as bar:
@@ -63,6 +70,7 @@ def update_images(
                     result.failures += map(Failure._make, batch.failures())
                     bar.update(batch.input_count)
             writer.compact()
+    result.warnings = tracker.warnings()
     result.failed = result.new_failed = len(result.failures)
     result.generation, result.seconds = writer.manifest.public_generation, round(time.monotonic() - started, 3)
     return result
@@ -73,6 +81,8 @@ def _new_and_changed(items: list[tuple[str, Any]], path_index: PathIndex) -> Bat
     sources = [_source(key, image) for key, image in items]
     hashes = np.frombuffer(b"".join(map(content_hash_in_memory, sources)), np.uint8).reshape(-1, HASH_BYTES)
     old = path_index.look_up_rows(Rows.at([None] * len(items), [key for key, _ in items]))
+    if len(taken := np.flatnonzero((old != UNKNOWN) & (path_index.stamps[old, 0] != NO_FILE.size))):
+        raise InputError(f"the key {items[taken[0]][0]!r} is the path of a file in the index. Give another key")
     is_same, known = np.zeros(len(items), bool), np.flatnonzero(old != UNKNOWN)
     for segment, rows, places in path_index.snapshot.by_segment(old[known]):
         if "content_hash" in (stored := segment.read(["content_hash"], rows)):

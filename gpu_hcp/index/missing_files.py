@@ -7,12 +7,12 @@ from itertools import chain
 
 import numpy as np
 
-from gpu_hcp.core.store import ABSENT, Entry, Store
+from gpu_hcp.core.store import ABSENT, NO_FILE, Entry, Store
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.index.path_index import UNKNOWN, PathIndex
 from gpu_hcp.index.scan import Scan
 from gpu_hcp.readers import Finder, Source
-from gpu_hcp.readers.containers import SEPARATOR, split_member_path
+from gpu_hcp.readers.containers import SEPARATOR, is_shard, split_member_path
 from gpu_hcp.readers.hashes import HASH_BYTES
 from gpu_hcp.readers.parquet import is_table
 
@@ -44,7 +44,7 @@ class MissingFiles:
         for numbers, rows in path_index.read(["content_hash"], np.flatnonzero(unseen)):
             names, size = rows.images(path_index.real_prefix), path_index.stamps[numbers, 0]
             readable = ~_are_under(self._unreadable, names)
-            is_excluded = self._are_excluded(names)
+            is_excluded = self._are_excluded(names) & (size != NO_FILE.size)
             expected = _are_under(tuple(self.roots), names) & ~is_excluded | scan.named_but_absent[numbers]
             excluded.append(numbers[is_excluded])
             if "content_hash" not in rows:
@@ -128,7 +128,9 @@ class MissingFiles:
 
     def _prefix(self, place: str) -> str:
         """Return the prefix of the real paths of all rows in a folder or a container."""
-        if not (place in self._finder.shards if is_url(place) else Store.entry(place) is Entry.FILE):
+        entry = None if is_url(place) else Store.entry(place)
+        is_unreachable = entry in (Entry.DANGLING, Entry.OTHER) and is_shard(place)
+        if not (entry is Entry.FILE or is_unreachable or (entry is None and place in self._finder.shards)):
             return self._path_index.real_prefix(place)
         folder, name = os.path.split(place)
         return self._path_index.real_prefix(folder) + name + SEPARATOR

@@ -21,7 +21,7 @@ from gpu_hcp.index.pruning import Pruner, Pruning
 from gpu_hcp.index.scan import Scan
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.readers import Batch, Finder
-from gpu_hcp.readers.describing import Described, columns_of
+from gpu_hcp.readers.describing import StampedDescription, description_columns
 from gpu_hcp.readers.examining import describe_files, hash_files
 from gpu_hcp.readers.hashes import HASH_BYTES, NO_HASH, FileHashes
 from gpu_hcp.readers.sources import Sources, members_of
@@ -148,7 +148,7 @@ class Plan:
         results = _in_workers(pool, describe_files, batch.sources)
         is_read = np.array([result is not None for result in results], bool)
         if is_read.any():
-            columns = columns_of(list(filter(None, results))) | {"origin": batch.old_row[is_read]}
+            columns = description_columns(list(filter(None, results))) | {"origin": batch.old_row[is_read]}
             yield Action.KEEP_ROW, batch[is_read].with_columns(columns)
         if not is_read.all():
             yield Action.TAG, batch[~is_read]
@@ -168,7 +168,7 @@ class Plan:
         hashed, has_row = self._worth_hashing(batch), self._has_photo_row(batch)
         old = dict(zip(np.flatnonzero(has_row).tolist(), self._hashes_of(batch.old_row[has_row]), strict=True))
         origins, edited = np.full(len(batch), UNKNOWN), np.zeros(len(batch), bool)
-        picture_hashes, descriptions = np.zeros((len(batch), HASH_BYTES), np.uint8), [Described()] * len(batch)
+        picture_hashes, descriptions = np.zeros((len(batch), HASH_BYTES), np.uint8), [StampedDescription()] * len(batch)
         results = _in_workers(pool, hash_files, batch.sources.where(hashed))
         for row, result in zip(np.flatnonzero(hashed).tolist(), results, strict=True):
             if result is None:
@@ -179,7 +179,7 @@ class Plan:
             origins[row] = batch.old_row[row] if is_unchanged else self._missing_files.claim(hashes.content)
             edited[row] = origins[row] == UNKNOWN and before is not None and before.picture in (hashes.picture, NO_HASH)
         has_origin = origins != UNKNOWN
-        examined = columns_of(descriptions) | {"origin": origins, "picture_hash": picture_hashes}
+        examined = description_columns(descriptions) | {"origin": origins, "picture_hash": picture_hashes}
         steps = (
             (Action.KEEP_ROW, batch.with_columns(examined)[has_origin]),
             (Action.COMPARE, batch[edited]),

@@ -27,13 +27,13 @@ from gpu_hcp.index.plan import Action, Plan, Step, UpdateOptions
 from gpu_hcp.index.pruning import Pruning
 from gpu_hcp.index.refreshing import backfill, compare_pictures, outdated_rows
 from gpu_hcp.index.relocation import Relocation
+from gpu_hcp.index.remembering import options_to_remember
 from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.index.writer import Change, Writer
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers import Batch, Failure, Finder, Problem
 from gpu_hcp.readers.batch import Rebatcher
 from gpu_hcp.readers.describing import UNREAD
-from gpu_hcp.readers.reader import ContainerOptions
 
 _SPOOL_BYTES_IN_MEMORY = 1 << 24
 _COPIED_AT_ONCE = 2048
@@ -133,7 +133,7 @@ class Updater:
             # This reads the snapshot's files, which the first commit may delete.
             seen = SeenContent(snapshot, plan.step_count) if plan.step_count else None
             with writer.committing():
-                writer.remember(self._options_to_remember())
+                writer.remember(options_to_remember(snapshot, self._finder))
                 writer.change(Change(removed=plan.dropped))
                 with progress_bar("indexing", plan.step_count, self._options.progress and plan.step_count > 0) as bar:
                     self._bar = bar
@@ -143,15 +143,8 @@ class Updater:
                 writer.change(Change(removed=np.append(np.array(pruning.numbers, int), pruning.failures)))
         writer.compact()
         result.generation = self._backfill(writer.manifest).public_generation
-        for image, concepts in tracker.left_behind.items():
-            about = ", ".join(map(repr, concepts))
-            result.warnings.append(f"{image} is now another picture, so your answers about {about} do not apply to it")
+        result.warnings += tracker.warnings()
         return self._finished(plan, pruning)
-
-    def _options_to_remember(self) -> ContainerOptions:
-        """Return this run's options for containers, without columns that no table had, as those may be mistyped."""
-        given, remembered = self._finder.listings.options, self._snapshot.manifest.containers
-        return given if self._finder.has_read_table else remembered._replace(videos=given.videos)
 
     def _new_content(self, steps: Iterator[Step]) -> Iterator[Batch]:
         """Carry out the steps that need no backbone, and yield the files that do need it."""

@@ -8,6 +8,7 @@ from gpu_hcp.core.text import folded
 from gpu_hcp.decode.coordinates import Position
 from gpu_hcp.decode.metadata import Capture
 from gpu_hcp.decode.timestamps import is_placeholder, repeats
+from gpu_hcp.decode.video import VIDEO_EXTENSIONS
 from gpu_hcp.metadata.capture import read_capture
 from gpu_hcp.metadata.embedded import embedded_keywords
 from gpu_hcp.metadata.file_names import date_in_name
@@ -45,10 +46,11 @@ def describe(name: str, capture: Capture, content: bytes | IO[bytes] | None, sid
     """
     taken, position = capture.taken, capture.position
     source, found = "photo", []
+    is_video = not isinstance(content, bytes | None) and name.lower().endswith(VIDEO_EXTENSIONS)
     if isinstance(content, bytes):
         content = io.BytesIO(content) if may_hold_keywords(content) else None
     if content is not None:
-        found.append(embedded_keywords(content))
+        found.append(embedded_keywords(content, is_video))
     if sidecars and any(path[-4:].lower() == ".xmp" for path in sidecars):
         from gpu_hcp.metadata.xmp_sidecar import read_xmp_sidecars
 

@@ -41,12 +41,12 @@ def embedded(photo: Path) -> Embedded:
         return _parsed(video_blocks(stream) if is_video_file(photo) else blocks(stream), photo)
 
 
-def embedded_keywords(stream: Stream) -> Keywords:
-    """Read the keywords of a file's intact blocks. Only OSError is raised."""
+def embedded_keywords(stream: Stream, is_video: bool = False) -> Keywords:
+    """Read the keywords of a file's intact blocks, without searching a whole video. Only OSError is raised."""
     stream.seek(0)
     found = [
         (kind, as_utf8(data) if kind == "xmp" else data)
-        for kind, data in blocks(stream)
+        for kind, data in (video_blocks(stream, may_search=False) if is_video else blocks(stream))
         if kind in ("iptc", "windows") or (kind == "xmp" and names_keyword_field(data))
     ]
     return _parsed(found, Path(), MAX_ITEMS).keywords if found else Keywords()

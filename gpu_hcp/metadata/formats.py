@@ -34,12 +34,14 @@ def blocks(stream: Stream) -> Blocks:
     return guarded(next((find for signature, find in _FORMATS if re.match(signature, start)), _nothing), stream)
 
 
-def video_blocks(stream: Stream) -> Blocks:
-    """Yield a video's XMP packets, as ``blocks`` does for a photo."""
+def video_blocks(stream: Stream, may_search: bool = True) -> Blocks:
+    """Yield a video's XMP packets, as ``blocks`` does for a photo. Only QuickTime and AVI need no search."""
     start = stream.read(16)
     if re.match(rb"(?s)....(ftyp|moov|mdat|wide|free|skip|pnot)", start):
         return guarded(_in_quicktime, stream)
-    return guarded(_in_avi if start.startswith(b"RIFF") else _scan_for_xmp, stream)
+    if start.startswith(b"RIFF"):
+        return guarded(_in_avi, stream)
+    return guarded(_scan_for_xmp if may_search else _nothing, stream)
 
 
 def _in_quicktime(stream: Stream) -> Blocks:

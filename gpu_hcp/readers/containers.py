@@ -1,4 +1,7 @@
-"""The registry of readers, and the photos inside their container files, which are named ``container::member``."""
+"""The registry of readers, and the photos inside their container files, which are named ``container::member``.
+
+In this package, ``shard`` is the path or URL of any container. It is unrelated to ``--shard``, which takes a ``Part``.
+"""
 
 import re
 from collections import Counter

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, repeat
+from itertools import repeat
 from math import nan
 from typing import IO, NamedTuple
 from urllib.parse import unquote
@@ -32,9 +32,11 @@ class Surroundings(NamedTuple):
     """Its file's name, or nothing if it has none."""
     sidecars: Sequence[str] = ()
     """Their absolute paths."""
+    video: str | None = None
+    """For a shot, the local video whose own keywords it gets."""
 
 
-class Described(NamedTuple):
+class StampedDescription(NamedTuple):
     """A photo's description, and the stamp of the sidecars that went into it."""
 
     description: Description = Description()
@@ -88,8 +90,12 @@ def sidecars_of(sources: Sources) -> dict[int, list[str]]:
 
 def surroundings_of(sources: Sources) -> Iterator[Surroundings]:
     """Yield each photo's surroundings."""
-    sidecars, names = sidecars_of(sources), chain.from_iterable(map(_file_names, sources.runs))
-    return (Surroundings(name, sidecars.get(row, ())) for row, name in enumerate(names))
+    sidecars = sidecars_of(sources)
+    for run, start in zip(sources.runs, sources.starts, strict=False):
+        members = members_of(run)
+        video = members.shard if members and is_video(members.shard) and not is_url(members.shard) else None
+        for row, name in enumerate(_file_names(run), start):
+            yield Surroundings(name, sidecars.get(row, ()), video)
 
 
 def _file_names(run: Run) -> Iterable[str]:
@@ -110,21 +116,26 @@ def sidecar_stamp(paths: Sequence[str]) -> int:
     return 1 + (xxh3_64_intdigest(b"".join(b"%d %d," % Store.stamp(path) for path in paths)) >> 2)
 
 
-def described(photo: Surroundings, capture: Capture, content: bytes | IO[bytes] | None) -> Described:
+def describe_photo(photo: Surroundings, capture: Capture, content: bytes | IO[bytes] | None) -> StampedDescription:
     """Describe a photo. If a sidecar cannot be read now, it is left out, and the next run tries again."""
+    if photo.video:
+        with open(photo.video, "rb") as video:
+            return describe_photo(photo._replace(video=None), capture, video)
     stamp = sidecar_stamp(photo.sidecars)  # Taken first, so that a change during the reading is noticed later.
     try:
-        return Described(describe(photo.name, capture, content, photo.sidecars), stamp)
+        return StampedDescription(describe(photo.name, capture, content, photo.sidecars), stamp)
     except OSError:
         if isinstance(content, io.IOBase):
             content.seek(0)
-        return Described(describe(photo.name, capture, content, ()), UNREAD)
+        return StampedDescription(describe(photo.name, capture, content, ()), UNREAD)
 
 
-def columns_of(photos: Sequence[Described]) -> dict[str, np.ndarray]:
+def description_columns(photos: Sequence[StampedDescription]) -> dict[str, np.ndarray]:
     """Return the columns of a batch that hold those descriptions."""
     dtype = [("taken", "S25"), ("taken_source", "u1"), ("position", "<f8", 2), ("sidecar_stamp", "<i8")]
-    rows = [(taken, source, position, stamp) for taken, source, *position, stamp in map(Described.stored, photos)]
+    rows = [
+        (taken, source, position, stamp) for taken, source, *position, stamp in map(StampedDescription.stored, photos)
+    ]
     table = np.array(rows, dtype)
     keywords = keyword_column(len(photos), {row: photo.description.keywords for row, photo in enumerate(photos)})
     return {name: table[name].copy() for name in table.dtype.names or ()} | {"keywords": keywords}

@@ -108,7 +108,7 @@ class Finder:
         self.roots: list[str] = []  # Folders and globs.
         self.shards: list[str] = []  # Shards and lists.
         self.excluded: list[str] = []  # Absolute paths that were named or matched by a pattern, but are excluded.
-        self.has_read_table = False
+        self.tables_read: list[str] = []  # Those that gave rows.
         self._patterns, self._sidecar_lookup = Patterns(), SidecarLookup()
         # These hold real paths, so that links and other spellings of a path are recognised.
         self._entered: set[str] = set()
@@ -215,7 +215,9 @@ class Finder:
     def _items(self) -> Iterator[_Item]:
         """Yield the inputs one by one, with lists and patterns expanded."""
         for item in self._inputs:
-            if in_memory.is_image(item) or (item is None and isinstance(self._inputs, np.ndarray)):
+            if isinstance(item, Source):
+                yield item
+            elif in_memory.is_image(item) or (item is None and isinstance(self._inputs, np.ndarray)):
                 yield from (in_memory.source_of(image, "") for image in in_memory.images_in(item))
             elif not isinstance(item, str | os.PathLike):
                 raise InputError(
@@ -297,11 +299,11 @@ class Finder:
         elif self._claim(self.store.real(name)):
             if is_shard(name) or name.lower().endswith(_COMPRESSED_SHARDS):
                 self.shards.append(source.location)
-                yield from self.unpacked(source, self._named_contents)
+                yield from self.photos_in(source, self._named_contents)
             else:
                 yield source
 
-    def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
+    def photos_in(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
         """Yield a container's photos as one run, followed by a failing source if its listing ended early."""
         if self.passes_over_video(shard.name):
             return
@@ -311,7 +313,8 @@ class Finder:
         files = Files(shard.name + SEPARATOR, shard.root or "", f"{shard.path}{SEPARATOR}", names, members)
         if shard.sidecars and is_video(shard.location):
             files.sidecars = dict.fromkeys(names, shard.sidecars)
-        self.has_read_table |= bool(names) and is_table(shard.location)
+        if names and is_table(shard.location):
+            self.tables_read.append(shard.location)
         for reason, others in ignored.items():
             self.ignored += len(others)
             for name in others if self._on_ignored else ():
@@ -386,7 +389,7 @@ class Finder:
                         break
                 elif self._follows_link(real, real_root) if linked else real not in self._claimed:
                     source = Source(prefix + folder + name, root, folder + name, sidecars=sidecars.get(name, ()))
-                    yield from self.unpacked(source, contents) if is_shard(name) else [source]
+                    yield from self.photos_in(source, contents) if is_shard(name) else [source]
             else:
                 stack.pop()
 
@@ -405,7 +408,7 @@ class Finder:
             listing,
             self._group_names(listing, root, folder, real),
             PrefetchedCalls(self._prefetcher, self.store.listing, wanted(listing.folders, real)),
-            self.list_ahead(wanted(shards, os.path.join(root, folder)), False),
+            self.list_ahead(wanted(shards, os.path.join(root, folder)), is_named=is_table(root)),
             sidecars_among(listing.names) if self._with_sidecars else {},
         )
 

@@ -18,7 +18,7 @@ from gpu_hcp.decode.pixels import DecodeOptions, square
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.readers.batch import Batch, Problem, Rebatcher
 from gpu_hcp.readers.decode_balancer import DecodeBalancer
-from gpu_hcp.readers.describing import Surroundings, described, keyword_column
+from gpu_hcp.readers.describing import Surroundings, describe_photo, keyword_column
 from gpu_hcp.readers.finder import Finder
 from gpu_hcp.readers.hashes import FileHashes
 from gpu_hcp.readers.problems import problem_of
@@ -260,7 +260,7 @@ class _Loader:
             self._pixels[row] = decoded.pixels
             if decoded.windows is not None:
                 windows[row] = decoded.windows
-            about = described(Surroundings(os.path.basename(source.path or "")), capture, None)
+            about = describe_photo(Surroundings(os.path.basename(source.path or "")), capture, None)
             write_facts(self._table, row, FileHashes(), decoded.size, decoded.orientation, about)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
             problems[row] = problem_of(error)

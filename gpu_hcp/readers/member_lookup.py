@@ -12,6 +12,9 @@ from gpu_hcp.readers.containers import Member, members, reader_of
 
 _recent_stamps: dict[str, tuple[Stamp, float]] = {}
 """The stamp of the last remote container that a member was looked up in, and the time until which it is reused."""
+_kept_listings: dict[tuple[str, Stamp, Listings], tuple[Contents, dict[str, int]]] = {}
+"""The tables and videos that members were looked up in. Search results go back and forth between many."""
+_KEPT_NAMES = 1_000_000
 
 
 def find_member(shard: str, name: str, listings: Listings) -> Member | None:
@@ -28,7 +31,7 @@ def find_member(shard: str, name: str, listings: Listings) -> Member | None:
 def forget_lookups() -> None:
     """Make the next lookup of a member ask about its container again, and about the files that a table names."""
     _recent_stamps.clear()
-    _items_in.cache_clear()
+    _kept_listings.clear()
 
 
 def _shard_stamp(shard: str) -> Stamp:
@@ -56,12 +59,16 @@ def _files_in(shard: str, stamp: Stamp) -> dict[str, Member]:
     return listing
 
 
-@lru_cache(maxsize=4)
 def _items_in(shard: str, stamp: Stamp, listings: Listings) -> tuple[Contents, dict[str, int]]:
     """Return the listing of a table or a video, and each name's position in it."""
+    if kept := _kept_listings.get(key := (shard, stamp, listings)):
+        return kept
+    if sum(len(positions) for _, positions in list(_kept_listings.values())) > _KEPT_NAMES:
+        _kept_listings.clear()
     contents = listings.contents_of(shard, stamp)
     positions = {name: position for position, name in enumerate(contents.names)}
     # Labels name their photos by a Path, which drops repeated and final slashes, as from a key that is a URL.
     for name in [name for name in contents.names if "/" in name]:
         positions.setdefault(str(PurePath(f"::{name}"))[2:], positions[name])
+    _kept_listings[key] = contents, positions
     return contents, positions

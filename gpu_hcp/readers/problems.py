@@ -1,12 +1,13 @@
 """Turns the errors of reading and decoding a photo into reasons that a user can understand."""
 
+import errno
 import re
 import signal
 
 from gpu_hcp.core.errors import InputError, TransientError
 from gpu_hcp.core.store import Entry, Store
 from gpu_hcp.core.subprocesses import cause_of_exit
-from gpu_hcp.core.urls import is_url
+from gpu_hcp.core.urls import is_http, is_url
 from gpu_hcp.readers.batch import Problem
 from gpu_hcp.workers import Loss
 
@@ -22,6 +23,12 @@ def problem_of(error: Exception, path: str = "") -> Problem:
         dangling = not is_url(path) and Store.entry(path) is Entry.DANGLING
         return Problem("a link to a file that does not exist" if dangling else "no such file", transient)
     return Problem(_reason(error), transient)
+
+
+def is_dead_link(error: Exception, url: str) -> bool:
+    """Return whether a store has said that an object is gone, or a web server has refused it for good."""
+    refused = is_http(url) and isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EIO)
+    return refused or (is_url(url) and isinstance(error, FileNotFoundError))
 
 
 def problem_of_loss(loss: Loss, decoding: bool) -> Problem:

@@ -45,7 +45,7 @@ class Container:
     required_columns: tuple[str, ...] = ()
     """The columns that the user named in this run. A table may lack those that an index only remembers."""
     is_named: bool = True
-    """Whether the user named the file, and not just a folder above it."""
+    """Whether the user named the file, and not just a folder above it. A folder ``NAME.parquet`` names its parts."""
     keep_alive: Callable[[], None] = lambda: None
     """A reader that ``is_costly_to_list`` calls this as it makes progress, so as not to be taken for hung."""
     refers_to_files: bool = False
@@ -59,7 +59,7 @@ class Item(NamedTuple):
     """The photo is known as ``CONTAINER::name``. If a name repeats, the later ones get ``#2``, ``#3`` and so on."""
     offset: int
     size: int
-    """In bytes. With ``version``, it tells an index whether the photo may have changed."""
+    """With ``version``, it tells an index whether the photo may have changed. See ``Reader.holds_files``."""
     detail: int = 0
     """Anything else that is needed to read it, such as a checksum."""
     version: int = OF_CONTAINER

@@ -13,6 +13,7 @@ from gpu_hcp.core.urls import checked_url, is_http, is_in_memory, without_query
 from gpu_hcp.readers.container_listings import Contents, Listings
 from gpu_hcp.readers.containers import is_shard, split_member_path
 from gpu_hcp.readers.exclusion import HIDDEN, NO_PHOTO, PICKED_EXTENSIONS, Globs, is_hidden
+from gpu_hcp.readers.parquet import is_table
 from gpu_hcp.readers.path_set import SeenPaths
 from gpu_hcp.readers.sources import Files, Run, Source, sources_in
 
@@ -31,7 +32,7 @@ class FinderState(Protocol):
 
     def passes_over_video(self, name: str) -> bool: ...
 
-    def unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]: ...
+    def photos_in(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]: ...
 
     def list_ahead(
         self, shards: Iterable[str], is_named: bool, stamps: dict[str, Stamp] | None = None
@@ -67,7 +68,7 @@ class RemoteWalk:
 
     def _named_shard(self, shard: Source) -> Iterator[Run]:
         self._finder.shards.append(shard.location)
-        for run in self._unpacked(shard, self._named_contents):
+        for run in self._photos_in(shard, self._named_contents):
             # A missing shard fails like any missing file, so an index forgets the failure once it is not named.
             is_absent = isinstance(run, Source) and run.error and Store.entry(shard.location) is Entry.NOTHING
             yield shard if is_absent else run
@@ -100,17 +101,17 @@ class RemoteWalk:
 
     def _runs(self, root: str, objects: dict[str, Stamp]) -> Iterator[Run]:
         shards = {url: stamp for url, stamp in objects.items() if is_shard(url)}
-        contents = self._finder.list_ahead(shards, False, shards)
+        contents = self._finder.list_ahead(shards, is_table(root), shards)
         for are_shards, group in groupby(objects, shards.__contains__):
             paths, stamps = zip(*((url[len(root) + 1 :], objects[url]) for url in group), strict=True)
             files = Files(root + "/", root, "", list(paths), stamps=np.array(stamps, np.int64))
             if are_shards:
-                yield from (run for shard in sources_in(files) for run in self._unpacked(shard, contents))
+                yield from (run for shard in sources_in(files) for run in self._photos_in(shard, contents))
             else:
                 yield from _for_workers(files)
 
-    def _unpacked(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
-        for run in self._finder.unpacked(shard, contents):
+    def _photos_in(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
+        for run in self._finder.photos_in(shard, contents):
             if isinstance(run, Files) and self._claimed is not None:
                 run = run[np.flatnonzero([source.location not in self._claimed for source in sources_in(run)])]
             yield from _for_workers(run)
@@ -131,7 +132,8 @@ class RemoteWalk:
 def _is_folder(url: str) -> bool:
     """Return whether to list a URL. If a web server does not say, it is tried as a photo, whose row then stays."""
     if is_file_name(url):
-        return False
+        # Spark writes a table as a folder of parts.
+        return is_table(url) and not is_http(url) and Store.entry(url) is Entry.FOLDER
     entry = Store.entry(url)
     return entry is Entry.FOLDER or (entry is Entry.OTHER and not is_http(url))
 

@@ -27,10 +27,10 @@ from gpu_hcp.decode.metadata import UNKNOWN
 from gpu_hcp.decode.pixels import DecodeOptions, Size, upright_size
 from gpu_hcp.readers.batch import Problem
 from gpu_hcp.readers.containers import Member
-from gpu_hcp.readers.describing import Described, described, surroundings_of
+from gpu_hcp.readers.describing import StampedDescription, describe_photo, surroundings_of
 from gpu_hcp.readers.hashes import HASH_BYTES, FileHashes, hashes_of
 from gpu_hcp.readers.plain_files import MAX_FILE_BYTES, check_size, read_plain_file
-from gpu_hcp.readers.problems import problem_of, problem_of_loss
+from gpu_hcp.readers.problems import is_dead_link, problem_of, problem_of_loss
 from gpu_hcp.readers.remote_prefetch import (
     UNKNOWN_SIZE,
     Content,
@@ -44,7 +44,7 @@ from gpu_hcp.readers.sources import Files, Run, Sources
 from gpu_hcp.workers import WorkerContext
 
 _NO_BUFFER = memoryview(b"")
-_UNDESCRIBED = Described()
+_UNDESCRIBED = StampedDescription()
 _SizedPlace = tuple[str | None, Content, int]
 _OWN_DESCRIPTORS = re.compile(r"^/(?:dev|proc/self)/fd/|^/dev/stdin$")
 
@@ -118,7 +118,13 @@ _PACKED = struct.Struct(f"<{HASH_BYTES}s{HASH_BYTES}s2I25sB2dqB2q")
 
 
 def write_facts(
-    table: memoryview, row: int, hashes: FileHashes, size: Size, orientation: int, about: Described, span: Size = (0, 0)
+    table: memoryview,
+    row: int,
+    hashes: FileHashes,
+    size: Size,
+    orientation: int,
+    about: StampedDescription,
+    span: Size = (0, 0),
 ) -> None:
     """Write one row into the bytes of an array of ``FACTS``. This takes a fifth of the time that NumPy does."""
     _PACKED.pack_into(table, row * _PACKED.size, *hashes, *size, *about.stored(), orientation, *span)
@@ -238,7 +244,7 @@ def read_piece(
                 pixels[row], size, orientation, capture, windows = decode(content := bytes(data), options)
                 if windows is not None:
                     report.windows[row] = windows
-            about = described(surroundings, capture, content) if read_metadata else _UNDESCRIBED
+            about = describe_photo(surroundings, capture, content) if read_metadata else _UNDESCRIBED
             if about.description.keywords:
                 report.keywords[row] = about.description.keywords
             write_facts(facts, row, hashes, size, orientation, about, (offset, offset + length) if length else (0, 0))
@@ -246,5 +252,8 @@ def read_piece(
             report.count(header, len(data), bool(length), perf_counter() - before, process_time() - cpu_before)
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
             report.problems[row] = problem_of(error, path)
+            # No stamp tells when a table's dead link is back, and a crawl has too many to ask again in every run.
+            if row - first in redirects and is_dead_link(error, path):
+                report.problems[row] = report.problems[row]._replace(transient=False)
     report.seconds = perf_counter() - started
     return report

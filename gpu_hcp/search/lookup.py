@@ -1,6 +1,7 @@
 """Finds the rows that an index holds for given photos, and reads their columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,34 @@ import numpy as np
 
 from gpu_hcp.core.store import ABSENT, Store
 from gpu_hcp.index.columns import PLACE, Rows
+from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.labels.matching import best_matches
 from gpu_hcp.labels.remote import as_path
-from gpu_hcp.readers import Source
+from gpu_hcp.readers import Finder, Source
 from gpu_hcp.readers.hashes import NO_HASH, content_hash_of
-from gpu_hcp.readers.in_memory import content_hash_in_memory
+from gpu_hcp.readers.in_memory import as_inputs, content_hash_in_memory
 from gpu_hcp.readers.worker_jobs import read_file
 from gpu_hcp.search.catalogue import Catalogue
+
+_NO_FILE = "its row in the index has no file to read"
+
+
+def sources_named(images: Any, snapshot: Snapshot) -> Iterator[Source]:
+    """Yield the photos that a user names in a question to an index, which may hold those whose files are missing.
+
+    The key of a row that has no file means that row, even if a file of the same name is at hand.
+    """
+    given = list(as_inputs(images))
+    names, keys = {item for item in given if isinstance(item, str)}, set()
+    for segment, _ in snapshot.of_kind(Kind.PHOTOS):
+        if names and None in segment.entry.roots and len(intact := segment.intact_rows(PLACE)):
+            rows = segment.read(PLACE, intact)
+            keys |= names.intersection(compress(rows.path.texts(), (root is None for root in rows.row_roots())))
+    inputs = [
+        Source(item, path=item, error=_NO_FILE) if isinstance(item, str) and item in keys else item for item in given
+    ]
+    return iter(Finder(inputs, all_may_be_missing=True, listings=snapshot.listings))  # type: ignore[arg-type]
 
 
 def rows_by_content(sources: Mapping[int, Source], catalogue: Catalogue) -> dict[int, int]:
@@ -24,6 +46,8 @@ def rows_by_content(sources: Mapping[int, Source], catalogue: Catalogue) -> dict
     """
     hashes, missing = {}, {}
     for key, source in sources.items():
+        if source.error == _NO_FILE:
+            missing[key] = source
         if source.error is not None:
             continue
         if source.root is None:
@@ -93,6 +117,9 @@ def columns_at(catalogue: Catalogue, names: Sequence[str], numbers: Sequence[int
 def _by_path(sources: Mapping[int, Source], catalogue: Catalogue) -> dict[int, int]:
     """Map the keys of ``sources`` to the rows that have their paths, as given or with symbolic links resolved."""
     store = Store()
-    names = {key: (source.name, store.real(source.location), source.location) for key, source in sources.items()}
+    names = {
+        key: (source.name, store.real(source.location), source.location) if source.root else (source.name,)
+        for key, source in sources.items()
+    }
     row_of = catalogue.rows_at({name for spellings in names.values() for name in spellings})
     return {key: row_of[name] for key, spellings in names.items() for name in spellings if name in row_of}

@@ -13,9 +13,8 @@ from gpu_hcp.core.errors import InputError, UsageError
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.decode.windows import Windows
 from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
-from gpu_hcp.model.model import Images, Model
-from gpu_hcp.readers import Batch, Failure, Finder, LoaderOptions, Source, Sources, read_batches
-from gpu_hcp.readers.container_listings import Listings
+from gpu_hcp.model.model import Model
+from gpu_hcp.readers import Batch, Failure, LoaderOptions, Source, Sources, read_batches
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.distances import Points
 from gpu_hcp.search.lookup import rows_by_content
@@ -31,11 +30,6 @@ class Examples(NamedTuple):
     names: list[str]
     points: Points
     failures: list[Failure]
-
-
-def sources_of(images: Images, listings: Listings) -> list[Source]:
-    """List the query photos. Missing files are kept, as the index may hold them."""
-    return list(Finder(images, all_may_be_missing=True, listings=listings))
 
 
 def examples_of(

@@ -14,7 +14,6 @@ from gpu_hcp.labels import concept_name
 from gpu_hcp.labels.words import check_concept_count
 from gpu_hcp.model.model import Images, Model
 from gpu_hcp.readers import Source
-from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.teaching.examples import KnownExamples, read_examples
 from gpu_hcp.teaching.identifying import Identified, identify, sources_in
@@ -45,11 +44,11 @@ class NewAnswers:
     teaches: bool
 
     @classmethod
-    def of(cls, concept: str, yes: Images, no: Images, undo: Images, teaches: bool, listings: Listings) -> Self:
+    def of(cls, concept: str, yes: Images, no: Images, undo: Images, teaches: bool, snapshot: Snapshot) -> Self:
         """List the photos of each argument, and check the name and the limits."""
         limit = MAX_EXAMPLES if teaches else MAX_ANSWERS
         name, lists = checked_name(concept), ((yes, limit), (no, limit), (undo, MAX_ANSWERS))
-        yes_photos, no_photos, undone = (sources_in(images, most, listings) for images, most in lists)
+        yes_photos, no_photos, undone = (sources_in(images, most, snapshot) for images, most in lists)
         given = cls(name, yes_photos, no_photos, undone, teaches)
         _check_counts(examples=len(given.yes + given.no) if teaches else 0, answers=len(given.yes + given.no))
         _check_counts(examples=0, answers=len(given.undo))

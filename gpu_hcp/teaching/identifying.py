@@ -9,14 +9,14 @@ import numpy as np
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.index.answers import HASH_COLUMNS, Answer, AnswerMatcher, hashes_in
 from gpu_hcp.index.manifest import Kind
+from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.model.model import Images
-from gpu_hcp.readers import Finder, Source
-from gpu_hcp.readers.container_listings import Listings
+from gpu_hcp.readers import Source
 from gpu_hcp.readers.hashes import FileHashes, content_hash_of, hashes_of
 from gpu_hcp.readers.in_memory import as_inputs
 from gpu_hcp.readers.worker_jobs import read_file
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.lookup import rows_by_stamp_or_content
+from gpu_hcp.search.lookup import rows_by_stamp_or_content, sources_named
 from gpu_hcp.teaching.thumbnails import make_thumbnails
 
 
@@ -30,10 +30,10 @@ class Identified(NamedTuple):
     """A row with that picture, if the index holds one."""
 
 
-def sources_in(images: Images, limit: int, listings: Listings) -> list[Source]:
+def sources_in(images: Images, limit: int, snapshot: Snapshot) -> list[Source]:
     """List at most ``limit + 1`` photos. Missing files are included, because the index may still hold them."""
     given = list(as_inputs(images))
-    sources = list(islice(Finder(given, all_may_be_missing=True, listings=listings), limit + 1))
+    sources = list(islice(sources_named(given, snapshot), limit + 1))
     if given and not sources:
         raise InputError(f"there are no photos in {', '.join(map(str, given))}. Give the photos' files")
     return sources
@@ -85,6 +85,8 @@ def _hashes_outside(source: Source, apply_icc: bool) -> FileHashes:
 
 
 def _file_hashes(source: Source) -> FileHashes:
+    if source.error is not None:
+        return FileHashes()
     try:
         return hashes_of(source.content or read_file(source.location, source.member))
     except (OSError, ValueError):  # The cause is reported later, if the photo has to be decoded.

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 from PIL import Image
 
 from clips import picture, write_clip
 from gpu_hcp import Index
+from needs import program
 from sidecar_files import xmp_with
 from stores import Web
 
@@ -70,6 +72,12 @@ def test_moves_copies_edits_and_sidecars(index, photos, clip, decoded):
     write_clip(clip, [Image.open(photos / "1.jpg")], 2)
     index.update(photos, prune=True)
     assert [shot for shot in shots_in(index) if shot[0].startswith("VID")] == [("VID_1.mp4::t=0.00", 0, 2)]
+
+
+def test_shots_get_the_keywords_inside_their_video(index, clip):
+    subprocess.run([program("exiftool"), "-q", "-overwrite_original", "-XMP:Subject=Oma", clip], check=True)
+    index.update(clip, videos=True)
+    assert [hit.keywords for hit in index.search(under=clip)] == [["Oma"]] * 3
 
 
 def test_a_live_photo_is_counted_once(index, photos):

@@ -85,6 +85,20 @@ def test_rows_without_files_are_replaced_by_key_and_never_pruned(index, photos, 
     assert not any(duplicate.root is None for duplicate in index.duplicates())
 
 
+def test_a_key_is_never_taken_for_a_file(index, photos, jpegs, monkeypatch):
+    monkeypatch.chdir(photos)
+    elsewhere = str(photos / "elsewhere.gif")
+    index.update({"0.jpg": pixels_of(jpegs[1]), "@home": pixels_of(jpegs[2]), elsewhere: pixels_of(jpegs[3])})
+    index.tag("mine", yes=["0.jpg", "@home"])
+    assert [hit.image for hit in index.search(with_concepts="mine")] == ["0.jpg", "@home"]
+    assert index.search(like="0.jpg", top=1)[0].image == "0.jpg"
+    assert index.update(photos, exclude="*.gif", prune_excluded=True).removed == 0
+    (warning,) = index.update({"@home": np.zeros((8, 8), np.uint8)}).warnings
+    assert "@home is now another picture" in warning
+    with pytest.raises(InputError, match="is the path of a file"):
+        index.update({str(photos / "0.jpg"): jpegs[1]})
+
+
 def test_rows_without_files_are_taught_and_rescored_from_their_embeddings(animals_model, backbone, jpegs, tmp_path):
     index = Index.create(tmp_path / "i", animals_model)
     index.update({f"key-{number}": jpeg for number, jpeg in enumerate(jpegs)})

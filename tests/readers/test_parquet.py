@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -124,6 +125,33 @@ def test_the_index_remembers_its_columns(run, model_path, jpegs, tmp_path):
     assert Index.open(tmp_path / "i", verify=False).listings.options == index.listings.options
 
 
+def test_a_new_column_cannot_rename_the_rows_of_another_table(empty, jpegs, tmp_path):
+    first, plain, second = (tmp_path / f"{name}.parquet" for name in "abc")
+    empty.update([write_table(first, image=jpegs[:2], n=[1, 0]), write_table(plain, image=jpegs[2:3])])
+    with pytest.raises(UsageError, match=r"would change the rows of .*a\.parquet"):
+        empty.update(write_table(second, image=jpegs[3:4], n=[7]), key_column="n")
+    empty.update([first, second], key_column="n")
+    assert empty.search(like=f"{first}::0", top=1)[0].content_hash == content_hash_of(jpegs[1]).hex()
+
+
+def test_a_folder_of_parts_is_a_named_table_and_a_store_may_list_versions_its_own_way(model, photos, jpegs, tmp_path):
+    (spark := tmp_path / "list.parquet").mkdir()
+    write_table(spark / "part-0.parquet", path=[str(photos / "0.jpg")])
+    with fsspec.open(f"memory://{tmp_path.name}/t.parquet", "wb") as stream:
+        write_table(stream, image=jpegs[:2])
+    assert [each.error for each in model.annotate([spark, f"memory://{tmp_path.name}"])] == [None] * 3
+
+
+def test_the_rows_behind_a_dangling_link_stay(empty, jpegs, tmp_path):
+    for name in ("drive", "links"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "links/t.parquet").symlink_to(write_table(tmp_path / "drive/t.parquet", image=jpegs[:2]))
+    (tmp_path / "links/a.jpg").write_bytes(jpegs[2])
+    empty.update(tmp_path / "links")
+    (tmp_path / "drive").rename(tmp_path / "unmounted")
+    assert (empty.update(tmp_path / "links", prune=True).removed, len(empty)) == (0, 3)
+
+
 def test_paths_start_at_the_table_and_edits_are_noticed(empty, photos, jpegs, tmp_path):
     table = write_table(tmp_path / "list.parquet", file_name=["photos/0.jpg", str(photos / "1.jpg"), "gone.jpg", None])
     update = empty.update(table)
@@ -158,14 +186,15 @@ def test_urls_are_fetched_once_and_only_for_a_table_that_was_named(empty, web, j
     urls, folder, ignored = [web.url + path for path in web.files], tmp_path / "crawl", {}
     folder.mkdir()
     table = write_table(folder / "urls.parquet", URL=[*urls[:3], f"{web.url}/gone"])
-    declared = pa.array([{"path": urls[0]}], pa.struct({"bytes": pa.binary(), "path": pa.string()}))
+    declared = [{"bytes": None, "path": urls[0]}]
     write_table(folder / "z.parquet", image=declared)
     update = empty.update(folder, on_ignored=ignored.__setitem__)
     assert (ignored, web.requests) == ({str(table): "a table with no images in it"}, [])
     assert "only a URL" in update.failures[0].reason
     assert empty.update(table).failures == [(f"{table}::3", "no such file")]
-    write_table(table, URL=urls[:4])
     web.requests.clear()
+    assert (empty.update(table).failed, web.requests) == (1, [])
+    write_table(table, URL=urls[:4])
     assert (empty.update(table).indexed, web.requests) == (1, [("GET", "/3")])
     assert hashes_by_key(empty) == hashed(range(4), jpegs[:4])
 
@@ -174,6 +203,7 @@ def test_tables_about_photos_are_not_read_as_photos(run, index, photos, web, tmp
     run("export", tmp_path / "photos.idx", "--out", photos / "tags.parquet")
     write_table(photos / "vectors.parquet", vector=[os.urandom(512)] * 3)
     assert (index.update(photos).ignored, index.update(photos).found) == (2, 6)
+    assert index.update(photos, image_column="path", exclude="vectors.*").found == 6
     (tmp_path / "0.tar").write_bytes(bytes(1024))
     table = write_table(tmp_path / "0.parquet", url=[f"{web.url}/a.jpg"], key=["a"])
     assert (index.update([table, tmp_path / "0.tar"]).found, web.requests) == (0, [])

@@ -8,6 +8,7 @@ from urllib.parse import urljoin
 import pyarrow as pa
 
 from gpu_hcp.core.errors import InputError, TransientError
+from gpu_hcp.core.remote import remote_of
 from gpu_hcp.core.store import ABSENT, Stamp, Store
 from gpu_hcp.core.urls import is_http, is_url
 from gpu_hcp.readers.parquet import ROW_BITS, ParquetReader
@@ -66,7 +67,9 @@ class _OpenTable:
 
     def __init__(self, location: str, version: int) -> None:
         self._location, self._version = location, version
-        self._stream, stamp = ParquetReader().open(location)
+        # A store checks each reply against the version, which its listings may give in a form of their own.
+        listed = Stamp(remote_of(location).size_and_version(location)[0], version) if is_url(location) else None
+        self._stream, stamp = ParquetReader().open(location, listed)
         self._check(stamp)
         self._table = open_table(self._stream)
         schema = self._table.schema
@@ -91,7 +94,7 @@ class _OpenTable:
         group, row = divmod(offset, 1 << ROW_BITS)
         cursor = self._cursors.get(leaf)
         if cursor is None or cursor.group != group or row < cursor.start:
-            if not is_url(self._location):  # A store's replies are checked one by one.
+            if not is_url(self._location):
                 self._check(Store.stamp(self._location))
             cursor = self._cursors[leaf] = _Cursor(group, arrays_of(self._table, leaf, [group], _ROWS_AT_ONCE))
         try:

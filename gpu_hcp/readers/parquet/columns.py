@@ -176,7 +176,9 @@ def _is_image(content: bytes) -> bool:
 
 
 def _is_all_null(table: pq.ParquetFile, leaf: int) -> bool:
-    """Return whether the footer's statistics say that a leaf column has no value."""
+    """Return whether the footer's statistics say that a leaf column has no value, or its type is Arrow's null."""
+    if table.schema.column(leaf).physical_type != "BYTE_ARRAY":
+        return True
     groups = map(table.metadata.row_group, range(table.num_row_groups))
     counts = ((group.column(leaf).statistics, group.num_rows) for group in groups if group.num_rows)
     return all(statistics is not None and statistics.null_count == rows for statistics, rows in counts)

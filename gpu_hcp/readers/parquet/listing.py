@@ -19,6 +19,8 @@ from gpu_hcp.readers.reader import Container, Item, NoPhotosError
 def items_in(container: Container) -> Iterator[Item]:
     """Yield an item for each row. Raise NoPhotosError for a table that holds other data."""
     table = open_table(container.stream)
+    if not container.is_named and _is_own_export(table.schema_arrow.names):
+        raise NoPhotosError("a table of gpu-hcp's results")
     columns = columns_of(table, container.options, container.required_columns)
     column = _checked_image_column(container, columns, table.schema_arrow.names)
     if columns.holds_bytes:
@@ -33,6 +35,10 @@ def items_in(container: Container) -> Iterator[Item]:
     for name, offset, (size, version) in zip(row_names(table, columns), offsets, stamps, strict=False):
         container.keep_alive()
         yield Item(name, offset, size, column if may_fetch else ~column, version)
+
+
+def _is_own_export(names: list[str]) -> bool:
+    return {"image", "image_bytes"} <= set(names) and not {"rank", "tags", "group"}.isdisjoint(names)
 
 
 def _checked_image_column(container: Container, columns: TableColumns, names: list[str]) -> int:
