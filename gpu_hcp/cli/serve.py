@@ -1,6 +1,7 @@
 """The ``gpu-hcp serve`` command, which serves a page for browsing and teaching an index, on loopback only."""
 
 import errno
+import logging
 import os
 import secrets
 import socket
@@ -39,12 +40,14 @@ def run(args: Namespace) -> int:
     import uvicorn
 
     from gpu_hcp.index.folder import folder_named
+    from gpu_hcp.search.query import ADVICE_LOGGER
     from gpu_hcp.web.server.guard import Guard
     from gpu_hcp.web.server.pictures import Uploads
     from gpu_hcp.web.server.routes import Routes
     from gpu_hcp.web.server.session import Session
 
     options.check_device(args.device)
+    logging.getLogger(ADVICE_LOGGER).setLevel(logging.ERROR)  # It would repeat itself at every request.
     folder, token = folder_named(args.index), secrets.token_urlsafe(24)
     session = Session(folder, args.device, args.read_only or not os.access(folder, os.W_OK))
     session.state()  # This loads the model, so that an unreadable one fails the command rather than a request.

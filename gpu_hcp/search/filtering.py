@@ -18,7 +18,7 @@ from gpu_hcp.model.external_scores import concept_columns
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers.containers import SEPARATOR, is_shard
 from gpu_hcp.search.catalogue import Catalogue
-from gpu_hcp.search.query import Query, days_of
+from gpu_hcp.search.query import ADVICE_LOGGER, Query, days_of
 
 _DAY = len("2024-06-30")
 
@@ -83,7 +83,7 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
     ):
         if needed:
             catalogue.read_all(names, apply, allowed)
-    logger = logging.getLogger("gpu_hcp")
+    logger = logging.getLogger(ADVICE_LOGGER)
     if count := np.count_nonzero(undated):
         logger.warning("gpu-hcp: photos that have no date, and so are left out: %d", count)
     if count := np.count_nonzero(undescribed):

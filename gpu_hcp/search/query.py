@@ -13,6 +13,8 @@ from typing import Any, TypedDict
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.files import StrPath
 
+ADVICE_LOGGER = "gpu_hcp.search"
+"""The name of the logger for warnings about one query, such as that it leaves out undated photos."""
 Words = str | Iterable[str]
 Date = str | int | date
 _DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?", re.ASCII)

@@ -9,7 +9,7 @@ from gpu_hcp.backbones.long_texts import MAX_CHARACTERS, beginning
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.filtering import columns_of
 from gpu_hcp.search.negation import negated_concepts
-from gpu_hcp.search.query import Query
+from gpu_hcp.search.query import ADVICE_LOGGER, Query
 from gpu_hcp.search.text_confidence import concepts_named
 from gpu_hcp.tagging.everyday import built_in_name
 from gpu_hcp.tagging.typed_text import clean_text
@@ -17,7 +17,7 @@ from gpu_hcp.tagging.typed_text import clean_text
 
 def warn_about_texts(texts: Sequence[str], query: Query, model: Model) -> None:
     """Log a line for each text that is read in parts, and for each that negates a concept which no filter excludes."""
-    log = logging.getLogger("gpu_hcp")
+    log = logging.getLogger(ADVICE_LOGGER)
     excluded = {model.concepts[column] for column in columns_of(query.without_concepts, model)}
     for text in dict.fromkeys(clean_text(text)[:MAX_CHARACTERS] for text in texts):
         if len(model.untaught.text_encoder.runtime.text_parts(text)) > 1:

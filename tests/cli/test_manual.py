@@ -11,6 +11,7 @@ from PIL import Image
 import gpu_hcp
 from gpu_hcp.backbones import spec
 from gpu_hcp.cli.entry import build_parser
+from tables import write_table
 
 TOP = Path(__file__).parents[2]
 PAGES = {
@@ -47,6 +48,9 @@ def home(scenes, backbone, tmp_path_factory):
             shutil.copy(scenes / source, name)
         for name in ("words", "birds", "our-words"):
             Path(f"{name}.txt").write_text("sea\nboat\nsky\nperson\ndog\nsnow\n")
+        (home / "data").mkdir()
+        write_table("data/train.parquet", image=[photo.read_bytes() for photo in originals[:3]])
+        write_table("crawl.parquet", link=list(map(str, originals[:3])), uid=list("abc"))
         Path("unwanted.txt").write_text("snow\n")
         Path("tiere.txt").write_text("Hund\nKatze\n")
         Path("tags.txt").write_text("sea, boat\nsea, sky\n")

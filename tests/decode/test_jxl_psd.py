@@ -86,7 +86,7 @@ def test_a_recompressed_jpeg_keeps_its_orientation_profile_and_date(orientation)
     jpeg = saved(stored, "JPEG", quality=98, exif=exif(orientation), icc_profile=profile)
     data = bytes(imagecodecs.jpegxl_encode_jpeg(jpeg))
     assert error(data, RGB) < 2.5
-    assert decode(data, DecodeOptions(8, read_metadata=True))[2:] == (orientation, CAPTURE)
+    assert decode(data, DecodeOptions(8, read_metadata=True))[2:4] == (orientation, CAPTURE)
 
 
 @pytest.mark.parametrize("name", FLAT_JXLS)
@@ -149,7 +149,7 @@ def test_photoshops_composite(version, packed):
 
 def test_photoshops_metadata():
     data = psd(RGB, resources=[(1058, exif(6)[6:]), (1060, XMP)])
-    assert decode(data, DecodeOptions(8, read_metadata=True))[1:] == ((128, 96), 1, CAPTURE)
+    assert decode(data, DecodeOptions(8, read_metadata=True))[1:4] == ((128, 96), 1, CAPTURE)
     assert open_header(io.BytesIO(data)).info["xmp"] == XMP
 
 

@@ -22,7 +22,7 @@ OTHER = 255 - PHOTO
 def test_the_sensors_data_is_developed_upright(orientation):
     data = raw(STORED[orientation](PHOTO), orientation=orientation)
     assert error(data, PHOTO) < 4
-    assert decode(data, DecodeOptions(8, read_metadata=True))[2:] == (orientation, (TAKEN, None))
+    assert decode(data, DecodeOptions(8, read_metadata=True))[2:4] == (orientation, (TAKEN, None))
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 8])

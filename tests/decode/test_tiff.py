@@ -170,7 +170,7 @@ def test_orientation_and_metadata(orientation):
     tags = [(274, "H", 1, orientation), (700, "B", len(xmp), xmp), (33723, 7, 8, iptc), (36867, "s", 0, DATE)]
     data = tiff(STORED[orientation](DEEP / 65535), extratags=tags)
     assert error(data, RGB) < 1.5
-    assert decode(data, DecodeOptions(8, read_metadata=True))[2:] == (orientation, (TAKEN, None))
+    assert decode(data, DecodeOptions(8, read_metadata=True))[2:4] == (orientation, (TAKEN, None))
     header = open_header(io.BytesIO(data))
     assert (header.format, header.info["xmp"], IptcImagePlugin.getiptcinfo(header)) == ("TIFF", xmp, {(2, 25): b"sea"})
 

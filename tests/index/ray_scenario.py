@@ -77,7 +77,10 @@ def follow_the_recipe(address):
     (home := FOLDER / "recipe").mkdir()
     (home / "photos").symlink_to(Path(PHOTOS, "1"))
     (home / "words.h5").symlink_to(MODEL)
-    subprocess.run([sys.executable, "-c", recipe], cwd=home, env=os.environ | {"RAY_ADDRESS": address}, timeout=300)
+    environment = os.environ | {"RAY_ADDRESS": address}
+    return subprocess.run(
+        [sys.executable, "-c", recipe], cwd=home, env=environment, capture_output=True, text=True
+    ).stderr
 
 
 def main():
@@ -101,7 +104,7 @@ def main():
         driver.wait()
         results["driver killed"] = finish(start("driver killed", *address))
         results["store"] = finish(start("store", *address, photos="s3://photos"))
-        follow_the_recipe(cluster.address)
+        results["recipe"] = follow_the_recipe(cluster.address)
         results["no gpu"] = finish(start("no gpu", *address, "--device", "cuda"))
 
         # Ray takes a node's word for its GPUs, and gives each actor the number of one.

@@ -72,15 +72,15 @@ def test_no_single_byte_costs_more_than_a_block(folder):
 
 
 @pytest.mark.parametrize("group", ["rows", "tags", "embeddings", "regions"])
-@pytest.mark.parametrize("size", [None, 0, 20, 0.6, 0.999])
+@pytest.mark.parametrize("size", [None, 0, 20, 0.4, 0.6, 0.999])
 def test_a_file_that_is_missing_or_cut_short(group, size, folder, photos, tmp_path):
     file = next(folder.glob(f"{group}-*"))
     file.unlink() if size is None else os.truncate(file, int(size * (file.stat().st_size if size < 1 else 1)))
     with pytest.raises(StorageError, match=f"{file.name} is {'missing' if size is None else 'damaged'}"):
         Index.open(folder)
     index = Index.open(folder, "cpu", verify=False)
-    # This search reads no regions. A file ends with a copy of its directory, which is most of a tiny file of tags.
-    costs_no_row = group == "regions" or size == 0.999 or (group, size) == ("tags", 0.6)
+    # This search reads no regions. A file ends with a copy of its directory, which is most of some tiny files.
+    costs_no_row = group == "regions" or size == 0.999 or (group in ("rows", "tags") and size == 0.6)
     found = len(index.search(like=photos / "0.jpg", metric="fused"))
     assert (found == 6) if costs_no_row else (found < 6 and file.name in index.damage[0])
     assert file.name in index.update(photos).warnings[0]

@@ -74,6 +74,7 @@ def test_workers_fetch_objects_themselves(scenario):
 
 def test_the_manuals_recipe_for_map_batches(scenario):
     rows = {Path(row["path"]).name: row for row in pq.read_table(scenario[0] / "recipe/tags").to_pylist()}
+    assert rows, scenario[1]["recipe"]
     assert "not a JPEG" in rows["bad.jpg"]["error"]
     expected = list(Index.open(scenario[0] / "expected").annotations(3, under="1"))
     assert [rows[Path(photo.path).name]["concepts"][0] for photo in expected] == [p.tags[0].concept for p in expected]

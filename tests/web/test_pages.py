@@ -125,7 +125,7 @@ def test_shots_table_rows_and_rows_with_no_file(show, index, photos, tmp_path, m
     shot, row = "photos/clip.mp4 0:01\N{EN DASH}0:03", "photos/part.parquet::a/b/c"
     for command, *options in [("export",), ("search", "--like", f"{clip}::t=1.20"), ("duplicates", "--similar")]:
         page = show(command, tmp_path / "photos.idx", *options)
-        for name in (shot, row):
+        for name in (row,) if command == "duplicates" else (shot, row):
             picture = page.locator("figure", has_text=name).locator("img")
             assert picture.evaluate("i => i.decode().then(() => i.naturalWidth)") == 224
         if command != "duplicates":

@@ -5,7 +5,6 @@ A photo's ``id`` is its path's bytes in base64, since a path need not be valid t
 
 import base64
 import json
-import logging
 import os
 import secrets
 from contextlib import suppress
@@ -61,9 +60,6 @@ class Routes:
         self._session, self._uploads = session, uploads
 
     def application(self) -> Starlette:
-        # A search's warnings, such as of undated photos, would be printed again at each request.
-        search_package = os.path.dirname(browsing.__file__)
-        logging.getLogger("gpu_hcp").addFilter(lambda record: os.path.dirname(record.pathname) != search_package)
         get_handlers = self.state, self.concepts, self.photos, self.together, self.photo, self.picture, self.duplicates
         routes = [
             Route("/", self.page),
