@@ -47,7 +47,6 @@ def run(args: Namespace) -> int:
     from gpu_hcp.web.server.session import Session
 
     options.check_device(args.device)
-    logging.getLogger(ADVICE_LOGGER).setLevel(logging.ERROR)  # It would repeat itself at every request.
     folder, token = folder_named(args.index), secrets.token_urlsafe(24)
     session = Session(folder, args.device, args.read_only or not os.access(folder, os.W_OK))
     session.state()  # This loads the model, so that an unreadable one fails the command rather than a request.
@@ -59,6 +58,7 @@ def run(args: Namespace) -> int:
         settings = uvicorn.Config(
             application, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False, workers=1
         )
+        logging.getLogger(ADVICE_LOGGER).setLevel(logging.ERROR)  # It would repeat itself at every request.
         uvicorn.Server(settings).run([listener])
     return 0
 

@@ -46,5 +46,5 @@ class Windows:
         for centre in (np.arange(self.count) + 0.5) / self.count:
             start, end = max(0, centre - self.length / 2), min(1, centre + self.length / 2)
             box = np.multiply((0, start, 1, end) if self.is_tall else (start, 0, end, 1), picture.size * 2)
-            squares.append(picture.resize((side, side), resample, tuple(box)))
+            squares.append(np.asarray(picture.resize((side, side), resample, tuple(box))))
         return np.stack(squares)

@@ -33,7 +33,7 @@ def options_to_remember(snapshot: Snapshot, finder: Finder) -> ContainerOptions:
 
 
 def _tables_in(snapshot: Snapshot) -> set[str]:
-    tables = set()
+    tables: set[str] = set()
     for _, rows in snapshot.scan(PLACE, Kind.PHOTOS):
         if SEPARATOR.encode() in rows.path.values.tobytes():
             tables.update(parts[0] for parts in map(split_member_path, rows.images()) if parts)
