@@ -104,16 +104,17 @@ class DeviceCopies:
 
     def beside(self, other: Array) -> tuple[Array, ...]:
         """Return the arrays as the same type as ``other``, and on its device."""
-
-        def copied(part: Any) -> Any:
-            if isinstance(part, tuple):
-                return type(part)(*map(copied, part))
-            return beside(np.asarray(part), other) if isinstance(part, np.ndarray | np.generic) else part
-
         device = None if isinstance(other, np.ndarray) else other.device
         if device not in self._copies:
-            self._copies[device] = tuple(map(copied, self._copies[None]))
+            self._copies[device] = tuple(_copied(part, other) for part in self._copies[None])
         return self._copies[device]
+
+
+def _copied(part: Any, other: Array) -> Any:
+    # As a nested function, its recursion would be a reference cycle that keeps every batch alive until a collection.
+    if isinstance(part, tuple):
+        return type(part)(*(_copied(each, other) for each in part))
+    return beside(np.asarray(part), other) if isinstance(part, np.ndarray | np.generic) else part
 
 
 def in_parts(compute: Callable[[slice], Array], like: Array, size: int) -> Array:

@@ -1,5 +1,6 @@
 """Training, the model's file, and what a model does for a program."""
 
+import gc
 import shutil
 import unicodedata
 
@@ -167,3 +168,20 @@ def test_a_batch_is_halved_until_it_fits(model, model_path, photos, monkeypatch)
 def test_a_gpu_that_is_not_there_is_an_error(model_path):
     with pytest.raises(DeviceError, match="--device cpu"):
         Model.load(model_path, device="cuda:99")
+
+
+def test_no_batch_waits_for_the_garbage_collector(model, animals_model, photos, tmp_path):
+    """The command line collects rarely, so arrays in reference cycles would pile up to gigabytes."""
+    for number, each in enumerate((model, animals_model)):
+        each.scores(photos)
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            gpu_hcp.Index.create(tmp_path / f"{number}.idx", each).update(photos, batch_size=5)
+            gc.collect()
+            held = [*gc.garbage, *gc.get_referents(*gc.garbage)]
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+        arrays = [array for array in held if isinstance(array, np.ndarray | torch.Tensor)]
+        assert [array.shape for array in arrays if array.ndim > 1 and len(array) == 5] == []
