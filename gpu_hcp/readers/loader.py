@@ -24,7 +24,7 @@ from gpu_hcp.readers.hashes import FileHashes
 from gpu_hcp.readers.problems import problem_of
 from gpu_hcp.readers.remote_prefetch import Unpacked
 from gpu_hcp.readers.sources import Run, Source
-from gpu_hcp.readers.unpacking import Unpacking
+from gpu_hcp.readers.unpacking import MemoryFiles, Unpacking
 from gpu_hcp.readers.worker_jobs import FACTS, GpuShare, Layout, Report, read_piece, write_facts
 from gpu_hcp.workers import Job, WorkerPool
 from gpu_hcp_kernels.threads import thread_count
@@ -163,8 +163,7 @@ class _Loader:
     ) -> None:
         self._rebatcher, self._layout, self._options, self._seconds = rebatcher, layout, options, seconds
         self._size, self._workers, self._gpu, self._taken, self._gpu_decoder = size, workers, gpu, 0, None
-        self._unpackings: set[Unpacking] = set()
-        stack.callback(self._close_unpackings)  # It runs after the pool is closed, when no worker writes any more.
+        self._memory_files = stack.enter_context(closing(MemoryFiles()))  # Before the pool, to be closed after it.
         self._pool = stack.enter_context(closing(WorkerPool(workers, layout.size)))
         self._pixels, self._table = layout.pixels(self._pool.memory), layout.facts(self._pool.memory)
         self._facts = np.frombuffer(self._table, FACTS)
@@ -186,9 +185,8 @@ class _Loader:
         if not batch:
             return None
         gpu_fraction = 0.0 if self._gpu and self._taken < self._gpu.cpu_only_count else self._balancer.share
-        unpacking = Unpacking(self._pool, self._workers, batch.sources)
+        unpacking = Unpacking(self._pool, self._workers, self._memory_files, batch.sources)
         pending = _Pending(first, batch, problems, windows, unpacking, gpu_fraction)
-        self._unpackings.add(pending.unpacking)
         if not pending.unpacking:
             self.decode(pending)
         self._taken += self._size
@@ -266,10 +264,6 @@ class _Loader:
             problems[row] = problem_of(error)
         return Source(source.name, path=source.path)
 
-    def _close_unpackings(self) -> None:
-        for unpacking in self._unpackings:
-            unpacking.close()
-
     def _wait(self, pending: _Pending) -> None:
         while pending.jobs:
             pending.reports.append(report := self._pool.result(pending.jobs.pop()))
@@ -280,8 +274,7 @@ class _Loader:
 
     def _decoded(self, pending: _Pending, pixels: Array) -> Batch:
         """Add the workers' results to the batch. ``pixels`` has a row for each photo that did not fail."""
-        pending.unpacking.close()
-        self._unpackings.remove(pending.unpacking)
+        pending.unpacking.release()
         batch = pending.batch.with_failures({row - pending.first: why for row, why in pending.problems.items()})
         facts = self._facts[pending.rows][pending.succeeded()]
         keywords = {row - pending.first: words for report in pending.reports for row, words in report.keywords.items()}

@@ -6,7 +6,7 @@ batch's images to a file in memory, from which any worker can then decode them. 
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +33,31 @@ class _Rows(NamedTuple):
     positions: list[int]
 
 
-class Unpacking:
-    """The unpacking of one batch. It is false if the batch has no rows of tables. Close it when they are decoded."""
+class MemoryFiles:
+    """The loader's files in memory. They are reused, as writing to new pages takes twice as long."""
 
-    def __init__(self, pool: WorkerPool, workers: int, sources: Sources) -> None:
-        self._pool, self._files, self._jobs = pool, ExitStack(), list[Job]()
+    def __init__(self) -> None:
+        self._all: list[int] = []
+        self.free: list[int] = []
+
+    def take(self) -> int:
+        """Return the descriptor of a file that is not in use. Raises OSError."""
+        if not self.free:
+            self._all.append(anonymous_file())
+            self.free.append(self._all[-1])
+        return self.free.pop()
+
+    def close(self) -> None:
+        """Close all files. No worker may still be writing, as a descriptor's number can then go to any other file."""
+        while self._all:
+            os.close(self._all.pop())
+
+
+class Unpacking:
+    """The unpacking of one batch. It is false if the batch has no rows of tables. Release it once they are decoded."""
+
+    def __init__(self, pool: WorkerPool, workers: int, files: MemoryFiles, sources: Sources) -> None:
+        self._pool, self._files, self._descriptors, self._jobs = pool, files, list[int](), list[Job]()
         by_worker: dict[int, list[_Rows]] = {}
         for run, start in zip(sources.runs, sources.starts, strict=False):
             if (members := members_of(run)) and is_table(members.shard):
@@ -49,7 +69,7 @@ class Unpacking:
                     by_worker.setdefault(owner, []).append(_Rows(members.some(rows), (start + rows).tolist()))
         for owner, parts in by_worker.items():
             with suppress(OSError):  # Rows that are not unpacked are read by the workers that decode them.
-                self._files.callback(os.close, descriptor := anonymous_file())
+                self._descriptors.append(descriptor := files.take())
                 self._jobs.append(pool.submit(_unpack, parts, descriptor, worker=owner))
 
     def __bool__(self) -> bool:
@@ -59,8 +79,8 @@ class Unpacking:
         """Wait for the workers, and return where the images are, by their positions in the batch."""
         return {position: redirect for job in self._jobs for position, redirect in self._pool.result(job).items()}
 
-    def close(self) -> None:
-        self._files.close()
+    def release(self) -> None:
+        self._files.free += self._descriptors
 
 
 def _unpack(worker: WorkerContext, parts: Sequence[_Rows], descriptor: int) -> dict[int, Redirect]:

@@ -71,7 +71,8 @@ class _OpenTable:
         listed = Stamp(remote_of(location).size_and_version(location)[0], version) if is_url(location) else None
         self._stream, stamp = ParquetReader().open(location, listed)
         self._check(stamp)
-        self._table = open_table(self._stream)
+        # pyarrow's own file saves a copy of every page.
+        self._table = open_table(self._stream if listed else pa.OSFile(os.fsencode(location)))
         schema = self._table.schema
         self._columns = list(map(schema.column, range(len(schema))))
         self._is_text = [column.logical_type.type == "STRING" for column in self._columns]
