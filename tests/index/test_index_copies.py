@@ -105,7 +105,8 @@ def test_a_gpu_skips_copies_too(animals_model, tmp_path, scored, monkeypatch):
     with simulated_gpu():
         update = Index.create(tmp_path / "i", Model(animals_model.record, "cuda")).update(photos)
     assert (update.device, update.copies, scored) == ("cpu:0", 1, [2])
-    assert_as_if_scored(tmp_path / "i", photos, animals_model)
+    # The shared model may have started its backbone in another precision.
+    assert_as_if_scored(tmp_path / "i", photos, Model(animals_model.record, "cpu"))
 
 
 def test_the_filter_knows_all_that_was_added_and_little_else(tmp_path):
