@@ -560,6 +560,9 @@ class Index:
         taken_from: Date | None = None,
         taken_to: Date | None = None,
         keyword: Words = (),
+        flag: Words = (),
+        without_flag: Words = (),
+        where: Words = (),
     ) -> list[Hit]:
         """Find photos by example, by text, by scores, or by filters alone.
 
@@ -580,6 +583,9 @@ class Index:
             taken_from: Keep only the photos taken on or after this date: a string, a ``datetime.date`` or a year.
             taken_to: Keep only the photos taken on or before this date.
             keyword: Keep only the photos that have all of these among the user's own keywords.
+            flag: Keep only the photos that have all of these quality flags, such as ``blurry``.
+            without_flag: Keep only the photos that have none of these flags.
+            where: Keep only the photos for which all of these comparisons hold, such as ``"width >= 512"``.
 
         Returns:
             The hits of one query after another, nearest first, with ties ordered by ``image``. Each ``Hit`` has the
@@ -597,7 +603,9 @@ class Index:
         """
         photos = None if like is None else self.sources_named(like)
         scores = None if signature is None else self.model.check_scores(_as_rows(signature))
-        query = Query.of(with_concepts, without_concepts, min_score, under, taken_from, taken_to, keyword)
+        query = Query.of(
+            with_concepts, without_concepts, min_score, under, taken_from, taken_to, keyword, flag, without_flag, where
+        )
         request = Request(query, photos, scores, listed(text), top, metric, box, confident=confident)
         hits = self.answer(request)
         if request.failures:
@@ -671,6 +679,7 @@ class Index:
         confident: bool = False,
         boxes: bool = False,
         since: int | None = None,
+        sample: int | None = None,
         **filters: Unpack[Filters],
     ) -> Iterator[IndexedPhoto]:
         """Iterate over the indexed photos and their stored tags. No photo is read.
@@ -681,6 +690,7 @@ class Index:
             boxes: Whether to give a box for each tag.
             since: Give only the changes after this ``generation``. Each photo's ``change`` is then ``added``,
                 ``updated`` or ``removed``.
+            sample: Give only this many of the photos that pass the filters, chosen to cover them.
             **filters: The filters of ``search``.
 
         Returns:
@@ -701,7 +711,7 @@ class Index:
         columns = [*FIELD_COLUMNS, *tag_columns(choice)]
         if boxes:
             columns.append("code")
-        blocks = self._blocks(Query.of(**filters), since, columns)
+        blocks = self._blocks(Query.of(**filters), since, columns, sample)
         return (photo for block in blocks for photo in photos_in(*block, model, choice))
 
     def to_arrow(
@@ -711,6 +721,7 @@ class Index:
         top: int = 5,
         confident: bool = False,
         since: int | None = None,
+        sample: int | None = None,
         **filters: Unpack[Filters],
     ) -> "pyarrow.RecordBatchReader":
         """Stream the index as Arrow record batches, with one row for each photo.
@@ -720,6 +731,7 @@ class Index:
             top: The number of tags for each photo. An index stores each photo's 16 best scores.
             confident: If true, give all tags that reach their thresholds instead.
             since: Give only the changes after this ``generation``. The default columns then include ``change``.
+            sample: Give only this many of the photos that pass the filters, chosen to cover them.
             **filters: The filters of ``search``.
 
         Returns:
@@ -737,12 +749,18 @@ class Index:
 
         default_columns = list(arrow.TYPES) if since is None else [*arrow.TYPES, "change"]
         names = arrow.checked_columns(default_columns if columns is None else listed(columns))
-        photos = self.photo_columns(names, top, confident, since, Query.of(**filters))
+        photos = self.photo_columns(names, top, confident, since, Query.of(**filters), sample)
         width = self._embedding_width() if "embedding" in names else 0
         return arrow.reader_of(photos, names, width, self.generation)
 
     def photo_columns(
-        self, columns: Sequence[str], top: int, confident: bool, since: int | None, query: Query
+        self,
+        columns: Sequence[str],
+        top: int,
+        confident: bool,
+        since: int | None,
+        query: Query,
+        sample: int | None = None,
     ) -> "PhotoColumns":
         """Return what is needed for those columns of ``to_arrow``, in the form from which all exports are written."""
         from gpu_hcp.search.arrow import fields_for, stored_for
@@ -751,7 +769,7 @@ class Index:
         _, model = self._read_with_retry(self._current_view)
         choice, names = model.tag_choice(top, confident), fields_for(columns)
         check_can_export(self._snapshot, model, choice, boxes=False)
-        blocks = self._blocks(query, since, stored_for(columns, choice))
+        blocks = self._blocks(query, since, stored_for(columns, choice), sample)
         return PhotoColumns(names, model.concepts, (photo_block(block, names, choice) for block in blocks))
 
     def info(self) -> dict[str, Any]:
@@ -870,9 +888,9 @@ class Index:
             self._view = Catalogue(self._snapshot, len(model.concepts), AnswerOverlay(answers, model)), model
         return self._view
 
-    def _blocks(self, query: Query, since: int | None, names: list[str]) -> Iterator[Block]:
+    def _blocks(self, query: Query, since: int | None, names: list[str], sample: int | None) -> Iterator[Block]:
         """Return an iterator over the columns ``names`` of the matching rows. It logs any damage at its end."""
-        listing = Listing(self._snapshot, *self._current_view(), query, since, names)
+        listing = Listing(self._snapshot, *self._current_view(), query, since, names, sample)
 
         def reported() -> Iterator[Block]:
             yield from listing

@@ -11,6 +11,7 @@ from gpu_hcp.core.arrays import Array
 _REGISTERED = (
     "gpu_hcp.analyzers.metadata:METADATA",
     "gpu_hcp.analyzers.sketch:SKETCH",
+    "gpu_hcp.analyzers.quality:QUALITY",
 )
 ANALYZERS: tuple[Analyzer, ...] = tuple(map(resolve_name, _REGISTERED))
 """The analyzers in the order in which they run, so one may take an earlier one's columns as inputs."""

@@ -1,8 +1,9 @@
-"""The options that select photos, which ``search``, ``export`` and ``duplicates`` share."""
+"""The options that select photos, which ``search``, ``export``, ``duplicates`` and ``report`` share."""
 
 from argparse import ArgumentParser, Namespace
 
 from gpu_hcp.cli import options
+from gpu_hcp.core.flags import FLAGS
 from gpu_hcp.search.query import Filters, Query
 
 
@@ -30,6 +31,10 @@ def add_filters(parser: ArgumentParser) -> None:
     add("--taken-to", metavar="DATE", help="the same; both ends are included, and undated photos never match")
     what = "has this keyword of your own, in the photo or its sidecar; repeatable"
     add("--keyword", action="append", default=[], metavar="WORD", help=what)
+    add("--flag", action="append", default=[], metavar="NAME", help=f"has this flag: {', '.join(FLAGS)}; repeatable")
+    add("--without-flag", action="append", default=[], metavar="NAME", help="does not have this flag; repeatable")
+    what = 'compares one field by =, !=, <, <=, > or >=, as in "width >= 512"; repeatable'
+    add("--where", action="append", default=[], metavar="COMPARISON", help=what)
 
 
 def filters_of(args: Namespace) -> Filters:

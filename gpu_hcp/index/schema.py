@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpu_hcp.analyzers import ANALYZERS
+from gpu_hcp.core.flags import names_of
 from gpu_hcp.index.columns import PLACE, Rows
 from gpu_hcp.metadata.description import TAKEN_SOURCES
 from gpu_hcp.readers.hashes import HASH_BYTES
@@ -41,6 +42,10 @@ def _dates(rows: Rows) -> list[str | None]:
 
 def _date_sources(rows: Rows) -> list[str | None]:
     return list(map((None, *TAKEN_SOURCES).__getitem__, rows.taken_source.tolist()))
+
+
+def _flag_names(rows: Rows) -> list[list[str]]:
+    return list(map(names_of, numbers_in(rows, "flags", None).tolist()))
 
 
 def numbers_in(rows: Rows, column: str, part: int | None) -> np.ndarray:
@@ -81,6 +86,7 @@ class _BuiltInFields:
     keywords: list[str] | None = _field(list, ("keywords",), lambda rows: rows.keywords.lists())  # noqa: RUF009
     start: float | None = _number_field(float, "span", 0)
     end: float | None = _number_field(float, "span", 1)
+    flags: list[str] | None = _field(list, ("flags",), _flag_names)  # noqa: RUF009
 
 
 if TYPE_CHECKING:

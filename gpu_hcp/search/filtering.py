@@ -3,21 +3,24 @@
 import logging
 import os
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_hcp.core.errors import UsageError
+from gpu_hcp.core.flags import bits_of
 from gpu_hcp.core.store import NO_FILE, Entry, Store
 from gpu_hcp.core.urls import absolute, is_url
 from gpu_hcp.index.columns import PLACE, Rows, prefix_of
+from gpu_hcp.index.schema import numbers_in
 from gpu_hcp.index.tags import scores_and_floor, scoring_columns
 from gpu_hcp.metadata.description import keyword_matches
 from gpu_hcp.model.external_scores import concept_columns
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers.containers import SEPARATOR, is_shard
 from gpu_hcp.search.catalogue import Catalogue
+from gpu_hcp.search.comparison import Comparison
 from gpu_hcp.search.query import ADVICE_LOGGER, Query, days_of
 
 _DAY = len("2024-06-30")
@@ -41,7 +44,7 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
     def by_folder(numbers: np.ndarray | slice, rows: Rows) -> None:
         allowed[numbers] &= folders.hold(rows)
 
-    undated, undescribed = (np.zeros(len(catalogue), bool) for _ in range(2))
+    undated, undescribed, unmeasured = (np.zeros(len(catalogue), bool) for _ in range(3))
     has_keyword = cache(keyword_matches)
 
     def by_keywords(numbers: np.ndarray | slice, rows: Rows) -> None:
@@ -54,6 +57,13 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
             for keywords in rows.keywords[passes].lists()
         ]
         allowed[numbers] &= passes
+
+    def by_flags(numbers: np.ndarray | slice, rows: Rows) -> None:
+        required, excluded = bits_of(*query.with_flags), bits_of(*query.without_flags)
+        allowed[numbers] &= numbers_in(rows, "flags", None) & (required | excluded) == required
+
+    def by_comparison(comparison: Comparison, numbers: np.ndarray | slice, rows: Rows) -> None:
+        allowed[numbers] &= comparison.holds(rows)
 
     def by_date(numbers: np.ndarray | slice, rows: Rows) -> None:
         undated[numbers] = allowed[numbers] & (rows.taken == b"" if "taken" in rows else True)
@@ -78,6 +88,8 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
     for needed, names, apply in (
         (query.under, PLACE, by_folder),
         (query.keywords, ["keywords", "stamp"], by_keywords),
+        (query.with_flags or query.without_flags, ["flags"], by_flags),
+        *((True, each.columns, partial(by_comparison, each)) for each in map(Comparison.parse, query.where)),
         (wanted or unwanted, scoring_columns(model), by_concepts),
         (query.first_day or query.last_day, ["taken"], by_date),  # Last, to count the undated among the others' photos.
     ):

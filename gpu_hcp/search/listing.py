@@ -33,7 +33,14 @@ class Listing:
     """
 
     def __init__(
-        self, snapshot: Snapshot, catalogue: Catalogue, model: Model, query: Query, since: int | None, names: list[str]
+        self,
+        snapshot: Snapshot,
+        catalogue: Catalogue,
+        model: Model,
+        query: Query,
+        since: int | None,
+        names: list[str],
+        sample: int | None,
     ) -> None:
         """List the columns ``names`` of the rows that pass ``query`` and, with ``since``, changed after it."""
         self._catalogue, self._names, self._updated = catalogue, names, None

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_hcp.core.flags import FLAGS, names_of
 from gpu_hcp.decode.video import VIDEO_EXTENSIONS
 from gpu_hcp.index.columns import Rows, prefix_of
 from gpu_hcp.index.exported_photos import chosen_tags
@@ -22,6 +23,7 @@ from gpu_hcp.search.listing import Block
 
 _EXTENSIONS = "|".join(map(re.escape, CONTAINER_EXTENSIONS))
 _MEMBER_PATH = rf"(?is)^.*?(?P<extension>{_EXTENSIONS})(?:\?.*?)??{SEPARATOR}(?P<member>.+)"
+_FLAG_LISTS = pa.array(list(map(names_of, range(1 << len(FLAGS)))), pa.list_(pa.string()))
 
 
 class ChosenTags(NamedTuple):
@@ -83,6 +85,8 @@ def _column(name: str, block: Block, images: pa.Array) -> pa.Array:
         return pa.nulls(len(rows))
     if field.value_type is str:
         return _TEXT_FIELDS[name](rows)
+    if name == "flags":
+        return _FLAG_LISTS.take(rows.columns["flags"])
     if field.value_type is list:
         return _text_lists(rows.columns[field.columns[0]])
     values = numbers_in(rows, field.columns[0], field.part)

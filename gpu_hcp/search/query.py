@@ -1,4 +1,4 @@
-"""The filters that ``search``, ``export`` and ``duplicates`` share, and their validation."""
+"""The filters that ``search``, ``export``, ``duplicates`` and ``report`` share, and their validation."""
 
 import os
 import re
@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any, TypedDict
 
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.files import StrPath
+from gpu_hcp.core.flags import FLAGS
 
 ADVICE_LOGGER = "gpu_hcp.search"
 """The name of the logger for warnings about one query, such as that it leaves out undated photos."""
@@ -30,6 +32,9 @@ class Filters(TypedDict, total=False):
     taken_from: Date | None
     taken_to: Date | None
     keyword: Words
+    flag: Words
+    without_flag: Words
+    where: Words
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,10 @@ class Query:
     first_day: str | None = None
     last_day: str | None = None
     keywords: tuple[str, ...] = ()
+    with_flags: tuple[str, ...] = ()
+    without_flags: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+    """Texts that ``Comparison.parse`` accepts."""
 
     @classmethod
     def of(
@@ -57,6 +66,9 @@ class Query:
         taken_from: Date | None = None,
         taken_to: Date | None = None,
         keyword: Words = (),
+        flag: Words = (),
+        without_flag: Words = (),
+        where: Words = (),
     ) -> "Query":
         """Build a query from the public keyword arguments. Raise UsageError if they are invalid."""
         wanted, unwanted, folders = listed(with_concepts), listed(without_concepts), listed(under)
@@ -72,7 +84,25 @@ class Query:
         keywords = tuple(listed(keyword))
         if not all(isinstance(word, str) and word.strip(" |") for word in keywords):
             raise UsageError("a keyword to filter by is empty. Give one as the photos have it")
-        return cls(tuple(wanted), tuple(unwanted), min_score, tuple(map(os.fspath, folders)), first, last, keywords)
+        with_flags, without_flags = (tuple(map(_flag_named, listed(names))) for names in (flag, without_flag))
+        if both := set(with_flags) & set(without_flags):
+            raise UsageError(f"no photo is both with and without the flag {both.pop()}")
+        for text in (comparisons := tuple(listed(where))):
+            from gpu_hcp.search.comparison import Comparison  # It needs NumPy, which --help does not.
+
+            Comparison.parse(text)
+        return cls(
+            tuple(wanted),
+            tuple(unwanted),
+            min_score,
+            tuple(map(os.fspath, folders)),
+            first,
+            last,
+            keywords,
+            with_flags,
+            without_flags,
+            comparisons,
+        )
 
     def filters(self) -> Filters:
         """Return the keyword arguments from which ``of`` would build this query."""
@@ -87,6 +117,16 @@ def listed(values: Any) -> list[Any]:
     if values is None:
         return []
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def _flag_named(typed: str) -> str:
+    """Return the flag of that name, in any case. Raise UsageError if there is none."""
+    if (name := str(typed).strip().lower()) in FLAGS:
+        return name
+    hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, FLAGS, 1))
+    if "," in name or " " in name:
+        hint = " Repeat the option for each flag."
+    raise UsageError(f"there is no flag {typed!r}.{hint} The flags: {', '.join(FLAGS)}")
 
 
 def days_of(given: Date) -> tuple[str, str]:
