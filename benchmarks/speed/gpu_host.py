@@ -22,6 +22,7 @@ import torch
 import gpu_hcp
 from benchmarks.support import stand_ins
 from benchmarks.support.harness import at_least, at_most, check, finish, race
+from gpu_hcp.analyzers.pixel_statistics import statistics_of
 from gpu_hcp.analyzers.sketch import SKETCH_BYTES
 from gpu_hcp.core import cuda_streams
 from gpu_hcp.decode import nvjpeg
@@ -67,7 +68,9 @@ def ready_made(model: gpu_hcp.Model) -> Columns:
     sketches = torch.randint(256, (BATCH, SKETCH_BYTES), dtype=torch.uint8)
     best = ranked(scores, KEPT_SCORES, thresholds).narrowed(FIRST_WIDTH)
     codes = torch.randint(256, (BATCH, PatchCodec(196, 768).size), dtype=torch.uint8)
-    return best.columns() | {"embedding": torch.randn(BATCH, 768).half(), "code": codes, "sketch": sketches}
+    measured = statistics_of(torch.randint(256, (BATCH, 32, 32, 3), dtype=torch.uint8))
+    columns = {"code": codes, "sketch": sketches, "pixel_statistics": measured}
+    return best.columns() | columns | {"embedding": torch.randn(BATCH, 768).half()}
 
 
 def main() -> None:

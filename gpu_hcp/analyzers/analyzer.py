@@ -26,6 +26,8 @@ class Analyzer:
             Raise it too for every analyzer that takes its outputs.
         fields: The outputs that users see in exports and search results, each with the Python type of its one value
             a row: ``float``, ``int`` or ``bool``.
+        uses_embedding: If true, ``compute`` also gets the keywords ``embedding``, float16 [n, d], and ``space``, the
+            name of its embedding space. Both are None for a model that has no embedding.
         on_device: If true, ``compute`` takes only ``pixels``, works on NumPy arrays and torch tensors alike, and on a
             GPU becomes part of the model's CUDA graph. Otherwise it gets NumPy arrays.
     """
@@ -36,6 +38,7 @@ class Analyzer:
     compute: Callable[..., Mapping[str, Array]]
     version: int = 1
     fields: Mapping[str, type] = field(default_factory=dict, compare=False)
+    uses_embedding: bool = False
     on_device: bool = False
 
     @property
@@ -48,11 +51,14 @@ class Analyzer:
         """The columns that an up-to-date row has: the outputs and, from version 2 on, the column of versions."""
         return self.outputs if self.version == 1 else (*self.outputs, self.version_column)
 
-    def run_on_host(self, columns: Mapping[str, Array]) -> dict[str, np.ndarray]:
+    def run_on_host(self, columns: Mapping[str, Array], space: str | None) -> dict[str, np.ndarray]:
         """Return the outputs as NumPy arrays, or nothing if an input is lacking, as an embedding is for some models."""
         if not all(name in columns for name in self.inputs):
             return {}
-        computed = self.compute(*(on_host(columns[name]) for name in self.inputs))
+        embedding = columns.get("embedding")
+        keywords = {"embedding": embedding, "space": None if embedding is None else space}
+        inputs = (on_host(columns[name]) for name in self.inputs)
+        computed = self.compute(*inputs, **(keywords if self.uses_embedding else {}))
         outputs, count = {name: np.asarray(computed[name]) for name in self.outputs}, len(columns[self.inputs[0]])
         for name, values in outputs.items():
             if (values.shape if name in self.fields else values.shape[:1]) != (count,):

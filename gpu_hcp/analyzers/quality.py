@@ -1,21 +1,75 @@
-"""A photo's sharpness, brightness and flags."""
+"""A photo's sharpness, brightness and flags, from its pixel statistics. docs/quality.md gives the rules in words."""
 
 import numpy as np
 
+from gpu_hcp.analyzers import non_photos
 from gpu_hcp.analyzers.analyzer import Analyzer
+from gpu_hcp.analyzers.pixel_statistics import PixelStatistics
+from gpu_hcp.core.flags import FLAGS, NON_PHOTO_FLAGS, bits_of
+
+BLURRY_BELOW = 0.3
+_ENLARGEMENTS, _BLURRY_RATIOS = (0.35, 0.6, 0.9, 1.2, 1.8), (0.485, 0.465, 0.45, 0.42, 0.385)
+"""The ``edge_ratio`` below which a photo is blurry, by the factor by which its shorter side was resized.
+
+Enlarging softens edges. Beyond the last factor, it hides whatever blur the photo has.
+"""
+_RATIOS_IN_RANGE = 1.5
+"""A photo's ratio, in multiples of the one at which it would be blurry, spans this much from sharpness 0 to 1."""
 
 
-def _measured(pixels: np.ndarray) -> dict[str, np.ndarray]:
-    grey = pixels.mean(3, dtype=np.float32) / 255
-    brightness, sharpness = grey.mean((1, 2)), (10 * abs(np.diff(grey)).mean((1, 2))).clip(0, 1)
-    flags = (sharpness < 0.1) + 2 * (brightness < 0.1)
-    return {"sharpness": sharpness, "brightness": brightness, "flags": flags.astype(np.uint8)}
+def flags_given_by(space: str | None) -> tuple[str, ...]:
+    """Return the flags that rows can have if their model has this embedding space."""
+    return tuple(name for name in FLAGS if name not in NON_PHOTO_FLAGS or non_photos.can_recognise(space))
+
+
+def quality_of(
+    pixel_statistics: np.ndarray, dimensions: np.ndarray, embedding: np.ndarray | None, space: str | None
+) -> dict[str, np.ndarray]:
+    """Return the columns ``sharpness`` and ``brightness``, float32 [n], and ``flags``, uint8 [n]."""
+    statistics = PixelStatistics(*pixel_statistics.astype(np.float32).T)
+    blank, dark, overexposed = _are_blank(statistics), _are_dark(statistics), _are_overexposed(statistics)
+    flags = np.zeros(len(blank), np.uint8)
+    if embedding is not None and non_photos.can_recognise(space):
+        flags = non_photos.flags_of(embedding) * ~blank
+    # Paper is meant to be white, and a screen may be white or black. A photo of a page can still be dark or blurry.
+    is_screenshot = flags == bits_of("screenshot")
+    overexposed &= flags == 0
+    dark &= ~is_screenshot
+    sharpness = np.where(blank, np.nan, _sharpness(statistics, dimensions))
+    blurry = (sharpness < BLURRY_BELOW) & ~dark & ~is_screenshot
+    for name, has_flag in {"blurry": blurry, "dark": dark, "overexposed": overexposed, "blank": blank}.items():
+        flags[has_flag] |= bits_of(name)
+    return {"sharpness": sharpness.astype(np.float32), "brightness": statistics.mean / 255, "flags": flags}
+
+
+def _sharpness(statistics: PixelStatistics, dimensions: np.ndarray) -> np.ndarray:
+    """Return values from 0 to 1, and NaN for photos that are too small to judge."""
+    blurry_ratio = np.interp(statistics.side / dimensions.min(1), _ENLARGEMENTS, _BLURRY_RATIOS, right=np.nan)
+    return (BLURRY_BELOW + (statistics.edge_ratio / blurry_ratio - 1) / _RATIOS_IN_RANGE).clip(0, 1)
+
+
+def _are_blank(statistics: PixelStatistics) -> np.ndarray:
+    """A blank picture has the same detail in every tile, and no more in its coarse structure than noise would leave."""
+    noise = statistics.least_detail
+    return (statistics.most_detail < 3 + 1.5 * noise) & (statistics.coarse_detail < 4 + noise)
+
+
+def _are_dark(statistics: PixelStatistics) -> np.ndarray:
+    """A dark picture has next to nothing lit, and no highlight. A night scene has lights."""
+    return (statistics.dark_share > 0.99) & (statistics.highest < 160)
+
+
+def _are_overexposed(statistics: PixelStatistics) -> np.ndarray:
+    """An overexposed picture is largely clipped, and has lost its shadows. An object on a white ground is not."""
+    is_on_white = statistics.white_border_share > 0.9
+    return (statistics.white_share > 0.4) & (statistics.dark_share < 0.02) & ~is_on_white
 
 
 QUALITY = Analyzer(
     "quality",
-    inputs=("pixels",),
+    inputs=("pixel_statistics", "dimensions"),
     outputs=("sharpness", "brightness", "flags"),
-    compute=_measured,
+    compute=quality_of,
     fields={"sharpness": float, "brightness": float},
+    uses_embedding=True,
 )

@@ -17,6 +17,7 @@ class Stage(StrEnum):
     SMALL_MATRICES = "small matrices"
     """The CuPy kernels that save the patch code most of its launches."""
     SKETCHES = "sketches"
+    PIXEL_STATISTICS = "pixel statistics"
     SCORERS = "scorers"
     CONTEXT = "context"
     GRAPHS = "graphs"
@@ -63,6 +64,7 @@ VITAL = (
     Stage.COPYING,
     Stage.REGIONS,
     Stage.SKETCHES,
+    Stage.PIXEL_STATISTICS,
     Stage.SCORERS,
     Stage.CONTEXT,
     Stage.GIST_FILTERS,
@@ -80,4 +82,4 @@ def stages_of_a_model(has_backbone: bool, has_image_kernels: bool) -> list[Stage
         stages += [Stage.BACKBONES, Stage.REGIONS, Stage.SMALL_MATRICES]
     if has_image_kernels:
         stages += [*IMAGE_KERNELS.values(), Stage.GIST_FILTERS, Stage.VISUAL_WORDS]
-    return [*stages, Stage.SKETCHES, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]
+    return [*stages, Stage.SKETCHES, Stage.PIXEL_STATISTICS, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]

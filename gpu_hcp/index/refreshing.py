@@ -43,7 +43,7 @@ def compare_pictures(edited: Batch, snapshot: Snapshot, record: ModelRecord, wor
             old, read = segment.read(None, rows), rows_of(batch)[places]
             is_same[places] = same = _have_same_picture(old, read)
             if same.any():
-                kept.append(_refreshed(old[same], ANALYZERS, read[same], batch.pixels[places[same]]))
+                kept.append(_refreshed(old[same], ANALYZERS, record, read[same], batch.pixels[places[same]]))
         others = [batch[~is_same], *([batch.failed] if batch.failed else [])]
         changed = Batch.joined(
             [Batch(part.sources, {name: part.columns[name] for name in edited.columns}) for part in others]
@@ -79,7 +79,7 @@ def backfill(numbers: np.ndarray, snapshot: Snapshot, record: ModelRecord, worke
                 numbers[all_places[start : start + _ROWS_AT_ONCE]],
             )
             if not any("pixels" in analyzer.inputs for analyzer in analyzers):
-                yield Change([_refreshed(segment.read(None, rows), analyzers)], old_numbers)
+                yield Change([_refreshed(segment.read(None, rows), analyzers, record)], old_numbers)
                 continue
             files = batch_for_rows(segment.read(PLACE, rows), snapshot.listings, old_numbers).with_columns(
                 {"row_in_segment": rows}
@@ -88,7 +88,7 @@ def backfill(numbers: np.ndarray, snapshot: Snapshot, record: ModelRecord, worke
                 if len(batch):
                     old = segment.read(None, batch.row_in_segment)
                     if (same := (old.content_hash == batch.content_hash).all(1)).any():
-                        new = _refreshed(old[same], analyzers, rows_of(batch)[same], batch.pixels[same])
+                        new = _refreshed(old[same], analyzers, record, rows_of(batch)[same], batch.pixels[same])
                         yield Change([new], batch.old_row[same])
 
 
@@ -119,7 +119,11 @@ def _decoded(batches: Iterable[Batch], record: ModelRecord, workers: int | None)
 
 
 def _refreshed(
-    old: Rows, analyzers: Sequence[Analyzer], read: Rows | None = None, pixels: np.ndarray | None = None
+    old: Rows,
+    analyzers: Sequence[Analyzer],
+    record: ModelRecord,
+    read: Rows | None = None,
+    pixels: np.ndarray | None = None,
 ) -> Rows:
     """Return new rows in place of the ``old`` ones, with the analyzers' columns computed again.
 
@@ -130,7 +134,7 @@ def _refreshed(
     if read is not None and pixels is not None:
         rows, inputs = old | read, {**inputs, **read.columns, "pixels": pixels}
     generation = np.full(len(rows), UNCOMMITTED, np.uint32)
-    return (rows | Rows(analyzed(inputs, analyzers) | {"generation": generation})).copy()
+    return (rows | Rows(analyzed(inputs, analyzers, record.embedding_space) | {"generation": generation})).copy()
 
 
 def _have_same_picture(old: Rows, new: Rows) -> np.ndarray:

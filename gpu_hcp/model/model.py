@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_hcp.analyzers.analyzer import Analyzer
+from gpu_hcp.analyzers.quality import flags_given_by
 from gpu_hcp.core.arrays import unit
 from gpu_hcp.core.devices import device_for_short_job, resolve_device
 from gpu_hcp.core.errors import InputError, UsageError
@@ -102,6 +103,11 @@ class Model:
         """The taught concepts, on top of the ``untaught`` model. That stays whole, so they can be forgotten."""
         self._untaught: Model | None = None
         self._name_embeddings: dict[str, np.ndarray] = {}
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The quality flags that an index with this model can give. Only a preset's backbone gives all of them."""
+        return flags_given_by(self.embedding_space)
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> "Model":

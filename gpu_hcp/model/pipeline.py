@@ -248,7 +248,8 @@ class Pipeline:
                 return batch.without("pixels").with_columns(score_columns(nothing, options.best, np.empty(0)))
             columns = _joined([wait() for wait in parts])
             scored = batch.with_columns(_with_rows(columns, {row: wait() for row, wait in long_pictures.items()}))
-            return scored.with_columns(analyzed(scored.columns, options.analyzers)).without("pixels")
+            results = analyzed(scored.columns, options.analyzers, self._record.embedding_space)
+            return scored.with_columns(results).without("pixels")
 
         return finish
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.core.flags import bits_of
 from gpu_hcp.core.store import NO_FILE, Entry, Store
@@ -23,6 +24,8 @@ from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.comparison import Comparison
 from gpu_hcp.search.query import ADVICE_LOGGER, Query, days_of
 
+_FILLED_IN = {"taken_source", *(name for analyzer in ANALYZERS for name in analyzer.outputs)}
+"""The columns that older rows lack until ``index`` fills them in."""
 _DAY = len("2024-06-30")
 
 
@@ -38,13 +41,15 @@ class Selection(NamedTuple):
 def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray | None = None) -> Selection:
     """Return the usable rows that pass the query. With the mask ``among``, only those rows are considered."""
     wanted, unwanted = (columns_of(names, model) for names in (query.with_concepts, query.without_concepts))
+    _check_flags([*query.with_flags, *query.without_flags], model)
     allowed = catalogue.usable.copy() if among is None else among & catalogue.usable
     weakest, folders = np.ones(len(catalogue) if wanted else 0, np.float32), Folders(query.under)
 
     def by_folder(numbers: np.ndarray | slice, rows: Rows) -> None:
         allowed[numbers] &= folders.hold(rows)
 
-    undated, undescribed, unmeasured = (np.zeros(len(catalogue), bool) for _ in range(3))
+    undated, undescribed = (np.zeros(len(catalogue), bool) for _ in range(2))
+    unmeasured = _Unmeasured(len(catalogue))
     has_keyword = cache(keyword_matches)
 
     def by_keywords(numbers: np.ndarray | slice, rows: Rows) -> None:
@@ -60,10 +65,14 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
 
     def by_flags(numbers: np.ndarray | slice, rows: Rows) -> None:
         required, excluded = bits_of(*query.with_flags), bits_of(*query.without_flags)
-        allowed[numbers] &= numbers_in(rows, "flags", None) & (required | excluded) == required
+        if not unmeasured.leave_out("flags", ["flags"], numbers, rows, allowed):
+            allowed[numbers] &= (numbers_in(rows, "flags", None) & (required | excluded)) == required
 
     def by_comparison(comparison: Comparison, numbers: np.ndarray | slice, rows: Rows) -> None:
-        allowed[numbers] &= comparison.holds(rows)
+        if comparison.value is None or not unmeasured.leave_out(
+            comparison.name, comparison.columns, numbers, rows, allowed
+        ):
+            allowed[numbers] &= comparison.holds(rows)
 
     def by_date(numbers: np.ndarray | slice, rows: Rows) -> None:
         undated[numbers] = allowed[numbers] & (rows.taken == b"" if "taken" in rows else True)
@@ -95,12 +104,54 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
     ):
         if needed:
             catalogue.read_all(names, apply, allowed)
+    unmeasured.report()
     logger = logging.getLogger(ADVICE_LOGGER)
     if count := np.count_nonzero(undated):
         logger.warning("gpu-hcp: photos that have no date, and so are left out: %d", count)
     if count := np.count_nonzero(undescribed):
         logger.warning("gpu-hcp: photos whose keywords have not been read: %d. Run gpu-hcp index on them", count)
     return Selection(allowed & catalogue.usable, weakest if wanted else None)
+
+
+def _check_flags(names: Sequence[str], model: Model) -> None:
+    """Raise UsageError for a flag that the model never gives, as every photo would pass for being without it."""
+    if lacking := [name for name in names if name not in model.flags]:
+        raise UsageError(
+            f"this index's model cannot recognise a {lacking[0]}, which takes a preset's backbone. "
+            "Index the photos with the default model to filter by that flag"
+        )
+
+
+class _Unmeasured:
+    """Keeps track of the rows that a filter cannot judge, because they were indexed before its field existed."""
+
+    def __init__(self, count: int) -> None:
+        self._rows = np.zeros(count, bool)
+        self._lacking: set[str] = set()
+        self._present: set[str] = set()
+
+    def leave_out(
+        self, field: str, columns: Sequence[str], numbers: np.ndarray | slice, rows: Rows, allowed: np.ndarray
+    ) -> bool:
+        """If the rows lack a column of the field, clear them in ``allowed``, and return True."""
+        if all(name in rows for name in columns if name in _FILLED_IN):
+            self._present.add(field)
+            return False
+        if allowed[numbers].any():
+            self._lacking.add(field)
+            self._rows[numbers] |= allowed[numbers]
+            allowed[numbers] = False
+        return True
+
+    def report(self) -> None:
+        """Raise UsageError if no row has some field, and otherwise warn of the rows that were left out."""
+        remedy = "Run gpu-hcp index on them, which fills that in without tagging them again"
+        if fields := sorted(self._lacking - self._present):
+            raise UsageError(f"these photos have no {' or '.join(fields)} yet. {remedy}")
+        if self._lacking:
+            message = "gpu-hcp: photos that have no %s yet, and so are left out: %d. %s"
+            fields = sorted(self._lacking)
+            logging.getLogger(ADVICE_LOGGER).warning(message, " or ".join(fields), np.count_nonzero(self._rows), remedy)
 
 
 def columns_of(names: Sequence[str], model: Model) -> list[int]:

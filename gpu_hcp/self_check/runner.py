@@ -23,6 +23,7 @@ _CHECK_MODULES = {
         Stage.PRESETS,
         Stage.REGIONS,
         Stage.SKETCHES,
+        Stage.PIXEL_STATISTICS,
         Stage.SCORERS,
         Stage.CONTEXT,
         *OPTIMISATIONS,

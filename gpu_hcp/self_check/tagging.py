@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpu_hcp.analyzers.pixel_statistics import PixelStatistics, statistics_of
 from gpu_hcp.analyzers.sketch import FREQUENCY, dct_coefficients, sketches_of
 from gpu_hcp.backbones import openvino_graphs
 from gpu_hcp.backbones.openvino_import import openvino
@@ -85,7 +86,7 @@ def graphs(device: str) -> None:
     def compute() -> tuple[Array, ...]:
         whole, patches = runtime.encode_image(pixels)
         best = ranked(scorer.score(Features.of_whole(whole, patches=patches)), 16, thresholds)
-        return whole, best.scores, sketches_of(pixels), backbone.encode(patches)
+        return whole, best.scores, sketches_of(pixels), statistics_of(pixels), backbone.encode(patches)
 
     replay, (*results, codes) = cuda_streams.captured(compute, device)
     for photos in np.split(pictures(4, _SPEC.input_side), 2):
@@ -103,6 +104,13 @@ def sketches(device: str) -> None:
     actual = dct_coefficients(on_host(sketches_of(_to_device(pixels, device))))
     expected = dct_coefficients(on_host(sketches_of(pixels)))
     agree("DCT coefficients", actual.brightness * FREQUENCY, expected.brightness * FREQUENCY, 0.02)
+
+
+def pixel_statistics(device: str) -> None:
+    pixels = pictures(2, _SPEC.input_side)
+    actual, expected = on_host(statistics_of(_to_device(pixels, device))), statistics_of(pixels)
+    for column, name in enumerate(PixelStatistics._fields):
+        agree(name.replace("_", " "), actual[:, column], expected[:, column], 0.02)
 
 
 def scorers(device: str) -> None:

@@ -17,7 +17,8 @@ from PIL import Image
 
 import gpu_hcp
 from gpu_hcp import InputError
-from gpu_hcp.backbones.spec import BUILT_IN, ModelSpec
+from gpu_hcp.analyzers import non_photos
+from gpu_hcp.backbones.spec import BUILT_IN, PRESETS, ModelSpec
 from gpu_hcp.tagging import text_embeddings
 from gpu_hcp.tagging.backbone import Backbone
 from needs import lacking
@@ -81,6 +82,23 @@ def test_the_shipped_embeddings_are_those_of_the_words():
         assert shipped["made_of"] == text_embeddings.everyday_digest(), "run scripts/embed_everyday_words.py"
         stored = shipped["embeddings"][::150].astype(float)
     assert (stored * text_embeddings.embedded(backbone, names[::150])).sum(1).min() > 0.999
+
+
+def test_the_shipped_embeddings_are_those_of_the_prompts_for_flags():
+    prompts = [prompt for group in non_photos.PROMPTS.values() for prompt in group]
+    with np.load(non_photos.SHIPPED) as shipped:
+        assert shipped["prompts"].tolist() == prompts, "run scripts/embed_non_photo_prompts.py"
+        stored = shipped["embeddings"][::20].astype(float)
+    assert (stored * Backbone(downloaded("siglip2"), "cpu").embed_text(prompts[::20])).sum(1).min() > 0.99
+    assert all(non_photos.can_recognise(spec.space) for spec in PRESETS.values())
+
+
+def test_a_preset_flags_what_is_no_photo(default, tmp_path):
+    expected = {"page.png": ["document"], "horse.png": ["drawing"], "logo.png": ["drawing"], "coffee.png": []}
+    index = gpu_hcp.Index.create(tmp_path / "index", default)
+    index.update([files("skimage") / "data" / name for name in expected])
+    assert {row.path: row.flags for row in index.annotations()} == expected
+    assert [hit.path for hit in index.search(flag="document")] == ["page.png"]
 
 
 def test_the_default_tags_what_is_in_a_photo(default):

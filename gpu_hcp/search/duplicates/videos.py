@@ -25,7 +25,7 @@ from gpu_hcp.search.duplicates.inspection import CHANGED, Indexed, Inspection, S
 from gpu_hcp.search.duplicates.metadata import Exposure
 from gpu_hcp.search.duplicates.options import DuplicateOptions
 
-_OF_A_SHOT = "start", "end", *(name for analyzer in ANALYZERS for name in analyzer.fields)
+_OF_A_SHOT = "start", "end", "flags", *(name for analyzer in ANALYZERS for name in analyzer.fields)
 
 
 class Video(NamedTuple):
