@@ -104,8 +104,9 @@ PROMPTS = {
         "a photo of books and papers on a table.",
     ),
 }
-MARGIN = 0.02
-"""By how much the cosine of the best prompt for a flag must exceed that of the best prompt for a photo."""
+LOGIT_SCALE = 100
+PHOTO_ODDS = 2.7
+"""A flag's prompts must be this many times as likely as those of a photo, on average, under a softmax over all."""
 
 
 class _Shipped(NamedTuple):
@@ -119,17 +120,15 @@ def can_recognise(space: str | None) -> bool:
     return space is not None and space in _shipped().spaces
 
 
-def best_cosines(embedding: np.ndarray) -> dict[str, np.ndarray]:
-    """Return for each key of ``PROMPTS`` the photos' highest cosine with any of its prompts, float32 [n]."""
-    starts = np.cumsum([0, *map(len, PROMPTS.values())])[:-1]
-    cosines = np.maximum.reduceat(embedding.astype(np.float32) @ _shipped().embeddings.T, starts, axis=1)
-    return dict(zip(PROMPTS, cosines.T, strict=True))
-
-
 def flags_of(embedding: np.ndarray) -> np.ndarray:
     """Return uint8 [n]: for each unit embedding, the bit of one of the ``NON_PHOTO_FLAGS``, or 0 for a photo."""
-    cosines = best_cosines(embedding)
-    best = np.argmax([cosines["photo"] + MARGIN, *(cosines[name] for name in NON_PHOTO_FLAGS)], 0)
+    # einsum uses no BLAS threads, which would spin afterwards and slow the backbone.
+    weights = np.exp(
+        LOGIT_SCALE * np.einsum("nd,pd->np", embedding.astype(np.float32), _shipped().embeddings), dtype=float
+    )
+    ends = np.cumsum(list(map(len, PROMPTS.values())))
+    means = {name: part.mean(1) for name, part in zip(PROMPTS, np.split(weights, ends[:-1], 1), strict=True)}
+    best = np.argmax([PHOTO_ODDS * means["photo"], *(means[name] for name in NON_PHOTO_FLAGS)], 0)
     return np.array([0, *map(bits_of, NON_PHOTO_FLAGS)], np.uint8)[best]
 
 

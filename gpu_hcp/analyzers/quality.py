@@ -8,10 +8,10 @@ from gpu_hcp.analyzers.pixel_statistics import PixelStatistics
 from gpu_hcp.core.flags import FLAGS, NON_PHOTO_FLAGS, bits_of
 
 BLURRY_BELOW = 0.3
-_ENLARGEMENTS, _BLURRY_RATIOS = (0.35, 0.6, 0.9, 1.2, 1.8), (0.485, 0.465, 0.45, 0.42, 0.385)
+_ENLARGEMENTS, _BLURRY_RATIOS = (0.5, 0.9, 1.2, 1.8), (0.46, 0.445, 0.415, 0.38)
 """The ``edge_ratio`` below which a photo is blurry, by the factor by which its shorter side was resized.
 
-Enlarging softens edges. Beyond the last factor, it hides whatever blur the photo has.
+One perfectly sharp edge gives about 0.5. Enlarging softens edges. Beyond the last factor, it hides any blur.
 """
 _RATIOS_IN_RANGE = 1.5
 """A photo's ratio, in multiples of the one at which it would be blurry, spans this much from sharpness 0 to 1."""
@@ -27,18 +27,19 @@ def quality_of(
 ) -> dict[str, np.ndarray]:
     """Return the columns ``sharpness`` and ``brightness``, float32 [n], and ``flags``, uint8 [n]."""
     statistics = PixelStatistics(*pixel_statistics.astype(np.float32).T)
-    blank, dark, overexposed = _are_blank(statistics), _are_dark(statistics), _are_overexposed(statistics)
-    flags = np.zeros(len(blank), np.uint8)
-    if embedding is not None and non_photos.can_recognise(space):
-        flags = non_photos.flags_of(embedding) * ~blank
-    # Paper is meant to be white, and a screen may be white or black. A photo of a page can still be dark or blurry.
-    is_screenshot = flags == bits_of("screenshot")
-    overexposed &= flags == 0
-    dark &= ~is_screenshot
+    blank, dark = _are_blank(statistics), _are_dark(statistics)
     sharpness = np.where(blank, np.nan, _sharpness(statistics, dimensions))
-    blurry = (sharpness < BLURRY_BELOW) & ~dark & ~is_screenshot
-    for name, has_flag in {"blurry": blurry, "dark": dark, "overexposed": overexposed, "blank": blank}.items():
-        flags[has_flag] |= bits_of(name)
+    faults = {
+        "blurry": (sharpness < BLURRY_BELOW) & ~dark,
+        "dark": dark,
+        "overexposed": _are_overexposed(statistics) & ~blank,
+        "blank": blank,
+    }
+    flags = np.sum([bits_of(name) * has_fault for name, has_fault in faults.items()], 0).astype(np.uint8)
+    if embedding is not None and non_photos.can_recognise(space):
+        # A camera's faults do not apply to these: paper is white, a screen may be black, and small print looks soft.
+        kinds = non_photos.flags_of(embedding)
+        flags = np.where((kinds > 0) & ~blank, kinds, flags)
     return {"sharpness": sharpness.astype(np.float32), "brightness": statistics.mean / 255, "flags": flags}
 
 
@@ -50,7 +51,8 @@ def _sharpness(statistics: PixelStatistics, dimensions: np.ndarray) -> np.ndarra
 
 def _are_blank(statistics: PixelStatistics) -> np.ndarray:
     """A blank picture has the same detail in every tile, and no more in its coarse structure than noise would leave."""
-    noise = statistics.least_detail
+    # Strong detail can pass for noise only if it is as fine as noise is. Otherwise it is a pattern, such as a table.
+    noise = np.where(statistics.edge_ratio > 0.7, statistics.least_detail, statistics.least_detail.clip(max=5))
     return (statistics.most_detail < 3 + 1.5 * noise) & (statistics.coarse_detail < 4 + noise)
 
 
@@ -61,8 +63,8 @@ def _are_dark(statistics: PixelStatistics) -> np.ndarray:
 
 def _are_overexposed(statistics: PixelStatistics) -> np.ndarray:
     """An overexposed picture is largely clipped, and has lost its shadows. An object on a white ground is not."""
-    is_on_white = statistics.white_border_share > 0.9
-    return (statistics.white_share > 0.4) & (statistics.dark_share < 0.02) & ~is_on_white
+    is_on_white = statistics.white_border_share > 0.75
+    return (statistics.white_share > 0.35) & (statistics.dark_share < 0.1) & ~is_on_white
 
 
 QUALITY = Analyzer(

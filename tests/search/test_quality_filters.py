@@ -37,8 +37,13 @@ def crawl(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def measured(crawl, linear_path, tmp_path_factory):
-    index = Index.create(tmp_path_factory.mktemp("measured") / "crawl.idx", gpu_hcp.Model.load(linear_path, "cpu"))
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("measured") / "crawl.idx"
+
+
+@pytest.fixture(scope="module")
+def measured(crawl, model_path, folder):
+    index = Index.create(folder, gpu_hcp.Model.load(model_path, "cpu"))
     index.update(crawl)
     return index
 
@@ -56,8 +61,8 @@ def paths(index, **filters):
     return {row.path for row in index.annotations(**filters)}
 
 
-def test_every_format_has_the_quality_fields(measured, run, tmp_path):
-    rows = {row["path"]: row for row in run("export", measured.path).records}
+def test_every_format_has_the_quality_fields(measured, folder, run, tmp_path):
+    rows = {row["path"]: row for row in run("export", folder).records}
     assert {path: row["flags"] for path, row in rows.items()} == FLAGS
     assert {row.path: row.flags for row in measured.annotations()} == FLAGS
     assert rows["blurry.jpg"]["sharpness"] < 0.3 < rows["good.jpg"]["sharpness"]
@@ -67,7 +72,7 @@ def test_every_format_has_the_quality_fields(measured, run, tmp_path):
         None,
     )
     for name in ("tags.csv", "tags.parquet"):
-        run("export", measured.path, "--out", tmp_path / name)
+        run("export", folder, "--out", tmp_path / name)
     with open(tmp_path / "tags.csv", encoding="utf-8-sig") as file:
         assert {row["path"]: row["flags"] for row in csv.DictReader(file)} == {
             k: "; ".join(v) for k, v in FLAGS.items()
@@ -96,9 +101,9 @@ def test_every_format_has_the_quality_fields(measured, run, tmp_path):
         (["--where", "start >= 0"], set()),
     ],
 )
-def test_the_filters_select_alike_in_export_and_search(measured, run, words, expected):
+def test_the_filters_select_alike_in_export_and_search(measured, folder, run, words, expected):
     for command in (["export"], ["search", "--all"]):
-        assert {row["path"] for row in run(command[0], measured.path, *command[1:], *words).records} == expected
+        assert {row["path"] for row in run(command[0], folder, *command[1:], *words).records} == expected
 
 
 @given(
