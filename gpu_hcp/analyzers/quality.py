@@ -63,7 +63,8 @@ def _are_dark(statistics: PixelStatistics) -> np.ndarray:
 
 def _are_overexposed(statistics: PixelStatistics) -> np.ndarray:
     """An overexposed picture is largely clipped, and has lost its shadows. An object on a white ground is not."""
-    is_on_white = statistics.white_border_share > 0.75
+    border = statistics.white_border_share
+    is_on_white = (border > 0.97) | ((border > 0.75) & (border > statistics.white_share + 0.15))
     return (statistics.white_share > 0.35) & (statistics.dark_share < 0.1) & ~is_on_white
 
 

@@ -106,7 +106,9 @@ def test_an_underexposed_photo_is_dark_and_a_night_scene_is_not():
 
 
 def test_a_washed_out_photo_is_overexposed_and_white_paper_is_not():
-    assert judged(exposed(sample("chelsea.png"), 4.5))["flags"] == ["overexposed"]
+    assert [judged(exposed(sample("chelsea.png"), factor))["flags"] for factor in (3, 4.5)] == [["overexposed"]] * 2
+    touching_the_edge = ImageOps.expand(exposed(sample("chelsea.png"), 1.3), (200, 150, 200, 0), "white")
+    assert judged(touching_the_edge)["flags"] == []
     page = ImageOps.expand(exposed(sample("page.png"), 1.8).resize((768, 382)), 80, "white")
     assert judged(page)["flags"] == []
 
