@@ -1,7 +1,9 @@
-"""The ``gpu-hcp export`` command, which writes an index's tags to a file or to XMP sidecars."""
+"""The ``gpu-hcp export`` command, which writes an index's tags to a file, to XMP sidecars or to a data set."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +12,10 @@ from gpu_hcp.cli import filters, options, output
 from gpu_hcp.core.errors import StorageError, UsageError
 from gpu_hcp.core.files import replacing
 from gpu_hcp.export.records import TAG_COLUMNS
-from gpu_hcp.search.query import Query
+from gpu_hcp.search.query import Filters, Query
 
 if TYPE_CHECKING:
+    from gpu_hcp.collection import Index
     from gpu_hcp.export.sidecars.export import SidecarExport
     from gpu_hcp.search.photo_columns import PhotoBlock, PhotoColumns
 
@@ -24,14 +27,22 @@ examples:
   gpu-hcp export photos.idx --xmp --dry-run
   gpu-hcp export photos.idx --since 688983356 --out changes.jsonl
   gpu-hcp export photos.idx --embeddings --with dog --out dogs.parquet
+  gpu-hcp export photos.idx --sample 1000 --format imagefolder --out subset
+  gpu-hcp export photos.idx --sample 200 --format label-studio --out to-label
 """
+FORMATS = "imagefolder", "label-studio"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_index(parser)
     target = parser.add_mutually_exclusive_group()
-    options.add_out(target)
+    what = f"write a {options.one_of(options.RECORD_SUFFIXES)} file, or with --format a new folder"
+    target.add_argument("--out", type=options.path, metavar="PATH", help=what)
     target.add_argument("--xmp", action="store_true", help="merge the confident tags into XMP sidecars")
+    what = "copy the photos to the folder --out, with their confident tags, for Hugging Face or Label Studio"
+    parser.add_argument("--format", choices=FORMATS, help=what)
+    what = "only N of the photos that pass the filters, chosen to cover them"
+    parser.add_argument("--sample", type=options.at_least(1), metavar="N", help=what)
     parser.add_argument(
         "--sidecar",
         choices=("stem", "full"),
@@ -48,28 +59,27 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from gpu_hcp.core.progress import progress_bar
 
-    if (args.sidecar or args.dry_run) and not args.xmp:
-        raise UsageError("--sidecar and --dry-run need --xmp")
-    if args.boxes and args.xmp:
-        raise UsageError("sidecars hold keywords, and no boxes. Leave out --boxes, or use --out")
-    if args.embeddings and (args.boxes or not output.wants(args, ".parquet")):
-        raise UsageError("--embeddings needs --out FILE.parquet, and gives no boxes")
-    if args.since is not None and output.wants(args, ".html"):
-        raise UsageError("a page cannot show what was removed. Write the changes as .jsonl, .csv or .parquet")
-    options.check_out(args.out, [])
+    _check_options(args)
     filter_options = filters.filters_of(args)
     changes = [] if args.since is None else ["change"]
     index = gpu_hcp.Index.open(args.index, verify=False)
     top, code = args.top or options.DEFAULT_TAGS, 0
-    confident = args.confident or (args.xmp and args.top is None)
-    total = None if changes or any(filter_options.values()) else len(index)
+    confident = args.confident or (bool(args.xmp or args.format) and args.top is None)
+    total = None if changes or any(filter_options.values()) else min(len(index), args.sample or len(index))
     with progress_bar("exporting", total, not args.quiet and bool(args.out or args.xmp)) as bar:
-        if args.embeddings:
+        if args.format:
+            code = _write_dataset(args, index, top, confident, filter_options, bar.update)
+        elif args.embeddings:
             from gpu_hcp.export.parquet import write_batches
             from gpu_hcp.search.arrow import TYPES
 
             reader = index.to_arrow(
-                [*TYPES, "embedding", *changes], top=top, confident=confident, since=args.since, **filter_options
+                [*TYPES, "embedding", *changes],
+                top=top,
+                confident=confident,
+                since=args.since,
+                sample=args.sample,
+                **filter_options,
             )
             with replacing(args.out) as stream:
                 write_batches(stream, reader, bar.update)
@@ -80,7 +90,9 @@ def run(args: Namespace) -> int:
             export = SidecarExport(index, Path(args.index), top, confident, args.since, filter_options)
             code = _write_sidecars(args, export, bar.update)
         elif args.boxes or output.wants(args, ".html") or (not args.out and output.for_people(args)):
-            photos = index.annotations(top, confident=confident, boxes=args.boxes, since=args.since, **filter_options)
+            photos = index.annotations(
+                top, confident=confident, boxes=args.boxes, since=args.since, sample=args.sample, **filter_options
+            )
             counted = (photo for photo in photos if bar.update() or True)
             names = [name for name in [*output.field_columns(), *changes] if name != "key"]
             records = (output.tag_record(photo) | {name: getattr(photo, name) for name in names} for photo in counted)
@@ -89,10 +101,58 @@ def run(args: Namespace) -> int:
             )
         else:
             names = ["tags", *output.field_columns(), *changes]
-            columns = index.photo_columns(names, top, confident, args.since, Query.of(**filter_options))
+            columns = index.photo_columns(names, top, confident, args.since, Query.of(**filter_options), args.sample)
             _write_columns(args, columns, bar.update)
     output.note(args, f"generation: {index.generation}")
     return code or output.code_after_reading(index)
+
+
+def _check_options(args: Namespace) -> None:
+    """Refuse options that do not go together, and an ``--out`` that cannot be written."""
+    if (args.sidecar or args.dry_run) and not args.xmp:
+        raise UsageError("--sidecar and --dry-run need --xmp")
+    if args.boxes and args.xmp:
+        raise UsageError("sidecars hold keywords, and no boxes. Leave out --boxes, or use --out")
+    if args.sample and args.xmp:
+        raise UsageError("--xmp writes a sidecar for every photo that passes the filters. Leave out --sample")
+    if args.format:
+        from gpu_hcp.export.datasets.new_folder import check_new_folder
+
+        if not args.out or args.embeddings:
+            raise UsageError("--format needs --out DIR, and does not go with --xmp or --embeddings")
+        return check_new_folder(args.out)
+    if args.out and Path(args.out).suffix.lower() not in options.RECORD_SUFFIXES:
+        raise UsageError(
+            f"--out {args.out!r} does not end in {options.one_of(options.RECORD_SUFFIXES)}. For a folder, give --format"
+        )
+    if args.embeddings and (args.boxes or not output.wants(args, ".parquet")):
+        raise UsageError("--embeddings needs --out FILE.parquet, and gives no boxes")
+    if args.since is not None and output.wants(args, ".html"):
+        raise UsageError("a page cannot show what was removed. Write the changes as .jsonl, .csv or .parquet")
+    options.check_out(args.out, [])
+
+
+def _write_dataset(
+    args: Namespace, index: "Index", top: int, confident: bool, chosen: Filters, on_photo: Callable[[], object]
+) -> int:
+    """Write the folder that ``--format`` asks for, print its counts, and return the exit code."""
+    from gpu_hcp.export.datasets.writing import write_dataset
+
+    def report(image: str, reason: str) -> None:
+        output.report_problems("failed", [(image, reason)])
+
+    photos = index.annotations(
+        top, confident=confident, boxes=args.boxes, since=args.since, sample=args.sample, **chosen
+    )
+    counts = write_dataset(index, photos, args.out, args.format, args.boxes, report, on_photo)
+    output.show_fields(args, asdict(counts))
+    output.note_written(args)
+    real = Path(os.path.realpath(args.out))
+    if root := next((root for root in index.roots if real.is_relative_to(os.path.realpath(root))), None):
+        output.warn(
+            f"{args.out} is inside {root}, so indexing that folder will add the copies. Move it, or --exclude it"
+        )
+    return output.DONE_WITH_PROBLEMS if counts.failed else 0
 
 
 def _write_columns(args: Namespace, photos: "PhotoColumns", advance: Callable[[int], object]) -> None:

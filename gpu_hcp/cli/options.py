@@ -216,15 +216,19 @@ def add_tag_choice(parser: ArgumentParser) -> None:
 
 def add_out(parser: _ActionsContainer, suffixes: Sequence[str] = RECORD_SUFFIXES, what: str = "write") -> None:
     """Add ``--out``, for a file with one of ``suffixes``. ``what`` begins its help."""
-    listed = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
 
     def parse(text: str) -> str:
         name = path(text)  # This comes first, since the message below would reveal a secret in a URL.
         if Path(name).suffix.lower() not in suffixes:
-            raise ArgumentTypeError(f"{text!r} does not end in {listed}")
+            raise ArgumentTypeError(f"{text!r} does not end in {one_of(suffixes)}")
         return name
 
-    parser.add_argument("--out", type=parse, metavar="FILE", help=f"{what} a {listed} file")
+    parser.add_argument("--out", type=parse, metavar="FILE", help=f"{what} a {one_of(suffixes)} file")
+
+
+def one_of(words: Sequence[str]) -> str:
+    """Return the words as a list of alternatives, such as ``a, b or c``."""
+    return f"{', '.join(words[:-1])} or {words[-1]}"
 
 
 def add_device(parser: _ActionsContainer) -> None:
