@@ -244,7 +244,7 @@ def test_editing_the_copies_leaves_the_originals_alone(index, photos, run, tmp_p
         ("--format imagefolder", 2, "needs --out DIR"),
         ("--format label-studio --xmp", 2, "needs --out DIR"),
         ("--format label-studio --embeddings --out new", 2, "--embeddings"),
-        ("--format label-studio --with unicorn --out new", 2, "unicorn"),
+        ("--format label-studio --with unicorn --out new", 1, "unicorn"),
         ("--out new", 2, "For a folder, give --format"),
     ],
 )
