@@ -49,7 +49,7 @@ def score_sums(catalogue: Catalogue) -> np.ndarray:
 
 
 def coverage(catalogue: Catalogue, name: str, splits: list[str]) -> dict[str, Any]:
-    """Return the mean numbers of rare concepts that each way of choosing covers. A random sample's is its expectation."""
+    """Return the mean numbers of rare concepts that each choice covers. A random sample has its expected number."""
     all_rows, all_truth = labelled_rows(catalogue, name, splits)
     sums, size = score_sums(catalogue), round(KEPT * len(all_rows))
     count, results = round(SAMPLED * size), []

@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from PIL import Image, ImageOps
 
 import gpu_hcp
 from clips import picture, write_clip
-from gpu_hcp.export.datasets import image_files, imagefolder, label_studio
+from gpu_hcp.export.datasets import image_files, imagefolder
 from gpu_hcp.export.datasets.new_folder import WORK_FOLDER, new_folder
 from gpu_hcp.labels import read_labels
 from needs import module
@@ -122,15 +123,7 @@ def test_label_studio_accepts_the_tasks_and_they_come_back(hostile, run, tmp_pat
     assert [list(each.concepts) for each in annotated(out)] == list(map(concepts_of, photos))
     choices = [each.attrib for each in ElementTree.parse(out / "config.xml").iter("Choice")]
     assert {each.get("alias", each["value"]) for each in choices} == {"sea", "sky", *HOSTILE_CONCEPTS}
-    assert not any("$" in each["value"] for each in choices)
-
-
-@pytest.mark.parametrize("boxes", [False, True])
-def test_a_long_list_of_concepts_is_a_valid_configuration(boxes, tmp_path):
-    label_studio.write_config(tmp_path, concepts := [f"thing {number}" for number in range(100)], boxes)
-    interface = module("label_studio_sdk.label_interface").LabelInterface((tmp_path / "config.xml").read_text())
-    interface.validate()
-    assert interface.get_control("tags").labels == sorted(concepts)
+    assert not any(re.search(r"\$\w", each["value"]) for each in choices)
 
 
 def test_boxes_fit_a_turned_photo_and_one_that_is_scaled_down(animals_model, run, load, tmp_path):

@@ -15,7 +15,12 @@ from gpu_hcp.index.exported_photos import IndexedPhoto
 TASKS, CONFIG = "tasks.json", "config.xml"
 _IMAGE, _TAGS = "image", "tags"
 """The names by which a prediction refers to the elements of the configuration."""
-_MAX_CHECKBOXES = 40
+_STYLE = (
+    ".concepts { max-height: 70vh; overflow-y: auto } "
+    ".concepts .lsf-choices { display: flex; flex-wrap: wrap } "
+    ".concepts .lsf-choice:has(:checked) { order: -1 }"
+)
+"""There may be thousands of concepts, so their list scrolls, and the ticked ones come first."""
 _MODEL_VERSION = "gpu-hcp"
 
 
@@ -36,16 +41,18 @@ def write_tasks(folder: Path, photos: Iterable[tuple[IndexedPhoto, ImageFile]], 
 
 def write_config(folder: Path, concepts: Sequence[str], boxes: bool) -> None:
     """Write a configuration that offers all ``concepts``, as choices or as labels of ``boxes``."""
-    view, is_long = ElementTree.Element("View"), len(concepts) > _MAX_CHECKBOXES
-    ElementTree.SubElement(view, "Image", name=_IMAGE, value=f"${_IMAGE}", zoomControl="true")
+    view = ElementTree.Element("View", style="display: flex; gap: 1em")
+    ElementTree.SubElement(view, "Style").text = _STYLE
+    photo, side = (ElementTree.SubElement(view, "View", style=f"flex: {share}; min-width: 0") for share in (3, 2))
+    ElementTree.SubElement(photo, "Image", name=_IMAGE, value=f"${_IMAGE}", zoomControl="true")
+    ElementTree.SubElement(side, "Filter", name="filter", toName=_TAGS, minlength="1")
+    listed = ElementTree.SubElement(side, "View", className="concepts")
     if boxes:
-        if is_long:
-            ElementTree.SubElement(view, "Filter", name="filter", toName=_TAGS, minlength="1")
-        scrolling = ElementTree.SubElement(view, "View", style="max-height: 12em; overflow-y: auto")
-        control = ElementTree.SubElement(scrolling, "RectangleLabels", name=_TAGS, toName=_IMAGE)
+        control = ElementTree.SubElement(listed, "RectangleLabels", name=_TAGS, toName=_IMAGE)
     else:
-        layout = "select" if is_long else "inline"
-        control = ElementTree.SubElement(view, "Choices", name=_TAGS, toName=_IMAGE, choice="multiple", layout=layout)
+        control = ElementTree.SubElement(
+            listed, "Choices", name=_TAGS, toName=_IMAGE, choice="multiple", showInline="true"
+        )
     for concept in sorted(concepts):
         ElementTree.SubElement(control, "Label" if boxes else "Choice", _label_attributes(concept))
     ElementTree.indent(view)
@@ -56,7 +63,7 @@ def write_config(folder: Path, concepts: Sequence[str], boxes: bool) -> None:
 def _label_attributes(concept: str) -> dict[str, str]:
     """Label Studio replaces ``$word`` in a value with a task's field. It leaves an alias alone, and stores that."""
     if "$" in concept:
-        return {"value": concept.replace("$", "\N{FULLWIDTH DOLLAR SIGN}"), "alias": concept}
+        return {"value": concept.replace("$", "$\N{ZERO WIDTH SPACE}"), "alias": concept}
     return {"value": concept}
 
 
