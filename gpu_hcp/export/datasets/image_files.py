@@ -14,6 +14,7 @@ from gpu_hcp.core.errors import InputError
 from gpu_hcp.decode.pixels import Size
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.export.datasets.conversion import readable_file
+from gpu_hcp.export.datasets.new_folder import synced_file
 from gpu_hcp.index.exported_photos import IndexedPhoto
 from gpu_hcp.readers.batch import Problem
 from gpu_hcp.readers.container_listings import Listings
@@ -124,7 +125,5 @@ def _write(path: Path, content: bytes) -> None:
     # The parents are not created, or a worker that outlives a failed export would bring its folder back.
     path.parent.parent.mkdir(exist_ok=True)
     path.parent.mkdir(exist_ok=True)
-    with path.open("wb") as stream:
+    with synced_file(path) as stream:
         stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())

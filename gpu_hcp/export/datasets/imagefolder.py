@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_hcp.core.file_names import spellings
-from gpu_hcp.core.files import replacing
 from gpu_hcp.export.datasets.image_files import ImageFile
+from gpu_hcp.export.datasets.new_folder import synced_file
 from gpu_hcp.export.records import Record
 from gpu_hcp.index.exported_photos import IndexedPhoto
 
@@ -35,7 +35,7 @@ _OBJECTS = {"objects": pa.struct({"bbox": pa.list_(pa.list_(pa.float32())), "cat
 def write_metadata(folder: Path, photos: Iterator[tuple[IndexedPhoto, ImageFile]], boxes: bool) -> None:
     """Write a row for each photo. With ``boxes``, the rows have ``objects``, as the library's detection sets do."""
     schema = pa.schema(_COLUMNS | _OBJECTS if boxes else _COLUMNS)
-    with replacing(folder / METADATA) as stream, pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+    with synced_file(folder / METADATA) as stream, pq.ParquetWriter(stream, schema, compression="zstd") as writer:
         while rows := [_row(photo, file) for photo, file in islice(photos, _ROWS_PER_GROUP)]:
             writer.write_table(pa.Table.from_pylist(rows, schema))
 

@@ -7,8 +7,8 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from gpu_hcp.core.file_names import spellings
-from gpu_hcp.core.files import replacing
 from gpu_hcp.export.datasets.image_files import ImageFile
+from gpu_hcp.export.datasets.new_folder import synced_file
 from gpu_hcp.export.records import Record, json_line
 from gpu_hcp.index.exported_photos import IndexedPhoto
 
@@ -29,7 +29,7 @@ def write_tasks(folder: Path, photos: Iterable[tuple[IndexedPhoto, ImageFile]], 
 
     A task names its file for Label Studio's local storage, whose document root must hold the folder ``folder_name``.
     """
-    with replacing(folder / TASKS) as stream:
+    with synced_file(folder / TASKS) as stream:
         stream.write(b"[")
         for number, (photo, file) in enumerate(photos):
             url = "/data/local-files/?d=" + quote(os.fsencode(f"{folder_name}/{file.name}"))
@@ -56,7 +56,7 @@ def write_config(folder: Path, concepts: Sequence[str], boxes: bool) -> None:
     for concept in sorted(concepts):
         ElementTree.SubElement(control, "Label" if boxes else "Choice", _label_attributes(concept))
     ElementTree.indent(view)
-    with replacing(folder / CONFIG) as stream:
+    with synced_file(folder / CONFIG) as stream:
         stream.write(ElementTree.tostring(view, encoding="unicode").encode() + b"\n")
 
 

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -50,6 +51,15 @@ def new_folder(name: str) -> Iterator[Path]:
         if not existed:
             with suppress(OSError):  # This removes it only if it is empty.
                 folder.rmdir()
+
+
+@contextmanager
+def synced_file(path: Path) -> Iterator[BinaryIO]:
+    """Yield a stream that writes a file of a new folder, and sync the file to disk afterwards."""
+    with path.open("wb") as stream:
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 @contextmanager
