@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 
 from gpu_hcp.cli import (
     annotate,
+    audit,
     bench,
     duplicates,
     evaluate,
@@ -56,6 +57,7 @@ COMMANDS = (
     merge,
     rescore,
     evaluate,
+    audit,
     patterns,
     info,
     bench,
@@ -69,6 +71,7 @@ examples:
   gpu-hcp teach photos.idx "our van" --yes vans/   teach it a concept with a few photos
   gpu-hcp serve photos.idx                         browse and correct it in a browser
   gpu-hcp train labels.json --out scenes.h5        learn your own concepts
+  gpu-hcp audit labels.json --index photos.idx     find labels that are likely wrong
   gpu-hcp COMMAND --help                           a command's options and examples
 
 exit codes:
