@@ -1,3 +1,5 @@
+from .auditing.audit import audit as audit
+from .auditing.results import Finding as Finding
 from .collection import Index as Index
 from .core.errors import DeviceError as DeviceError
 from .core.errors import GpuHcpError as GpuHcpError

@@ -15,6 +15,7 @@ from gpu_hcp.labels import LabelledImage, Skipped
 from gpu_hcp.labels.shapes import needs_orientation
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers import Photo, Source, read_batches
+from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.training.dataset import PhotoReader, unreadable_error
 
@@ -29,6 +30,9 @@ class EmbeddingSource(Protocol):
 
     @property
     def regions(self) -> int: ...
+
+    @property
+    def listings(self) -> Listings: ...
 
     def paths_like(self, names: Sequence[str]) -> list[Path | None]:
         """Return, for each name, the indexed photo whose path ends most like it, or None."""
@@ -47,8 +51,8 @@ def indexed_examples(
 
     Photos that the index lacks are read and encoded. Those that cannot be read are skipped.
     """
-    images = reader.labels.images
-    sources = [Source.of_file(image.path) for image in images]
+    images, listings = reader.labels.images, index.listings
+    sources = [Source.of_file(image.path, listings) for image in images]
     positions, stored = index.stored(sources)
     order = positions.tolist()
     parts = [stored] if len(positions) else []

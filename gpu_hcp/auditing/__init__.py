@@ -1,0 +1,1 @@
+"""Finds labels that are likely missing or wrong. docs/audit.md describes the method."""

@@ -1,0 +1,67 @@
+"""The ``gpu-hcp audit`` command, which lists the labels that are likely missing or wrong."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+
+import gpu_hcp
+from gpu_hcp.cli import options, output
+from gpu_hcp.export.records import Record
+from gpu_hcp.export.terminal import table
+
+SUMMARY = "find labels that are likely missing or wrong"
+EXAMPLES = """\
+It changes no file. A finding's "score" is the estimated probability that it is an error.
+
+examples:
+  gpu-hcp audit labels.json --index photos.idx
+  gpu-hcp audit labels.json --index photos.idx --out audit.html
+  gpu-hcp audit tags.csv --images photos/ --index photos.idx --top 200 --out review.csv
+  gpu-hcp audit labels.json --index photos.idx --unlisted unknown      only wrong labels, not missing ones
+"""
+_COLUMNS = ("image", "concept", "problem", "score")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add, path = parser.add_argument, options.path
+    options.add_labels(parser)
+    add("--index", required=True, type=path, metavar="INDEX", help="an index of the labelled photos")
+    add("--vocabulary", type=path, metavar="FILE", help="the concepts to check, with any hierarchy and synonyms")
+    options.add_top(parser, "list the N likeliest errors (default: those with a score of 0.5 or more)")
+    options.add_out(parser)
+    options.add_computing(parser)
+
+
+def run(args: Namespace) -> int:
+    options.check_out(args.out, [args.labels, args.vocabulary])
+    options.check_device(args.device)
+    index = gpu_hcp.Index.open(args.index, args.device, verify=False)
+    audit = gpu_hcp.audit(
+        args.labels,
+        index=index,
+        top=args.top,
+        images=args.images,
+        vocabulary=args.vocabulary,
+        unlisted=args.unlisted,
+        split=args.split,
+        tag_separator=args.tag_separator,
+        strict=args.strict,
+        **options.computing(args),
+    )
+    code = output.report_problems("skipped", audit.skipped)
+    if output.wants(args, ".html"):
+        from gpu_hcp.web.pages.audit import write_audit
+
+        write_audit(args.out, args.labels, audit, index.listings)
+        output.note_written(args)
+    else:
+        records = ({name: getattr(finding, name) for name in _COLUMNS} for finding in audit)
+        output.show_records(args, records, _table, _COLUMNS)
+    missing = sum(finding.problem == "missing" for finding in audit)
+    split = f" in the split {audit.split}" if audit.split else ""
+    output.note(args, f"photos checked{split}: {audit.images}; doubtful labels: {len(audit) - missing}; missing: {missing}")
+    return max(code, output.code_after_reading(index))
+
+
+def _table(records: Iterable[Record]) -> Iterable[str]:
+    header = "score", "problem", "concept", "image"
+    return table(([record[name] for name in header] for record in records), header)
