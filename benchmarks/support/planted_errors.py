@@ -3,7 +3,6 @@
 import numpy as np
 
 RATE = 0.05
-KINDS = "random", "frequent", "swapped"
 
 
 def with_errors(truth: np.ndarray, kind: str, seed: int) -> np.ndarray:

@@ -24,7 +24,7 @@ from gpu_hcp.tagging.everyday import everyday
 from gpu_hcp.training.from_words import users_words
 
 LIKELY = 0.5
-"""Without ``top``, findings with at least this score are listed."""
+"""Without ``top``, findings above this score are listed."""
 
 
 def audit(
@@ -51,7 +51,7 @@ def audit(
         labels: A file or folder of labels, a dict from photos to their concepts, or a pandas DataFrame or Arrow table
             with the columns of a CSV label file.
         index: An ``Index`` or its folder. Its stored embeddings are used, and only the photos that it lacks are read.
-        top: The number of findings to return. By default, all with a score of 0.5 or more.
+        top: The number of findings to return. By default, all with a score above 0.5.
         images: The folder that the labels' paths start from.
         vocabulary: The concepts to check, as a file or a list of names. A label's broader concepts and synonyms in it
             are never reported as missing.
@@ -143,7 +143,7 @@ def _findings(
     images: list[LabelledImage], concepts: list[str], errors: np.ndarray, top: int | None, listings: Listings
 ) -> Iterator[Finding]:
     """Yield the likely errors, or the ``top`` likeliest and any ties, from their probabilities [n, V]."""
-    least = LIKELY if top is None else np.sort(errors, None)[-top:].min(initial=1)
+    least = np.nextafter(LIKELY, 1) if top is None else np.sort(errors, None)[-top:].min(initial=1)
     for row, column in np.argwhere((errors >= least) & (errors > 0)).tolist():
         image, concept = images[row], concepts[column]
         yield Finding(

@@ -26,7 +26,9 @@ def parts_of(labels: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:
     return _halves(np.concatenate([runs[number] for number in random.permutation(len(runs))]), labels)
 
 
-def by_rarest_label(labels: Sequence[Sequence[str]] | Sequence[Sequence[int]], random: np.random.Generator) -> np.ndarray:
+def by_rarest_label(
+    labels: Sequence[Sequence[str]] | Sequence[Sequence[int]], random: np.random.Generator
+) -> np.ndarray:
     """Return an order of the photos in which those with the same rarest label are adjacent, and otherwise shuffled."""
     counts = Counter(label for of_photo in labels for label in of_photo)
     ranks = {label: rank for rank, (label, _) in enumerate(counts.most_common())}
