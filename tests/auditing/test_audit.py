@@ -137,8 +137,12 @@ def test_a_vocabulary_selects_concepts_and_a_broader_one_is_not_missing(indexed,
 def test_a_large_set_is_audited_in_parts(indexed, noisy, monkeypatch):
     for name, value in {"MAX_PHOTOS": 50, "MIN_PHOTOS": 10, "RUN": 2}.items():
         monkeypatch.setattr(parts, name, value)
-    findings = gpu_hcp.audit(noisy, index=indexed, top=2)
-    assert (found(findings), findings.images) == (BOTH, 84)
+    photos = list(noisy)
+    first, second = ({photos[at]: noisy[photos[at]] for at in part} for part in parts.parts_of(list(noisy.values())))
+    separately = gpu_hcp.audit(first, index=indexed, top=20) + gpu_hcp.audit(second, index=indexed, top=20)
+    findings = gpu_hcp.audit(noisy, index=indexed, top=20)
+    assert (findings, findings.images) == (sorted(separately, key=lambda each: -each.score)[:20], 84)
+    assert found(findings[:1]) == {(*WRONG, "doubtful")}
 
 
 def test_what_cannot_be_audited_is_refused(indexed, clean, index, tmp_path):
@@ -170,7 +174,8 @@ def test_the_output_never_replaces_labels(indexed, clean, run, tmp_path):
 
 def test_hostile_names_stay_text_in_a_table_and_in_the_page(indexed, noisy, scenes, run, browser, tmp_path):
     concept, photo = f"={HOSTILE}", tmp_path / f"{HOSTILE}.jpg"
-    noisy[str(shutil.copy(original := scenes / "images" / WRONG[0], photo))] = noisy.pop(str(original))
+    original = scenes / "images" / WRONG[0]
+    noisy[str(shutil.copy(original, photo))] = noisy.pop(str(original))
     rows = (
         {"image": name, "tags": [concept if tag == "road" else tag for tag in tags]} for name, tags in noisy.items()
     )
@@ -189,7 +194,7 @@ def test_hostile_names_stay_text_in_a_table_and_in_the_page(indexed, noisy, scen
     assert page.locator("img").count() == 2
     assert_fits(page)
     page.click("#problems [value=doubtful]")
-    assert page.locator("figure:visible .name").all_inner_texts() == [photo.name]
+    assert page.locator("figure:visible .name").all_inner_texts() == [f"{tmp_path.name}/{photo.name}"]
     page.click("figure:visible .open")
     assert concept in page.inner_text("#details")
     assert problems == []

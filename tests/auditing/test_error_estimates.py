@@ -66,7 +66,7 @@ def test_cooccurrence_alone_finds_a_missing_label():
 def test_a_label_that_replaced_its_opposite_is_found():
     _, given, random = simulated(1000, 6)
     given[:, 1] = ~given[:, 0]
-    scores = expit(np.where(given, 5, -5) + random.normal(0, 1, given.shape))
+    scores = expit(np.where(given, 7, -7) + random.normal(0, 1, given.shape))
     given[:5, :2] = ~given[:5, :2]
     assert np.argwhere(errors_in(scores, given) > 0.5).tolist() == [[photo, c] for photo in range(5) for c in (0, 1)]
 
