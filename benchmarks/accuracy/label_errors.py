@@ -107,7 +107,7 @@ def main(split: str = "test") -> None:
         for level in ("labels", "photos")
     ]
     if split == "test":
-        finish("audit", figures, targets, ("cleanlab",), quiet=True)
+        finish("label_errors", figures, targets, ("cleanlab",), quiet=True)
 
 
 if __name__ == "__main__":
