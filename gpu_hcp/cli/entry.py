@@ -30,6 +30,7 @@ from gpu_hcp.cli import (
     merge,
     options,
     patterns,
+    report,
     rescore,
     search,
     serve,
@@ -49,6 +50,7 @@ COMMANDS = (
     annotate,
     index,
     search,
+    report,
     duplicates,
     tag,
     teach,
@@ -67,6 +69,7 @@ examples:
   gpu-hcp annotate photos/ --out tags.html         tag a folder, with no training
   gpu-hcp index photos/ --out photos.idx           index it; run again to resume or update
   gpu-hcp search photos.idx --text "a red boat"    search by words, or --like a photo
+  gpu-hcp report photos.idx --out report.html      see what it holds, and what is wrong with it
   gpu-hcp tag photos.idx dog --no cat.jpg          correct one photo's tag
   gpu-hcp teach photos.idx "our van" --yes vans/   teach it a concept with a few photos
   gpu-hcp serve photos.idx                         browse and correct it in a browser
