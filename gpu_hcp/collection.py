@@ -672,6 +672,50 @@ class Index:
 
         return self.ask(leaks)
 
+    def report(
+        self,
+        *,
+        against: "Index | StrPath | None" = None,
+        duplicates: bool = True,
+        progress: bool = False,
+        **filters: Unpack[Filters],
+    ) -> dict[str, Any]:
+        """Describe what the index holds and what is wrong with it, as ``gpu-hcp report`` does.
+
+        Args:
+            against: Another index with the same model, or its folder, to compare with. The filters ignore it.
+            duplicates: Whether to look for duplicates and leaks, which is the only step that reads photos.
+            progress: Whether to show a progress bar.
+            **filters: The filters of ``search``.
+
+        Returns:
+            A dict of plain JSON types, with ``images``, ``flags``, ``sizes``, ``dates``, ``concepts``, ``themes``,
+                ``outliers`` and ``duplicates``, and with ``against`` also ``differences`` and ``leaks``. Each finding
+                has the ``command`` that lists its photos. docs/report.md describes them all.
+
+        Raises:
+            UsageError: If a filter is invalid, or the two indexes have different models.
+            InputError: If a concept is unknown.
+
+        Example:
+            >>> report = gpu_hcp.Index.open("photos.idx").report()
+            >>> report["images"], report["sizes"]["commonest"][0]["width"]
+            (6, 128)
+        """
+        from gpu_hcp.reporting.photos import Photos
+        from gpu_hcp.reporting.report import make_report
+
+        query = Query.of(**filters)
+        other = against if against is None or isinstance(against, Index) else Index.open(against, verify=False)
+
+        def report(rows: Catalogue, model: Model) -> dict[str, Any]:
+            photos = Photos.of(query, rows, model)
+            if other is None:
+                return make_report(photos, None, duplicates, progress)
+            return other.ask(lambda *theirs: make_report(photos, Photos.of(Query(), *theirs), duplicates, progress))
+
+        return self.ask(report)
+
     def annotations(
         self,
         top: int = 5,

@@ -23,10 +23,10 @@ def with_files(records: Iterable[Record]) -> list[str]:
     return [record["image"] for record in records if record.get("root", "") is not None]
 
 
-def thumbnails(images: Iterable[str], listings: Listings = NO_CACHE) -> dict[str, str]:
+def thumbnails(images: Iterable[str], listings: Listings = NO_CACHE, max_side: int = MAX_SIDE) -> dict[str, str]:
     """Return a ``data:`` URL for each photo that can be read, by its name. Fewer photos get larger thumbnails."""
     names, urls = dict.fromkeys(images), {}
-    side = min(MAX_SIDE, round((PIXEL_BUDGET / max(1, len(names))) ** 0.5))
+    side = min(max_side, round((PIXEL_BUDGET / max(1, len(names))) ** 0.5))
     # Sorting keeps the members of each container together, so that it is listed once.
     sources = (Source.of_file(name, listings) for name in sorted(names))
     for batch in read_batches(sources, DecodeOptions(side), 2 * thread_count(), thread_count()):
