@@ -66,8 +66,8 @@ class Comparison:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The stored columns that ``holds`` reads."""
-        return _FIELDS[self.name].columns
+        """The stored columns that ``holds`` reads. Every row has ``root``, so those that lack the others can be counted."""
+        return tuple(dict.fromkeys(("root", *_FIELDS[self.name].columns)))
 
     def holds(self, rows: Rows) -> np.ndarray:
         """Return bool [rows]: the rows for which the comparison is true."""
