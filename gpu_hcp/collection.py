@@ -709,10 +709,10 @@ class Index:
         other = against if against is None or isinstance(against, Index) else Index.open(against, verify=False)
 
         def report(rows: Catalogue, model: Model) -> dict[str, Any]:
-            photos = Photos.of(query, rows, model)
+            make = partial(make_report, Photos.of(query, rows, model), self._failures())
             if other is None:
-                return make_report(photos, None, duplicates, progress)
-            return other.ask(lambda *theirs: make_report(photos, Photos.of(Query(), *theirs), duplicates, progress))
+                return make(None, duplicates, progress)
+            return other.ask(lambda *theirs: make(Photos.of(Query(), *theirs), duplicates, progress))
 
         return self.ask(report)
 

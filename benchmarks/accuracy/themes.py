@@ -32,7 +32,9 @@ def main() -> None:
     with TemporaryDirectory() as home:
         folder = Path(home, "test.idx")
         for number, theme in enumerate(index_of_scores(folder, index.model, images, scores).report()["themes"]):
-            members = np.isin(images, run_command("report", folder, "--theme", theme["theme"], "--paths").out.split("\n"))
+            members = np.isin(
+                images, run_command("report", folder, "--theme", theme["theme"], "--paths").out.split("\n")
+            )
             check(members.sum() == theme["images"], "a theme's command to list its photos")
             groups[members] = number
             themes[theme["name"]] = dict(Counter(categories[members].tolist()).most_common())

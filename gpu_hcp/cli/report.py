@@ -50,7 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--outliers", action="store_true", help="the photos that are unlike the rest, the most unusual first")
     what = "the photos in which this concept reaches its threshold, whatever --min-score is; repeatable"
     add("--concept", action="append", default=[], metavar="CONCEPT", help=what)
-    add("--failed", action="store_true", help="the files that could not be read; of the filters, only --under applies")
+    add("--failed", action="store_true", help="the files that could not be read, with the reasons; takes no filters")
     what = "stop if the index has changed since this generation, as its themes may then have other numbers"
     group.add_argument("--generation", type=options.at_least(0), metavar="N", help=what)
     group.add_argument("--paths", action="store_true", help="print bare paths, one a line")
@@ -61,7 +61,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     lists_photos = args.theme is not None or args.outliers or bool(args.concept) or args.failed
     _check_options(args, lists_photos)
-    query = Query.of(**filters.filters_of(args))
+    if (query := Query.of(**filters.filters_of(args))) and args.failed:
+        raise UsageError("files that could not be read have no tags or fields. Leave out the filters")
     index = gpu_hcp.Index.open(args.index, verify=False)
     if lists_photos:
         _list_photos(args, index, query)
@@ -101,7 +102,7 @@ def _check_options(args: Namespace, lists_photos: bool) -> None:
 
 
 def _list_photos(args: Namespace, index: "Index", query: Query) -> None:
-    from gpu_hcp.reporting import files, listing
+    from gpu_hcp.reporting import listing
     from gpu_hcp.reporting.photos import Photos
 
     def hits(catalogue: "Catalogue", model: "Model") -> "list[Hit]":
@@ -114,7 +115,7 @@ def _list_photos(args: Namespace, index: "Index", query: Query) -> None:
         if args.generation not in (None, now := catalogue.snapshot.manifest.public_generation):
             raise InputError(f"{args.index} is at generation {now}, not {args.generation}. Make the report again")
         if args.failed:
-            return [failure._asdict() for failure in files.failures_under(catalogue.snapshot, query.under)]
+            return index.info()["failed"]
         return [output.record_of(hit, *_COLUMNS) for hit in hits(catalogue, model)]
 
     records = index.ask(records_in)

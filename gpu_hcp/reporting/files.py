@@ -6,15 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
-from gpu_hcp.index.columns import PLACE
-from gpu_hcp.index.manifest import Kind
-from gpu_hcp.index.snapshot import Snapshot
 from gpu_hcp.readers import Failure
 from gpu_hcp.reporting.commands import Commands
 from gpu_hcp.reporting.findings import EXAMPLES, Finding, finding
 from gpu_hcp.reporting.photos import Photos
 from gpu_hcp.search.duplicates.finding import Duplicate, DuplicateOptions, duplicates_in, leaks_in
-from gpu_hcp.search.filtering import Folders
+from gpu_hcp.search.query import Query
 
 COMMONEST_REASONS = MAX_WARNINGS = 10
 
@@ -86,22 +83,10 @@ def _example(photo: Duplicate) -> Finding:
     return {"image": photo.image, "root": photo.root, "group": photo.group}
 
 
-def failures_under(snapshot: Snapshot, folders: Sequence[str]) -> list[Failure]:
-    """Return the files that could not be read, by name. With ``folders``, only those below any of them."""
-    within, found = Folders(folders), list[Failure]()
-    for _, rows in snapshot.scan([*PLACE, "reason"], Kind.FAILURES):
-        rows = rows[within.hold(rows)] if folders else rows
-        found += map(Failure, rows.images(), rows.reason.texts())
-    return sorted(found)
-
-
-def failed(snapshot: Snapshot, commands: Commands) -> Finding:
-    """Return the files that could not be read. They have no tags or fields, so only the filter by folder applies."""
-    found = failures_under(snapshot, commands.query.under)
-    reasons = Counter(failure.reason for failure in found).most_common(COMMONEST_REASONS)
+def failed(failures: Sequence[Failure], index: str) -> Finding:
+    """Return the files that could not be read. They have no tags or fields, so no filter applies to them."""
     return {
-        "images": len(found),
-        "command": commands.line("report", "--failed") if found else None,
-        "reasons": dict(reasons),
-        "examples": [failure._asdict() for failure in found[:EXAMPLES]],
+        "images": len(failures),
+        "command": Commands(index, Query()).line("report", "--failed") if failures else None,
+        "reasons": dict(Counter(sorted(failure.reason for failure in failures)).most_common(COMMONEST_REASONS)),
     }

@@ -1,11 +1,13 @@
 """Puts a report together from its parts."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gpu_hcp.core.progress import progress_bar
+from gpu_hcp.readers import Failure
 from gpu_hcp.reporting import fields, files
 from gpu_hcp.reporting.commands import Commands
 from gpu_hcp.reporting.comparable import check_same_model, comparable_concepts
@@ -18,7 +20,7 @@ from gpu_hcp.reporting.themes import Theme, find_themes
 OUTLIER_EXAMPLES = 12
 
 
-def make_report(photos: Photos, other: Photos | None, duplicates: bool, progress: bool) -> dict[str, Any]:
+def make_report(photos: Photos, failures: Sequence[Failure], other: Photos | None, duplicates: bool, progress: bool) -> dict[str, Any]:
     """Return the report on ``photos``, and on how they differ from the ``other`` index's if that is given.
 
     Raise UsageError if the two indexes' tags cannot be compared.
@@ -34,7 +36,7 @@ def make_report(photos: Photos, other: Photos | None, duplicates: bool, progress
         "concepts": lambda: _concepts(photos, commands),
         "themes": lambda: [_theme(photos, commands, theme) for theme in find_themes(photos)],
         "outliers": lambda: _outliers(photos, commands),
-        "failed": lambda: files.failed(photos.catalogue.snapshot, commands),
+        "failed": lambda: files.failed(failures, photos.folder),
     }
     report = _heading(photos) | {"filters": commands.filters()}
     with progress_bar("reporting", len(steps), progress, "part") as bar:
