@@ -74,9 +74,9 @@ class Photos:
         np.add.at(counts, self.tags.indices, 1)  # bincount would copy all the tags to 64 bits.
         return counts
 
-    def sample_tags(self) -> csr_array:
-        """Return the ``tags`` of a random sample of distinct photos, in random order."""
-        return self.tags[self.distinct[:MAX_SAMPLE]]
+    def sample(self) -> np.ndarray:
+        """Return the rows of a random sample of distinct photos, in random order."""
+        return self.distinct[:MAX_SAMPLE]
 
     def tagged_with(self, concepts: list[int]) -> np.ndarray:
         """Return bool [rows]: which rows have all of the concepts."""

@@ -20,7 +20,9 @@ from gpu_hcp.reporting.themes import Theme, find_themes
 OUTLIER_EXAMPLES = 12
 
 
-def make_report(photos: Photos, failures: Sequence[Failure], other: Photos | None, duplicates: bool, progress: bool) -> dict[str, Any]:
+def make_report(
+    photos: Photos, failures: Sequence[Failure], other: Photos | None, duplicates: bool, progress: bool
+) -> dict[str, Any]:
     """Return the report on ``photos``, and on how they differ from the ``other`` index's if that is given.
 
     Raise UsageError if the two indexes' tags cannot be compared.
@@ -100,7 +102,7 @@ def _comparison(photos: Photos, other: Photos) -> dict[str, Any]:
         return [position_of[concept] for concept in concepts if concept in position_of]
 
     differences = []
-    ours, theirs = (side.sample_tags()[:, columns] for side, columns in sides)
+    ours, theirs = (side.tags[side.sample()][:, columns] for side, columns in sides)
     for difference in find_differences(ours, theirs, broader):
         names = [photos.model.concepts[comparable.ours[position]] for position in difference.concepts]
         found = [_with_concepts(side, names) for side in (photos, other)]
