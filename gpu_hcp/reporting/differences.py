@@ -38,19 +38,21 @@ _EVERY_PHOTO, _OUR_PHOTOS, _FIRST_CONCEPT = range(3)
 
 
 class Difference(NamedTuple):
-    """A set of concepts that is ``ratio`` times as common on one ``side``, or None if the other side never has it."""
+    """A set of concepts that is much commoner on one ``side``."""
 
     concepts: list[int]
     side: int
-    ratio: float | None
     p_value: float
 
 
-def find_differences(ours: csr_array, theirs: csr_array, broader: Callable[[int], list[int]]) -> list[Difference]:
-    """Return the differences that are neither chance nor redundant, the most significant first.
+def find_differences(
+    ours: csr_array, theirs: csr_array, broader: Callable[[int], list[int]], weights: np.ndarray
+) -> list[Difference]:
+    """Return the differences that are neither chance nor redundant, the strongest first.
 
     ``ours`` and ``theirs`` [photos, V] store each photo's tags, and their rows must be in random order. ``broader``
-    gives a concept's broader concepts.
+    gives a concept's broader concepts. A set's strength is its G statistic times the least of its concepts' ``weights``
+    [V], so that of two sets which say the same, the one with the more telling words is reported.
     """
     size = MAX_IMBALANCE * min(ours.shape[0], theirs.shape[0])
     if not size:
@@ -61,7 +63,8 @@ def find_differences(ours: csr_array, theirs: csr_array, broader: Callable[[int]
     tests = _Tests.of(sets, itemsets)
     tests = tests.only(_differ(tests.counts, itemsets.totals, tests.side, tests.limit))
     tests = tests.only(~_add_nothing_to_a_subset(tests))
-    tests = tests.only(np.argsort(-_g_statistic(tests.counts, itemsets.totals), kind="stable"))
+    least_weights = np.append(weights, np.inf)[itemsets.concepts[tests.sets]].min(1)
+    tests = tests.only(np.argsort(-least_weights * _g_statistic(tests.counts, itemsets.totals), kind="stable"))
 
     found: list[Difference] = []
     while len(tests.sets):
@@ -217,7 +220,6 @@ def _are_explained_by(reported: _Tests, tests: _Tests, itemsets: _Itemsets) -> n
 
 def _difference(test: _Tests, itemsets: _Itemsets) -> Difference:
     """Describe the one set of ``test``."""
-    side, shares = int(test.side[0]), (test.counts[0] / itemsets.totals).tolist()
     concepts = [int(itemsets.concepts[row]) for row in test.sets[0] if row != _EVERY_PHOTO]
-    ratio = shares[side] / shares[1 - side] if shares[1 - side] else None
-    return Difference(concepts, side, ratio, float(_p_values(test.counts, itemsets.totals[None], test.side)[0]))
+    (p_value,) = _p_values(test.counts, itemsets.totals[None], test.side)
+    return Difference(concepts, int(test.side[0]), float(p_value))

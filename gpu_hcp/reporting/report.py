@@ -13,6 +13,7 @@ from gpu_hcp.reporting.commands import Commands
 from gpu_hcp.reporting.comparable import check_same_model, comparable_concepts
 from gpu_hcp.reporting.differences import MIN_RATIO, find_differences
 from gpu_hcp.reporting.findings import Finding, finding, finding_with_examples
+from gpu_hcp.reporting.naming import naming_weights
 from gpu_hcp.reporting.outliers import find_outliers
 from gpu_hcp.reporting.photos import Photos
 from gpu_hcp.reporting.themes import Theme, find_themes
@@ -103,7 +104,7 @@ def _comparison(photos: Photos, other: Photos) -> dict[str, Any]:
 
     differences = []
     ours, theirs = (side.tags[side.sample()][:, columns] for side, columns in sides)
-    for difference in find_differences(ours, theirs, broader):
+    for difference in find_differences(ours, theirs, broader, naming_weights(photos.model)[comparable.ours]):
         names = [photos.model.concepts[comparable.ours[position]] for position in difference.concepts]
         found = [_with_concepts(side, names) for side in (photos, other)]
         more, less = found[difference.side]["share"], found[1 - difference.side]["share"]

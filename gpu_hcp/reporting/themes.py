@@ -11,8 +11,8 @@ from scipy.sparse import csr_array, diags_array
 
 from gpu_hcp.papers.feng_bhanu.context.network import ala
 from gpu_hcp.papers.feng_bhanu.context.patterns import find_hierarchy
+from gpu_hcp.reporting.naming import characteristic_concepts
 from gpu_hcp.reporting.photos import Photos
-from gpu_hcp.reporting.theme_names import characteristic_concepts
 
 MIN_CONCEPT_PHOTOS, MIN_CONCEPT_SHARE = 3, 0.005
 """Rarer concepts are left out of the co-occurrence network."""

@@ -15,8 +15,9 @@ def tags_of(photos, seed, concepts=30, chance=0.2):
     return np.random.default_rng(seed).random((photos, concepts)) < chance
 
 
-def found_in(ours, theirs, broader=lambda _: []):
-    return find_differences(csr_array(ours.astype(np.float32)), csr_array(theirs.astype(np.float32)), broader)
+def found_in(ours, theirs, broader=lambda _: [], weights=None):
+    weights = np.ones(ours.shape[1]) if weights is None else weights
+    return find_differences(csr_array(ours.astype(np.float32)), csr_array(theirs.astype(np.float32)), broader, weights)
 
 
 def sets_in(*arguments):
@@ -49,6 +50,7 @@ def test_synonyms_are_reported_once_and_separate_differences_each():
     ours[:300, 4], theirs[:150, 9] = True, True
     ours[:, 5], theirs[:, 5] = ours[:, 4], theirs[:, 4]
     assert sets_in(ours, theirs) == [([4], 0), ([9], 1)]
+    assert sets_in(ours, theirs, lambda _: [], np.where(np.arange(30) == 4, 0.5, 1)) == [([5], 0), ([9], 1)]
 
 
 def test_a_set_never_holds_a_concept_with_a_broader_one():

@@ -1,4 +1,4 @@
-"""Chooses the concepts that name a theme."""
+"""Chooses the concepts that name a group of photos."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,6 +13,11 @@ MIN_MERIT_RATIO = 0.3
 """A concept is named only if its merit is at least this share of the best one's."""
 
 
+def naming_weights(model: Model) -> np.ndarray:
+    """Return each concept's weight [V] as a name for a group of photos."""
+    return np.where([name in INCIDENTAL for name in model.concepts], INCIDENTAL_WEIGHT, 1)
+
+
 def characteristic_concepts(tags: csr_array, members: np.ndarray, model: Model) -> list[str]:
     """Return the concepts that best tell the ``members`` (bool [n]) from the other photos of ``tags`` [n, V].
 
@@ -20,8 +25,7 @@ def characteristic_concepts(tags: csr_array, members: np.ndarray, model: Model) 
     earlier one, or shares a word with it.
     """
     inside, overall = (np.bincount(each.indices, minlength=tags.shape[1]) for each in (tags[members], tags))
-    merits = 2 * inside / (overall + np.count_nonzero(members)).clip(1)
-    merits[[name in INCIDENTAL for name in model.concepts]] *= INCIDENTAL_WEIGHT
+    merits = naming_weights(model) * 2 * inside / (overall + np.count_nonzero(members)).clip(1)
     chosen, related, words = list[str](), set[int](), set[str]()
     for concept in np.argsort(-merits, kind="stable").tolist():
         if len(chosen) == MAX_CONCEPTS or merits[concept] <= MIN_MERIT_RATIO * merits.max():
