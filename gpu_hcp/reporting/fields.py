@@ -41,7 +41,7 @@ def sizes(photos: Photos, commands: Commands) -> dict[str, Any]:
 def _histogram(photos: Photos, commands: Commands, field: str, values: np.ndarray) -> list[Finding]:
     """Return the bins from the first that holds a value to the last."""
     bins = np.searchsorted(np.array(SIDE_EDGES[1:-1]), values, side="right")
-    counts, findings = np.bincount(bins), []
+    counts, findings = np.bincount(bins), list[Finding]()
     for count, (start, end) in zip(counts, pairwise(SIDE_EDGES), strict=False):
         if count or findings:
             command = commands.where(f"{field} >= {start}", *([f"{field} < {end}"] if end else []))

@@ -66,7 +66,7 @@ class Comparison:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The stored columns that ``holds`` reads. Every row has ``root``, so those that lack the others can be counted."""
+        """The stored columns that ``holds`` reads. ``root`` gives a length to rows that lack the others."""
         return tuple(dict.fromkeys(("root", *_FIELDS[self.name].columns)))
 
     def holds(self, rows: Rows) -> np.ndarray:

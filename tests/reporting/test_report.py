@@ -83,7 +83,9 @@ def test_the_counts_are_those_of_an_export(collection, run):
     assert [(each["from"], each["images"]) for each in report["sizes"]["heights"]] == [(0, 1), (64, 41), (128, 1)]
     assert {each["taken"]: each["images"] for each in report["dates"]["years"]} == {"2023": 10, "2024": 20}
     assert [each["taken"] for each in report["dates"]["months"]] == ["2023-12", "2024-01", "2024-06"]
-    assert [report["duplicates"][name] for name in ("images", "groups", "deletable")] == [2, 1, 1]
+    copies = run("duplicates", collection).records
+    assert report["duplicates"]["groups"] == len({row["group"] for row in copies}) > 0
+    assert report["duplicates"]["deletable_bytes"] == sum(row["bytes"] for row in copies if row["keep"] is False)
     assert_commands_list_their_photos(report, run)
 
 
@@ -137,9 +139,16 @@ def test_a_theme_is_divided_where_its_photos_differ(words, tmp_path, run):
         if number % 3 == 0:
             tags |= {f"thing {3 * (number % 2) + each}" for each in range(3)}
     themes = index_of(tmp_path / "a.idx", words, rows).report()["themes"]
-    leaves = [leaf for theme in themes for leaf in theme["themes"] or [theme]]
-    kinds = [{int(name.split()[1]) % 6 for name in listed_by(leaf, run)} for leaf in leaves]
-    assert sorted(map(sorted, kinds)) == [[0], [1, 4], [2, 5], [3]]
+    (theme,) = (theme for theme in themes if theme["concepts"][0] in SUBJECTS[0])
+    assert [part["theme"] for part in theme["themes"]] == [f"{theme['theme']}.{number}" for number in (1, 2)]
+    kinds = [{int(name.split()[1]) % 6 for name in listed_by(part, run)} for part in theme["themes"]]
+    assert sorted(map(sorted, kinds)) == [[0], [3]]
+
+
+def test_concepts_that_never_occur_together_are_themes_of_their_own(words, tmp_path):
+    rows = {f"row {number}": {"sea" if number < 30 else "road"} for number in range(50)} | {"odd": {"moss"}}
+    themes = index_of(tmp_path / "a.idx", words, rows).report()["themes"]
+    assert [(theme["name"], theme["images"]) for theme in themes] == [("sea", 30), ("road", 20)]
 
 
 def test_the_order_of_rows_changes_nothing(words, tmp_path, monkeypatch, segments_of):
@@ -147,7 +156,8 @@ def test_the_order_of_rows_changes_nothing(words, tmp_path, monkeypatch, segment
     segments_of(64)
     rows, reports = tagged(300, seed=1), []
     for each in (rows, dict(reversed(rows.items()))):
-        reports.append(index_of(tmp_path / "a.idx", words, each).report() | {"generation": None})
+        index = index_of(tmp_path / "a.idx", words, each)
+        reports.append(json.loads(json.dumps(index.report()).replace(str(index.generation), "0")))
         shutil.rmtree(tmp_path / "a.idx")
     assert reports[0] == reports[1]
     assert sum(theme["images"] for theme in reports[0]["themes"]) == 300

@@ -10,7 +10,7 @@ from gpu_hcp.web.pages.duplicates import shown_by
 from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails, with_files
 
-THUMBNAIL_SIDE = 400
+THUMBNAIL_SIDE = 360
 TOP_CONCEPTS = 40
 
 
