@@ -45,7 +45,7 @@ from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.finding import Duplicate, DuplicateOptions, duplicates_in, leaks_in
 from gpu_hcp.search.filtering import select
 from gpu_hcp.search.listing import Block, Listing
-from gpu_hcp.search.query import Date, Filters, Query, Words, listed
+from gpu_hcp.search.query import ADVICE_LOGGER, Date, Filters, Query, Words, listed
 from gpu_hcp.search.request import Hit, Request, unreadable_query_error
 from gpu_hcp.tagging.boxes import Box
 
@@ -428,7 +428,7 @@ class Index:
             try:
                 concept_columns([new_answers.concept], self.model.concepts)
             except InputError as unknown:
-                logging.getLogger("gpu_hcp").warning("gpu-hcp: the answer is stored, but %s", unknown)
+                logging.getLogger(ADVICE_LOGGER).warning("gpu-hcp: the answer is stored, but %s", unknown)
         return tagging
 
     def teach(

@@ -30,7 +30,13 @@ kernels.patch_numpy_for_numba()
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, or one would keep a process busy after the other has finished."""
-    longest = {"test_ray.py", "test_real_backbones.py", "test_index_faults.py", "test_server.py", "test_checks.py"}
+    longest = {
+        "test_ray.py",
+        "test_real_backbones.py",
+        "test_index_faults.py",
+        "test_served_search.py",
+        "test_checks.py",
+    }
     items.sort(key=lambda item: item.path.name not in longest)
 
 
@@ -183,14 +189,19 @@ def decoded(monkeypatch):
     return files
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=os.environ.get("GPU_HCP_BROWSERS", "chromium firefox").split())
+def browser(request):
+    """A headless browser of the system's, which can look up no host name."""
     from playwright.sync_api import sync_playwright
 
-    path = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=path, args=flags)
+        if request.param == "firefox":
+            path, settings = program("firefox-esr", "firefox"), {"network.dns.disabled": True}
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=settings)
+        else:
+            flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            path = program("chromium", "chromium-browser", "google-chrome")
+            yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
 class Outcome(NamedTuple):

@@ -66,9 +66,9 @@ def test_an_index_opens_whole_and_can_be_updated(stored, expected, decoded):
     decoded.clear()
     shutil.copy("photos/0.png", "photos/new.png")
     update = index.update("photos", relocate=(ROOT, "photos"))
-    lacking = 5 if stored.parent.name == "format-1" else 0  # Those rows have no size, date or sketch.
+    lacking = 5 if stored.parent.name in ("format-1", "format-2") else 0  # Those rows have no quality.
     assert (update.unchanged, update.indexed, update.missing) == (5, 1, 0)
-    assert (update.backfilled, len(decoded)) == (5, lacking + 1)
+    assert (update.backfilled, len(decoded)) == (lacking, lacking + 1)
     assert [row.keywords for row in index.annotations() if row.root] == [[]] * 6
     assert [row.width for row in index.annotations() if row.root] == [64] * 6
     assert (len(index), index.verify()) == (7, [])

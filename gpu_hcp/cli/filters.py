@@ -33,7 +33,7 @@ def add_filters(parser: ArgumentParser) -> None:
     add("--keyword", action="append", default=[], metavar="WORD", help=what)
     add("--flag", action="append", default=[], metavar="NAME", help=f"has this flag: {', '.join(FLAGS)}; repeatable")
     add("--without-flag", action="append", default=[], metavar="NAME", help="does not have this flag; repeatable")
-    what = 'compares one field by =, !=, <, <=, > or >=, as in "width >= 512"; repeatable'
+    what = 'compares one field by =, !=, <, <=, >, >= or contains, as in "width >= 512"; repeatable'
     add("--where", action="append", default=[], metavar="COMPARISON", help=what)
 
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from select import PIPE_BUF
 from typing import TYPE_CHECKING, Any, TextIO
 
+from gpu_hcp.cli.options import DEFAULT_TAGS
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.export.records import BOX_COLUMNS, Record, json_line, write_records
 from gpu_hcp.export.terminal import cell, printable, summary, table
@@ -96,7 +97,7 @@ def show_tags(args: Namespace, records: Iterable[Record], columns: Sequence[str]
     if wants(args, ".html"):
         from gpu_hcp.web.pages.gallery import write_gallery
 
-        write_gallery(args.out, records, listings)
+        write_gallery(args.out, records, args.top or DEFAULT_TAGS, args.confident, listings)
         note_written(args)
     else:
         if args.boxes:

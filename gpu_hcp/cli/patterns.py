@@ -1,33 +1,43 @@
-"""The ``gpu-hcp patterns`` command, which lists a model's hierarchy of co-occurring concepts."""
+"""The ``gpu-hcp patterns`` command, which lists a model's or an index's hierarchy of co-occurring concepts."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import gpu_hcp
 from gpu_hcp.cli import options, output
 from gpu_hcp.export.records import Record
 from gpu_hcp.export.terminal import table
+from gpu_hcp.search.query import Query
 
-SUMMARY = "list a model's hierarchy of concepts that occur together"
+if TYPE_CHECKING:
+    from gpu_hcp.collection import Index
+    from gpu_hcp.papers.feng_bhanu.context import Context
+
+SUMMARY = "list a model's or an index's hierarchy of concepts that occur together"
 EXAMPLES = """\
 examples:
   gpu-hcp patterns scenes.h5
-  gpu-hcp patterns scenes.h5 --out patterns.html
+  gpu-hcp patterns photos.idx --out patterns.html
   gpu-hcp patterns scenes.h5 --out patterns.graphml
 """
 _COLUMNS = ("level", "pattern", "parent", "modularity", "concepts")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", type=options.path, metavar="MODEL", help="a model made by train")
+    what = "a model made by train, or an index, for the patterns of its own tags"
+    parser.add_argument("model", type=options.path, metavar="MODEL", help=what)
     options.add_out(parser, [".json", ".graphml", ".html"])
 
 
 def run(args: Namespace) -> int:
     options.check_out(args.out, [args.model])
-    context = gpu_hcp.Model.load(args.model).context
+    index = gpu_hcp.Index.open(args.model, verify=False) if os.path.isdir(args.model) else None
+    context = gpu_hcp.Model.load(args.model).context if index is None else _context_of(index)
     if not context.hierarchy.levels:
-        output.warn(f"{args.model} has no patterns: no two concepts occurred together. Train with --tag-corpus")
+        advice = "Train with --tag-corpus, or give an index" if index is None else "Index more photos"
+        output.warn(f"{args.model} has no patterns: no two concepts occurred together. {advice}")
     if output.wants(args, ".html"):
         from gpu_hcp.web.pages.patterns import write_patterns
 
@@ -40,7 +50,14 @@ def run(args: Namespace) -> int:
         output.note_written(args)
     else:
         output.show_records(args, context.patterns(), _table)
-    return 0
+    return 0 if index is None else output.code_after_reading(index)
+
+
+def _context_of(index: "Index") -> "Context":
+    from gpu_hcp.reporting.cooccurrence import context_of
+    from gpu_hcp.reporting.photos import Photos
+
+    return index.ask(lambda catalogue, model: context_of(Photos.of(Query(), catalogue, model)))
 
 
 def _table(patterns: Iterable[Record]) -> Iterable[str]:

@@ -1,7 +1,6 @@
 """The ``gpu-hcp serve`` command, which serves a page for browsing and teaching an index, on loopback only."""
 
 import errno
-import logging
 import os
 import secrets
 import socket
@@ -12,7 +11,7 @@ from tempfile import TemporaryDirectory
 from gpu_hcp.cli import options, output
 from gpu_hcp.core.errors import InputError
 
-SUMMARY = "browse, search and teach an index in a web browser, on this machine alone"
+SUMMARY = "browse, search, correct and teach an index in a web browser, on this machine alone"
 EXAMPLES = """\
 Open the address that it prints. Ctrl-C ends it.
 
@@ -26,7 +25,7 @@ HOST, PORT = "127.0.0.1", 8427
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_index(parser)
     parser.add_argument("--port", type=_port, metavar="N", help=f"0 takes a free one (default {PORT}, if it is free)")
-    parser.add_argument("--read-only", action="store_true", help="allow no teaching")
+    parser.add_argument("--read-only", action="store_true", help="allow no corrections and no teaching")
     options.add_device(parser)
 
 
@@ -40,10 +39,9 @@ def run(args: Namespace) -> int:
     import uvicorn
 
     from gpu_hcp.index.folder import folder_named
-    from gpu_hcp.search.query import ADVICE_LOGGER
     from gpu_hcp.web.server.guard import Guard
     from gpu_hcp.web.server.pictures import Uploads
-    from gpu_hcp.web.server.routes import Routes
+    from gpu_hcp.web.server.routes import application_for
     from gpu_hcp.web.server.session import Session
 
     options.check_device(args.device)
@@ -51,14 +49,13 @@ def run(args: Namespace) -> int:
     session = Session(folder, args.device, args.read_only or not os.access(folder, os.W_OK))
     session.state()  # This loads the model, so that an unreadable one fails the command rather than a request.
     with listening(args.port) as listener, TemporaryDirectory(prefix="gpu-hcp-") as scratch:
-        application = Guard(Routes(session, Uploads(Path(scratch))).application(), token)
+        application = Guard(application_for(session, Uploads(Path(scratch))), token)
         print(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}", flush=True)
         output.note(args, "open that address in a browser; Ctrl-C ends the server")
         # Requests are not logged, because their URLs hold the token.
         settings = uvicorn.Config(
             application, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False, workers=1
         )
-        logging.getLogger(ADVICE_LOGGER).setLevel(logging.ERROR)  # It would repeat itself at every request.
         uvicorn.Server(settings).run([listener])
     return 0
 

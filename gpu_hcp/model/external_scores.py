@@ -24,12 +24,12 @@ def concept_columns(
                     f"the model has no concept {name!r}, as no default tag guesses that of a person. "
                     "To have it, list it in a file for --add"
                 )
-            close = " or ".join(map(repr, _nearest_names(name, known, synonyms or {})))
+            close = " or ".join(map(repr, nearest_names(name, known, synonyms or {})))
             raise InputError(f"the model has no concept {name!r}. Did you mean {close}?")
     return [columns[concept_name(name)] for name in names]
 
 
-def _nearest_names(name: str, known: Sequence[str], synonyms: Mapping[str, Sequence[str]]) -> list[str]:
+def nearest_names(name: str, known: Sequence[str], synonyms: Mapping[str, Sequence[str]]) -> list[str]:
     """Suggest up to three concepts for an unknown name.
 
     Synonyms are preferred, then concepts of similar spelling or with a word in common, and then the least different.

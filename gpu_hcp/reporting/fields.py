@@ -75,7 +75,7 @@ def flags(photos: Photos, commands: Commands) -> dict[str, Finding | None]:
     """
     bits, _ = _column(photos, "flags", np.zeros((), np.uint8))
     measured, found = int(np.count_nonzero(_are_measured(photos))), dict[str, Finding | None].fromkeys(FLAGS)
-    for name in getattr(photos.model, "flags", FLAGS) if measured or not len(photos) else ():
+    for name in photos.model.flags if measured or not len(photos) else ():
         flagged = finding_with_examples(photos, bits & bits_of(name) > 0, commands.search(("--flag", name)))
         found[name] = flagged | {"share": flagged["images"] / max(measured, 1)}
     return found

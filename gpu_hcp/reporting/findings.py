@@ -1,5 +1,6 @@
 """Makes findings: the dicts that count some photos, name a few of them, and give the command that lists them all."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,3 +32,12 @@ def finding_with_examples(
     fields = photos.catalogue.describe(rows[:examples])[0]
     named = [{"image": each.image, "root": each.root} for each in fields]
     return finding(photos, np.count_nonzero(members), command) | {"examples": named}
+
+
+def examples_in(part: Any) -> Iterator[dict[str, Any]]:
+    """Yield the examples at any depth of a part of a report."""
+    if isinstance(part, dict) and isinstance(part.get("image"), str):  # A concept, too, may be named "image".
+        yield part
+    elif isinstance(part, dict | list):
+        for each in part.values() if isinstance(part, dict) else part:
+            yield from examples_in(each)

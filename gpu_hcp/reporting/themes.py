@@ -9,15 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from gpu_hcp.papers.feng_bhanu.context.network import ala
 from gpu_hcp.papers.feng_bhanu.context.patterns import find_hierarchy
+from gpu_hcp.reporting.cooccurrence import common_concepts, strongest_edges
 from gpu_hcp.reporting.naming import characteristic_concepts
 from gpu_hcp.reporting.photos import Photos
 
-MIN_CONCEPT_PHOTOS, MIN_CONCEPT_SHARE = 3, 0.005
-"""Rarer concepts are left out of the co-occurrence network."""
-NEIGHBOURS = 5
-"""Each concept keeps only this many of its strongest edges. The many weak ones would merge distinct patterns."""
 MIN_THEME_PHOTOS, MIN_THEME_SHARE, MIN_PART_SHARE = 5, 0.01, 0.1
 """A theme needs this many photos and this share of all. A sub-theme needs the second share of its theme's."""
 MIN_PHOTOS_TO_DIVIDE = 50
@@ -63,7 +59,7 @@ def _divide(photos: Photos, rows: np.ndarray, sample: np.ndarray, min_share: flo
     # The square root of the inverse document frequency: a rare concept says more of a photo, but is more often wrong.
     weights = np.sqrt(np.log((1 + len(sample)) / counts.clip(1))).astype(np.float32)
     min_size = max(MIN_THEME_PHOTOS, min_share * len(sample))
-    centres = _refined(_patterns(tags, counts), _unit_vectors(tags, weights), min_size)
+    centres = _refined(_patterns(tags), _unit_vectors(tags, weights), min_size)
     if not centres.size:
         return []
 
@@ -82,19 +78,14 @@ def _divide(photos: Photos, rows: np.ndarray, sample: np.ndarray, min_share: flo
     return themes
 
 
-def _patterns(tags: csr_array, counts: np.ndarray) -> np.ndarray:
+def _patterns(tags: csr_array) -> np.ndarray:
     """Return float32 [V, patterns], which marks each concept's main pattern at the top level of the hierarchy."""
-    common = np.flatnonzero(counts >= max(MIN_CONCEPT_PHOTOS, MIN_CONCEPT_SHARE * tags.shape[0]))
-    if not len(common):
-        return np.zeros((len(counts), 0), np.float32)
-    graph = ala(tags[:, common] > 0).weights
-    for edges in np.split(graph.data, graph.indptr[1:-1]):
-        edges[np.argsort(-edges, kind="stable")[NEIGHBOURS:]] = 0
-    graph.eliminate_zeros()
+    if not len(common := common_concepts(tags)):
+        return np.zeros((tags.shape[1], 0), np.float32)
     top = np.arange(len(common))
-    for level in find_hierarchy(graph.maximum(graph.T).tocsr()).levels:
+    for level in find_hierarchy(strongest_edges(tags[:, common] > 0)).levels:
         top = level.primary[top]
-    patterns = np.zeros((len(counts), top.max() + 1), np.float32)
+    patterns = np.zeros((tags.shape[1], top.max() + 1), np.float32)
     patterns[common, top] = 1
     return patterns
 

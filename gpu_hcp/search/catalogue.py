@@ -2,7 +2,7 @@
 
 import os
 import resource
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache
 from itertools import starmap
 
@@ -145,6 +145,11 @@ class Catalogue:
                 chosen = np.flatnonzero([path in matched for path in paths])
                 row_of |= dict(zip(rows[chosen].images(), numbers[chosen].tolist(), strict=True))
         return {image: number for image, number in row_of.items() if image in images}
+
+    @property
+    def answers(self) -> Sequence[Answer]:
+        """The user's answers, oldest first. Those taken back are included."""
+        return self._overlay.answers if self._overlay else ()
 
     def answered_rows(self) -> dict[int, list[Answer]]:
         """Return the rows that have answers, each with its answers, oldest first. Those taken back are included."""

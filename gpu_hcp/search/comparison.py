@@ -27,10 +27,11 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+    "contains": lambda text, part: part.casefold() in text.casefold(),
 }
 _FIELDS = SCHEMA | {"key": Field(str, PLACE, lambda rows: list(map(member_key, rows.images())))}
 _OWN_FILTERS = {"flags": "--flag or --without-flag", "keywords": "--keyword", "tags": "--with or --without"}
-_COMPARISON = re.compile(r"\s*(\w+)\s*([<>=!]+)\s*(\S.*?)\s*", re.DOTALL)
+_COMPARISON = re.compile(r"\s*(\w+)\s*([<>=!]+|(?<=\s)contains(?=\s))\s*(\S.*?)\s*", re.DOTALL)
 _QUOTED = re.compile(r"""'(.*)'|"(.*)"|[“„](.*)[”“]|‘(.*)’""", re.DOTALL)  # noqa: RUF001
 _EARLIEST_TIME = "0001-01-01T00:00:00"
 
@@ -56,7 +57,9 @@ class Comparison:
             hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, names, 1))
             raise UsageError(f"rows have no field {name!r}.{hint} The fields: {', '.join(names)}")
         if symbol not in _OPERATORS:
-            raise UsageError(f"{symbol} in {text!r} is not one of =, !=, <, <=, > and >=")
+            raise UsageError(f"{symbol} in {text!r} is not one of =, !=, <, <=, >, >= and contains")
+        if symbol == "contains" and (_FIELDS[name].value_type is not str or name.startswith("taken")):
+            raise UsageError(f"contains is for names and paths. Compare {name} by =, < or >")
         if typed.lower() != "null":
             quoted = _QUOTED.fullmatch(typed)
             return cls(name, symbol, _checked_value(name, quoted[quoted.lastindex or 0] if quoted else typed))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_hcp.backbones.registry import PRESETS
+from gpu_hcp.backbones.registry import PRESETS, TextLimits
 from gpu_hcp.core.errors import UsageError
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
@@ -54,11 +54,20 @@ def are_confident(
         among = np.zeros(len(catalogue), bool)
         among[rows] = True
         return tagged_with(concepts, among, catalogue, model)[rows]
-    if model.spec is None or model.spec.preset is None or (limits := PRESETS[model.spec.preset].text_limits) is None:
+    if (limits := _text_limits(model)) is None:
         return None
     if metric == "cosine":
         return distances <= limits.cosine
     return distances <= np.interp(word_count(text), [NAME_WORDS, SENTENCE_WORDS], [limits.name, limits.sentence])
+
+
+def can_judge(text: str, model: Model) -> bool:
+    """Return whether ``are_confident`` can tell which photos show this text."""
+    return bool(_text_limits(model) or concepts_named(text, model))
+
+
+def _text_limits(model: Model) -> TextLimits | None:
+    return PRESETS[model.spec.preset].text_limits if model.spec and model.spec.preset else None
 
 
 def unknown_confidence_error(model: Model) -> UsageError:

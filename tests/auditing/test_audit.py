@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_hcp
-from browsing import HOSTILE, PHONE, assert_fits
+from browsing import HOSTILE, PHONE, assert_fits, watched_page
 from gpu_hcp.auditing import parts
 from gpu_hcp.labels import read_labels
 from tables import write_table
@@ -185,16 +185,13 @@ def test_hostile_names_stay_text_in_a_table_and_in_the_page(indexed, noisy, scen
     with (tmp_path / "found.csv").open(newline="") as stream:
         assert [row["concept"] for row in csv.DictReader(stream)] == [f"'{concept}"] * 2
 
-    page, problems = browser.new_page(viewport=PHONE), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("data:", "file:")) or problems.append(request.url))
-    page.goto((tmp_path / "found.html").as_uri())
-    assert page.locator(".finding b").all_inner_texts() == [concept] * 2
-    assert page.locator("img").count() == 2
-    assert_fits(page)
-    page.click("#problems [value=doubtful]")
-    assert page.locator("figure:visible .name").all_inner_texts() == [f"{tmp_path.name}/{photo.name}"]
-    page.click("figure:visible .open")
-    assert concept in page.inner_text("#details")
-    assert problems == []
+    with watched_page(browser, "file:") as page:
+        page.set_viewport_size(PHONE)
+        page.goto((tmp_path / "found.html").as_uri())
+        assert page.locator(".finding b").all_inner_texts() == [concept] * 2
+        assert page.locator("img").count() == 2
+        assert_fits(page)
+        page.click("#problems [value=doubtful]")
+        assert page.locator("figure:visible .name").all_inner_texts() == [f"{tmp_path.name}/{photo.name}"]
+        page.click("figure:visible .open")
+        assert concept in page.inner_text("#details")

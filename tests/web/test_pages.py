@@ -1,4 +1,4 @@
-"""The HTML pages, in headless Chromium."""
+"""The pages that are written to files, in browsers."""
 
 import os
 import re
@@ -9,27 +9,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import gpu_hcp
-from browsing import HOSTILE, PHONE, assert_fits, write_clip_and_table
+from browsing import HOSTILE, PHONE, assert_fits, watched_page, write_clip_and_table
 from gpu_hcp.labels import read_labels
 from gpu_hcp.web.pages import gallery
-
-
-@pytest.fixture
-def show(browser, run, tmp_path):
-    """Runs a command with ``--out`` a page, and opens it. The page must load nothing, and raise nothing."""
-    page, problems = browser.new_page(), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("data:", "file:")) or problems.append(request.url))
-
-    def show(*words):
-        run(*words, "--out", tmp_path / "page.html")
-        page.goto((tmp_path / "page.html").as_uri())
-        return page
-
-    yield show
-    page.close()
-    assert problems == []
+from gpu_hcp.web.pages.matches import write_matches
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +38,24 @@ def test_the_gallery_filters_by_concept(show, run, scenes, model_path):
     page.reload()
     assert (page.input_value("#concept"), page.locator("figure:visible").count()) == ("sea", len(scores))
     page.locator(".chosen").first.click()
-    assert page.inner_text("#shown") == "84 shown"
-    page.go_back()
-    assert page.inner_text("#shown") == f"{len(scores)} shown"
-    page.fill("#concept", "zebra")
-    page.keyboard.press("Enter")
-    assert "No photo here is tagged “zebra”" in page.inner_text("#shown")
+    assert page.inner_text("#shown") == "84 photos"
+    page.evaluate("history.back()")
+    expect(page.locator("#shown")).to_have_text(f"{len(scores)} photos with “sea” among their confident tags")
+    for typed, suggested in {"bo": "boat", "ocean": "sea"}.items():
+        page.fill("#concept", typed)
+        page.keyboard.press("Enter")
+        assert page.inner_text("#shown").startswith(f"No photo with “{typed}”")
+        assert page.locator("#suggestions button").all_inner_texts() == [suggested]
+
+
+def test_the_gallery_says_what_it_filters_by_and_a_reload_keeps_the_photo(show, scenes, model_path):
+    page = show("annotate", scenes / "images", "--model", model_path, "--top", 3)
+    page.locator("figure").last.locator(".tag").last.click()
+    assert (page.evaluate("scrollY"), "among their 3 best tags" in page.inner_text("#shown")) == (0, True)
+    page.locator(".open:visible").nth(2).click()
+    name = page.locator("figure:visible .name").nth(2).get_attribute("title")
+    page.reload()
+    expect(page.locator("dialog h2")).to_have_text(name)
 
 
 def test_the_gallery_opens_a_photo_by_keyboard_on_a_phone(show, photos, model_path):
@@ -68,7 +63,7 @@ def test_the_gallery_opens_a_photo_by_keyboard_on_a_phone(show, photos, model_pa
     page = show("annotate", photos, "--model", model_path)
     page.set_viewport_size(PHONE)
     assert_fits(page)
-    for key in ("/", "s", "k", "Enter"):
+    for key in ("/", "s", "k", "y", "Enter"):
         page.keyboard.press(key)
     assert page.input_value("#concept") == "sky"
     for key in ("Tab", "Enter", "Tab", "ArrowRight", "Enter"):
@@ -117,6 +112,15 @@ def test_matches_stand_beside_their_query(show, index, photos, tmp_path):
     assert "No photo matches" in show("search", tmp_path / "photos.idx", "--with", "sky", "--without", "sky").content()
 
 
+def test_matches_say_when_nothing_likely_shows_a_text(browser, index, tmp_path):
+    hit = vars(index.search(with_concepts="sky")[0])
+    hits = [hit | {"query": "a boat", "confident": True}, hit | {"query": "a volcano", "confident": False}]
+    write_matches(tmp_path / "page.html", hits, ["a boat", "a volcano", "a comet"], [], [])
+    with watched_page(browser, "file:") as page:
+        page.goto((tmp_path / "page.html").as_uri())
+        assert ["Nothing matches" in text for text in page.locator(".query").all_inner_texts()] == [False, True, True]
+
+
 def test_shots_table_rows_and_rows_with_no_file(show, index, photos, tmp_path, monkeypatch):
     clip, table = write_clip_and_table(photos, photos / "3.jpg")
     index.update([clip, table], videos=True)
@@ -139,21 +143,24 @@ def test_the_evaluation_shows_concepts_and_mistakes(show, scenes, model_path):
     assert page.locator("figure").first.locator(".wrong").count() > 0
 
 
-def test_the_patterns_are_boxes_of_concepts(show, model_path):
-    patterns = show("patterns", model_path).locator(".pattern").all()
-    boxes = [set(each.locator(".tag").all_inner_texts()) for each in patterns]
-    assert any({"sea", "boat", "sand"} <= box and "car" not in box for box in boxes)
+def test_the_patterns_of_a_model_or_an_index_are_boxes_of_concepts(show, model_path, home):
+    for source in (model_path, home / "photos.idx"):
+        patterns = show("patterns", source).locator(".pattern").all()
+        boxes = [set(each.locator(".tag").all_inner_texts()) for each in patterns]
+        assert any({"sea", "boat", "sand"} <= box and "car" not in box for box in boxes)
 
 
 def test_the_patterns_say_what_occurs_with_a_concept(show, model_path, scenes):
     page, labels = show("patterns", model_path), read_labels(scenes / "train.json")
     page.set_viewport_size(PHONE)
-    for key in ("/", "b", "o", "Enter"):
+    for key in ("/", *"boat", "Enter"):
         page.keyboard.press(key)
     page.reload()
     together = Counter(each for image in labels.images if "boat" in image.concepts for each in image.concepts)
     found = page.locator("#answer .tag").all_inner_texts()
     assert set(found) == {f"{concept} {count}" for concept, count in together.items() if concept != "boat"}
+    assert [int(each.split()[1]) for each in found] == sorted(together.values(), reverse=True)[1:]
+    assert "by the number of photos that have both" in page.inner_text("#answer")
     assert_fits(page)
     page.locator("#answer .tag").first.press("Enter")
     assert page.input_value("#concept") == found[0].split()[0]

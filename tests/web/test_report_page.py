@@ -1,4 +1,4 @@
-"""The report's page, in headless Chromium."""
+"""The report's page, in browsers."""
 
 import shutil
 
@@ -8,7 +8,7 @@ import gpu_hcp
 from browsing import HOSTILE, PHONE, assert_fits, write_clip_and_table
 
 
-def test_the_page_shows_findings_and_keeps_names_as_text(browser, scenes, model, tmp_path, run):
+def test_the_page_shows_findings_and_keeps_names_as_text(show, scenes, model, tmp_path):
     images = sorted((scenes / "images").iterdir())
     for folder, category in (("ours", "coast"), ("theirs", "city")):
         (tmp_path / folder).mkdir()
@@ -21,13 +21,8 @@ def test_the_page_shows_findings_and_keeps_names_as_text(browser, scenes, model,
     index.update(tmp_path / "ours", videos=True)
     index.tag(HOSTILE, yes=sorted((tmp_path / "ours").glob("*coast*")))
     gpu_hcp.Index.create(theirs, model).update(tmp_path / "theirs", videos=True)
-    report = run("report", ours, "--against", theirs, "--out", tmp_path / "report.html", "--json").fields
-
-    page, problems = browser.new_page(viewport=PHONE, permissions=["clipboard-read", "clipboard-write"]), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("data:", "file:")) or problems.append(request.url))
-    page.goto((tmp_path / "report.html").as_uri())
+    report, page = index.report(against=theirs), show("report", ours, "--against", theirs)
+    page.set_viewport_size(PHONE)
     assert page.title() == f"Report on {HOSTILE}.idx"
     assert page.locator("img:not([src^='data:']), .blank").count() == 0
     for name in ("differences", "themes"):
@@ -36,10 +31,10 @@ def test_the_page_shows_findings_and_keeps_names_as_text(browser, scenes, model,
 
     bar = page.locator("#concepts details", has=page.get_by_text(HOSTILE, exact=True))
     bar.locator("summary").click()
+    page.evaluate("() => { navigator.clipboard.writeText = async text => { window.copied = text } }")
     bar.locator("button").click()
     expect(bar.locator("button")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == report["concepts"][HOSTILE]["command"]
+    assert page.evaluate("window.copied") == report["concepts"][HOSTILE]["command"]
     assert_fits(page)
     page.locator("#themes .open").first.click()
     expect(page.locator("dialog h2")).to_have_text(report["themes"][0]["examples"][0]["image"])
-    assert problems == []

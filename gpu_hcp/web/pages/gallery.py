@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.export.records import Record
-from gpu_hcp.readers.container_listings import NO_CACHE, Listings
+from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails, with_files
 
@@ -15,8 +15,11 @@ MAX_PHOTOS = 1000
 MAX_PHOTOS_PER_CONCEPT = 100
 
 
-def write_gallery(path: StrPath, records: Iterable[Record], listings: Listings = NO_CACHE) -> None:
-    """Write the page. With over ``MAX_PHOTOS`` photos, it shows the best of each concept, but still counts them all."""
+def write_gallery(path: StrPath, records: Iterable[Record], top: int, confident: bool, listings: Listings) -> None:
+    """Write the page. With over ``MAX_PHOTOS`` photos, it shows the best of each concept, but still counts them all.
+
+    ``top`` and ``confident`` say how the records' tags were chosen.
+    """
     first: list[Record] = []
     totals: Counter[str] = Counter()
     best: defaultdict[str, list[tuple[float, int, Record]]] = defaultdict(list)
@@ -39,4 +42,5 @@ def write_gallery(path: StrPath, records: Iterable[Record], listings: Listings =
         (concept, totals[concept]) for concept in sorted(present, key=lambda concept: (-totals[concept], concept))
     ]
     pictures = thumbnails(with_files(shown), listings)
-    write_page(path, "gallery.html", photos=shown, total=count, concepts=concepts, pictures=pictures)
+    choice = {"top": top, "confident": confident}
+    write_page(path, "gallery.html", photos=shown, total=count, concepts=concepts, pictures=pictures, **choice)

@@ -26,6 +26,7 @@ def write_matches(
     of ``--with`` and ``--without``.
     """
     groups = [(query, list(matches)) for query, matches in groupby(hits, itemgetter("query"))]
+    groups += [(text, []) for text in dict.fromkeys(texts) if all(text != query for query, _ in groups)]
     per_query = max(1, MAX_PHOTOS // max(1, len(groups)))
     shown = [(query, matches[:per_query]) for query, matches in islice(groups, MAX_PHOTOS)]
     photos = [query for query, _ in shown if query is not None and query not in texts]

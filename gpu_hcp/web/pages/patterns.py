@@ -11,7 +11,7 @@ from gpu_hcp.papers.feng_bhanu.context import Context
 from gpu_hcp.papers.feng_bhanu.context.patterns import FIRST_PATTERN_LEVEL
 from gpu_hcp.web.pages.render import write_page
 
-COMPANIONS = 12
+COMPANIONS = 20
 """How many co-occurring concepts are listed for each concept."""
 
 
@@ -25,7 +25,7 @@ def write_patterns(path: StrPath, context: Context, name: str) -> None:
         (tops if node["parent"] is None else nodes[node["level"] + 1, node["parent"]]["children"]).append(node)
     grouped = [node for node in tops if len(node["concepts"]) > 1]
     placed = {concept for node in grouped for concept in node["concepts"]}
-    frequency = context.frequency / max(float(context.frequency.max()), 1e-9)
+    frequency = context.frequency / max(float(context.frequency.max(initial=0)), 1e-9)
     write_page(
         path,
         "patterns.html",
@@ -40,13 +40,14 @@ def write_patterns(path: StrPath, context: Context, name: str) -> None:
 
 
 def _companions(context: Context) -> Iterator[tuple[str, list[tuple[str, int]]]]:
-    """Yield each concept with its nearest neighbours in the co-occurrence network.
+    """Yield each concept with those that most photos have with it, and the numbers of those photos.
 
-    Each neighbour comes with the number of training photos that have both concepts.
+    A concept that shares no photo gets its nearest neighbours in the network, which a corpus gave, each with 0.
     """
     similarity, counts = context.network
     for row, concept in enumerate(context.concepts):
-        near, shared = (slice(*graph.indptr[row : row + 2]) for graph in context.network)
-        photos = dict(zip(counts.indices[shared].tolist(), counts.data[shared].tolist(), strict=True))
-        best = similarity.indices[near][np.argsort(-similarity.data[near], kind="stable")[:COMPANIONS]].tolist()
-        yield concept, [(context.concepts[other], int(photos.get(other, 0))) for other in best]
+        graph = counts if counts.indptr[row + 1] > counts.indptr[row] else similarity
+        edges = range(*graph.indptr[row : row + 2])
+        best = np.array(edges, int)[np.argsort(-graph.data[edges], kind="stable")[:COMPANIONS]]
+        photos = graph.data[best].astype(int).tolist() if graph is counts else [0] * len(best)
+        yield concept, list(zip((context.concepts[other] for other in graph.indices[best]), photos, strict=True))

@@ -1,11 +1,11 @@
 """Writes the page of a report."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from gpu_hcp.core.files import StrPath
 from gpu_hcp.export.records import Record
 from gpu_hcp.readers.container_listings import Listings
+from gpu_hcp.reporting.findings import examples_in
 from gpu_hcp.web.pages.duplicates import shown_by
 from gpu_hcp.web.pages.render import write_page
 from gpu_hcp.web.pages.thumbnails import thumbnails, with_files
@@ -29,15 +29,6 @@ def write_report(path: StrPath, report: Record, listings: Listings, against_list
 
 def _pictures(findings: list[Any], listings: Listings) -> dict[str, str]:
     """Return a ``data:`` URL for each example in the findings that can be read, by its name."""
-    names = {image: shown_by(image, listings) for image in with_files(_examples_in(findings))}
+    names = {image: shown_by(image, listings) for image in with_files(examples_in(findings))}
     urls = thumbnails(names.values(), listings, THUMBNAIL_SIDE) if names else {}
     return {image: urls[name] for image, name in names.items() if name in urls}
-
-
-def _examples_in(part: Any) -> Iterator[Record]:
-    """Yield the examples at any depth of a part of the report."""
-    if isinstance(part, dict) and "image" in part:
-        yield part
-    elif isinstance(part, dict | list):
-        for each in part.values() if isinstance(part, dict) else part:
-            yield from _examples_in(each)

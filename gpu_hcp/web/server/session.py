@@ -1,34 +1,42 @@
 """Gives requests on any thread access to the served index, always at its latest generation."""
 
+import logging
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from gpu_hcp.collection import Index
+from gpu_hcp.export.terminal import printable
 from gpu_hcp.index.locks import is_locked
+from gpu_hcp.index.schema import RowFields
 from gpu_hcp.model.model import Model
 from gpu_hcp.readers.container_listings import Listings
 from gpu_hcp.search.browsing import confident_counts
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.duplicates.finding import Duplicate
-from gpu_hcp.search.query import Query
+from gpu_hcp.search.query import ADVICE_LOGGER, Query
+from gpu_hcp.web.server.messages import image_of, not_indexed, summary_of
+
+if TYPE_CHECKING:
+    from gpu_hcp.web.server.overview import Overview
 
 MAX_CACHED_HASHES = 10_000
+SUGGESTED_ROOTS = 200
 _Result = TypeVar("_Result")
 
 
 class Session:
     """The served index, with caches that are cleared when it changes.
 
-    One ``Index``, and so one model, serves all requests in turn. Only the search for duplicates opens another, since it
-    would keep the other requests waiting.
+    One ``Index``, and so one model, serves all requests in turn. Only the overview and the search for duplicates open
+    another, since they would keep the other requests waiting.
     """
 
     def __init__(self, folder: Path, device: str, read_only: bool) -> None:
@@ -38,6 +46,8 @@ class Session:
         self._totals: np.ndarray | None = None
         self._generation, self._duplicates_lock = self._index.generation, threading.Lock()
         self._duplicates = lru_cache(2)(self._find_duplicates)
+        self._overview: tuple[int, Overview] | None = None
+        self._overview_lock = threading.Lock()
 
     @property
     def listings(self) -> Listings:
@@ -66,7 +76,8 @@ class Session:
                 "name": self.folder.name,
                 "generation": index.generation,
                 "images": len(index),
-                "roots": index.roots,
+                "roots": list(map(printable, index.roots[:SUGGESTED_ROOTS])),
+                "flags": index.model.flags,
                 "locked": is_locked(self.folder),
                 "damage": index.damage,
                 "reads_text": bool(spec and spec.reads_text),
@@ -81,23 +92,59 @@ class Session:
             self._totals = confident_counts(catalogue, model, catalogue.usable)
         return self._totals
 
-    def remember(self, photos: Iterable[Any]) -> None:
-        """Cache the content hashes of photos whose pictures will be requested next, to save a lookup in the index."""
+    @contextmanager
+    def advice(self) -> Iterator[list[str]]:
+        """Collect the warnings about a query, which are for the page to show. Call it only from within ``latest``."""
+        messages, thread = list[str](), threading.get_ident()
+
+        def collect(record: logging.LogRecord) -> bool:
+            if record.thread == thread:
+                messages.append(record.getMessage())
+            return False
+
+        logging.getLogger(ADVICE_LOGGER).addFilter(collect)
+        try:
+            yield messages
+        finally:
+            logging.getLogger(ADVICE_LOGGER).removeFilter(collect)
+
+    def summaries(self, photos: Sequence[RowFields], indexed: bool = True) -> list[dict[str, Any]]:
+        """Describe photos for their cards. If they are ``indexed``, requests for their pictures will need no lookup."""
+        self._remember(photos if indexed else ())
+        return list(map(summary_of, photos))
+
+    def indexed_photo(self, photo_id: str) -> tuple[str, str]:
+        """Return a photo's name and content hash, which is empty if it has no file. Raise HTTPException if unknown."""
+        image = image_of(photo_id)
+
+        def look_up(catalogue: Catalogue, _: Model) -> None:
+            self._remember(catalogue.describe(np.array(list(catalogue.rows_at({image}).values()), int))[0])
+
+        with self.latest() as index:
+            if image not in self._content_hashes:
+                index.ask(look_up)
+            if image not in self._content_hashes:
+                raise not_indexed()
+            return image, self._content_hashes[image]
+
+    def _remember(self, photos: Iterable[RowFields]) -> None:
         with self._lock:
             self._content_hashes.update((photo.image, photo.content_hash or "") for photo in photos)
             while len(self._content_hashes) > MAX_CACHED_HASHES:
                 self._content_hashes.popitem(last=False)
 
-    def content_of(self, image: str) -> str | None:
-        """Return a photo's content hash, which is empty if it has no file, or None if the index does not hold it."""
+    def ask_overview(self, question: "Callable[[Overview], _Result]") -> _Result:
+        """Call ``question`` with the overview of the latest commit, which is kept until the index changes."""
+        from gpu_hcp.web.server.overview import Overview  # It needs SciPy, which the server starts without.
 
-        def look_up(catalogue: Catalogue, _: Model) -> None:
-            self.remember(catalogue.describe(np.array(list(catalogue.rows_at({image}).values()), int))[0])
+        def answer(catalogue: Catalogue, model: Model) -> _Result:
+            generation = catalogue.snapshot.manifest.public_generation
+            if self._overview is None or self._overview[0] != generation:
+                self._overview = generation, Overview(catalogue, model)
+            return question(self._overview[1])
 
-        with self.latest() as index:
-            if image not in self._content_hashes:
-                index.ask(look_up)
-            return self._content_hashes.get(image)
+        with self._overview_lock:
+            return Index.open(self.folder, verify=False).ask(answer)
 
     def duplicates(self, query: Query) -> list[Duplicate]:
         """Return the duplicates among the photos that pass a query.
