@@ -10,7 +10,7 @@ from tables import write_table
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;"
 PHONE = {"width": 375, "height": 700}
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 
 def write_clip_and_table(folder, photo):

@@ -38,19 +38,11 @@ def estimate(held_out: np.ndarray, zero_shot: np.ndarray | None, given: np.ndarr
     if (sizes == 1).sum() >= SINGLE_LABEL * (sizes > 0).sum():
         return Estimates(by_picture.shown, _of_classes(by_picture, given) * trust * ~unsure)
     evidence += [with_given_labels(given), with_absent_labels(given, ~given & ~unsure)]
-    if COUNT:
-        evidence += [
-            np.log1p(given.sum(1, keepdims=True) - given).astype(np.float32),
-            np.log(held_out.sum(1, keepdims=True) - held_out + 0.1),
-        ]
     in_context = fit_noise_model(logits, evidence, given, ~unsure)
     odds = WITHOUT_CONTEXT * by_picture.odds + (1 - WITHOUT_CONTEXT) * in_context.odds
     any_wrong, any_missing = (_probability(odds.sum(1, where=side, keepdims=True)) for side in (given, ~given))
     odds *= 1 + REPLACEMENT * np.where(given, any_missing, any_wrong)
     return Estimates(in_context.shown, _probability(odds) * trust)
-
-
-COUNT = False
 
 
 def _of_classes(fit: NoiseFit, given: np.ndarray) -> np.ndarray:
