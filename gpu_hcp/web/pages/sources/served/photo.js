@@ -15,7 +15,8 @@ export async function describePhoto(id) {
   try {
     const photo = await get("photo", { id });
     const picture = photo.shot ? videoOf(photo, photo.shot) : pictureOf(photo, "large");
-    return { name: photo.name, picture, details: [tagEditor(photo), factsLine(photo), waysOn(photo)] };
+    const lastLine = make("p", { className: "row" }, waysOn(photo), facts(photo));
+    return { name: photo.name, picture, details: [tagEditor(photo), lastLine] };
   } catch (error) {
     return { name: "", picture: blank(messageOf(error)), details: [] };
   }
@@ -36,22 +37,20 @@ function videoOf(photo, [start, end]) {
 }
 
 /** @param {Photo} photo */
-function factsLine(photo) {
+function facts(photo) {
   const position = photo.position && `at ${photo.position.map((degrees) => degrees.toFixed(5)).join(", ")}`;
   const flags = photo.flags.map((flag) => tagButton(flag, () => goAfresh({ flag })));
   const keywords = photo.keywords.map((keyword) => tagButton(keyword, () => goAfresh({ keyword })));
-  return make(
-    "p",
-    { className: "row" },
+  return [
     make("span", { className: "note" }, factsOf(photo, position)),
     flags.length > 0 && make("span", {}, "Flags: ", flags),
     keywords.length > 0 && make("span", {}, "Your keywords: ", keywords),
-  );
+  ];
 }
 
 /** @param {Photo} photo */
 function waysOn({ id, folder, shot }) {
   const similar = button("Similar photos", () => goAfresh({ like: id }));
   const siblings = folder && button(shot ? "Its video's shots" : "Its folder", () => goAfresh({ under: folder }));
-  return make("p", { className: "row" }, similar, siblings);
+  return [similar, siblings];
 }
