@@ -12,9 +12,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks.support.corpus import indexed
 from benchmarks.support.flickr import flickr_captions
 from benchmarks.support.harness import at_least, at_most, finish
-from benchmarks.support.whole_sets import confident_scores, index_of_scores, index_of_set
+from benchmarks.support.partial_indexes import confident_scores, index_of_scores
+from gpu_hcp import Index
 
 PLANTED_SPLITS, RANDOM_SPLITS, FIRST = 20, 100, 3
 KEPT = 0.1, 0.25, 0.5
@@ -22,7 +24,7 @@ KEPT = 0.1, 0.25, 0.5
 
 
 def main() -> None:
-    index = index_of_set("flickr8k")
+    index = Index.open(indexed("flickr8k"), "cpu")
     model, (images, scores) = index.model, confident_scores(index)
     captions = flickr_captions("train") | flickr_captions("test")
     texts = [" ".join(captions[image]["en"]).lower() for image in images]

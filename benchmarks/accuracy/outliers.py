@@ -8,22 +8,23 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import gpu_hcp
-from benchmarks.support.harness import CACHE, data_folder, finish, run_command
-from benchmarks.support.whole_sets import index_of_set
+from benchmarks.support.corpus import indexed
+from benchmarks.support.harness import data_folder, finish, run_command
+from gpu_hcp import Index
 
 INDOOR = {"bed", "couch", "toilet", "oven", "sink", "tv", "laptop", "refrigerator", "microwave"}
 
 
 def main() -> None:
-    scenes, labels = len(index_of_set("osr")), json.loads((data_folder() / "everyday/test.json").read_text())
+    scenes = len(Index.open(indexed("osr"), "cpu"))
+    labels = json.loads((data_folder() / "everyday/test.json").read_text())
     things = {category["id"] for category in labels["categories"] if category["name"] in INDOOR}
     indoor = {box["image_id"] for box in labels["annotations"] if box["category_id"] in things}
     names = sorted(image["file_name"] for image in labels["images"] if image["id"] in indoor)
     added = [str(data_folder() / "everyday/images" / name) for name in names[: round(scenes / 100)]]
     with TemporaryDirectory() as home:
-        folder = shutil.copytree(CACHE / "osr.idx", Path(home, "mixed.idx"))
-        gpu_hcp.Index.open(folder, "cpu").update(added)
+        folder = shutil.copytree(indexed("osr"), Path(home, "mixed.idx"))
+        Index.open(folder, "cpu").update(added)
         listed = run_command("report", folder, "--outliers", "--paths").out.splitlines()
     found = len(set(listed) & set(added))
     figures = {

@@ -12,14 +12,16 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
+from benchmarks.support.corpus import indexed
 from benchmarks.support.harness import at_least, check, data_folder, finish, run_command
-from benchmarks.support.whole_sets import confident_scores, index_of_scores, index_of_set
+from benchmarks.support.partial_indexes import confident_scores, index_of_scores
+from gpu_hcp import Index
 
 KMEANS_SEEDS = 10
 
 
 def main() -> None:
-    index = index_of_set("osr")
+    index = Index.open(indexed("osr"), "cpu")
     images, scores = confident_scores(index)
     table = index.to_arrow(["image", "embedding"]).read_all().sort_by("image")
     embeddings = np.array(table["embedding"].to_pylist(), np.float32)

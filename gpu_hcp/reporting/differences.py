@@ -19,7 +19,7 @@ from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp_kernels.support import WORD_BITS
 from gpu_hcp_kernels.support.transactions import set_bits
 
-ERROR_RATE = 0.001
+ERROR_RATE = 0.01
 """The highest chance that anything is reported for two random samples of one collection."""
 MIN_RATIO = 1.5
 """A set must be at least this many times as common on one side as on the other."""

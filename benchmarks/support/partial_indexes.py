@@ -1,21 +1,10 @@
-"""Cached indexes of all the photos of a data set, and indexes of parts of them."""
+"""Makes indexes of parts of an indexed data set, from its tags alone."""
 
 from pathlib import Path
 
 import numpy as np
 
 import gpu_hcp
-from benchmarks.support.harness import CACHE, data_folder
-
-
-def index_of_set(name: str) -> gpu_hcp.Index:
-    """Return an index of a data set's ``images`` folder, made with the default model."""
-    if not (folder := CACHE / f"{name}.idx").exists():
-        CACHE.mkdir(exist_ok=True)
-        gpu_hcp.Index.create(folder, gpu_hcp.train(method="zero-shot", device="cpu"))
-    index = gpu_hcp.Index.open(folder, "cpu")
-    index.update(data_folder() / name / "images", progress=True)
-    return index
 
 
 def confident_scores(index: gpu_hcp.Index) -> tuple[np.ndarray, np.ndarray]:
