@@ -15,16 +15,20 @@ demo: .venv/demo.installed
 test: setup
 	$(MAKE) --no-print-directory --jobs 2 lint pytest
 
-lint: setup
+lint: setup node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 pytest: setup
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 setup: .venv/dev.installed
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --silent --no-audit --no-fund
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

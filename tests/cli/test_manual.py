@@ -19,13 +19,14 @@ PAGES = {
 }
 # Other tests run these, with what they need: a store, Ray, a browser, the real backbone.
 ELSEWHERE = re.compile(r"s3://|--executor ray|^serve|^info --verify|\$")
-OWN_TESTS = "docs/walkthrough.md", "docs/recipes.md"
+OWN_TESTS = "docs/walkthrough.md", "docs/recipes.md", "docs/clean-split.md"
 
 
 def commands_in(text):
     """Up to any pipe, redirection or comment."""
     blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    found = (re.findall(r"(?:^|')gpu-hcp (.*?)(?= [|>#]|'\)?$|$)", block, re.MULTILINE) for block in blocks)
+    command = re.compile(r"""(?:^|')gpu-hcp ((?:"[^"\n]*"|.)*?)(?= [|>#]|'\)?$|$)""", re.MULTILINE)
+    found = map(command.findall, blocks)
     return [commands for commands in found if commands]
 
 
