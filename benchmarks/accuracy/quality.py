@@ -21,7 +21,7 @@ from benchmarks.support.drawn_pictures import drawn
 from benchmarks.support.harness import above, at_least, at_most, data_folder, finish, run_command
 from benchmarks.support.spoiled_photos import exposed, with_soft_background
 
-EACH = 60
+EACH = 180
 ORDINARY_EACH = 250
 DRAWN = {"document": (0, 1, 2), "screenshot": (3, 4, 5), "drawing": (7, 8), "blank": (9,)}
 """For each flag, the last digits of the numbers of the ``drawn`` pictures that should get it."""

@@ -1,7 +1,7 @@
 """Counts the rare concepts, by the data sets' own labels, that ``export --sample`` covers with 5% of the photos.
 
 A sample is the same every time, so each figure is a mean over collections that hold a random 80% of a data set. The
-method was chosen on the training splits of ``everyday/`` and Flickr8k, which are not measured here.
+method was chosen on the training splits, so the targets are for the test splits.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import hypergeom
 
-from benchmarks.support.corpus import indexed, labels
+from benchmarks.support.corpus import FILES, indexed, labels
 from benchmarks.support.harness import at_least, check, finish, show_table
 from gpu_hcp import Index
 from gpu_hcp.index.tags import TAG_COLUMNS, all_tags
@@ -19,19 +19,11 @@ from gpu_hcp.search.sampling import sample_rows
 SAMPLED, KEPT, COLLECTIONS = 0.05, 0.8, 50
 RARE_BELOW = 20
 """A concept with fewer photos is expected less than once in a random sample."""
-PARTS = {
-    "corel5k": ("corel5k", ["train", "test"]),
-    "osr": ("osr", ["train", "test"]),
-    "corel5k_test": ("corel5k", ["test"]),
-    "osr_test": ("osr", ["test"]),
-    "everyday_test": ("everyday", ["test"]),
-}
-"""The tagger was calibrated on some training photos of these sets, so the test splits are also measured alone."""
 
 
-def labelled_rows(catalogue: Catalogue, name: str, splits: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the row numbers of the splits' photos, by file name, and which concepts they have, bool [photos, V]."""
-    concepts_of = {str(image.path): image.concepts for split in splits for image in labels(name, split).images}
+def labelled_rows(catalogue: Catalogue, name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row numbers of the split's photos, by file name, and which concepts they have, bool [photos, V]."""
+    concepts_of = {str(image.path): image.concepts for image in labels(name, split).images}
     row_of, concepts = catalogue.rows_at(concepts_of), sorted(set().union(*concepts_of.values()))
     check(len(row_of) == len(concepts_of), f"all photos of {name} in its index")
     images = sorted(concepts_of)
@@ -48,9 +40,9 @@ def score_sums(catalogue: Catalogue) -> np.ndarray:
     return sums
 
 
-def coverage(catalogue: Catalogue, name: str, splits: list[str]) -> dict[str, Any]:
+def coverage(catalogue: Catalogue, name: str, split: str) -> dict[str, Any]:
     """Return the mean numbers of rare concepts that each choice covers. A random sample has its expected number."""
-    all_rows, all_truth = labelled_rows(catalogue, name, splits)
+    all_rows, all_truth = labelled_rows(catalogue, name, split)
     sums, size = score_sums(catalogue), round(KEPT * len(all_rows))
     count, results = round(SAMPLED * size), []
     for seed in range(COLLECTIONS):
@@ -76,14 +68,15 @@ def coverage(catalogue: Catalogue, name: str, splits: list[str]) -> dict[str, An
 
 def main() -> None:
     figures = {}
-    for part, (name, splits) in PARTS.items():
+    for name in FILES:
         catalogue = Index.open(indexed(name), "cpu").ask(lambda catalogue, _: catalogue)
-        figures[part] = coverage(catalogue, name, splits)
+        figures |= {f"{name} {split}": coverage(catalogue, name, split) for split in ("train", "test")}
     rows = [[part, *row.values()] for part, row in figures.items()]
-    show_table("Rare concepts in a sample of 5%", ["", *figures["osr"]], rows)
+    show_table("Rare concepts in a sample of 5%", ["", *figures["osr test"]], rows)
     targets = [
         at_least(f"{part}: rare concepts covered, as a multiple of a random sample's", row["ratio"], 1.3)
         for part, row in figures.items()
+        if part.endswith("test")
     ]
     finish("sampling", figures, targets, quiet=True)
 

@@ -20,6 +20,8 @@ PROMPTS = {
         "a screenshot of a web page with text.",
         "a screenshot of a phone app.",
         "a screenshot of a chat conversation with text messages.",
+        "a screenshot of a messaging app with chat bubbles.",
+        "a screenshot of a phone screen with a status bar.",
         "a screenshot of a social media post.",
         "a screenshot of a software window.",
         "a screenshot of a dialog box with settings.",

@@ -1,8 +1,8 @@
 """Chooses photos that cover many concepts and are unlike each other, by a stochastic greedy search.
 
-A photo's gain is the sum of its scores, each divided by one plus the total score that the chosen photos have for that
-concept. So a concept counts for less each time it is covered, and a rare one stays valuable. The gain is then divided
-by one plus the number of chosen photos in the photo's hash buckets, which keeps out near-duplicates.
+A photo's gain is the sum of its scores, each divided by a power of one plus the total score that the chosen photos have
+for that concept. So a concept counts for far less each time it is covered, and a rare one stays valuable. The gain is
+then divided by one plus the number of chosen photos in the photo's hash buckets, which keeps out near-duplicates.
 """
 
 from math import ceil
@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 NO_BUCKET = 0
+_POWER = 4
+"""With a lower power, crowded photos of concepts that are already covered beat plain photos of new ones."""
 _MAX_STEPS = 10_000
 """For a larger sample, each step chooses several photos."""
 _EVALUATIONS = 10_000_000
@@ -48,7 +50,7 @@ def covering(candidates: Candidates, count: int) -> np.ndarray:
     while count:
         start, end = (total * edge // windows for edge in (step % windows, step % windows + 1))
         window, step = slice(start, end), step + 1
-        gains = np.einsum("ij,ij->i", scores[window], (1 / (1 + covered))[concepts[window]])
+        gains = np.einsum("ij,ij->i", scores[window], ((1 + covered) ** -_POWER)[concepts[window]])
         gains /= 1 + in_bucket[buckets[window]].sum(1)
         allowed = np.flatnonzero(~chosen[window] & ~(flagged[window] & (flagged_left == 0)))
         best = start + allowed[np.argsort(-gains[allowed], kind="stable")[: min(per_step, count)]]

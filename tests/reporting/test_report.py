@@ -231,7 +231,7 @@ def test_leaks_and_a_different_model(collection, model, tmp_path, run):
     assert_commands_list_their_photos(leaks, run)
 
 
-@pytest.mark.parametrize(("count", "filters"), [(0, []), (1, []), (40, ["--where", "width > 9"])])
+@pytest.mark.parametrize(("count", "filters"), [(0, []), (1, []), (40, ["--where", "image = nothing"])])
 def test_hardly_any_photos(count, filters, words, tmp_path, run):
     index_of(tmp_path / "a.idx", words, tagged(count, seed=0)), index_of(tmp_path / "b.idx", words, tagged(9, seed=1))
     command = "report", tmp_path / "a.idx", "--against", tmp_path / "b.idx", *filters

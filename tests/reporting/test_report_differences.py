@@ -25,9 +25,9 @@ def sets_in(*arguments):
 
 
 @pytest.mark.parametrize("sizes", [(400, 400), (1500, 150), (1, 1), (0, 40)])
-def test_samples_of_one_collection_do_not_differ(sizes):
-    for seed in range(8):
-        assert found_in(tags_of(sizes[0], seed), tags_of(sizes[1], 100 + seed)) == []
+def test_samples_of_one_collection_hardly_ever_differ(sizes):
+    false_alarms = [seed for seed in range(50) if found_in(tags_of(sizes[0], seed), tags_of(sizes[1], 100 + seed))]
+    assert len(false_alarms) <= 2  # At the stated rate of 1%, more have a chance of 1 in 70.
 
 
 def test_a_concept_is_reported_without_the_sets_that_hold_it():
