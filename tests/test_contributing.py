@@ -113,4 +113,4 @@ def test_an_analyzer_that_cannot_work_is_refused_at_once(follow, edit, message):
 def test_a_field_of_the_wrong_shape_is_never_stored():
     colours = Analyzer("hue", ("pixels",), ("hue",), lambda pixels: {"hue": pixels.mean((1, 2))}, fields={"hue": float})
     with pytest.raises(ValueError, match=r"'hue' the shape \(2, 3\)"):
-        colours.run_on_host({"pixels": np.zeros((2, 4, 4, 3), np.uint8)})
+        colours.run_on_host({"pixels": np.zeros((2, 4, 4, 3), np.uint8)}, None)

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from gpu_hcp import Index, Model
 from gpu_hcp.index import manifest
@@ -59,16 +60,20 @@ def test_a_model_opens_whole(stored, expected):
     assert_holds(found, expected, 0.02 if stored.stem == "exemplar-svm" else 3e-3)
 
 
+def rows_to_fill_in(stored):
+    """Rows of the first two formats have no keywords and no quality. Each counts once."""
+    return 5 if stored.parent.name in ("format-1", "format-2") else 0
+
+
 @each("*.idx")
 def test_an_index_opens_whole_and_can_be_updated(stored, expected, decoded):
     index = Index.open(stored.name, "cpu")
     assert_holds(index_facts(index), expected, 3e-3)
     decoded.clear()
-    shutil.copy("photos/0.png", "photos/new.png")
+    Image.open("photos/0.png").transpose(Image.Transpose.FLIP_LEFT_RIGHT).save("photos/new.png")
     update = index.update("photos", relocate=(ROOT, "photos"))
-    lacking = 5 if stored.parent.name in ("format-1", "format-2") else 0  # Those rows have no quality.
     assert (update.unchanged, update.indexed, update.missing) == (5, 1, 0)
-    assert (update.backfilled, len(decoded)) == (lacking, lacking + 1)
+    assert (update.backfilled, len(decoded)) == (rows_to_fill_in(stored), rows_to_fill_in(stored) + 1)
     assert [row.keywords for row in index.annotations() if row.root] == [[]] * 6
     assert [row.width for row in index.annotations() if row.root] == [64] * 6
     assert (len(index), index.verify()) == (7, [])
@@ -85,7 +90,7 @@ def test_reading_an_index_and_a_dry_run_write_nothing(stored, expected, run):
     for command in (["search", "--like", "photos/0.png"], ["export", "--confident"], ["info", "--verify"]):
         assert run(command[0], stored.name, *command[1:]).records
     dry = run("index", "photos", "--out", stored.name, "--relocate", ROOT, "photos", "--dry-run").fields
-    assert (dry["unchanged"], dry["indexed"]) == (5, 0)
+    assert (dry["unchanged"], dry["indexed"], dry["backfilled"]) == (5, 0, rows_to_fill_in(stored))
     assert (contents(stored.name), os.stat(stored.name).st_mtime_ns) == before
 
 

@@ -17,7 +17,7 @@ SHARP_TILES = 3
 DARK_LEVEL, WHITE_LEVEL = 64, 250
 _BLOCK = 4
 _DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
-_CONSTANTS = DeviceCopies(np.float32([0.299, 0.587, 0.114]), np.float32([1, 1, 0.85, 0.85]))
+_CONSTANTS = DeviceCopies(np.array([0.299, 0.587, 0.114], np.float32), np.array([1, 1, 0.85, 0.85], np.float32))
 """The weights of luma, and a factor for each direction, as edges seem sharper along the longer diagonal steps."""
 _PHOTOS_IN_CPU_CACHE = 4
 
@@ -114,7 +114,7 @@ def _nth_largest(values: Array, rank: int) -> Array:
 def _block_means(planes: Array, size: int) -> Array:
     """Reduce [n, side, side] by the factor ``size``. Pixels that fill no block are left out."""
     end = planes.shape[1] // size * size
-    rows = sum(planes[:, offset:end:size] for offset in range(size))
+    rows: Array = sum(planes[:, offset:end:size] for offset in range(size))
     return sum(rows[:, :, offset:end:size] for offset in range(size)) / size**2
 
 

@@ -21,7 +21,6 @@ class Kept(NamedTuple):
     moved: int
     metadata_only: int
     """The photos at their old paths that now have another date, position or keywords."""
-    backfilled: int
 
 
 def kept_rows(batch: Batch, snapshot: Snapshot) -> Iterator[Kept]:
@@ -36,10 +35,9 @@ def kept_rows(batch: Batch, snapshot: Snapshot) -> Iterator[Kept]:
         stayed = in_place & same_name & ~is_corrected
         now.generation[stayed] = stored.generation[stayed]
         gone = np.concatenate([old[~stayed & (old != UNKNOWN)], origins[~stayed]])
-        # Rows with no dimensions are counted when they are decoded for those.
-        is_backfill = "keywords" not in stored and "dimensions" in stored
+        # Rows with no keywords lack other columns too, and are counted as backfilled when they are decoded for those.
         corrected = int((in_place & is_corrected).sum()) if "keywords" in stored else 0
-        counts = int(in_place.sum()) - corrected, int((~in_place).sum()), corrected, len(rows) if is_backfill else 0
+        counts = int(in_place.sum()) - corrected, int((~in_place).sum()), corrected
         yield Kept(Change([stored | now], gone, origins[stayed]), *counts)
 
 

@@ -105,7 +105,7 @@ class Updater:
                     else:
                         self._count_read(batch.with_failures(_certain_failures(batch)))
                     bar.update(len(batch))
-            self._result.backfilled += len(outdated_rows(self._snapshot))
+            self._result.backfilled = len(outdated_rows(self._snapshot))
             return self._finished(plan, plan.pruning())
 
     def run(self, model: Callable[[], Model], executor: Callable[[int], Executor]) -> Update:
@@ -256,7 +256,6 @@ class Updater:
         result.unchanged, result.moved = result.unchanged + kept.unchanged, result.moved + kept.moved
         result.indexed += kept.metadata_only
         result.metadata_only += kept.metadata_only
-        result.backfilled += kept.backfilled
 
     def _note_unread_sidecars(self, batch: Batch) -> None:
         if "sidecar_stamp" in batch.columns:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -95,14 +95,15 @@ def select(query: Query, catalogue: Catalogue, model: Model, among: np.ndarray |
                 weakest[numbers] = np.minimum(weakest[numbers], scores)
 
     # Every row has a root, so reading it too gives the number of rows in a segment that has none of the other columns.
-    for needed, names, apply in (
+    filters: list[tuple[object, Iterable[str], Callable[[np.ndarray | slice, Rows], None]]] = [
         (query.under, PLACE, by_folder),
         (query.keywords, ["keywords", "stamp"], by_keywords),
         (query.with_flags or query.without_flags, ["flags", "root"], by_flags),
         *((True, {*each.columns, "root"}, partial(by_comparison, each)) for each in map(Comparison.parse, query.where)),
         (wanted or unwanted, scoring_columns(model), by_concepts),
         (query.first_day or query.last_day, ["taken"], by_date),  # Last, to count the undated among the others' photos.
-    ):
+    ]
+    for needed, names, apply in filters:
         if needed:
             catalogue.read_all(names, apply, allowed)
     unmeasured.report()

@@ -68,6 +68,8 @@ def read_rows(folder, kinds=("photos", "failures")):
                 row["content_hash"] = bytes(row["content_hash"]).hex()
             if "position" in row:
                 row["position"] = None if np.isnan(row["position"][0]) else row["position"]
+            if "sharpness" in row:
+                row["sharpness"] = None if np.isnan(row["sharpness"]) else row["sharpness"]
             if "reason" in row:
                 row["reason"] = bytes(row["reason"][:-1]).decode()
             rows.append(row)

@@ -216,6 +216,10 @@ def test_the_overview_leads_to_a_themes_photos(page, served):
     assert settled(page)[0].endswith(theme["examples"][0]["image"])
 
 
+# Firefox can do so only where the system has FFmpeg's libraries.
+PLAYS_H264 = """document.createElement("video").canPlayType('video/mp4; codecs="avc1.64001e"')"""
+
+
 def test_a_shot_plays_from_its_start_and_rows_with_no_file_are_searched_by(page, served, home):
     photo, index = home / "photos/coast_003.jpg", served()
     clip, table = write_clip_and_table(home, photo)
@@ -227,7 +231,9 @@ def test_a_shot_plays_from_its_start_and_rows_with_no_file_are_searched_by(page,
     for image, caption in (captions | {"no file": "no file"}).items():
         open_photo(page, image)
         expect(page.locator("dialog h2")).to_have_text(caption)
-        if image.endswith("t=1.20"):
+        if image.endswith("t=1.20") and not page.evaluate(PLAYS_H264):
+            expect(page.locator("dialog")).to_contain_text("This video cannot be played here.")
+        elif image.endswith("t=1.20"):
             start = "v => v.readyState ? v.currentTime : new Promise(say => v.onseeked = () => say(v.currentTime))"
             assert page.locator("dialog video").evaluate(start) == pytest.approx(1.2, abs=0.05)
         page.get_by_text("Similar photos").click()
