@@ -144,9 +144,10 @@ class ColumnFile:
             layout = self._directory.columns[name]
             if name not in self._unchecked:
                 self._unchecked[name], self._damaged[name] = np.ones(-(-count // layout.block_rows), bool), []
-            unchecked, blocks = self._unchecked[name], rows // layout.block_rows
-            if (pending := unchecked[blocks]).any():
-                data, blocks = self._data() if data is None else data, np.unique(blocks[pending])
+            unchecked = self._unchecked[name]
+            rows_by_block = np.bincount(rows // layout.block_rows, minlength=len(unchecked)) if unchecked.any() else 0
+            if len(blocks := np.flatnonzero(unchecked & (rows_by_block > 0))):
+                data = self._data() if data is None else data
                 expected = np.frombuffer(bytes.fromhex(layout.checksums), "<u8")[blocks].tolist()
                 actual = map(_checksum, self._blocks(data, layout, blocks))
                 self._damaged[name] += blocks[[a != b for a, b in zip(actual, expected, strict=True)]].tolist()

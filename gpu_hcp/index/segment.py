@@ -11,7 +11,7 @@ import numpy as np
 
 from gpu_hcp.core.errors import StorageError
 from gpu_hcp.index.column_file import ColumnFile, UnreadableDirectoryError
-from gpu_hcp.index.columns import GROUP_OF, ROWS, UNCOMMITTED, Column, Rows
+from gpu_hcp.index.columns import GROUP_OF, ROWS, UNCOMMITTED, Column, Ragged, Rows
 from gpu_hcp.index.folder import COLUMNS_SUFFIX, describe_file, store_columns
 from gpu_hcp.index.legacy.format_1 import ShardFile
 from gpu_hcp.index.manifest import Kind, Manifest, SegmentEntry, StoredFile
@@ -119,6 +119,15 @@ class Segment:
         with self._opening(group := GROUP_OF[name]):
             return np.asarray(self._files[group].read([name], np.arange(self.entry.rows))[name])
         raise DamageError("; ".join(self.problems()))
+
+    def may_hold(self, paths: Iterable[bytes]) -> bool:
+        """Return whether a stored path ends in one of ``paths``. This is only a hint, as no block is checked."""
+        with self._opening(ROWS):
+            column = self._files[ROWS].read(["path"], np.arange(self.entry.rows))["path"]
+            assert isinstance(column, Ragged)
+            stored = column.values.tobytes()
+            return any(path + b"\0" in stored for path in paths)
+        return False
 
     def check(self, wanted: Callable[[StoredFile], bool] = lambda _: True) -> None:
         """Verify the checksum of each ``wanted`` file, and look for the damaged blocks in any that does not match."""

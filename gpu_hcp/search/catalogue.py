@@ -135,16 +135,32 @@ class Catalogue:
             prefix = prefix_of(root)
             return {os.fsencode(image[len(prefix) :]) for image in images if image.startswith(prefix)}
 
+        def paths_in(segment: Segment) -> set[bytes]:
+            return set().union(*map(paths_below, segment.entry.roots))
+
         row_of: dict[str, int] = {}
-        for numbers, rows in self.snapshot.scan(PLACE, Kind.PHOTOS) if images else ():
-            stored, wanted = rows.path.values.tobytes(), set().union(*map(paths_below, rows.roots))
-            if len(wanted) <= _FEW_PATHS and not any(path + b"\0" in stored for path in wanted):
-                continue
-            paths = stored.split(b"\0")
-            if matched := wanted.intersection(paths):
-                chosen = np.flatnonzero([path in matched for path in paths])
-                row_of |= dict(zip(rows[chosen].images(), numbers[chosen].tolist(), strict=True))
-        return {image: number for image, number in row_of.items() if image in images}
+
+        def look_in(segment: Segment, start: int) -> None:
+            if len(intact := segment.intact_rows(PLACE)):
+                rows = segment.read(PLACE, intact)
+                paths = rows.path.values.tobytes().split(b"\0")
+                if matched := paths_in(segment).intersection(paths):
+                    chosen = np.flatnonzero([path in matched for path in paths])
+                    found = zip(rows[chosen].images(), (start + intact[chosen]).tolist(), strict=True)
+                    row_of.update((image, number) for image, number in found if image in images)
+
+        passed_over = []
+        for segment, start in self.snapshot.of_kind(Kind.PHOTOS):
+            if len(row_of) == len(images):
+                break
+            if len(wanted := paths_in(segment)) > _FEW_PATHS or segment.may_hold(wanted):
+                look_in(segment, start)
+            else:
+                passed_over.append(segment)
+        # A path that was not found may lie in a damaged block, which the user must then hear of.
+        for segment in passed_over if len(row_of) < len(images) else ():
+            segment.intact_rows(PLACE)
+        return row_of
 
     @property
     def answers(self) -> Sequence[Answer]:
@@ -164,9 +180,13 @@ class Catalogue:
 
     def answers_at(self, rows: np.ndarray) -> list[dict[str, bool]]:
         """Return the user's answers about each of those rows, from concept to yes or no."""
-        answered = self.answered_rows()
-        latest = ({answer.concept: answer.yes for answer in answered.get(row, ())} for row in rows.tolist())
-        return [{concept: yes for concept, yes in by_concept.items() if yes is not None} for by_concept in latest]
+        answers, by_row = self.answers, [dict[str, bool]() for _ in rows]
+        for segment, segment_rows, positions in self.snapshot.by_segment(rows):
+            matches = self._overlay.matches(segment) if self._overlay else {}
+            for row, position in zip(segment_rows.tolist(), positions.tolist(), strict=True):
+                latest = {answers[number].concept: answers[number].yes for number in matches.get(row, ())}
+                by_row[position] = {concept: yes for concept, yes in latest.items() if yes is not None}
+        return by_row
 
     def rows_with(self, hashes: Collection[bytes], column: str = "content_hash") -> dict[bytes, int]:
         """Return a usable row for each of those hashes that the index has in ``column``.

@@ -61,6 +61,16 @@ def test_a_damaged_block(column, by_emd, by_cosine, exported, folder, photos, tm
     assert_same_rows(folder, tmp_path / "sound")
 
 
+def test_a_photo_whose_path_is_damaged_is_not_just_called_unknown(folder, photos):
+    flip_a_bit(*spot_of(folder, "path", row=3))
+    index, sought = Index.open(folder, verify=False), {str(photos / f"{number}.jpg") for number in (2, 3)}
+    for image in sought:
+        assert index.ask(lambda catalogue, _, image=image: catalogue.rows_at({image})) == {}
+        assert "block 1 of path" in index.damage[0]
+        index = Index.open(folder, verify=False)
+    assert index.ask(lambda catalogue, _: catalogue.rows_at({str(photos / "4.jpg")})) == {str(photos / "4.jpg"): 4}
+
+
 def test_no_single_byte_costs_more_than_a_block(folder):
     files = sorted(folder.glob("*.columns"))
     for file, at in [(each, at) for each in files for at in range(0, each.stat().st_size, 37)]:

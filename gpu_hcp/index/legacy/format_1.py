@@ -37,8 +37,9 @@ class ShardFile:
         yield from ()
 
     def read(self, names: list[str], rows: np.ndarray) -> dict[str, Column]:
-        """Return those columns for ``rows``. Call ``damage`` first."""
-        assert self._contents is not None
+        """Return those columns for ``rows``. Raise UnreadableDirectoryError if the file is damaged anywhere."""
+        if self._contents is None:
+            raise UnreadableDirectoryError
         data, (layouts, reasons) = mapped(self.path), self._contents
         stored = {name: np.ndarray(shape, dtype, data, offset) for name, (shape, dtype, offset) in layouts.items()}
         if self._group == EMBEDDINGS:
