@@ -30,11 +30,11 @@ def strongest_edges(tags: csr_array) -> csr_array:
 
 
 def context_of(photos: Photos) -> Context:
-    """Return the network and the patterns of the confident tags of a sample of the photos."""
+    """Return the network and the patterns of a sample's confident tags. Pairs are counted in all the photos."""
     sample = photos.tags[photos.sample()]
     if not len(common := common_concepts(sample)):
         return Context.without_cooccurrence([])
     tags = sample[:, common] > 0
-    network = Network(strongest_edges(tags), pair_counts(tags))
+    network = Network(strongest_edges(tags), pair_counts(photos.tags[:, common] > 0))
     names, frequency = [photos.model.concepts[concept] for concept in common], tags.mean(0).astype(np.float32)
     return Context(names, frequency, Eta(0.0, 0.0, 1.0), network, find_hierarchy(network.similarity))

@@ -18,6 +18,9 @@ from gpu_hcp.core.flags import FLAGS
 from gpu_hcp.index import column_file
 from gpu_hcp.reporting import outliers
 from gpu_hcp.reporting.commands import quoted
+from gpu_hcp.reporting.cooccurrence import context_of
+from gpu_hcp.reporting.photos import Photos
+from gpu_hcp.search.query import Query
 from index_checks import flip_a_bit
 from reference.index import read_rows, spot_of
 from scenes import dated
@@ -68,6 +71,15 @@ def collection(scenes, linear_path, tmp_path_factory):
     (home / "photos/b/bad.jpg").write_text("no photo")
     gpu_hcp.Index.create(home / "photos.idx", gpu_hcp.Model.load(linear_path, "cpu")).update(home / "photos")
     return home / "photos.idx"
+
+
+def test_the_patterns_of_a_sample_come_with_counts_of_all_photos(collection, run, monkeypatch):
+    monkeypatch.setattr("gpu_hcp.reporting.photos.MAX_SAMPLE", 25)
+    context = gpu_hcp.Index.open(collection).ask(lambda *view: context_of(Photos.of(Query(), *view)))
+    rows = [{tag["concept"] for tag in row["tags"]} for row in run("export", collection, "--confident").records]
+    both = [[sum(a != b and {a, b} <= row for row in rows) for a in context.concepts] for b in context.concepts]
+    assert np.any(both)
+    assert context.network.counts.toarray().tolist() == both
 
 
 def test_the_counts_are_those_of_an_export(collection, run):
