@@ -118,7 +118,8 @@ def main() -> None:
             for flag in ("screenshot", "document", "dark", "blank")
         ),
     ]
-    name = "quality" if args.preset == "balanced" else f"quality_{args.preset}"
+    is_default = (args.preset, args.split) == ("balanced", "test")
+    name = "quality" if is_default else f"quality_{args.preset}_{args.split}"
     finish(name, {"split": args.split, "blur": blur, "flagged": flagged}, targets, peers=("cleanvision",))
 
 
