@@ -42,7 +42,7 @@ INDEXES = "apriori-conf", "linear", "words"
 MEMBERS = {
     "Model": "load save annotate scores embed_text refine info patterns concept_report network",
     "Index": "create open update add_signatures search annotations rescore verify info "
-    "duplicates to_arrow tag teach answers least_sure merge refresh",
+    "duplicates to_arrow tag teach answers least_sure merge refresh report",
 }
 
 
