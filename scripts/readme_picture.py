@@ -25,5 +25,5 @@ with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
     page.goto(out.as_uri())
     for figure, concept in zip(page.locator("figure").all(), SAMPLES.values(), strict=True):
         figure.locator(f".tag[value='{concept}']").evaluate_all("tags => tags.forEach(t => t.classList.add('chosen'))")
-    page.evaluate("outline()")
+    page.evaluate("dispatchEvent(new Event('resize'))")  # The page then draws the chosen tags' boxes.
     page.locator("main").screenshot(path=Path(__file__).parents[1] / "docs/tags.jpg", quality=85)
