@@ -22,7 +22,7 @@ from gpu_hcp.search.filtering import select
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.query_photos import checked_box, examples_of
 from gpu_hcp.search.text_advice import warn_about_texts
-from gpu_hcp.search.text_confidence import are_confident, concepts_named, tagged_with, unknown_confidence_error
+from gpu_hcp.search.text_confidence import are_confident, concepts_that_show, tagged_with, unknown_confidence_error
 from gpu_hcp.search.text_search import nearest_to_any, nearest_to_texts, readings_of
 from gpu_hcp.tagging.boxes import Box
 from gpu_hcp.tagging.typed_text import clean_text
@@ -153,7 +153,8 @@ class Request:
             raise UsageError("the index keeps no regions. Use the metric cosine, or gpu-hcp rescore --regions")
         metric = self.metric or ("regions" if has_regions else "cosine")
         # A concept's confident photos need not be its nearest, so they are selected before the ranking.
-        for concepts, texts in groupby(self.texts, lambda text: concepts_named(text, model) if self.confident else ()):
+        by_concepts = groupby(self.texts, lambda text: concepts_that_show(text, model) if self.confident else ())
+        for concepts, texts in by_concepts:
             among = tagged_with(concepts, allowed, catalogue, model) if concepts else allowed
             readings = [(text, readings_of(text, model)) for text in texts]
             found = nearest([each for _, group in readings for each in group], None, metric, among)

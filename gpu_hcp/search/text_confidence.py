@@ -37,9 +37,21 @@ def concepts_named(text: str, model: Model, language: str | None = None) -> tupl
     return tuple(concept for concept in model.concepts if meanings.issuperset(matched.get(concept, [concept])))
 
 
+def concepts_that_show(text: str, model: Model) -> tuple[str, ...]:
+    """Return the concepts that a text names or, if it names a heading such as ``animal``, all those under it."""
+    vocabulary = model.record.vocabulary
+    if (named := concepts_named(text, model)) or vocabulary is None:
+        return named
+    name = without_article(text)
+    meanings = meanings_by_spelling(name, None) if is_english(name) else translations_in_any_language(name)
+    narrower = {concept for heading in (name, *meanings) for concept in vocabulary.descendants(heading)}
+    return tuple(concept for concept in model.concepts if concept in narrower)
+
+
 def tagged_with(concepts: Sequence[str], among: np.ndarray | None, catalogue: Catalogue, model: Model) -> np.ndarray:
     """Return bool [rows]: those of the mask ``among`` in which any of the concepts is confident."""
-    return np.any([select(Query(with_concepts=(name,)), catalogue, model, among).allowed for name in concepts], 0)
+    with_none = select(Query(without_concepts=tuple(concepts)), catalogue, model, among).allowed
+    return (catalogue.usable if among is None else among & catalogue.usable) & ~with_none
 
 
 def are_confident(
@@ -47,10 +59,10 @@ def are_confident(
 ) -> np.ndarray | None:
     """Return whether each hit likely shows the text, or None if that is not known for the model's backbone.
 
-    A text that names a concept is judged by the photo's tag, which is calibrated and follows the user's answers. Any
-    other is judged by its distance.
+    A text that names a concept or a heading is judged by the photo's tags, which are calibrated and follow the user's
+    answers. Any other is judged by its distance.
     """
-    if concepts := concepts_named(text, model):
+    if concepts := concepts_that_show(text, model):
         among = np.zeros(len(catalogue), bool)
         among[rows] = True
         return tagged_with(concepts, among, catalogue, model)[rows]
@@ -63,7 +75,7 @@ def are_confident(
 
 def can_judge(text: str, model: Model) -> bool:
     """Return whether ``are_confident`` can tell which photos show this text."""
-    return bool(_text_limits(model) or concepts_named(text, model))
+    return bool(_text_limits(model) or concepts_that_show(text, model))
 
 
 def _text_limits(model: Model) -> TextLimits | None:

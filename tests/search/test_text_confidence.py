@@ -28,6 +28,20 @@ def test_a_concept_is_judged_by_its_tag_and_selected_before_the_ranking(animals,
     ]
 
 
+@pytest.mark.parametrize("text", ["animals", "An animal", "Tiere", "our pets"])
+def test_a_heading_is_judged_by_the_tags_under_it(backbone, photos, tmp_path, text):
+    others = "".join(f"thing {number}\n" for number in range(20))
+    (words := tmp_path / "words.txt").write_text(f"[animal]\n\t[Our pets]\n\t\tdog\n\t\tcat\n{others}")
+    model = gpu_hcp.train(method="zero-shot", features=backbone, vocabulary=words, device="cpu")
+    (index := gpu_hcp.Index.create(tmp_path / "i", model)).update(photos)
+    for concept, name in (("dog", "4.jpg"), ("cat", "1.jpg")):
+        index.tag(concept, no=photos)
+        index.tag(concept, yes=photos / name)
+    index.tag("thing 0", yes=photos / "2.jpg")
+    assert sorted(hit.path for hit in index.search(text=text) if hit.confident) == ["1.jpg", "4.jpg"]
+    assert sorted(hit.path for hit in index.search(text=text, confident=True)) == ["1.jpg", "4.jpg"]
+
+
 def test_the_command_says_which_text_nothing_matches(animals, run, tmp_path):
     found = run("search", tmp_path / "i", "--text", "dog", "--text", "cat", "--confident")
     assert [hit["query"] for hit in found.records] == ["dog", "dog"]
