@@ -17,12 +17,8 @@ _MAX_BYTES = 1 << 18
 def read_takeout(path: str, name: str) -> Capture:
     """Return what a JSON file says of the photo ``name``: nothing, if it is damaged, not Takeout's or another's."""
     content = read_sidecar(path, _MAX_BYTES)
-    if b"\0" in content[:4]:
-        content = content.replace(b"\0", b"") if content.isascii() else content.decode("utf-16", "replace").encode()
-    if b'"photoTakenTime"' not in content and b'"geoData' not in content:
-        return UNKNOWN
     try:
-        fields = json.loads(content.decode("utf-8-sig", "replace"), strict=False)
+        fields = json.loads(content, strict=False)
     except (ValueError, RecursionError):
         return UNKNOWN
     if not isinstance(fields, dict):
