@@ -17,8 +17,11 @@ _MAX_BYTES = 1 << 18
 def read_takeout(path: str, name: str) -> Capture:
     """Return what a JSON file says of the photo ``name``: nothing, if it is damaged, not Takeout's or another's."""
     content = read_sidecar(path, _MAX_BYTES)
+    text = content.decode(json.detect_encoding(content), "replace")
+    if '"photoTakenTime"' not in text and '"geoData' not in text:  # Data sets have other JSON files beside every photo.
+        return UNKNOWN
     try:
-        fields = json.loads(content, strict=False)
+        fields = json.loads(text, strict=False)
     except (ValueError, RecursionError):
         return UNKNOWN
     if not isinstance(fields, dict):

@@ -127,6 +127,12 @@ def test_takeout_placeholders_and_upload_times_are_ignored(tmp_path):
         assert described(photo) == ("1965-07-04T00:00:00Z", "takeout", SANTIAGO, ())
 
 
+def test_a_takeout_file_that_was_saved_again_in_a_windows_code_page_is_read(tmp_path):
+    text = takeout(seconds=-141_868_800, description="cafe").replace("cafe", "café")
+    (tmp_path / "a.jpg.json").write_text(text, "cp1252")
+    assert described(write_photo(tmp_path / "a.jpg")) == ("1965-07-04T00:00:00Z", "takeout", SANTIAGO, ())
+
+
 def test_cut_names_are_told_apart_by_their_titles(tmp_path):
     start = "x" * 46
     (tmp_path / f"{start}.json").write_text(takeout(f"{start}b: the rest.jpg", "1000000000"))
