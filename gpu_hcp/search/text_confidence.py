@@ -30,11 +30,17 @@ def concepts_named(text: str, model: Model, language: str | None = None) -> tupl
         own, meanings = [], set(translations_of(name, str(language)))
     else:
         own = [concept for concept in model.concepts if clean_text(concept) == name]
-        foreign = translations_of(name, language) if language else translations_in_any_language(name)
-        meanings = {name, *own, *(meanings_by_spelling(name, None) if is_english(name) else foreign)}
+        meanings = {name, *own, *_built_in_meanings(name, language)}
     if by_name := tuple(concept for concept in own if concept in matched):
         return by_name
     return tuple(concept for concept in model.concepts if meanings.issuperset(matched.get(concept, [concept])))
+
+
+def _built_in_meanings(name: str, language: str | None = None) -> Sequence[str]:
+    """Return the built-in concepts and headings that a name means: as an English word if it is one, else translated."""
+    if is_english(name):
+        return meanings_by_spelling(name, None)
+    return translations_of(name, language) if language else translations_in_any_language(name)
 
 
 def concepts_that_show(text: str, model: Model) -> tuple[str, ...]:
@@ -43,13 +49,13 @@ def concepts_that_show(text: str, model: Model) -> tuple[str, ...]:
     if (named := concepts_named(text, model)) or vocabulary is None:
         return named
     name = without_article(text)
-    meanings = meanings_by_spelling(name, None) if is_english(name) else translations_in_any_language(name)
-    narrower = {concept for heading in (name, *meanings) for concept in vocabulary.descendants(heading)}
+    narrower = {concept for heading in (name, *_built_in_meanings(name)) for concept in vocabulary.descendants(heading)}
     return tuple(concept for concept in model.concepts if concept in narrower)
 
 
 def tagged_with(concepts: Sequence[str], among: np.ndarray | None, catalogue: Catalogue, model: Model) -> np.ndarray:
     """Return bool [rows]: those of the mask ``among`` in which any of the concepts is confident."""
+    # A query can ask for all of some concepts or for none, so "any" is the complement of "none".
     with_none = select(Query(without_concepts=tuple(concepts)), catalogue, model, among).allowed
     return (catalogue.usable if among is None else among & catalogue.usable) & ~with_none
 
