@@ -16,7 +16,7 @@ from benchmarks.support.harness import data_folder
 
 ROOT = Path(__file__).resolve().parents[1]
 OFFLINE = ROOT / "offline"
-WHEELS = "defusedxml", "kornia", "kornia_rs", "platformdirs", "POT"
+WHEELS = "defusedxml", "kornia", "kornia_rs", "platformdirs", "POT<0.9.7"  # Later wheels of POT take over 30 MiB.
 PLATFORMS = "manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64"
 PHOTOS, LIMIT = 48, 64 << 20
 
