@@ -28,18 +28,18 @@ LIMITS |= {"accuracy": 90, "sanitizer": TOTAL_SECONDS}
 """The parts in order, each with its limit in seconds. Those for which no time is left are named, to be run next."""
 NEED_PHOTOS = {"balanced", "profile", "decoding", "fast", "large", "peer", "classic"}
 LEAST_SECONDS = 15
-SANITISED = (
-    "resizing",
-    "small matrices",
-    "grey planes",
-    "mean shift",
+SANITISED = ("decoding", "resizing", "layer norms", "small matrices", "patch evidence", "grey planes", "mean shift")
+SANITISED += (
     "edges",
     "GIST crops",
     "self-similarity",
     "SIFT",
     "pooling",
+    "support counting",
+    "EMD",
+    "Sinkhorn",
+    "search",
 )
-SANITISED += "support counting", "EMD", "Sinkhorn", "search"
 NOTICE = "Backbones have random weights and signatures are generated, so all but the part accuracy show speed alone."
 
 
@@ -51,6 +51,12 @@ def unpack_wheels(folder: Path) -> None:
                 archive.extractall(folder)
     paths = ROOT, ROOT / "kernels", folder, os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
+
+
+def cache_bytecode(folder: Path) -> None:
+    """Let child processes keep their bytecode, as pip does at installation. Some containers have none."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(folder))
 
 
 def run(words: list[object], limit: float, under: Sequence[str] = (), **settings: str) -> dict:
@@ -94,9 +100,6 @@ def run_part(name: str, device: str, folder: str, limit: float) -> dict:
         checks = "-c", "from gpu_hcp.self_check.runner import main; main()", device, *SANITISED
         return run([*checks], limit, under=["compute-sanitizer", "--error-exitcode", "1"])
     part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit, HF_HUB_CACHE=f"{folder}/hub")
-    if "Set GPU_HCP_DECODE=cores" in part.get("error", "") and os.environ.get("GPU_HCP_DECODE") != "cores":
-        os.environ["GPU_HCP_DECODE"] = "cores"  # The model's figures are still worth having.
-        return run_part(name, device, folder, limit - part["seconds"]) | {"from_here_on_without_nvjpeg": part["error"]}
     return part if "error" in part else {"seconds": part["seconds"]} | json.loads(part["out"])
 
 
@@ -127,6 +130,7 @@ def main() -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         unpack_wheels(Path(folder, "packages"))
+        cache_bytecode(Path(folder, "bytecode"))
         machine = run(["-m", "gpu_hcp", "info", "--device", args.device], 60)
         if "error" in machine:
             sys.exit(machine["error"].strip())

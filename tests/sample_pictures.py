@@ -3,7 +3,6 @@
 import io
 import struct
 
-import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
@@ -121,6 +120,8 @@ def psd(array, kind=3, version=1, packed=True, layers=0, resources=(), palette=b
     layered = sized(struct.pack(">h", layers), 4 * version) if layers else b""
     rows = [(np.packbits(row) if bits == 1 else row).tobytes() for plane in planes for row in plane]
     if packed:
+        import imagecodecs  # A machine that runs only the GPU's tests may lack it.
+
         rows = [imagecodecs.packbits_encode(row) for row in rows]
         rows = [len(row).to_bytes(2 * version) for row in rows] + rows
     return head + sized(palette) + sized(named) + sized(layered, 4 * version) + packed.to_bytes(2) + b"".join(rows)

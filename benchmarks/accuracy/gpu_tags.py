@@ -1,10 +1,8 @@
 """Compares the tags from a GPU with the CPU's, with the default preset, on the test photos of ``everyday/``.
 
-Without a GPU it uses the tests' simulated one. That follows the GPU path, decoding every JPEG at full size and resizing
-it with the kernel's source, but it has the CPU's arithmetic and no nvJPEG.
+Without a GPU it uses the tests' simulated one. That runs the CUDA kernels' source, but with the CPU's arithmetic.
 """
 
-import os
 from contextlib import nullcontext
 
 import numpy as np
@@ -24,7 +22,6 @@ def main() -> None:
     photos = [image.path for image in labels.images]
     model = gpu_hcp.train(method="zero-shot", vocabulary=folder / "words.txt", device="cpu")
     truth, expected = labels.matrix(model.concepts), model.scores(photos)[1]
-    os.environ["GPU_HCP_DECODE"] = "card"
     with nullcontext() if real else simulated_gpu():
         on_gpu = gpu_hcp.Model(model.record, "cuda")
         batches = list(on_gpu.score_batches(Finder(photos), LoaderOptions(batch_size=16 if real else 64)))

@@ -66,7 +66,10 @@ class Fp8Tower(SiglipImageTower):
             return super()._linear(values, layer)
         return (in_fp8(values, FP8_SCALE) @ self._rounded[id(layer)].T + layer.bias).to(values.dtype)
 
-    def _add_linear(self, stream: torch.Tensor, values: torch.Tensor, layer: Affine) -> torch.Tensor:
+    def _norm_and_add_bias(self, stream: torch.Tensor, last: Affine) -> torch.Tensor:
+        return self._norm(stream)  # ``_linear`` adds the bias.
+
+    def _add_product(self, stream: torch.Tensor, values: torch.Tensor, layer: Affine) -> torch.Tensor:
         return stream.add_(self._linear(values, layer))
 
 

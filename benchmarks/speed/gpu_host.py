@@ -1,8 +1,8 @@
 """Measures the host's cost of feeding a GPU, without a GPU.
 
-It runs ``index`` as with ``--device cuda`` and the default model, with every photo routed to the GPU's decoder. Files
-are listed, read, hashed and checked, and rows are built and committed. The GPU is the tests' simulated one and returns
-precomputed results, so the host's time in nvJPEG and in CUDA calls is not included.
+It runs ``index`` as with ``--device cuda`` and the default model, whose decoder gets every photo. Files
+are listed, read, hashed and parsed, and rows are built and committed. The GPU is the tests' simulated one and returns
+precomputed results, so the host's time in CUDA calls, copies included, is not included.
 """
 
 import hashlib
@@ -25,7 +25,6 @@ from benchmarks.support.harness import at_least, at_most, check, finish, race
 from gpu_hcp.analyzers.pixel_statistics import statistics_of
 from gpu_hcp.analyzers.sketch import SKETCH_BYTES
 from gpu_hcp.core import cuda_streams
-from gpu_hcp.decode import nvjpeg
 from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.index.tags import KEPT_SCORES
 from gpu_hcp.model.gpu_runner import FIRST_WIDTH
@@ -56,7 +55,7 @@ def load(folder: Path) -> list[np.ndarray]:
         DecodeOptions(224, read_metadata=True),
         BATCH,
         thread_count(),
-        GpuDecoding("meta", 1.0),
+        GpuDecoding("meta"),
     )
     return list(map(np.concatenate, zip(*((batch.content_hash, batch.file_span) for batch in batches), strict=True)))
 
@@ -73,15 +72,20 @@ def ready_made(model: gpu_hcp.Model) -> Columns:
     return best.columns() | columns | {"embedding": torch.randn(BATCH, 768).half()}
 
 
+def fetched(values: torch.Tensor) -> torch.Tensor:
+    """Stand in for a copy from the GPU. The only results there without values say which files were refused."""
+    return torch.zeros_like(values, device="cpu") if values.is_meta else values
+
+
 def main() -> None:
-    os.environ["GPU_HCP_DECODE"], spent = "card", []
+    spent = []
     torch.set_num_threads(1)  # The simulated GPU's copies run on the CPU, where idle threads would spin.
     with tempfile.TemporaryDirectory() as name, multiprocessing.Pool(thread_count()) as pool:
         folder, threads = Path(name), ThreadPoolExecutor(thread_count())
         photos, many = stand_ins.write_photos(folder / "photos", DISTINCT), folder / "many"
         parts = sorted({path.parent for path in stand_ins.write_links(many, photos, PHOTOS)})
         model = gpu_hcp.train(method="zero-shot", device="cpu")
-        results, shape = ready_made(model), (3, *stand_ins.SIZE[::-1])
+        results = ready_made(model)
 
         def index() -> None:
             start = time.process_time()
@@ -94,10 +98,7 @@ def main() -> None:
             stand_ins.simulated_gpu(lambda source, name: lambda *arguments: None, "meta"),
             stand_ins.scoring_copies(),
             mock.patch.object(Pipeline, "compute", return_value=results),
-            mock.patch.object(cuda_streams, "fetched", torch.Tensor.detach),
-            mock.patch.object(
-                nvjpeg, "decode_jpegs", lambda files, _: torch.empty(len(files), *shape, device="meta").unbind()
-            ),
+            mock.patch.object(cuda_streams, "fetched", fetched),
         ):
             hashes, spans = load(many)
             check(hashes.tobytes() == b"".join(map(b"".join, pool.map(digests, parts))), "the hashes")

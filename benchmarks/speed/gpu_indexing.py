@@ -1,11 +1,10 @@
 """The parts of ``gpu.py`` that measure indexing. ``gpu_parts.py`` runs them, and describes their results."""
 
 import json
+import re
 import shutil
-import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -13,21 +12,17 @@ import numpy as np
 import torch
 
 import gpu_hcp
-from benchmarks.speed.gpu_setting import DEVICE, FOLDER, seconds, size
+from benchmarks.speed.gpu_setting import DEVICE, FOLDER, REAL_PHOTOS, seconds, size
 from benchmarks.speed.loader_tagger import best_words
 from benchmarks.support import stand_ins
 from benchmarks.support.harness import at_least, check, run_python
 from gpu_hcp.analyzers import ANALYZERS
 from gpu_hcp.backbones.spec import PRESETS
-from gpu_hcp.core.arrays import on_host
-from gpu_hcp.decode.pixels import DecodeOptions
 from gpu_hcp.evaluation.speed import measure_speed
 from gpu_hcp.features.names import REGIONS
 from gpu_hcp.model.pipeline import ScoringOptions
-from gpu_hcp.readers import Batch, Finder, GpuDecoding, read_batches
-from gpu_hcp_kernels.threads import thread_count
+from gpu_hcp.readers import Finder
 
-REAL_PHOTOS = sorted(Path(__file__).parents[2].glob("offline/photos/*.jpg"))
 CHECKPOINT = PRESETS["balanced"].checkpoint
 BACKBONE = FOLDER / "hub" / f"models--{CHECKPOINT.name.replace('/', '--')}" / "snapshots" / CHECKPOINT.revision
 """Where the presets find their weights, as ``gpu.py`` makes ``hub`` the Hugging Face cache of these parts."""
@@ -48,7 +43,7 @@ def photos() -> tuple[dict, list]:
     figures = {"real": bool(REAL_PHOTOS)}
     for kind, distinct, shape, count in (
         ("small", size(512, 8), stand_ins.SIZE, size(327_680, 16)),
-        ("large", size(16, 1), (4000, 3000), size(32_768, 4)),
+        ("large", size(16, 1), (4000, 3000), size(49_152, 4)),
     ):
         written = stand_ins.write_photos(FOLDER / kind, distinct, shape, REAL_PHOTOS)
         stand_ins.write_links(FOLDER / f"many {kind}", written, count)
@@ -114,29 +109,9 @@ def classic() -> tuple[dict, list]:
     return indexing(model, "few", 3000, "--model", FOLDER / "classic.h5")
 
 
-def decoding() -> tuple[dict, list]:
-    """Compare nvJPEG's pixels with Pillow's on the real photos, and time the data loader alone with each decoder."""
-
-    def load(files: object, share: float) -> Iterator[Batch]:
-        gpu = None if DEVICE == "cpu" else GpuDecoding(DEVICE, share)
-        return read_batches(Finder(files), DecodeOptions(224), size(256, 1), thread_count(), gpu)
-
-    def second_half(files: list[Path], share: float) -> dict[str, float]:
-        """Time the later batches, when the loader has learned the files' size, and count the GPU's part of them."""
-        batches = [(time.perf_counter(), batch.file_span.any(1)) for batch in load(files, share)]
-        times, by_gpu = zip(*batches[len(batches) // 2 :], strict=True)
-        by_gpu = np.concatenate(by_gpu[1:])
-        return {"per_second": len(by_gpu) / (times[-1] - times[0]), "decoded_on_device": by_gpu.mean()}
-
-    files = REAL_PHOTOS or FOLDER / "small"
-    by_gpu, by_cpu = (np.concatenate([on_host(batch.pixels) for batch in load(files, share)]) for share in (1, 0))
-    differences = np.abs(by_gpu.astype(int) - by_cpu).mean((1, 2, 3))
-    check(differences.max() < 4, "about Pillow's pixels")
-    figures = {"mean_pixel_difference": {"median": statistics.median(differences), "most": differences.max()}}
-    for kind, count in (("small", size(16_384, 32)), ("large", size(4096, 4))):
-        some = stand_ins.write_links(FOLDER / f"some {kind}", sorted((FOLDER / kind).iterdir()), count)
-        figures[kind] = {"card": second_half(some, 1.0), "cores": second_half(some, 0.0)}
-    return figures, []
+def kernel_name(signature: str) -> str:
+    """Shorten a kernel's C++ signature to the part that tells what it does."""
+    return re.sub(r"void |[\w:]+::|\(anonymous namespace\)::|\w*elementwise_kernel<[\d, ]*", "", signature)[:90]
 
 
 def profile() -> tuple[dict, list]:
@@ -155,8 +130,8 @@ def profile() -> tuple[dict, list]:
         times = Counter()
         for event in profiler.key_averages():
             if event.device_type == torch.autograd.DeviceType.CUDA:
-                times[event.key[:160]] += event.self_device_time_total / 2 / count
-        figures[name] = {"per_second": rates, "microseconds_a_photo": dict(times.most_common(40))}
+                times[kernel_name(event.key)] += event.self_device_time_total / 2 / count
+        figures[name] = {"per_second": rates, "microseconds_a_photo": dict(times.most_common(30))}
     return figures, []
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import gpu_hcp
-from benchmarks.speed import gpu_indexing
+from benchmarks.speed import gpu_decoding, gpu_indexing
 from benchmarks.speed.gpu_setting import DEVICE, PART, seconds, size
 from benchmarks.support.generated_signatures import dense, generate_ground, generate_signatures
 from benchmarks.support.harness import at_least, at_most, check, race, rounded
@@ -79,7 +79,7 @@ PARTS = {
     "fast": partial(gpu_indexing.preset, "fast", "small", 16_700),
     "large": partial(gpu_indexing.preset, "balanced", "large", 1200),
     "profile": gpu_indexing.profile,
-    "decoding": gpu_indexing.decoding,
+    "decoding": gpu_decoding.decoding,
     "peer": gpu_indexing.peer,
     "products": gpu_indexing.products,
     "classic": gpu_indexing.classic,

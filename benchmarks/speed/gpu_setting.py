@@ -9,6 +9,7 @@ import torch
 from benchmarks.support.harness import race
 
 PART, DEVICE, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+REAL_PHOTOS = sorted(Path(__file__).parents[2].glob("offline/photos/*.jpg"))
 
 
 def size(full: int, rehearsed: int) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_hcp.core.arrays import one_blas_thread
 from gpu_hcp.core.flags import NON_PHOTO_FLAGS, bits_of
 
 SHIPPED = Path(__file__).with_name("non_photos.npz")
@@ -124,10 +125,8 @@ def can_recognise(space: str | None) -> bool:
 
 def flags_of(embedding: np.ndarray) -> np.ndarray:
     """Return uint8 [n]: for each unit embedding, the bit of one of the ``NON_PHOTO_FLAGS``, or 0 for a photo."""
-    # einsum uses no BLAS threads, which would spin afterwards and slow the backbone.
-    weights = np.exp(
-        LOGIT_SCALE * np.einsum("nd,pd->np", embedding.astype(np.float32), _shipped().embeddings), dtype=float
-    )
+    with one_blas_thread():
+        weights = np.exp(LOGIT_SCALE * (embedding.astype(np.float32) @ _shipped().embeddings.T), dtype=float)
     ends = np.cumsum(list(map(len, PROMPTS.values())))
     means = {name: part.mean(1) for name, part in zip(PROMPTS, np.split(weights, ends[:-1], 1), strict=True)}
     best = np.argmax([PHOTO_ODDS * means["photo"], *(means[name] for name in NON_PHOTO_FLAGS)], 0)

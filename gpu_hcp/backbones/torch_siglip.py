@@ -1,7 +1,8 @@
 """SigLIP's image tower as few torch operations on folded weights. It needs nothing from transformers.
 
 A layer is four matrix products, one attention, two norms and two additions of a bias. On a GPU, GELU and the residual
-additions happen in the products' epilogues, so they make no pass over memory of their own.
+additions happen in the products' epilogues, and each bias is added by a norm's kernel, so none of them makes a pass
+over memory of its own.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from gpu_hcp.backbones import onednn
 from gpu_hcp.backbones.siglip_weights import PIXEL_CENTRE, TANH_GELU, Affine, FoldedTower, Layer, Mlp
 from gpu_hcp.backbones.spec import ModelSpec
+from gpu_hcp.core.kernels import device_for_stage, load_kernel
+from gpu_hcp.core.stages import Stage
+from gpu_hcp_kernels import layer_norm
 
 _CUDNN_BATCH_STEP = 64
 """cuDNN's attention builds a plan for each batch size, which can take longer than a batch. It gets only multiples."""
@@ -32,6 +36,9 @@ class SiglipImageTower:
         self._heads, self._epsilon, self._device, self._dtype = tower.heads, tower.epsilon, device, dtype
         self._activation = None if tower.activation == TANH_GELU else _activation_named(tower.activation)
         self._is_packed = device == "cpu" and dtype == torch.bfloat16 and not compiled and onednn.has_bfloat16()
+        can_fuse = dtype == torch.bfloat16 and not compiled and layer_norm.fits(tower.width)
+        is_fused = can_fuse and device_for_stage(Stage.LAYER_NORMS, device) != "cpu"
+        self._fused_norm = load_kernel("layer_norm", "norm_and_add", device) if is_fused else None
         self._patch, (kernel, positions) = tower.patch_embedding(spec)
         self._kernel, self._positions = self._on_device(kernel), self._on_device(positions)
         self._layers: list[Layer] = list(map(self._on_device, tower.layers()))
@@ -51,10 +58,11 @@ class SiglipImageTower:
         return self._pooling_head(self._norm(stream), count)
 
     def _layer(self, stream: Tensor, layer: Layer, count: int) -> Tensor:
-        qkv = self._linear(self._norm(stream), layer.qkv).view(count, len(stream) // count, 3, self._heads, -1)
+        normalised = self._norm_and_add_bias(stream, layer.out)
+        qkv = self._linear(normalised, layer.qkv).view(count, len(stream) // count, 3, self._heads, -1)
         query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
         attended = F.scaled_dot_product_attention(query, key, value)
-        stream = self._add_linear(stream, attended.transpose(1, 2).reshape(stream.shape), layer.out)
+        stream = self._add_product(stream, attended.transpose(1, 2).reshape(stream.shape), layer.out)
         return self._add_mlp(stream, layer.mlp)
 
     def _pooling_head(self, tokens: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -66,7 +74,20 @@ class SiglipImageTower:
         return whole, self._add_mlp(self._linear(tokens, head.alone), head.mlp).view(by_photo.shape)
 
     def _add_mlp(self, stream: Tensor, mlp: Mlp) -> Tensor:
-        return self._add_linear(stream, self._activated_linear(self._norm(stream), mlp.up), mlp.down)
+        hidden = self._activated_linear(self._norm_and_add_bias(stream, mlp.down), mlp.up)
+        return self._add_product(stream, hidden, mlp.down)
+
+    def _norm_and_add_bias(self, stream: Tensor, last: Affine) -> Tensor:
+        """Start a block: return the normalised stream, and then add the bias of the block's ``last`` layer to it.
+
+        Through torch, a product's epilogue can add either a bias or a matrix. The bias is the cheaper to add apart.
+        """
+        if self._fused_norm:
+            return self._fused_norm(stream, last.bias, self._epsilon)
+        normalised = self._norm(stream)
+        if not self._is_packed:  # oneDNN's product adds the bias itself.
+            stream += last.bias
+        return normalised
 
     def _norm(self, stream: Tensor) -> Tensor:
         return F.layer_norm(stream, stream.shape[1:], eps=self._epsilon)
@@ -83,12 +104,11 @@ class SiglipImageTower:
             return torch._addmm_activation(layer.bias, values, layer.weight.T, use_gelu=True)
         return F.gelu(self._linear(values, layer), approximate="tanh")
 
-    def _add_linear(self, stream: Tensor, values: Tensor, layer: Affine) -> Tensor:
-        """Add a linear layer's output to ``stream``, in place."""
+    def _add_product(self, stream: Tensor, values: Tensor, layer: Affine) -> Tensor:
+        """End a block that ``_norm_and_add_bias`` started: add its last layer's product to ``stream``, in place."""
         if self._is_packed:
             return stream.add_(self._linear(values, layer))
-        # Through torch, a product's epilogue can add either a bias or a matrix. The bias is the cheaper to add apart.
-        return stream.add_(layer.bias).addmm_(values, layer.weight.T)
+        return stream.addmm_(values, layer.weight.T)
 
     def _on_device(self, part: Any) -> Any:
         """Return an array, or a named tuple of them, as tensors of the tower's type on its device."""

@@ -1,7 +1,4 @@
-"""The parts of CUDA's interface that gpu-hcp uses: streams, events, pinned memory and graphs.
-
-Unverified: it has not run on a GPU.
-"""
+"""The parts of CUDA's interface that gpu-hcp uses: streams, events, pinned memory and graphs."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -13,7 +10,7 @@ from torch import Tensor
 
 _Result = TypeVar("_Result")
 no_capture = threading.Lock()
-"""Held while a graph is captured, and by other threads while they use the GPU, as nvJPEG could void a capture."""
+"""Held while a graph is captured, and by other threads while they use the GPU, as that could void a capture."""
 
 
 def high_priority_stream(device: str) -> torch.cuda.Stream:

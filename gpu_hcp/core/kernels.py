@@ -16,7 +16,7 @@ import numpy as np
 from gpu_hcp.core.devices import resolve_device
 from gpu_hcp.core.errors import DeviceError
 from gpu_hcp.core.self_check_results import verdicts_on
-from gpu_hcp.core.stages import GPU_DECODING, NUMBA_KERNELS, OPTIMISATIONS, VITAL, Stage
+from gpu_hcp.core.stages import FUSED_KERNELS, GPU_DECODING, NUMBA_KERNELS, OPTIMISATIONS, VITAL, Stage
 
 _RECHECK_ADVICE = "gpu-hcp info --verify checks again, and prints a report"
 
@@ -29,7 +29,7 @@ def has_gpu_toolkit(stage: Stage) -> bool:
     """Return whether the libraries that the stage needs on a GPU are installed."""
     if stage in NUMBA_KERNELS.values():
         return _is_installed("numba_cuda")
-    return has_cupy() if stage in (*GPU_DECODING, Stage.SMALL_MATRICES) else stage is not Stage.PRESETS
+    return has_cupy() if stage in (*GPU_DECODING, *FUSED_KERNELS) else stage is not Stage.PRESETS
 
 
 def checked_device(name: str, stages: Sequence[Stage]) -> str:

@@ -27,7 +27,7 @@ LEAD = "verdict: "
 """The prefix of the child's result lines, which tells them from anything that a library prints."""
 FAILED = "failed: "
 """The prefix of the child's arguments that name a stage which has failed already, and not one to check."""
-_PACKAGES: tuple[str, ...] = "torch", "torchvision", "torchcodec", "transformers", "numpy", "numba"
+_PACKAGES: tuple[str, ...] = "torch", "pillow", "transformers", "numpy", "numba"
 _PACKAGES += "numba-cuda", "cupy-cuda12x", "cupy-cuda13x"
 _SETTINGS = "GPU_HCP_DTYPE", "GPU_HCP_COMPILE"
 

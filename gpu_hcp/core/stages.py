@@ -3,6 +3,8 @@
 import os
 from enum import StrEnum
 
+from gpu_hcp.core.errors import UsageError
+
 
 class Stage(StrEnum):
     """A unit of the self-check. Its value is the name that users see."""
@@ -10,6 +12,8 @@ class Stage(StrEnum):
     COPYING = "copying"
     DECODING = "decoding"
     RESIZING = "resizing"
+    LAYER_NORMS = "layer norms"
+    """The CuPy kernel that fuses SigLIP's layer norms with the additions of biases."""
     BACKBONES = "backbones"
     PRESETS = "presets"
     """The int8 OpenVINO runtime, which runs only on a CPU."""
@@ -18,6 +22,8 @@ class Stage(StrEnum):
     """The CuPy kernels that save the patch code most of its launches."""
     SKETCHES = "sketches"
     PIXEL_STATISTICS = "pixel statistics"
+    PATCH_EVIDENCE = "patch evidence"
+    """The CuPy kernels that reduce each word's probabilities over a photo's patches."""
     SCORERS = "scorers"
     CONTEXT = "context"
     GRAPHS = "graphs"
@@ -55,10 +61,13 @@ NUMBA_KERNELS = {
 }
 """The stages of numba kernels, by kernel package."""
 GPU_DECODING = Stage.DECODING, Stage.RESIZING
-OPTIMISATIONS = {
-    Stage.GRAPHS: "kernels are launched one by one",
+FUSED_KERNELS = {
+    Stage.LAYER_NORMS: "the backbone runs on torch alone",
     Stage.SMALL_MATRICES: "patch codes are made by torch alone",
+    Stage.PATCH_EVIDENCE: "patches are scored by torch alone",
 }
+"""The CuPy kernels that speed up a model with a backbone."""
+OPTIMISATIONS = {Stage.GRAPHS: "kernels are launched one by one", **FUSED_KERNELS}
 """Stages without which the same work still runs on the GPU, each with what happens instead."""
 VITAL = (
     Stage.COPYING,
@@ -73,13 +82,20 @@ VITAL = (
 """Stages in plain torch. If a GPU fails one of them, the whole model runs on the CPU."""
 
 
+def may_gpu_decode() -> bool:
+    """Return whether ``GPU_HCP_DECODE`` lets a GPU decode JPEG files."""
+    if (name := os.environ.get("GPU_HCP_DECODE") or "auto") not in ("auto", "cores", "card"):
+        raise UsageError(f"GPU_HCP_DECODE is {name!r}: use auto, cores, card")
+    return name != "cores"
+
+
 def stages_of_a_model(has_backbone: bool, has_image_kernels: bool) -> list[Stage]:
     """Return the stages that tagging with a model goes through."""
     stages = [Stage.COPYING]
-    if os.environ.get("GPU_HCP_DECODE") != "cores":
+    if may_gpu_decode():
         stages += GPU_DECODING
     if has_backbone:
-        stages += [Stage.BACKBONES, Stage.REGIONS, Stage.SMALL_MATRICES]
+        stages += [*FUSED_KERNELS, Stage.BACKBONES, Stage.REGIONS]
     if has_image_kernels:
         stages += [*IMAGE_KERNELS.values(), Stage.GIST_FILTERS, Stage.VISUAL_WORDS]
     return [*stages, Stage.SKETCHES, Stage.PIXEL_STATISTICS, Stage.SCORERS, Stage.CONTEXT, Stage.GRAPHS]

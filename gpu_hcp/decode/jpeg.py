@@ -8,7 +8,7 @@ from gpu_hcp.decode.windows import Windows
 
 START, END = b"\xff\xd8\xff", b"\xff\xd9"
 SCAN = 0xDA
-FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes. A GPU's hardware decodes no progressive scan.
+FRAMES = (0xC0, 0xC1)  # Baseline and extended, with Huffman codes.
 METADATA, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
 _SKIPPED = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}) - {METADATA, _PROFILE, _PHOTOSHOP, _ADOBE}
 SEGMENT, FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
@@ -18,11 +18,11 @@ _ORIENTATION, _SHORT = 0x0112, 3
 def plain_header(data: bytes | memoryview, apply_icc: bool = True) -> tuple[int, int, int, bool] | None:
     """Return the stored width and height, the EXIF orientation, and whether there is any EXIF, XMP or IPTC.
 
-    Return None unless a GPU may decode the file if it is intact: it must be sequential, 8-bit, grey or YCbCr, not
-    huge or long, and end with the end marker. Anything unusual, such as an orientation only in XMP, is left to Pillow
-    in the same way. With ``apply_icc``, so is a profile other than sRGB.
+    Return None unless a GPU may decode the file if it is intact: it must be sequential, 8-bit, grey or YCbCr, and
+    neither huge nor long. Anything unusual, such as an orientation only in XMP, is left to Pillow in the same way.
+    With ``apply_icc``, so is a profile other than sRGB.
     """
-    if data[:3] != START or data[-2:] != END:
+    if data[:3] != START:
         return None
     offset, width, height, channels = 2, 0, 0, 0
     exif, profile = b"", []

@@ -1,7 +1,4 @@
-"""Keeps a GPU busy: each batch is one launch of a CUDA graph, and its results are copied while the next one runs.
-
-Unverified: it has not run on a GPU.
-"""
+"""Keeps a GPU busy: each batch is one launch of a CUDA graph, and its results are copied while the next one runs."""
 
 import logging
 import threading

@@ -20,7 +20,7 @@ from gpu_hcp.analyzers.analyzer import Analyzer
 from gpu_hcp.core.arrays import Array, DeviceCopies, cast, library, on_host, one_blas_thread
 from gpu_hcp.core.kernels import device_for_stage, has_cupy, has_gpu_toolkit
 from gpu_hcp.core.memory import AdaptiveBatchSize
-from gpu_hcp.core.stages import GPU_DECODING, Stage
+from gpu_hcp.core.stages import FUSED_KERNELS, GPU_DECODING, Stage, may_gpu_decode
 from gpu_hcp.decode.pixels import BILINEAR
 from gpu_hcp.features.extractor import Extractor, Features, PatchScorer, Scoring
 from gpu_hcp.model.factories import scorer_class_for, stored_extractor
@@ -28,7 +28,6 @@ from gpu_hcp.model.long_pictures import mean_embedding, pooled_patches
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
 from gpu_hcp.readers import Batch, Columns, DecodeOptions, GpuDecoding, LoaderOptions, Run, read_batches
-from gpu_hcp.readers.decode_balancer import fixed_gpu_fraction
 from gpu_hcp.tagging.backbone import Backbone
 from gpu_hcp.tagging.boxes import Box, boxes_of
 from gpu_hcp.tagging.patch_codes import PatchCodec
@@ -68,10 +67,9 @@ def photo_batches(
     workers = thread_count() if reading.workers is None else reading.workers
     gpu = None
     if device != "cpu":
-        share = fixed_gpu_fraction() if options.resample in FILTERS else 0.0
-        if share != 0 and any(device_for_stage(stage, device) == "cpu" for stage in GPU_DECODING):
-            share = 0.0
-        gpu = GpuDecoding(device, share, reading.cpu_only_count)
+        is_wanted = may_gpu_decode() and options.resample in FILTERS
+        decodes = is_wanted and all(device_for_stage(stage, device) != "cpu" for stage in GPU_DECODING)
+        gpu = GpuDecoding(device, decodes, reading.cpu_only_count)
     return read_batches(inputs, options, size, workers, gpu, reading.seconds)
 
 
@@ -211,7 +209,7 @@ class Pipeline:
         It cannot if a stage runs on the CPU, or if the image kernels use their torch implementations, whose loops
         depend on the data.
         """
-        unrelated = *GPU_DECODING, Stage.SMALL_MATRICES
+        unrelated = *GPU_DECODING, *FUSED_KERNELS
         stages = (stage for stage in self._record.stages if stage not in unrelated and has_gpu_toolkit(stage))
         all_on_gpu = all(device_for_stage(stage, self.device) != "cpu" for stage in stages)
         return all_on_gpu and (has_cupy() or Stage.MEAN_SHIFT not in self._record.stages)

@@ -8,12 +8,12 @@ from gpu_hcp.backbones.spec import PRESETS
 from gpu_hcp.backbones.torch_runtime import compute_dtype
 from gpu_hcp.core.errors import cause_of
 from gpu_hcp.core.kernels import has_cupy, has_gpu_toolkit
-from gpu_hcp.core.stages import IMAGE_KERNELS, NUMBA_KERNELS, Stage
+from gpu_hcp.core.stages import FUSED_KERNELS, IMAGE_KERNELS, NUMBA_KERNELS, Stage
 
 _CUPY, _NUMBA = tuple(IMAGE_KERNELS.values()), tuple(NUMBA_KERNELS.values())
 _NUMBA_ON_CPU_ONLY = Stage.GIST_FILTERS, Stage.VISUAL_WORDS, Stage.EXEMPLAR_TRAINING
 _TORCH = Stage.SCORERS, Stage.CONTEXT
-_GPU_ONLY = Stage.COPYING, Stage.RESIZING, Stage.SMALL_MATRICES, Stage.SKETCHES, Stage.GRAPHS
+_GPU_ONLY = Stage.COPYING, Stage.RESIZING, *FUSED_KERNELS, Stage.SKETCHES, Stage.GRAPHS
 _FLOATS = {"bf16": "bfloat16", "f32": "float32"}
 
 
@@ -56,10 +56,10 @@ def stage_paths(device: str) -> dict[str, str]:
             needed = "an NVIDIA driver" if torch.version.cuda else "a CUDA build of torch"
             paths["for a GPU"] = f"install {needed}, and {extra}"
         return paths
-    shared = f"plain JPEGs shared by nvJPEG on {device} and Pillow on cpu; others with Pillow"
-    paths["decoding"] = shared if has_cupy() else f"Pillow on cpu; for nvJPEG install {extra}"
+    split = f"plain JPEGs with CuPy on {device}; others with Pillow on cpu"
+    paths["decoding"] = split if has_cupy() else f"Pillow on cpu; for the GPU install {extra}"
     paths |= dict.fromkeys(_NUMBA_ON_CPU_ONLY, f"torch on {device}")
     slow = f"torch on {device}; for the fused kernel install {extra}"
-    paths |= dict.fromkeys((*_CUPY, Stage.SMALL_MATRICES), f"CuPy on {device}" if has_cupy() else slow)
+    paths |= dict.fromkeys((*_CUPY, *FUSED_KERNELS), f"CuPy on {device}" if has_cupy() else slow)
     slow = f"numba on cpu; for the GPU install {extra}"
     return paths | dict.fromkeys(_NUMBA, f"numba on {device}" if has_gpu_toolkit(Stage.EMD) else slow)

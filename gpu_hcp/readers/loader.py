@@ -17,7 +17,6 @@ from gpu_hcp.decode.metadata import UNKNOWN, capture_of
 from gpu_hcp.decode.pixels import DecodeOptions, square
 from gpu_hcp.decode.quiet import quietly
 from gpu_hcp.readers.batch import Batch, Problem, Rebatcher
-from gpu_hcp.readers.decode_balancer import DecodeBalancer
 from gpu_hcp.readers.describing import Surroundings, describe_photo, keyword_column
 from gpu_hcp.readers.finder import Finder
 from gpu_hcp.readers.hashes import FileHashes
@@ -25,15 +24,19 @@ from gpu_hcp.readers.problems import problem_of
 from gpu_hcp.readers.remote_prefetch import Unpacked
 from gpu_hcp.readers.sources import Run, Source
 from gpu_hcp.readers.unpacking import MemoryFiles, Unpacking
-from gpu_hcp.readers.worker_jobs import FACTS, GpuShare, Layout, Report, read_piece, write_facts
+from gpu_hcp.readers.worker_jobs import FACTS, Layout, Report, read_piece, write_facts
 from gpu_hcp.workers import Job, WorkerPool
-from gpu_hcp_kernels.threads import thread_count
+from gpu_hcp_kernels.jpeg import HEADER
 
 if TYPE_CHECKING:
-    from gpu_hcp.decode.nvjpeg import Sent
+    from gpu_hcp.decode.gpu_decoder import Jpegs, Sent
 
 ROOM = 1 << 20
 """The bytes of buffer, per photo of a full batch, for files that wait for the GPU. Larger files get smaller batches."""
+_SPARE_ROOM = 1.25
+"""Files vary in size, so a batch has this many times the room that files of the mean size would need."""
+_FIRST_BATCHES = 96
+"""The most photos in a batch that a GPU decodes before the files' size is known, so that large ones fit too."""
 _BATCHES_AHEAD = 2
 
 
@@ -64,11 +67,11 @@ DEFAULT_LOADER = LoaderOptions()
 
 
 class GpuDecoding(NamedTuple):
-    """The GPU that the pixels are delivered to, and how many photos it decodes itself."""
+    """The GPU that the pixels are delivered to, and which photos it decodes itself."""
 
     device: str
-    share: float | None = None
-    """The fraction of the plain JPEGs that the GPU decodes. If None, it is found by timing."""
+    decodes: bool = True
+    """Whether the GPU decodes the plain JPEGs."""
     cpu_only_count: int = 0
     """How many of the first photos are decoded on the CPU only."""
 
@@ -86,7 +89,8 @@ class _Pending:
     windows: dict[int, np.ndarray]
     """The windows of the very long pictures so far, by row of the shared memory."""
     unpacking: Unpacking
-    gpu_fraction: float
+    is_for_gpu: bool
+    """Whether its plain JPEGs are left for the GPU."""
     redirects: dict[int, Unpacked | str | None] | None = None
     """Where the images of tables' rows are, by position in the batch. None until the decoding is submitted."""
     jobs: list[Job] = field(default_factory=list)
@@ -124,7 +128,7 @@ def read_batches(
             f"the batch size ({batch_size}), the workers ({workers}) and the side ({options.side}) must be at least 1"
         )
     slots = 1 + max(_BATCHES_AHEAD, 2 * workers // batch_size) + bool(gpu)
-    layout = Layout(slots * batch_size, options.side, ROOM if gpu and gpu.share != 0 else 0)
+    layout = Layout(slots * batch_size, options.side, ROOM if gpu and gpu.decodes else 0)
     with ExitStack() as stack:
         stream = stack.enter_context(closing(inputs.runs())) if isinstance(inputs, Finder) else inputs
         loader = _Loader(
@@ -162,14 +166,16 @@ class _Loader:
         seconds: LoaderSeconds,
     ) -> None:
         self._rebatcher, self._layout, self._options, self._seconds = rebatcher, layout, options, seconds
-        self._size, self._workers, self._gpu, self._taken, self._gpu_decoder = size, workers, gpu, 0, None
+        self._size, self._workers, self._gpu, self._gpu_decoder = size, workers, gpu, None
+        self._taken = self._photo_count = 0  # The rows of the slots that were used so far, and the photos in them.
         self._memory_files = stack.enter_context(closing(MemoryFiles()))  # Before the pool, to be closed after it.
         self._pool = stack.enter_context(closing(WorkerPool(workers, layout.size)))
         self._pixels, self._table = layout.pixels(self._pool.memory), layout.facts(self._pool.memory)
         self._facts = np.frombuffer(self._table, FACTS)
-        self._balancer = DecodeBalancer(min(workers, thread_count()), gpu.share if gpu else 0.0)
+        self._headers = np.frombuffer(layout.headers(self._pool.memory), HEADER)
+        self._next_size = min(size, _FIRST_BATCHES) if layout.room else size
         if gpu:
-            from gpu_hcp.decode.nvjpeg import GpuDecoder
+            from gpu_hcp.decode.gpu_decoder import GpuDecoder
 
             decoder = GpuDecoder(gpu.device, self._pixels, layout.files(self._pool.memory), options.resample)
             self._gpu_decoder = stack.enter_context(closing(decoder))
@@ -179,17 +185,17 @@ class _Loader:
         first, problems = self._taken % len(self._pixels), dict[int, Problem]()
         windows: dict[int, np.ndarray] = {}
         batch = self._rebatcher.take(
-            self._balancer.batch_size(self._size, self._size * self._layout.room),
+            self._next_size,
             lambda source, position: self._prepare_source(source, first + position, problems, windows),
         )
         if not batch:
             return None
-        gpu_fraction = 0.0 if self._gpu and self._taken < self._gpu.cpu_only_count else self._balancer.share
+        is_for_gpu = bool(self._gpu and self._gpu.decodes and self._photo_count >= self._gpu.cpu_only_count)
         unpacking = Unpacking(self._pool, self._workers, self._memory_files, batch.sources)
-        pending = _Pending(first, batch, problems, windows, unpacking, gpu_fraction)
+        pending = _Pending(first, batch, problems, windows, unpacking, is_for_gpu)
         if not pending.unpacking:
             self.decode(pending)
-        self._taken += self._size
+        self._taken, self._photo_count = self._taken + self._size, self._photo_count + len(batch)
         return pending
 
     def decode(self, pending: _Pending) -> None:
@@ -202,7 +208,7 @@ class _Loader:
                 pending.problems[pending.first + position] = redirect
             pending.redirects[position] = None if isinstance(redirect, Problem) else redirect
         for start in range(0, len(pending.batch), step):
-            self._submit(pending, start, start + step, pending.gpu_fraction)
+            self._submit(pending, start, start + step, pending.is_for_gpu)
 
     def collect(self, pending: _Pending) -> _Pending:
         """Wait for the workers, and start the GPU on its part of the batch."""
@@ -211,8 +217,8 @@ class _Loader:
         if self._gpu_decoder:
             # Pinning takes longer than copying a few batches without it.
             pin = self._taken >= len(self._pixels) and len(pending.batch) == self._size
-            facts = self._facts[pending.rows].copy()
-            pending.sent = self._gpu_decoder.start(pending.first, facts, pending.succeeded(), pin)
+            pending.sent = self._gpu_decoder.start(pending.rows, self._jpegs(pending), pin)
+            self._next_size = self._size_that_fits(pending.reports)
         return pending
 
     def finish(self, pending: _Pending) -> Batch:
@@ -220,25 +226,39 @@ class _Loader:
         if not (self._gpu_decoder and pending.sent):
             return self._decoded(pending, self._pixels[pending.rows][pending.succeeded()])
         sent = pending.sent.result()
-        self._balancer.learn(pending.reports, sent.seconds, sent.decoded_pixels)
         self._seconds.gpu_decoding += sent.seconds
         for place in sent.refused:
-            self._submit(pending, place, place + 1, 0.0)
+            self._submit(pending, place, place + 1, is_for_gpu=False)
         self._wait(pending)
         return self._decoded(
             pending, self._gpu_decoder.take_pixels(sent, self._pixels[pending.rows], pending.succeeded())
         )
 
-    def _submit(self, pending: _Pending, start: int, end: int, gpu_fraction: float) -> None:
+    def _jpegs(self, pending: _Pending) -> "Jpegs":
+        """Return the files that the workers have left for the GPU."""
+        from gpu_hcp.decode.gpu_decoder import Jpegs
+
+        positions = np.flatnonzero(pending.succeeded() & (self._facts["file_span"][pending.rows, 1] > 0))
+        facts = self._facts[rows := pending.first + positions]
+        return Jpegs(positions, facts["file_span"], self._headers[rows], facts["orientation"])
+
+    def _size_that_fits(self, reports: list[Report]) -> int:
+        """Return how many photos like the reported ones a batch may have, so that the GPU's files fit in its room."""
+        if not (plain_bytes := sum(report.plain_bytes for report in reports)):
+            return self._size
+        each = _SPARE_ROOM * plain_bytes / sum(report.photos for report in reports)
+        return min(max(int(self._size * self._layout.room / each), self._workers), self._size)
+
+    def _submit(self, pending: _Pending, start: int, end: int, is_for_gpu: bool) -> None:
         """Give the photos from ``start`` to ``end`` to a worker, with their part of the batch's room for files."""
         piece, layout = pending.batch.sources.cut(start, end), self._layout
         if any(run.root is not None or (isinstance(run, Source) and run.content is not None) for run in piece.runs):
             offset, each = pending.first * layout.room, self._size * layout.room // len(pending.batch)
-            for_gpu = GpuShare(gpu_fraction, offset + start * each, offset + (start + len(piece)) * each)
+            room = (offset + start * each, offset + (start + len(piece)) * each) if is_for_gpu else None
             known = pending.redirects or {}
             redirects = {row - start: known[row] for row in range(start, end) if row in known} if known else {}
             first = pending.first + start
-            pending.jobs.append(self._pool.submit(read_piece, layout, first, piece, self._options, for_gpu, redirects))
+            pending.jobs.append(self._pool.submit(read_piece, layout, first, piece, self._options, room, redirects))
 
     def _prepare_source(
         self, source: Source, row: int, problems: dict[int, Problem], windows: dict[int, np.ndarray]

@@ -7,7 +7,6 @@ import os
 import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from mmap import PAGESIZE
@@ -22,7 +21,7 @@ from gpu_hcp.core.system import path_of_descriptor
 from gpu_hcp.core.urls import is_url
 from gpu_hcp.decode.decoder import decode, jpeg_capture
 from gpu_hcp.decode.jpeg import plain_header
-from gpu_hcp.decode.jpeg_scan import prepare_for_gpu
+from gpu_hcp.decode.jpeg_tables import header_for_gpu
 from gpu_hcp.decode.metadata import UNKNOWN
 from gpu_hcp.decode.pixels import DecodeOptions, Size, upright_size
 from gpu_hcp.readers.batch import Problem
@@ -42,6 +41,7 @@ from gpu_hcp.readers.remote_prefetch import (
 )
 from gpu_hcp.readers.sources import Files, Run, Sources
 from gpu_hcp.workers import WorkerContext
+from gpu_hcp_kernels.jpeg import HEADER
 
 _NO_BUFFER = memoryview(b"")
 _UNDESCRIBED = StampedDescription()
@@ -110,7 +110,7 @@ FACTS = np.dtype(
         ("position", "<f8", 2),
         ("sidecar_stamp", "<i8"),
         ("orientation", "u1"),  # The EXIF orientation that was undone, 1 to 8.
-        ("file_span", "<i8", 2),  # The start and end of its bytes if they wait for the GPU, and otherwise zeros.
+        ("file_span", "<i8", 2),  # The start and end of its scan if that waits for the GPU, and otherwise zeros.
     ]
 )
 """What a worker writes about each photo besides its pixels. Each field becomes a column of the batch."""
@@ -131,7 +131,10 @@ def write_facts(
 
 
 class Layout(NamedTuple):
-    """The layout of the shared memory: ``rows`` images, ``room`` bytes per row for files, and ``rows`` of ``FACTS``."""
+    """The layout of the shared memory. For each row it has an image, ``room`` bytes for files, and its ``FACTS``.
+
+    Where there is room for files, each row also has a ``HEADER`` for the GPU's decoder.
+    """
 
     rows: int
     side: int
@@ -145,7 +148,10 @@ class Layout(NamedTuple):
         return np.ndarray((self.rows, self.side, self.side, 3), np.uint8, memory)
 
     def files(self, memory: memoryview) -> memoryview:
-        return memory[self._files_start : self._facts_start]
+        return memory[self._files_start : self._headers_start]
+
+    def headers(self, memory: memoryview) -> memoryview:
+        return memory[self._headers_start : self._facts_start]
 
     def facts(self, memory: memoryview) -> memoryview:
         return memory[self._facts_start :]
@@ -156,13 +162,17 @@ class Layout(NamedTuple):
         return -(-self.rows * self.side**2 * 3 // PAGESIZE) * PAGESIZE
 
     @property
-    def _facts_start(self) -> int:
+    def _headers_start(self) -> int:
         return self._files_start + self.rows * self.room
+
+    @property
+    def _facts_start(self) -> int:
+        return self._headers_start + (self.rows * HEADER.itemsize if self.room else 0)
 
 
 @dataclass
 class Report:
-    """The result of ``read_piece``: what has no fixed size, and measurements for ``bench`` and the balancer."""
+    """The result of ``read_piece``: what has no fixed size, and measurements for ``bench`` and the batch size."""
 
     photos: int
     problems: dict[int, Problem] = field(default_factory=dict)
@@ -177,29 +187,6 @@ class Report:
     """Unlike ``decoding_seconds``, it leaves out the time in which other processes had the core."""
     plain_bytes: int = 0
     """The size of all files that a GPU could decode."""
-    plain_seconds: float = 0.0
-    plain_pixels: int = 0
-    """The pixels of those files that the worker decoded itself, in ``plain_seconds``."""
-
-    def count(
-        self, header: tuple[int, ...] | None, size: int, for_gpu: bool, seconds: float, cpu_seconds: float
-    ) -> None:
-        """Add a file of ``size`` bytes with that ``plain_header``, which was decoded or else prepared for the GPU."""
-        self.decoding_seconds += seconds
-        self.decoding_cpu_seconds += cpu_seconds
-        if header:
-            self.plain_bytes += size
-        if header and not for_gpu:
-            self.plain_seconds += seconds
-            self.plain_pixels += header[0] * header[1]
-
-
-class GpuShare(NamedTuple):
-    """The fraction of the plain JPEGs to leave undecoded for the GPU, and the span of ``Layout.files`` to hold them."""
-
-    share: float
-    start: int
-    end: int
 
 
 def read_piece(
@@ -208,13 +195,16 @@ def read_piece(
     first: int,
     sources: Sources,
     options: DecodeOptions,
-    for_gpu: GpuShare,
+    room: tuple[int, int] | None,
     redirects: Mapping[int, Unpacked | str | None],
 ) -> Report:
-    """Read and decode part of a batch in a worker, into the shared memory's rows from ``first`` on."""
+    """Read and decode part of a batch in a worker, into the shared memory's rows from ``first`` on.
+
+    If there is a ``room``, which is a span of ``Layout.files``, plain JPEGs that fit are left there for the GPU.
+    """
     options, read_metadata = options._replace(memory_lock=worker.alone), options.read_metadata
     pixels, files, facts = layout.pixels(worker.memory), layout.files(worker.memory), layout.facts(worker.memory)
-    share, offset, end = for_gpu
+    headers, (offset, end) = layout.headers(worker.memory), room or (0, 0)
     report, mark, losses, started = Report(len(sources)), worker.mark, worker.losses, perf_counter()
     photos = zip(places_in(sources, worker.owner, redirects), surroundings_of(sources), strict=True)
     for row, ((path, member), surroundings) in enumerate(photos, first):
@@ -226,30 +216,31 @@ def read_piece(
         try:
             # If the worker dies, the mark tells the pool where: it is even while reading, and odd while decoding.
             mark[0] = 2 * row
-            is_gpus_turn = int((row + 1) * share) > int(row * share)
-            data = read_file(path, member, files[offset : end if is_gpus_turn else offset])
+            data = read_file(path, member, files[offset:end])
             hashes = hashes_of(data) if read_metadata else FileHashes()
             mark[0] += 1
             before, cpu_before = perf_counter(), process_time()
-            header = plain_header(data, options.apply_icc) if share else None
-            length = 0
-            if header and isinstance(data, memoryview):
-                width, height, orientation, has_metadata = header
+            if plain := plain_header(data, options.apply_icc) if room else None:
+                report.plain_bytes += len(data)
+            if plain and isinstance(data, memoryview) and (for_gpu := header_for_gpu(data)):
+                (width, height, orientation, has_metadata), (header, scan_start) = plain, for_gpu
                 content = bytes(data) if read_metadata and has_metadata else None
                 capture = jpeg_capture(content) if content else UNKNOWN
                 size = upright_size((width, height), orientation)
-                with suppress(Exception):  # If numba cannot run here, that is no fault of the photo's.
-                    length = prepare_for_gpu(data)
-            if not length:
+                headers[row * len(header) : (row + 1) * len(header)] = header
+                span = offset + scan_start, offset + len(data)
+                offset += len(data)
+            else:
+                span = 0, 0
                 pixels[row], size, orientation, capture, windows = decode(content := bytes(data), options)
                 if windows is not None:
                     report.windows[row] = windows
             about = describe_photo(surroundings, capture, content) if read_metadata else _UNDESCRIBED
             if about.description.keywords:
                 report.keywords[row] = about.description.keywords
-            write_facts(facts, row, hashes, size, orientation, about, (offset, offset + length) if length else (0, 0))
-            offset += length
-            report.count(header, len(data), bool(length), perf_counter() - before, process_time() - cpu_before)
+            write_facts(facts, row, hashes, size, orientation, about, span)
+            report.decoding_cpu_seconds += process_time() - cpu_before
+            report.decoding_seconds += perf_counter() - before
         except Exception as error:  # Damaged files make Pillow raise errors of almost every type.
             report.problems[row] = problem_of(error, path)
             # No stamp tells when a table's dead link is back, and a crawl has too many to ask again in every run.

@@ -72,6 +72,28 @@ def small_matrices(device: str) -> None:
         agree(f"the results of {function}", actual, getattr(plain_algebra, function)(matrices, *arguments), 0.01)
 
 
+def layer_norms(device: str) -> None:
+    """Check the fused layer norm against torch's in float32, with rows that do not fill its last block."""
+    random = torch.Generator().manual_seed(0)
+    stream, bias = (torch.randn(*rows, _WIDTH, generator=random).add(1).bfloat16() for rows in ([7], []))
+    on_device = stream.to(device, copy=True)
+    normalised = load_kernel("layer_norm", "norm_and_add", device)(on_device, bias.to(device), 0.1)
+    agree("normalised values", normalised.float(), torch.layer_norm(stream.float(), [_WIDTH], eps=0.1), 0.005)
+    agree("the sums with the bias", on_device.float(), (stream + bias).float(), 0)
+
+
+def patch_evidence(device: str) -> None:
+    """Check the kernels that reduce the patches' probabilities, with some words outside the softmax's denominator."""
+    texts, patches = _embeddings()
+    texts, patches, background = torch.tensor(LOGIT_SCALE * texts).bfloat16(), torch.tensor(patches).bfloat16(), 275
+    fused = load_kernel("patch_evidence", "evidence_of_patches", device)
+    actual = fused(texts.to(device), patches.to(device), background)
+    logits = patches.double() @ texts.double().T
+    probabilities = (logits - logits[..., :background].logsumexp(2, keepdim=True)).exp()
+    expected = torch.cat([probabilities.topk(2, 1).values, probabilities.sum(1, keepdim=True)], 1)
+    agree("probabilities", actual.flatten(0, 1), expected.flatten(0, 1), 0.03)
+
+
 def graphs(device: str) -> None:
     """Capture all that the default model does to a batch, and check replays on new pixels against eager runs.
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 from gpu_hcp.core.arrays import Array, best_two, cast, cast_like, library
+from gpu_hcp.core.kernels import device_for_stage, load_kernel
+from gpu_hcp.core.stages import Stage
 from gpu_hcp.tagging.patch_codes import Patches
 
 _SMALLEST = float(np.finfo(np.float32).tiny)
@@ -15,6 +17,10 @@ def evidence_of_patches(texts: Array, patches: Array, background: int) -> Array:
     log-probability in the two best patches, and the log of the probabilities' sum. The large arrays have the type of
     ``patches``, which on a GPU is bfloat16.
     """
+    device = str(patches.device)
+    if patches.itemsize == 2 and device_for_stage(Stage.PATCH_EVIDENCE, device) != "cpu":
+        fused = load_kernel("patch_evidence", "evidence_of_patches", device)
+        return _in_logs(*fused(cast_like(texts, patches), patches, background).unbind(1))
     count, patch_count, width = patches.shape
     logits = (cast_like(texts, patches) @ patches.reshape(-1, width).T).reshape(-1, count, patch_count)
     return _evidence_of_logits(logits.swapaxes(0, 1), background)

@@ -38,3 +38,21 @@ __device__ inline float turns(float y, float x) {
     if (x < 0) angle = 0.5f - angle;
     return y < 0 ? 1 - angle : angle;
 }
+
+// A bfloat16 number is the high half of a float.
+struct bfloat16 {
+    unsigned short bits;
+
+    __device__ operator float() const { return __uint_as_float((unsigned)bits << 16); }
+
+    // Rounds to the nearest, and a tie to even.
+    __device__ static bfloat16 of(float value) {
+        unsigned all = __float_as_uint(value);
+        return {(unsigned short)(value == value ? (all + 0x7FFF + (all >> 16 & 1)) >> 16 : 0x7FC0)};
+    }
+};
+
+// Eight numbers that are loaded or stored at once.
+struct alignas(16) EightNumbers {
+    bfloat16 values[8];
+};

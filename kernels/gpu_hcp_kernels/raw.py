@@ -1,4 +1,4 @@
-"""Launches CUDA C kernels on torch tensors, through CuPy. This is unverified: none has run on a GPU.
+"""Launches CUDA C kernels on torch tensors, through CuPy.
 
 torch owns all the memory, and a kernel gets raw addresses and runs on torch's current stream. So nothing is copied or
 synchronised, and running out of memory always raises torch's error.
@@ -22,8 +22,10 @@ _POINTERS = {
     "int*": torch.int32,
     "int64*": torch.int64,
     "uint64*": torch.int64,
+    "bfloat16*": torch.bfloat16,
     "float*": torch.float32,
 }
+_SCALARS = {"int": np.int32, "float": np.float32}
 
 
 class Declaration(NamedTuple):
@@ -31,21 +33,24 @@ class Declaration(NamedTuple):
 
     threads: int
     kinds: list[str]
-    """The C type of each parameter: ``int`` or a pointer."""
+    """The C type of each parameter: ``int``, ``float`` or a pointer."""
 
 
 class Program:
-    """The kernels in the ``cuda.cu`` next to a module. ``constants`` are numbers or tables that the source may use."""
+    """The kernels in the ``cuda.cu`` next to a module, and in the ``headers`` there, which come before it.
 
-    def __init__(self, module: str, **constants: Any) -> None:
-        self._path = Path(module).with_name("cuda.cu")
+    ``constants`` are numbers or tables that the source may use.
+    """
+
+    def __init__(self, module: str, headers: tuple[str, ...] = (), /, **constants: Any) -> None:
+        self._paths = [Path(module).with_name(name) for name in (*headers, "cuda.cu")]
         self._constants = {"SIDE": SIDE, "LUMA": LUMA, **constants}
         self._compiled: dict[str, Any] = {}
 
     @cached_property
     def source(self) -> str:
-        """The complete source: the constants' definitions, ``raw.cuh``, and then ``cuda.cu``."""
-        files = Path(__file__).with_suffix(".cuh"), self._path
+        """The complete source: the constants' definitions, ``raw.cuh``, and then the program's own files."""
+        files = Path(__file__).with_suffix(".cuh"), *self._paths
         definitions = [_definition(name, np.asarray(value)) for name, value in self._constants.items()]
         return "\n".join([*definitions, *(f'#line 1 "{f.name}"\n{f.read_text("utf-8")}' for f in files)])
 
@@ -93,9 +98,9 @@ def _definition(name: str, value: np.ndarray) -> str:
 
 
 def _value(argument: Any, c_type: str, device: torch.device) -> np.generic:
-    """Convert an argument to an int or an address. Tensors are checked here, since a kernel cannot do so."""
-    if c_type == "int":
-        return np.int32(argument)
+    """Convert an argument to a number or an address. Tensors are checked here, since a kernel cannot do so."""
+    if c_type in _SCALARS:
+        return _SCALARS[c_type](argument)
     tensor: Tensor = argument
     if tensor.dtype != _POINTERS[c_type] or tensor.device != device or not tensor.is_contiguous():
         raise TypeError(

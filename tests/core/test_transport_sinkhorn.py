@@ -21,10 +21,9 @@ def test_equals_the_textbook_iteration(device, kind, epsilon):
 def test_equals_pot(device):
     a, b, cost = rows_of(8, 16, 16, 1), rows_of(8, 16, 16, 2), cost_of("metric", 16)
     a, b = a / a.sum(axis=1, keepdims=True), b / b.sum(axis=1, keepdims=True)
-    costs = np.tile(cost, (8, 1, 1))
-    expected = ot.solve_batch(costs, reg=0.05, a=a, b=b, tol=1e-9, max_iter=50_000, method="sinkhorn")
+    expected = [ot.sinkhorn2(x, y, cost, 0.05, numItermax=50_000, stopThr=1e-9) for x, y in zip(a, b, strict=True)]
     found = sinkhorn(a, b, cost, epsilon=0.05, tolerance=1e-9, device=device)
-    np.testing.assert_allclose(found.cost, expected.value_linear, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(found.cost, expected, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", COSTS)

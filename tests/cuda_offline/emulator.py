@@ -99,7 +99,9 @@ class GuardedMemory(TorchDispatchMode):
         name = operation.overloadpacket.__name__
         if name not in ("new_empty", "empty_like", "new_zeros") or not result.numel():
             return result
-        self.rooms.append(torch.full((result.nbytes + 2 * self.GUARD,), self.RUBBISH, dtype=torch.uint8))
+        self.rooms.append(
+            torch.full((result.nbytes + 2 * self.GUARD,), self.RUBBISH, dtype=torch.uint8, device=result.device)
+        )
         inner = self.rooms[-1][self.GUARD : -self.GUARD].view(result.dtype).view(result.shape)
         return inner.zero_() if name == "new_zeros" else inner
 

@@ -131,6 +131,7 @@ inline int max(int a, int b) { return a > b ? a : b; }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
 template <typename T> T atomicAdd(T* at, T value) { return shim::atomic(at, [=](T old) { return old + value; }); }
 template <typename T> T atomicOr(T* at, T value) { return shim::atomic(at, [=](T old) { return old | value; }); }

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gpu_hcp.decode.decoder import decode
+from gpu_hcp.decode.gpu_decoder import reductions_for
 from gpu_hcp.decode.jpeg import plain_header
 from gpu_hcp.decode.pixels import DecodeOptions, upright_size
-from gpu_hcp_kernels.resize import blocks
 
 
 def jpeg(size=(40, 24), mode="RGB", **options):
@@ -34,9 +34,7 @@ def assert_as_pillow_reads_it(data, side):
     assert (upright_size((width, height), orientation), orientation) == (decoded.size, decoded.orientation)
     assert has_metadata == any(name in ("APP1", "APP13") for name, _ in opened.applist)
     opened.draft(None, (side, side))
-    by_decoder = opened.decoderconfig[0]
-    by_pillow = [int(length / by_decoder / side / 3) or 1 for length in (width, height)]
-    assert (blocks(np.array([[width, height]]), side) / by_decoder).tolist() == [by_pillow]
+    assert reductions_for(np.array([[width, height]]), side).tolist() == [opened.decoderconfig[0]]
 
 
 @given(
@@ -87,7 +85,6 @@ def without_adobe_marker(data):
         pytest.param(jpeg(exif=exif("<", 6)[:-9]), id="cut EXIF"),
         pytest.param(jpeg(progressive=True), id="progressive"),
         pytest.param(jpeg().replace(b"\xff\xe0", b"\xff\xc0"), id="two frames"),
-        pytest.param(jpeg()[:-2], id="no end"),
     ],
 )
 def test_the_unusual_is_left_to_the_cpu(data):

@@ -146,7 +146,7 @@ def test_running_out_of_memory_halves_the_batch(error, words, scenes, backbone, 
 
 @pytest.mark.parametrize("stage", [Stage.EDGES, Stage.DECODING])
 def test_a_stage_that_failed_its_check_runs_on_the_cpu_and_the_others_do_not(stage, model, photos, monkeypatch, caplog):
-    monkeypatch.setenv("GPU_HCP_DECODE", "card")
+    monkeypatch.delenv("GPU_HCP_DECODE")
     expected = model.scores(photos)[1]
     with simulated_gpu() as did:
         self_check_results.known[SIMULATED_GPU, stage] = Verdict("it is broken")
@@ -154,14 +154,16 @@ def test_a_stage_that_failed_its_check_runs_on_the_cpu_and_the_others_do_not(sta
         with pytest.raises(DeviceError, match=f"{stage} cannot run on {SIMULATED_GPU}: it is broken"):
             on("cuda", model).scores(photos)
     ran = {name for name, program in PROGRAMS.items() if set(program.kernels) & set(did.launches)}
-    assert ran == {"meanshift", "gist", "pooling", "resize" if stage is Stage.EDGES else "canny"}
+    assert ran == {"meanshift", "gist", "pooling", *(("jpeg", "resize") if stage is Stage.EDGES else ["canny"])}
     assert [f"{stage} cannot run on {SIMULATED_GPU}, so it runs on the CPU" in each for each in caplog.messages] == [
         True
     ]
 
 
 def test_bench_tells_which_share_the_card_decoded(linear_path, photos, gpu, run, monkeypatch):
-    monkeypatch.setenv("GPU_HCP_DECODE", "card")
+    monkeypatch.delenv("GPU_HCP_DECODE")
     assert run("bench", photos, "--model", linear_path).fields["decoded_on_device"] == 1
+    monkeypatch.setenv("GPU_HCP_DECODE", "cores")
+    assert run("bench", photos, "--model", linear_path).fields["decoded_on_device"] == 0
     monkeypatch.setenv("GPU_HCP_DECODE", "both")
     assert "use auto, cores, card" in run("bench", photos, "--model", linear_path, code=2).err

@@ -111,6 +111,9 @@ def test_every_other_stage_agrees_on_the_pretend_card():
 @pytest.mark.parametrize(
     ("stage", "right", "wrong"),
     [
+        (Stage.DECODING, "91881 * cr", "91881 * cb"),
+        (Stage.LAYER_NORMS, "/ width + epsilon", "/ width"),
+        (Stage.PATCH_EVIDENCE, "fminf(best, probability)", "probability"),
         (Stage.RESIZING, "orientation % 4 >= 2", "orientation % 4 >= 3"),
         (Stage.GREY_PLANES, "0.25f * sum", "0.26f * sum"),
         (Stage.GIST_CROPS, "(y * SIDE + x) * 3", "(x * SIDE + y) * 3"),

@@ -192,7 +192,7 @@ def test_a_box_gives_the_mean_of_the_cells_that_it_covers(backbone, device):
         device
     )
     marked = Regions(*(torch.tensor(part, device=device) for part in ([[9, 17, 10, 18], [0, 0, 12, 8]], [0, 2])))
-    patches = extractor.runtime.encode_image(pixels).patches
+    patches = extractor.runtime.encode_image(pixels).patches.float()
     expected = torch.stack([patches[0, 9], (2 * patches[2, 0] + patches[2, 1]) / 3])
     torch.testing.assert_close(extractor.extract(Pictures.on(device, pixels), marked)[1], expected, atol=1e-3, rtol=0)
 

@@ -1,4 +1,4 @@
-"""The whole cascade in one CUDA kernel, which ends with the exact distance. It is unverified on a GPU.
+"""The whole cascade in one CUDA kernel, which ends with the exact distance.
 
 A warp takes one query and 32 rows. Each lane computes its row's coarse bound. The warp then takes the surviving rows in
 turn, with the query's concepts in its lower 16 lanes and the row's in its upper 16.

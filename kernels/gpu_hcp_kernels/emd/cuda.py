@@ -1,4 +1,4 @@
-"""The transportation simplex on a GPU, with one warp per pair and all state in registers. It is unverified on a GPU.
+"""The transportation simplex on a GPU, with one warp per pair and all state in registers.
 
 Lane l has three roles. It is node l, which is row l or column l - 16. It is arc l of the basis. And it holds the
 reduced costs of eight cells of the cost matrix, in column l % 16 and the upper or lower half of the rows.

@@ -1,4 +1,4 @@
-"""Sinkhorn's iteration on a GPU, with one thread per pair. It is unverified on a GPU."""
+"""Sinkhorn's iteration on a GPU, with one thread per pair."""
 
 from typing import Any
 

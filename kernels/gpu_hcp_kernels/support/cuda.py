@@ -1,4 +1,4 @@
-"""Counts supports on a GPU, with one warp per set so that its reads are coalesced. It is unverified on a GPU."""
+"""Counts supports on a GPU, with one warp per set so that its reads are coalesced."""
 
 from collections.abc import Callable
 from typing import Any
