@@ -24,10 +24,11 @@ ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 570
 LIMITS = {"photos": 60, "balanced": 180, "profile": 45, "decoding": 45, "fast": 75, "large": 75, "peer": 75}
 LIMITS |= {"products": 20, "verify": 150, "tests": 180, "classic": 90, "kernels": 45, "exemplars": 40, "search": 60}
-LIMITS |= {"accuracy": 90, "sanitizer": TOTAL_SECONDS}
+LIMITS |= {"accuracy": 90, "memcheck": 240, "racecheck": 300}
 """The parts in order, each with its limit in seconds. Those for which no time is left are named, to be run next."""
 NEED_PHOTOS = {"balanced", "profile", "decoding", "fast", "large", "peer", "classic"}
 LEAST_SECONDS = 15
+SANITISERS = {"memcheck", "racecheck"}
 SANITISED = ("decoding", "resizing", "layer norms", "small matrices", "patch evidence", "grey planes", "mean shift")
 SANITISED += (
     "edges",
@@ -96,16 +97,18 @@ def run_part(name: str, device: str, folder: str, limit: float) -> dict:
             Path(folder, "gpu_tags.json"),
         )
         return part | (json.loads(result.read_text()) if result.exists() else {})
-    if name == "sanitizer":
+    if name in SANITISERS:
         checks = "-c", "from gpu_hcp.self_check.runner import main; main()", device, *SANITISED
-        return run([*checks], limit, under=["compute-sanitizer", "--error-exitcode", "1"])
+        # With torch's cache of memory, an access just outside a tensor would go unseen.
+        under = ["compute-sanitizer", "--tool", name, "--error-exitcode", "1"]
+        return run([*checks], limit, under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit, HF_HUB_CACHE=f"{folder}/hub")
     return part if "error" in part else {"seconds": part["seconds"]} | json.loads(part["out"])
 
 
 def chosen_parts(named: list[str], rehearsal: bool) -> list[str]:
     """Return the parts to run, in order."""
-    chosen = set(named or set(LIMITS) - {"sanitizer"})
+    chosen = set(named or set(LIMITS) - SANITISERS)
     if "accuracy" in chosen and (rehearsal or not os.environ.get("GPU_HCP_DATA")):
         print("accuracy: left out, as it needs a GPU, the real weights and GPU_HCP_DATA", flush=True)
         chosen.remove("accuracy")
@@ -117,7 +120,7 @@ def chosen_parts(named: list[str], rehearsal: bool) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(LIMITS)} (default all but the last)"
+        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(LIMITS)} (default all but the last two)"
     )
     parser.add_argument("--device", default="cuda:0", help="cpu rehearses the script at a tiny size")
     parser.add_argument("--out", type=Path, help="a JSON file or a folder (default results/; none for a rehearsal)")

@@ -17,6 +17,8 @@ from gpu_hcp.core.memory import is_out_of_memory
 
 _COPIED_GAP = 1 << 17
 """Files that are at most this many bytes apart go in one copy, which is quicker than starting another."""
+_PINNED_FILE_BYTES = 1 << 18
+"""The mean size of files from which they are pinned. Smaller ones are copied faster than a model can tag them."""
 
 
 class Sent(NamedTuple):
@@ -48,13 +50,14 @@ def reductions_for(sizes: np.ndarray, side: int) -> np.ndarray:
 class GpuDecoder:
     """Copies and decodes a batch on its own thread and stream, while the previous batch is being scored.
 
-    ``pixels`` and ``files`` are the workers' shared memory. The files are not pinned, as most of their room is unused.
+    ``pixels`` and ``files`` are the workers' shared memory. Pinning takes time and makes all of its pages resident, so
+    each is pinned only once a long run turns out to use it.
     """
 
     def __init__(self, device: str, pixels: np.ndarray, files: memoryview, resample: int) -> None:
         self._device, self._resample, self._stream = device, resample, cuda_streams.high_priority_stream(device)
         self._pixels, self._files = torch.from_numpy(pixels), torch.from_numpy(np.asarray(files))
-        self._thread, self._pinned = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-decode"), False
+        self._thread, self._pinned = ThreadPoolExecutor(1, thread_name_prefix="gpu-hcp-decode"), set[int]()
         self._exit = ExitStack()
         self._being_copied: deque[tuple[Tensor, torch.cuda.Event]] = deque()
 
@@ -67,7 +70,7 @@ class GpuDecoder:
     def start(self, rows: slice, jpegs: Jpegs, pin: bool) -> "Future[Sent]":
         """Start sending the batch in these ``rows`` of the shared memory, which must not change meanwhile.
 
-        ``pin`` allows pinning the shared pixels.
+        ``pin`` says that the run is long enough for pinning to pay.
         """
         return self._thread.submit(self._send, self._pixels[rows], jpegs, pin)
 
@@ -91,9 +94,16 @@ class GpuDecoder:
     def _send(self, host: Tensor, jpegs: Jpegs, pin: bool) -> Sent:
         pixels, refused = None, None
         with cuda_streams.no_capture, cuda_streams.working_on(self._stream):
+            has_pixels = len(jpegs.positions) < len(host)
+            if pin and has_pixels:
+                self._pin(self._pixels)
+            if pin and np.diff(jpegs.spans).sum() > _PINNED_FILE_BYTES * len(host):
+                self._pin(self._files)
             started = time.perf_counter()
             try:
-                pixels = self._copied(host, len(jpegs.positions) < len(host), pin)
+                pixels = torch.empty(host.shape, dtype=torch.uint8, device=self._device)
+                if has_pixels:
+                    pixels.copy_(host, non_blocking=True)
                 if len(jpegs.positions):
                     refused = cuda_streams.fetched(self._decode_into(pixels, jpegs))
             except (RuntimeError, MemoryError) as error:
@@ -102,13 +112,10 @@ class GpuDecoder:
         positions = jpegs.positions if refused is None else jpegs.positions[refused.numpy() != 0]
         return Sent(pixels, positions.tolist(), time.perf_counter() - started)
 
-    def _copied(self, host: Tensor, has_pixels: bool, pin: bool) -> Tensor:
-        """Return a batch's tensor on the GPU. It is a copy of ``host`` if the CPU has decoded anything there."""
-        pixels = torch.empty(host.shape, dtype=torch.uint8, device=self._device)
-        if has_pixels and pin and not self._pinned:
-            self._exit.enter_context(cuda_streams.pinned(self._pixels, self._device))
-            self._pinned = True
-        return pixels.copy_(host, non_blocking=True) if has_pixels else pixels
+    def _pin(self, memory: Tensor) -> None:
+        if memory.data_ptr() not in self._pinned:
+            self._exit.enter_context(cuda_streams.pinned(memory, self._device))
+            self._pinned.add(memory.data_ptr())
 
     def _decode_into(self, pixels: Tensor, jpegs: Jpegs) -> Tensor:
         """Decode the files, and resize them into their rows of ``pixels``. Return which of them were refused."""

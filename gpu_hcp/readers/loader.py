@@ -215,8 +215,7 @@ class _Loader:
         self.decode(pending)
         self._wait(pending)
         if self._gpu_decoder:
-            # Pinning takes longer than copying a few batches without it.
-            pin = self._taken >= len(self._pixels) and len(pending.batch) == self._size
+            pin = self._taken > len(self._pixels)  # Pinning takes longer than copying a few batches without it.
             pending.sent = self._gpu_decoder.start(pending.rows, self._jpegs(pending), pin)
             self._next_size = self._size_that_fits(pending.reports)
         return pending

@@ -158,7 +158,7 @@ class Layout(NamedTuple):
 
     @property
     def _files_start(self) -> int:
-        """The offset of the files, on a page boundary, because only the pixels' pages are pinned."""
+        """The offset of the files, on a page boundary, because they and the pixels are pinned apart."""
         return -(-self.rows * self.side**2 * 3 // PAGESIZE) * PAGESIZE
 
     @property

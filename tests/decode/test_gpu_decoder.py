@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cuda_offline.simulated_gpu import SIMULATED_GPU, simulated_gpu
+from gpu_hcp.core import cuda_streams
 from gpu_hcp.core.kernels import load_kernel
 from gpu_hcp.decode import gpu_decoder
 from gpu_hcp.decode.pixels import UPRIGHT, DecodeOptions
@@ -80,6 +81,15 @@ def test_files_far_apart_in_the_shared_memory_are_copied_apart(mixed, gpu, monke
     assert by_gpu(mixed, GpuDecoding(gpu)) == PLAIN
 
 
+def test_large_files_are_pinned(mixed, gpu, monkeypatch):
+    pinned, pin = [], cuda_streams.pinned
+    monkeypatch.setattr(cuda_streams, "pinned", lambda memory, on: pinned.append(memory.ndim) or pin(memory, on))
+    by_gpu(mixed, GpuDecoding(gpu))
+    monkeypatch.setattr(gpu_decoder, "_PINNED_FILE_BYTES", 100)
+    assert by_gpu(mixed, GpuDecoding(gpu)) == PLAIN
+    assert (pinned[0], sorted(pinned[1:])) == (4, [1, 4])  # The pixels have four axes, and the files one.
+
+
 def test_a_jpeg_with_a_trailer_goes_to_the_card_too(mixed, gpu):
     (mixed / "motion.jpg").write_bytes((mixed / "turned6.jpg").read_bytes() + b"a video \xff\xd0 follows")
     assert by_gpu(mixed, GpuDecoding(gpu)) == PLAIN + 1
@@ -113,10 +123,10 @@ def test_a_card_with_no_memory_for_a_batch_or_its_files_gets_it_from_the_host(mi
     assert by_gpu(mixed, GpuDecoding(gpu)) == 0
 
 
-def test_a_batch_of_any_shapes_takes_four_launches_and_memory_is_pinned_for_a_long_run_only(mixed):
+def test_a_batch_of_any_shapes_is_decoded_at_once_and_memory_is_pinned_for_a_long_run_only(mixed):
     with simulated_gpu() as did:
         list(read_batches(Finder(mixed), DecodeOptions(16), 64, 2, gpu=GpuDecoding(SIMULATED_GPU)))
-        assert (did.launches, did.ever_pinned) == (["unstuff", "decode_scan", "to_rgb", "squares"], False)
+        assert (did.launches.count("decode_blocks"), did.launches.count("squares"), did.ever_pinned) == (1, 1, False)
         list(read_batches(Finder(mixed), DecodeOptions(16), 2, 2, gpu=GpuDecoding(SIMULATED_GPU, decodes=False)))
         assert (did.ever_pinned, did.pinned) == (True, set())
 

@@ -13,7 +13,7 @@ from cuda_offline.emulator import GuardedMemory
 from gpu_hcp.decode.jpeg import plain_header
 from gpu_hcp.decode.jpeg_tables import header_for_gpu
 from gpu_hcp.self_check.decoding import damaged_copies, decoded_by_pillow, decoded_on
-from gpu_hcp_kernels.jpeg.cuda import PROGRAM
+from gpu_hcp_kernels.jpeg import layout
 from needs import module
 
 FILES = st.builds(
@@ -137,16 +137,33 @@ def test_the_longest_and_the_shortest_blocks(gpu, kind, quality):
         assert is_accepted(file.getvalue(), gpu, 2)
 
 
-def test_a_large_file_whose_guesses_never_fall_into_step_is_given_up(gpu, monkeypatch):
+def test_a_file_of_many_chunks_whose_guesses_never_fall_into_step_is_given_up(gpu, monkeypatch):
     """If all components have the same tables, nothing in the data tells which component a block belongs to."""
-    pixels = np.random.default_rng(0).integers(256, size=(80, 160, 3), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(300, 320, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", keep_rgb=True, quality=90)
     content = file.getvalue().replace(b"\xff\xee", b"\xff\xfe", 1).replace(b"R\x11\0G\x11\0B", b"\1\x11\0\2\x11\0\3")
     content = content.replace(b"R\0G\0B\0", b"\1\0\2\0\3\0")
     assert is_accepted(content, gpu)
-    monkeypatch.setattr(PROGRAM, "source", re.sub(r"(#define MAX_SERIAL_BITS).*", r"\1 5000", PROGRAM.source))
-    monkeypatch.setattr(PROGRAM, "_compiled", {})
+    monkeypatch.setattr(layout, "CHUNK_BYTES", 1 << 14)
     assert not is_accepted(content, gpu)
+
+
+@pytest.mark.parametrize("restarts", [0, 7])
+def test_a_file_of_many_chunks(gpu, restarts, monkeypatch):
+    monkeypatch.setattr(layout, "CHUNK_BYTES", 1 << 14)
+    content = jpeg(0, (900, 700), 2, quality=98, restarts=restarts)
+    assert len(content) > 6 * layout.CHUNK_BYTES
+    assert is_accepted(content, gpu, 4)
+    assert is_accepted(content + bytes(100_000), gpu, 4)
+    assert not is_accepted(content[:50_000] + content[50_100:], gpu, 4)
+
+
+def test_a_missing_block_makes_no_later_thread_write_out_of_place(gpu):
+    content = jpeg(0, (400, 16), 2, quality=100, restarts=3)
+    first, second = (content.index(marker, headers(content)[-1]) for marker in (b"\xff\xd0", b"\xff\xd1"))
+    for end in range(second - 200, second, 9):
+        assert first < end
+        assert not is_accepted(content[:end] + content[second:], gpu, 8)
 
 
 def test_changed_data_passes_only_if_it_still_holds_every_block(gpu, capfd):

@@ -41,7 +41,6 @@ def many(scenes, tmp_path):
 
 @pytest.fixture(autouse=True)
 def _the_same_numbers(monkeypatch):
-    monkeypatch.setenv("GPU_HCP_DECODE", "cores")
     monkeypatch.setenv("GPU_HCP_DTYPE", "float32")
 
 
@@ -146,7 +145,6 @@ def test_running_out_of_memory_halves_the_batch(error, words, scenes, backbone, 
 
 @pytest.mark.parametrize("stage", [Stage.EDGES, Stage.DECODING])
 def test_a_stage_that_failed_its_check_runs_on_the_cpu_and_the_others_do_not(stage, model, photos, monkeypatch, caplog):
-    monkeypatch.delenv("GPU_HCP_DECODE")
     expected = model.scores(photos)[1]
     with simulated_gpu() as did:
         self_check_results.known[SIMULATED_GPU, stage] = Verdict("it is broken")
@@ -161,7 +159,6 @@ def test_a_stage_that_failed_its_check_runs_on_the_cpu_and_the_others_do_not(sta
 
 
 def test_bench_tells_which_share_the_card_decoded(linear_path, photos, gpu, run, monkeypatch):
-    monkeypatch.delenv("GPU_HCP_DECODE")
     assert run("bench", photos, "--model", linear_path).fields["decoded_on_device"] == 1
     monkeypatch.setenv("GPU_HCP_DECODE", "cores")
     assert run("bench", photos, "--model", linear_path).fields["decoded_on_device"] == 0

@@ -49,7 +49,9 @@ def test_it_beats_the_prior_and_scores_the_same_once_saved(method, features, bac
 @pytest.mark.cuda
 @pytest.mark.parametrize("method", TRAINED)
 @pytest.mark.parametrize(("here", "there"), [("cpu", "cuda:0"), ("cuda:0", "cpu")])
-def test_a_model_gives_the_same_tags_on_the_other_device(method, here, there, backbone, scenes, tmp_path):
+def test_a_model_gives_the_same_tags_on_the_other_device(method, here, there, backbone, scenes, tmp_path, monkeypatch):
+    # Of nine concepts, a photo's fourth and fifth have scores near 0, whose order bfloat16 changes on any device.
+    monkeypatch.setenv("GPU_HCP_DTYPE", "float32")
     features = backbone if method == "linear" else None
     gpu_hcp.train(scenes / "train.json", method=method, features=features, device=here).save(tmp_path / "m.h5")
     first, second = (gpu_hcp.Model.load(tmp_path / "m.h5", on).annotate(scenes / "images") for on in (here, there))

@@ -10,8 +10,9 @@
 It returns the ``Pictures``, and an int32 tensor [n] that is 1 for each file that it refuses. A file is accepted only if
 its scan holds exactly its blocks, with valid codes and markers. The pixels of a refused file are undefined.
 
-Three kernels do the work. ``unstuff`` removes the markers and stuffed bytes from the scan, ``decode_scan`` turns the
-Huffman codes into a plane of samples for each component, and ``to_rgb`` upsamples and converts those.
+Four kernels do the work. ``unstuff`` removes the markers and stuffed bytes from the scan, ``synchronise`` finds where
+each thread's blocks start, ``decode_blocks`` writes a plane of samples for each component, and ``to_rgb`` upsamples
+and converts those.
 """
 
 import numpy as np

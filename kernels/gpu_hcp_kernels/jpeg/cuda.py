@@ -9,7 +9,9 @@ from gpu_hcp_kernels.jpeg.layout import LAYOUT, lay_out
 from gpu_hcp_kernels.raw import Program
 from gpu_hcp_kernels.resize import Pictures
 
-_STRIPS = 16
+_THREADS, _STRIPS, _READING_BYTES = 256, 16, 32
+_SYNCHRONISATIONS = 4
+"""Each launch carries a certain start at least one chunk further. A file whose guesses stay wrong longer is refused."""
 _OVERRUN_WORDS = 80
 """A damaged block can be read this far beyond its scan's end."""
 _IDCT_WEIGHTS = [
@@ -36,15 +38,15 @@ def _zigzag() -> np.ndarray:
 
 PROGRAM = Program(
     __file__,
-    ("layout.cuh", "unstuff.cuh", "huffman.cuh", "idct.cuh", "colours.cuh"),
-    THREADS=256,
+    ("layout.cuh", "unstuff.cuh", "huffman.cuh", "idct.cuh", "scan.cuh", "colours.cuh"),
+    THREADS=_THREADS,
+    TILE_THREADS=1024,
     STRIPS=_STRIPS,
-    LEAD_BITS=4096,  # How far before its segment a thread starts, to fall into step.
+    LEAD_BITS=2048,  # How far before its segment a thread starts, to fall into step.
     MIN_SEGMENT_BITS=512,
-    MIN_ROUNDS=4,
-    MAX_SERIAL_BITS=1 << 21,  # A file is refused if its guesses stay wrong for this long, beyond those rounds.
     HEADER_BYTES=HEADER.itemsize,
     LAYOUT_BYTES=LAYOUT.itemsize,
+    READING_BYTES=_READING_BYTES,
     HUFFMAN_BYTES=HUFFMAN_BYTES,
     IDCT_WEIGHTS=_IDCT_WEIGHTS,
     ZIGZAG=_zigzag(),
@@ -53,11 +55,24 @@ PROGRAM = Program(
 
 def decode(data: Tensor, spans: np.ndarray, headers: np.ndarray, reductions: np.ndarray) -> tuple[Pictures, Tensor]:
     layout, sizes = lay_out(spans, headers, reductions)
-    records = [torch.from_numpy(part.view(np.uint8)).to(data.device) for part in (headers, layout)]
-    words = data.new_zeros(sizes.words + _OVERRUN_WORDS, dtype=torch.int32)
+    count, files = len(headers), np.arange(len(headers), dtype=np.int32).repeat(layout["chunks"])
+    *records, files_there = (
+        torch.from_numpy(part).to(data.device, non_blocking=True)
+        for part in (headers.view(np.uint8), layout.view(np.uint8), files)
+    )
+    words, refused = (data.new_zeros(size, dtype=torch.int32) for size in (sizes.words + _OVERRUN_WORDS, count))
     ends, pixels = (data.new_empty(size, dtype=torch.int32) for size in (sizes.ends, sizes.pixels))
-    samples, refused = data.new_empty(sizes.samples), data.new_zeros(count := len(headers), dtype=torch.int32)
     PROGRAM.launch("unstuff", (count, 1), data, records[1], words, ends, refused)
-    PROGRAM.launch("decode_scan", (count, 1), *records, words, ends, samples, refused)
+
+    chunks, scans = (len(files), 1), (*records, files_there, words, ends, refused)
+    of_segments = data.new_empty(len(files), _THREADS, _READING_BYTES)
+    of_chunks = data.new_empty(_SYNCHRONISATIONS, len(files), _READING_BYTES)
+    for launch in range(_SYNCHRONISATIONS):
+        PROGRAM.launch(
+            "synchronise", chunks, *scans, of_segments, of_chunks[launch - 1], of_chunks[launch], launch == 0
+        )
+    PROGRAM.launch(
+        "decode_blocks", chunks, *scans, of_segments, of_chunks[-1], samples := data.new_empty(sizes.samples)
+    )
     PROGRAM.launch("to_rgb", (count, _STRIPS), *records, samples, pixels)
     return Pictures(pixels, layout["pixels_start"], headers["size"] / reductions[:, None]), refused

@@ -15,6 +15,7 @@ struct Plane {
 struct Layout {
     int64 scan_start, words_start, ends_start, pixels_start;
     int width, height, scan_bytes, units_across, unit_blocks, blocks, interval_blocks, intervals;
+    int first_chunk, chunks;
     Plane planes[3];
 };
 

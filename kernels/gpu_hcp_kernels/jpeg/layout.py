@@ -6,6 +6,8 @@ import numpy as np
 
 from gpu_hcp_kernels.jpeg import COMPONENTS
 
+CHUNK_BYTES = 1 << 16
+"""The most bytes of a scan that one thread block decodes. A large file has many, so that it holds up no batch."""
 PLANE = np.dtype(
     [
         ("start", "<i8"),
@@ -30,6 +32,8 @@ LAYOUT = np.dtype(
         ("blocks", "<i4"),
         ("interval_blocks", "<i4"),
         ("intervals", "<i4"),
+        ("first_chunk", "<i4"),
+        ("chunks", "<i4"),
         ("planes", PLANE, COMPONENTS),
     ]
 )
@@ -65,6 +69,8 @@ def lay_out(spans: np.ndarray, headers: np.ndarray, reductions: np.ndarray) -> t
     planes["pitch"], planes["first_block"] = padded[..., 0], blocks.cumsum(1) - blocks
     planes["start"], samples = _starts(8 * _divided_up(padded.prod(2), 8))  # A block's row is stored at once.
     layout["words_start"], words = _starts(_divided_up(layout["scan_bytes"], 4))
+    layout["chunks"] = _divided_up(layout["scan_bytes"], CHUNK_BYTES)
+    layout["first_chunk"], _ = _starts(layout["chunks"])
     layout["ends_start"], ends = _starts(layout["intervals"])
     layout["pixels_start"], pixels = _starts(layout["size"].prod(1))
     return layout, BufferSizes(words, ends, samples, pixels)

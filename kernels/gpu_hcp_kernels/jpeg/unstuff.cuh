@@ -9,7 +9,7 @@
 __device__ inline int running_sum(int value, int* sums) {
     sums[threadIdx.x] = value;
     __syncthreads();
-    for (int step = 1; step < THREADS; step *= 2) {
+    for (int step = 1; step < TILE_THREADS; step *= 2) {
         if ((int)threadIdx.x >= step) value += sums[threadIdx.x - step];
         __syncthreads();
         sums[threadIdx.x] = value;
@@ -20,8 +20,8 @@ __device__ inline int running_sum(int value, int* sums) {
 
 // blockIdx.x is the file. It writes the coded bits to `words`, the first bit highest, and the bit at which each restart
 // interval ends to `ends`. The file is refused unless it has just the markers that its header calls for.
-KERNEL(THREADS) unstuff(const uint8* data, const uint8* layouts, int* words, int* ends, int* refused) {
-    __shared__ int sums[THREADS], last_marker;
+KERNEL(TILE_THREADS) unstuff(const uint8* data, const uint8* layouts, int* words, int* ends, int* refused) {
+    __shared__ int sums[TILE_THREADS], last_marker;
     const Layout& layout = ((const Layout*)layouts)[blockIdx.x];
     const uint8* scan = data + layout.scan_start;
     uint8* coded = (uint8*)(words + layout.words_start);
@@ -29,7 +29,7 @@ KERNEL(THREADS) unstuff(const uint8* data, const uint8* layouts, int* words, int
     if (threadIdx.x == 0) last_marker = size;
     __syncthreads();
 
-    for (int tile = 0; tile < size; tile += THREADS * THREAD_BYTES) {
+    for (int tile = 0; tile < size; tile += TILE_THREADS * THREAD_BYTES) {
         // Bit i of `kept` and of `markers` says what this thread's byte i is. `bytes` also has the bytes on both sides.
         int first = tile + threadIdx.x * THREAD_BYTES, bytes[THREAD_BYTES + 2], kept = 0, markers = 0;
 #pragma unroll
@@ -57,7 +57,7 @@ KERNEL(THREADS) unstuff(const uint8* data, const uint8* layouts, int* words, int
             }
         }
         if (last < size) return;
-        bytes_before += sums[THREADS - 1] & 0xFFFF, markers_before += sums[THREADS - 1] >> 16;
+        bytes_before += sums[TILE_THREADS - 1] & 0xFFFF, markers_before += sums[TILE_THREADS - 1] >> 16;
         __syncthreads();
     }
     refused[blockIdx.x] = 1;

@@ -33,5 +33,5 @@ def squares(pictures: Pictures, orientations: np.ndarray, rows: np.ndarray, out:
     axes["extent"] = pictures.extents / axes["block"]
     columns_lost, rows_lost = (np.ceil(axes["pixels"] / axes["block"]) - side).T
     jobs["is_vertical_first"] = _CHOOSES_ORDER & (rows_lost > np.maximum(2 * columns_lost, 0))
-    on_device, tiles = torch.from_numpy(jobs.view(np.uint8)).to(out.device), -(-side // _TILE)
+    on_device, tiles = torch.from_numpy(jobs.view(np.uint8)).to(out.device, non_blocking=True), -(-side // _TILE)
     PROGRAM.launch("squares", (len(jobs), tiles * tiles), on_device, pictures.pixels, out, side, resample)
