@@ -22,11 +22,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 570
-LIMITS = {"photos": 60, "balanced": 180, "profile": 45, "decoding": 45, "fast": 75, "large": 75, "peer": 75}
-LIMITS |= {"products": 20, "verify": 150, "tests": 180, "classic": 90, "kernels": 45, "exemplars": 40, "search": 60}
-LIMITS |= {"accuracy": 90, "memcheck": 240, "racecheck": 300}
+LIMITS = {"photos": 90, "first": 90, "balanced": 120, "profile": 45, "decoding": 60, "fast": 75, "large": 75}
+LIMITS |= {"peer": 90, "products": 20, "classic": 90, "kernels": 45, "exemplars": 40, "search": 60}
+LIMITS |= {"verify": 150, "tests": 240, "accuracy": 90, "memcheck": 240, "racecheck": 240}
 """The parts in order, each with its limit in seconds. Those for which no time is left are named, to be run next."""
-NEED_PHOTOS = {"balanced", "profile", "decoding", "fast", "large", "peer", "classic"}
+NEED_PHOTOS = {"first", "balanced", "profile", "decoding", "fast", "large", "peer", "classic"}
 LEAST_SECONDS = 15
 SANITISERS = {"memcheck", "racecheck"}
 SANITISED = ("decoding", "resizing", "layer norms", "small matrices", "patch evidence", "grey planes", "mean shift")

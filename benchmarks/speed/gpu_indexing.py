@@ -66,14 +66,21 @@ def index(photo_folder: Path, *options: object) -> tuple[int, float]:
     return counts["indexed"], run.seconds
 
 
+def first_run() -> tuple[dict, list]:
+    """Time ``index`` on 512 photos: the first time, with the self-check and the kernels' compilation, and again."""
+    (count, first), (_, later) = (index(FOLDER / "small") for _ in range(2))
+    return {"images": count, "first_seconds": first, "later_seconds": later}, []
+
+
 def indexing(model: gpu_hcp.Model, kind: str, least: int, *options: object) -> tuple[dict, list]:
     """Check the model's scores against the CPU's, time the command, and then time each stage."""
     few = sorted((FOLDER / kind).iterdir())[:8]
     ours, expected = (each.scores(few)[1] for each in (model, gpu_hcp.Model(model.record, "cpu")))
-    check(np.abs(ours - expected).sum() < 0.2 * expected.sum(), "about the CPU's scores")
+    check((difference := np.abs(ours - expected).sum() / expected.sum()) < 0.2, "about the CPU's scores")
     count, taken = index(FOLDER / f"many {kind}", *options)
-    stages = measure_speed(model, Finder(FOLDER / f"many {kind}"), count // 16 or None, time.perf_counter())[0]
+    stages = measure_speed(model, Finder(FOLDER / f"many {kind}"), count // 8 or None, time.perf_counter())[0]
     figures = {"images": count, "seconds": taken, "images_per_second": count / taken, "bench": stages}
+    figures["relative_difference_from_cpu"] = difference
     return figures, [at_least("images a second, from start to exit", count / taken, least)]
 
 

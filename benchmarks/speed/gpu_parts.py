@@ -75,6 +75,7 @@ def search() -> tuple[dict, list]:
 
 PARTS = {
     "photos": gpu_indexing.photos,
+    "first": gpu_indexing.first_run,
     "balanced": partial(gpu_indexing.preset, "balanced", "small", 8000),
     "fast": partial(gpu_indexing.preset, "fast", "small", 16_700),
     "large": partial(gpu_indexing.preset, "balanced", "large", 1200),

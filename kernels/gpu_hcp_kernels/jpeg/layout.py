@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_hcp_kernels.jpeg import COMPONENTS
 
-CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 17
 """The most bytes of a scan that one thread block decodes. A large file has many, so that it holds up no batch."""
 PLANE = np.dtype(
     [

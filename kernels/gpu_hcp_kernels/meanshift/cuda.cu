@@ -101,13 +101,11 @@ __device__ inline int distance(const signed char (*mean)[PIXELS], int a, int b) 
     return sum;
 }
 
-// Points every pixel directly at its root, and adds the sums of former roots to the root's.
-__device__ inline void settle(volatile int* parent, int* sums, int* area) {
+// Finds every pixel's root, and adds the sums of former roots to the root's.
+__device__ inline void settle(const int* parent, int* roots, int* sums, int* area) {
     EACH(pixel, PIXELS) {
-        int root = root_of(parent, pixel);
-        if (root == pixel) continue;
-        parent[pixel] = root;
-        if (!area[pixel]) continue;
+        int root = roots[pixel] = root_of(parent, pixel);
+        if (root == pixel || !area[pixel]) continue;
         for (int offset = 0; offset < 3 * PIXELS; offset += PIXELS)
             atomicAdd(sums + offset + root, sums[offset + pixel]);
         atomicAdd(area + root, area[pixel]);
@@ -159,10 +157,11 @@ KERNEL(1024) segments(const float* modes, int* sums, uint8* masks, int64* boxes)
     }
     while (true) {
         __syncthreads();
-        settle(parent, sums, area);
+        settle(parent, choice, sums, area);
         __syncthreads();
         bool any_small = false;
         EACH(label, PIXELS) {
+            parent[label] = choice[label];
             bool small = parent[label] == label && area[label] < MIN_AREA;
             choice[label] = small ? NO_CHOICE : LARGE;
             any_small |= small;
