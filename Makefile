@@ -1,5 +1,6 @@
 # make demo [IMAGES=folder]   tags, indexes and searches photos, and writes pages into demo/
 # make test                   the linters and every test; make lint and make pytest run either half
+# make gpu-test               the tests that need a GPU, which make test skips
 # Each makes its own environment in .venv.
 
 PYTHON ?= python3
@@ -7,7 +8,7 @@ BIN := .venv/bin
 # pip compiles nothing, as most of what it installs is never imported. So Python must keep what it compiles itself.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest setup
+.PHONY: demo test lint pytest gpu-test setup
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
@@ -22,8 +23,12 @@ lint: setup node_modules/.package-lock.json
 	$(BIN)/lint-imports
 	npm run --silent lint
 
+# Tests that name no device expect the CPU's last digits, so any GPU is hidden from them.
 pytest: setup
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+gpu-test: setup
+	$(BIN)/pytest -m cuda
 
 setup: .venv/dev.installed
 
