@@ -41,6 +41,15 @@ SANITISED += (
     "Sinkhorn",
     "search",
 )
+CHECKS = """
+import sys
+from gpu_hcp.core.self_check_results import Stage, Verdict, known
+from gpu_hcp.self_check.runner import check
+_, device, *names = sys.argv
+known.update({(device, stage): Verdict() for stage in Stage})
+sys.exit("; ".join(f"{name}: {reason}" for name in names if (reason := check(Stage(name), device).reason)) or 0)
+"""
+"""Checks some stages in the process that is sanitised, and fails if any of them cannot run."""
 NOTICE = "Backbones have random weights and signatures are generated, so all but the part accuracy show speed alone."
 
 
@@ -98,10 +107,10 @@ def run_part(name: str, device: str, folder: str, limit: float) -> dict:
         )
         return part | (json.loads(result.read_text()) if result.exists() else {})
     if name in SANITISERS:
-        checks = "-c", "from gpu_hcp.self_check.runner import main; main()", device, *SANITISED
+        # CUDA's Python bindings ask the driver for functions that it may lack, which would count as errors of the API.
+        under = ["compute-sanitizer", "--tool", name, "--error-exitcode", "1", "--report-api-errors", "no"]
         # With torch's cache of memory, an access just outside a tensor would go unseen.
-        under = ["compute-sanitizer", "--tool", name, "--error-exitcode", "1"]
-        return run([*checks], limit, under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+        return run(["-c", CHECKS, device, *SANITISED], limit, under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     part = run(["-m", "benchmarks.speed.gpu_parts", name, device, folder], limit, HF_HUB_CACHE=f"{folder}/hub")
     return part if "error" in part else {"seconds": part["seconds"]} | json.loads(part["out"])
 

@@ -20,7 +20,6 @@ examples:
 """
 _PACKAGES = (
     "torch",
-    "torchvision",
     "kornia",
     "numba",
     "numpy",

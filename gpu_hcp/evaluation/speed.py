@@ -55,6 +55,8 @@ def measure_speed(
     model_seconds = sum(value for name, value in stages.items() if name != "decode")
     if on_cpu:  # The workers may have taken some of its cores.
         model_seconds = min(model_seconds, cpu_seconds / thread_count())
+    else:  # The second pass has no graph and waits after each stage, so it can be slower than the whole first one.
+        model_seconds = min(model_seconds, seconds)
 
     runtime = getattr(pipeline.extractor, "runtime", None)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
