@@ -51,7 +51,7 @@ def in_fp8(values: torch.Tensor, scale: float) -> torch.Tensor:
 class Fp8Tower(SiglipImageTower):
     """Rounds both inputs of the layers' products to FP8, on rotated weights. As in int8, it spares the first layer."""
 
-    def __init__(self, _: FoldedTower, spec, device: str, dtype: torch.dtype, compiled: bool) -> None:
+    def __init__(self, _: FoldedTower, spec, device: str, dtype: torch.dtype) -> None:
         tower = FoldedTower.of(spec.checkpoint, "vision", rotated=True)
         super().__init__(tower, spec, device, dtype)
         self._rotation = self._on_device(tower.rotation.weight)

@@ -135,7 +135,7 @@ class TorchRuntime:
             tower = FoldedTower.of(checkpoint, "vision", rotated=False)
         else:
             tower = FoldedTower.of_module(self._model.vision_model, rotated=False)
-        return SiglipImageTower(tower, self._spec, self._device, self._dtype, self._is_compiled)
+        return SiglipImageTower(tower, self._spec, self._device, self._dtype)
 
     @cached_property
     def _vision_tower(self) -> Any:

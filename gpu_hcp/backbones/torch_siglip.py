@@ -28,22 +28,19 @@ _WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SD
 
 
 class SiglipImageTower:
-    """Embeds photos and their patches. With ``compiled``, ``torch.compile`` fuses the operations of a layer further."""
+    """Embeds photos and their patches. ``torch.compile`` is not used, as it made this tower slower on a GPU."""
 
-    def __init__(
-        self, tower: FoldedTower, spec: ModelSpec, device: str, dtype: torch.dtype, compiled: bool = False
-    ) -> None:
+    def __init__(self, tower: FoldedTower, spec: ModelSpec, device: str, dtype: torch.dtype) -> None:
         self._heads, self._epsilon, self._device, self._dtype = tower.heads, tower.epsilon, device, dtype
         self._activation = None if tower.activation == TANH_GELU else _activation_named(tower.activation)
-        self._is_packed = device == "cpu" and dtype == torch.bfloat16 and not compiled and onednn.has_bfloat16()
-        can_fuse = dtype == torch.bfloat16 and not compiled and layer_norm.fits(tower.width)
+        self._is_packed = device == "cpu" and dtype == torch.bfloat16 and onednn.has_bfloat16()
+        can_fuse = dtype == torch.bfloat16 and layer_norm.fits(tower.width)
         is_fused = can_fuse and device_for_stage(Stage.LAYER_NORMS, device) != "cpu"
         self._fused_norm = load_kernel("layer_norm", "norm_and_add", device) if is_fused else None
         self._patch, (kernel, positions) = tower.patch_embedding(spec)
         self._kernel, self._positions = self._on_device(kernel), self._on_device(positions)
         self._layers: list[Layer] = list(map(self._on_device, tower.layers()))
         self._head = self._on_device(tower.pooling_head())
-        self._apply_layer = torch.compile(self._layer, dynamic=True) if compiled else self._layer
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the embeddings [n, d] and [n, grid², d] of uint8 [n, side, side, 3]. They are not yet normalised."""
@@ -54,7 +51,7 @@ class SiglipImageTower:
         stream = self._positions.repeat(count, 1).addmm_(patches.view(count * grid * grid, -1), self._kernel.T)
         with sdpa_kernel(_WITHOUT_CUDNN) if pixels.is_cuda and count % _CUDNN_BATCH_STEP else nullcontext():
             for layer in self._layers:
-                stream = self._apply_layer(stream, layer, count)
+                stream = self._layer(stream, layer, count)
         return self._pooling_head(self._norm(stream), count)
 
     def _layer(self, stream: Tensor, layer: Layer, count: int) -> Tensor:

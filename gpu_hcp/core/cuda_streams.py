@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,6 +39,11 @@ def working_on(stream: torch.cuda.Stream) -> Iterator[None]:
             yield
         finally:
             wait_for(stream)
+
+
+def sent(values: np.ndarray, device: str) -> Tensor:
+    """Start a copy to the GPU through pinned memory. From other memory, it would wait for all work that is queued."""
+    return torch.from_numpy(values).pin_memory().to(device, non_blocking=True)
 
 
 def fetched(values: Tensor) -> Tensor:

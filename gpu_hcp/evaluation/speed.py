@@ -53,10 +53,8 @@ def measure_speed(
     stages, pipeline.stage_seconds = pipeline.stage_seconds or {}, None
     stages = {name: value * count / max(staged, 1) for name, value in stages.items()}
     model_seconds = sum(value for name, value in stages.items() if name != "decode")
-    if on_cpu:  # The workers may have taken some of its cores.
-        model_seconds = min(model_seconds, cpu_seconds / thread_count())
-    else:  # The second pass has no graph and waits after each stage, so it can be slower than the whole first one.
-        model_seconds = min(model_seconds, seconds)
+    # On a CPU, the workers may have taken some of the model's cores. On a GPU, the second pass waits after each stage.
+    model_seconds = min(model_seconds, cpu_seconds / thread_count() if on_cpu else seconds)
 
     runtime = getattr(pipeline.extractor, "runtime", None)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,8 +1,23 @@
 """Combines the results for the windows of a very long picture into those of one photo."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpu_hcp.core.arrays import Array, cast, unit
+
+
+class LongPicture(NamedTuple):
+    """A picture whose windows are some of the rows of a batch."""
+
+    windows: slice
+    is_tall: bool
+
+
+def long_pictures(window_counts: list[int], are_tall: np.ndarray) -> list[LongPicture]:
+    """Describe pictures whose windows follow each other in a batch."""
+    each = zip(window_counts, np.cumsum(window_counts).tolist(), are_tall.tolist(), strict=True)
+    return [LongPicture(slice(end - count, end), is_tall) for count, end, is_tall in each]
 
 
 def mean_embedding(embeddings: Array) -> Array:

@@ -24,7 +24,7 @@ from gpu_hcp.core.stages import FUSED_KERNELS, GPU_DECODING, Stage, may_gpu_deco
 from gpu_hcp.decode.pixels import BILINEAR
 from gpu_hcp.features.extractor import Extractor, Features, PatchScorer, Scoring
 from gpu_hcp.model.factories import scorer_class_for, stored_extractor
-from gpu_hcp.model.long_pictures import mean_embedding, pooled_patches
+from gpu_hcp.model.long_pictures import LongPicture, long_pictures, mean_embedding, pooled_patches
 from gpu_hcp.model.record import ModelRecord
 from gpu_hcp.model.tags import RANKED_COLUMNS, Ranked, score_columns
 from gpu_hcp.readers import Batch, Columns, DecodeOptions, GpuDecoding, LoaderOptions, Run, read_batches
@@ -45,6 +45,8 @@ CPU_PHOTOS_PER_THREAD = 4
 GPU_BATCHES = (16, 512)
 GPU_BYTES_PER_PHOTO = 64 << 20
 """A generous estimate of a photo's working memory. If the GPU still runs out, the batch is halved."""
+GPU_LONG_PICTURES = 32
+"""How many long pictures a GPU scores at once. They have no graph, and launching a model takes about 10 ms."""
 EMBEDDING_BATCH = 1024
 """The largest number of stored embeddings that are scored at once."""
 
@@ -106,10 +108,9 @@ class Pipeline:
             record.scorer, device
         )
         self._general = cast_type(ZeroShot, ZeroShot.from_state(record.general, device)) if record.general else None
-        self._photo_batch_size, self._embedding_batch_size = (
-            AdaptiveBatchSize(device),
-            AdaptiveBatchSize(device, EMBEDDING_BATCH),
-        )
+        self._photo_batch_size = AdaptiveBatchSize(device)
+        self._long_batch_size = AdaptiveBatchSize(device, 1 if device == "cpu" else GPU_LONG_PICTURES)
+        self._embedding_batch_size = AdaptiveBatchSize(device, EMBEDDING_BATCH)
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -219,6 +220,10 @@ class Pipeline:
             return values
         import torch
 
+        from gpu_hcp.core.cuda_streams import sent
+
+        if self.device != "cpu" and isinstance(values, np.ndarray):
+            return sent(values, self.device)
         return torch.as_tensor(values, device=self.device)
 
     def _start(self, batch: Batch, options: ScoringOptions, size: int) -> Callable[[], Batch]:
@@ -232,12 +237,7 @@ class Pipeline:
             )
 
         parts = self._photo_batch_size(start, len(batch.pixels))
-        long_pictures = {}
-        for row, windows in enumerate(batch.columns.get("windows", ())):
-            if windows is not None:
-                width, height = batch.dimensions[row].tolist()
-                compute = partial(self._compute_long, options=options, is_tall=height > width)
-                long_pictures[row] = self._launch(compute, self._to_device(windows))
+        long_rows, long_parts = self._start_long(batch, options)
         batch = batch.without("windows")
 
         def finish() -> Batch:
@@ -245,11 +245,25 @@ class Pipeline:
                 nothing = np.empty((0, len(self._record.concepts)), np.float32)
                 return batch.without("pixels").with_columns(score_columns(nothing, options.best, np.empty(0)))
             columns = _joined([wait() for wait in parts])
-            scored = batch.with_columns(_with_rows(columns, {row: wait() for row, wait in long_pictures.items()}))
+            if long_rows:
+                columns = _with_rows(columns, long_rows, _joined([wait() for wait in long_parts]))
+            scored = batch.with_columns(columns)
             results = analyzed(scored.columns, options.analyzers, self._record.embedding_space)
             return scored.with_columns(results).without("pixels")
 
         return finish
+
+    def _start_long(self, batch: Batch, options: ScoringOptions) -> tuple[list[int], list[Callable[[], Columns]]]:
+        """Start scoring the windows of a batch's long pictures. Return their rows, and what waits for the results."""
+        rows = [row for row, windows in enumerate(batch.columns.get("windows", ())) if windows is not None]
+
+        def start(part: slice) -> Callable[[], Columns]:
+            windows, (widths, heights) = batch.columns["windows"][rows[part]], batch.dimensions[rows[part]].T
+            pictures = long_pictures(list(map(len, windows)), heights > widths)
+            compute = partial(self._compute_long, pictures=pictures, options=options)
+            return self._launch(compute, self._to_device(np.concatenate(windows)))
+
+        return rows, self._long_batch_size(start, len(rows))
 
     def _launch(
         self, compute: Callable[[Array], Columns], values: Array, graph_key: ScoringOptions | None = None, size: int = 0
@@ -291,18 +305,20 @@ class Pipeline:
             computed["code"] = codes[options.regions]
         return computed
 
-    def _compute_long(self, windows: Array, options: ScoringOptions, is_tall: bool) -> Columns:
-        """Compute one row from the ``windows`` of a very long picture. A concept gets its best score in any of them."""
+    def _compute_long(self, windows: Array, pictures: list[LongPicture], options: ScoringOptions) -> Columns:
+        """Compute a row for each long picture from its ``windows``. A concept gets its best score in any of them."""
         backbone = cast_type(Backbone, self.extractor)
         with self._timed("features"):
             whole, patches = backbone.runtime.encode_image(windows)
         features = Features.of_whole(cast(whole, "float32"), None, patches)
         scores = self._score(features, options._replace(best=None))["scores"]
-        highest = library(scores).amax(scores, 0)[None]
+        xp = library(scores)
+        highest = xp.stack([xp.amax(scores[each.windows], 0) for each in pictures])
         computed = score_columns(highest, options.best, *self._thresholds.beside(highest))
-        computed["embedding"] = mean_embedding(whole)
+        computed["embedding"] = xp.concatenate([mean_embedding(whole[each.windows]) for each in pictures])
         if patches is not None and options.regions:
-            computed["code"] = backbone.encode(pooled_patches(patches, is_tall), options.regions)
+            pooled = xp.concatenate([pooled_patches(patches[each.windows], each.is_tall) for each in pictures])
+            computed["code"] = backbone.encode(pooled, options.regions)
         return computed
 
     def _score(self, features: Features, options: ScoringOptions) -> Columns:
@@ -342,11 +358,9 @@ def _joined(parts: list[Columns]) -> Columns:
     return joined
 
 
-def _with_rows(columns: Columns, rows: dict[int, Columns]) -> Columns:
-    """Replace the rows at some positions, in the columns that the new rows have."""
-    if not rows:
-        return columns
-    old = {name: columns[name] for name in next(iter(rows.values()))}
+def _with_rows(columns: Columns, rows: list[int], new: Columns) -> Columns:
+    """Replace these ``rows`` with the ``new`` ones, in the columns that those have."""
+    old = {name: columns[name] for name in new}
     order = np.arange(len(next(iter(old.values()))))
-    order[list(rows)] = len(order) + np.arange(len(rows))
-    return columns | {name: column[order] for name, column in _joined([old, *rows.values()]).items()}
+    order[rows] = len(order) + np.arange(len(rows))
+    return columns | {name: column[order] for name, column in _joined([old, new]).items()}

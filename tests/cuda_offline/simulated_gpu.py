@@ -121,7 +121,7 @@ def simulated_gpu(raw_kernel=emulated_kernel, device=SIMULATED_GPU):
             mock.patch.object(fused, "_device_of", side_effect=lambda _: card.current),
             mock.patch.object(Graph, "card", card),
             mock.patch.multiple(torch.cuda, **calls),
-            mock.patch.object(torch.Tensor, "is_cpu", False),
+            mock.patch.multiple(torch.Tensor, is_cpu=False, pin_memory=lambda tensor: tensor.clone()),
             mock.patch.object(kernels, "resolve_device", lambda name: name if name == "cpu" else device),
             mock.patch.dict(
                 self_check_results.known, {(device, stage): self_check_results.Verdict() for stage in Stage}

@@ -13,7 +13,8 @@ from gpu_hcp.decode.decoder import decode
 from gpu_hcp.decode.jpeg import plain_header
 from gpu_hcp.decode.pixels import DecodeOptions, square
 from gpu_hcp.model.long_pictures import pooled_patches
-from gpu_hcp.readers import Source
+from gpu_hcp.model.pipeline import Pipeline
+from gpu_hcp.readers import Finder, Source
 from gpu_hcp.search.query_photos import _crop
 from sample_pictures import STORED, exif, raw, saved
 
@@ -87,6 +88,27 @@ def test_a_gpu_gives_a_long_picture_the_same_tags(animals_model, gpu, photos):
     on_gpu = Model.from_bytes(animals_model.to_bytes(), "animals", gpu)
     for found, expected in zip(on_gpu.annotate(inputs, 1, boxes=True), animals_model.annotate(inputs, 1), strict=True):
         assert [tag.score for tag in found.tags] == pytest.approx([tag.score for tag in expected.tags], abs=0.05)
+
+
+def test_a_gpu_scores_the_long_pictures_of_a_batch_together(animals_model, gpu, photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_HCP_DTYPE", "float32")
+    for name, picture in (("0a", TALL), ("2a", TALL[:300].swapaxes(0, 1)), ("2b", TALL[200:])):
+        Image.fromarray(picture).save(photos / f"{name}.png")
+    launches, compute = [], Pipeline._compute_long
+    monkeypatch.setattr(
+        Pipeline,
+        "_compute_long",
+        lambda *given, **named: launches.append(len(named["pictures"])) or compute(*given, **named),
+    )
+    found, expected = (
+        next(Model(animals_model.record, on).score_batches(Finder(photos), regions=4)) for on in (gpu, "cpu")
+    )
+    assert launches == [3, 1, 1, 1]
+    np.testing.assert_allclose(found.scores, expected.scores, atol=2e-3)
+    np.testing.assert_allclose(found.embedding, expected.embedding, atol=2e-3)
+    codec = Model(animals_model.record, "cpu").pipeline._codec
+    patches = [each.shares @ each.vectors for each in map(codec.decode, (found.code, expected.code))]
+    assert np.abs(patches[0] - patches[1]).mean((1, 2)).max() < 0.02
 
 
 def test_a_searched_box_is_long_only_if_its_own_shape_is():
