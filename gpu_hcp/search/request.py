@@ -53,6 +53,8 @@ class _Matches(NamedTuple):
     distances: np.ndarray
     scores: np.ndarray | None = None
     confident: np.ndarray | None = None
+    embedding: np.ndarray | None = None
+    """That of a text, if it was searched by regions."""
 
 
 @dataclass
@@ -113,7 +115,7 @@ class Request:
             if allowed is None and not catalogue.searches and (self.texts or self.metric in BY_EMBEDDINGS):
                 # This uses a core that is idle while the backbone loads. The search meets any error again.
                 background.submit(catalogue.verify, "embedding")
-            for name, rows, distances, scores, confident in self._matches(catalogue, model, top, allowed):
+            for name, rows, distances, scores, confident, _ in self._matches(catalogue, model, top, allowed):
                 hits += hits_at(name, rows, distances, catalogue, model, weakest, scores, confident)
         if self.texts:
             warn_about_texts(self.texts, self.query, model)
@@ -132,7 +134,8 @@ class Request:
                 return iter(())
             scope = Scope(top, device_for_short_job(model.device_name), usable, catalogue.name_ranks)
             if metric == "regions":
-                return map(_Matches, names, *zip(*nearest_to_texts(names, model, catalogue, scope), strict=True))
+                by_text = zip(names, nearest_to_texts(names, model, catalogue, scope), strict=True)
+                return (_Matches(name, rows, apart, embedding=text) for name, (rows, apart, text) in by_text)
             queries = points or Points(np.empty((len(names), 0)), model.embed_text(names))
             if metric == "cosine" and scope.device == "cpu":
                 assert queries.embeddings is not None
@@ -159,14 +162,16 @@ class Request:
             readings = [(text, readings_of(text, model)) for text in texts]
             found = nearest([each for _, group in readings for each in group], None, metric, among)
             for text, group in readings:
-                if parts := [(each.rows, each.distances) for each in islice(found, len(group))]:
-                    matches = _Matches(text, *nearest_to_any(parts, top, catalogue.name_ranks))
-                    yield self._judged(matches, metric, catalogue, model)
+                if parts := list(islice(found, len(group))):
+                    rankings = [(each.rows, each.distances) for each in parts]
+                    rows, distances = nearest_to_any(rankings, top, catalogue.name_ranks)
+                    matches = _Matches(text, rows, distances, embedding=parts[0].embedding)
+                    yield self._judged(matches, catalogue, model)
 
-    def _judged(self, matches: _Matches, metric: str, catalogue: Catalogue, model: Model) -> _Matches:
+    def _judged(self, matches: _Matches, catalogue: Catalogue, model: Model) -> _Matches:
         """Mark which of a text's matches are confident, and drop the others if that is asked for."""
         text, rows, distances = str(matches.name), matches.rows, matches.distances
-        confident = are_confident(text, rows, distances, metric, catalogue, model)
+        confident = are_confident(text, matches.embedding, rows, distances, catalogue, model)
         if not self.confident:
             return matches._replace(confident=confident)
         if confident is None:

@@ -9,6 +9,7 @@ from gpu_hcp.core.errors import UsageError
 from gpu_hcp.model.model import Model
 from gpu_hcp.search.catalogue import Catalogue
 from gpu_hcp.search.filtering import select
+from gpu_hcp.search.name_scores import would_be_tagged
 from gpu_hcp.search.query import Query
 from gpu_hcp.search.text_search import NAME_WORDS, without_article, word_count
 from gpu_hcp.tagging.everyday.languages import ENGLISH, is_english, translations_in_any_language, translations_of
@@ -61,12 +62,15 @@ def tagged_with(concepts: Sequence[str], among: np.ndarray | None, catalogue: Ca
 
 
 def are_confident(
-    text: str, rows: np.ndarray, distances: np.ndarray, metric: str, catalogue: Catalogue, model: Model
+    text: str, embedding: np.ndarray | None, rows: np.ndarray, distances: np.ndarray, catalogue: Catalogue, model: Model
 ) -> np.ndarray | None:
     """Return whether each hit likely shows the text, or None if that is not known for the model's backbone.
 
+    ``embedding`` is the text's if the ``distances`` are by regions, and None if they are by cosine.
+
     A text that names a concept or a heading is judged by the photo's tags, which are calibrated and follow the user's
-    answers. Any other is judged by its distance.
+    answers. Any other is judged by its distance. A general name such as ``pet`` is far even from the photos that show
+    it, so a name's nearest hits are also confident if it would be their tag.
     """
     if concepts := concepts_that_show(text, model):
         among = np.zeros(len(catalogue), bool)
@@ -74,9 +78,12 @@ def are_confident(
         return tagged_with(concepts, among, catalogue, model)[rows]
     if (limits := _text_limits(model)) is None:
         return None
-    if metric == "cosine":
+    if embedding is None:
         return distances <= limits.cosine
-    return distances <= np.interp(word_count(text), [NAME_WORDS, SENTENCE_WORDS], [limits.name, limits.sentence])
+    confident = distances <= np.interp(word_count(text), [NAME_WORDS, SENTENCE_WORDS], [limits.name, limits.sentence])
+    if word_count(text) <= NAME_WORDS and len(doubtful := np.flatnonzero(~confident)):
+        confident[doubtful] = would_be_tagged(embedding, rows[doubtful], catalogue, model)
+    return confident
 
 
 def can_judge(text: str, model: Model) -> bool:

@@ -37,14 +37,14 @@ _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
 
 def nearest_to_texts(
     texts: Sequence[str], model: Model, catalogue: Catalogue, scope: Scope
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield, for each clean text, the nearest rows in order, and their distances."""
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield, for each clean text, the nearest rows in order, their distances, and the text's embedding."""
     assert model.spec is not None
     directions, weights = _encode_texts(texts, model)
     coding = PatchCodec(model.spec.grid**2, directions.shape[1])
     all_bounds = lower_bounds(directions, catalogue, scope.allowed)
     for direction, weight, bounds in zip(directions, weights, all_bounds, strict=True):
-        yield nearest_within(bounds, partial(_distances, catalogue, coding, direction, weight), scope)
+        yield *nearest_within(bounds, partial(_distances, catalogue, coding, direction, weight), scope), direction
 
 
 def readings_of(text: str, model: Model) -> list[str]:

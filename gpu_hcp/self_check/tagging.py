@@ -84,8 +84,8 @@ def layer_norms(device: str) -> None:
 
 def patch_evidence(device: str) -> None:
     """Check the kernels that reduce the patches' probabilities, with some words outside the softmax's denominator."""
-    texts, patches = _embeddings()
-    texts, patches, background = torch.tensor(LOGIT_SCALE * texts).bfloat16(), torch.tensor(patches).bfloat16(), 275
+    texts, patches = (torch.tensor(part).bfloat16() for part in _embeddings())
+    texts, background = LOGIT_SCALE * texts, 275
     fused = load_kernel("patch_evidence", "evidence_of_patches", device)
     actual = fused(texts.to(device), patches.to(device), background)
     logits = patches.double() @ texts.double().T

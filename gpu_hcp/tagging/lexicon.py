@@ -69,6 +69,14 @@ class Lexicon:
         )
 
     @classmethod
+    def of_one_word(cls, embedding: np.ndarray, backbone: Backbone) -> Self:
+        """Return the lexicon of a single concept that is no built-in word, from its text embedding [d]."""
+        built_in = everyday_embeddings(backbone)
+        texts, row = np.concatenate([built_in, embedding[None]], dtype=built_in.dtype), np.array([len(built_in)])
+        common = np.array([*(word in COMMON for word in everyday().concepts), False])
+        return cls(texts, len(built_in), common, row, row, np.zeros(1, np.int64))
+
+    @classmethod
     def from_state(cls, tree: Tree) -> Self:
         return cls(**tree)
 

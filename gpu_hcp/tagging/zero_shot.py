@@ -102,8 +102,13 @@ class ZeroShot:
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, backbone: Backbone, progress: bool = False) -> Self:
-        """Build the scorer for a vocabulary, with the weights and any calibrator that suit the backbone."""
-        lexicon, grid, preset = Lexicon.of(vocabulary, backbone, progress), backbone.spec.grid, backbone.spec.preset
+        """Build the scorer for a vocabulary."""
+        return cls.of_lexicon(Lexicon.of(vocabulary, backbone, progress), backbone)
+
+    @classmethod
+    def of_lexicon(cls, lexicon: Lexicon, backbone: Backbone) -> Self:
+        """Build the scorer for embedded words, with the weights and any calibrator that suit the backbone."""
+        grid, preset = backbone.spec.grid, backbone.spec.preset
         if not grid:
             return cls(lexicon, WHOLE_ONLY, LOGIT_SCALE, None)
         weights = _COARSE if grid < 14 else Weights()

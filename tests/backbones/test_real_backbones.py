@@ -178,6 +178,8 @@ def test_a_text_is_confident_only_where_it_is_shown(default, tmp_path, run):
     hits = index.search(text=texts, confident=True)
     assert [(hit.query, hit.path) for hit in hits] == [(texts[0], "coffee.png"), ("Katze", "chelsea.png")]
     assert [hit.confident for hit in index.search(text=texts[0], metric="cosine")] == [True, False, False, False]
+    (general,) = index.search(text="a pet", confident=True)
+    assert (general.path, general.distance > 0.955) == ("chelsea.png", True)
     nearest = run("search", tmp_path / "i", "--text", "pangolin")
     assert [hit["confident"] for hit in nearest.records] == [False] * 4
     assert "none of the hits is likely to show 'pangolin'" in nearest.err
