@@ -6,67 +6,46 @@ from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from itertools import filterfalse
-from pathlib import PurePath
-from typing import NamedTuple
 
 import numpy as np
 
 from gpu_hcp.core.errors import InputError
 from gpu_hcp.core.files import StrPath
-from gpu_hcp.core.store import Entry, Listing, Stamp, Store
+from gpu_hcp.core.store import Entry, Stamp, Store
 from gpu_hcp.core.urls import absolute, checked_file_url, is_http, is_url
-from gpu_hcp.metadata.sidecars import sidecars_among
 from gpu_hcp.readers import in_memory
 from gpu_hcp.readers.container_listings import NO_CACHE, Contents, Listings
-from gpu_hcp.readers.containers import CONTAINER_EXTENSIONS, SEPARATOR, is_shard
-from gpu_hcp.readers.describing import SidecarLookup
+from gpu_hcp.readers.containers import SEPARATOR, is_shard
 from gpu_hcp.readers.exclusion import (
-    HIDDEN,
     NO_PHOTO,
     OWN_FOLDER,
-    PHOTO_EXTENSIONS,
     PICKED_EXTENSIONS,
     VIDEO,
     Globs,
-    is_hidden,
 )
 from gpu_hcp.readers.listing_prefetch import ListingPrefetcher
 from gpu_hcp.readers.lists import can_reread, check_line, failed_line, is_list, listed_paths, location_of
+from gpu_hcp.readers.local_walk import LocalWalk
 from gpu_hcp.readers.member_lookup import forget_lookups
 from gpu_hcp.readers.parquet import is_table
 from gpu_hcp.readers.partitions import Part
-from gpu_hcp.readers.path_set import SeenPaths
 from gpu_hcp.readers.patterns import Match, Patterns, Unmatched, is_pattern
 from gpu_hcp.readers.remote_walk import RemoteWalk, is_file_name
 from gpu_hcp.readers.sources import Files, ImageInput, Run, Source, size_of, sources_in
 from gpu_hcp.readers.video import is_video
-from gpu_hcp.workers.prefetch import PrefetchedCalls, Prefetcher
+from gpu_hcp.workers.prefetch import Prefetcher
 
-_COMPRESSED_SHARDS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MAX_DEFERRED_MISSING = 10_000
 
 _Item = str | Unmatched | Source | None
 """A name, a glob that matched nothing, an image or an input that fails, or None for a match that is ignored."""
 
 
-class _Folder(NamedTuple):
-    """A folder that the walk is currently inside. The listings of its subfolders and shards are prefetched."""
-
-    relative: str
-    real: str
-    listing: Listing
-    runs: Iterator[list[str] | str]
-    listing_of: Callable[[str], Listing]
-    contents_of: Callable[[str], Contents]
-    sidecars: dict[str, tuple[str, ...]]
-
-
 class Finder:
     """Yields sources lazily, in input order, with each folder's content sorted by name.
 
-    To yield each file once, it remembers the folders that it has entered, and a digest of each file that was named or
-    linked to. It does not need to remember the files inside those folders. The attributes describe the latest pass over
-    the inputs.
+    It expands lists and patterns, and hands each path to a ``LocalWalk`` and each URL to a ``RemoteWalk``. The
+    attributes describe the latest pass over the inputs.
     """
 
     def __init__(
@@ -92,9 +71,9 @@ class Finder:
         """
         self._inputs = in_memory.as_inputs(inputs)
         self.store, self.globs, self._on_ignored = Store(), Globs(exclude), on_ignored
-        self._own_folder = self.store.real(os.fspath(own_folder)) if own_folder else None
+        self.own_folder = self.store.real(os.fspath(own_folder)) if own_folder else None
         self._all_may_be_missing, self.listings = all_may_be_missing, listings
-        self._with_sidecars = with_sidecars
+        self.with_sidecars = with_sidecars
         self.part: Part | None = None
         """If set, only the photos of this part are yielded."""
         self._reset()
@@ -109,11 +88,7 @@ class Finder:
         self.shards: list[str] = []  # Shards and lists.
         self.excluded: list[str] = []  # Absolute paths that were named or matched by a pattern, but are excluded.
         self.tables_read: list[str] = []  # Those that gave rows.
-        self._patterns, self._sidecar_lookup = Patterns(), SidecarLookup()
-        # These hold real paths, so that links and other spellings of a path are recognised.
-        self._entered: set[str] = set()
-        self._claimed = SeenPaths()
-        self._claimed_folders = SeenPaths()  # The folders of the files in _claimed.
+        self._patterns = Patterns()
 
     def count(self) -> int | None:
         """Count the sources in a separate pass. Return None if that cannot be done twice, or would be slow."""
@@ -136,8 +111,8 @@ class Finder:
         self._reset()
         forget_lookups()
         with (
-            closing(Prefetcher()) as self._prefetcher,
-            closing(ListingPrefetcher(self.listings, self._prefetcher)) as self._listing_prefetcher,
+            closing(Prefetcher()) as prefetcher,
+            closing(ListingPrefetcher(self.listings, prefetcher)) as self._listing_prefetcher,
         ):
             named = self._inputs if isinstance(self._inputs, list | tuple) else ()
             names = [os.fsdecode(item) for item in named if isinstance(item, str | os.PathLike) and not is_list(item)]
@@ -146,7 +121,7 @@ class Finder:
             if self._expanded:
                 names = [match.name for name in names for match in self._expanded.get(name) or [Match(name)]]
             shards = list(map(absolute, filter(is_shard, names)))
-            self._named_contents = self.list_ahead(filterfalse(is_url, shards), True)
+            self._local = LocalWalk(self, filterfalse(is_url, shards), prefetcher)
             self._remote = RemoteWalk(self, filter(is_url, shards))
             for run in self._all_runs():
                 self.found_any = True
@@ -267,7 +242,7 @@ class Finder:
     def _reason_to_skip_match(self, match: Match) -> str | None:
         if match.is_any_file and not match.name.lower().endswith(PICKED_EXTENSIONS):
             return NO_PHOTO
-        if self._own_folder and match.is_folder and self.store.real(match.name) == self._own_folder:
+        if self.own_folder and match.is_folder and self.store.real(match.name) == self.own_folder:
             return OWN_FOLDER
         base = match.base or ""
         if reason := self.globs.reason(absolute(base or "."), match.name[len(base) :]) if self.globs else None:
@@ -275,33 +250,7 @@ class Finder:
         return reason
 
     def _runs_of_name(self, name: str) -> Iterator[Run]:
-        """Yield the photos that one path or URL stands for, unless they are excluded or were already found."""
-        if is_url(name):
-            yield from self._remote.named(checked_file_url(name))
-            return
-        if (entry := self.store.entry(name)) is Entry.FOLDER:
-            yield from self._walk(name)
-            return
-        source = Source.of_file(name, self.listings)
-        if self._with_sidecars and (entry is Entry.FILE or source.member):
-            self._sidecar_lookup.attach(source)
-        if reason := self.globs.reason(source.root or "", source.path or ""):
-            self.ignore(name, reason)
-            self.excluded.append(source.location)
-        elif source.member:
-            real = self.store.real(source.member.shard)
-            if not self._is_duplicate(real) and self._claimed.add(real + SEPARATOR + source.member.name):
-                self._claimed_folders.add(real)
-                yield source
-        elif entry in (Entry.NOTHING, Entry.DANGLING):
-            if self._claimed.add(source.location):
-                yield source
-        elif self._claim(self.store.real(name)):
-            if is_shard(name) or name.lower().endswith(_COMPRESSED_SHARDS):
-                self.shards.append(source.location)
-                yield from self.photos_in(source, self._named_contents)
-            else:
-                yield source
+        return self._remote.named(checked_file_url(name)) if is_url(name) else self._local.named(name)
 
     def photos_in(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]:
         """Yield a container's photos as one run, followed by a failing source if its listing ended early."""
@@ -320,12 +269,12 @@ class Finder:
             for name in others if self._on_ignored else ():
                 self._on_ignored(files.spelled + name, reason)  # type: ignore[misc]
         real = self.store.real(shard.location)
-        if self.globs or real in self._claimed_folders:
+        if self.globs or self._local.has_claims_in(real):
             kept = []
             for row, name in enumerate(names):
                 if excluded := self.globs.reason(files.root, files.folder + name):
                     self.ignore(files.spelled + name, excluded)
-                elif real + SEPARATOR + name not in self._claimed:
+                elif not self._local.is_claimed(real + SEPARATOR + name):
                     kept.append(row)
             files = files[np.array(kept, int)]
         if len(files):
@@ -334,143 +283,14 @@ class Finder:
             self.unreadable.append((shard.location, error))
             yield replace(shard, error=error)
 
-    def _is_duplicate(self, real: str) -> bool:
-        """Return whether a real path was already claimed, or is covered by the walk of its folder."""
-        folder, name = os.path.split(real)
-        return (folder in self._entered and _is_photo_or_container(name)) or real in self._claimed
-
-    def _claim(self, real: str) -> bool:
-        """Claim a file that was named or linked to. Return False if it is already found another way."""
-        folder, name = os.path.split(real)
-        if folder in self._entered and _is_photo_or_container(name):
-            return False
-        self._claimed_folders.add(folder)
-        return self._claimed.add(real)
-
-    def _walk(self, spelled: str) -> Iterator[Run]:
-        """Walk a local folder depth first. ``spelled`` is its path as the user gave it."""
-        root, real_root = absolute(spelled), self.store.real(spelled)
-        if root not in self.roots:
-            self.roots.append(root)
-        prefix = os.path.join(spelled, "")
-        # An explicit stack, because folders can nest deeper than Python can recurse.
-        stack: list[_Folder] = []
-
-        def enter(relative: str, real: str, listing_of: Callable[[str], Listing]) -> Iterator[Source]:
-            if real in self._entered:
-                return
-            try:
-                listing = listing_of(real)
-            except OSError as error:
-                reason = f"cannot list the folder: {error.strerror}"
-                source = Source(prefix + relative if relative else spelled, root, relative, error=reason)
-                if (source.location, reason) not in self.unreadable:
-                    self.unreadable.append((source.location, reason))
-                    yield source
-                return
-            self._entered.add(real)
-            stack.append(self._entered_folder(root, os.path.join(relative, ""), real, listing))
-
-        yield from enter("", real_root, self.store.listing)
-        while stack:
-            folder, real_folder, listing, runs, listing_of, contents, sidecars = stack[-1]
-            for name in runs:
-                if isinstance(name, list):
-                    yield Files(prefix + folder, root, folder, name, sidecars=sidecars)
-                    continue
-                real, linked = os.path.join(real_folder, name), name in listing.links
-                real = self.store.real(real) if linked else real
-                is_folder = self.store.entry(real) is Entry.FOLDER if linked else name in listing.folders
-                if reason := self._reason_to_skip(name, real, is_folder) or self.globs.reason(root, folder + name):
-                    self.ignore(prefix + folder + name, reason)
-                elif is_folder:
-                    if not linked or _leads_elsewhere(real, real_root, real_folder):
-                        yield from enter(folder + name, real, listing_of)
-                        break
-                elif self._follows_link(real, real_root) if linked else real not in self._claimed:
-                    source = Source(prefix + folder + name, root, folder + name, sidecars=sidecars.get(name, ()))
-                    yield from self.photos_in(source, contents) if is_shard(name) else [source]
-            else:
-                stack.pop()
-
-    def _entered_folder(self, root: str, folder: str, real: str, listing: Listing) -> _Folder:
-        def wanted(names: Iterable[str], within: str) -> Iterator[str]:
-            kept = (name for name in names if not is_hidden(name) and not self.globs.reason(root, folder + name))
-            return (os.path.join(within, name) for name in sorted(kept))
-
-        # One search of all names is quicker than a test of each, and most folders hold no shard.
-        all_names = "/".join([*listing.names, ""]).lower()
-        has_shards = any(extension + "/" in all_names for extension in CONTAINER_EXTENSIONS)
-        shards = filter(is_shard, listing.names) if has_shards else ()
-        return _Folder(
-            folder,
-            real,
-            listing,
-            self._group_names(listing, root, folder, real),
-            PrefetchedCalls(self._prefetcher, self.store.listing, wanted(listing.folders, real)),
-            self.list_ahead(wanted(shards, os.path.join(root, folder)), is_named=is_table(root)),
-            sidecars_among(listing.names) if self._with_sidecars else {},
-        )
-
-    def _group_names(self, listing: Listing, root: str, folder: str, real: str) -> Iterator[list[str] | str]:
-        """Yield a folder's names in order: ordinary photos in lists, and every name that needs a closer check alone."""
-        others = listing.folders | listing.links
-        if real in self._claimed_folders:
-            others |= {name for name in listing.names if os.path.join(real, name) in self._claimed}
-        if self.globs:
-            others |= {name for name in listing.names if self.globs.reason(root, folder + name)}
-        run: list[str] = []
-        for name in listing.names:
-            if name not in others and name[0] != "." and name.lower().endswith(PHOTO_EXTENSIONS):
-                run.append(name)
-                continue
-            # An ignored file does not end a run. Otherwise each photo with a sidecar would be a run of its own.
-            if run and (name in others or is_shard(name)):
-                yield run
-                run = []
-            yield name
-        if run:
-            yield run
-
-    def _reason_to_skip(self, name: str, real: str, is_folder: bool) -> str | None:
-        if is_hidden(name):
-            return HIDDEN
-        if is_folder:
-            return OWN_FOLDER if real == self._own_folder else None
-        return None if _is_photo_or_container(name) else NO_PHOTO
-
     def ignore(self, name: str, reason: str) -> None:
         """Count a skipped file or folder, and report it to ``on_ignored``."""
         self.ignored += 1
         if self._on_ignored:
             self._on_ignored(name, reason)
 
-    def _follows_link(self, real: str, real_root: str) -> bool:
-        """Return whether to yield a link to a file. A dangling link is yielded, so that it is reported as a failure."""
-        if self.store.entry(real) is not Entry.FILE:
-            return True
-        return not (
-            _is_reached_without_links(real, real_root) and _is_photo_or_container(os.path.basename(real))
-        ) and self._claim(real)
-
 
 def _exists(name: str, listings: Listings) -> bool:
     if is_url(name) and is_file_name(name):
         return True
     return Store.entry(name) is not Entry.NOTHING or Source.of_file(name, listings).member is not None
-
-
-def _is_photo_or_container(name: str) -> bool:
-    return name[0] != "." and name.lower().endswith(PICKED_EXTENSIONS)
-
-
-def _is_reached_without_links(real: str, real_root: str) -> bool:
-    """Return whether the walk reaches ``real`` without any link. That path is preferred, because links come and go."""
-    prefix = os.path.join(real_root, "")
-    return real.startswith(prefix) and not any(map(is_hidden, real[len(prefix) :].split(os.sep)))
-
-
-def _leads_elsewhere(real: str, real_root: str, real_folder: str) -> bool:
-    """Return whether to follow a link to a folder. A link to a parent would bring in everything around the root."""
-    leads_up = any(PurePath(inner).is_relative_to(real) for inner in (real_root, real_folder))
-    return not leads_up and not _is_reached_without_links(real, real_root)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Protocol
 
 import numpy as np
 
@@ -10,33 +9,13 @@ from gpu_hcp.core.remote import AT_ONCE, pool, remote_of
 from gpu_hcp.core.store import Entry, Stamp, Store
 from gpu_hcp.core.stores.replies import Object
 from gpu_hcp.core.urls import checked_url, is_http, is_in_memory, without_query
-from gpu_hcp.readers.container_listings import Contents, Listings
+from gpu_hcp.readers.container_listings import Contents
 from gpu_hcp.readers.containers import is_shard, split_member_path
-from gpu_hcp.readers.exclusion import HIDDEN, NO_PHOTO, PICKED_EXTENSIONS, Globs, is_hidden
+from gpu_hcp.readers.exclusion import HIDDEN, NO_PHOTO, PICKED_EXTENSIONS, is_hidden
+from gpu_hcp.readers.finder_state import FinderState
 from gpu_hcp.readers.parquet import is_table
 from gpu_hcp.readers.path_set import SeenPaths
 from gpu_hcp.readers.sources import Files, Run, Source, sources_in
-
-
-class FinderState(Protocol):
-    """The parts of a ``Finder`` that a remote walk uses."""
-
-    globs: Globs
-    listings: Listings
-    roots: list[str]
-    shards: list[str]
-    excluded: list[str]
-    unreadable: list[tuple[str, str]]
-
-    def ignore(self, name: str, reason: str) -> None: ...
-
-    def passes_over_video(self, name: str) -> bool: ...
-
-    def photos_in(self, shard: Source, contents: Callable[[str], Contents]) -> Iterator[Run]: ...
-
-    def list_ahead(
-        self, shards: Iterable[str], is_named: bool, stamps: dict[str, Stamp] | None = None
-    ) -> Callable[[str], Contents]: ...
 
 
 def is_file_name(url: str) -> bool:
