@@ -16,6 +16,7 @@ from gpu_hcp.papers.feng_bhanu.features.words import BagOfWords
 from pictures import BOXES, batch, leaves, regions
 
 BAGS = BagOfWords(self_similarity, 300, 3), BagOfWords(sift, 1000, 1)
+STAGES = "canny", "gist", "meanshift", "planes", "pooling", "selfsim", "sift"
 
 
 def on_meta(fused):
@@ -39,8 +40,7 @@ def test_a_fused_batch_never_touches_the_host():
         with HostTensors() as host:
             found = every_feature(on_meta(fused=True))
     assert host.operations == []
-    others = {"squares", *PROGRAMS["small_matrices"].kernels}
-    assert launched == {name for program in PROGRAMS.values() for name in program.kernels} - others
+    assert launched == {name for stage in STAGES for name in PROGRAMS[stage].kernels}
     assert [tuple(part.shape) for part in found] == [(36, size) for size in (960, 1700, 3400, 6300, 1000)]
     assert all(part.is_meta for part in found)
 

@@ -108,6 +108,7 @@ def main():
         results["no gpu"] = finish(start("no gpu", *address, "--device", "cuda"))
 
         # Ray takes a node's word for its GPUs, and gives each actor the number of one.
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         cluster.add_node(**node | {"num_cpus": 2, "num_gpus": 2})
         results["two gpus"] = finish(start("two gpus", *address))
     finally:
