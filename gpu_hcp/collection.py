@@ -350,8 +350,8 @@ class Index:
     def rescore(self, model: Model | None = None, *, regions: int | None = None, progress: bool = False) -> None:
         """Replace the index's model, and tag all rows with the new one in a single commit.
 
-        The photos are read only if the stored embeddings and patch codes are not enough. The user's answers stay, and
-        taught concepts are learned again from their examples.
+        Only very long pictures are read again, unless the stored embeddings and patch codes are not enough. The user's
+        answers stay, and taught concepts are learned again from their examples.
 
         Args:
             model: The new model. By default, the index's own words are tagged as this release tags them.

@@ -1,7 +1,7 @@
 """Measures the default model's tags on very long pictures, which are joined from the test photos.
 
-It compares squashing each picture whole, the product's windows, and the tags that ``rescore`` would then give from the
-picture's stored embedding and patch code.
+It compares squashing each picture whole, the product's windows, and the tags that ``rescore`` gives from the stored
+embedding and patch code if the picture's file is gone.
 """
 
 from collections import Counter, defaultdict

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 SUMMARY = "tag an index anew: as today, or with another model, vocabulary or preset"
 EXAMPLES = """\
-No photo is read if the index holds what the model needs, as it does for other words on the same backbone.
-Otherwise the photos are read again, and the same command resumes.
+If the index holds what the model needs, as it does for other words on the same backbone, only very long
+pictures are read. Otherwise all photos are read again, and the same command resumes.
 
 examples:
   gpu-hcp rescore photos.idx

@@ -148,6 +148,6 @@ def _have_same_picture(old: Rows, new: Rows) -> np.ndarray:
     same_data = np.zeros(len(old), bool)
     if "picture_hash" in old:
         same_data = (old.picture_hash == new.picture_hash).all(1) & new.picture_hash.any(1)
-    # Equal data gets the looser limit, since a GPU may have decoded the old row, to slightly different pixels.
+    # Equal data gets the looser limit, since another decoder may have given the old row slightly different pixels.
     alike = sketch_differences(old.sketch, new.sketch) <= np.where(same_data, SAME_PICTURE, SAME_PIXELS)
     return alike & (old.dimensions == new.dimensions).all(1)

@@ -4,6 +4,7 @@ If the rows hold what the model needs, only their tags are rewritten. The new ta
 index, so an interrupted run can be resumed. Otherwise ``rereading`` reads the photos again.
 """
 
+import logging
 import shutil
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from gpu_hcp.core.progress import progress_bar
 from gpu_hcp.index.columns import EMBEDDINGS, REGIONS, TAGS, Rows, joined
 from gpu_hcp.index.folder import adopt, describe_checked_file, store_model, writing
 from gpu_hcp.index.legacy.migration import up_to_date
+from gpu_hcp.index.long_pictures import LongPictures
 from gpu_hcp.index.manifest import Kind, Manifest, StoredFile
 from gpu_hcp.index.recovery import headers_in
 from gpu_hcp.index.rereading import reread
@@ -86,6 +88,7 @@ def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bo
     with writing(folder):
         staging.mkdir(exist_ok=True)
         earlier = {header.segment: header.path for header in headers_in(staging) if header.model == model.fingerprint}
+    long_pictures = LongPictures(model, snapshot.listings)
     with progress_bar("rescoring", sum(entry.rows for entry in manifest.of_kind(Kind.PHOTOS)), progress) as bar:
         for segment, _ in snapshot.of_kind(Kind.PHOTOS):
             name = segment.entry.name
@@ -93,8 +96,13 @@ def _retagged(snapshot: Snapshot, manifest: Manifest, model: Model, progress: bo
             if name in earlier and (file := describe_checked_file(earlier[name])).checksum:
                 bar.update(segment.entry.rows)
             else:
-                file = with_columns(staging, segment.entry, _tags(segment, model, bar), with_new_model).files[TAGS]
+                new = long_pictures.retagged(segment, _tags(segment, model, bar))
+                file = with_columns(staging, segment.entry, new, with_new_model).files[TAGS]
             tags[name] = file
+    if long_pictures.unread:
+        logging.getLogger("gpu_hcp").warning(
+            "gpu-hcp: very long pictures that could not be read again, and so get fewer tags: %d", long_pictures.unread
+        )
     adopt(folder, staging, (file.name for file in tags.values()))
     segments = (replace(e, files={**e.files, TAGS: tags[e.name]}) if e.name in tags else e for e in manifest.segments)
     stored = store_model(folder, model.to_bytes())

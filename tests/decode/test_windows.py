@@ -1,13 +1,15 @@
 """A very long picture is tagged by its windows, and is one photo to everything else."""
 
 import io
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 
-from gpu_hcp import Index, Model
+from gpu_hcp import Index, Model, train
 from gpu_hcp.decode import pixels
 from gpu_hcp.decode.decoder import decode
 from gpu_hcp.decode.jpeg import plain_header
@@ -81,6 +83,36 @@ def test_each_concept_gets_its_best_score_in_any_window(animals_model, photos, t
     index.update(photos)
     (row,) = (photo for photo in index.annotations(1, boxes=True) if photo.path == tall.name)
     assert (row.size, row.tags[0].score) == ((64, 768), pytest.approx(expected.max(), abs=5e-3))
+
+
+def test_a_rescore_reads_the_long_pictures_that_are_as_they_were(
+    animals_model, backbone, photos, tmp_path, segments_of, caplog
+):
+    segments_of(4)
+    for number, name in enumerate(("0a", "1a", "1b", "2 gone", "2 replaced", "3 pruned", "4a")):
+        Image.fromarray(np.roll(TALL, 90 * number, 0)[: 768 - 60 * number]).save(photos / f"{name}.png")
+    words = train(method="zero-shot", features=backbone, vocabulary=["sea", "dog", "zorb"], device="cpu")
+    index, fresh = Index.create(tmp_path / "i", animals_model), Index.create(tmp_path / "fresh", words)
+    index.update(photos)
+    (photos / "3 pruned.png").unlink()
+    for each in (index, fresh):
+        each.update(photos, prune=True)
+        each.update({"in memory": TALL})
+    (photos / "2 gone.png").unlink()
+    Image.fromarray(255 - TALL).save(photos / "2 replaced.png")
+    without_files = Index.open(shutil.copytree(tmp_path / "i", tmp_path / "copy"))
+
+    index.rescore(words)
+    photos.rename(tmp_path / "elsewhere")
+    without_files.rescore(words)
+    assert [record.getMessage().rpartition(" ")[2] for record in caplog.records] == ["3", "7"]
+    found, afresh, from_rows = (
+        {Path(photo.image).stem: dict(photo.tags) for photo in each.annotations()}
+        for each in (index, fresh, without_files)
+    )
+    for name, tags in found.items():
+        assert tags == pytest.approx((afresh if name in ("0a", "1a", "1b", "4a") else from_rows)[name], abs=1e-4)
+    assert all(afresh[name] != pytest.approx(from_rows[name], abs=1e-3) for name in ("0a", "1a", "1b", "4a"))
 
 
 def test_a_gpu_gives_a_long_picture_the_same_tags(animals_model, gpu, photos):
