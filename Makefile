@@ -1,5 +1,6 @@
 # make demo [IMAGES=folder]   tags, indexes and searches photos, and writes pages into demo/
-# make test                   the linters and every test; make lint and make pytest run either half
+# make test                   the linters and the tests; make lint and make pytest run either half
+# make slow-test              the tests that make test leaves out for their time
 # make gpu-test               the tests that need a GPU, which make test skips
 # Each makes its own environment in .venv.
 
@@ -8,7 +9,7 @@ BIN := .venv/bin
 # pip compiles nothing, as most of what it installs is never imported. So Python must keep what it compiles itself.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest gpu-test setup
+.PHONY: demo test lint pytest slow-test gpu-test setup
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
@@ -25,7 +26,10 @@ lint: setup node_modules/.package-lock.json
 
 # Tests that name no device expect the CPU's last digits, so any GPU is hidden from them.
 pytest: setup
-	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+slow-test: setup
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2 --dist loadfile -m slow
 
 gpu-test: setup
 	$(BIN)/pytest -m cuda

@@ -29,7 +29,11 @@ kernels.patch_numpy_for_numba()
 
 
 def pytest_collection_modifyitems(items):
-    """The longest files start first, or one would keep a process busy after the other has finished."""
+    """Marks most runs in Firefox as slow, and starts the longest files first, so that both processes end together."""
+    for item in items:
+        in_firefox = "browser" in item.fixturenames and item.callspec.params["browser"] == "firefox"
+        if in_firefox and not item.get_closest_marker("always_in_firefox"):
+            item.add_marker("slow")
     longest = {
         "test_ray.py",
         "test_real_backbones.py",

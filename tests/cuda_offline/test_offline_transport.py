@@ -47,7 +47,7 @@ def search_twice(queries, rows, ground, allowed):
         return filtered, on_gpu(transport.nearest, queries[0], rows, ground, 1), place.call_count
 
 
-@pytest.mark.parametrize("kind", ["metric", "asymmetric"])
+@pytest.mark.parametrize("kind", ["metric", pytest.param("asymmetric", marks=pytest.mark.slow)])
 def test_search(kind):
     scores = rows_of(70, 8, np.arange(70) % 3 + 1, 2)
     scores[[40, 66]] = scores[5]

@@ -86,7 +86,11 @@ def tags(folder):
     return {photo.image: (photo.content_hash, [tag.concept for tag in photo.tags]) for photo in photos}
 
 
-@pytest.fixture(params=["interrupt", "full disk", "kill"])
+def slow(fault):
+    return pytest.param(fault, marks=pytest.mark.slow)
+
+
+@pytest.fixture(params=["interrupt", slow("full disk"), "kill"])
 def through_faults(request, tmp_path, monkeypatch, segments_of):
     """Yields the tags before, after each fault, and after an unbroken change; each broken one is then repeated."""
     segments_of(3)
@@ -129,6 +133,7 @@ def assert_all_or_nothing(before, states, after):
     assert 10 < changed.count(False) == states.count(before) < len(states)
 
 
+@pytest.mark.parametrize("through_faults", ["interrupt", "full disk", "kill"], indirect=True)
 def test_an_update_that_adds_moves_prunes_and_compacts(through_faults, embedded, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(compaction, "SMALL_SEGMENTS", 2)
     shutil.copy(photos / "0.jpg", photos / "new.jpg")
@@ -170,6 +175,7 @@ def test_a_rescore_of_what_was_taught(through_faults, embedded, backbone, photos
     assert_all_or_nothing(*through_faults(embedded, lambda index: index.rescore(words)))
 
 
+@pytest.mark.parametrize("through_faults", [slow("interrupt"), slow("full disk"), "kill"], indirect=True)
 def test_a_migration_and_a_relocation(through_faults, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED / "format-1", tmp_path / "released"))
     start = Path("linear.idx").absolute()

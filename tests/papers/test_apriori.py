@@ -93,6 +93,7 @@ def test_blobs_have_36_values_that_tell_colour_place_and_texture():
     assert found.values[0, 2, :3].tolist() == pytest.approx(top[:3].tolist(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_tan_and_ngos_figures_from_the_command_line(data, run, tmp_path, photos):
     folder, model = data / "corel5k", tmp_path / "m.h5"
     words = ("--vocabulary", folder / "blobs-labels.xml")

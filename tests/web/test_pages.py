@@ -23,6 +23,7 @@ def hostile_labels(scenes, tmp_path_factory):
     return path
 
 
+@pytest.mark.always_in_firefox
 def test_the_gallery_filters_by_concept(show, run, scenes, model_path):
     command = "annotate", scenes / "images", "--model", model_path, "--confident"
     scores = [tag["score"] for row in run(*command).records for tag in row["tags"] if tag["concept"] == "sea"]
@@ -166,6 +167,7 @@ def test_the_patterns_say_what_occurs_with_a_concept(show, model_path, scenes):
     assert page.input_value("#concept") == found[0].split()[0]
 
 
+@pytest.mark.always_in_firefox
 def test_names_stay_text_on_every_page(show, run, hostile_labels, scenes, photos, tmp_path):
     model = hostile_labels.with_suffix(".h5")
     query = (photos / "0.jpg").rename(photos / f"{HOSTILE}.jpg")

@@ -30,6 +30,7 @@ def answer_by_keys(page, start, keys):
         page.keyboard.press(key)
 
 
+@pytest.mark.always_in_firefox
 def test_a_tag_is_removed_and_added_at_once_and_either_is_undone(page, answers, served):
     image, *_ = enter(page, "#concept", "sea")
     page.locator(".open").first.click()

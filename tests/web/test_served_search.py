@@ -19,6 +19,7 @@ def open_photo(page, image):
     expect(page.locator("dialog")).to_be_visible()
 
 
+@pytest.mark.always_in_firefox
 def test_searches_equal_the_librarys_and_live_in_the_address(page, served):
     index, first = served(), settled(page)
     page.click("#later")
