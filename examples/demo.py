@@ -52,7 +52,7 @@ def main() -> None:
     first = next(gpu_hcp.Index.open(index).annotations(), None)
     if first is None:
         sys.exit(f"No photo in {photos} could be read.")
-    run("search", index, "--like", first.image, "--text", "a way to travel", "--top", 5, "--out", OUT / "search.html")
+    run("search", index, "--like", first.image, "--text", "a rocket", "--top", 5, "--out", OUT / "search.html")
     print(f"\nOpen {OUT / 'tags.html'} and {OUT / 'search.html'} in a browser.")
 
 
