@@ -46,7 +46,7 @@ GPU_BATCHES = (16, 512)
 GPU_BYTES_PER_PHOTO = 64 << 20
 """A generous estimate of a photo's working memory. If the GPU still runs out, the batch is halved."""
 GPU_LONG_PICTURES = 32
-"""How many long pictures a GPU scores at once. They have no graph, and launching a model takes about 10 ms."""
+"""How many long pictures a GPU scores at once. They run without a CUDA graph, so each launch takes about 10 ms."""
 EMBEDDING_BATCH = 1024
 """The largest number of stored embeddings that are scored at once."""
 

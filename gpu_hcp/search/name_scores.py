@@ -11,7 +11,10 @@ from gpu_hcp.tagging.lexicon import Lexicon
 from gpu_hcp.tagging.zero_shot import ZeroShot
 
 FIRST_BLOCK, LEAST_SHARE = 64, 0.05
-"""A row takes about a millisecond, so rows are scored in blocks of doubling size, until few of one are tagged."""
+"""Scoring a row takes about a millisecond, so the rows are scored nearest first, in blocks that double in size.
+
+Scoring stops after a block in which less than ``LEAST_SHARE`` of the rows would be tagged.
+"""
 
 
 def would_be_tagged(embedding: np.ndarray, rows: np.ndarray, catalogue: Catalogue, model: Model) -> np.ndarray:

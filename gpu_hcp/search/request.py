@@ -54,7 +54,7 @@ class _Matches(NamedTuple):
     scores: np.ndarray | None = None
     confident: np.ndarray | None = None
     embedding: np.ndarray | None = None
-    """That of a text, if it was searched by regions."""
+    """The query's text embedding, if it is a text that was searched by regions."""
 
 
 @dataclass
